@@ -1,0 +1,5 @@
+"""`python -m agentsd`."""
+
+from agentsd.cli.main import main
+
+main()

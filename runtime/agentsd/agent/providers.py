@@ -1,0 +1,116 @@
+"""Models behind LangChain's chat classes. Importing this takes seconds, so it waits until an agent needs one."""
+
+import asyncio
+import json
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages.ai import AIMessageChunk, add_ai_message_chunks
+from langchain_core.runnables import Runnable
+
+from agentsd.agent.model import Answer, OnText, Prompt, Usage
+from agentsd.config.overlay import digest
+from agentsd.errors import ProviderError
+from agentsd.store.message import Message, ToolCall
+from agentsd.text import one_line, well_formed
+
+
+@dataclass(frozen=True)
+class Request:
+    runnable: Runnable[Any, AIMessage]
+    messages: list[BaseMessage]
+    arguments: dict[str, Any]
+
+
+class ChatModel:
+    """Any provider."""
+
+    def __init__(self, name: str, chat: BaseChatModel, timeout: float, scrub: Callable[[str], str]) -> None:
+        self.name, self._chat, self._timeout, self._scrub = name, chat, timeout, scrub
+
+    async def ask(self, prompt: Prompt, on_text: OnText | None) -> Answer:
+        try:
+            async with asyncio.timeout(self._timeout):
+                reply = await self._call(self._request(prompt), on_text)
+        except TimeoutError:
+            raise ProviderError(f"{self.name} did not answer within {self._timeout:g} seconds", 504) from None
+        except Exception as error:  # noqa: BLE001 - every provider's package has errors of its own
+            cause = f" ({error.__cause__})" if "onnection" in str(error) and error.__cause__ else ""
+            message = one_line(self._scrub(f"{self.name} failed: {str(error) or type(error).__name__}{cause}"))
+            raise ProviderError(message, getattr(error, "status_code", None)) from None
+        signed = None
+        if isinstance(reply.content, list):
+            signed = {"against": self._signature(prompt), "content": reply.content}
+        counts = reply.usage_metadata
+        why = reply.response_metadata.get("finish_reason") or reply.response_metadata.get("stop_reason")
+        return Answer(
+            Message("assistant", well_formed(str(reply.text)), _tool_calls(reply), signed=signed),
+            Usage(counts["input_tokens"], counts["output_tokens"]) if counts else Usage(),
+            cut_off=why in ("length", "max_tokens"),
+        )
+
+    async def _call(self, request: Request, on_text: OnText | None) -> AIMessage:
+        if on_text is None:
+            return await request.runnable.ainvoke(request.messages, **request.arguments)
+        chunks: list[Any] = []
+        async for chunk in request.runnable.astream(request.messages, **request.arguments):
+            chunks.append(chunk)
+            if chunk.text:
+                on_text(well_formed(str(chunk.text)))
+        reply: AIMessage = add_ai_message_chunks(*chunks) if len(chunks) > 1 else chunks[0]
+        return reply
+
+    def _request(self, prompt: Prompt) -> Request:
+        signature = self._signature(prompt)
+        # A signature also covers what came before it, so blocks count only after the last message that lost its own.
+        stale = [i for i, m in enumerate(prompt.messages) if m.signed and m.signed["against"] != signature]
+        first_valid = stale[-1] + 1 if stale else 0
+        messages: list[BaseMessage] = [SystemMessage(prompt.system)] if prompt.system else []
+        messages += [_to_langchain(message, i >= first_valid) for i, message in enumerate(prompt.messages)]
+        runnable = self._chat.bind_tools([tool.wire for tool in prompt.tools]) if prompt.tools else self._chat
+        return Request(runnable, messages, {})
+
+    def _signature(self, prompt: Prompt) -> str:
+        """Changes with the model, the prompt, the tools, or the start of the window."""
+        return digest([self.name, prompt.system, [tool.wire for tool in prompt.tools], prompt.messages[0].content])
+
+
+class ChatCompletionsModel(ChatModel):
+    """OpenAI's chat API. Messages go out as stored, since converting them twice costs more than the rest of a turn."""
+
+    def _request(self, prompt: Prompt) -> Request:
+        system = [{"role": "system", "content": prompt.system}] if prompt.system else []
+        body = {
+            **(getattr(self._chat, "extra_body", None) or {}),
+            "messages": system + [m.wire for m in prompt.messages],
+        }
+        if prompt.tools:
+            body["tools"] = [tool.wire for tool in prompt.tools]
+        return Request(self._chat, [], {"extra_body": body})
+
+
+def _to_langchain(message: Message, keep_signed: bool) -> BaseMessage:
+    if message.role == "user":
+        return HumanMessage(message.content)
+    if message.role == "tool":
+        return ToolMessage(message.content, tool_call_id=message.tool_call_id)
+    calls = [{"id": call.id, "name": call.name, "args": call.parsed or {}} for call in message.tool_calls]
+    return AIMessage(message.signed["content"] if message.signed and keep_signed else message.content, tool_calls=calls)
+
+
+def _tool_calls(reply: AIMessage) -> tuple[ToolCall, ...]:
+    if isinstance(reply, AIMessageChunk):
+        # LangChain mends JSON that was cut short, and half of an instruction must not pass for all of it.
+        found = [(chunk["id"], chunk["name"], chunk["args"]) for chunk in reply.tool_call_chunks]
+    else:
+        found = [(call["id"], call["name"], json.dumps(call["args"], ensure_ascii=False)) for call in reply.tool_calls]
+        found += [(call["id"], call["name"], call["args"]) for call in reply.invalid_tool_calls]
+    calls: dict[str, ToolCall] = {}
+    for given, name, arguments in found:
+        call_id = given if given and given not in calls else f"call_{uuid.uuid4().hex[:24]}"
+        calls[call_id] = ToolCall(call_id, well_formed(name or "unnamed"), well_formed(arguments or "{}"))
+    return tuple(calls.values())

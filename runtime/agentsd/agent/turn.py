@@ -1,0 +1,76 @@
+"""A turn: what is asked, by whom, and what comes back."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Self
+
+from agentsd.agent.model import Usage
+from agentsd.errors import InvalidInput
+from agentsd.store.message import Message
+
+CHAT_PREFIX = "chat:"
+MAX_ID_LENGTH = 200
+
+
+class Origin(StrEnum):
+    OPERATOR = "operator"
+    CHAT = "chat"
+
+
+class Piece(str):
+    """Part of a streamed reply: a string that also knows the commit that wrote it."""
+
+    commit: str
+
+    def __new__(cls, text: str, commit: str) -> Self:
+        piece = super().__new__(cls, text)
+        piece.commit = commit
+        return piece
+
+    @property
+    def text(self) -> str:
+        return str(self)
+
+
+@dataclass(frozen=True)
+class Turn:
+    messages: Sequence[Message]  # the new user messages
+    conversation: str | None  # None: nothing is stored, and `history` is all that came before
+    history: Sequence[Message] = ()
+    origin: Origin = Origin.OPERATOR
+    request_key: str | None = None
+    use_tools: bool = True
+    on_piece: Callable[[Piece], None] | None = None
+    id: str = field(default_factory=lambda: uuid.uuid4().hex[:16])
+
+    def __post_init__(self) -> None:
+        if not any(message.content.strip() for message in self.messages):
+            raise InvalidInput("the message is empty")
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    commit: str
+    usage: Usage = field(default_factory=Usage)
+    cut_off: bool = False
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def checked_id(value: str, what: str = "a conversation id") -> str:
+    if not (0 < len(value) <= MAX_ID_LENGTH and value.isprintable()):
+        raise InvalidInput(f"{what} is 1 to {MAX_ID_LENGTH} printable characters")
+    return value
+
+
+def conversation_name(given: str, origin: Origin) -> str:
+    """The name in the store. The chat token's conversations are a namespace of their own."""
+    if origin is Origin.CHAT:
+        return CHAT_PREFIX + checked_id(given)
+    if given.startswith(CHAT_PREFIX):
+        raise InvalidInput(f"conversation ids that begin with '{CHAT_PREFIX}' belong to the chat token")
+    return checked_id(given)

@@ -1,0 +1,47 @@
+"""The part of a conversation that the model sees, in a shape that every provider accepts."""
+
+from collections.abc import Sequence
+
+from agentsd.store.message import Message, ToolCall
+
+OUTCOME_UNKNOWN = "Error: outcome unknown. The call was cut short and was not run again; it may have taken effect."
+
+
+def window(messages: Sequence[Message], size: int) -> list[Message]:
+    """The last `size` messages or fewer, from a user message on. The turn in progress is never cut."""
+    start = max(0, len(messages) - size)
+    if start or len(messages) == size:
+        users = [index for index, message in enumerate(messages) if message.role == "user"]
+        start = next((index for index in users if index >= start), users[-1] if users else start)
+    return _paired(messages[start:])
+
+
+def missing_results(messages: Sequence[Message]) -> list[Message]:
+    """A result for each call that the end of `messages` leaves open."""
+    answered = set()
+    for message in reversed(messages):
+        if message.role != "tool":
+            return [_unknown(call, message) for call in message.tool_calls if call.id not in answered]
+        answered.add(message.tool_call_id)
+    return []
+
+
+def _unknown(call: ToolCall, asked: Message) -> Message:
+    return Message("tool", OUTCOME_UNKNOWN, (), call.id, asked.commit, asked.turn, asked.request_key)
+
+
+def _paired(messages: Sequence[Message]) -> list[Message]:
+    """Each call is followed by its result, in the order of the calls. Stray results and empty messages go."""
+    backwards: list[Message] = []
+    results: dict[str | None, Message] = {}
+    for message in reversed(messages):
+        if message.role == "tool":
+            results[message.tool_call_id] = message
+        elif message.tool_calls:
+            backwards += [
+                results.pop(call.id, None) or _unknown(call, message) for call in reversed(message.tool_calls)
+            ]
+            backwards.append(message)
+        elif message.content and not message.content.isspace():
+            backwards.append(message)
+    return backwards[::-1]

@@ -1,0 +1,70 @@
+"""A change as the pipeline takes it, and what comes of it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from agentsd.changes.ledger import Ledger
+from agentsd.changes.slot import Slot
+from agentsd.config.spec import Spec
+from agentsd_watcher import Files, Identity, Reading
+
+RUNTIME = Identity("agentsd", "agentsd@localhost")
+
+
+class Kind(StrEnum):
+    START = "start"
+    RELOAD = "reload"
+    REMOVE = "remove"
+    SELF_CHANGE = "self_change"
+    ROLLBACK = "rollback"
+    PROMOTE = "promote"
+    RENAME = "rename"
+    RECORD = "record"  # the same files go on serving, and git catches up
+
+
+@dataclass(frozen=True)
+class Step:
+    """One commit."""
+
+    action: str
+    summary: str
+    files: Files
+    author: Identity
+    write: bool = True  # False where a person has already saved the files
+    body: str = ""
+    trailers: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Change:
+    kind: Kind
+    summary: str
+    spec: Spec | None  # what will serve; None stops the agent
+    ledger: Ledger
+    steps: tuple[Step, ...] = ()  # commits to the branch; whatever else of `spec` it lacks goes into a snapshot
+    reading: Reading | None = None  # the files on disk that the change was planned on
+    from_disk: bool = False  # `spec` is what `reading` gave, so nothing on disk is in error
+    commit: str | None = None  # a commit that is known to hold `spec`
+    refs: Mapping[str, str | None] = field(default_factory=dict)  # to move along with it
+    defer: bool = False  # git is stuck: the steps go under refs/agentsd/ for now
+    owed: str | None = None  # why steps that belong to it have to wait
+    capped: bool = False  # `max_rebuilds` applies
+    succeeds: Slot | None = None  # the agent's slot under its old name
+    notes: tuple[str, ...] = ()
+
+
+Propose = Callable[[], Change | None]
+"""Plans a change, on the git thread and under the agent's lock. It may raise a `Refusal` or a `ConfigError`."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    changed: bool
+    message: str
+    commit: str | None
+    notes: tuple[str, ...] = ()
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"changed": self.changed, "message": self.message, "commit": self.commit, "notes": list(self.notes)}

@@ -1,0 +1,200 @@
+"""Brings each agent to what its files say. Events and rescans only decide when to look."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from agentsd.changes.change import Propose
+from agentsd.changes.edits import plan_edit, plan_resume
+from agentsd.changes.pipeline import Pipeline
+from agentsd.changes.rollback import plan_landing
+from agentsd.changes.slot import Slot
+from agentsd.config import layout
+from agentsd.config.spec import Spec
+from agentsd.errors import ConfigError
+from agentsd.events import Event
+from agentsd.settings import Settings
+from agentsd.threads import Tasks
+from agentsd_watcher import GitBusy, GitError, Moved, Reading
+from agentsd_watcher.watch import Watch
+
+_VANISHED_FACTOR = 6  # A file that is gone or empty is most often about to be written, so it gets longer to settle.
+_RETRY_SECONDS = 0.2
+_PATIENCE_SECONDS = 1  # Git's locks come and go. One is worth a line only if it stays.
+
+
+class Follower:
+    def __init__(self, pipeline: Pipeline, settings: Settings, wanted: Callable[[str], bool]) -> None:
+        self._pipeline, self._workspace, self._git = pipeline, pipeline.workspace, pipeline.git
+        self._settings, self._wanted = settings, wanted
+        self.slots: dict[str, Slot] = {}
+        self.obstacle: str | None = None
+        self._tasks = Tasks()
+        self._looks: dict[str, asyncio.Task[None]] = {}
+        self._hinted = asyncio.Event()
+        self._watch = Watch(self._workspace.folder.path, self._on_hint)
+        self._misnamed: set[str] = set()
+
+    async def start(self) -> None:
+        """Returns once every agent serves, or is known not to."""
+        workspace = self._workspace
+        self.obstacle = await self._git.run(workspace.repo.obstacle)
+        await self._git.run(workspace.repo.refs.break_locks_under, workspace.namespace)
+        known = await self._git.run(workspace.repo.refs.under, workspace.serving_ref(""))
+        names = {*known, *layout.agent_names(await asyncio.to_thread(workspace.folder.names))}
+        await asyncio.gather(*(self._start(name) for name in sorted(names) if self._wanted(name)))
+
+    async def follow(self) -> None:
+        if self._settings.file_events:
+            await self._watch.arm()
+        self._tasks.start(self._rescan())
+
+    async def stop(self) -> None:
+        await self._tasks.cancel()
+        await self._watch.close()
+        await self._tasks.cancel()
+
+    def slot(self, name: str) -> Slot:
+        return self.slots.setdefault(name, Slot(name))
+
+    def look(self, name: str) -> asyncio.Task[None]:
+        """The task that is done when the agent's files, as they are then, have been dealt with."""
+        if name not in self._looks or self._looks[name].done():
+            self._looks[name] = self._tasks.start(self._catch_up(self.slot(name)))
+        return self._looks[name]
+
+    async def _start(self, name: str) -> None:
+        slot, workspace = self.slot(name), self._workspace
+        slot.accepted = await self._git.run(workspace.last_served, name)
+        slot.deferred = bool(
+            slot.accepted and await self._git.run(workspace.repo.refs.read, workspace.pending_ref(name))
+        )
+        await self.look(name)
+        if slot.exists and slot.revision is None:
+            # If the last good revision can't be built either, the error on record says why nothing serves.
+            try:
+                await self._pipeline.submit(slot, partial(plan_resume, workspace, slot))
+            except (ConfigError, GitError) as error:
+                slot.error = slot.error or (error if isinstance(error, ConfigError) else None)
+
+    def _on_hint(self, paths: set[str]) -> None:
+        paths = {path for path in paths if not path.endswith(".agentsd") and path != layout.OVERLAYS} or paths
+        named = {slot.name for slot in self.slots.values() if slot.reading and not paths.isdisjoint(slot.reading.seen)}
+        named |= {name for name in layout.agent_names(paths) if self._wanted(name)}
+        for name in named:
+            self.look(name)
+        if not named:
+            self._hinted.set()
+
+    async def _rescan(self) -> None:
+        while True:
+            owed = any(slot.blocked or slot.deferred for slot in self.slots.values())
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(min(self._settings.rescan_seconds, _RETRY_SECONDS if owed else 3600)):
+                    await self._hinted.wait()
+            hinted = self._hinted.is_set()
+            self._hinted.clear()
+            try:
+                self.obstacle, head = await self._git.run(self._git_state)
+                changed, misnamed = await asyncio.to_thread(self._changed, list(self.slots.values()))
+            except (OSError, GitError) as error:
+                # A directory that can't be read says nothing about the agents in it, so they go on serving.
+                self.obstacle = f"the directory can't be read: {error}"
+                continue
+            for file in misnamed - self._misnamed:
+                self._pipeline.events.publish(
+                    Event(file, "ignored", f"a base file is NAME.yaml, in {layout.NAME_RULE}")
+                )
+            self._misnamed = misnamed
+            if changed - self._busy() and not (hinted or owed) and self._settings.file_events:
+                await self._watch.arm()  # No event told of this, so the watch may have gone deaf.
+            for slot in self.slots.values():
+                if slot.provisional and slot.head != head:
+                    slot.head, slot.look_again = head, True
+            for name in changed | {slot.name for slot in self.slots.values() if slot.look_again}:
+                self.look(name)
+            await asyncio.sleep(self._settings.settle_seconds / 2)
+
+    def _busy(self) -> set[str]:
+        return {name for name, look in self._looks.items() if not look.done()}
+
+    def _git_state(self) -> tuple[str | None, str | None]:
+        return self._workspace.repo.obstacle(), self._workspace.repo.head()
+
+    def _changed(self, slots: Iterable[Slot]) -> tuple[set[str], set[str]]:
+        files = self._workspace.folder.names()
+        readings = {slot.name: slot.reading for slot in slots if slot.reading}
+        new = {name for name in layout.agent_names(files) if name not in readings and self._wanted(name)}
+        return new | {name for name, reading in readings.items() if not reading.holds()}, set(layout.misnamed(files))
+
+    async def _catch_up(self, slot: Slot) -> None:
+        workspace = self._workspace
+        while True:
+            async with slot.lock:
+                current = slot.reading and not slot.look_again and await asyncio.to_thread(slot.reading.holds)
+            if current:
+                return
+            try:
+                if slot.deferred:
+                    await self._pipeline.submit(slot, partial(plan_landing, workspace, slot))
+                elif slot.blocked and slot.revision and (busy := await self._git.run(workspace.repo.refs.operation)):
+                    raise GitBusy(busy)
+                await self._take(slot, *await self._settled(slot.name))
+            except Moved:
+                continue
+            except (GitError, OSError, ConfigError) as error:
+                self._block(slot, str(error))
+                return
+            if slot.look_again:
+                return
+
+    async def _settled(self, name: str) -> tuple[Reading, Spec | ConfigError | None]:
+        """Half a file can be valid YAML, so files count only once they have held still."""
+        loop = asyncio.get_running_loop()
+        while True:
+            reading = Reading(self._workspace.folder.read)
+            found = await asyncio.to_thread(self._load, name, reading)
+            before = self.slots[name].reading
+            vanished = before and any(data and not reading.seen.get(path, data) for path, data in before.seen.items())
+            settle = self._settings.settle_seconds * (_VANISHED_FACTOR if vanished else 1)
+            deadline = loop.time() + settle - reading.age()
+            while True:
+                await asyncio.sleep(min(deadline - loop.time(), self._settings.settle_seconds / 4))
+                due = loop.time() >= deadline
+                if not await asyncio.to_thread(reading.holds):
+                    break
+                if due:
+                    return reading, found
+
+    def _load(self, name: str, reading: Reading) -> Spec | ConfigError | None:
+        self._workspace.folder.path.stat()
+        try:
+            return self._workspace.loader.load(name, reading.read)
+        except ConfigError as error:
+            return error
+
+    async def _take(self, slot: Slot, reading: Reading, found: Spec | ConfigError | None) -> None:
+        plan: Propose = partial(plan_edit, self._workspace, slot, reading, found)
+        try:
+            outcome = await self._pipeline.submit(slot, plan)
+        except ConfigError as error:
+            news = str(error) != str(slot.error) or not slot.reading or slot.reading.seen != reading.seen
+            slot.error, slot.reading, slot.look_again, slot.blocked = error, reading, False, None
+            if news:
+                commit = slot.accepted.commit if slot.accepted else None
+                self._pipeline.events.publish(Event(slot.name, "rejected", str(error), commit, error.as_dict()))
+            return
+        if outcome is None:
+            slot.error, slot.reading, slot.look_again, slot.blocked = None, reading, False, None
+
+    def _block(self, slot: Slot, why: str) -> None:
+        slot.look_again = True
+        if slot.blocked != why:
+            slot.blocked = why
+            self._tasks.start(self._announce(slot, why))
+
+    async def _announce(self, slot: Slot, why: str) -> None:
+        await asyncio.sleep(_PATIENCE_SECONDS)
+        if slot.blocked == why:
+            self._pipeline.events.publish(Event(slot.name, "waiting", why))

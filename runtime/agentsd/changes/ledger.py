@@ -1,0 +1,47 @@
+"""How often an agent has been rebuilt, and which of its changes were undone. Commit trailers carry both."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from agentsd.config.overlay import Entries, digest
+
+MAX_UNDONE = 100
+
+
+def change_ids(before: Entries, after: Entries) -> list[str]:
+    """One id for each entry that `after` adds or alters. Spacing does not make a change a different one."""
+    fresh = {key: value for key, value in after.items() if before.get(key) != value}
+    return [digest([key, value.split() if isinstance(value, str) else value]) for key, value in fresh.items()]
+
+
+@dataclass(frozen=True)
+class Ledger:
+    rebuilds: int = 0
+    undone: tuple[str, ...] = ()
+
+    @classmethod
+    def from_trailers(cls, trailers: Mapping[str, str]) -> "Ledger":
+        count = trailers.get("Rebuilds", "")
+        return cls(
+            int(count) if count.isdecimal() and len(count) < 10 else 0, tuple(trailers.get("Undone", "").split())
+        )
+
+    def trailers(self, base_digest: str) -> dict[str, str]:
+        """They hold for this base alone, so a reader can tell that a person has changed it since."""
+        if self == Ledger():
+            return {}
+        return {"Rebuilds": str(self.rebuilds), "Undone": " ".join(self.undone), "Base": base_digest}
+
+    def counted(self) -> "Ledger":
+        return Ledger(self.rebuilds + 1, self.undone)
+
+    def undoing(self, ids: Iterable[str], live: Entries) -> "Ledger":
+        """What is `live` is not undone, however it came back."""
+        standing = change_ids({}, live)
+        undone = [each for each in dict.fromkeys([*self.undone, *ids]) if each not in standing]
+        return Ledger(self.rebuilds, tuple(undone[-MAX_UNDONE:]))
+
+    def after_edit(self, before: Entries, after: Entries) -> "Ledger":
+        """A person who takes an entry out of the overlay, by hand or with git, has rolled it back."""
+        lost = change_ids(after, before)
+        return (self.counted() if lost else self).undoing(lost, after)

@@ -1,0 +1,108 @@
+"""The changes that are asked for: by an agent, an operator or a program. Each ends in an `Outcome` or a `Refusal`."""
+
+import asyncio
+from dataclasses import replace
+from functools import partial
+
+from agentsd.changes.change import Outcome, Propose
+from agentsd.changes.follower import Follower
+from agentsd.changes.pipeline import Pipeline
+from agentsd.changes.promote import plan_promote
+from agentsd.changes.rename import plan_rename
+from agentsd.changes.rollback import Rollback, plan_rollback
+from agentsd.changes.self_change import SelfChange, plan_self_change
+from agentsd.changes.slot import Slot
+from agentsd.config.spec import Spec
+from agentsd.errors import ConfigError, InvalidInput, Reason, Refusal
+from agentsd.events import Event
+from agentsd_watcher import GitBusy, GitError, Moved
+
+_ATTEMPTS = 5
+_LOCK_WAIT_SECONDS = 1  # An editor's `git status` holds the index lock for a moment, and that is no reason to refuse.
+_CATCH_UP_SECONDS = 2
+
+
+class Operations:
+    def __init__(self, pipeline: Pipeline, follower: Follower) -> None:
+        self._pipeline, self._workspace, self._follower = pipeline, pipeline.workspace, follower
+
+    async def self_change(self, slot: Slot, request: SelfChange) -> Outcome:
+        try:
+            return await self._submit(slot, partial(plan_self_change, self._workspace, slot, request))
+        except Refusal as refusal:
+            data = {"action": request.action, "reason": refusal.reason, "conversation": request.conversation}
+            self._pipeline.events.publish(Event(slot.name, "refused", f"{request.action}: {refusal}", data=data))
+            raise
+
+    async def rollback(self, slot: Slot, request: Rollback) -> Outcome:
+        if request.last and request.to is not None:
+            raise InvalidInput("give either last or to, not both")
+        before = slot.accepted.spec.files if slot.accepted else {}
+        outcome = await self._submit(slot, partial(plan_rollback, self._workspace, slot, request))
+        after = slot.accepted.spec.files if slot.accepted else {}
+        shared = [
+            f"{path} also holds the instructions of {other.name}"
+            for other in self._specs()
+            for path in other.files
+            if other.name != slot.name and path in after and after[path] != before.get(path)
+        ]
+        return replace(outcome, notes=(*outcome.notes, *shared))
+
+    async def promote(self, slot: Slot, by: str = "") -> Outcome:
+        return await self._submit(slot, partial(plan_promote, self._workspace, slot, self._specs(), by))
+
+    async def rename(self, old: Slot, name: str, by: str = "") -> Outcome:
+        new = self._follower.slot(name)
+        await self._catch_up(old)
+        async with old.lock:
+            return await self._submit(new, partial(plan_rename, self._workspace, old, new, by))
+
+    async def reload(self, slot: Slot) -> None:
+        """Read the agent's files now."""
+        slot.look_again = True
+        await self._follower.look(slot.name)
+        if slot.error:
+            raise Refusal(Reason.INVALID, str(slot.error))
+        if slot.blocked:
+            raise Refusal(Reason.GIT_BUSY, f"git is busy: {slot.blocked}")
+
+    def _specs(self) -> list[Spec]:
+        return [slot.accepted.spec for slot in self._follower.slots.values() if slot.accepted]
+
+    async def _submit(self, slot: Slot, propose: Propose) -> Outcome:
+        scrub = self._workspace.loader.environment.scrub
+        refusal = Refusal(Reason.CONFLICT, "the files or the branch keep changing; try again")
+        for _ in range(_ATTEMPTS):
+            await self._wait_for_lock()
+            await self._catch_up(slot)
+            try:
+                outcome = await self._pipeline.submit(slot, propose)
+            except Moved:
+                continue
+            except GitBusy as busy:
+                refusal = Refusal(Reason.GIT_BUSY, f"git is busy, so nothing was changed: {busy}")
+                if await self._pipeline.git.run(self._workspace.repo.obstacle) == str(busy):
+                    break
+                continue
+            except (GitError, OSError) as error:
+                raise Refusal(Reason.GIT_FAILED, scrub(f"could not commit, so nothing was changed: {error}")) from None
+            except ConfigError as error:
+                raise Refusal(Reason.INVALID, str(error)) from None
+            except Refusal as refused:
+                if refused.reason is not Reason.NOTHING_TO_DO:
+                    raise
+                return Outcome(False, str(refused), slot.accepted.commit if slot.accepted else None)
+            if slot.error and not slot.deferred:
+                await self._catch_up(slot)  # The change may have mended what was broken.
+            return outcome or Outcome(False, "nothing changed", slot.accepted.commit if slot.accepted else None)
+        raise refusal
+
+    async def _catch_up(self, slot: Slot) -> None:
+        """A person's edit that is on disk comes first, even if no event has told of it yet."""
+        await asyncio.wait([self._follower.look(slot.name)], timeout=_CATCH_UP_SECONDS)
+
+    async def _wait_for_lock(self) -> None:
+        for _ in range(20):
+            if not await self._pipeline.git.run(self._workspace.repo.refs.held_lock):
+                return
+            await asyncio.sleep(_LOCK_WAIT_SECONDS / 20)

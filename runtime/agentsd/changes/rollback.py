@@ -1,0 +1,168 @@
+"""Rollback in its three forms, and its way to the branch when git was stuck."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from agentsd.changes.change import RUNTIME, Change, Kind, Step
+from agentsd.changes.ledger import Ledger, change_ids
+from agentsd.changes.rescue import rescue
+from agentsd.changes.slot import Slot
+from agentsd.changes.workspace import SEARCH_DEPTH, Workspace
+from agentsd.config import layout
+from agentsd.config.overlay import digest
+from agentsd.config.spec import Spec
+from agentsd.errors import NotFound, Reason, Refusal
+from agentsd_watcher import Commit, Files, GitBusy, Reading
+
+
+@dataclass(frozen=True)
+class Rollback:
+    last: bool = False
+    to: str | None = None
+    capped: bool = False
+    by: str = ""  # who asked, where that is more than the commit's author says
+    reason: str = ""
+    automatic: bool = False
+
+
+@dataclass(frozen=True)
+class _Target:
+    spec: Spec
+    summary: str
+    files: Files
+    undone: list[str]
+    trailers: dict[str, str]
+
+
+def plan_rollback(workspace: Workspace, slot: Slot, request: Rollback) -> Change:
+    before = slot.accepted
+    if request.to is not None:
+        target = _to_commit(workspace, slot, request.to)
+    else:
+        target = _last_change(workspace, slot) if request.last else _original(workspace, slot)
+    entries = target.spec.overlay.entries
+    lost = change_ids(entries, before.spec.overlay.entries) if before else []
+    ledger = before.ledger if before and before.spec.base_digest == target.spec.base_digest else Ledger()
+
+    obstacle = workspace.repo.obstacle()
+    rescued = rescue(workspace, slot, target.files)
+    trailers = {**target.trailers, "Requested-By": request.by}
+    notes = [*_permissions_restored(slot, target.spec), *rescued.notes]
+    if obstacle:
+        trailers["Deferred"] = _disk_digest(workspace, target.spec)
+        notes.append(f"{obstacle}, so the rollback is live now and reaches the branch and the files later")
+    elif slot.deferred:
+        raise GitBusy("an earlier rollback has yet to reach the branch")
+    author = RUNTIME if request.automatic else workspace.repo.user
+    return Change(
+        Kind.ROLLBACK,
+        target.summary,
+        target.spec,
+        ledger.counted().undoing([*target.undone, *lost], entries),
+        (Step("rollback", target.summary, target.files, author, body=request.reason, trailers=trailers),),
+        reading=None if obstacle else rescued.reading,
+        refs=rescued.refs,
+        defer=bool(obstacle),
+        capped=request.capped,
+        notes=tuple(notes),
+    )
+
+
+def plan_landing(workspace: Workspace, slot: Slot) -> Change | None:
+    """Make the deferred rollbacks again, on the branch."""
+    repo = workspace.repo
+    if obstacle := repo.obstacle():
+        raise GitBusy(obstacle)
+    if not slot.deferred or not slot.accepted:
+        return None
+    steps: list[Step] = []
+    for commit in _deferred(workspace, slot.name):
+        trailers = commit.trailers
+        spec = workspace.spec_at(slot.name, commit.id) or slot.accepted.spec
+        # A base file that a person has edited since is newer than the rollback.
+        whole = "Restores" in trailers and trailers["Deferred"] == _disk_digest(workspace, spec)
+        files = spec.files if whole else {spec.overlay_path: spec.files[spec.overlay_path]}
+        carried = {key: trailers.get(key, "") for key in ("Restores", "Reverts", "Requested-By")}
+        summary = commit.subject.removeprefix(f"{slot.name}: ")
+        steps.insert(0, Step("rollback", summary, files, commit.author, body=commit.body, trailers=carried))
+    rescued = rescue(workspace, slot, {path for step in steps for path in step.files})
+    refs = {**rescued.refs, workspace.pending_ref(slot.name): None}
+    spec, ledger = slot.accepted.spec, slot.accepted.ledger
+    summary = "the rollback has reached the branch"
+    return Change(Kind.RECORD, summary, spec, ledger, tuple(steps), rescued.reading, refs=refs, notes=(*rescued.notes,))
+
+
+def _deferred(workspace: Workspace, name: str) -> Iterator[Commit]:
+    commit_id = workspace.repo.refs.read(workspace.pending_ref(name))
+    while commit_id and "Deferred" in (commit := workspace.repo.commit(commit_id)).trailers:
+        yield commit
+        commit_id = commit.parents[0] if commit.parents else None
+
+
+def _disk_digest(workspace: Workspace, spec: Spec) -> str:
+    reading = Reading(workspace.folder.read)
+    return digest([repr(reading.look(path)) for path in sorted(spec.files) if path != spec.overlay_path])
+
+
+def _original(workspace: Workspace, slot: Slot) -> _Target:
+    path = layout.overlay_path(slot.name)
+    # Where an overlay that does not load is all that keeps the agent from starting, the base on disk will do.
+    spec = slot.accepted.spec if slot.accepted else None
+    spec = spec or workspace.loader.load(slot.name, lambda each: None if each == path else workspace.folder.read(each))
+    on_disk = not slot.deferred and Reading(workspace.folder.read).look(path) is not None
+    if spec is None or not (spec.files[path] is not None or on_disk):
+        raise Refusal(Reason.NOTHING_TO_DO, f"{slot.name} has no overlay, so there is nothing to roll back")
+    undone = _ids(_self_changes(workspace, slot))
+    return _Target(spec.with_entries({}), "roll back to the base file", {path: None}, undone, {})
+
+
+def _last_change(workspace: Workspace, slot: Slot) -> _Target:
+    if slot.accepted:
+        spec, live = slot.accepted.spec, slot.accepted.spec.overlay.entries
+        for commit in _self_changes(workspace, slot):
+            after = workspace.entries_at(slot.name, commit.id)
+            before = workspace.entries_at(slot.name, commit.parents[0] if commit.parents else None)
+            keys = [key for key in {**before, **after} if before.get(key) != after.get(key)]
+            if keys and all(live.get(key) == after.get(key) for key in keys):
+                entries = {key: value for key, value in live.items() if key not in keys}
+                entries |= {key: before[key] for key in keys if key in before}
+                target = spec.with_entries(entries).without_outranked()[0]
+                summary = f"roll back {commit.trailers['Action']} ({commit.id[:7]})"
+                files = {spec.overlay_path: target.files[spec.overlay_path]}
+                return _Target(target, summary, files, [], {"Reverts": commit.id})
+    raise Refusal(Reason.NOTHING_TO_DO, f"{slot.name} has no self-change in force, so there is nothing to roll back")
+
+
+def _to_commit(workspace: Workspace, slot: Slot, revision: str) -> _Target:
+    commit = workspace.resolve(revision)
+    found = workspace.spec_at(slot.name, commit)
+    if found is None:
+        raise NotFound(f"{slot.name} has no base file at {commit[:12]}")
+    spec = found.without_outranked()[0]
+    if slot.accepted and slot.accepted.spec.files == spec.files and not slot.error and not slot.blocked:
+        raise Refusal(Reason.NOTHING_TO_DO, f"{slot.name} is already as it was at {commit[:12]}")
+    later = (each for each in _self_changes(workspace, slot) if not workspace.repo.descends(commit, each.id))
+    return _Target(spec, f"roll back to {commit[:7]}", spec.files, _ids(later), {"Restores": commit})
+
+
+def _self_changes(workspace: Workspace, slot: Slot) -> Iterator[Commit]:
+    """Newest first, back to the original commit, less those that were rolled back one by one."""
+    if slot.accepted is None:
+        return
+    path, reverted = slot.accepted.spec.overlay_path, set()
+    for commit in workspace.repo.log([slot.accepted.commit], [path], SEARCH_DEPTH):
+        trailers = commit.trailers
+        reverted.add(trailers.get("Reverts"))
+        if "Conversation" in trailers and commit.id not in reverted:
+            yield commit
+        if not workspace.repo.differing(commit.id, {path: None}):
+            return
+
+
+def _ids(commits: Iterator[Commit]) -> list[str]:
+    return [each for commit in commits for each in commit.trailers.get("Change", "").split()][::-1]
+
+
+def _permissions_restored(slot: Slot, spec: Spec) -> list[str]:
+    now = slot.accepted.spec.base.permissions() if slot.accepted else []
+    return [f"brings back the permission {each}" for each in spec.base.permissions() if each not in now]

@@ -1,0 +1,57 @@
+"""The place that one agent's revisions pass through, and what is known about its files."""
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import Any
+
+from agentsd.agent.revision import Revision
+from agentsd.changes.workspace import Accepted
+from agentsd.errors import ConfigError, Unavailable
+from agentsd_watcher import Reading
+
+
+@dataclass(eq=False)
+class Slot:
+    """Only the holder of `lock` changes a slot. Turns read `revision` without it, and so never wait."""
+
+    name: str
+    accepted: Accepted | None = None
+    revision: Revision | None = None
+    error: ConfigError | None = None  # why the files on disk were rejected
+    reading: Reading | None = None  # the files on disk as last dealt with
+    look_again: bool = False  # something is owed although the files have not changed
+    blocked: str | None = None  # why that could not be done
+    deferred: bool = False  # a rollback has yet to reach the branch
+    head: str | None = None  # the branch when the files were last dealt with
+    provisional: bool = False  # a snapshot serves until the branch has the same files
+    epoch: int = 0
+    reload_count: int = 0
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    @property
+    def exists(self) -> bool:
+        return bool(self.accepted or self.error)
+
+    def serving(self) -> Revision:
+        if self.revision is None:
+            raise Unavailable(f"{self.name} is not running" + (f": {self.error}" if self.error else ""))
+        return self.revision
+
+    def status(self, state: str, lengths: dict[str, int], obstacle: str | None) -> dict[str, Any]:
+        accepted = self.accepted
+        config = accepted.spec.config if accepted else None
+        window = config.conversation_max_messages if config else 0
+        return {
+            "name": self.name,
+            "state": state,
+            "execution_mode": config.execution_mode.value if config else None,
+            "commit": accepted.commit if accepted and state != "failed" else None,
+            "error": self.error.as_dict() if self.error else None,
+            "rebuild_count": accepted.ledger.rebuilds if accepted else 0,
+            "max_rebuilds": config.open_mode.max_rebuilds if config else None,
+            "reload_count": self.reload_count,
+            "conversation_messages": sum(min(length, window) for length in lengths.values()),
+            "model": self.revision.kit.model.name if self.revision else None,
+            "overlay": list(accepted.spec.overlay.entries) if accepted else [],
+            "blocked": obstacle or self.blocked,
+        }

@@ -1,0 +1,1 @@
+"""Bytes to configuration, with no input or output of its own."""

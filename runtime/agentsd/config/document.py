@@ -1,0 +1,187 @@
+"""YAML text to plain data that remembers where each value stood."""
+
+import json
+import re
+import unicodedata
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.composer import MaxDepthExceededError
+from ruamel.yaml.error import MarkedYAMLError, ReusedAnchorWarning
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.reader import ReaderError
+
+from agentsd.errors import ConfigError
+
+warnings.filterwarnings("ignore", category=ReusedAnchorWarning)
+
+KeyPath = Sequence[str | int]
+_CORE = "tag:yaml.org,2002:"
+_CONFLICT = re.compile(r"^<{7}( |$)", re.MULTILINE)
+_LEADING_ODDITY = re.compile(r"^ *([^\S \n]|[\u200b\ufeff])")
+
+
+@dataclass(frozen=True)
+class Limits:
+    file_bytes: int
+    nesting: int
+
+
+@dataclass(frozen=True)
+class Document:
+    file: str
+    data: dict[str, Any]
+    root: MappingNode
+
+    def find(self, path: KeyPath) -> tuple[Node, Node]:
+        """The key and the value at `path`, or the last ones on the way there."""
+        key = value = self.root
+        for part in path:
+            if isinstance(value, MappingNode):
+                key, value = next(((k, v) for k, v in value.value if _spells(k, part)), (key, value))
+            elif isinstance(value, SequenceNode) and isinstance(part, int) and part < len(value.value):
+                key = value = value.value[part]
+        return key, value
+
+    def error(self, path: KeyPath, message: str) -> ConfigError:
+        return ConfigError(self.file, self.find(path)[0].start_mark.line + 1, message)
+
+    def as_typed(self, path: KeyPath) -> str | None:
+        """The text of a value that YAML took for something else, such as `1.10`, `true` or `{customer}`."""
+        node = self.find(path)[1]
+        if isinstance(node, MappingNode) and node.flow_style and len(node.value) == 1:
+            key, value = node.value[0]
+            return f"{{{key.value}}}" if value.value == "" else None
+        return node.value if isinstance(node, ScalarNode) and node.value else None
+
+
+def _spells(key: Node, name: str | int) -> bool:
+    return bool(key.value == name or (key.value, name) == ("mcpServers", "mcp_servers"))
+
+
+def decode(file: str, data: bytes) -> str:
+    try:
+        return data.decode(json.detect_encoding(data)).replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ConfigError(file, line, "the text is not UTF-8; save the file as UTF-8") from None
+
+
+def parse(file: str, data: bytes, limits: Limits) -> Document:
+    # Nobody sees a space at the end of a line, or the last line's end, so neither may change what a file means.
+    text = "".join(line.rstrip(" \t") + "\n" for line in decode(file, data).removesuffix("\n").split("\n"))
+    root = _compose(file, text, limits)
+    if root is None or root.tag == f"{_CORE}null":
+        raise ConfigError(file, 1, "the file is empty")
+    if not isinstance(root, MappingNode):
+        raise ConfigError(file, root.start_mark.line + 1, "expected `key: value` lines, such as `model: echo`")
+    return Document(file, _Expansion(file, limits).value(root, 1), root)
+
+
+def _compose(file: str, text: str, limits: Limits) -> Any:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.max_depth = limits.nesting
+    try:
+        return yaml.compose(text)
+    except MaxDepthExceededError as error:
+        raise _too_deep(file, error.problem_mark.line + 1, limits) from None
+    except MarkedYAMLError as error:
+        raise _syntax_error(file, text, error) from None
+    except ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise ConfigError(file, line, f"the control character U+{error.character:04X} is not allowed") from None
+    except (ValueError, AssertionError, OverflowError) as error:
+        raise ConfigError(file, yaml.reader.line + 1, f"not valid YAML: {error}") from None
+
+
+def _too_deep(file: str, line: int, limits: Limits) -> ConfigError:
+    return ConfigError(file, line, f"nested more than {limits.nesting} deep, or an alias contains itself")
+
+
+def _syntax_error(file: str, text: str, error: MarkedYAMLError) -> ConfigError:
+    if conflict := _CONFLICT.search(text):
+        return ConfigError(file, text.count("\n", 0, conflict.start()) + 1, "an unresolved merge conflict")
+    lines = text.split("\n")
+    problem, context = error.problem or "", error.context or ""
+    unclosed = any(word in context for word in ("quoted", "flow", "simple key")) and error.context_mark
+    number = min((error.context_mark if unclosed else error.problem_mark).line, len(lines) - 2)
+    if odd := _LEADING_ODDITY.match(lines[number]):
+        name = "tab" if odd[1] == "\t" else unicodedata.name(odd[1], "special space").lower()
+        cause = f"a {name} indents this line; indent with plain spaces"
+    elif "single document" in context:
+        cause = "a second YAML document begins here; a file describes one agent"
+    elif "quoted" in context and "end of stream" in problem:
+        cause = "a quote opened on this line is never closed"
+    elif "mapping values" in problem:
+        cause = "unexpected ': '; check the indentation, or put text that contains ': ' in quotes"
+    elif "simple key" in context:
+        cause = "expected `key: value`, with a plain colon and a space after it"
+    elif "block end" in problem or "cannot start any token" in problem:
+        cause = f"{problem}; check the indentation, or put text that begins with a symbol in quotes"
+    else:
+        cause = f"{problem} {context}".strip()
+    return ConfigError(file, number + 1, f"not valid YAML: {cause}")
+
+
+class _Expansion:
+    """Turns nodes into JSON's types. It counts as it goes, because a few aliases can stand for gigabytes."""
+
+    def __init__(self, file: str, limits: Limits) -> None:
+        self._file, self._limits = file, limits
+        self._room = limits.file_bytes
+        self._scalars = YAML(typ="safe", pure=True).constructor
+
+    def value(self, node: Node, depth: int) -> Any:
+        self._room -= len(node.value) + 1 if isinstance(node, ScalarNode) else 2
+        if self._room < 0:
+            raise self._error(node, f"aliases expand to more than the limit of {self._limits.file_bytes:,} bytes")
+        if depth > self._limits.nesting:
+            raise _too_deep(self._file, node.start_mark.line + 1, self._limits)
+        kind = str(node.tag).removeprefix(_CORE)
+        if isinstance(node, MappingNode) and kind == "map":
+            return self._mapping(node, depth + 1)
+        if isinstance(node, SequenceNode) and kind == "seq":
+            return [self.value(item, depth + 1) for item in node.value]
+        if isinstance(node, ScalarNode) and kind in ("str", "timestamp", "value", "merge"):
+            return self._text(node)
+        if isinstance(node, ScalarNode) and kind in ("null", "bool", "int", "float"):
+            try:
+                return getattr(self._scalars, f"construct_yaml_{kind}")(node)
+            except (ValueError, KeyError, IndexError):
+                return node.value
+        raise self._error(node, f"the tag {node.tag} is not supported; put text that begins with '!' in quotes")
+
+    def _text(self, node: ScalarNode) -> str:
+        try:
+            # JSON, which is YAML too, spells a character such as an emoji as two escapes.
+            return str(node.value.encode("utf-16", "surrogatepass").decode("utf-16"))
+        except UnicodeError:
+            raise self._error(node, "an escape stands for half of a character") from None
+
+    def _mapping(self, node: MappingNode, depth: int) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        lines: dict[str, int] = {}
+        for key, value in node.value:
+            if not isinstance(key, ScalarNode):
+                raise self._error(key, "a key must be plain text; put text that begins with '{' or '[' in quotes")
+            self._room -= len(key.value)
+            name = self._text(key)
+            if name in lines:
+                raise self._error(key, f"duplicate key '{name}': it is also on line {lines[name]}")
+            lines[name] = key.start_mark.line + 1
+            content = self.value(value, depth)
+            if key.tag != f"{_CORE}merge":
+                own[name] = content
+                continue
+            for source in reversed(content) if isinstance(content, list) else [content]:
+                if not isinstance(source, dict):
+                    raise self._error(key, "'<<' needs a mapping, or a list of mappings")
+                merged |= source
+        return merged | own
+
+    def _error(self, node: Node, message: str) -> ConfigError:
+        return ConfigError(self._file, node.start_mark.line + 1, message)

@@ -1,0 +1,46 @@
+"""Plain data to YAML that reads well in a diff and reads back exactly."""
+
+import io
+import json
+import re
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.representer import SafeRepresenter
+
+_BARE = re.compile(r"[\w$/][^\n]*")
+
+
+class _Representer(SafeRepresenter):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> Any:
+        lines = text.split("\n")
+        if not all(line.isprintable() and not line.endswith(" ") for line in lines):
+            style = '"'
+        elif len(lines) > 1:
+            style = '"' if text.startswith((" ", "\n")) or text.endswith("\n\n") else "|"
+        else:
+            style = None if _BARE.fullmatch(text) else '"'
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style=style)
+
+
+_Representer.add_representer(str, _Representer.represent_text)
+
+
+def to_yaml(data: Any) -> str:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Representer = _Representer
+    yaml.default_flow_style = False
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.width = 2**30
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    output = io.StringIO()
+    yaml.dump(data, output)
+    return output.getvalue()
+
+
+def to_flow(data: Any) -> str:
+    """On one line, for use inside braces."""
+    return json.dumps(data, ensure_ascii=not json.dumps(data, ensure_ascii=False).isprintable())

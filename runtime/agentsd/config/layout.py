@@ -1,0 +1,56 @@
+"""Which file is whose."""
+
+import posixpath
+import re
+from collections.abc import Iterable
+
+from agentsd.errors import FieldError, InvalidInput
+
+NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,62}")
+NAME_RULE = "lower-case letters, digits, '-' and '_', at most 63, beginning with a letter or digit"
+OVERLAYS = "overlays"
+_SUFFIXES = (".yaml", ".yml")
+
+
+def checked_name(name: str) -> str:
+    if not NAME.fullmatch(name):
+        raise InvalidInput(f"{name!r} can't be an agent's name: use {NAME_RULE}")
+    return name
+
+
+def base_paths(name: str) -> list[str]:
+    return [name + suffix for suffix in _SUFFIXES]
+
+
+def overlay_path(name: str) -> str:
+    return f"{OVERLAYS}/{name}.yaml"
+
+
+def agent_name(file: str) -> str | None:
+    """Whose base file this is. Editors' swap, backup and temporary files are nobody's."""
+    stem, suffix = posixpath.splitext(file)
+    return stem if suffix in _SUFFIXES and NAME.fullmatch(stem) else None
+
+
+def agent_names(files: Iterable[str]) -> set[str]:
+    return {name for file in files if (name := agent_name(file))}
+
+
+def misnamed(files: Iterable[str]) -> list[str]:
+    """Files that someone probably meant as base files."""
+    visible = (file for file in files if not file.startswith((".", "#", "~", "_")))
+    return [file for file in visible if file.lower().endswith(_SUFFIXES) and not agent_name(file)]
+
+
+def referred_path(field: str, written: str) -> str:
+    path = posixpath.normpath(written.replace("\\", "/"))
+    parts = path.split("/")
+    if path.startswith("/") or parts[0] == ".." or not path.isprintable():
+        problem = "must be a relative path that stays inside the agents directory"
+    elif parts[0] == OVERLAYS:
+        problem = "can't be an overlay"
+    elif any(part.lower() in (".git", ".env") or part.startswith(".env.") for part in parts):
+        problem = "can't be a .env file or lie in .git"
+    else:
+        return path
+    raise FieldError((field,), f"{field}: {problem}")

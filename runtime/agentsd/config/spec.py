@@ -1,0 +1,123 @@
+"""An agent's files, read and validated: everything that a revision is built from."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+from agentsd.config import layout
+from agentsd.config.document import Limits, decode, parse
+from agentsd.config.overlay import Entries, Overlay, digest
+from agentsd.config.schema import ProcessConfig
+from agentsd.config.section import Section, validate
+from agentsd.config.variables import Environment
+from agentsd.errors import ConfigError, FieldError
+
+Read = Callable[[str], bytes | None]
+"""A file's bytes, or None if it is absent. An `OSError` says why it can't be used."""
+
+
+@dataclass(frozen=True)
+class Spec:
+    name: str
+    base_path: str
+    files: Mapping[str, bytes | None]  # with None for those whose absence matters
+    base: ProcessConfig  # with `instructions_file` read into `instructions`
+    overlay: Overlay
+    limits: Limits
+
+    @property
+    def overlay_path(self) -> str:
+        return layout.overlay_path(self.name)
+
+    @cached_property
+    def config(self) -> ProcessConfig:
+        """The effective configuration."""
+        return self.overlay.applied_to(self.base)
+
+    @cached_property
+    def base_digest(self) -> str:
+        """Equal for base files that mean the same. Defaults are left out, so a new key does not change it."""
+        return digest(self.base.written())
+
+    def with_entries(self, entries: Entries) -> "Spec":
+        """The same base under another overlay."""
+        overlay = Overlay.of(entries, self.base)
+        return replace(self, overlay=overlay, files={**self.files, self.overlay_path: overlay.render()})
+
+    def without_outranked(self) -> tuple["Spec", dict[str, str]]:
+        """This spec less the overlay entries that its base does not allow, and why each went."""
+        dropped = self.overlay.outranked(self.base)
+        kept = {key: value for key, value in self.overlay.entries.items() if key not in dropped}
+        return self.with_entries(kept) if dropped else self, dropped
+
+    def locate(self, error: FieldError) -> ConfigError:
+        in_overlay = ".".join(map(str, error.path[:2])) in self.overlay.entries
+        file = self.overlay_path if in_overlay else self.base_path
+        return parse(file, self.files[file] or b"", self.limits).error(error.path, str(error))
+
+
+class Loader:
+    def __init__(self, limits: Limits, environment: Environment) -> None:
+        self.limits, self.environment = limits, environment
+
+    def load(self, name: str, read: Read) -> Spec | None:
+        """None if there is no base file. Raises `ConfigError`, whose text holds no known secret."""
+        try:
+            return self._load(name, read)
+        except ConfigError as error:
+            raise ConfigError(error.file, error.line, self.environment.scrub(error.message)) from None
+
+    def overlay(self, name: str, data: bytes | None) -> Overlay:
+        return Overlay() if data is None else _validated(Overlay, layout.overlay_path(name), data, self.limits)
+
+    def _load(self, name: str, read: Read) -> Spec | None:
+        files = {path: _read(read, path) for path in layout.base_paths(name)}
+        present = {path: data for path, data in files.items() if data is not None}
+        if not present:
+            return None
+        if len(present) > 1:
+            raise ConfigError(f"{name}.yml", 1, f"both {name}.yaml and {name}.yml exist; remove one")
+        [(base_path, data)] = present.items()
+        files[layout.overlay_path(name)] = _read(read, layout.overlay_path(name))
+        base = _validated(ProcessConfig, base_path, data, self.limits)
+        try:
+            for setting in base.connection_settings():
+                setting.check()
+            if base.instructions_file is not None:
+                path = layout.referred_path("instructions_file", base.instructions_file)
+                files[path] = _read(read, path)
+                base = base.model_copy(update={"instructions": _instructions(path, files[path])})
+        except FieldError as error:
+            raise parse(base_path, data, self.limits).error(error.path, str(error)) from None
+        self.environment.learn(base.connection_settings())
+        for path, content in files.items():
+            self._refuse_secrets(path, content or b"")
+        return Spec(name, base_path, files, base, self.overlay(name, files[layout.overlay_path(name)]), self.limits)
+
+    def _refuse_secrets(self, path: str, data: bytes) -> None:
+        text = decode(path, data)
+        if (position := self.environment.find_secret(text)) is not None:
+            message = "contains the value of a secret, and the file goes into git; use ${VAR} in a connection setting"
+            raise ConfigError(path, text.count("\n", 0, position) + 1, message)
+
+
+def _read(read: Read, path: str) -> bytes | None:
+    try:
+        return read(path)
+    except OSError as error:
+        raise ConfigError(path, 1, error.strerror or str(error)) from None
+
+
+def _instructions(path: str, data: bytes | None) -> str:
+    text = decode(path, data or b"")
+    if not text.strip():
+        problem = "does not exist" if data is None else "is empty"
+        raise FieldError(("instructions_file",), f"instructions_file: {path} {problem}")
+    return text
+
+
+@lru_cache(64)
+def _validated(schema: type[Section], file: str, data: bytes, limits: Limits) -> Any:
+    """Parsing is the slow part of a change, and most changes leave one of the two files as it was."""
+    return validate(schema, parse(file, data, limits))

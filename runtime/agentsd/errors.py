@@ -1,0 +1,83 @@
+"""The errors that agentsd raises on purpose. Each message is written for the person, or the agent, who reads it."""
+
+from enum import StrEnum
+from typing import Any
+
+
+class AgentsdError(RuntimeError):
+    """The base of them all."""
+
+
+class StrictModeError(AgentsdError):
+    """An operation of open mode was asked of a strict agent."""
+
+
+class InvalidInput(AgentsdError, ValueError):
+    """A message, name or id can't be used."""
+
+
+class NotFound(AgentsdError, KeyError):
+    """There is no such agent, conversation or commit."""
+
+    __str__ = Exception.__str__  # KeyError would put the message in quotes.
+
+
+class Unavailable(AgentsdError):
+    """The agent or its store can't take this now."""
+
+
+class Overloaded(AgentsdError):
+    """A queue is full, or a budget is spent."""
+
+
+class TurnError(AgentsdError):
+    """A turn ended without an answer. The conversation can go on."""
+
+    ran_tools = False  # If True, sending the same message again may repeat what a tool did.
+
+
+class ProviderError(TurnError):
+    """The model's provider failed or refused."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class ConfigError(AgentsdError):
+    """A configuration that can't be used, and where it goes wrong."""
+
+    def __init__(self, file: str, line: int | None, message: str) -> None:
+        super().__init__(f"{file}:{line}: {message}" if line else f"{file}: {message}")
+        self.file, self.line, self.message = file, line, message
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"file": self.file, "line": self.line, "message": self.message}
+
+
+class FieldError(AgentsdError):
+    """A fault in one field, from code that does not know the file. `Spec.locate` makes it a `ConfigError`."""
+
+    def __init__(self, path: tuple[str | int, ...], message: str) -> None:
+        super().__init__(message)
+        self.path = path
+
+
+class Reason(StrEnum):
+    NOT_ALLOWED = "not_allowed"
+    INVALID = "invalid"
+    STALE = "stale"
+    CAPPED = "capped"
+    UNDONE = "undone"
+    GIT_BUSY = "git_busy"
+    GIT_FAILED = "git_failed"
+    NOTHING_TO_DO = "nothing_to_do"
+    CONFLICT = "conflict"
+
+
+class Refusal(AgentsdError):
+    """A change was not made, and nothing has changed."""
+
+    def __init__(self, reason: Reason, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason

@@ -1,0 +1,129 @@
+"""The machinery that the daemon, the library and the commands share, wired together for one directory."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Collection
+from typing import Any
+
+from agentsd.agent.builder import Builder
+from agentsd.agent.turn import Reply, Turn
+from agentsd.changes.change import Outcome
+from agentsd.changes.follower import Follower
+from agentsd.changes.operations import Operations
+from agentsd.changes.pipeline import Pipeline
+from agentsd.changes.slot import Slot
+from agentsd.changes.workspace import Workspace, open_folder
+from agentsd.config import layout
+from agentsd.errors import NotFound, Reason, Refusal, Unavailable
+from agentsd.events import Events
+from agentsd.lock import DirectoryLock
+from agentsd.settings import Settings
+from agentsd.store.store import Store
+from agentsd.text import did_you_mean
+from agentsd.threads import Worker
+from agentsd.turns import Turns
+from agentsd_watcher import GitError, locate_or_create
+
+
+class Host:
+    """`only` limits it to some agents. Unless it is `live` it builds and runs none, and only changes their files."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        events: Events,
+        *,
+        only: Collection[str] | None = None,
+        live: bool = True,
+        require_key: bool = True,
+    ) -> None:
+        self.settings, self.events = settings, events
+        self._only, self._live, self._require_key = only, live, require_key
+        self._stack = contextlib.AsyncExitStack()
+        self._renaming = asyncio.Lock()
+        self.running = False
+
+    async def start(self, prepare: Callable[[Workspace], None] | None = None) -> None:
+        """`prepare` runs on the git thread once the directory is ours, before any agent is loaded."""
+        async with contextlib.AsyncExitStack() as stack:
+            self.git = Worker("git")
+            stack.callback(self.git.close)
+            try:
+                await self._open(stack, prepare)
+            except (GitError, OSError) as error:
+                raise Unavailable(f"can't use {self.settings.dir}: {error}") from error
+            self._stack = stack.pop_all()
+        self.running = True
+
+    async def _open(self, stack: contextlib.AsyncExitStack, prepare: Callable[[Workspace], None] | None) -> None:
+        settings = self.settings
+        self.workspace = await self.git.run(lambda: Workspace(settings, locate_or_create(open_folder(settings).path)))
+        stack.push_async_callback(self.git.run, self.workspace.repo.close)
+        self.lock = DirectoryLock(self.workspace.location)
+        await self.git.run(self.lock.acquire)
+        stack.callback(self.lock.release)
+        await self.git.run(self.workspace.state_dir.mkdir, 0o700, parents=True, exist_ok=True)
+        if prepare:
+            await self.git.run(prepare, self.workspace)
+
+        self.store = Store(self.workspace.state_dir)
+        stack.push_async_callback(self.store.close)
+        await self.store.open()
+        builder = None
+        if self._live:
+            builder = Builder(settings, self.workspace.loader.environment, require_key=self._require_key)
+            stack.push_async_callback(builder.close)
+            await builder.open()
+
+        pipeline = Pipeline(self.workspace, self.git, builder, self.events)
+        stack.push_async_callback(pipeline.drain)
+        self.follower = Follower(pipeline, settings, lambda name: self._only is None or name in self._only)
+        stack.push_async_callback(self.follower.stop)
+        self.operations = Operations(pipeline, self.follower)
+        await self.follower.start()
+        for old, new in await self.store.unfinished_renames():
+            await self._end_rename(old, new)
+        self.turns = Turns(settings, self.workspace.loader.environment, self.store, self.operations)
+        stack.push_async_callback(self.turns.stop)
+        if self._live:
+            await self.follower.follow()
+
+    async def stop(self) -> None:
+        """Running turns finish first."""
+        self.running = False
+        await self._stack.aclose()
+
+    def names(self) -> list[str]:
+        return sorted(name for name, slot in self.follower.slots.items() if slot.exists)
+
+    def slot(self, name: str) -> Slot:
+        slot = self.follower.slots.get(name)
+        if slot is None or not slot.exists:
+            raise NotFound(f"there is no agent {name[:100]!r}{did_you_mean(name, self.names())}")
+        return slot
+
+    def status(self, slot: Slot) -> dict[str, Any]:
+        state = "stopped" if not (self.running and slot.exists) else "running" if slot.revision else "failed"
+        return slot.status(state, self.store.conversations.lengths(slot.name), self.follower.obstacle)
+
+    async def turn(self, name: str, turn: Turn) -> Reply:
+        return await self.turns.run(self.slot(name), turn)
+
+    async def rename(self, old: str, new: str, by: str = "") -> Outcome:
+        """Files, overlay and conversations move together, between two turns."""
+        async with self._renaming:
+            slot = self.slot(old)
+            if layout.checked_name(new) in self.names():
+                raise Refusal(Reason.CONFLICT, f"there is an agent {new} already")
+            if await self.store.knows(new):
+                raise Refusal(Reason.CONFLICT, f"the conversations of an earlier agent {new} are still stored")
+            async with self.turns.queue.paused(old, new):
+                await self.store.begin_rename(old, new)
+                try:
+                    return await self.operations.rename(slot, new, by)
+                finally:
+                    await self._end_rename(old, new)
+
+    async def _end_rename(self, old: str, new: str) -> None:
+        names = layout.agent_names(await asyncio.to_thread(self.workspace.folder.names))
+        await self.store.end_rename(old, new, happened=new in names and old not in names)

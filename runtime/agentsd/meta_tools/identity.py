@@ -1,0 +1,37 @@
+"""`modify_instructions`."""
+
+from pydantic import Field
+
+from agentsd.config.overlay import Entries
+from agentsd.config.spec import Spec
+from agentsd.errors import Reason, Refusal
+from agentsd.meta_tools.caller import Arguments, Caller, MetaTool
+from agentsd.text import well_formed
+
+
+class _Instructions(Arguments):
+    new_instructions: str = Field(description="The whole new text, which replaces the old.")
+
+
+async def _modify_instructions(caller: Caller, arguments: _Instructions) -> str:
+    text, limit = well_formed(arguments.new_instructions), caller.settings.max_instructions_chars
+    if not text.strip():
+        raise Refusal(Reason.INVALID, "new_instructions is empty")
+    if len(text) > limit:
+        raise Refusal(Reason.INVALID, f"new_instructions has {len(text):,} characters, and the limit is {limit:,}")
+
+    def edit(spec: Spec) -> Entries:
+        others = {key: value for key, value in spec.overlay.entries.items() if key != "instructions"}
+        return others if text == spec.base.instructions else {"instructions": text, **others}
+
+    return await caller.change(MODIFY_INSTRUCTIONS, "rewrite own instructions", edit)
+
+
+MODIFY_INSTRUCTIONS = MetaTool(
+    "modify_instructions",
+    "Replace your own instructions, for every conversation, from now on. The change is recorded and can be undone.",
+    _Instructions,
+    _modify_instructions,
+    "allow_identity_change",
+    changes_config=True,
+)

@@ -1,0 +1,202 @@
+"""`AgentProcess`: one agent, for use from Python."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping, MutableMapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from agentsd.agent.turn import Origin, Piece, Reply, Turn, conversation_name
+from agentsd.changes.change import Outcome
+from agentsd.changes.rollback import Rollback
+from agentsd.changes.seed import seed
+from agentsd.changes.slot import Slot
+from agentsd.config import layout
+from agentsd.config.schema import ProcessConfig
+from agentsd.errors import NotFound, Refusal, StrictModeError, Unavailable
+from agentsd.events import Events
+from agentsd.host import Host
+from agentsd.meta_tools.caller import SUCCESS, Caller
+from agentsd.settings import Settings
+from agentsd.store.message import Message
+from agentsd.tools.tool import error_text
+from agentsd.turns import streamed
+from agentsd_watcher.location import create
+
+DEFAULT_CONVERSATION = "default"
+
+
+class ConversationBuffer:
+    """Adds to the default conversation without a model call. Its length is that of the model's window."""
+
+    def __init__(self, process: "AgentProcess") -> None:
+        self._process = process
+
+    def append(self, message: Mapping[str, Any]) -> None:
+        self.extend([message])
+
+    def extend(self, messages: Iterable[Mapping[str, Any]]) -> None:
+        host, commit = self._process._running(), self._process._slot.serving().commit
+        if stamped := [replace(Message.from_wire(message), commit=commit) for message in messages]:
+            host.store.conversations.append_soon(self._process.name, DEFAULT_CONVERSATION, stamped)
+
+    def __len__(self) -> int:
+        lengths = self._process._running().store.conversations.lengths(self._process.name)
+        return min(lengths.get(DEFAULT_CONVERSATION, 0), self._process.config.conversation_max_messages)
+
+
+class AgentProcess:
+    """One agent on the same machinery as the daemon.
+
+    `config` is saved as the agent's base file in `directory`; without it, the file that is there is used. With no
+    directory, a private temporary one lasts until `stop()`. Other keywords are `Settings`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        config: ProcessConfig | None = None,
+        directory: str | os.PathLike[str] | None = None,
+        **settings: Any,
+    ) -> None:
+        self.name = layout.checked_name(name)
+        self.events = Events()
+        self.conversation_buffer = self._conversation_buffer = ConversationBuffer(self)
+        self._given, self._directory, self._settings = config, directory, settings
+        self._slot = Slot(name)
+        self._host: Host | None = None
+        self._owned: contextlib.AsyncExitStack | None = None
+
+    @classmethod
+    def _within(cls, host: Host, name: str) -> Self:
+        process = cls(name)
+        process._host, process._slot, process.events = host, host.slot(name), host.events
+        return process
+
+    async def start(self) -> None:
+        """Raises `ConfigError` if no revision can serve. Never calls the model."""
+        if self._host and self._host.running:
+            return
+        async with contextlib.AsyncExitStack() as stack:
+            settings = await self._prepare(stack)
+            host = Host(settings, self.events, only=[self.name], require_key=False)
+            await host.start(partial(seed, name=self.name, config=self._given) if self._given else None)
+            stack.push_async_callback(host.stop)
+            slot = host.follower.slot(self.name)
+            if slot.revision is None or (self._given and slot.error):
+                raise slot.error or NotFound(slot.blocked or f"there is no {self.name}.yaml in {settings.dir}")
+            self._host, self._slot, self._owned = host, slot, stack.pop_all()
+
+    async def stop(self) -> None:
+        """Running turns finish first. An agent of a `Runtime` stops with it, and not by this call."""
+        owned, self._owned = self._owned, None
+        if owned:
+            await owned.aclose()
+
+    async def __aenter__(self) -> Self:
+        await self.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.stop()
+
+    @property
+    def config(self) -> ProcessConfig:
+        """The effective configuration: the base with the overlay on it."""
+        return self._slot.accepted.spec.config if self._slot.accepted else self._given or ProcessConfig()
+
+    @property
+    def directory(self) -> Path:
+        return self._running().workspace.folder.path
+
+    @property
+    def context(self) -> MutableMapping[str, Any]:
+        """A durable mapping that the model is shown."""
+        return self._running().store.context(self.name)
+
+    def status(self) -> dict[str, Any]:
+        if self._host:
+            return self._host.status(self._slot)
+        return {**self._slot.status("stopped", {}, None), "execution_mode": self.config.execution_mode.value}
+
+    async def send(self, text: str, conversation: str = DEFAULT_CONVERSATION) -> Reply:
+        """One turn. Raises `TurnError` if it ends without an answer."""
+        return await self._running().turn(self.name, _turn(text, conversation))
+
+    async def stream(self, text: str, conversation: str = DEFAULT_CONVERSATION) -> AsyncIterator[Piece]:
+        """One turn, as strings that also have `.commit`."""
+        run = partial(self._running().turn, self.name)
+        async with contextlib.aclosing(streamed(run, _turn(text, conversation))) as pieces:
+            async for piece in pieces:
+                if isinstance(piece, Piece):
+                    yield piece
+
+    async def messages(self, conversation: str = DEFAULT_CONVERSATION) -> list[dict[str, Any]]:
+        """Every message of a conversation, each with its commit."""
+        stored = await self._running().store.conversations.page(self.name, conversation, 0, 2**31 - 1)
+        return [message.as_dict() for message in stored]
+
+    async def rollback(self, *, force: bool = False, last: bool = False, to: str | None = None) -> str:
+        """Drop the overlay, undo the `last` self-change, or go back `to` a commit. `force` passes `max_rebuilds`."""
+        host = self._open_mode("rollback()")
+        return await _as_text(host.operations.rollback(self._slot, Rollback(last, to, capped=not force)))
+
+    async def promote(self) -> str:
+        """Fold the overlay into the base file."""
+        return await _as_text(self._running().operations.promote(self._slot))
+
+    async def _hot_reload(self, reason: str = "") -> str:
+        """Read the agent's files now, without waiting for the watcher."""
+        host = self._open_mode("_hot_reload()")
+        try:
+            await host.operations.reload(self._slot)
+        except Refusal as refusal:
+            return error_text(refusal)
+        return SUCCESS
+
+    def _caller(self) -> Caller:
+        return self._running().turns.caller(self._slot, self._slot.serving(), None)
+
+    def _running(self) -> Host:
+        if self._host is None or not self._host.running:
+            raise Unavailable(f"{self.name} is not running; use `await start()` or `async with`")
+        return self._host
+
+    def _open_mode(self, what: str) -> Host:
+        if not self.config.is_open:
+            raise StrictModeError(f"{what} is only available in open mode, and {self.name} is strict")
+        return self._running()
+
+    async def _prepare(self, stack: contextlib.AsyncExitStack) -> Settings:
+        if self._directory is None:
+            directory = await asyncio.to_thread(_private_directory)
+            stack.push_async_callback(asyncio.to_thread, shutil.rmtree, directory, ignore_errors=True)
+            given = {"state_dir": directory / ".git" / "agentsd" / "root", **self._settings}
+        else:
+            directory, given = Path(self._directory), self._settings
+            await asyncio.to_thread(directory.mkdir, parents=True, exist_ok=True)
+        return await asyncio.to_thread(Settings.load, dir=directory, **given)
+
+
+def _private_directory() -> Path:
+    """With a repository of its own, even if the temporary folder lies in another."""
+    return create(Path(tempfile.mkdtemp(prefix="agentsd-"))).directory
+
+
+def _turn(text: str, conversation: str) -> Turn:
+    return Turn(
+        [Message.from_wire({"role": "user", "content": text})], conversation_name(conversation, Origin.OPERATOR)
+    )
+
+
+async def _as_text(operation: Awaitable[Outcome]) -> str:
+    try:
+        outcome = await operation
+    except (Refusal, NotFound) as refusal:
+        return error_text(refusal)
+    return SUCCESS if outcome.changed else outcome.message

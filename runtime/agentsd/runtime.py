@@ -1,0 +1,63 @@
+"""`Runtime`: every agent of a directory, kept live."""
+
+import asyncio
+import os
+from collections.abc import Iterator
+from typing import Any, Self
+
+from agentsd.errors import Unavailable
+from agentsd.events import Events
+from agentsd.host import Host
+from agentsd.process import AgentProcess
+from agentsd.settings import Settings
+
+
+class Runtime:
+    """The daemon without its HTTP server. Other keywords are `Settings`."""
+
+    def __init__(self, directory: str | os.PathLike[str] | None = None, **settings: Any) -> None:
+        self.events = Events()
+        self._given = {"dir": directory, **settings}
+        self._host: Host | None = None
+
+    async def start(self) -> None:
+        """Returns once every agent serves, or has an error in its status."""
+        if self._host is None:
+            host = Host(await asyncio.to_thread(Settings.load, **self._given), self.events)
+            await host.start()
+            self._host = host
+
+    async def stop(self) -> None:
+        host, self._host = self._host, None
+        if host:
+            await host.stop()
+
+    async def __aenter__(self) -> Self:
+        await self.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.stop()
+
+    @property
+    def host(self) -> Host:
+        """The machinery, for the HTTP server. It is not part of the stable API."""
+        if self._host is None:
+            raise Unavailable("the runtime is not running; use `await start()` or `async with`")
+        return self._host
+
+    def __getitem__(self, name: str) -> AgentProcess:
+        return AgentProcess._within(self.host, name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.host.names()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.host.names())
+
+    def status(self) -> list[dict[str, Any]]:
+        return [self.host.status(self.host.slot(name)) for name in self]
+
+    async def rename(self, old: str, new: str) -> None:
+        """Move an agent's file, overlay and conversations. Raises `AgentsdError` if it can't."""
+        await self.host.rename(old, new)

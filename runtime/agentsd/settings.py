@@ -1,0 +1,66 @@
+"""The daemon's settings: arguments first, then `AGENTSD_*` variables, then `.env`."""
+
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, ValidationError, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from agentsd.errors import InvalidInput
+
+MIB = 1024 * 1024
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="AGENTSD_", env_file_encoding="utf-8-sig", env_ignore_empty=True, extra="ignore", frozen=True
+    )
+
+    dir: Path = Path("agents.d")
+    state_dir: Path | None = None
+    host: str = "127.0.0.1"
+    port: int = Field(8417, ge=0, le=65535)
+    token: SecretStr | None = None
+    chat_token: SecretStr | None = None
+    commit_edits: bool | None = None
+
+    settle_seconds: PositiveFloat = 0.05
+    rescan_seconds: PositiveFloat = 2
+    file_events: bool = True
+    shutdown_seconds: PositiveFloat = 60
+
+    max_file_bytes: PositiveInt = MIB
+    max_nesting: int = Field(64, ge=4, le=200)
+    max_request_bytes: PositiveInt = 8 * MIB
+    max_instructions_chars: PositiveInt = 50_000
+    max_model_calls: PositiveInt = 25
+    max_queued_turns: PositiveInt = 16
+    max_tool_result_chars: PositiveInt = 50_000
+    model_timeout: PositiveFloat = 300
+    tool_timeout: PositiveFloat = 60
+
+    @model_validator(mode="after")
+    def _tokens_differ(self) -> Self:
+        if self.token and self.token == self.chat_token:
+            raise ValueError("AGENTSD_CHAT_TOKEN must differ from AGENTSD_TOKEN")
+        return self
+
+    @property
+    def env_files(self) -> tuple[Path, ...]:
+        """The later one wins."""
+        return self.dir / ".env", Path(".env")
+
+    @classmethod
+    def load(cls, **given: Any) -> Self:
+        """Settings with `.env` files read. Arguments that are None count as not given."""
+        given = {name: value for name, value in given.items() if value is not None}
+        if unknown := given.keys() - cls.model_fields.keys():
+            raise InvalidInput(f"unknown setting {min(unknown)!r}")
+        try:
+            return cls(_env_file=cls(_env_file=".env", **given).env_files, **given)
+        except ValidationError as error:
+            first = error.errors()[0]
+            name = "".join(f"AGENTSD_{part}: ".upper() for part in first["loc"][:1])
+            raise InvalidInput(name + first["msg"].removeprefix("Value error, ")) from None
+        except UnicodeError:
+            raise InvalidInput("the .env file is not UTF-8 text; save it as UTF-8") from None

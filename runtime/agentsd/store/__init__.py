@@ -1,0 +1,1 @@
+"""What outlives every revision: conversations and context."""

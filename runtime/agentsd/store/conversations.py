@@ -1,0 +1,125 @@
+"""The append-only message log."""
+
+import asyncio
+import time
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Select, bindparam, insert, select, update
+
+from agentsd.store.database import Database
+from agentsd.store.message import Message
+from agentsd.store.tables import conversations, messages
+
+_CACHED_CHARS = 16_000_000
+_CHARS_PER_MESSAGE = 1000  # what the objects around a message's text weigh
+
+_named = (conversations.c.agent == bindparam("of_agent")) & (conversations.c.name == bindparam("of_name"))
+_grow = (
+    update(conversations)
+    .where(_named)
+    .values(length=conversations.c.length + bindparam("more"), updated=bindparam("now"))
+    .returning(conversations.c.id, conversations.c.length)
+)
+_add = insert(messages)
+_rows = select(messages).where(messages.c.conversation == select(conversations.c.id).where(_named).scalar_subquery())
+
+
+class Conversations:
+    """Its memory of lengths and of recent messages belongs to the event loop."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._lengths: dict[str, dict[str, int]] = defaultdict(dict)
+        self._tails: OrderedDict[tuple[str, str], tuple[list[Message], int]] = OrderedDict()
+        self._cached_chars = 0
+
+    async def load(self) -> None:
+        """Forget what is in memory and count again."""
+        query = select(conversations.c.agent, conversations.c.name, conversations.c.length)
+        rows = await self._database.run(lambda connection: connection.execute(query).all())
+        self._lengths.clear()
+        self._tails.clear()
+        self._cached_chars = 0
+        for agent, name, length in rows:
+            self._lengths[agent][name] = length
+
+    def lengths(self, agent: str) -> dict[str, int]:
+        return self._lengths.get(agent, {})
+
+    def renamed(self, old: str, new: str) -> None:
+        self._lengths[new] = self._lengths.pop(old, {})
+        for name in self._lengths[new]:
+            self._forget((old, name))
+
+    async def append(self, agent: str, name: str, new: Sequence[Message]) -> None:
+        """Returns once the messages are on disk."""
+        written = asyncio.wrap_future(self._database.submit(self._begin_append(agent, name, new)))
+
+        def take_back(done: asyncio.Future[None]) -> None:
+            if done.exception():
+                self._lengths[agent][name] -= len(new)
+                self._forget((agent, name))
+
+        written.add_done_callback(take_back)
+        await asyncio.shield(written)
+
+    def append_soon(self, agent: str, name: str, new: Sequence[Message]) -> None:
+        self._database.enqueue(self._begin_append(agent, name, new))
+
+    async def tail(self, agent: str, name: str, count: int) -> list[Message]:
+        """The last `count` messages."""
+        length = self.lengths(agent).get(name, 0)
+        found = self._forget((agent, name))
+        if len(found) < min(count, length):
+            query = _rows.order_by(messages.c.seq.desc()).limit(count)
+            found = (await self._select(agent, name, query))[::-1]
+        if length == self.lengths(agent).get(name, 0):
+            self._remember((agent, name), found[-count:])
+        return found[-count:]
+
+    async def page(self, agent: str, name: str, after: int, limit: int) -> list[Message]:
+        """Messages are numbered from 1."""
+        return await self._select(
+            agent, name, _rows.where(messages.c.seq > after).order_by(messages.c.seq).limit(limit)
+        )
+
+    async def by_request(self, agent: str, name: str, key: str) -> list[Message]:
+        """The messages of the turn that carried this idempotency key."""
+        return await self._select(agent, name, _rows.where(messages.c.request_key == key).order_by(messages.c.seq))
+
+    async def _select(self, agent: str, name: str, query: Select[Any]) -> list[Message]:
+        which = {"of_agent": agent, "of_name": name}
+        return await self._database.run(lambda db: [Message.from_row(row) for row in db.execute(query, which)])
+
+    def _begin_append(self, agent: str, name: str, new: Sequence[Message]) -> Callable[[Connection], None]:
+        self._lengths[agent][name] = self._lengths[agent].get(name, 0) + len(new)
+        if (agent, name) in self._tails:
+            self._remember((agent, name), [*self._forget((agent, name)), *new])
+
+        def write(connection: Connection) -> None:
+            now = time.time()
+            grown = connection.execute(
+                _grow, {"of_agent": agent, "of_name": name, "more": len(new), "now": now}
+            ).first()
+            if grown is None:
+                first = insert(conversations).values(agent=agent, name=name, length=len(new), updated=now)
+                grown = connection.execute(first.returning(conversations.c.id, conversations.c.length)).one()
+            numbered = enumerate(new, grown.length - len(new) + 1)
+            connection.execute(_add, [{**m.as_row(), "conversation": grown.id, "seq": seq} for seq, m in numbered])
+
+        return write
+
+    def _remember(self, key: tuple[str, str], tail: list[Message]) -> None:
+        self._forget(key)
+        weight = sum(len(message.content) for message in tail) + _CHARS_PER_MESSAGE * (len(tail) + 1)
+        self._tails[key] = tail, weight
+        self._cached_chars += weight
+        while self._cached_chars > _CACHED_CHARS:
+            self._forget(next(iter(self._tails)))
+
+    def _forget(self, key: tuple[str, str]) -> list[Message]:
+        tail, weight = self._tails.pop(key, ([], 0))
+        self._cached_chars -= weight
+        return tail

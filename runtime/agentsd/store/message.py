@@ -1,0 +1,102 @@
+"""A message of a conversation, in a form that no provider owns."""
+
+import json
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any, Literal
+
+from agentsd.errors import InvalidInput
+from agentsd.text import well_formed
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # as the model wrote them, which may not be JSON
+
+    @cached_property
+    def parsed(self) -> dict[str, Any] | None:
+        try:
+            value = json.loads(self.arguments or "{}")
+        except (ValueError, RecursionError):
+            return None
+        return value if isinstance(value, dict) else None
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Literal["user", "assistant", "tool"]
+    content: str
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
+    commit: str | None = None
+    turn: str | None = None
+    request_key: str | None = None
+    # What a provider signed, such as reasoning blocks, and a digest of the prompt and tools that it signed against.
+    signed: Mapping[str, Any] | None = None
+    created: float = field(default_factory=time.time)
+
+    @classmethod
+    def from_wire(cls, data: Any) -> "Message":
+        """From the shape that OpenAI's chat API uses."""
+        if not isinstance(data, Mapping) or data.get("role") not in ("user", "assistant", "tool"):
+            raise InvalidInput("a message needs a 'role' of 'user', 'assistant' or 'tool', and a 'content'")
+        try:
+            calls = tuple(
+                ToolCall(*map(_text, (call["id"], call["function"]["name"], call["function"]["arguments"])))
+                for call in (data.get("tool_calls") or () if data["role"] == "assistant" else ())
+            )
+            answers = _text(data["tool_call_id"]) if data["role"] == "tool" else None
+        except (KeyError, TypeError):
+            raise InvalidInput("a tool call needs an id, a name and arguments, and its result that id") from None
+        return cls(data["role"], _text(data.get("content")), calls, answers)
+
+    @cached_property
+    def wire(self) -> dict[str, Any]:
+        data: dict[str, Any] = {"role": self.role, "content": self.content}
+        if self.tool_calls:
+            data["content"] = self.content or None
+            # Some providers refuse a history with arguments that are not JSON, even if they wrote them.
+            data["tool_calls"] = [
+                {
+                    "id": c.id,
+                    "type": "function",
+                    "function": {"name": c.name, "arguments": (c.parsed and c.arguments) or "{}"},
+                }
+                for c in self.tool_calls
+            ]
+        if self.tool_call_id is not None:
+            data["tool_call_id"] = self.tool_call_id
+        return data
+
+    def as_dict(self) -> dict[str, Any]:
+        created = datetime.fromtimestamp(self.created, UTC).isoformat(timespec="milliseconds")
+        return {**self.wire, "content": self.content, "commit": self.commit, "turn": self.turn, "created": created}
+
+    def as_row(self) -> dict[str, Any]:
+        calls = [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in self.tool_calls]
+        optional = {"tool_calls": calls, "tool_call_id": self.tool_call_id, "signed": self.signed}
+        body = {"content": self.content} | {key: value for key, value in optional.items() if value}
+        columns = {name: getattr(self, name) for name in ("role", "commit", "turn", "request_key", "created")}
+        return {**columns, "body": json.dumps(body, ensure_ascii=False)}
+
+    @classmethod
+    def from_row(cls, row: Any) -> "Message":
+        body = json.loads(row.body)
+        calls = tuple(ToolCall(**call) for call in body.get("tool_calls", ()))
+        origin = (row.commit, row.turn, row.request_key)
+        return cls(row.role, body["content"], calls, body.get("tool_call_id"), *origin, body.get("signed"), row.created)
+
+
+def _text(content: Any) -> str:
+    if isinstance(content, list):
+        if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content):
+            raise InvalidInput("only text is supported in a message, not images, audio or files")
+        content = "\n".join(part["text"] for part in content)
+    if not isinstance(content, str | None):
+        raise InvalidInput("a message's content must be text")
+    return well_formed(content or "")

@@ -1,0 +1,93 @@
+"""Keeps blocking work off the event loop, and keeps work that has begun from being cut short."""
+
+import asyncio
+import contextvars
+import logging
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+class Worker:
+    """One thread that runs what it is given, in order."""
+
+    def __init__(self, name: str) -> None:
+        self._executor = ThreadPoolExecutor(1, f"agentsd-{name}")
+
+    def submit(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        return self._executor.submit(function, *args, **kwargs)
+
+    async def run(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        return await asyncio.wrap_future(self.submit(function, *args, **kwargs))
+
+    def close(self) -> None:
+        self._executor.shutdown(wait=False)
+
+
+async def in_own_thread(function: Callable[[], T]) -> T:
+    """For code that may never return: it holds up no pool, and does not keep the process from exiting."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(function())
+        except Exception as error:  # noqa: BLE001 - handed to the caller
+            future.set_exception(error)
+        except SystemExit as error:
+            future.set_exception(RuntimeError(f"the code called exit({error.code!r})"))
+
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+    return await asyncio.wrap_future(future)
+
+
+class Tasks:
+    """Background tasks with one owner, who waits for them or cancels them."""
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[Any]] = set()
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Run `work`, whose failure nobody waits for and which is therefore logged."""
+        task = self._track(work)
+        task.add_done_callback(_log_failure)
+        return task
+
+    async def own(self, work: Coroutine[Any, Any, T]) -> T:
+        """Await `work`, which ends if the caller is cancelled."""
+        return await self._track(work)
+
+    async def finish(self, work: Coroutine[Any, Any, T]) -> T:
+        """Await `work`, which goes on to its end even if the caller is cancelled."""
+        task = self._track(work)
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError:
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())
+            raise
+        return task.result()
+
+    async def drain(self) -> None:
+        while self._running:
+            await asyncio.wait(self._running)
+
+    async def cancel(self) -> None:
+        for task in self._running:
+            task.cancel()
+        await self.drain()
+
+    def _track(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
+        return task
+
+
+def _log_failure(task: asyncio.Task[Any]) -> None:
+    if not task.cancelled() and task.exception():
+        log.error("a background task failed", exc_info=task.exception())

@@ -1,0 +1,48 @@
+"""`import:` tools: the operator's own functions and LangChain tools."""
+
+import inspect
+import pkgutil
+from functools import lru_cache
+from typing import Any
+
+from langchain_core.tools import BaseTool, StructuredTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
+
+from agentsd.config.tool_schema import ToolConfig
+from agentsd.errors import FieldError
+from agentsd.threads import in_own_thread
+from agentsd.tools.tool import Tool
+
+
+def import_tool(name: str, config: ToolConfig) -> Tool:
+    """Blocks, since importing runs the operator's code."""
+    try:
+        tool, schema = _load(config.import_)
+    except (Exception, SystemExit) as error:
+        message = f"tools.{name}: could not import {config.import_}: {type(error).__name__}: {error}"
+        raise FieldError(("tools", name, "import"), message) from error
+
+    async def run(arguments: dict[str, Any]) -> Any:
+        if _is_async(tool):
+            return await tool.ainvoke(arguments)
+        return await in_own_thread(lambda: tool.invoke(arguments))
+
+    return Tool(name, config.description or schema.get("description", name), schema["parameters"], run, config.timeout)
+
+
+@lru_cache(1024)
+def _load(target: str) -> tuple[BaseTool, dict[str, Any]]:
+    found = pkgutil.resolve_name(target)
+    if not isinstance(found, BaseTool):
+        if not callable(found) or inspect.isclass(found):
+            raise TypeError("it is neither a function nor an instance of a LangChain tool")
+        name = target.rpartition(":")[2]
+        function, coroutine = (None, found) if inspect.iscoroutinefunction(found) else (found, None)
+        found = StructuredTool.from_function(function, coroutine, name, inspect.getdoc(found) or name)
+    return found, convert_to_openai_tool(found)["function"]
+
+
+def _is_async(tool: BaseTool) -> bool:
+    if hasattr(tool, "coroutine"):
+        return tool.coroutine is not None
+    return type(tool)._arun is not BaseTool._arun

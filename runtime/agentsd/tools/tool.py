@@ -1,0 +1,41 @@
+"""A tool as the loop sees it, whatever stands behind it."""
+
+import json
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from pydantic import ValidationError
+
+from agentsd.config.section import describe
+from agentsd.errors import AgentsdError
+
+
+class ToolError(AgentsdError):
+    """A call failed in a way that the model should hear about, in these words."""
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    run: Callable[[dict[str, Any]], Awaitable[Any]]
+    timeout: float | None = None
+
+    @cached_property
+    def wire(self) -> dict[str, Any]:
+        function = {"name": self.name, "description": self.description, "parameters": self.parameters}
+        return {"type": "function", "function": function}
+
+
+def as_text(result: Any) -> str:
+    return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
+
+
+def error_text(error: Exception) -> str:
+    """A failure as the model, or a caller of a meta-tool, gets it."""
+    if isinstance(error, ValidationError):
+        return f"Error: invalid arguments: {'; '.join(describe(detail) for detail in error.errors()[:5])}"
+    return f"Error: {error}" if isinstance(error, AgentsdError) else f"Error: {type(error).__name__}: {error}"

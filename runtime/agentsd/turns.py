@@ -1,0 +1,109 @@
+"""Runs turns against the live agents."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
+
+from agentsd.agent.loop import Loop
+from agentsd.agent.queue import TurnQueue
+from agentsd.agent.revision import Revision
+from agentsd.agent.transcript import Scratch, Stored
+from agentsd.agent.turn import Piece, Reply, Turn
+from agentsd.changes.operations import Operations
+from agentsd.changes.slot import Slot
+from agentsd.config.variables import Environment
+from agentsd.errors import InvalidInput, Unavailable
+from agentsd.meta_tools.caller import Caller
+from agentsd.meta_tools.catalogue import offered
+from agentsd.settings import Settings
+from agentsd.store.message import Message
+from agentsd.store.store import Store
+from agentsd.threads import Tasks
+from agentsd.tools.tool import Tool
+
+ROLLBACK_NOTICE = (
+    "Notice: an operator rolled back changes that you made to your own configuration. "
+    "Whatever the conversation says, they are no longer in force. Do not make them again."
+)
+
+
+class _LiveScene:
+    def __init__(self, turns: "Turns", slot: Slot, turn: Turn) -> None:
+        self._turns, self._slot, self._turn = turns, slot, turn
+        self._revision = slot.serving()
+
+    def revision(self) -> Revision:
+        # An agent that is removed in mid-turn finishes the turn as it was.
+        self._revision = self._slot.revision or self._revision
+        return self._revision
+
+    def tools(self, revision: Revision) -> Mapping[str, Tool]:
+        return {**revision.kit.tools, **offered(self._turns.caller(self._slot, revision, self._turn))}
+
+    def notes(self, revision: Revision) -> list[str]:
+        context = self._turns.store.context(self._slot.name)
+        return [f"Context:\n{context.shown()}"] * bool(context) + [ROLLBACK_NOTICE] * revision.rolled_back
+
+
+class Turns:
+    def __init__(self, settings: Settings, environment: Environment, store: Store, operations: Operations) -> None:
+        self._settings, self._environment, self.store, self._operations = settings, environment, store, operations
+        self.queue = TurnQueue(settings.max_queued_turns)
+        self._tasks = Tasks()
+        self._stopping = False
+
+    def caller(self, slot: Slot, revision: Revision, turn: Turn | None) -> Caller:
+        return Caller(slot, revision, turn, self._operations, self._settings)
+
+    async def run(self, slot: Slot, turn: Turn) -> Reply:
+        """Cancelling the caller cancels the turn."""
+        if self._stopping:
+            raise Unavailable(f"{slot.name} is stopping")
+        return await self._tasks.own(self._run(slot, turn))
+
+    async def stop(self) -> None:
+        self._stopping = True
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._tasks.drain(), self._settings.shutdown_seconds)
+        await self._tasks.cancel()
+
+    async def _run(self, slot: Slot, turn: Turn) -> Reply:
+        async with self.queue.place(slot.name, turn.conversation or f"\0{turn.id}"):
+            scene = _LiveScene(self, slot, turn)
+            if turn.conversation is None:
+                return await Loop(turn, scene, Scratch([*turn.history]), self._settings, self._environment).run()
+            transcript = Stored(self.store.conversations, slot.name, turn.conversation)
+            begun = await self._begun(transcript, turn)
+            if begun and begun[-1].role == "assistant" and not begun[-1].tool_calls:
+                return _repeat(begun[-1], turn)
+            return await Loop(turn, scene, transcript, self._settings, self._environment).run(begun)
+
+    async def _begun(self, transcript: Stored, turn: Turn) -> Sequence[Message]:
+        """What an earlier request with the same idempotency key stored."""
+        if turn.request_key is None:
+            return []
+        begun = await self.store.conversations.by_request(transcript.agent, transcript.name, turn.request_key)
+        if begun and [m.content for m in begun if m.role == "user"] != [m.content for m in turn.messages]:
+            raise InvalidInput("this Idempotency-Key was already used with another message")
+        return begun
+
+
+def _repeat(answer: Message, turn: Turn) -> Reply:
+    reply = Reply(answer.content, answer.commit or "")
+    if turn.on_piece:
+        turn.on_piece(Piece(reply.text, reply.commit))
+    return reply
+
+
+async def streamed(run: Callable[[Turn], Awaitable[Reply]], turn: Turn) -> AsyncGenerator[Piece | Reply, None]:
+    """The pieces of a reply as they come, and then the whole of it."""
+    pieces: asyncio.Queue[Piece | None] = asyncio.Queue()
+    task = asyncio.ensure_future(run(replace(turn, on_piece=pieces.put_nowait)))
+    task.add_done_callback(lambda done: (done.cancelled() or done.exception(), pieces.put_nowait(None)))
+    try:
+        while (piece := await pieces.get()) is not None:
+            yield piece
+        yield task.result()
+    finally:
+        task.cancel()

@@ -1,0 +1,13 @@
+"""The ways in which a git operation does not happen."""
+
+
+class GitError(Exception):
+    """Git failed. The message is git's own."""
+
+
+class GitBusy(GitError):
+    """Someone else holds a lock or is in the middle of an operation. The message says which."""
+
+
+class Moved(GitError):
+    """The branch or a file changed after the write was planned. Nothing was written: plan again."""

@@ -1,0 +1,92 @@
+"""Reads a directory's files: never outside it, never past a size, and with a record of what was seen."""
+
+import errno
+import os
+import stat
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+
+def too_large(limit: int) -> OSError:
+    return OSError(errno.EFBIG, f"is larger than the limit of {limit:,} bytes")
+
+
+def leads_outside() -> OSError:
+    return OSError(errno.EACCES, "is a link that leads outside the directory")
+
+
+class Folder:
+    def __init__(self, path: Path, max_bytes: int) -> None:
+        self.path = path.resolve()
+        self.max_bytes = max_bytes
+
+    def names(self) -> list[str]:
+        return sorted(entry.name for entry in self.path.iterdir())
+
+    def target(self, path: str) -> Path:
+        """Where `path` really is, with links followed."""
+        real = Path(os.path.realpath(self.path / path))
+        if not real.is_relative_to(self.path):
+            raise leads_outside()
+        if any(part in (".git", ".env") or part.startswith(".env.") for part in real.relative_to(self.path).parts):
+            raise OSError(errno.EACCES, "leads into .git or to a .env file")
+        return real
+
+    def read(self, path: str) -> bytes | None:
+        """The file's bytes, or None if there is none. An `OSError` says why it can't be used."""
+        try:
+            # Without O_NONBLOCK, opening a named pipe would wait for ever.
+            descriptor = os.open(self.target(path), os.O_RDONLY | os.O_NONBLOCK)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        try:
+            info = os.fstat(descriptor)
+            if not stat.S_ISREG(info.st_mode):
+                raise OSError(errno.EINVAL, "is not a regular file")
+            if info.st_size > self.max_bytes:
+                raise too_large(self.max_bytes)
+            return os.read(descriptor, info.st_size)
+        finally:
+            os.close(descriptor)
+
+
+class Reading:
+    """Reads files and remembers the answers, so that one can ask later whether they still hold."""
+
+    def __init__(self, read: Callable[[str], bytes | None]) -> None:
+        self._read = read
+        self._last_read = time.monotonic()
+        # The bytes, None for a missing file, or the reason that it could not be read.
+        self.seen: dict[str, bytes | str | None] = {}
+
+    def look(self, path: str) -> bytes | str | None:
+        if path not in self.seen:
+            self.seen[path] = self._now(path)
+            self._last_read = time.monotonic()
+        return self.seen[path]
+
+    def read(self, path: str) -> bytes | None:
+        found = self.look(path)
+        if isinstance(found, str):
+            raise OSError(errno.EIO, found)
+        return found
+
+    def age(self) -> float:
+        """Seconds since the last of the files was read."""
+        return time.monotonic() - self._last_read
+
+    def holds(self) -> bool:
+        return all(self._now(path) == found for path, found in self.seen.items())
+
+    def after(self, written: Mapping[str, bytes | None]) -> "Reading":
+        """What this reading would have been had these files been written first."""
+        later = Reading(self._read)
+        later.seen = {**self.seen, **written}
+        return later
+
+    def _now(self, path: str) -> bytes | str | None:
+        try:
+            return self._read(path)
+        except OSError as error:
+            return error.strerror or str(error)

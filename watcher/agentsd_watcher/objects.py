@@ -1,0 +1,88 @@
+"""Reads and writes git objects without touching the index, the work tree or any ref."""
+
+import hashlib
+import os
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from io import BytesIO
+from pathlib import Path
+from typing import NamedTuple
+
+from gitdb import IStream, LooseObjectDB
+
+from agentsd_watcher.command import Command
+from agentsd_watcher.commits import Commit
+from agentsd_watcher.durable import sync
+from agentsd_watcher.errors import GitError
+
+FILE, LINK, TREE = "100644", "120000", "40000"
+_TREE_ENTRY = re.compile(rb"(\d+) ([^\0]+)\0(.{20})", re.DOTALL)
+
+
+class Entry(NamedTuple):
+    mode: str
+    id: str
+
+    @property
+    def is_file(self) -> bool:
+        return self.mode.startswith("100")
+
+
+def blob_id(data: bytes) -> str:
+    return hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()
+
+
+class Objects:
+    def __init__(self, git: Command, common_dir: Path) -> None:
+        self._git = git
+        self._loose = LooseObjectDB(str(common_dir / "objects"))
+        self.commit = lru_cache(256)(self._read_commit)
+        self.tree = lru_cache(64)(self._read_tree)
+
+    def read(self, object_id: str) -> bytes:
+        try:
+            return self._git.get_object_data(object_id)[3]
+        except (ValueError, BrokenPipeError) as error:
+            # The reader is a child process that may have been killed. The next read starts another.
+            self._git.clear_cache()
+            raise GitError(f"could not read object {object_id}: {error}") from error
+
+    def size(self, object_id: str) -> int:
+        return self._git.get_object_header(object_id)[2]
+
+    def write(self, kind: str, data: bytes) -> str:
+        stored = self._loose.store(IStream(kind.encode(), len(data), BytesIO(data)))
+        sync(Path(self._loose.readable_db_object_path(stored.hexsha)))
+        return str(stored.hexsha.decode())
+
+    def write_tree(self, tree_id: str | None, changes: Mapping[str, Entry | None]) -> str:
+        """A copy of a tree with the given paths replaced, or removed where the entry is None."""
+        return self._rewrite(tree_id, changes) or self.write("tree", b"")
+
+    def _rewrite(self, tree_id: str | None, changes: Mapping[str, Entry | None]) -> str | None:
+        entries: dict[str, Entry | None] = dict(self.tree(tree_id)) if tree_id else {}
+        nested: dict[str, dict[str, Entry | None]] = {}
+        for path, entry in changes.items():
+            name, _, rest = path.partition("/")
+            if rest:
+                nested.setdefault(name, {})[rest] = entry
+            else:
+                entries[name] = entry
+        for name, inner in nested.items():
+            old = entries.get(name)
+            subtree = self._rewrite(old.id if old and old.mode == TREE else None, inner)
+            entries[name] = Entry(TREE, subtree) if subtree else None
+        # Git orders a subtree as if its name ended in a slash.
+        rows = sorted(
+            (os.fsencode(name) + b"/" * (entry.mode == TREE), entry) for name, entry in entries.items() if entry
+        )
+        data = b"".join(b"%b %b\0%b" % (e.mode.encode(), name.rstrip(b"/"), bytes.fromhex(e.id)) for name, e in rows)
+        return self.write("tree", data) if data else None
+
+    def _read_commit(self, commit_id: str) -> Commit:
+        return Commit.parse(commit_id, self.read(commit_id))
+
+    def _read_tree(self, tree_id: str) -> Mapping[str, Entry]:
+        rows = _TREE_ENTRY.findall(self.read(tree_id))
+        return {os.fsdecode(name): Entry(mode.decode(), raw.hex()) for mode, name, raw in rows}

@@ -1,0 +1,86 @@
+"""Reads and moves refs, and tells whether git is in the middle of something."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import git
+
+from agentsd_watcher.command import Command
+from agentsd_watcher.errors import GitBusy, GitError
+from agentsd_watcher.location import Location
+
+NOTHING = "0" * 40
+DETACHED = "HEAD is detached"
+_OPERATIONS = {
+    "MERGE_HEAD": "a merge",
+    "rebase-merge": "a rebase",
+    "rebase-apply": "a rebase",
+    "CHERRY_PICK_HEAD": "a cherry-pick",
+    "REVERT_HEAD": "a revert",
+    "BISECT_LOG": "a bisect",
+}
+
+
+class Refs:
+    def __init__(self, location: Location, repo: git.Repo, command: Command) -> None:
+        self._location, self._repo, self._git = location, repo, command
+
+    def read(self, name: str) -> str | None:
+        try:
+            return git.SymbolicReference.dereference_recursive(self._repo, name)
+        except ValueError:
+            return None
+
+    def under(self, prefix: str, newest: int | None = None) -> dict[str, str]:
+        choice = ["--sort=-committerdate", f"--count={newest}"] if newest else []
+        rows = self._git.text("for-each-ref", "--format=%(refname) %(objectname)", *choice, prefix).splitlines()
+        return dict(row.removeprefix(prefix).split(" ") for row in rows)
+
+    def branch(self) -> str | None:
+        """The checked-out branch's full name, or None on a detached HEAD."""
+        head = (self._location.git_dir / "HEAD").read_text(errors="surrogateescape").strip()
+        return head.removeprefix("ref: ") if head.startswith("ref: ") else None
+
+    def held_lock(self) -> Path | None:
+        locks = (self._lock_file(name) for name in ("index", "HEAD", self.branch() or "HEAD"))
+        return next((lock for lock in locks if lock.exists()), None)
+
+    def operation(self) -> str | None:
+        """What someone is in the middle of, so that the files may be in any state."""
+        for marker, operation in _OPERATIONS.items():
+            if (self._location.git_dir / marker).exists():
+                return f"{operation} is in progress"
+        return f"the lock file {lock} exists" if (lock := self.held_lock()) else None
+
+    def obstacle(self) -> str | None:
+        """Why the branch can't be committed to now, if it can't."""
+        return self.operation() or (None if self.branch() else DETACHED)
+
+    def update(
+        self, refs: Mapping[str, str | None], reason: str, expect: Mapping[str, str | None] | None = None
+    ) -> None:
+        """Set refs, or delete those given as None, all or none of them."""
+        olds = {name: old or NOTHING for name, old in (expect or {}).items()}
+        lines = "".join(f"update {name}\0{new or NOTHING}\0{olds.get(name, '')}\0" for name, new in refs.items())
+        try:
+            self._git.run(
+                *("-c", "core.fsync=reference", "update-ref", "-m", f"agentsd: {reason}", "-z", "--stdin"),
+                stdin=f"start\0{lines}commit\0".encode(errors="surrogateescape"),
+            )
+        except GitError as error:
+            if ".lock': File exists" in str(error):
+                raise GitBusy(str(error).partition("\n")[0]) from None
+            raise
+
+    def break_locks(self, names: Iterable[str]) -> None:
+        """Remove the locks that a killed `update` of these refs left."""
+        for name in names:
+            self._lock_file(name).unlink(missing_ok=True)
+
+    def break_locks_under(self, prefix: str) -> None:
+        """The same for a namespace that only the caller writes to."""
+        for lock in (self._location.common_dir / prefix).rglob("*.lock"):
+            lock.unlink(missing_ok=True)
+
+    def _lock_file(self, name: str) -> Path:
+        return (self._location.common_dir if "/" in name else self._location.git_dir) / f"{name}.lock"

@@ -1,0 +1,171 @@
+"""Moves the branch, the files and the index together, so that a crash at any point can be finished later.
+
+The order is: take git's index lock, note the intent, prepare files and index beside their places, move the refs,
+rename what was prepared into place, forget the intent, release the lock. Whatever can fail for want of space or
+permission comes before the refs move. After a crash the intent is carried out again from the top.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from agentsd_watcher import durable
+from agentsd_watcher.command import Command
+from agentsd_watcher.errors import GitBusy, GitError, Moved
+from agentsd_watcher.location import Location
+from agentsd_watcher.objects import Entry, Objects, blob_id
+from agentsd_watcher.refs import NOTHING, Refs
+
+
+@dataclass(frozen=True)
+class Advance:
+    """A move of the checked-out branch."""
+
+    old: str | None
+    new: str
+    paths: frozenset[str]  # whose index entries follow the branch
+    write: frozenset[str] = frozenset()  # which of those are also written to the work tree
+    unless_changed: Callable[[], bool] = field(default=lambda: True)  # asked under the lock; False abandons the move
+
+
+@dataclass(frozen=True)
+class Intent:
+    branch: str
+    old: str | None
+    new: str
+    refs: Mapping[str, str | None]
+    index: Mapping[str, Entry | None]  # by path from the repository's root
+    files: Mapping[str, tuple[str | None, str | None]]  # blob ids before and after, by the same kind of path
+
+
+class Writer:
+    def __init__(self, location: Location, git: Command, objects: Objects, refs: Refs) -> None:
+        self._root, self._git, self._objects, self._refs = location.root, git, objects, refs
+        self._index = location.git_dir / "index"
+        self._index_lock = location.git_dir / "index.lock"
+        self._folder = location.git_dir / "agentsd"
+        self._marker = self._folder / "writer"
+        self._intent = self._folder / "intent.json"
+        self._next_index = self._folder / "next-index"
+
+    def disk_id(self, path: str) -> str | None:
+        file = self._root / path
+        return blob_id(file.read_bytes()) if file.is_file() else None
+
+    def advance(self, plan: Callable[[], Intent]) -> None:
+        """Carry out what `plan` returns. It is called under the lock."""
+        with self._turn():
+            self._recover()
+            self._lock_index()
+            try:
+                intent = plan()
+                durable.write(self._intent, json.dumps(asdict(intent)).encode())
+                self._carry_out(intent)
+            finally:
+                self._unlock_index()
+
+    def recover(self) -> None:
+        """Finish what a crashed writer left, or wait for a live one."""
+        if self._intent.exists() or self._lock_is_ours():
+            with self._turn():
+                self._recover()
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        """One writer per repository. The kernel frees this lock when its holder dies."""
+        self._folder.mkdir(exist_ok=True)
+        with self._marker.open("a") as marker:
+            fcntl.flock(marker, fcntl.LOCK_EX)
+            yield
+
+    def _lock_index(self) -> None:
+        # A link to our marker is made in one step and tells, after a crash, that the lock is ours to remove.
+        try:
+            os.link(self._marker, self._index_lock)
+        except FileExistsError:
+            raise GitBusy(f"the lock file {self._index_lock} exists") from None
+
+    def _unlock_index(self) -> None:
+        self._intent.unlink(missing_ok=True)
+        self._index_lock.unlink(missing_ok=True)
+
+    def _lock_is_ours(self) -> bool:
+        try:
+            return self._index_lock.samefile(self._marker)
+        except FileNotFoundError:
+            return False
+
+    def _recover(self) -> None:
+        if not self._lock_is_ours():
+            if not self._intent.exists():
+                return
+            self._lock_index()
+        if intent := self._unfinished():
+            self._refs.break_locks(["HEAD", intent.branch, *intent.refs])
+            self._carry_out(intent)
+        self._unlock_index()
+
+    def _unfinished(self) -> Intent | None:
+        try:
+            intent = Intent(**json.loads(self._intent.read_bytes()))
+        except (FileNotFoundError, ValueError):
+            return None  # The crash came before the intent was whole, so nothing was begun.
+        here = self._refs.branch() == intent.branch and self._refs.read(intent.branch) in (intent.old, intent.new)
+        return intent if here else None
+
+    def _carry_out(self, intent: Intent) -> None:
+        # A file that is no longer as the intent found it is either done, or was edited since by a person.
+        due = {self._root / path: new for path, (old, new) in intent.files.items() if self.disk_id(path) == old != new}
+        try:
+            for file, blob in due.items():
+                if blob:
+                    self._prepare_file(file, blob)
+            self._prepare_index(intent)
+            self._move_refs(intent)
+            for file, blob in due.items():
+                if blob:
+                    _beside(file).replace(file)
+                else:
+                    file.unlink()
+                durable.sync(file.parent)
+            self._next_index.replace(self._index)
+        finally:
+            for leftover in (self._next_index, *(_beside(self._root / path) for path in intent.files)):
+                leftover.unlink(missing_ok=True)
+
+    def _prepare_file(self, file: Path, blob: str) -> None:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        durable.write(_beside(file), self._objects.read(blob))
+        if file.exists():
+            shutil.copymode(file, _beside(file))
+
+    def _prepare_index(self, intent: Intent) -> None:
+        self._next_index.unlink(missing_ok=True)
+        self._next_index.with_suffix(".lock").unlink(missing_ok=True)
+        if self._index.exists():
+            os.link(self._index, self._next_index)  # Git never writes an index in place, so a link is a copy.
+        rows = "".join("{} {}\t{}\0".format(*(entry or ("0", NOTHING)), path) for path, entry in intent.index.items())
+        self._git.run(
+            *("-c", "core.fsync=index", "update-index", "--force-write-index", "-z", "--index-info"),
+            stdin=os.fsencode(rows),
+            env={"GIT_INDEX_FILE": str(self._next_index)},
+        )
+
+    def _move_refs(self, intent: Intent) -> None:
+        expected = intent.new if self._refs.read(intent.branch) == intent.new else intent.old
+        reason = self._objects.commit(intent.new).subject
+        try:
+            self._refs.update({intent.branch: intent.new, **intent.refs}, reason, expect={intent.branch: expected})
+        except GitError:
+            if self._refs.read(intent.branch) != expected:
+                raise Moved("the branch moved") from None
+            raise
+
+
+def _beside(file: Path) -> Path:
+    return file.with_name(f".{file.name}.agentsd")
