@@ -100,7 +100,8 @@ async def streamed(run: Callable[[Turn], Awaitable[Reply]], turn: Turn) -> Async
     """The pieces of a reply as they come, and then the whole of it."""
     pieces: asyncio.Queue[Piece | None] = asyncio.Queue()
     task = asyncio.ensure_future(run(replace(turn, on_piece=pieces.put_nowait)))
-    task.add_done_callback(lambda done: (done.cancelled() or done.exception(), pieces.put_nowait(None)))
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())  # The reader may be gone.
+    task.add_done_callback(lambda _: pieces.put_nowait(None))
     try:
         while (piece := await pieces.get()) is not None:
             yield piece

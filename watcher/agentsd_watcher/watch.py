@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -50,7 +49,7 @@ class Watch:
             # What changed before the watch was in place gave no event. An empty hint asks for a look at everything.
             asyncio.get_running_loop().call_later(0.05, self._on_hint, set())
             async for batch in events:
-                paths = {os.path.relpath(path, self._directory) for _, path in batch}
+                paths = {path.removeprefix(f"{self._directory}/") for _, path in batch}
                 if paths := {path for path in paths if path.partition("/")[0] != ".git"}:
                     self._on_hint(paths)
         except (OSError, RuntimeError) as error:

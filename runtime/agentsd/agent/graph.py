@@ -11,17 +11,21 @@ from langgraph.runtime import Runtime
 from agentsd.agent.loop import Loop
 
 
+class Run(TypedDict):
+    loop: Loop
+
+
 class State(TypedDict, total=False):
     answered: bool
 
 
-async def _model(state: State, runtime: Runtime[Loop]) -> State:
-    await runtime.context.ask_model()
-    return {"answered": runtime.context.reply is not None}
+async def _model(state: State, runtime: Runtime[Run]) -> State:
+    await runtime.context["loop"].ask_model()
+    return {"answered": runtime.context["loop"].reply is not None}
 
 
-async def _tools(state: State, runtime: Runtime[Loop]) -> State:
-    await runtime.context.run_tools()
+async def _tools(state: State, runtime: Runtime[Run]) -> State:
+    await runtime.context["loop"].run_tools()
     return {}
 
 
@@ -29,7 +33,7 @@ async def _after_model(state: State) -> str:
     return END if state["answered"] else "tools"
 
 
-_graph = StateGraph(State, context_schema=Loop)
+_graph = StateGraph(State, context_schema=Run)
 _graph.add_node("model", _model)
 _graph.add_node("tools", _tools)
 _graph.add_edge(START, "model")

@@ -60,7 +60,7 @@ class Loop:
         if begun:
             self._unsaved, self._saved, self.ran_tools = [], len(begun) + len(missing), True
         try:
-            await GRAPH.ainvoke({}, {"recursion_limit": 2 * self._settings.max_model_calls + 3}, context=self)
+            await GRAPH.ainvoke({}, {"recursion_limit": 2 * self._settings.max_model_calls + 3}, context={"loop": self})
         except TurnError as error:
             error.ran_tools = self.ran_tools
             raise

@@ -46,7 +46,7 @@ class Models:
         check_model_name(name)
         if name == "echo":
             return Echo()
-        arguments = {
+        arguments: dict[str, Any] = {
             "base_url": expand(config.base_url or ""),
             "api_key": expand(config.api_key or "").strip(),
             "default_headers": {key: expand(value) for key, value in config.headers.items()} or None,

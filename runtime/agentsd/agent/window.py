@@ -39,7 +39,8 @@ def _paired(messages: Sequence[Message]) -> list[Message]:
             results[message.tool_call_id] = message
         elif message.tool_calls:
             backwards += [
-                results.pop(call.id, None) or _unknown(call, message) for call in reversed(message.tool_calls)
+                results.pop(call.id) if call.id in results else _unknown(call, message)
+                for call in reversed(message.tool_calls)
             ]
             backwards.append(message)
         elif message.content and not message.content.isspace():

@@ -114,7 +114,8 @@ class Workspace:
 
     def ledger_at(self, spec: Spec, tip: str) -> Ledger:
         """Our last commit for the agent says it. What people did to the overlay since is counted on top."""
-        ledger, overlays = Ledger(), [spec.overlay.entries]
+        ledger = Ledger()
+        overlays: list[Entries] = [spec.overlay.entries]
         for commit in self._commits(spec, tip):
             if self.is_ours(commit, spec.name):
                 if commit.trailers.get("Base") == spec.base_digest:

@@ -17,6 +17,7 @@ class _Representer(SafeRepresenter):
 
     def represent_text(self, text: str) -> Any:
         lines = text.split("\n")
+        style: str | None
         if not all(line.isprintable() and not line.endswith(" ") for line in lines):
             style = '"'
         elif len(lines) > 1:

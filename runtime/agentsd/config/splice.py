@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+from ruamel.yaml.nodes import CollectionNode, MappingNode, Node, ScalarNode
 
 from agentsd.config.document import Limits, decode, parse
 from agentsd.config.emit import to_flow, to_yaml
@@ -59,7 +59,7 @@ def _last_line(lines: list[str], key: Node, node: Node) -> int:
     """Where a value's own text ends. The blank lines and comments that follow belong to what comes next."""
     if node.start_mark.line < key.start_mark.line or (isinstance(node, ScalarNode) and not node.value):
         return int(key.start_mark.line)  # an alias, or no value
-    if not isinstance(node, ScalarNode) and not node.flow_style:
+    if isinstance(node, CollectionNode) and not node.flow_style:
         last = node.value[-1]
         return _last_line(lines, *last) if isinstance(node, MappingNode) else _last_line(lines, key, last)
     line = int(node.end_mark.line)

@@ -47,7 +47,7 @@ class Database:
 
     def enqueue(self, work: Callable[[Connection], object]) -> None:
         """For a caller that can't wait. Whatever is asked of the database afterwards sees the write."""
-        self.submit(work).add_done_callback(lambda done: done.exception() and log.error("%s", done.exception()))
+        self.submit(work).add_done_callback(_log_failure)
 
     def transact(self, work: Callable[[Connection], T]) -> T:
         """Blocks."""
@@ -73,6 +73,11 @@ class Database:
         config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
         with _ALEMBIC:
             command.upgrade(config, "head")
+
+
+def _log_failure(done: Future[Any]) -> None:
+    if done.exception():
+        log.error("%s", done.exception())
 
 
 def _prepare_sqlite(connection: Any, _: object) -> None:
