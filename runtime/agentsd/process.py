@@ -18,7 +18,7 @@ from agentsd.changes.seed import seed
 from agentsd.changes.slot import Slot
 from agentsd.config import layout
 from agentsd.config.schema import ProcessConfig
-from agentsd.errors import NotFound, Refusal, StrictModeError, Unavailable
+from agentsd.errors import InvalidInput, NotFound, Refusal, StrictModeError, Unavailable
 from agentsd.events import Events
 from agentsd.host import Host
 from agentsd.meta_tools.caller import SUCCESS, Caller
@@ -42,7 +42,10 @@ class ConversationBuffer:
 
     def extend(self, messages: Iterable[Mapping[str, Any]]) -> None:
         host, commit = self._process._running(), self._process._slot.serving().commit
-        if stamped := [replace(Message.from_wire(message), commit=commit) for message in messages]:
+        stamped = [replace(Message.from_wire(message), commit=commit) for message in messages]
+        if not all(message.content.strip() or message.tool_calls for message in stamped):
+            raise InvalidInput("the message is empty")
+        if stamped:
             host.store.conversations.append_soon(self._process.name, DEFAULT_CONVERSATION, stamped)
 
     def __len__(self) -> int:
@@ -53,24 +56,26 @@ class ConversationBuffer:
 class AgentProcess:
     """One agent on the same machinery as the daemon.
 
-    `config` is saved as the agent's base file in `directory`; without it, the file that is there is used. With no
-    directory, a private temporary one lasts until `stop()`. Other keywords are `Settings`.
+    The first start saves `config` as the agent's base file in `directory`; without it, the file that is there is
+    used. With no directory, a private temporary one lasts until `stop()`. Other keywords are `Settings`.
     """
 
     def __init__(
         self,
         name: str,
-        config: ProcessConfig | None = None,
+        config: ProcessConfig | Mapping[str, Any] | None = None,
         directory: str | os.PathLike[str] | None = None,
         **settings: Any,
     ) -> None:
         self.name = layout.checked_name(name)
         self.events = Events()
         self.conversation_buffer = self._conversation_buffer = ConversationBuffer(self)
-        self._given, self._directory, self._settings = config, directory, settings
+        self._given = None if config is None else ProcessConfig.model_validate(config)
+        self._directory, self._settings = directory, settings
         self._slot = Slot(name)
         self._host: Host | None = None
         self._owned: contextlib.AsyncExitStack | None = None
+        self._switching = asyncio.Lock()
 
     @classmethod
     def _within(cls, host: Host, name: str) -> Self:
@@ -80,23 +85,26 @@ class AgentProcess:
 
     async def start(self) -> None:
         """Raises `ConfigError` if no revision can serve. Never calls the model."""
-        if self._host and self._host.running:
-            return
-        async with contextlib.AsyncExitStack() as stack:
+        async with self._switching, contextlib.AsyncExitStack() as stack:
+            if self._host and self._host.running:
+                return
             settings = await self._prepare(stack)
             host = Host(settings, self.events, only=[self.name], require_key=False)
-            await host.start(partial(seed, name=self.name, config=self._given) if self._given else None)
+            # A later start in the same directory must not take back what was edited or promoted since the first.
+            config = self._given if self._host is None or self._directory is None else None
+            await host.start(partial(seed, name=self.name, config=config) if config else None)
             stack.push_async_callback(host.stop)
             slot = host.follower.slot(self.name)
-            if slot.revision is None or (self._given and slot.error):
+            if slot.revision is None or (config and slot.error):
                 raise slot.error or NotFound(slot.blocked or f"there is no {self.name}.yaml in {settings.dir}")
             self._host, self._slot, self._owned = host, slot, stack.pop_all()
 
     async def stop(self) -> None:
         """Running turns finish first. An agent of a `Runtime` stops with it, and not by this call."""
-        owned, self._owned = self._owned, None
-        if owned:
-            await owned.aclose()
+        async with self._switching:
+            owned, self._owned = self._owned, None
+            if owned:
+                await owned.aclose()
 
     async def __aenter__(self) -> Self:
         await self.start()
@@ -108,7 +116,12 @@ class AgentProcess:
     @property
     def config(self) -> ProcessConfig:
         """The effective configuration: the base with the overlay on it."""
-        return self._slot.accepted.spec.config if self._slot.accepted else self._given or ProcessConfig()
+        if self._slot.accepted:
+            return self._slot.accepted.spec.config
+        if self._given:
+            return self._given
+        self._running()
+        return self._slot.serving().config
 
     @property
     def directory(self) -> Path:
@@ -117,12 +130,14 @@ class AgentProcess:
     @property
     def context(self) -> MutableMapping[str, Any]:
         """A durable mapping that the model is shown."""
-        return self._running().store.context(self.name)
+        host = self._running()
+        return host.store.context(host.slot(self.name).name)
 
     def status(self) -> dict[str, Any]:
         if self._host:
             return self._host.status(self._slot)
-        return {**self._slot.status("stopped", {}, None), "execution_mode": self.config.execution_mode.value}
+        mode = self._given.execution_mode.value if self._given else None
+        return {**self._slot.status("stopped", {}, None), "execution_mode": mode}
 
     async def send(self, text: str, conversation: str = DEFAULT_CONVERSATION) -> Reply:
         """One turn. Raises `TurnError` if it ends without an answer."""
@@ -143,7 +158,8 @@ class AgentProcess:
 
     async def rollback(self, *, force: bool = False, last: bool = False, to: str | None = None) -> str:
         """Drop the overlay, undo the `last` self-change, or go back `to` a commit. `force` passes `max_rebuilds`."""
-        host = self._open_mode("rollback()")
+        # An agent that has never loaded has no mode, and a rollback may be what mends it.
+        host = self._running() if self._slot.error and not self._slot.accepted else self._open_mode("rollback()")
         return await _as_text(host.operations.rollback(self._slot, Rollback(last, to, capped=not force)))
 
     async def promote(self) -> str:
@@ -173,13 +189,18 @@ class AgentProcess:
         return self._running()
 
     async def _prepare(self, stack: contextlib.AsyncExitStack) -> Settings:
+        if self._directory is None and self._given is None:
+            if self._host:
+                raise Unavailable(f"the Runtime of {self.name} has stopped; start that, and ask it for the agent again")
+            raise InvalidInput(f"give {self.name} a config, or the directory that holds {self.name}.yaml")
         if self._directory is None:
             directory = await asyncio.to_thread(_private_directory)
             stack.push_async_callback(asyncio.to_thread, shutil.rmtree, directory, ignore_errors=True)
             given = {"state_dir": directory / ".git" / "agentsd" / "root", **self._settings}
         else:
             directory, given = Path(self._directory), self._settings
-            await asyncio.to_thread(directory.mkdir, parents=True, exist_ok=True)
+            if self._given:
+                await asyncio.to_thread(directory.mkdir, parents=True, exist_ok=True)
         return await asyncio.to_thread(Settings.load, dir=directory, **given)
 
 

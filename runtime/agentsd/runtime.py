@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, Self
 
 from agentsd.errors import Unavailable
@@ -17,20 +18,24 @@ class Runtime:
 
     def __init__(self, directory: str | os.PathLike[str] | None = None, **settings: Any) -> None:
         self.events = Events()
-        self._given = {"dir": directory, **settings}
+        self._given = {"dir": None if directory is None else Path(directory), **settings}
         self._host: Host | None = None
+        self._switching = asyncio.Lock()
 
     async def start(self) -> None:
         """Returns once every agent serves, or has an error in its status."""
-        if self._host is None:
-            host = Host(await asyncio.to_thread(Settings.load, **self._given), self.events)
-            await host.start()
-            self._host = host
+        async with self._switching:
+            if self._host is None:
+                host = Host(await asyncio.to_thread(Settings.load, **self._given), self.events)
+                await host.start()
+                self._host = host
 
     async def stop(self) -> None:
-        host, self._host = self._host, None
-        if host:
-            await host.stop()
+        """Running turns finish first."""
+        async with self._switching:
+            host, self._host = self._host, None
+            if host:
+                await host.stop()
 
     async def __aenter__(self) -> Self:
         await self.start()

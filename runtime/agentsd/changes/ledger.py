@@ -14,6 +14,12 @@ def change_ids(before: Entries, after: Entries) -> list[str]:
     return [digest([key, value.split() if isinstance(value, str) else value]) for key, value in fresh.items()]
 
 
+def self_change_ids(before: Entries, after: Entries) -> list[str]:
+    """Taking an entry out is a change too, which can be undone and must then not be repeated."""
+    removed = {key: value for key, value in before.items() if key not in after}
+    return [*change_ids(before, after), *(digest(["remove", each]) for each in change_ids({}, removed))]
+
+
 @dataclass(frozen=True)
 class Ledger:
     rebuilds: int = 0

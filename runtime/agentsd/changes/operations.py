@@ -38,7 +38,7 @@ class Operations:
         if request.last and request.to is not None:
             raise InvalidInput("give either last or to, not both")
         before = slot.accepted.spec.files if slot.accepted else {}
-        outcome = await self._submit(slot, partial(plan_rollback, self._workspace, slot, request))
+        outcome = await self._submit(slot, partial(plan_rollback, self._workspace, slot, request), can_defer=True)
         after = slot.accepted.spec.files if slot.accepted else {}
         shared = [
             f"{path} also holds the instructions of {other.name}"
@@ -53,6 +53,7 @@ class Operations:
 
     async def rename(self, old: Slot, name: str, by: str = "") -> Outcome:
         new = self._follower.slot(name)
+        await self._wait_for_lock()
         await self._catch_up(old)
         async with old.lock:
             return await self._submit(new, partial(plan_rename, self._workspace, old, new, by))
@@ -60,7 +61,7 @@ class Operations:
     async def reload(self, slot: Slot) -> None:
         """Read the agent's files now."""
         slot.look_again = True
-        await self._follower.look(slot.name)
+        await asyncio.shield(self._follower.look(slot.name))
         if slot.error:
             raise Refusal(Reason.INVALID, str(slot.error))
         if slot.blocked:
@@ -69,7 +70,8 @@ class Operations:
     def _specs(self) -> list[Spec]:
         return [slot.accepted.spec for slot in self._follower.slots.values() if slot.accepted]
 
-    async def _submit(self, slot: Slot, propose: Propose) -> Outcome:
+    async def _submit(self, slot: Slot, propose: Propose, *, can_defer: bool = False) -> Outcome:
+        """`can_defer` says that `propose` has a plan for a git that got stuck after the last one was made."""
         scrub = self._workspace.loader.environment.scrub
         refusal = Refusal(Reason.CONFLICT, "the files or the branch keep changing; try again")
         for _ in range(_ATTEMPTS):
@@ -81,7 +83,7 @@ class Operations:
                 continue
             except GitBusy as busy:
                 refusal = Refusal(Reason.GIT_BUSY, f"git is busy, so nothing was changed: {busy}")
-                if await self._pipeline.git.run(self._workspace.repo.obstacle) == str(busy):
+                if not can_defer and await self._pipeline.git.run(self._workspace.repo.obstacle) == str(busy):
                     break
                 continue
             except (GitError, OSError) as error:

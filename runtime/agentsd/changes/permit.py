@@ -1,7 +1,7 @@
 """The pipeline's permit stage: what an agent may not do, whichever meta-tool it uses."""
 
 from agentsd.changes.change import Change, Kind
-from agentsd.changes.ledger import change_ids
+from agentsd.changes.ledger import self_change_ids
 from agentsd.changes.slot import Slot
 from agentsd.errors import Reason, Refusal
 
@@ -13,7 +13,8 @@ def permit(slot: Slot, change: Change) -> None:
     if change.kind is Kind.SELF_CHANGE:
         for key, why in change.spec.overlay.outranked(change.spec.base).items():
             raise Refusal(Reason.NOT_ALLOWED, f"{key} is not allowed: {why}")
-        if set(change_ids(before.spec.overlay.entries, change.spec.overlay.entries)) & set(before.ledger.undone):
+        made = self_change_ids(before.spec.overlay.entries, change.spec.overlay.entries)
+        if not set(made).isdisjoint(before.ledger.undone):
             raise Refusal(Reason.UNDONE, "this very change was rolled back by an operator, and can't be made again")
     cap = before.spec.base.open_mode.max_rebuilds
     if change.capped and cap is not None and before.ledger.rebuilds >= cap:

@@ -1,6 +1,6 @@
 """Keeps bytes that a rollback is about to overwrite, if no commit has them."""
 
-import os
+import shutil
 import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -60,5 +60,8 @@ def _may_be_secret(workspace: Workspace, path: str, data: bytes) -> bool:
 def _set_aside(workspace: Workspace, file: Path) -> str:
     """For what must not, or can't, go into git."""
     kept = Path(tempfile.mkdtemp(prefix="kept-", dir=workspace.location.private_dir), file.name)
-    os.link(file, kept)
+    try:
+        kept.hardlink_to(file)  # It needs no right to read the file, and no room.
+    except OSError:
+        shutil.copyfile(file, kept)
     return f"the uncommitted {file.name} can't go into git, and is kept as {kept}"

@@ -1,13 +1,15 @@
 """Rollback in its three forms, and its way to the branch when git was stuck."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 
 from agentsd.changes.change import RUNTIME, Change, Kind, Step
 from agentsd.changes.ledger import Ledger, change_ids
+from agentsd.changes.lineage import self_changes, spec_as_of
 from agentsd.changes.rescue import rescue
 from agentsd.changes.slot import Slot
-from agentsd.changes.workspace import SEARCH_DEPTH, Workspace
+from agentsd.changes.workspace import Workspace
 from agentsd.config import layout
 from agentsd.config.overlay import digest
 from agentsd.config.spec import Spec
@@ -45,14 +47,15 @@ def plan_rollback(workspace: Workspace, slot: Slot, request: Rollback) -> Change
     ledger = before.ledger if before and before.spec.base_digest == target.spec.base_digest else Ledger()
 
     obstacle = workspace.repo.obstacle()
-    rescued = rescue(workspace, slot, target.files)
+    if slot.deferred and not obstacle:
+        raise GitBusy("an earlier rollback has yet to reach the branch")
+    rescued = rescue(workspace, slot, () if obstacle else target.files)
     trailers = {**target.trailers, "Requested-By": request.by}
     notes = [*_permissions_restored(slot, target.spec), *rescued.notes]
     if obstacle:
         trailers["Deferred"] = _disk_digest(workspace, target.spec)
+        trailers["Deferred-After"] = before.commit if before and slot.deferred else ""
         notes.append(f"{obstacle}, so the rollback is live now and reaches the branch and the files later")
-    elif slot.deferred:
-        raise GitBusy("an earlier rollback has yet to reach the branch")
     author = RUNTIME if request.automatic else workspace.repo.user
     return Change(
         Kind.ROLLBACK,
@@ -76,27 +79,42 @@ def plan_landing(workspace: Workspace, slot: Slot) -> Change | None:
     if not slot.deferred or not slot.accepted:
         return None
     steps: list[Step] = []
-    for commit in _deferred(workspace, slot.name):
+    notes: list[str] = []
+    deferred = [*_deferred(workspace, slot.name)][::-1]
+    for commit in deferred:
         trailers = commit.trailers
         spec = workspace.spec_at(slot.name, commit.id) or slot.accepted.spec
-        # A base file that a person has edited since is newer than the rollback.
-        whole = "Restores" in trailers and trailers["Deferred"] == _disk_digest(workspace, spec)
+        whole = "Restores" in trailers and not _edited_since(workspace, spec, commit, deferred[0])
+        if "Restores" in trailers and not whole:
+            notes.append(f"a person has changed {spec.base_path} since the rollback, and that version stays")
         files = spec.files if whole else {spec.overlay_path: spec.files[spec.overlay_path]}
         carried = {key: trailers.get(key, "") for key in ("Restores", "Reverts", "Requested-By")}
         summary = commit.subject.removeprefix(f"{slot.name}: ")
-        steps.insert(0, Step("rollback", summary, files, commit.author, body=commit.body, trailers=carried))
+        steps.append(Step("rollback", summary, files, commit.author, body=commit.body, trailers=carried))
     rescued = rescue(workspace, slot, {path for step in steps for path in step.files})
     refs = {**rescued.refs, workspace.pending_ref(slot.name): None}
     spec, ledger = slot.accepted.spec, slot.accepted.ledger
     summary = "the rollback has reached the branch"
-    return Change(Kind.RECORD, summary, spec, ledger, tuple(steps), rescued.reading, refs=refs, notes=(*rescued.notes,))
+    notes += rescued.notes
+    return Change(Kind.RECORD, summary, spec, ledger, tuple(steps), rescued.reading, refs=refs, notes=tuple(notes))
 
 
 def _deferred(workspace: Workspace, name: str) -> Iterator[Commit]:
     commit_id = workspace.repo.refs.read(workspace.pending_ref(name))
     while commit_id and "Deferred" in (commit := workspace.repo.commit(commit_id)).trailers:
         yield commit
-        commit_id = commit.parents[0] if commit.parents else None
+        commit_id = commit.trailers.get("Deferred-After")
+
+
+def _edited_since(workspace: Workspace, spec: Spec, rollback: Commit, first: Commit) -> bool:
+    """Files that are back as they served before, as when a merge is aborted, are nobody's edit."""
+    if rollback.trailers["Deferred"] == _disk_digest(workspace, spec):
+        return False
+    try:
+        on_disk = {path: workspace.folder.read(path) for path in spec.files if path != spec.overlay_path}
+    except OSError:
+        return True
+    return bool(workspace.repo.differing(next(iter(first.parents), None), on_disk))
 
 
 def _disk_digest(workspace: Workspace, spec: Spec) -> str:
@@ -120,46 +138,40 @@ def _last_change(workspace: Workspace, slot: Slot) -> _Target:
     if slot.accepted:
         spec, live = slot.accepted.spec, slot.accepted.spec.overlay.entries
         for commit in _self_changes(workspace, slot):
-            after = workspace.entries_at(slot.name, commit.id)
-            before = workspace.entries_at(slot.name, commit.parents[0] if commit.parents else None)
+            name = commit.trailers.get("Agent", slot.name)
+            after = workspace.entries_at(name, commit.id)
+            before = workspace.entries_at(name, commit.parents[0] if commit.parents else None)
             keys = [key for key in {**before, **after} if before.get(key) != after.get(key)]
             if keys and all(live.get(key) == after.get(key) for key in keys):
                 entries = {key: value for key, value in live.items() if key not in keys}
                 entries |= {key: before[key] for key in keys if key in before}
                 target = spec.with_entries(entries).without_outranked()[0]
-                summary = f"roll back {commit.trailers['Action']} ({commit.id[:7]})"
+                summary = f"roll back {commit.trailers.get('Action', 'a self-change')} ({commit.id[:7]})"
                 files = {spec.overlay_path: target.files[spec.overlay_path]}
-                return _Target(target, summary, files, [], {"Reverts": commit.id})
+                return _Target(target, summary, files, _ids([commit]), {"Reverts": commit.id})
+        if live:
+            message = f"no self-change made the overlay of {slot.name} as it is now; a plain rollback removes it"
+            raise Refusal(Reason.CONFLICT, message)
     raise Refusal(Reason.NOTHING_TO_DO, f"{slot.name} has no self-change in force, so there is nothing to roll back")
 
 
 def _to_commit(workspace: Workspace, slot: Slot, revision: str) -> _Target:
     commit = workspace.resolve(revision)
-    found = workspace.spec_at(slot.name, commit)
+    found = spec_as_of(workspace, slot.name, commit)
     if found is None:
         raise NotFound(f"{slot.name} has no base file at {commit[:12]}")
     spec = found.without_outranked()[0]
     if slot.accepted and slot.accepted.spec.files == spec.files and not slot.error and not slot.blocked:
         raise Refusal(Reason.NOTHING_TO_DO, f"{slot.name} is already as it was at {commit[:12]}")
-    later = (each for each in _self_changes(workspace, slot) if not workspace.repo.descends(commit, each.id))
+    later = takewhile(lambda each: not workspace.repo.descends(commit, each.id), _self_changes(workspace, slot))
     return _Target(spec, f"roll back to {commit[:7]}", spec.files, _ids(later), {"Restores": commit})
 
 
-def _self_changes(workspace: Workspace, slot: Slot) -> Iterator[Commit]:
-    """Newest first, back to the original commit, less those that were rolled back one by one."""
-    if slot.accepted is None:
-        return
-    path, reverted = slot.accepted.spec.overlay_path, set()
-    for commit in workspace.repo.log([slot.accepted.commit], [path], SEARCH_DEPTH):
-        trailers = commit.trailers
-        reverted.add(trailers.get("Reverts"))
-        if "Conversation" in trailers and commit.id not in reverted:
-            yield commit
-        if not workspace.repo.differing(commit.id, {path: None}):
-            return
+def _self_changes(workspace: Workspace, slot: Slot) -> Iterable[Commit]:
+    return self_changes(workspace, slot.name, slot.accepted.commit) if slot.accepted else ()
 
 
-def _ids(commits: Iterator[Commit]) -> list[str]:
+def _ids(commits: Iterable[Commit]) -> list[str]:
     return [each for commit in commits for each in commit.trailers.get("Change", "").split()][::-1]
 
 

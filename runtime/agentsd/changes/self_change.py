@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from agentsd.changes.change import Change, Kind, Step
-from agentsd.changes.ledger import change_ids
+from agentsd.changes.ledger import self_change_ids
 from agentsd.changes.slot import Slot
 from agentsd.changes.workspace import Workspace
 from agentsd.config.overlay import Entries
@@ -44,7 +44,8 @@ def plan_self_change(workspace: Workspace, slot: Slot, request: SelfChange) -> C
     path = before.spec.overlay_path
     if slot.reading is None or slot.deferred:
         raise GitBusy("an earlier change has yet to be committed")
-    if slot.reading.seen.get(path, before.spec.files[path]) != before.spec.files[path]:
+    reading = slot.reading.after({})
+    if reading.look(path) != before.spec.files[path]:
         raise Refusal(Reason.CONFLICT, f"a person has edited {path}, and it must be mended or rolled back first")
 
     old, new = before.spec.overlay.entries, request.edit(before.spec)
@@ -52,13 +53,13 @@ def plan_self_change(workspace: Workspace, slot: Slot, request: SelfChange) -> C
     if spec.overlay.entries == old:
         return None
     trailers = {
-        "Conversation": request.conversation or "none",
+        "Conversation": (request.conversation or "").strip() or "none",
         "Turn": request.turn or "",
-        "Change": " ".join(change_ids(old, spec.overlay.entries)),
+        "Change": " ".join(self_change_ids(old, spec.overlay.entries)),
     }
     author = Identity(f"{slot.name} (agent)", f"{slot.name}@agentsd.invalid")
     step = Step(request.action, request.summary, {path: spec.files[path]}, author, trailers=trailers)
-    return Change(Kind.SELF_CHANGE, request.summary, spec, before.ledger.counted(), (step,), slot.reading, capped=True)
+    return Change(Kind.SELF_CHANGE, request.summary, spec, before.ledger.counted(), (step,), reading, capped=True)
 
 
 def _validated(workspace: Workspace, serving: Spec, entries: Entries) -> Spec:

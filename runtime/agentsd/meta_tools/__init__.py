@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from pydantic import ValidationError
 
+from agentsd.config.schema import ProcessConfig
 from agentsd.errors import AgentsdError, Reason, Refusal
-from agentsd.meta_tools.caller import Caller
-from agentsd.meta_tools.catalogue import offered
-from agentsd.tools.tool import Tool, as_text, error_text
+from agentsd.meta_tools.caller import Caller, MetaTool
+from agentsd.meta_tools.catalogue import CATALOGUE, offered
+from agentsd.tools.tool import as_text, error_text
 
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
@@ -16,14 +17,17 @@ __all__ = ["create_meta_tools"]
 
 
 class _Process(Protocol):
+    @property
+    def config(self) -> ProcessConfig: ...
+
     def _caller(self) -> Caller: ...
 
 
 def create_meta_tools(process: _Process) -> list["BaseTool"]:
-    """The meta-tools that a started `AgentProcess` is offered now, as LangChain tools. Call them with `ainvoke`."""
+    """The meta-tools that an `AgentProcess` is allowed now, as LangChain tools. Call them with `ainvoke`."""
     from langchain_core.tools import StructuredTool
 
-    def adapt(tool: Tool) -> "BaseTool":
+    def adapt(tool: MetaTool[Any]) -> "BaseTool":
         async def run(**arguments: Any) -> str:
             try:
                 # Permissions are those of the moment of the call, not of the moment when the list was made.
@@ -35,4 +39,4 @@ def create_meta_tools(process: _Process) -> list["BaseTool"]:
 
         return StructuredTool(name=tool.name, description=tool.description, args_schema=tool.parameters, coroutine=run)
 
-    return [adapt(tool) for tool in offered(process._caller()).values()]
+    return [adapt(tool) for tool in CATALOGUE if tool.allowed_by(process.config)]

@@ -69,9 +69,11 @@ class MetaTool(Generic[A]):
         }
         return {"type": "object", "properties": properties, "required": schema.get("required", [])}
 
+    def allowed_by(self, config: ProcessConfig) -> bool:
+        return config.allows(self.permission) if self.permission else config.is_open
+
     def offered_to(self, caller: Caller) -> bool:
-        allowed = caller.config.allows(self.permission) if self.permission else caller.config.is_open
-        return allowed and (caller.may_change or not self.changes_config)
+        return self.allowed_by(caller.config) and (caller.may_change or not self.changes_config)
 
     def bound(self, caller: Caller) -> Tool:
         async def run(arguments: dict[str, Any]) -> Any:

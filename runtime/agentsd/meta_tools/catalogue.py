@@ -13,6 +13,7 @@ async def _list_capabilities(caller: Caller, _: Arguments) -> dict[str, Any]:
         "name": caller.slot.name,
         "commit": caller.revision.commit,
         "execution_mode": caller.config.execution_mode,
+        "permissions": caller.config.permissions(),
         "tools": list(caller.revision.kit.tools),
         "meta_tools": list(offered(caller)),
         "changed_by_you": list(caller.revision.spec.overlay.entries),

@@ -1,0 +1,64 @@
+"""The commits that led to an agent's present files, followed through renames and rollbacks. Every function blocks."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from agentsd.changes.workspace import SEARCH_DEPTH, Workspace
+from agentsd.config import layout
+from agentsd.config.spec import Spec
+from agentsd_watcher import Commit
+
+
+def self_changes(workspace: Workspace, name: str, tip: str) -> Iterator[Commit]:
+    """Newest first, back to the original commit, less those that were rolled back one by one."""
+    reverted: set[str] = set()
+    for then, commit in islice(_overlay_commits(workspace, name, tip), SEARCH_DEPTH):
+        trailers = commit.trailers
+        if "Reverts" in trailers:
+            reverted.add(trailers["Reverts"])
+        elif commit.id not in reverted:
+            if "Restores" in trailers:
+                reverted.clear()
+            if "Conversation" in trailers:
+                yield commit
+            if not workspace.repo.differing(commit.id, {layout.overlay_path(then): None}):
+                return
+
+
+def spec_as_of(workspace: Workspace, name: str, commit: str) -> Spec | None:
+    """The agent's files at a commit, under its present name even if it had another then."""
+    then = _name_at(workspace, name, workspace.repo.head(), commit)
+    moved = dict(zip(_own_paths(name), _own_paths(then), strict=True))
+    return workspace.loader.load(name, lambda path: workspace.repo.read(commit, moved.get(path, path)))
+
+
+def _overlay_commits(workspace: Workspace, name: str, tip: str | None) -> Iterator[tuple[str, Commit]]:
+    """Each with the name that the agent had then."""
+    repo = workspace.repo
+    while tip:
+        commits, tip = repo.log([tip], [layout.overlay_path(name)], SEARCH_DEPTH), None
+        for commit in commits:
+            yield name, commit
+            trailers = commit.trailers if workspace.is_ours(commit, name) else {}
+            if "Renamed-From" in trailers:
+                name, tip = trailers["Renamed-From"], next(iter(commit.parents), None)
+                break
+            if "Restores" in trailers:
+                if tip := repo.resolve(trailers["Restores"]):  # A clone lacks it if it was a snapshot.
+                    name = _name_at(workspace, name, commit.id, tip)
+                break
+
+
+def _name_at(workspace: Workspace, name: str, tip: str | None, earlier: str) -> str:
+    """What the agent that is `name` at `tip` was called at the `earlier` commit."""
+    while tip:
+        commits = workspace.repo.log([tip], layout.base_paths(name), SEARCH_DEPTH)
+        rename = next((c for c in commits if workspace.is_ours(c, name) and "Renamed-From" in c.trailers), None)
+        if rename is None or workspace.repo.descends(earlier, rename.id):
+            break
+        name, tip = rename.trailers["Renamed-From"], next(iter(rename.parents), None)
+    return name
+
+
+def _own_paths(name: str) -> list[str]:
+    return [*layout.base_paths(name), layout.overlay_path(name)]
