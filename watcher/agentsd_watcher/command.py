@@ -1,5 +1,6 @@
 """Runs the git command line."""
 
+import os
 import subprocess
 from collections.abc import Mapping
 from typing import Any
@@ -7,6 +8,9 @@ from typing import Any
 import git
 
 from agentsd_watcher.errors import GitError
+
+# Even plumbing runs hooks: `reference-transaction` and `post-index-change`.
+_NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=")
 
 
 class Command(git.Git):
@@ -19,7 +23,10 @@ class Command(git.Git):
         self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None, allow: tuple[int, ...] = (0,)
     ) -> bytes:
         """Return git's output. An exit code outside `allow` is a `GitError`."""
-        handle = self.execute(["git", *args], as_process=True, istream=subprocess.PIPE, env=env)
+        try:
+            handle = self.execute(["git", *_NO_HOOKS, *args], as_process=True, istream=subprocess.PIPE, env=env)
+        except git.GitCommandNotFound as error:
+            raise GitError(f"could not run git: {error.status}") from error
         output, errors = handle.proc.communicate(stdin)
         if handle.proc.returncode not in allow:
             raise GitError(errors.decode(errors="replace").strip() or f"git exited with {handle.proc.returncode}")

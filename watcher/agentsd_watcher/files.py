@@ -2,10 +2,25 @@
 
 import errno
 import os
+import posixpath
 import stat
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import NamedTuple
+
+MAX_LINKS = 8
+
+
+class Route(NamedTuple):
+    """How a path gets to its file."""
+
+    links: Mapping[str, str]  # where each link on the way lies, and its text
+    real: str
+
+    @property
+    def places(self) -> list[str]:
+        return [*self.links, self.real]
 
 
 def too_large(limit: int) -> OSError:
@@ -32,6 +47,23 @@ class Folder:
         if any(part in (".git", ".env") or part.startswith(".env.") for part in real.relative_to(self.path).parts):
             raise OSError(errno.EACCES, "leads into .git or to a .env file")
         return real
+
+    def route(self, path: str) -> Route:
+        """The links that a commit of `path` needs. Where a clone could not follow them, it is a plain file."""
+        links: dict[str, str] = {}
+        real = path
+        for _ in range(MAX_LINKS + 1):
+            parts = real.split("/")
+            # A mounted volume keeps its generations in folders named `..SOMETHING`, which come and go.
+            if real.startswith("/") or any(part.startswith("..") for part in parts):
+                break
+            depth = next((n for n in range(1, len(parts) + 1) if self.path.joinpath(*parts[:n]).is_symlink()), None)
+            if depth is None:
+                return Route(links, real)
+            link = "/".join(parts[:depth])
+            links[link] = os.readlink(self.path / link)  # noqa: PTH115 - a Path would tidy the text
+            real = posixpath.normpath(posixpath.join(*parts[: depth - 1], links[link], *parts[depth:]))
+        return Route({}, path)
 
     def read(self, path: str) -> bytes | None:
         """The file's bytes, or None if there is none. An `OSError` says why it can't be used."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,33 +38,57 @@ class Location:
 
 def locate(directory: Path) -> Location | None:
     """The repository that `directory` lies in, unless there is none or it ignores the directory."""
-    directory = directory.resolve()
-    git = Command(directory)
-    questions = ("--show-toplevel", "--git-dir", "--git-common-dir", "--show-object-format")
-    try:
-        *paths, object_format = git.text("rev-parse", "--path-format=absolute", *questions).split("\n")
-    except GitError as error:
-        if "not a git repository" in str(error):
-            return None
-        raise
-    location = Location(directory, *(Path(path).resolve() for path in paths))
-    # Asking about a file inside catches `dir/*` as well as `dir/`.
-    if location.prefix and git.text("check-ignore", "any.yaml", allow=(0, 1)) and not git.text("ls-files"):
-        return None
-    if object_format != "sha1":
-        raise GitError(f"{location.root} uses {object_format} object ids; only sha1 repositories are supported")
-    return location
+    location = _enclosing(directory)
+    return _supported(location) if location and not _is_ignored(location) else None
 
 
 def locate_or_create(directory: Path) -> Location:
-    return locate(directory) or create(directory)
+    outer = _enclosing(directory)
+    if outer and not _is_ignored(outer):
+        return _supported(outer)
+    created = create(directory)
+    # `dir/*` ignores what is in a directory, but git would show the directory itself now that it is a repository.
+    if outer and not Command(outer.root).text("check-ignore", f"./{outer.prefix[:-1]}", allow=(0, 1)):
+        _exclude(outer.common_dir, "/" + re.sub(r"[\\*?[]", r"\\\g<0>", outer.prefix))
+    return created
 
 
 def create(directory: Path) -> Location:
     directory = directory.resolve()
-    Command(directory).run("init", "--quiet", "--initial-branch=main", "--object-format=sha1")
+    options = ("--quiet", "--initial-branch=main", "--object-format=sha1")
+    Command(directory).run("init", *options, env={"GIT_DEFAULT_REF_FORMAT": "files"})
     git_dir = directory / ".git"
-    (git_dir / "info").mkdir(exist_ok=True)
-    with (git_dir / "info" / "exclude").open("a") as exclude:
-        exclude.write(".env\n.env.*\n..*\n__pycache__/\n")
+    _exclude(git_dir, ".env", ".env.*", "..*", "__pycache__/")
     return Location(directory, directory, git_dir, git_dir)
+
+
+def _enclosing(directory: Path) -> Location | None:
+    directory = directory.resolve()
+    questions = ("--show-toplevel", "--git-dir", "--git-common-dir")
+    try:
+        paths = Command(directory).text("rev-parse", "--path-format=absolute", *questions).split("\n")
+    except GitError as error:
+        if "not a git repository" in str(error):
+            return None
+        raise
+    return Location(directory, *(Path(path).resolve() for path in paths))
+
+
+def _is_ignored(location: Location) -> bool:
+    git = Command(location.directory)
+    # Asking about a file inside catches `dir/*` as well as `dir/`.
+    return bool(location.prefix and git.text("check-ignore", "any.yaml", allow=(0, 1)) and not git.text("ls-files"))
+
+
+def _supported(location: Location) -> Location:
+    if (object_format := Command(location.root).text("rev-parse", "--show-object-format")) != "sha1":
+        raise GitError(f"{location.root} uses {object_format} object ids; only sha1 repositories are supported")
+    if (location.common_dir / "reftable").is_dir():
+        raise GitError(f"{location.root} keeps its refs in a reftable; run `git refs migrate --ref-format=files`")
+    return location
+
+
+def _exclude(common_dir: Path, *patterns: str) -> None:
+    (common_dir / "info").mkdir(exist_ok=True)
+    with (common_dir / "info" / "exclude").open("ab") as exclude:
+        exclude.write(os.fsencode("\n".join(["", "# agentsd", *patterns, ""])))

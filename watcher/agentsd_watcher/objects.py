@@ -1,9 +1,10 @@
 """Reads and writes git objects without touching the index, the work tree or any ref."""
 
+import contextlib
 import hashlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from io import BytesIO
 from pathlib import Path
@@ -16,7 +17,7 @@ from agentsd_watcher.commits import Commit
 from agentsd_watcher.durable import sync
 from agentsd_watcher.errors import GitError
 
-FILE, LINK, TREE = "100644", "120000", "40000"
+FILE, EXECUTABLE, LINK, TREE = "100644", "100755", "120000", "40000"
 _TREE_ENTRY = re.compile(rb"(\d+) ([^\0]+)\0(.{20})", re.DOTALL)
 
 
@@ -36,25 +37,33 @@ def blob_id(data: bytes) -> str:
 class Objects:
     def __init__(self, git: Command, common_dir: Path) -> None:
         self._git = git
-        self._loose = LooseObjectDB(str(common_dir / "objects"))
+        self._folder = common_dir / "objects"
+        self._loose = LooseObjectDB(str(self._folder))
         self.commit = lru_cache(256)(self._read_commit)
         self.tree = lru_cache(64)(self._read_tree)
 
     def read(self, object_id: str) -> bytes:
-        try:
+        with self._reader(object_id):
             return self._git.get_object_data(object_id)[3]
+
+    def size(self, object_id: str) -> int:
+        with self._reader(object_id):
+            return self._git.get_object_header(object_id)[2]
+
+    @contextlib.contextmanager
+    def _reader(self, object_id: str) -> Iterator[None]:
+        try:
+            yield
         except (ValueError, BrokenPipeError) as error:
             # The reader is a child process that may have been killed. The next read starts another.
             self._git.clear_cache()
             raise GitError(f"could not read object {object_id}: {error}") from error
 
-    def size(self, object_id: str) -> int:
-        return self._git.get_object_header(object_id)[2]
-
     def write(self, kind: str, data: bytes) -> str:
         stored = self._loose.store(IStream(kind.encode(), len(data), BytesIO(data)))
-        sync(Path(self._loose.readable_db_object_path(stored.hexsha)))
-        return str(stored.hexsha.decode())
+        object_id = str(stored.hexsha.decode())
+        sync(self._folder / object_id[:2] / object_id[2:])
+        return object_id
 
     def write_tree(self, tree_id: str | None, changes: Mapping[str, Entry | None]) -> str:
         """A copy of a tree with the given paths replaced, or removed where the entry is None."""

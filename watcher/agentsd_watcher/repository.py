@@ -3,20 +3,23 @@
 Every method blocks, and none may be called from two threads at once.
 """
 
+import contextlib
 import errno
 import os
 import posixpath
+import stat
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from pathlib import PurePosixPath
 
 import git
 
 from agentsd_watcher.command import Command
 from agentsd_watcher.commits import Commit, Identity
 from agentsd_watcher.errors import GitBusy, GitError, Moved
-from agentsd_watcher.files import Folder, leads_outside, too_large
+from agentsd_watcher.files import MAX_LINKS, Folder, Route, leads_outside, too_large
 from agentsd_watcher.location import Location
-from agentsd_watcher.objects import FILE, LINK, TREE, Entry, Objects, blob_id
+from agentsd_watcher.objects import EXECUTABLE, FILE, LINK, TREE, Entry, Objects, blob_id
 from agentsd_watcher.refs import Refs
 from agentsd_watcher.writer import Advance, Intent, Writer
 
@@ -24,7 +27,6 @@ Files = Mapping[str, bytes | None]
 """Contents by path. None is a file that is absent."""
 
 SELF = Identity("agentsd", "agentsd@localhost")
-_MAX_LINKS = 8
 
 
 class _Repo(git.Repo):
@@ -60,6 +62,8 @@ class Repository:
             self._writer.recover()
         except GitBusy as busy:
             return str(busy)
+        except (GitError, OSError) as error:
+            return f"an earlier write could not be finished: {error}"
         return self.refs.obstacle()
 
     def commit(self, commit_id: str) -> Commit:
@@ -88,7 +92,7 @@ class Repository:
 
     def read(self, commit_id: str | None, path: str) -> bytes | None:
         """As `Folder.read`, from a commit."""
-        _, entry = self._follow(commit_id, path)
+        entry = self._follow(commit_id, path)
         if entry is None:
             return None
         if not entry.is_file:
@@ -97,34 +101,54 @@ class Repository:
             raise too_large(self.folder.max_bytes)
         return self._objects.read(entry.id)
 
+    def read_as_checked_out(self, commit_id: str, path: str) -> bytes | None:
+        """As `read`, but with the work tree's line ends where git's conversion is all that differs."""
+        with contextlib.suppress(OSError):
+            on_disk = self.folder.read(path)
+            if not self.differing(commit_id, {path: on_disk}):
+                return on_disk
+        return self.read(commit_id, path)
+
     def differing(self, commit_id: str | None, files: Files) -> dict[str, bytes | None]:
         """Those of `files` that the commit does not have just so."""
         return {path: data for path, data in files.items() if not self._same(self._id(commit_id, path), path, data)}
 
-    def staged(self, files: Files) -> bool:
-        """Whether the index has all of `files` just so."""
-        listing = self._git.text("ls-files", "-z", "--stage", "--", *(f":(literal){self._prefix}{p}" for p in files))
+    def staged(self, commit_id: str | None, paths: Iterable[str]) -> bool:
+        """Whether the index departs from the commit for any of `paths`, or holds a conflict there."""
+        places = {place for path in paths for place in self.folder.route(path).places}
+        listing = self._git.text("ls-files", "-z", "--stage", "--", *(f":(literal){self._prefix}{p}" for p in places))
         rows = (row.split("\t", 1) for row in listing.split("\0") if row)
-        ids = {path: fields.split()[1] for fields, path in rows}
-        return all(self._same(ids.get(self._prefix + path), path, data) for path, data in files.items())
+        index = {(path.removeprefix(self._prefix), *fields.split()[1:]) for fields, path in rows}
+        return index != {(place, entry.id, "0") for place in places if (entry := self._entry(commit_id, place))}
 
-    def ignored(self, paths: Iterable[str]) -> list[str]:
+    def ignored(self, paths: Iterable[str]) -> dict[str, str]:
+        """Those of `paths` that git would not add, and why."""
         head = self.head()
-        real = {str(self.folder.target(path)): path for path in paths if not self._id(head, path)}
-        # A mounted volume keeps its generations in hidden folders, and the visible names are what counts.
-        asked = {file: path for file, path in real.items() if "/.." not in file}
+        new = {self.folder.route(path).real: path for path in paths if not self._id(head, path)}
+        for real, path in new.items():
+            if any((self.folder.path / parent / ".git").exists() for parent in PurePosixPath(real).parents[:-1]):
+                return {path: "lies in another git repository"}
+        # Git answers no question about a path beyond a link, which is what a mounted volume's folders are.
+        asked = [real for real in new if (self.folder.path / real).parent.resolve() == (self.folder.path / real).parent]
         if not asked:
-            return []
-        found = self._git.run("check-ignore", "-z", "--stdin", stdin=os.fsencode("\0".join(asked)), allow=(0, 1))
-        return [asked[file] for file in os.fsdecode(found).split("\0") if file]
+            return {}
+        names = os.fsencode("\0".join(f"./{self._prefix}{real}" for real in asked))
+        found = os.fsdecode(self._git.run("check-ignore", "-z", "--stdin", stdin=names, allow=(0, 1)))
+        return {new[name.removeprefix(f"./{self._prefix}")]: "is git-ignored" for name in found.split("\0") if name}
 
     def draft(self, parent: str | None, files: Files, message: str, author: Identity) -> str:
-        """Write a commit that changes only `files`. No ref points to it yet."""
-        changes: dict[str, Entry | None] = {}
+        """Write a commit that changes only `files`, and the links to them. No ref points to it yet."""
+        entries: dict[str, Entry | None] = {}
         for path, data in files.items():
-            real, old = self._place(parent, path, removing=data is None)
-            mode = old.mode if old and old.is_file else FILE
-            changes[self._prefix + real] = None if data is None else Entry(mode, self._objects.write("blob", data))
+            route = self._route(path, removing=data is None)
+            if data is None:
+                entries[route.real] = None
+                continue
+            for link, text in route.links.items():
+                entries[link] = Entry(LINK, self._objects.write("blob", os.fsencode(text)))
+            blob = self._objects.write("blob", self._as_stored(route.real, data))
+            entries[route.real] = Entry(self._mode(parent, route.real), blob)
+        changes = {self._prefix + path: entry for path, entry in entries.items()}
         tree = self._objects.write_tree(self.commit(parent).tree if parent else None, changes)
         header = [f"tree {tree}", *([f"parent {parent}"] if parent else [])]
         header += [f"author {author.stamped()}", f"committer {self.user.stamped()}"]
@@ -137,12 +161,14 @@ class Repository:
             branch = self.refs.branch()
             if not branch or self.head() != move.old or not move.unless_changed():
                 raise Moved("the branch or a file changed meanwhile")
-            index, files = {}, {}
+            index: dict[str, Entry | None] = {}
+            files = {}
             for path in move.paths:
-                real, entry = self._place(move.new, path, removing=False)
-                index[self._prefix + real] = entry
+                route = self._route(path, removing=self._id(move.new, path) is None)
+                index |= {self._prefix + place: self._entry(move.new, place) for place in route.places}
+                entry = self._entry(move.new, route.real)
                 if path in move.write:
-                    file = self.folder.target(path) if entry else self.folder.path / path
+                    file = self.folder.target(path) if entry else self.folder.path / route.real
                     target = str(file.relative_to(self.location.root))
                     files[target] = (self._writer.disk_id(target), entry.id if entry else None)
             return Intent(branch, move.old, move.new, refs, index, files)
@@ -157,24 +183,46 @@ class Repository:
             return data is None and stored is None
         if stored == blob_id(data):
             return True
-        # With core.autocrlf or an eol attribute, git itself gives the work tree other line ends than the commit.
-        if b"\r\n" not in data or stored != blob_id(data.replace(b"\r\n", b"\n")):
-            return False
+        return stored == blob_id(data.replace(b"\r\n", b"\n")) and self._as_stored(path, data) != data
+
+    def _as_stored(self, path: str, data: bytes) -> bytes:
+        """With core.autocrlf or a text attribute, git keeps other line ends in a commit than in the work tree."""
+        if b"\r\n" not in data:
+            return data
+        plain = data.replace(b"\r\n", b"\n")
         converted = self._git.run("hash-object", "--stdin", f"--path={self._prefix}{path}", stdin=data)
-        return converted.decode().strip() == stored
+        return plain if converted.decode().strip() == blob_id(plain) else data
+
+    def _mode(self, parent: str | None, path: str) -> str:
+        if (old := self._entry(parent, path)) and old.is_file:
+            return old.mode
+        file = self.folder.path / path
+        if file.is_file() and file.stat().st_mode & stat.S_IXUSR:
+            # Some mounts show every file as executable, and there git is set to pay no heed.
+            heeded = self._git.text("config", "--type=bool", "--default=true", "core.fileMode") == "true"
+            return EXECUTABLE if heeded else FILE
+        return FILE
+
+    def _route(self, path: str, *, removing: bool) -> Route:
+        """To remove a link that leads to a file is to remove the link."""
+        file = self.folder.path / path
+        return Route({}, path) if removing and file.is_symlink() and file.exists() else self.folder.route(path)
 
     def _id(self, commit_id: str | None, path: str) -> str | None:
-        _, entry = self._place(commit_id, path, removing=False)
+        try:
+            entry = self._follow(commit_id, path)
+        except OSError:
+            return None
         return entry.id if entry else None
 
-    def _place(self, commit_id: str | None, path: str, *, removing: bool) -> tuple[str, Entry | None]:
-        """Where a write to `path` goes: through a committed link, unless that is being removed or leads nowhere."""
-        try:
-            return (path, None) if removing else self._follow(commit_id, path)
-        except OSError:
-            return path, None
+    def _entry(self, commit_id: str | None, path: str) -> Entry | None:
+        """What the commit has at just this path, be it a link."""
+        entry = Entry(TREE, self.commit(commit_id).tree) if commit_id else None
+        for part in (self._prefix + path).split("/"):
+            entry = self._objects.tree(entry.id).get(part) if entry and entry.mode == TREE else None
+        return entry
 
-    def _follow(self, commit_id: str | None, path: str, links: int = 0) -> tuple[str, Entry | None]:
+    def _follow(self, commit_id: str | None, path: str, links: int = 0) -> Entry | None:
         entry = Entry(TREE, self.commit(commit_id).tree) if commit_id else None
         parts = (self._prefix + path).split("/")
         for depth, part in enumerate(parts):
@@ -182,7 +230,7 @@ class Repository:
             if entry and entry.mode == LINK:
                 link = os.fsdecode(self._objects.read(entry.id))
                 real = posixpath.normpath(posixpath.join(*parts[:depth], link, *parts[depth + 1 :]))
-                if links >= _MAX_LINKS or real.startswith(("/", "../")) or not real.startswith(self._prefix):
+                if links >= MAX_LINKS or real.startswith(("/", "../")) or not real.startswith(self._prefix):
                     raise leads_outside()
                 return self._follow(commit_id, real.removeprefix(self._prefix), links + 1)
-        return path, entry
+        return entry

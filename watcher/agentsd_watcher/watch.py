@@ -1,7 +1,6 @@
 """Says when a directory is worth reading again."""
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import Callable
 from pathlib import Path
@@ -31,8 +30,7 @@ class Watch:
     async def close(self) -> None:
         self._stop.set()
         if self._task:
-            with contextlib.suppress(asyncio.CancelledError):
-                await self._task
+            await asyncio.wait([self._task])
 
     async def _listen(self, stop: asyncio.Event) -> None:
         events = watchfiles.awatch(

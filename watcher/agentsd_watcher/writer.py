@@ -62,12 +62,17 @@ class Writer:
         with self._turn():
             self._recover()
             self._lock_index()
+            intent = None
             try:
                 intent = plan()
                 durable.write(self._intent, json.dumps(asdict(intent)).encode())
                 self._carry_out(intent)
+                intent = None
             finally:
-                self._unlock_index()
+                # Once the branch has moved there is no way back, so the intent stays until the files have followed.
+                if not (intent and self._refs.read(intent.branch) == intent.new):
+                    self._intent.unlink(missing_ok=True)
+                self._index_lock.unlink(missing_ok=True)
 
     def recover(self) -> None:
         """Finish what a crashed writer left, or wait for a live one."""
@@ -90,10 +95,6 @@ class Writer:
         except FileExistsError:
             raise GitBusy(f"the lock file {self._index_lock} exists") from None
 
-    def _unlock_index(self) -> None:
-        self._intent.unlink(missing_ok=True)
-        self._index_lock.unlink(missing_ok=True)
-
     def _lock_is_ours(self) -> bool:
         try:
             return self._index_lock.samefile(self._marker)
@@ -101,14 +102,20 @@ class Writer:
             return False
 
     def _recover(self) -> None:
-        if not self._lock_is_ours():
+        # Without our lock in place, a lock on a ref may well be someone else's.
+        crashed = self._lock_is_ours()
+        if not crashed:
             if not self._intent.exists():
                 return
             self._lock_index()
-        if intent := self._unfinished():
-            self._refs.break_locks(["HEAD", intent.branch, *intent.refs])
-            self._carry_out(intent)
-        self._unlock_index()
+        try:
+            if intent := self._unfinished():
+                if crashed:
+                    self._refs.break_locks(["HEAD", intent.branch, *intent.refs])
+                self._carry_out(intent)
+            self._intent.unlink(missing_ok=True)
+        finally:
+            self._index_lock.unlink(missing_ok=True)
 
     def _unfinished(self) -> Intent | None:
         try:
@@ -116,6 +123,8 @@ class Writer:
         except (FileNotFoundError, ValueError):
             return None  # The crash came before the intent was whole, so nothing was begun.
         here = self._refs.branch() == intent.branch and self._refs.read(intent.branch) in (intent.old, intent.new)
+        if not here:
+            self._tidy(intent)
         return intent if here else None
 
     def _carry_out(self, intent: Intent) -> None:
@@ -133,10 +142,15 @@ class Writer:
                 else:
                     file.unlink()
                 durable.sync(file.parent)
+            self._refresh_index(intent)
             self._next_index.replace(self._index)
         finally:
-            for leftover in (self._next_index, *(_beside(self._root / path) for path in intent.files)):
-                leftover.unlink(missing_ok=True)
+            self._tidy(intent)
+
+    def _tidy(self, intent: Intent) -> None:
+        for leftover in (self._next_index, *(_beside(self._root / path) for path in intent.files)):
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                leftover.unlink()
 
     def _prepare_file(self, file: Path, blob: str) -> None:
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -155,6 +169,15 @@ class Writer:
             stdin=os.fsencode(rows),
             env={"GIT_INDEX_FILE": str(self._next_index)},
         )
+
+    def _refresh_index(self, intent: Intent) -> None:
+        """Note the files' sizes and times. Without them `git reset --keep` takes the files for edited."""
+        if paths := [f":(literal){path}" for path, entry in intent.index.items() if entry]:
+            with contextlib.suppress(GitError):  # The next `git status` does the same.
+                self._git.run(
+                    *("-c", "core.fsync=index", "add", "--refresh", "--", *paths),
+                    env={"GIT_INDEX_FILE": str(self._next_index)},
+                )
 
     def _move_refs(self, intent: Intent) -> None:
         expected = intent.new if self._refs.read(intent.branch) == intent.new else intent.old

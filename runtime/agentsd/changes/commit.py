@@ -23,6 +23,8 @@ def commit(workspace: Workspace, slot: Slot, change: Change) -> Committed:
     start = slot.accepted.commit if change.defer and slot.accepted else head
     tip = start
     for step in change.steps:
+        if change.from_disk and not step.write and repo.differing(tip, step.files) != step.files:
+            raise Moved("the files were committed meanwhile")
         tip = _draft(workspace, slot.name, change, tip, step)
     serving = _serving_commit(workspace, slot, change, tip)
 

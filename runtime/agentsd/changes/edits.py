@@ -13,6 +13,10 @@ from agentsd_watcher import Files, GitBusy, Moved, Reading
 from agentsd_watcher.refs import DETACHED
 
 
+class Unversionable(ConfigError):
+    """Git will not take a file. That can end with no change to the agent's files."""
+
+
 def require_settled(workspace: Workspace, slot: Slot, reading: Reading) -> str | None:
     """What stands in git's way. Raises unless the files are fit to judge: in a merge they may be anything."""
     obstacle = workspace.repo.obstacle()
@@ -37,13 +41,13 @@ def plan_edit(workspace: Workspace, slot: Slot, reading: Reading, found: Spec | 
     head = repo.head()
     saved = repo.differing(head, files)
     if found:
-        _refuse_ignored(workspace, found, saved)
+        _require_versionable(workspace, found, saved)
 
     summary = _summary(before, found)
     steps = []
     # Files that already serve from a commit were reset or amended away, and staged ones are git's or the user's.
     settled = unchanged and before and not workspace.is_snapshot(before.commit)
-    if saved and workspace.commit_edits and not settled and not repo.staged(saved):
+    if saved and workspace.commit_edits and not settled and not repo.staged(head, saved):
         steps.append(Step("edit", summary or _summary_at(workspace, head, found), saved, repo.user, write=False))
     if obstacle and steps and before and not unchanged:
         raise GitBusy(obstacle)
@@ -56,7 +60,7 @@ def plan_edit(workspace: Workspace, slot: Slot, reading: Reading, found: Spec | 
     if kind is Kind.START:
         summary = summary or "as before"
     elif unchanged:
-        kind, summary = Kind.RECORD, ""
+        kind, summary = Kind.RECORD, "the files are valid again" if slot.error else ""
     notes = tuple(f"dropped the agent's {key}: {why}" for key, why in dropped.items())
     change = Change(kind, summary, spec, ledger, tuple(steps), reading, from_disk=True, notes=notes)
     return replace(change, steps=(), owed=obstacle) if obstacle and steps else change
@@ -98,13 +102,14 @@ def _kind_and_ledger(workspace: Workspace, slot: Slot, spec: Spec | None, at: st
     return kind, recorded.undoing(ledger.undone, new) if at else ledger
 
 
-def _refuse_ignored(workspace: Workspace, spec: Spec, saved: Files) -> None:
+def _require_versionable(workspace: Workspace, spec: Spec, saved: Files) -> None:
     new = [path for path, data in saved.items() if data is not None and path != spec.overlay_path]
-    for path in workspace.repo.ignored(new):
+    for path, why in workspace.repo.ignored(new).items():
         if path == spec.base_path:
-            raise ConfigError(path, 1, "the file is git-ignored, so it can't be versioned")
-        message = f"instructions_file: {path} is git-ignored, so it can't be versioned"
-        raise spec.locate(FieldError(("instructions_file",), message))
+            raise Unversionable(path, 1, f"the file {why}, so it can't be versioned")
+        message = f"instructions_file: {path} {why}, so it can't be versioned"
+        error = spec.locate(FieldError(("instructions_file",), message))
+        raise Unversionable(error.file, error.line, error.message)
 
 
 def _summary(before: Accepted | None, spec: Spec | None) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from agentsd.changes.change import Propose
-from agentsd.changes.edits import plan_edit, plan_resume
+from agentsd.changes.edits import Unversionable, plan_edit, plan_resume
 from agentsd.changes.pipeline import Pipeline
 from agentsd.changes.rollback import plan_landing
 from agentsd.changes.slot import Slot
@@ -32,6 +32,7 @@ class Follower:
         self.obstacle: str | None = None
         self._tasks = Tasks()
         self._looks: dict[str, asyncio.Task[None]] = {}
+        self._asked: set[str] = set()  # for whom a look was asked since their files were last compared
         self._hinted = asyncio.Event()
         self._watch = Watch(self._workspace.folder.path, self._on_hint)
         self._misnamed: set[str] = set()
@@ -60,6 +61,7 @@ class Follower:
 
     def look(self, name: str) -> asyncio.Task[None]:
         """The task that is done when the agent's files, as they are then, have been dealt with."""
+        self._asked.add(name)
         if name not in self._looks or self._looks[name].done():
             self._looks[name] = self._tasks.start(self._catch_up(self.slot(name)))
         return self._looks[name]
@@ -80,11 +82,12 @@ class Follower:
 
     def _on_hint(self, paths: set[str]) -> None:
         paths = {path for path in paths if not path.endswith(".agentsd") and path != layout.OVERLAYS} or paths
-        named = {slot.name for slot in self.slots.values() if slot.reading and not paths.isdisjoint(slot.reading.seen)}
-        named |= {name for name in layout.agent_names(paths) if self._wanted(name)}
-        for name in named:
+        claims = {slot.name: paths & slot.reading.seen.keys() for slot in self.slots.values() if slot.reading}
+        named = {name for name, claimed in claims.items() if claimed}
+        for name in named | set(filter(self._wanted, layout.agent_names(paths))):
             self.look(name)
-        if not named:
+        # A path that is nobody's may be a link's target, or a folder that was swapped.
+        if not named or paths.difference(*claims.values()):
             self._hinted.set()
 
     async def _rescan(self) -> None:
@@ -132,8 +135,11 @@ class Follower:
         workspace = self._workspace
         while True:
             async with slot.lock:
+                self._asked.discard(slot.name)
                 current = slot.reading and not slot.look_again and await asyncio.to_thread(slot.reading.holds)
             if current:
+                if slot.name in self._asked:
+                    continue
                 return
             try:
                 if slot.deferred:
@@ -155,9 +161,9 @@ class Follower:
         while True:
             reading = Reading(self._workspace.folder.read)
             found = await asyncio.to_thread(self._load, name, reading)
-            before = self.slots[name].reading
+            before, empty = self.slots[name].reading, b"" in reading.seen.values()
             vanished = before and any(data and not reading.seen.get(path, data) for path, data in before.seen.items())
-            settle = self._settings.settle_seconds * (_VANISHED_FACTOR if vanished else 1)
+            settle = self._settings.settle_seconds * (_VANISHED_FACTOR if vanished or empty else 1)
             deadline = loop.time() + settle - reading.age()
             while True:
                 await asyncio.sleep(min(deadline - loop.time(), self._settings.settle_seconds / 4))
@@ -180,7 +186,8 @@ class Follower:
             outcome = await self._pipeline.submit(slot, plan)
         except ConfigError as error:
             news = str(error) != str(slot.error) or not slot.reading or slot.reading.seen != reading.seen
-            slot.error, slot.reading, slot.look_again, slot.blocked = error, reading, False, None
+            slot.error, slot.reading, slot.blocked = error, reading, None
+            slot.look_again = isinstance(error, Unversionable)
             if news:
                 commit = slot.accepted.commit if slot.accepted else None
                 self._pipeline.events.publish(Event(slot.name, "rejected", str(error), commit, error.as_dict()))
@@ -192,6 +199,7 @@ class Follower:
         slot.look_again = True
         if slot.blocked != why:
             slot.blocked = why
+            self._hinted.set()  # The rescan is what tries again, and it may be in a long sleep.
             self._tasks.start(self._announce(slot, why))
 
     async def _announce(self, slot: Slot, why: str) -> None:

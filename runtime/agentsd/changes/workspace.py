@@ -89,7 +89,7 @@ class Workspace:
     def last_served(self, name: str) -> Accepted | None:
         commit = self.repo.refs.read(self.serving_ref(name))
         try:
-            spec = self.spec_at(name, commit) if commit else None
+            spec = self.loader.load(name, partial(self.repo.read_as_checked_out, commit)) if commit else None
         except ConfigError:
             return None  # A limit was lowered since, or one of its words has become a secret.
         return Accepted(spec, commit, self.ledger_at(spec, commit)) if spec and commit else None

@@ -1,0 +1,138 @@
+"""The branch, the files and the index move together, whenever the writer dies."""
+
+import contextlib
+import itertools
+import shutil
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from agentsd_watcher import Advance, GitBusy, GitError, Moved
+from changes.live import OPEN_BOT, changes
+from support.directory import Directory
+from watcher import dying_writer
+from watcher.dying_writer import open_repository, prepare
+
+STAGED = ["A  staged.txt"]
+
+
+@pytest.fixture(autouse=True)
+def committed(agents):
+    agents.init().write("bot.yaml", OPEN_BOT)
+    agents.write("gone.txt", "old\n")
+    agents.commit("first")
+    agents.write("staged.txt", "the user's\n")
+    agents.git("add", "staged.txt")
+
+
+@pytest.fixture
+def repo(agents):
+    with contextlib.closing(open_repository(agents)) as repo:
+        yield repo
+
+
+def crashes(agents):
+    """A copy of the directory for each step at which the writer can die."""
+    for step in itertools.count(1):
+        copy = Directory(shutil.copytree(agents, agents.path.with_name(f"crash-{step}")))
+        done = subprocess.run([sys.executable, dying_writer.__file__, copy, str(step)], capture_output=True)
+        if done.returncode == 0:
+            return
+        assert done.returncode == -signal.SIGKILL, done.stderr
+        yield copy
+
+
+def recover(directory):
+    with contextlib.closing(open_repository(directory)) as repo:
+        assert repo.obstacle() is None
+
+
+async def test_a_crash_at_any_step_is_finished_at_the_next_start_or_left_no_trace(agents, start):
+    outcomes = []
+    for copy in crashes(agents):
+        runtime = await start(copy)
+        status = runtime["bot"].status()
+        await runtime.stop()
+        assert (status["error"], status["blocked"], changes(copy)) == (None, None, STAGED)
+        assert status["commit"] == copy.head()
+        written = copy.subjects() == ["written", "first"]
+        assert written or copy.subjects() == ["first"]
+        assert bool(copy.git("for-each-ref", "refs/agentsd/test")) == written
+        outcomes.append(written)
+    assert outcomes == sorted(outcomes)
+    assert outcomes.count(False) >= 2 and outcomes.count(True) >= 6
+
+
+@pytest.fixture
+def crashed(agents):
+    """The writer died with its intent noted and the branch not yet moved."""
+    return next(copy for copy in crashes(agents) if (copy / ".git/agentsd/intent.json").exists())
+
+
+def test_recovery_breaks_the_ref_locks_of_the_dead_and_spares_a_file_edited_since(crashed):
+    crashed.write(".git/refs/heads/main.lock", "")
+    crashed.write("gone.txt", "edited after the crash\n")
+    recover(crashed)
+    assert (crashed.subjects(), changes(crashed)) == (["written", "first"], [*STAGED, "?? gone.txt"])
+
+
+def test_an_intent_is_dropped_once_the_user_has_moved_on(crashed):
+    (crashed / ".git/index.lock").unlink()
+    crashed.git("commit", "--message", "mine")
+    recover(crashed)
+    assert (crashed.subjects(), changes(crashed)) == (["mine", "first"], [])
+
+
+def test_a_failure_before_the_branch_moves_changes_nothing(agents, repo):
+    agents.write("overlays", "a file where a folder is needed\n")
+    with pytest.raises(GitError):
+        repo.advance(*prepare(repo))
+    assert (repo.obstacle(), agents.subjects(), changes(agents)) == (None, ["first"], [*STAGED, "?? overlays"])
+
+
+def test_a_failure_after_the_branch_has_moved_is_finished_later(agents, repo, monkeypatch):
+    def fail(*_):
+        raise OSError("the disk failed")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", fail)
+        with pytest.raises(GitError):
+            repo.advance(*prepare(repo))
+        assert "the disk failed" in repo.obstacle()
+    assert (repo.obstacle(), agents.subjects(), changes(agents)) == (None, ["written", "first"], STAGED)
+
+
+def test_a_write_gives_way_to_a_lock_an_edit_and_a_newer_commit(agents, repo):
+    move, refs = prepare(repo)
+    lock = agents.write(".git/index.lock", "")
+    with pytest.raises(GitBusy):
+        repo.advance(move, refs)
+    lock.unlink()
+    with pytest.raises(Moved):
+        repo.advance(replace(move, unless_changed=lambda: False), refs)
+    agents.commit("mine")
+    with pytest.raises(Moved):
+        repo.advance(move, refs)
+    assert (agents.subjects("--all"), changes(agents)) == (["mine", "first"], [])
+
+
+def test_writers_of_two_directories_in_one_repository_lose_no_commit(agents):
+    def write(name):
+        with contextlib.closing(open_repository(Directory(agents / name))) as repo:
+            for number in range(5):
+                paths = frozenset([f"{number}.txt"])
+                while not (agents / name / f"{number}.txt").exists():
+                    head = repo.head()
+                    new = repo.draft(head, dict.fromkeys(paths, b"text"), f"{name}\n", repo.user)
+                    with contextlib.suppress(Moved):
+                        repo.advance(Advance(head, new, paths, paths), {})
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(write, ["a", "a.b"]))
+    assert (sorted(agents.subjects()), changes(agents)) == (["a"] * 5 + ["a.b"] * 5 + ["first"], STAGED)
+    agents.git("fsck", "--strict")
