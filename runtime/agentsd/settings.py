@@ -3,17 +3,24 @@
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, ValidationError, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from agentsd.errors import InvalidInput
+from agentsd.text import did_you_mean
 
 MIB = 1024 * 1024
 
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
-        env_prefix="AGENTSD_", env_file_encoding="utf-8-sig", env_ignore_empty=True, extra="ignore", frozen=True
+        env_prefix="AGENTSD_",
+        env_file_encoding="utf-8-sig",
+        env_ignore_empty=True,
+        extra="ignore",
+        frozen=True,
+        allow_inf_nan=False,
+        str_strip_whitespace=True,
     )
 
     dir: Path = Path("agents.d")
@@ -39,6 +46,12 @@ class Settings(BaseSettings):
     model_timeout: PositiveFloat = 300
     tool_timeout: PositiveFloat = 60
 
+    @field_validator("dir", "state_dir")
+    @classmethod
+    def _from_home(cls, path: Path | None) -> Path | None:
+        """No shell has seen what a `.env` file says."""
+        return path.expanduser() if path and path.parts[:1] == ("~",) else path
+
     @model_validator(mode="after")
     def _tokens_differ(self) -> Self:
         if self.token and self.token == self.chat_token:
@@ -55,7 +68,7 @@ class Settings(BaseSettings):
         """Settings with `.env` files read. Arguments that are None count as not given."""
         given = {name: value for name, value in given.items() if value is not None}
         if unknown := given.keys() - cls.model_fields.keys():
-            raise InvalidInput(f"unknown setting {min(unknown)!r}")
+            raise InvalidInput(f"unknown setting {min(unknown)!r}{did_you_mean(min(unknown), cls.model_fields)}")
         try:
             return cls(_env_file=cls(_env_file=".env", **given).env_files, **given)
         except ValidationError as error:
@@ -64,3 +77,5 @@ class Settings(BaseSettings):
             raise InvalidInput(name + first["msg"].removeprefix("Value error, ")) from None
         except UnicodeError:
             raise InvalidInput("the .env file is not UTF-8 text; save it as UTF-8") from None
+        except OSError as error:
+            raise InvalidInput(f"can't read {error.filename}: {error.strerror}") from None

@@ -47,8 +47,9 @@ def promoted_spec(workspace: Workspace, spec: Spec, others: Iterable[Spec]) -> S
                 base = files[spec.base_path] or b""
                 files[spec.base_path] = splice(spec.base_path, base, key.split(".", 1), value, spec.limits)
         promoted = workspace.loader.load(spec.name, files.get)
-    except ConfigError:
-        promoted = None
+    except ConfigError as error:
+        message = f"{error.file} can't take the overlay, because then: {error.message}; copy it over by hand"
+        raise Refusal(Reason.CONFLICT, message) from None
     if promoted is None or _plain(promoted) != _plain(spec):
         message = f"{spec.base_path} can't take the overlay without another change of meaning, as through an anchor"
         raise Refusal(Reason.CONFLICT, f"{message}; copy it over by hand")

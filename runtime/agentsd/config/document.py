@@ -1,27 +1,26 @@
 """YAML text to plain data that remembers where each value stood."""
 
+import itertools
 import json
-import re
-import unicodedata
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ruamel.yaml import YAML
-from ruamel.yaml.composer import MaxDepthExceededError
+from ruamel.yaml.composer import Composer, MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError, ReusedAnchorWarning
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
+from agentsd.config.syntax import colon_fault, syntax_error
 from agentsd.errors import ConfigError
 
 warnings.filterwarnings("ignore", category=ReusedAnchorWarning)
 
 KeyPath = Sequence[str | int]
 _CORE = "tag:yaml.org,2002:"
-_CONFLICT = re.compile(r"^<{7}( |$)", re.MULTILINE)
-_LEADING_ODDITY = re.compile(r"^ *([^\S \n]|[\u200b\ufeff])")
+_LONGEST_NUMBER = 100  # Python converts long numbers in quadratic time, and refuses to print them.
 
 
 @dataclass(frozen=True)
@@ -29,22 +28,38 @@ class Limits:
     file_bytes: int
     nesting: int
 
+    @property
+    def values(self) -> int:
+        """Parsing costs by the value, and a mebibyte of `1,1,1` would take half a minute."""
+        return max(20_000, self.file_bytes // 64)
+
 
 @dataclass(frozen=True)
 class Document:
     file: str
     data: dict[str, Any]
     root: MappingNode
+    _pairs: dict[int, dict[str | int, tuple[Node, Node]]] = field(default_factory=dict, repr=False)
 
     def find(self, path: KeyPath) -> tuple[Node, Node]:
         """The key and the value at `path`, or the last ones on the way there."""
-        key = value = self.root
+        found: tuple[Node, Node] = self.root, self.root
         for part in path:
-            if isinstance(value, MappingNode):
-                key, value = next(((k, v) for k, v in value.value if _spells(k, part)), (key, value))
-            elif isinstance(value, SequenceNode) and isinstance(part, int) and part < len(value.value):
-                key = value = value.value[part]
-        return key, value
+            if (child := self._children(found[1]).get(part)) is None:
+                break
+            found = child
+        return found
+
+    def _children(self, node: Node) -> dict[str | int, tuple[Node, Node]]:
+        if id(node) not in self._pairs:
+            pairs = self._pairs[id(node)] = {}
+            if isinstance(node, MappingNode):
+                pairs.update((key.value, (key, value)) for key, value in node.value)
+                if "mcpServers" in pairs:
+                    pairs.setdefault("mcp_servers", pairs["mcpServers"])
+            elif isinstance(node, SequenceNode):
+                pairs.update((index, (item, item)) for index, item in enumerate(node.value))
+        return self._pairs[id(node)]
 
     def error(self, path: KeyPath, message: str) -> ConfigError:
         return ConfigError(self.file, self.find(path)[0].start_mark.line + 1, message)
@@ -53,13 +68,9 @@ class Document:
         """The text of a value that YAML took for something else, such as `1.10`, `true` or `{customer}`."""
         node = self.find(path)[1]
         if isinstance(node, MappingNode) and node.flow_style and len(node.value) == 1:
-            key, value = node.value[0]
-            return f"{{{key.value}}}" if value.value == "" else None
+            source: str = node.start_mark.buffer[node.start_mark.pointer : node.end_mark.pointer]
+            return source if node.value[0][1].value == "" and source.startswith("{") else None
         return node.value if isinstance(node, ScalarNode) and node.value else None
-
-
-def _spells(key: Node, name: str | int) -> bool:
-    return bool(key.value == name or (key.value, name) == ("mcpServers", "mcp_servers"))
 
 
 def decode(file: str, data: bytes) -> str:
@@ -77,19 +88,29 @@ def parse(file: str, data: bytes, limits: Limits) -> Document:
     if root is None or root.tag == f"{_CORE}null":
         raise ConfigError(file, 1, "the file is empty")
     if not isinstance(root, MappingNode):
-        raise ConfigError(file, root.start_mark.line + 1, "expected `key: value` lines, such as `model: echo`")
+        cause = colon_fault(root.value) if isinstance(root, ScalarNode) else None
+        raise ConfigError(file, root.start_mark.line + 1, cause or "expected `key: value` lines, such as `model: echo`")
     return Document(file, _Expansion(file, limits).value(root, 1), root)
 
 
 def _compose(file: str, text: str, limits: Limits) -> Any:
+    counted = itertools.count(1)
+
+    class Counting(Composer):
+        def compose_node(self, parent: Any, index: Any) -> Any:
+            if next(counted) > limits.values:
+                raise ConfigError(file, yaml.reader.line + 1, f"has more than {limits.values:,} keys and values")
+            return super().compose_node(parent, index)
+
     yaml = YAML(typ="safe", pure=True)
+    yaml.Composer = Counting
     yaml.max_depth = limits.nesting
     try:
         return yaml.compose(text)
     except MaxDepthExceededError as error:
         raise _too_deep(file, error.problem_mark.line + 1, limits) from None
     except MarkedYAMLError as error:
-        raise _syntax_error(file, text, error) from None
+        raise syntax_error(file, text, error) from None
     except ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise ConfigError(file, line, f"the control character U+{error.character:04X} is not allowed") from None
@@ -101,37 +122,12 @@ def _too_deep(file: str, line: int, limits: Limits) -> ConfigError:
     return ConfigError(file, line, f"nested more than {limits.nesting} deep, or an alias contains itself")
 
 
-def _syntax_error(file: str, text: str, error: MarkedYAMLError) -> ConfigError:
-    if conflict := _CONFLICT.search(text):
-        return ConfigError(file, text.count("\n", 0, conflict.start()) + 1, "an unresolved merge conflict")
-    lines = text.split("\n")
-    problem, context = error.problem or "", error.context or ""
-    unclosed = any(word in context for word in ("quoted", "flow", "simple key")) and error.context_mark
-    number = min((error.context_mark if unclosed else error.problem_mark).line, len(lines) - 2)
-    if odd := _LEADING_ODDITY.match(lines[number]):
-        name = "tab" if odd[1] == "\t" else unicodedata.name(odd[1], "special space").lower()
-        cause = f"a {name} indents this line; indent with plain spaces"
-    elif "single document" in context:
-        cause = "a second YAML document begins here; a file describes one agent"
-    elif "quoted" in context and "end of stream" in problem:
-        cause = "a quote opened on this line is never closed"
-    elif "mapping values" in problem:
-        cause = "unexpected ': '; check the indentation, or put text that contains ': ' in quotes"
-    elif "simple key" in context:
-        cause = "expected `key: value`, with a plain colon and a space after it"
-    elif "block end" in problem or "cannot start any token" in problem:
-        cause = f"{problem}; check the indentation, or put text that begins with a symbol in quotes"
-    else:
-        cause = f"{problem} {context}".strip()
-    return ConfigError(file, number + 1, f"not valid YAML: {cause}")
-
-
 class _Expansion:
     """Turns nodes into JSON's types. It counts as it goes, because a few aliases can stand for gigabytes."""
 
     def __init__(self, file: str, limits: Limits) -> None:
         self._file, self._limits = file, limits
-        self._room = limits.file_bytes
+        self._room = limits.file_bytes + 2  # The root has no brackets to pay for.
         self._scalars = YAML(typ="safe", pure=True).constructor
 
     def value(self, node: Node, depth: int) -> Any:
@@ -148,11 +144,13 @@ class _Expansion:
         if isinstance(node, ScalarNode) and kind in ("str", "timestamp", "value", "merge"):
             return self._text(node)
         if isinstance(node, ScalarNode) and kind in ("null", "bool", "int", "float"):
+            if len(node.value) > _LONGEST_NUMBER:
+                return self._text(node)
             try:
                 return getattr(self._scalars, f"construct_yaml_{kind}")(node)
             except (ValueError, KeyError, IndexError):
                 return node.value
-        raise self._error(node, f"the tag {node.tag} is not supported; put text that begins with '!' in quotes")
+        raise self._error(node, "YAML tags are not supported; put text that begins with '!' in quotes")
 
     def _text(self, node: ScalarNode) -> str:
         try:

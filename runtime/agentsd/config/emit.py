@@ -9,6 +9,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
 _BARE = re.compile(r"[\w$/][^\n]*")
+# Python calls these unprintable, yet they are ordinary in emoji and in French, Persian or Japanese text.
+_HARMLESS = dict.fromkeys(map(ord, "\u00a0\u200c\u200d\u200e\u200f\u202f\u3000"), "x")
 
 
 class _Representer(SafeRepresenter):
@@ -18,7 +20,7 @@ class _Representer(SafeRepresenter):
     def represent_text(self, text: str) -> Any:
         lines = text.split("\n")
         style: str | None
-        if not all(line.isprintable() and not line.endswith(" ") for line in lines):
+        if not all(line.translate(_HARMLESS).isprintable() and not line.endswith(" ") for line in lines):
             style = '"'
         elif len(lines) > 1:
             style = '"' if text.startswith((" ", "\n")) or text.endswith("\n\n") else "|"

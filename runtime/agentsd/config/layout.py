@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterable
 
+from agentsd.config.syntax import character_name
 from agentsd.errors import FieldError, InvalidInput
 
 NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,62}")
@@ -44,12 +45,14 @@ def misnamed(files: Iterable[str]) -> list[str]:
 
 def referred_path(field: str, written: str) -> str:
     path = posixpath.normpath(written.replace("\\", "/"))
-    parts = path.split("/")
-    if path.startswith("/") or parts[0] == ".." or not path.isprintable():
+    parts = path.lower().split("/")
+    if not path.isprintable():
+        problem = f"contains a {character_name(next(char for char in path if not char.isprintable()))}"
+    elif path.startswith(("/", "~/")) or parts[0] in ("..", "."):
         problem = "must be a relative path that stays inside the agents directory"
     elif parts[0] == OVERLAYS:
         problem = "can't be an overlay"
-    elif any(part.lower() in (".git", ".env") or part.startswith(".env.") for part in parts):
+    elif any(part in (".git", ".envrc") or part.endswith(".env") or part.startswith(".env.") for part in parts):
         problem = "can't be a .env file or lie in .git"
     else:
         return path

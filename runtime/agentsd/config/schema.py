@@ -5,6 +5,8 @@ from enum import StrEnum
 from typing import Annotated, Any, Self
 
 from pydantic import Discriminator, Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt, Tag, model_validator
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
 
 from agentsd.config.section import Section, fault
 from agentsd.config.tool_schema import ToolConfig, ToolName
@@ -77,7 +79,7 @@ class ProcessConfig(Section):
     """The system prompt."""
     instructions_file: str | None = None
     """A file inside the directory that holds the instructions."""
-    conversation_max_messages: PositiveInt = 100
+    conversation_max_messages: int = Field(100, gt=0, le=1_000_000_000)
     """How many messages the model sees. The store keeps them all."""
     execution_mode: ExecutionMode = ExecutionMode.STRICT
     """A strict agent has no meta-tools. An open one has those that `open_mode` allows."""
@@ -88,6 +90,13 @@ class ProcessConfig(Section):
     def _one_source_of_instructions(self) -> Self:
         if self.instructions and self.instructions_file is not None:
             raise fault("give either instructions or instructions_file, not both", "instructions_file")
+        return self
+
+    @model_validator(mode="after")
+    def _model_is_one_word(self) -> Self:
+        # Lines such as `api_key:VALUE` run together into a name, and errors about a model quote its name.
+        if len(self.model_settings.name.split()) != 1:
+            raise fault("model: a name is one word; in a mapping, each key's colon needs a space after it", "model")
         return self
 
     @property
@@ -112,11 +121,41 @@ class ProcessConfig(Section):
         yield Setting(("model", "name"), model.name)
         yield Setting(("model", "base_url"), model.base_url or "")
         yield Setting(("model", "api_key"), model.api_key or "", credential=True)
-        for section, values in (("headers", model.headers), ("options", model.options)):
-            for key, value in values.items():
-                if isinstance(value, str):
-                    yield Setting(("model", section, key), value, is_credential_name(key))
+        yield from _settings(("model", "headers"), model.headers)
+        yield from _settings(("model", "options"), model.options)
+
+
+def _settings(path: tuple[str | int, ...], value: object) -> Iterator[Setting]:
+    if isinstance(value, str):
+        yield Setting(path, value, is_credential_name(str(path[-1])))
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _settings((*path, key), item)
+
+
+class _AsTyped(GenerateJsonSchema):
+    """Editors should not mark what the validator takes: `1.10` as text, `"5"` as a number, `yes`, an empty section."""
+
+    def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
+        return super().str_schema(schema) | {"type": ["string", "number", "boolean"]}
+
+    def int_schema(self, schema: core_schema.IntSchema) -> JsonSchemaValue:
+        return super().int_schema(schema) | {"type": ["integer", "string"], "pattern": r"^[0-9_]+(\.0*)?$"}
+
+    def float_schema(self, schema: core_schema.FloatSchema) -> JsonSchemaValue:
+        return super().float_schema(schema) | {"type": ["number", "string"], "pattern": r"^[0-9_.eE+-]+$"}
+
+    def bool_schema(self, schema: core_schema.BoolSchema) -> JsonSchemaValue:
+        words = ("true", "false", "yes", "no", "on", "off", "y", "n", "t", "f", "1", "0")
+        pattern = (
+            f"^({'|'.join(sorted({case(word) for word in words for case in (str.lower, str.title, str.upper)}))})$"
+        )
+        return {"anyOf": [{"type": "boolean"}, {"type": "string", "pattern": pattern}, {"enum": [0, 1]}]}
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        strict = super().default_schema(schema)
+        return {"anyOf": [strict, {"type": "null"}]} if "default_factory" in schema else strict
 
 
 def json_schema() -> dict[str, Any]:
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **ProcessConfig.model_json_schema()}
+    return {"$schema": _AsTyped.schema_dialect, **ProcessConfig.model_json_schema(schema_generator=_AsTyped)}

@@ -1,15 +1,17 @@
 """What all parts of the schema share: unknown keys are errors, and errors know their line."""
 
 import copy
+import re
 import typing
-import unicodedata
 from collections.abc import Iterator
+from functools import cache
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from agentsd.config.document import Document
+from agentsd.config.syntax import colon_fault, odd_character
 from agentsd.errors import ConfigError
 from agentsd.text import did_you_mean, one_line
 
@@ -35,7 +37,10 @@ class Section(BaseModel):
         keys = cls.keys()
         for key in data:
             if key not in keys and key not in cls.model_fields:
-                raise fault(f"unknown key '{one_line(str(key), 60)}'{cls._hint(str(key))}", key)
+                raise fault(cls._unknown(str(key)), key)
+            # Pydantic reads `false` as 0, so `max_rebuilds: false` would mean the opposite of no cap.
+            if isinstance(data[key], bool) and key in cls._numbers():
+                raise fault(f"{key} must be a number", key)
         # A section whose lines are all commented out is an empty section.
         empty = {name for name, field in cls.model_fields.items() if field.default_factory}
         return {key: value for key, value in data.items() if value is not None or key not in empty}
@@ -50,9 +55,19 @@ class Section(BaseModel):
         return [field.alias or name for name, field in cls.model_fields.items()]
 
     @classmethod
+    @cache
+    def _numbers(cls) -> set[str]:
+        return {name for name, field in cls.model_fields.items() if {int, float} & set(_types(field.annotation))}
+
+    @classmethod
+    def _unknown(cls, key: str) -> str:
+        # What follows a colon or an equals sign is a value, and may be a secret.
+        name, *value = re.split("[:=\uff1a]", key, maxsplit=1)
+        hint = f"; {colon_fault(key) or 'write `key: value`'}" if value else odd_character(name) or cls._hint(name)
+        return f"unknown key '{one_line(name, 60)}'{hint}"
+
+    @classmethod
     def _hint(cls, key: str) -> str:
-        if odd := next((char for char in key if not char.isascii()), None):
-            return f": it contains the character {unicodedata.name(odd, repr(odd))}"
         for name, field in cls.model_fields.items():
             if any(key in section.keys() for section in _sections(field.annotation)):  # noqa: SIM118
                 return f"; it belongs under '{name}', indented"
@@ -66,12 +81,17 @@ class Section(BaseModel):
 S = TypeVar("S", bound=Section)
 
 
-def _sections(annotation: Any) -> Iterator[type[Section]]:
-    if isinstance(annotation, type) and issubclass(annotation, Section):
+def _types(annotation: Any) -> Iterator[type]:
+    """What a field may be, leaving aside what it may contain."""
+    if isinstance(annotation, type):
         yield annotation
-    elif typing.get_origin(annotation) is not dict:
+    elif typing.get_origin(annotation) not in (dict, list):
         for argument in typing.get_args(annotation):
-            yield from _sections(argument)
+            yield from _types(argument)
+
+
+def _sections(annotation: Any) -> Iterator[type[Section]]:
+    return (each for each in _types(annotation) if issubclass(each, Section))
 
 
 def fault(message: str, key: str | None = None) -> PydanticCustomError:
@@ -82,7 +102,7 @@ def fault(message: str, key: str | None = None) -> PydanticCustomError:
 def validate(schema: type[S], document: Document) -> S:
     data = document.data
     try:
-        return schema.model_validate(data)
+        return schema.model_validate(data, by_name=False)
     except ValidationError as error:
         errors = error.errors()
     # Where text is wanted, a number or a `true` is the text that was typed.
@@ -92,14 +112,14 @@ def validate(schema: type[S], document: Document) -> S:
         if detail["type"] == "string_type" and (text := document.as_typed(path)) is not None:
             _replace(data, path, text)
     try:
-        return schema.model_validate(data)
+        return schema.model_validate(data, by_name=False)
     except ValidationError as error:
         raise _located(document, error.errors()[0]) from None
 
 
 def _path(detail: ErrorDetails) -> list[str | int]:
     """Pydantic also lists which member of a union it tried. Ours are named in brackets, like its own `[key]`."""
-    return [part for part in detail["loc"] if not str(part).startswith("[")]
+    return [part for part in detail["loc"] if part not in ("[key]", "[name]", "[mapping]")]
 
 
 def _replace(data: Any, path: list[str | int], text: str) -> None:
@@ -115,13 +135,21 @@ def describe(detail: ErrorDetails) -> str:
             message = "is required"
         case "string_type" if detail["input"] is None:
             message = "has no value"
+        case "string_too_short":
+            message = "is empty"
         case "string_type":
             message = "must be text; put it in quotes"
         case "dict_type" | "model_type" | "model_attributes_type":
             message = "must be a mapping of `key: value` lines, indented under it"
+            if isinstance(detail["input"], str) and (cause := colon_fault(detail["input"])):
+                message = cause
         case "enum" | "literal_error":
             choices = [choice.strip(" '") for choice in detail["ctx"]["expected"].replace(" or ", ",").split(",")]
-            message = f"must be {detail['ctx']['expected']}{did_you_mean(str(detail['input']), choices)}"
+            given = str(detail["input"])
+            message = f"must be {detail['ctx']['expected']}{odd_character(given) or did_you_mean(given, choices)}"
+        case "bool_parsing" | "int_parsing" | "float_parsing":
+            wanted = {"bool": "true or false", "int": "a whole number", "float": "a number, such as 0.5"}
+            message = f"must be {wanted[detail['type'].removesuffix('_parsing')]}{odd_character(str(detail['input']))}"
         case _:
             message = detail["msg"].removeprefix("Value error, ").replace("Input should", "must")
     return f"{where}: {message}" if where else message

@@ -1,5 +1,6 @@
 """An agent's files, read and validated: everything that a revision is built from."""
 
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -12,6 +13,7 @@ from agentsd.config.schema import ProcessConfig
 from agentsd.config.section import Section, validate
 from agentsd.config.variables import Environment
 from agentsd.errors import ConfigError, FieldError
+from agentsd.text import one_line
 
 Read = Callable[[str], bytes | None]
 """A file's bytes, or None if it is absent. An `OSError` says why it can't be used."""
@@ -66,47 +68,62 @@ class Loader:
         try:
             return self._load(name, read)
         except ConfigError as error:
-            raise ConfigError(error.file, error.line, self.environment.scrub(error.message)) from None
+            raise ConfigError(error.file, error.line, one_line(self.environment.scrub(error.message))) from None
 
     def overlay(self, name: str, data: bytes | None) -> Overlay:
         return Overlay() if data is None else _validated(Overlay, layout.overlay_path(name), data, self.limits)
 
     def _load(self, name: str, read: Read) -> Spec | None:
-        files = {path: _read(read, path) for path in layout.base_paths(name)}
+        files = {path: self._read(read, path) for path in layout.base_paths(name)}
         present = {path: data for path, data in files.items() if data is not None}
         if not present:
             return None
         if len(present) > 1:
             raise ConfigError(f"{name}.yml", 1, f"both {name}.yaml and {name}.yml exist; remove one")
         [(base_path, data)] = present.items()
-        files[layout.overlay_path(name)] = _read(read, layout.overlay_path(name))
+        files[layout.overlay_path(name)] = self._read(read, layout.overlay_path(name))
+        # First, because an error quotes only the start of a long key, and half of a secret can't be scrubbed.
+        self._refuse_secrets(files)
         base = _validated(ProcessConfig, base_path, data, self.limits)
         try:
             for setting in base.connection_settings():
                 setting.check()
             if base.instructions_file is not None:
                 path = layout.referred_path("instructions_file", base.instructions_file)
-                files[path] = _read(read, path)
+                files[path] = self._read(read, path)
                 base = base.model_copy(update={"instructions": _instructions(path, files[path])})
         except FieldError as error:
             raise parse(base_path, data, self.limits).error(error.path, str(error)) from None
         self.environment.learn(base.connection_settings())
-        for path, content in files.items():
-            self._refuse_secrets(path, content or b"")
-        return Spec(name, base_path, files, base, self.overlay(name, files[layout.overlay_path(name)]), self.limits)
+        self._refuse_secrets(files)
+        overlay = self.overlay(name, files[layout.overlay_path(name)])
+        # Indentation and escapes can hide a secret from a search of the bytes.
+        for path, section in ((base_path, base), (layout.overlay_path(name), overlay)):
+            for key, value in section.written().items():
+                if self.environment.find_secret(text := json.dumps(value)) is not None:
+                    raise parse(path, files[path] or b"", self.limits).error([key], self._holds_secret(text))
+        return Spec(name, base_path, files, base, overlay, self.limits)
 
-    def _refuse_secrets(self, path: str, data: bytes) -> None:
-        text = decode(path, data)
-        if (position := self.environment.find_secret(text)) is not None:
-            message = "contains the value of a secret, and the file goes into git; use ${VAR} in a connection setting"
-            raise ConfigError(path, text.count("\n", 0, position) + 1, message)
+    def _refuse_secrets(self, files: Mapping[str, bytes | None]) -> None:
+        for path, data in files.items():
+            text = decode(path, data or b"")
+            if (position := self.environment.find_secret(text)) is not None:
+                raise ConfigError(path, text.count("\n", 0, position) + 1, self._holds_secret(text))
 
+    def _holds_secret(self, text: str) -> str:
+        source = f" ({name})" if (name := self.environment.holder(text)) else ""
+        return (
+            f"contains the value of a secret{source}, and the file goes into git; use ${{VAR}} in a connection setting"
+        )
 
-def _read(read: Read, path: str) -> bytes | None:
-    try:
-        return read(path)
-    except OSError as error:
-        raise ConfigError(path, 1, error.strerror or str(error)) from None
+    def _read(self, read: Read, path: str) -> bytes | None:
+        try:
+            data = read(path)
+        except OSError as error:
+            raise ConfigError(path, 1, error.strerror or str(error)) from None
+        if data and len(data) > self.limits.file_bytes:
+            raise ConfigError(path, 1, f"is larger than the limit of {self.limits.file_bytes:,} bytes")
+        return data
 
 
 def _instructions(path: str, data: bytes | None) -> str:

@@ -14,6 +14,7 @@ from agentsd.config.emit import to_flow, to_yaml
 def resaved(text: str, like: bytes) -> bytes:
     """`text` with the encoding and line ends of the file that it replaces."""
     encoding = json.detect_encoding(like)
+    text = text.replace("\r\n", "\n")
     return (text.replace("\n", "\r\n") if "\r\n" in like.decode(encoding) else text).encode(encoding)
 
 
@@ -33,16 +34,22 @@ def splice(file: str, data: bytes, path: Sequence[str], value: Any, limits: Limi
         _into_flow(lines, parent, None if node is parent else node, rest[0], value)
     elif node is parent:
         end = _last_line(lines, *parent.value[-1]) + 1
-        lines[end:end] = _block(rest[0], value, parent.value[0][0].start_mark.column)
+        lines[end:end] = _block(rest[0], value, parent.value[0][0].start_mark.column, lines[end:])
     else:
-        new = _block(key.value, value, key.start_mark.column)
-        new[0] += _comment(lines, key, node)
-        lines[key.start_mark.line : _last_line(lines, key, node) + 1] = new
+        end = _last_line(lines, key, node) + 1
+        new = _block(key.value, value, key.start_mark.column, lines[end:])
+        beside, *others = _comments(lines, key, node)
+        new[0] += beside
+        lines[key.start_mark.line : end] = [" " * key.start_mark.column + each.lstrip() for each in others] + new
     return resaved("\n".join(lines) + "\n", data)
 
 
-def _block(key: str, value: Any, column: int) -> list[str]:
-    return textwrap.indent(to_yaml({key: value}), " " * column).removesuffix("\n").split("\n")
+def _block(key: str, value: Any, column: int, following: list[str]) -> list[str]:
+    text = to_yaml({key: value})
+    after = next((line for line in following if line.strip()), "")
+    if after.startswith(" " * (column + 1)) and text.count("\n") > 1:
+        text = f"{key}: {to_flow(value)}"  # A block of text would swallow the indented comment below it.
+    return textwrap.indent(text, " " * column).removesuffix("\n").split("\n")
 
 
 def _into_flow(lines: list[str], parent: MappingNode, old: Node | None, key: str, value: Any) -> None:
@@ -70,11 +77,13 @@ def _last_line(lines: list[str], key: Node, node: Node) -> int:
     return line
 
 
-def _comment(lines: list[str], key: Node, node: Node) -> str:
-    """The comment that stood beside the old value, with the spaces before it."""
-    if getattr(node, "style", None) in ("|", ">") or node.value == "":
-        rest = lines[key.start_mark.line][key.end_mark.column :]
-    else:
-        rest = lines[node.end_mark.line][node.end_mark.column :]
-    before, mark, comment = rest.partition("#")
-    return before[len(before.rstrip()) :] + mark + comment if mark else ""
+def _comments(lines: list[str], key: Node, node: Node) -> list[str]:
+    """The comment for the key's line, with the spaces before it, and then any others around the old value."""
+    first, start, end = key.start_mark.line, node.start_mark, node.end_mark
+    gaps = [lines[first][key.end_mark.column :]]
+    if start.line >= first and node.value != "":
+        gaps = [*gaps, *lines[first + 1 : start.line]] if start.line > first else []
+        is_block = getattr(node, "style", None) in ("|", ">")
+        gaps.append(lines[start.line][start.column :] if is_block else lines[end.line][end.column :])
+    parts = (gap.partition("#") for gap in gaps)
+    return [(before[len(before.rstrip()) :] or " ") + mark + comment for before, mark, comment in parts if mark] or [""]

@@ -1,21 +1,32 @@
 """`${VAR}` in connection settings, and the secrets that it brings in."""
 
+import json
 import re
+import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+from urllib.parse import quote
 
 from agentsd.errors import FieldError
 
 LONGEST_LITERAL = 15
 _SHORTEST_SECRET = 8  # Shorter values occur in ordinary text by chance.
 _REFERENCE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^{}]*))?\}")
+_BRACELESS = re.compile(r"\$[A-Z_][A-Z0-9_]*")
 _CREDENTIAL_NAME = re.compile(
-    r"(^|[_-])(api_?key|key|token|secret|passw(or)?d|pass|pat|credentials?|authorization|auth|cookie)$", re.IGNORECASE
+    r"((^|[_-])((?<!cache_)key|pass|pat|auth)|api_?key|token|secret|passw(or)?d|credentials?|authorization|cookie)$",
+    re.IGNORECASE,
 )
+# Under a name such as SSH_KEY or POSTGRES_PASSWORD, a file's path and a word such as "postgres" are no secrets.
+_PATH_OR_WORD = re.compile(r"~?(/[\w.-]{1,24}){2,}|~/.*|[a-z]{1,10}")
 _AUTH_SCHEME = re.compile(r"^(bearer|basic|token) ", re.IGNORECASE)
 _URL_USER = re.compile(r"://(?:[^/@:\s]{0,256}:)?([^/@\s]{1,2048})@")
 _URL_PARAMETER = re.compile(r"[?&]([\w-]+)=([^&#\s]+)")
-_ASSIGNMENT = re.compile(r"(?<![\w-])([\w-]+)[\"']?[ \t]*[:=][ \t]*[\"']?((?:\w{5,6} )?[^\s\"',]{1,200})")
+# The value is only looked at, because it may hold the next key, as in `model: {api_key: ...}`.
+_ASSIGNMENT = re.compile(r"(?<![\w-])([\w-]+)[\"']?[ \t]*[:=\uff1a](?=[\s\"'|>-]{0,80}((?:\w{5,6} )?[^\s\"',]{1,200}))")
+_LONG_WORD = re.compile(r"[A-Za-z0-9]{20,}")
 
 
 def is_credential_name(name: str) -> bool:
@@ -37,7 +48,9 @@ class Setting:
         return [*_URL_USER.findall(self.text), *parameters]
 
     def check(self) -> None:
-        if "${" in _REFERENCE.sub("", self.text):
+        if self.text.startswith(("\u2018", "\u201c", "\u201e")) and self.path[1:2] != ("options",):
+            raise self.error("curly quotes would be part of the value; use straight ones")
+        if "${" in _REFERENCE.sub("", self.text) or _BRACELESS.fullmatch(_AUTH_SCHEME.sub("", self.text)):
             raise self.error("a variable is written ${NAME} or ${NAME:-default}")
         if any(_is_long_literal(part) for part in self.credentials):
             raise self.error("this looks like a secret, and the file goes into git; write ${VAR} and set that variable")
@@ -51,9 +64,12 @@ def _is_long_literal(text: str) -> bool:
 
 
 def may_hold_credential(text: str) -> bool:
-    """For text that does not parse, so that its fields are unknown."""
-    assigned = (_AUTH_SCHEME.sub("", value) for name, value in _ASSIGNMENT.findall(text) if is_credential_name(name))
-    return any(_is_long_literal(value) for value in (*assigned, *Setting((), text).credentials))
+    """For text that does not parse, so that its fields are unknown, or misspelt."""
+    if not all(word.isalpha() for word in _LONG_WORD.findall(text)):
+        return True
+    found = _ASSIGNMENT.finditer(text)
+    assigned = (_AUTH_SCHEME.sub("", each[2]) for each in found if is_credential_name(each[1]))
+    return any(_is_long_literal(value) for value in chain(assigned, Setting((), text).credentials))
 
 
 class Environment:
@@ -62,12 +78,22 @@ class Environment:
     def __init__(self, variables: Mapping[str, str]) -> None:
         self.variables = dict(variables)
         self._secrets: tuple[str, ...] = ()
-        # A variable such as SSH_KEY holds a file's path, which is no secret.
-        self.conceal(v for name, v in variables.items() if is_credential_name(name) and not v.startswith(("/", "~")))
+        self._lock = threading.Lock()  # Agents load side by side, and each may name secrets.
+        for name, value in variables.items():
+            parts = Setting((), value, is_credential_name(name)).credentials
+            self.conceal(part for part in parts if not _PATH_OR_WORD.fullmatch(part))
 
     def conceal(self, values: Iterable[str]) -> None:
-        known = {*self._secrets, *(value.strip() for value in values if len(value.strip()) >= _SHORTEST_SECRET)}
-        self._secrets = tuple(sorted(known, key=len, reverse=True))
+        """Each also counts as it is spelt inside JSON and URLs, where tools and providers quote it."""
+        bare = {_AUTH_SCHEME.sub("", value.strip()) for value in values}
+        spellings = {
+            spelling
+            for value in bare
+            if len(value) >= _SHORTEST_SECRET
+            for spelling in (value, json.dumps(value)[1:-1], quote(value, safe="", errors="replace"))
+        }
+        with self._lock:
+            self._secrets = tuple(sorted({*self._secrets, *spellings}, key=len, reverse=True))
 
     def learn(self, settings: Iterable[Setting]) -> None:
         """A variable that a credential field names is a secret, whatever it is called."""
@@ -80,6 +106,19 @@ class Environment:
     def expand(self, text: str) -> str:
         """As in a shell, the default also stands in for a variable that is empty."""
         return _REFERENCE.sub(lambda found: self.variables.get(found[1]) or found[2] or "", text)
+
+    def expand_within(self, value: Any) -> Any:
+        """The same for every text in plain data."""
+        if isinstance(value, dict):
+            return {key: self.expand_within(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.expand_within(item) for item in value]
+        return self.expand(value) if isinstance(value, str) else value
+
+    def holder(self, text: str) -> str | None:
+        """The variable that a secret in `text` comes from."""
+        secrets = [secret for secret in self._secrets if secret in text]
+        return next((name for name, value in self.variables.items() if any(each in value for each in secrets)), None)
 
     def find_secret(self, text: str) -> int | None:
         """The position of a known secret in `text`."""
