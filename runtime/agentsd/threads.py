@@ -5,7 +5,7 @@ import contextvars
 import logging
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -37,13 +37,26 @@ async def in_own_thread(function: Callable[[], T]) -> T:
     def run() -> None:
         try:
             future.set_result(function())
-        except Exception as error:  # noqa: BLE001 - handed to the caller
-            future.set_exception(error)
-        except SystemExit as error:
-            future.set_exception(RuntimeError(f"the code called exit({error.code!r})"))
+        except BaseException as error:  # noqa: BLE001 - handed to the caller
+            future.set_exception(as_ordinary(error))
 
     threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
     return await asyncio.wrap_future(future)
+
+
+def as_ordinary(error: BaseException) -> Exception:
+    """An error that can cross a future without stopping the event loop, or leaving its reader to wait for ever."""
+    if isinstance(error, SystemExit):
+        return RuntimeError(f"the code called exit({error.code!r})")
+    if isinstance(error, StopIteration | CancelledError) or not isinstance(error, Exception):
+        return RuntimeError(f"the code raised {type(error).__name__}")
+    return error
+
+
+def being_cancelled() -> bool:
+    """Whether a `CancelledError` is meant for this task, and not for something that it awaited."""
+    task = asyncio.current_task()
+    return task is None or task.cancelling() > 0
 
 
 class Tasks:

@@ -9,7 +9,7 @@ from agentsd.agent.loop import Loop
 from agentsd.agent.queue import TurnQueue
 from agentsd.agent.revision import Revision
 from agentsd.agent.transcript import Scratch, Stored
-from agentsd.agent.turn import Piece, Reply, Turn
+from agentsd.agent.turn import Piece, Reply, Turn, cut_short
 from agentsd.changes.operations import Operations
 from agentsd.changes.slot import Slot
 from agentsd.config.variables import Environment
@@ -19,7 +19,7 @@ from agentsd.meta_tools.catalogue import offered
 from agentsd.settings import Settings
 from agentsd.store.message import Message
 from agentsd.store.store import Store
-from agentsd.threads import Tasks
+from agentsd.threads import Tasks, being_cancelled
 from agentsd.tools.tool import Tool
 
 ROLLBACK_NOTICE = (
@@ -60,7 +60,12 @@ class Turns:
         """Cancelling the caller cancels the turn."""
         if self._stopping:
             raise Unavailable(f"{slot.name} is stopping")
-        return await self._tasks.own(self._run(slot, turn))
+        try:
+            return await self._tasks.own(self._run(slot, turn))
+        except asyncio.CancelledError:
+            if being_cancelled():
+                raise
+            raise cut_short(f"{slot.name} stopped before the turn ended") from None
 
     async def stop(self) -> None:
         self._stopping = True
@@ -77,6 +82,8 @@ class Turns:
             begun = await self._begun(transcript, turn)
             if begun and begun[-1].role == "assistant" and not begun[-1].tool_calls:
                 return _repeat(begun[-1], turn)
+            if begun and (await transcript.tail(1))[0].request_key != turn.request_key:
+                raise InvalidInput("the turn with this Idempotency-Key was cut short, and the conversation has gone on")
             return await Loop(turn, scene, transcript, self._settings, self._environment).run(begun)
 
     async def _begun(self, transcript: Stored, turn: Turn) -> Sequence[Message]:

@@ -20,6 +20,7 @@ class Answer:
     finish: str | None = None
     wait: threading.Event | None = None  # held back until this is set
     cut: bool = False  # the connection closes in the middle of the reply
+    unfinished: bool = False  # the stream ends in good order, but before the model has
 
 
 def malformed(body):
@@ -37,6 +38,8 @@ def malformed(body):
             return f"messages[{index}] is empty"
         for each in message.get("tool_calls") or ():
             open_calls.add(each["id"])
+            if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", each["function"]["name"]):
+                return f"messages[{index}] calls a tool by a name that no tool can have"
             try:
                 json.loads(each["function"]["arguments"])
             except ValueError:
@@ -169,5 +172,7 @@ def _chunks(answer):
         yield _reply("delta", {"content": word})
     for each in _calls(answer):
         yield _reply("delta", {"tool_calls": [each]})
+    if answer.unfinished:
+        return
     yield _reply("delta", {}, _finish(answer))
     yield _reply("delta", {}) | {"choices": []} | _USAGE

@@ -50,6 +50,7 @@ class Builder:
             return import_tool(name, config.tools[name])
 
         try:
-            return await asyncio.wait_for(in_own_thread(load), self._settings.tool_timeout)
+            async with asyncio.timeout(self._settings.tool_timeout):
+                return await in_own_thread(load)
         except TimeoutError:
             raise FieldError(("tools", name), f"tools.{name}: importing it did not finish in time") from None

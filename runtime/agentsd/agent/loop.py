@@ -8,16 +8,15 @@ from typing import Protocol
 from agentsd.agent.model import OnText, Prompt, Usage
 from agentsd.agent.revision import Revision
 from agentsd.agent.transcript import Transcript
-from agentsd.agent.turn import Piece, Reply, Turn
-from agentsd.agent.window import missing_results, window
+from agentsd.agent.turn import Piece, Reply, Turn, cut_short
+from agentsd.agent.window import NO_OUTPUT, missing_results, window
 from agentsd.config.variables import Environment
-from agentsd.errors import TurnError
+from agentsd.errors import TurnError, Unavailable
 from agentsd.settings import Settings
 from agentsd.store.message import Message, ToolCall
 from agentsd.text import did_you_mean, well_formed
+from agentsd.threads import being_cancelled
 from agentsd.tools.tool import Tool, ToolError, as_text, error_text
-
-_LONGEST_BATCH = 128  # how far back to look for calls that a crash left open
 
 
 class Scene(Protocol):
@@ -54,8 +53,7 @@ class Loop:
         """`begun` is what an earlier try at this very turn left in the transcript."""
         from agentsd.agent.graph import GRAPH
 
-        size = max(self._revision.config.conversation_max_messages, _LONGEST_BATCH)
-        if missing := missing_results(await self._transcript.tail(size)):
+        if missing := await self._left_open():
             await self._transcript.append(missing)
         if begun:
             self._unsaved, self._saved, self.ran_tools = [], len(begun) + len(missing), True
@@ -64,8 +62,19 @@ class Loop:
         except TurnError as error:
             error.ran_tools = self.ran_tools
             raise
+        except Unavailable as error:
+            if self.ran_tools:
+                raise cut_short(str(error)) from error
+            raise
         assert self.reply
         return self.reply
+
+    async def _left_open(self) -> list[Message]:
+        """Results for the calls that a crash or a cancelled turn left unanswered."""
+        count = self._revision.config.conversation_max_messages
+        while len(tail := await self._transcript.tail(count)) == count and all(m.role == "tool" for m in tail):
+            count *= 2
+        return missing_results(tail)
 
     async def ask_model(self) -> None:
         if self._model_calls >= self._settings.max_model_calls:
@@ -74,8 +83,10 @@ class Loop:
         revision = self._revision = self._scene.revision()
         self._tools = self._scene.tools(revision) if self._turn.use_tools else {}
         size = revision.config.conversation_max_messages
-        history = window([*await self._transcript.tail(max(size, self._saved)), *self._unsaved], size)
-        prompt = Prompt(revision.config.instructions, self._scene.notes(revision), history, list(self._tools.values()))
+        stored = await self._transcript.tail(max(size, self._saved))
+        history = window([*stored, *self._unsaved], size, keep=self._saved + len(self._unsaved))
+        notes = [self._environment.scrub(note) for note in self._scene.notes(revision)]
+        prompt = Prompt(revision.config.instructions, notes, history, list(self._tools.values()))
         answer = await revision.kit.model.ask(prompt, self._on_text())
         await self._save(*self._unsaved, answer.message)
         self._unsaved = []
@@ -102,7 +113,7 @@ class Loop:
         text, limit = self._environment.scrub(text), self._settings.max_tool_result_chars
         if len(text) > limit:
             text = f"{text[:limit]}\n[cut: {len(text) - limit:,} more characters]"
-        await self._save(Message("tool", well_formed(text) or "(no output)", tool_call_id=call.id))
+        await self._save(Message("tool", well_formed(text) or NO_OUTPUT, tool_call_id=call.id))
 
     async def _call(self, call: ToolCall) -> object:
         tool = self._tools.get(call.name)
@@ -118,6 +129,10 @@ class Loop:
             if not deadline.expired():
                 raise
             raise ToolError(f"{call.name} timed out after {seconds:g} seconds; its outcome is unknown") from None
+        except asyncio.CancelledError:
+            if being_cancelled():
+                raise
+            raise ToolError(f"{call.name} was cancelled; its outcome is unknown") from None
 
     async def _save(self, *messages: Message) -> None:
         stamp = {"commit": self._revision.commit, "turn": self._turn.id, "request_key": self._turn.request_key}

@@ -11,6 +11,10 @@ from agentsd.config.variables import Environment
 from agentsd.errors import FieldError, ProviderError
 from agentsd.text import one_line
 
+# `timeout` bounds the whole call. LangChain's limit for each chunk would cut it shorter, and is built on
+# `asyncio.wait_for`, which in Python 3.11 swallows a cancellation that arrives together with a chunk.
+_NO_CHUNK_TIMEOUT = {"stream_chunk_timeout": None}
+
 
 class MissingKey(FieldError):
     pass
@@ -104,7 +108,7 @@ class Models:
         # A local server needs no key, but the client insists on one.
         connection = {"base_url": base_url, "api_key": api_key or "none", **self._clients}
         defaults = {"use_responses_api": False, "stream_usage": True, "require_finish_signal": True}
-        return ChatOpenAI(model=model, **defaults | arguments | connection)
+        return ChatOpenAI(model=model, **defaults | _NO_CHUNK_TIMEOUT | arguments | connection)
 
     def _other(self, provider: str, model: str, arguments: dict[str, Any]) -> Any:
         from langchain.chat_models import init_chat_model
@@ -112,8 +116,13 @@ class Models:
         variable = f"{provider.upper()}_API_KEY"
         if key := self._environment.variables.get(variable):
             arguments = {"api_key": key, **arguments}
+        if provider in ("anthropic", "azure_openai"):
+            arguments = _NO_CHUNK_TIMEOUT | arguments
         chat = init_chat_model(model, model_provider=provider, **arguments)
         # Most integrations refuse to start without their key. Anthropic's waits until the first call.
-        if provider == "anthropic" and not ("api_key" in arguments or "base_url" in arguments):
-            raise MissingKey(("model", "name"), f"model: {provider}:{model} needs a key; set {variable}")
+        if provider == "anthropic":
+            ways_in = ("anthropic_api_key", "anthropic_auth_token")
+            if not ("base_url" in arguments or any(getattr(chat, way, None) for way in ways_in)):
+                raise MissingKey(("model", "name"), f"model: {provider}:{model} needs a key; set {variable}")
+            getattr(chat, "_async_client", None)  # Made on first use, which would load the CA bundle on the event loop.
         return chat

@@ -4,7 +4,7 @@ import asyncio
 import json
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -33,12 +33,13 @@ class ChatModel:
         self.name, self._chat, self._timeout, self._scrub = name, chat, timeout, scrub
 
     async def ask(self, prompt: Prompt, on_text: OnText | None) -> Answer:
+        deadline = asyncio.timeout(self._timeout)
         try:
-            async with asyncio.timeout(self._timeout):
+            async with deadline:
                 reply = await self._call(self._request(prompt), on_text)
-        except TimeoutError:
-            raise ProviderError(f"{self.name} did not answer within {self._timeout:g} seconds", 504) from None
         except Exception as error:  # noqa: BLE001 - every provider's package has errors of its own
+            if deadline.expired():
+                raise ProviderError(f"{self.name} did not answer within {self._timeout:g} seconds", 504) from None
             cause = f" ({error.__cause__})" if "onnection" in str(error) and error.__cause__ else ""
             message = one_line(self._scrub(f"{self.name} failed: {str(error) or type(error).__name__}{cause}"))
             raise ProviderError(message, getattr(error, "status_code", None)) from None
@@ -47,10 +48,14 @@ class ChatModel:
             signed = {"against": self._signature(prompt), "content": reply.content}
         counts = reply.usage_metadata
         why = reply.response_metadata.get("finish_reason") or reply.response_metadata.get("stop_reason")
+        calls, cut_off = _tool_calls(reply), why in ("length", "max_tokens")
+        if cut_off and calls and calls[-1].parsed is not None:
+            # Some providers close the JSON of a call that ran out of tokens. Left open, the call is not run.
+            calls = (*calls[:-1], replace(calls[-1], arguments=calls[-1].arguments.rstrip()[:-1]))
         return Answer(
-            Message("assistant", well_formed(str(reply.text)), _tool_calls(reply), signed=signed),
+            Message("assistant", well_formed(str(reply.text)), calls, signed=signed),
             Usage(counts["input_tokens"], counts["output_tokens"]) if counts else Usage(),
-            cut_off=why in ("length", "max_tokens"),
+            cut_off,
         )
 
     async def _call(self, request: Request, on_text: OnText | None) -> AIMessage:
@@ -76,7 +81,8 @@ class ChatModel:
 
     def _signature(self, prompt: Prompt) -> str:
         """Changes with the model, the prompt, the tools, or the start of the window."""
-        return digest([self.name, prompt.system, [tool.wire for tool in prompt.tools], prompt.messages[0].content])
+        first = prompt.messages[0]
+        return digest([self.name, prompt.system, [tool.wire for tool in prompt.tools], first.content, first.created])
 
 
 class ChatCompletionsModel(ChatModel):
@@ -98,7 +104,7 @@ def _to_langchain(message: Message, keep_signed: bool) -> BaseMessage:
         return HumanMessage(message.content)
     if message.role == "tool":
         return ToolMessage(message.content, tool_call_id=message.tool_call_id)
-    calls = [{"id": call.id, "name": call.name, "args": call.parsed or {}} for call in message.tool_calls]
+    calls = [{"id": call.id, "name": call.wire_name, "args": call.parsed or {}} for call in message.tool_calls]
     return AIMessage(message.signed["content"] if message.signed and keep_signed else message.content, tool_calls=calls)
 
 

@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import Self
 
 from agentsd.agent.model import Usage
-from agentsd.errors import InvalidInput
+from agentsd.errors import InvalidInput, TurnError
 from agentsd.store.message import Message
 
 CHAT_PREFIX = "chat:"
@@ -59,6 +59,13 @@ class Reply:
 
     def __str__(self) -> str:
         return self.text
+
+
+def cut_short(why: str) -> TurnError:
+    """The error for a turn that can't go on, and whose tools may have run."""
+    error = TurnError(why)
+    error.ran_tools = True
+    return error
 
 
 def checked_id(value: str, what: str = "a conversation id") -> str:

@@ -1,18 +1,20 @@
 """The part of a conversation that the model sees, in a shape that every provider accepts."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from agentsd.store.message import Message, ToolCall
 
+NO_OUTPUT = "(no output)"
 OUTCOME_UNKNOWN = "Error: outcome unknown. The call was cut short and was not run again; it may have taken effect."
 
 
-def window(messages: Sequence[Message], size: int) -> list[Message]:
-    """The last `size` messages or fewer, from a user message on. The turn in progress is never cut."""
+def window(messages: Sequence[Message], size: int, keep: int = 1) -> list[Message]:
+    """The last `size` messages or fewer, from a user message on. The last `keep`, the turn so far, are never cut."""
     start = max(0, len(messages) - size)
     if start or len(messages) == size:
-        users = [index for index, message in enumerate(messages) if message.role == "user"]
-        start = next((index for index in users if index >= start), users[-1] if users else start)
+        turn = max(0, len(messages) - keep)
+        start = next((index for index in range(start, turn) if messages[index].role == "user"), turn)
     return _paired(messages[start:])
 
 
@@ -36,7 +38,7 @@ def _paired(messages: Sequence[Message]) -> list[Message]:
     results: dict[str | None, Message] = {}
     for message in reversed(messages):
         if message.role == "tool":
-            results[message.tool_call_id] = message
+            results[message.tool_call_id] = message if message.content.strip() else replace(message, content=NO_OUTPUT)
         elif message.tool_calls:
             backwards += [
                 results.pop(call.id) if call.id in results else _unknown(call, message)

@@ -24,10 +24,11 @@ class Context(MutableMapping[str, Any]):
         if not isinstance(key, str) or not key.isprintable():
             raise InvalidInput("a context key must be printable text")
         try:
-            self._encoded[key] = json.dumps(value, ensure_ascii=False, allow_nan=False).encode().decode()
-        except (TypeError, ValueError) as error:
+            encoded = json.dumps(value, ensure_ascii=False, allow_nan=False).encode().decode()
+        except (TypeError, ValueError, RecursionError) as error:
             raise InvalidInput(f"context[{key!r}] must be JSON: {error}") from None
-        self._write(key, self._encoded[key])
+        self._write(key, encoded)
+        self._encoded[key] = encoded
 
     def __delitem__(self, key: str) -> None:
         del self._encoded[key]

@@ -73,7 +73,7 @@ class Conversations:
         length = self.lengths(agent).get(name, 0)
         found = self._forget((agent, name))
         if len(found) < min(count, length):
-            query = _rows.order_by(messages.c.seq.desc()).limit(count)
+            query = _rows.order_by(messages.c.seq.desc()).limit(min(count, length))
             found = (await self._select(agent, name, query))[::-1]
         if length == self.lengths(agent).get(name, 0):
             self._remember((agent, name), found[-count:])

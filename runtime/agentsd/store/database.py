@@ -31,11 +31,13 @@ class Database:
         # Left to itself, Python's sqlite3 runs schema changes outside the transaction.
         event.listen(self._engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
         self._worker = Worker("store")
+        self._closed = False
 
     async def open(self) -> None:
         await self.run(self._migrate)
 
     async def close(self) -> None:
+        self._closed = True
         await self._worker.run(self._engine.dispose)
         self._worker.close()
 
@@ -43,6 +45,8 @@ class Database:
         return await asyncio.wrap_future(self.submit(work))
 
     def submit(self, work: Callable[[Connection], T]) -> Future[T]:
+        if self._closed:
+            raise Unavailable(f"the database {self._path} is closed, because its agents have stopped")
         return self._worker.submit(self.transact, work)
 
     def enqueue(self, work: Callable[[Connection], object]) -> None:

@@ -1,6 +1,7 @@
 """A message of a conversation, in a form that no provider owns."""
 
 import json
+import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -21,10 +22,15 @@ class ToolCall:
     @cached_property
     def parsed(self) -> dict[str, Any] | None:
         try:
-            value = json.loads(self.arguments or "{}")
+            value = json.loads(self.arguments or "{}", parse_constant=_not_json)
         except (ValueError, RecursionError):
             return None
         return value if isinstance(value, dict) else None
+
+    @property
+    def wire_name(self) -> str:
+        """Providers refuse a history with a name that no tool could have, even if their model made it up."""
+        return re.sub(r"[^A-Za-z0-9_-]", "_", self.name[:64]) or "unnamed"
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,8 @@ class Message:
             answers = _text(data["tool_call_id"]) if data["role"] == "tool" else None
         except (KeyError, TypeError):
             raise InvalidInput("a tool call needs an id, a name and arguments, and its result that id") from None
+        if len({call.id for call in calls} - {""}) < len(calls):
+            raise InvalidInput("each tool call of a message needs an id of its own")
         return cls(data["role"], _text(data.get("content")), calls, answers)
 
     @cached_property
@@ -65,7 +73,7 @@ class Message:
                 {
                     "id": c.id,
                     "type": "function",
-                    "function": {"name": c.name, "arguments": (c.parsed and c.arguments) or "{}"},
+                    "function": {"name": c.wire_name, "arguments": (c.parsed and c.arguments) or "{}"},
                 }
                 for c in self.tool_calls
             ]
@@ -90,6 +98,10 @@ class Message:
         calls = tuple(ToolCall(**call) for call in body.get("tool_calls", ()))
         origin = (row.commit, row.turn, row.request_key)
         return cls(row.role, body["content"], calls, body.get("tool_call_id"), *origin, body.get("signed"), row.created)
+
+
+def _not_json(constant: str) -> None:
+    raise ValueError(f"{constant} is not JSON")
 
 
 def _text(content: Any) -> str:

@@ -3,10 +3,11 @@
 import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import to_jsonable_python
 
 from agentsd.config.section import describe
 from agentsd.errors import AgentsdError
@@ -31,7 +32,12 @@ class Tool:
 
 
 def as_text(result: Any) -> str:
-    return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
+    if isinstance(result, str):
+        return result
+    try:
+        return json.dumps(result, ensure_ascii=False, default=partial(to_jsonable_python, fallback=str))
+    except (TypeError, ValueError):
+        return str(result)  # The call worked, so the model must not be told that it failed.
 
 
 def error_text(error: Exception) -> str:
