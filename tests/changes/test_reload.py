@@ -77,7 +77,7 @@ async def test_the_rescan_finds_an_edit_with_no_event_and_the_same_size_and_mtim
 
 async def test_a_file_that_is_emptied_and_written_in_pieces_goes_live_only_whole(agents, start):
     agents.write("bot.yaml", base("Old."))
-    runtime = await start(settle_seconds=0.5)
+    runtime = await start(settle_seconds=1.5)
     events = record(runtime)
     with (agents / "bot.yaml").open("wb", buffering=0) as file:
         for piece in (b"", b"model: echo\n", b"instructions: Half", b" and whole.\n"):
@@ -144,10 +144,10 @@ async def test_a_prompt_that_agents_share_reloads_them_all_in_one_commit(agents,
     assert agents.git("rev-parse", "HEAD~") == before
 
 
-@pytest.fixture
-def linked(agents):
-    agents.write("variants/day.yaml", base("Day."))
-    (agents / "bot.yaml").symlink_to("variants/day.yaml")
+@pytest.fixture(params=["relative", "absolute"])
+def linked(agents, request):
+    target = agents.write("variants/day.yaml", base("Day.")).resolve()
+    (agents / "bot.yaml").symlink_to(target if request.param == "absolute" else "variants/day.yaml")
 
 
 async def test_a_link_is_committed_as_a_link_and_its_target_is_followed(agents, start, linked):

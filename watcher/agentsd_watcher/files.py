@@ -49,7 +49,7 @@ class Folder:
         return real
 
     def route(self, path: str) -> Route:
-        """The links that a commit of `path` needs. Where a clone could not follow them, it is a plain file."""
+        """The links that a commit of `path` needs. Where they can't be committed, it is a plain file."""
         links: dict[str, str] = {}
         real = path
         for _ in range(MAX_LINKS + 1):
@@ -63,6 +63,7 @@ class Folder:
             link = "/".join(parts[:depth])
             links[link] = os.readlink(self.path / link)  # noqa: PTH115 - a Path would tidy the text
             real = posixpath.normpath(posixpath.join(*parts[: depth - 1], links[link], *parts[depth:]))
+            real = real.removeprefix(f"{self.path}/")
         return Route({}, path)
 
     def read(self, path: str) -> bytes | None:

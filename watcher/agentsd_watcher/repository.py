@@ -230,6 +230,7 @@ class Repository:
             if entry and entry.mode == LINK:
                 link = os.fsdecode(self._objects.read(entry.id))
                 real = posixpath.normpath(posixpath.join(*parts[:depth], link, *parts[depth + 1 :]))
+                real = real.removeprefix(f"{self.location.root}/")
                 if links >= MAX_LINKS or real.startswith(("/", "../")) or not real.startswith(self._prefix):
                     raise leads_outside()
                 return self._follow(commit_id, real.removeprefix(self._prefix), links + 1)
