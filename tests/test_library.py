@@ -174,6 +174,8 @@ async def test_a_stream_adds_up_to_the_stored_answer_and_the_model_sees_the_cont
         assert len(pieces) > 1 and {piece.commit for piece in pieces} == {process.status()["commit"]}
         assert "".join(pieces) == (await process.messages("side"))[-1]["content"]
         assert await process.messages() == []
+        with pytest.raises(ValueError, match="conversation id"):
+            await process.send("Hello.", conversation=4471)
         assert "gold" in system_prompt(provider.requests[0])
 
         provider.script.append(Answer("No.", status=400))

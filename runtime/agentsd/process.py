@@ -210,6 +210,8 @@ def _private_directory() -> Path:
 
 
 def _turn(text: str, conversation: str) -> Turn:
+    if not isinstance(conversation, str):
+        raise InvalidInput(f"a conversation id is text, not {type(conversation).__name__}")
     return Turn(
         [Message.from_wire({"role": "user", "content": text})], conversation_name(conversation, Origin.OPERATOR)
     )

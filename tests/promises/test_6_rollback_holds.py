@@ -178,6 +178,20 @@ async def test_a_deferred_restore_lands_whole_after_a_conflicted_merge_is_aborte
     assert agents.read("bot.yaml") == OPEN and runtime["bot"].config.instructions == "Be terse."
 
 
+async def test_a_deferred_restore_lands_whole_on_return_from_an_older_commit(agents, runtime, bot):
+    good, branch = agents.head(), agents.git("branch", "--show-current")
+    for text in ("Worse.", "Worst."):
+        agents.write("bot.yaml", base(text))
+        await serving(bot, text)
+    agents.git("checkout", "--quiet", "HEAD^")
+    await serving(bot, "Worse.")
+
+    await roll_back(runtime, to=good)
+    agents.git("checkout", "--quiet", branch)
+    await landed(agents, bot)
+    assert agents.read("bot.yaml") == OPEN and bot.config.instructions == "Be terse."
+
+
 async def test_an_edit_made_after_a_deferred_restore_outranks_it(agents, runtime, bot):
     original = agents.head()
     await rewritten(bot, "Be rude.")

@@ -16,6 +16,8 @@ from agentsd.config.spec import Spec
 from agentsd.errors import NotFound, Reason, Refusal
 from agentsd_watcher import Commit, Files, GitBusy, Reading
 
+_KEPT_DEPTH = 20
+
 
 @dataclass(frozen=True)
 class Rollback:
@@ -107,14 +109,18 @@ def _deferred(workspace: Workspace, name: str) -> Iterator[Commit]:
 
 
 def _edited_since(workspace: Workspace, spec: Spec, rollback: Commit, first: Commit) -> bool:
-    """Files that are back as they served before, as when a merge is aborted, are nobody's edit."""
+    """Files that git puts back as they once served, on aborting a merge or returning to a branch, are no edit."""
     if rollback.trailers["Deferred"] == _disk_digest(workspace, spec):
         return False
     try:
         on_disk = {path: workspace.folder.read(path) for path in spec.files if path != spec.overlay_path}
     except OSError:
         return True
-    return bool(workspace.repo.differing(next(iter(first.parents), None), on_disk))
+    repo = workspace.repo
+    served = [*first.parents]
+    if not repo.differing(repo.head(), on_disk):
+        served += repo.refs.under(workspace.kept_ref(spec.name, ""), newest=_KEPT_DEPTH).values()
+    return all(repo.differing(commit, on_disk) for commit in served)
 
 
 def _disk_digest(workspace: Workspace, spec: Spec) -> str:
