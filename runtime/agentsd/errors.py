@@ -7,6 +7,8 @@ from typing import Any
 class AgentsdError(RuntimeError):
     """The base of them all."""
 
+    ran_tools = False  # If it ended a turn: whether sending the same message again may repeat what a tool did.
+
 
 class StrictModeError(AgentsdError):
     """An operation of open mode was asked of a strict agent."""
@@ -32,8 +34,6 @@ class Overloaded(AgentsdError):
 
 class TurnError(AgentsdError):
     """A turn ended without an answer. The conversation can go on."""
-
-    ran_tools = False  # If True, sending the same message again may repeat what a tool did.
 
 
 class ProviderError(TurnError):

@@ -1,0 +1,5 @@
+# A strict agent, which is the default: only people can change it.
+description: Answers customers' questions.
+model: ${AGENTSD_MODEL:-echo}
+instructions_file: prompts/support.md
+conversation_max_messages: 40

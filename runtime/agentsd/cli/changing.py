@@ -1,0 +1,84 @@
+"""The commands that change an agent: through its daemon if one runs, and otherwise through the same pipeline here."""
+
+import asyncio
+import getpass
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from agentsd.changes.change import Outcome
+from agentsd.changes.rollback import Rollback
+from agentsd.cli.client import Client, agent_path
+from agentsd.cli.options import Agent, Dir, Json
+from agentsd.cli.output import print_json, say, short
+from agentsd.events import Events
+from agentsd.offline import Offline
+from agentsd.settings import Settings
+
+if TYPE_CHECKING:
+    from agentsd.host import Host
+
+
+def rollback(
+    agent: Agent,
+    last: Annotated[bool, typer.Option("--last", help="Undo only the latest self-change.")] = False,
+    to: Annotated[str | None, typer.Option(metavar="REV", help="Restore base and overlay as of this commit.")] = None,
+    reason: Annotated[str, typer.Option(help="Why, for the commit message.")] = "",
+    directory: Dir = None,
+    as_json: Json = False,
+) -> None:
+    """Drop everything that an agent has changed about itself, in a new commit. Conversations stay."""
+    asked = Rollback(last, to, by=_who(), reason=reason)
+    body = {"last": last, "to": to, "reason": reason}
+    change(directory, as_json, agent, "rollback", body, lambda host: host.operations.rollback(host.slot(agent), asked))
+
+
+def promote(agent: Agent, directory: Dir = None, as_json: Json = False) -> None:
+    """Fold an agent's overlay into its base file, keeping the file's comments and layout."""
+    change(directory, as_json, agent, "promote", {}, lambda host: host.operations.promote(host.slot(agent), _who()))
+
+
+def rename(old: str, new: str, directory: Dir = None, as_json: Json = False) -> None:
+    """Move an agent's file, overlay and conversations to a new name."""
+    change(directory, as_json, old, "rename", {"name": new}, lambda host: host.rename(old, new, _who()))
+
+
+def change(
+    directory: Path | None,
+    as_json: bool,
+    agent: str,
+    route: str,
+    body: dict[str, Any],
+    here: Callable[["Host"], Awaitable[Outcome]],
+) -> None:
+    offline = Offline(Settings.load(dir=directory))
+    if client := Client.find(offline):
+        outcome = client.post(agent_path(agent, route), {**body, "by": _who()})
+    else:
+        outcome = asyncio.run(_without_daemon(offline.settings, here)).as_dict()
+    if as_json:
+        return print_json(outcome)
+    say(f"{agent}: {outcome['message']} ({short(outcome['commit'])})" if outcome["changed"] else outcome["message"])
+    for note in outcome["notes"]:
+        say(f"note: {note}", "yellow")
+    return None
+
+
+async def _without_daemon(settings: Settings, work: Callable[["Host"], Awaitable[Outcome]]) -> Outcome:
+    from agentsd.host import Host
+
+    host = Host(settings, Events(), live=False)
+    await host.start()
+    try:
+        return await work(host)
+    finally:
+        await host.stop()
+
+
+def _who() -> str:
+    try:
+        return f"{getpass.getuser()} at the command line"
+    except (KeyError, OSError):  # A container's user may have no name.
+        return "the command line"

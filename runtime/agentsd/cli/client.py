@@ -1,0 +1,78 @@
+"""Talks to the directory's daemon."""
+
+import contextlib
+import http.client
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from agentsd.errors import AgentsdError, Unavailable
+from agentsd.offline import Offline
+from agentsd.tokens import operator_token
+
+_SECONDS = 3600  # The daemon has its own, shorter, limits.
+
+
+def agent_path(name: str, *rest: str) -> str:
+    return "/".join(["/api/agents", *(quote(part, safe="", errors="replace") for part in (name, *rest))])
+
+
+class Client:
+    def __init__(self, url: str, token: str) -> None:
+        self.url, self._token = url, token
+
+    @classmethod
+    def find(cls, offline: Offline) -> "Client | None":
+        holder = offline.holder()
+        if holder is None or holder.url is None or holder.state_dir is None:
+            return None
+        return cls(holder.url, operator_token(offline.settings, Path(holder.state_dir)))
+
+    def get(self, path: str) -> Any:
+        with self._request("GET", path) as response:
+            return json.load(response)
+
+    def post(self, path: str, body: Any) -> Any:
+        with self._request("POST", path, body) as response:
+            return json.load(response)
+
+    def events(self, path: str, body: Any = None, headers: Mapping[str, str] | None = None) -> Iterator[Any]:
+        """The events of a stream, which must end as a whole one does."""
+        with self._request("GET" if body is None else "POST", path, body, headers) as response:
+            for line in response:
+                if line.startswith(b"data: [DONE]"):
+                    return
+                if line.startswith(b"data: "):
+                    event = json.loads(line.removeprefix(b"data: "))
+                    if "error" in event:
+                        raise AgentsdError(event["error"]["message"])
+                    yield event
+        raise Unavailable(f"the daemon at {self.url} went away")
+
+    def chat(self, agent: str, text: str, conversation: str) -> Iterator[tuple[str, str]]:
+        """Pieces of the reply, each with its commit."""
+        body = {"model": agent, "messages": [{"role": "user", "content": text}], "stream": True}
+        for event in self.events("/v1/chat/completions", body, {"X-Conversation-Id": conversation}):
+            yield event["choices"][0]["delta"].get("content", ""), event["system_fingerprint"]
+
+    @contextlib.contextmanager
+    def _request(
+        self, method: str, path: str, body: Any = None, headers: Mapping[str, str] | None = None
+    ) -> Iterator[http.client.HTTPResponse]:
+        sent = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json", **(headers or {})}
+        connection = http.client.HTTPConnection(urlsplit(self.url).netloc, timeout=_SECONDS)
+        try:
+            data = None if body is None else json.dumps(body, ensure_ascii=False).encode(errors="replace")
+            connection.request(method, path, data, {name: value.encode() for name, value in sent.items()})
+            response = connection.getresponse()
+            if response.status == 401:
+                raise Unavailable(f"the daemon at {self.url} refused the token; set AGENTSD_TOKEN as it has it")
+            if response.status >= 400:
+                raise AgentsdError(json.load(response)["error"]["message"])
+            yield response
+        except (OSError, http.client.HTTPException) as error:
+            raise Unavailable(f"can't reach the daemon at {self.url}: {error}") from None
+        finally:
+            connection.close()

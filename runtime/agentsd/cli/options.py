@@ -1,0 +1,13 @@
+"""The arguments that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Dir = Annotated[
+    Path | None, typer.Option("--dir", help="The agents directory.", show_default="AGENTSD_DIR or agents.d")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Agent = Annotated[str, typer.Argument(metavar="AGENT", help="The agent's name: its file's, without .yaml.")]
+AnyAgent = Annotated[str | None, typer.Argument(metavar="[AGENT]", help="One agent. By default, all.")]

@@ -1,0 +1,51 @@
+"""Everything that reaches the terminal passes through here, and stays text."""
+
+import json
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+import typer
+
+from agentsd.text import for_terminal
+
+
+def say(text: str = "", color: str | None = None, *, end: str = "\n", bold: bool = False) -> None:
+    typer.secho(for_terminal(text) + end, fg=color, bold=bold or None, nl=False)
+
+
+def warn(text: str, color: str = "yellow") -> None:
+    typer.secho(for_terminal(text), fg=color, err=True)
+
+
+def print_json(data: Any) -> None:
+    sys.stdout.write(json.dumps(data, indent=2) + "\n")
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Plain columns that are never cut or wrapped, so that a pipe sees what a terminal does."""
+    lines = [header, *([" ".join(for_terminal(str(cell)).split()) for cell in row] for row in rows)]
+    widths = [max(len(line[column]) for line in lines) for column in range(len(header))]
+    for line in lines:
+        say(
+            "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip(), bold=line is header
+        )
+
+
+def print_diff(diff: str) -> None:
+    for line in diff.split("\n"):
+        say(line, {"+": "green", "-": "red", "@": "cyan"}.get(line[:1]))
+
+
+def short(commit: str | None) -> str:
+    return commit[:7] if commit else "-"
+
+
+def local_time(iso: str) -> str:
+    return f"{datetime.fromisoformat(iso).astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def located(error: Mapping[str, Any]) -> str:
+    place = error["file"] + (f":{error['line']}" if error["line"] else "")
+    return f"{place}: {error['message']}"

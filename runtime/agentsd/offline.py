@@ -1,0 +1,126 @@
+"""What the files and the repository say when no daemon is asked. Nothing here changes them. Every method blocks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from agentsd.agent.models import check_model_name
+from agentsd.census import stored_lengths
+from agentsd.changes import reports
+from agentsd.changes.ledger import Ledger
+from agentsd.changes.slot import Slot
+from agentsd.changes.workspace import Accepted, Workspace, make_loader, open_folder
+from agentsd.config import layout
+from agentsd.config.spec import Spec
+from agentsd.errors import ConfigError, FieldError, NotFound
+from agentsd.lock import DirectoryLock, Holder
+from agentsd.settings import Settings
+from agentsd.text import did_you_mean
+from agentsd_watcher import locate
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: str  # "error" or "warning"
+    where: ConfigError
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"level": self.level, **self.where.as_dict()}
+
+
+class Offline:
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.folder = settings, open_folder(settings)
+        self.loader = make_loader(settings)
+        self._location = locate(self.folder.path)
+
+    @cached_property
+    def workspace(self) -> Workspace | None:
+        return Workspace(self.settings, self._location) if self._location else None
+
+    def holder(self) -> Holder | None:
+        return DirectoryLock(self._location).holder() if self._location else None
+
+    def names(self) -> list[str]:
+        return sorted(layout.agent_names(self.folder.names()))
+
+    def spec(self, name: str) -> Spec:
+        """What would serve. Raises `ConfigError`."""
+        workspace = self.workspace
+        if workspace and workspace.repo.refs.read(workspace.pending_ref(layout.checked_name(name))):
+            served = workspace.last_served(name)  # A rollback has yet to reach the files.
+            if served:
+                return served.spec
+        found = self.loader.load(layout.checked_name(name), self.folder.read)
+        if found is None:
+            raise self._unknown(name)
+        return found.without_outranked()[0]
+
+    def statuses(self, names: list[str]) -> list[dict[str, Any]]:
+        workspace = self.workspace
+        lengths = stored_lengths(workspace.state_dir) if workspace else {}
+        obstacle = workspace.repo.refs.obstacle() if workspace else None
+        state = "running" if self.holder() else "stopped"
+        return [self._status(name, state, lengths.get(name, {}), obstacle) for name in names]
+
+    def log(self, name: str | None, limit: int) -> list[dict[str, Any]]:
+        entries = reports.log(self.workspace, name and layout.checked_name(name), limit) if self.workspace else []
+        if name and not entries and name not in self.names():
+            raise self._unknown(name)
+        return entries
+
+    def check(self) -> Iterator[Finding]:
+        for file in layout.misnamed(self.folder.names()):
+            yield Finding(
+                "warning", ConfigError(file, None, f"ignored: a base file is NAME.yaml, in {layout.NAME_RULE}")
+            )
+        for name in self.names():
+            try:
+                if spec := self.loader.load(name, self.folder.read):
+                    yield from self._check(spec)
+            except ConfigError as error:
+                yield Finding("error", error)
+
+    def _check(self, spec: Spec) -> Iterator[Finding]:
+        environment, model = self.loader.environment, spec.base.model_settings.name
+        paths = [path for path, data in spec.files.items() if data is not None and path != spec.overlay_path]
+        for path, why in self.workspace.repo.unversionable(paths).items() if self.workspace else ():
+            yield Finding("error", ConfigError(path, 1, f"the file {why}, so it can't be versioned"))
+        for setting in spec.base.connection_settings():
+            for variable in environment.unset(setting.text):
+                yield Finding("warning", spec.locate(setting.error(f"the variable {variable} is not set")))
+        if "model" not in spec.base.model_fields_set:
+            yield Finding("warning", ConfigError(spec.base_path, 1, "there is no model, so the echo stand-in answers"))
+        try:
+            if not environment.unset(model):
+                check_model_name(environment.expand(model).strip())
+        except FieldError as error:
+            yield Finding("error", spec.locate(error))
+        for key, why in spec.overlay.outranked(spec.base).items():
+            yield Finding("warning", ConfigError(spec.overlay_path, None, f"{key} will be dropped: {why}"))
+
+    def _status(self, name: str, state: str, lengths: dict[str, int], obstacle: str | None) -> dict[str, Any]:
+        slot, workspace = Slot(name), self.workspace
+        served = workspace.last_served(layout.checked_name(name)) if workspace else None
+        try:
+            slot.accepted = self._accepted(self.spec(name), served)
+        except ConfigError as error:
+            slot.error, slot.accepted = error, served or (workspace.last_valid(name) if workspace else None)
+        status = slot.status(state, lengths, obstacle)
+        model = slot.accepted and self.loader.environment.expand(slot.accepted.spec.config.model_settings.name)
+        return {**status, "commit": status["commit"] or None, "model": model}
+
+    def _accepted(self, spec: Spec, served: Accepted | None) -> Accepted:
+        """Files that no commit has yet get an empty commit id."""
+        if served and served.spec.files == spec.files:
+            return served
+        workspace = self.workspace
+        if workspace is None or (head := workspace.repo.head()) is None:
+            return Accepted(spec, "", Ledger())
+        return Accepted(
+            spec, "" if workspace.repo.differing(head, spec.files) else head, workspace.ledger_at(spec, head)
+        )
+
+    def _unknown(self, name: str) -> NotFound:
+        return NotFound(f"there is no agent {name!r} in {self.settings.dir}{did_you_mean(name, self.names())}")

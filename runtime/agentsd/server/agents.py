@@ -1,0 +1,98 @@
+"""`/api/agents`: what runs, who changed it, and the way back."""
+
+import asyncio
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request
+
+from agentsd.changes import reports
+from agentsd.changes.rollback import Rollback
+from agentsd.errors import NotFound
+from agentsd.server.requests import Body, body_of, host_of
+
+router = APIRouter(prefix="/api/agents")
+Limit = Annotated[int, Query(ge=1, le=1000)]
+
+
+class _Asked(Body):
+    by: str = "the operator's token"
+
+
+class _Rollback(_Asked):
+    last: bool = False
+    to: str | None = None
+    reason: str = ""
+
+
+class _Rename(_Asked):
+    name: str
+
+
+@router.get("")
+async def statuses(request: Request) -> list[dict[str, Any]]:
+    host = host_of(request)
+    return [host.status(host.slot(name)) for name in host.names()]
+
+
+@router.get("/{name}")
+async def status(request: Request, name: str) -> dict[str, Any]:
+    host = host_of(request)
+    return host.status(host.slot(name))
+
+
+@router.get("/{name}/config")
+async def config(request: Request, name: str) -> dict[str, Any]:
+    return reports.effective_config(host_of(request).slot(name).serving().spec)
+
+
+@router.get("/{name}/diff")
+async def diff(request: Request, name: str) -> dict[str, Any]:
+    return await asyncio.to_thread(reports.overlay_diff, host_of(request).slot(name).serving().spec)
+
+
+@router.get("/{name}/log")
+async def log(request: Request, name: str, limit: Limit = 50) -> list[dict[str, Any]]:
+    host = host_of(request)
+    return await host.git.run(reports.log, host.workspace, host.slot(name).name, limit)
+
+
+@router.get("/{name}/conversations/{conversation:path}")
+async def messages(
+    request: Request, name: str, conversation: str, after: Annotated[int, Query(ge=0, lt=2**31)] = 0, limit: Limit = 200
+) -> dict[str, Any]:
+    """The conversations of an agent whose file is gone can still be read."""
+    host = host_of(request)
+    total = host.store.conversations.lengths(name).get(conversation)
+    if not total:
+        raise NotFound(f"{host.slot(name).name} has no conversation {conversation[:200]!r}")
+    page = await host.store.conversations.page(name, conversation, after, limit)
+    end = after + len(page)
+    numbered = [{"seq": seq, **message.as_dict()} for seq, message in enumerate(page, after + 1)]
+    return {"messages": numbered, "total": total, "next": end if end < total else None}
+
+
+@router.post("/{name}/reload")
+async def reload(request: Request, name: str) -> dict[str, Any]:
+    """For a script that has saved a file, and must know that it is live or why it is not."""
+    host = host_of(request)
+    await host.operations.reload(host.slot(name))
+    return host.status(host.slot(name))
+
+
+@router.post("/{name}/rollback")
+async def rollback(request: Request, name: str) -> dict[str, Any]:
+    host, body = host_of(request), await body_of(request, _Rollback)
+    asked = Rollback(body.last, body.to, by=body.by, reason=body.reason)
+    return (await host.operations.rollback(host.slot(name), asked)).as_dict()
+
+
+@router.post("/{name}/promote")
+async def promote(request: Request, name: str) -> dict[str, Any]:
+    host, body = host_of(request), await body_of(request, _Asked)
+    return (await host.operations.promote(host.slot(name), body.by)).as_dict()
+
+
+@router.post("/{name}/rename")
+async def rename(request: Request, name: str) -> dict[str, Any]:
+    body = await body_of(request, _Rename)
+    return (await host_of(request).rename(name, body.name, body.by)).as_dict()

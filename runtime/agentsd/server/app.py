@@ -1,0 +1,35 @@
+"""The routes, put together behind the guard."""
+
+from fastapi import APIRouter, FastAPI, Request
+
+from agentsd.errors import Unavailable
+from agentsd.host import Host
+from agentsd.server import agents, chat, problems
+from agentsd.server.guard import Guard, Tokens
+from agentsd.server.requests import host_of
+
+probes = APIRouter()
+
+
+@probes.get("/healthz")
+async def alive() -> dict[str, str]:
+    return {"status": "ok"}
+
+
+@probes.get("/readyz")
+async def ready(request: Request) -> dict[str, str]:
+    """One agent's bad file does not take the daemon out of service. Having none that serves does."""
+    host = host_of(request)
+    if not host.running or (host.names() and not any(slot.revision for slot in host.follower.slots.values())):
+        raise Unavailable("no agent serves")
+    return {"status": "ok"}
+
+
+def create_app(host: Host, tokens: Tokens) -> FastAPI:
+    app = FastAPI(openapi_url=None)
+    app.state.host = host
+    for router in (chat.router, probes, agents.router):
+        app.include_router(router)
+    problems.install(app)
+    app.add_middleware(Guard, tokens=tokens, max_bytes=host.settings.max_request_bytes)
+    return app

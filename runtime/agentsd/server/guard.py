@@ -1,0 +1,65 @@
+"""Who may ask, and how much they may send. It runs before any route, and before a body is read."""
+
+import hmac
+from dataclasses import dataclass
+
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from agentsd.agent.turn import Origin
+from agentsd.server.problems import problem
+
+PUBLIC = frozenset({"/healthz", "/readyz"})
+
+
+@dataclass(frozen=True)
+class Tokens:
+    operator: str
+    chat: str | None
+
+    def origin(self, authorization: str) -> Origin | None:
+        scheme, _, given = authorization.partition(" ")
+        for origin, token in ((Origin.OPERATOR, self.operator), (Origin.CHAT, self.chat)):
+            if (
+                token
+                and scheme.lower() == "bearer"
+                and hmac.compare_digest(given.strip().encode("latin-1"), token.encode())
+            ):
+                return origin
+        return None
+
+
+class Guard:
+    """Leaves the caller's `Origin` in `request.state.origin`."""
+
+    def __init__(self, app: ASGIApp, tokens: Tokens, max_bytes: int) -> None:
+        self._app, self._tokens, self._max_bytes = app, tokens, max_bytes
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers, path = Headers(scope=scope), scope["path"]
+        origin = self._tokens.origin(headers.get("authorization", ""))
+        scope.setdefault("state", {})["origin"] = origin
+        app = self._app
+        if path in PUBLIC:
+            pass
+        elif origin is None:
+            message = "send a valid token as `Authorization: Bearer TOKEN`"
+            app = problem(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
+        elif origin is Origin.CHAT and not path.startswith("/v1/"):
+            app = problem(403, "forbidden", "the chat token opens /v1 alone")
+        await app(scope, self._limited(receive, int(headers.get("content-length", 0))), send)
+
+    def _limited(self, receive: Receive, declared: int) -> Receive:
+        received = 0
+
+        async def limited() -> Message:
+            nonlocal received
+            if declared <= self._max_bytes:
+                message = await receive()
+                received += len(message.get("body", b""))
+                if received <= self._max_bytes:
+                    return message
+            raise HTTPException(413, f"the request is larger than the limit of {self._max_bytes:,} bytes")
+
+        return limited

@@ -1,0 +1,67 @@
+"""Serves a running host over HTTP, and lets commands find it."""
+
+import asyncio
+import contextlib
+import math
+import os
+import socket
+from collections.abc import AsyncIterator, Iterator
+
+import uvicorn
+
+from agentsd.errors import Unavailable
+from agentsd.host import Host
+from agentsd.lock import Holder
+from agentsd.server.app import create_app
+from agentsd.server.guard import Tokens
+from agentsd.settings import Settings
+from agentsd.tokens import operator_token
+
+_LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # Signals belong to whoever started us.
+
+
+def bind(settings: Settings) -> socket.socket:
+    """Connections wait from here on, and are answered once `serving` begins."""
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        listener = socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
+        raise Unavailable(f"can't listen on {settings.host}:{settings.port}: {cause}; see --host and --port") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+@contextlib.asynccontextmanager
+async def serving(host: Host, listener: socket.socket) -> AsyncIterator[str]:
+    """Gives the URL. On leaving, requests that have begun are answered first."""
+    settings, state_dir = host.settings, host.workspace.state_dir
+    token = await asyncio.to_thread(operator_token, settings, state_dir, create=True)
+    host.workspace.loader.environment.conceal([token])
+    config = uvicorn.Config(
+        create_app(host, Tokens(token, settings.chat_token.get_secret_value() if settings.chat_token else None)),
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_keep_alive=75,  # longer than a load balancer's usual 60
+        timeout_graceful_shutdown=math.ceil(settings.shutdown_seconds),
+    )
+    address, port = listener.getsockname()[:2]
+    address = _LOOPBACK.get(address, address)
+    url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+    server = _Server(config)
+    running = asyncio.create_task(server.serve([listener]))
+    try:
+        await asyncio.to_thread(host.lock.announce, Holder(os.getpid(), url, str(state_dir)))
+        yield url
+    finally:
+        server.should_exit = True
+        await running

@@ -1,0 +1,127 @@
+"""`agentsd run` as a process, and the commands beside it."""
+
+import os
+import pty
+import re
+import signal
+import socket
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from support.daemon import AGENTSD, TOKEN, agentsd
+from support.directory import OPEN, modify
+from support.provider import Answer
+from support.waiting import wait_for
+
+
+@pytest.fixture(autouse=True)
+def token(clean_machine, monkeypatch):
+    monkeypatch.setenv("AGENTSD_TOKEN", TOKEN)
+
+
+def test_each_change_gets_one_line_and_the_commands_talk_to_the_daemon(daemon, agents, cli):
+    agents.write("bot.yaml", OPEN)
+    running = daemon()
+    assert f"commits  go to the checked-out branch of {agents.path}" in running.output
+    assert f"state    {agents.path}/.git/agentsd/root" in running.output
+
+    agents.write("bot.yaml", OPEN.replace("terse", "brief"))
+    wait_for(lambda: running.status("bot")["reload_count"])
+    assert cli("chat", "bot", modify("Be kind."), "-c", "Zürich", "--json").json()["commit"] == agents.head()
+    agents.write("bot.yaml", "modle: echo\n")
+    wait_for(lambda: running.status("bot")["error"])
+    assert cli("status", "--json").json() == [running.status("bot")]
+    shown = cli("show", "bot", "--json")
+    assert (shown.json()["instructions"], "last good revision" in shown.err) == ("Be kind.", True)
+    assert cli("diff", "bot", "--json").json()["changes"][0]["live"] == "Be kind."
+    assert "mend the files" in cli("promote", "bot").err
+    assert cli("rollback", "bot").code == 0
+    assert "Instructions: Be brief." in cli("chat", "bot", "Hello", "-c", "Zürich").out
+
+    assert running.stop() == 0
+    assert re.findall(r"^\d\d:\d\d:\d\d bot: ([a-z-]+): (.*) \(", running.output, re.MULTILINE) == [
+        ("start", "add agent"),
+        ("reload", "edit instructions"),
+        ("self-change", "rewrite own instructions"),
+        ("rejected", "bot.yaml:1: unknown key 'modle'; did you mean 'model'?"),
+        ("rollback", "roll back to the base file"),
+    ]
+
+
+def test_after_a_broken_file_and_a_kill_the_last_good_revision_serves(daemon, agents):
+    agents.write("bot.yaml", OPEN)
+    running = daemon()
+    running.say("bot", modify("Be kind."))
+    good, said = agents.head(), running.messages("bot")
+    agents.write("bot.yaml", OPEN + "\tmodel: echo\n")
+    running.kill()
+    running.start()
+    status = running.status("bot")
+    assert (status["commit"], status["error"]["file"], status["error"]["line"]) == (good, "bot.yaml", 5)
+    assert running.messages("bot") == said
+    assert "Instructions: Be kind." in running.say("bot", "Hello")
+
+
+def test_sigterm_lets_a_running_turn_finish(daemon, agents, provider):
+    agents.write("bot.yaml", provider.model())
+    running, release = daemon(), threading.Event()
+    provider.script.append(Answer("Finished.", wait=release))
+    with ThreadPoolExecutor() as pool:
+        reply = pool.submit(running.say, "bot", "Hello")
+        wait_for(lambda: provider.requests)
+        running.process.send_signal(signal.SIGTERM)
+        wait_for(lambda: "stopping" in running.output)
+        release.set()
+        assert reply.result() == "Finished."
+    assert running.process.wait(60) == 0
+
+
+def test_a_second_daemon_is_refused_and_so_is_a_wrong_token(daemon, agents, cli, monkeypatch):
+    agents.write("bot.yaml", OPEN)
+    running = daemon()
+    assert f"pid {running.process.pid}" in cli("run").err
+    monkeypatch.setenv("AGENTSD_TOKEN", "another")
+    assert "refused the token" in cli("status").err
+    monkeypatch.delenv("AGENTSD_TOKEN")
+    assert "set it here too" in cli("status").err
+
+
+def test_a_port_that_is_taken_is_named(agents):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        done = agentsd("run", "--port", taken.getsockname()[1])
+    assert done.returncode == 1
+    assert "Address already in use; see --host and --port" in done.stderr
+
+
+def test_tools_are_imported_from_the_directory_and_see_its_env_file(daemon, agents):
+    agents.write("mine.py", "import os\n\ndef region():\n    'The region.'\n    return os.environ['REGION']\n")
+    agents.write(".env", "REGION=north\n")
+    agents.write("bot.yaml", "tools:\n  region: {import: 'mine:region'}\n")
+    assert daemon("--no-commit-edits").say("bot", "/region").endswith("The last: north")
+    assert agents.git("log", "main", check=False) == ""
+    assert not (agents / "__pycache__").exists()
+
+
+def test_the_prompt_shows_the_history_and_marks_a_change(daemon, agents):
+    agents.write("bot.yaml", OPEN)
+    daemon().say("bot", "Said earlier")
+    keyboard, terminal = pty.openpty()
+    with subprocess.Popen([*AGENTSD, "chat", "bot"], stdin=terminal, stdout=subprocess.PIPE, text=True) as chat:
+        os.write(keyboard, f"{modify('Be kind.')}\n\x04".encode())
+        shown = chat.communicate(timeout=60)[0]
+    for descriptor in (keyboard, terminal):
+        os.close(descriptor)
+    assert re.search("> Said earlier.*Rebuild successful.*the configuration changed", shown, re.DOTALL)
+    assert chat.returncode == 0
+
+
+def test_the_demo_runs_the_whole_loop_whatever_the_users_settings(tmp_path):
+    done = agentsd("demo", env={"AGENTSD_MODEL": "openai:gpt-5-mini", "AGENTSD_STATE_DIR": str(tmp_path / "mine")})
+    assert done.returncode == 0, done.stderr
+    steps = re.findall(r"serving (\w+); conversation whole: (\d+) messages, from .*4471", done.stdout)
+    assert len({commit for commit, _ in steps}) == 4
+    assert [int(count) for _, count in steps] == sorted(int(count) for _, count in steps)
+    assert not (tmp_path / "mine").exists()

@@ -1,0 +1,108 @@
+"""Runs the manual's examples, each page in a folder of its own.
+
+A `yaml` block must be a valid base file, and with `title="PATH"` any block is saved there. A `python` block is run. In
+a `console` block each `$` line is run, and the lines below it must be in its output, in order: `...` stands for
+anything, and commit ids and spacing may differ. A `sh` block needs more than a test has, and is not run.
+"""
+
+import contextlib
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from agentsd import ProcessConfig, Settings
+from agentsd.changes.workspace import make_loader
+from agentsd.cli.main import app
+from agentsd.cli.starting import STARTER
+from support.daemon import TOKEN, Daemon
+from support.waiting import wait_for
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = "\n".join(page.read_text() for page in PAGES)
+
+
+class Reader:
+    def __init__(self, stack):
+        self.stack, self.daemon = stack, None
+
+    def follow(self, kind, title, text):
+        if title:
+            Path(title).parent.mkdir(parents=True, exist_ok=True)
+            Path(title).write_text(text)
+        elif kind == "yaml":
+            files = {"example.yaml": text.encode()}
+            assert make_loader(Settings()).load("example", files.get)
+        elif kind == "python":
+            self.run(f"python -c {shlex.quote(text)}")
+        elif kind == "console":
+            for command, shown in re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", text, re.MULTILINE):
+                output = self.run(command)
+                assert re.search(pattern(shown), output, re.DOTALL), f"$ {command}\n{output}"
+
+    def run(self, command):
+        if started := re.fullmatch(r"agentsd run (.*)&", command):
+            flags = subprocess.check_output(f"echo {started[1]}", shell=True, text=True).split()
+            self.daemon = self.stack.enter_context(contextlib.closing(Daemon("agents.d", *flags))).start()
+            return self.daemon.output
+        if exported := re.fullmatch(r"export (\w+)=(\S+)", command):
+            self.stack.enter_context(pytest.MonkeyPatch.context()).setenv(*exported.groups())
+            return ""
+        if self.daemon:
+            self.let_edits_land()
+            command = command.replace("127.0.0.1:8417", self.daemon.url.removeprefix("http://"))
+        done = subprocess.run(["bash", "-ec", command], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        assert done.returncode == 0, f"$ {command}\n{done.stdout}"
+        return done.stdout
+
+    def let_edits_land(self):
+        """As they have by the time that a person has typed the next command."""
+        for file in Path("agents.d").glob("*.yaml"):
+            wait_for(lambda: self.daemon.http.post(f"/api/agents/{file.stem}/reload").status_code != 404)  # noqa: B023
+
+
+def pattern(shown):
+    def line(text):
+        words = (re.sub(r"\b[0-9a-f]{7,40}\b", "[0-9a-f]+", re.escape(word)) for word in text.split())
+        return r"\s+".join(words).replace(re.escape("..."), ".*?")
+
+    return ".*?".join(map(line, shown.splitlines()))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_work(page, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("AGENTSD_TOKEN", TOKEN)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    text = page.read_text()
+    if "$ agentsd init" not in text:
+        shutil.copytree(STARTER, "agents.d")
+    blocks = re.findall(r'^```(\w*)(?: title="(.*?)")?\n(.*?)^```$', text, re.MULTILINE | re.DOTALL)
+    assert {kind for kind, title, _ in blocks if not title} <= {"yaml", "python", "console", "sh", "text"}
+    with contextlib.ExitStack() as stack:
+        reader = Reader(stack)
+        for block in blocks:
+            reader.follow(*block)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+def test_every_setting_key_and_command_is_in_the_manual():
+    assert [name for name in Settings.model_fields if f"`AGENTSD_{name.upper()}`" not in MANUAL] == []
+    assert [key for key in ProcessConfig.keys() if f"`{key}`" not in MANUAL] == []  # noqa: SIM118
+    commands = [each.name or each.callback.__name__ for each in app.registered_commands]
+    assert [name for name in commands if f"`{name}" not in (ROOT / "docs/cli.md").read_text()] == []
