@@ -257,3 +257,11 @@ async def test_a_runtime_hands_out_its_agents(agents):
     assert bot.status()["state"] == "stopped"
     with pytest.raises(AgentsdError, match="Runtime of bot has stopped"):
         await bot.start()
+
+
+async def test_a_given_config_does_not_destroy_an_uncommitted_file(agents):
+    agents.write("bot.yaml", "instructions: Written by hand.\n")
+    async with AgentProcess("bot", ProcessConfig(instructions="From the program."), agents) as process:
+        assert process.config.instructions == "From the program."
+    [kept] = agents.git("for-each-ref", "--format=%(objectname)", "refs/agentsd/root/kept").split()
+    assert agents.git("show", f"{kept}:bot.yaml") == "instructions: Written by hand."

@@ -85,7 +85,7 @@ class Offline:
     def _check(self, spec: Spec) -> Iterator[Finding]:
         environment, model = self.loader.environment, spec.base.model_settings.name
         paths = [path for path, data in spec.files.items() if data is not None and path != spec.overlay_path]
-        for path, why in self.workspace.repo.unversionable(paths).items() if self.workspace else ():
+        for path, why in self.workspace.repo.ignored(paths).items() if self.workspace else ():
             yield Finding("error", ConfigError(path, 1, f"the file {why}, so it can't be versioned"))
         for setting in spec.base.connection_settings():
             for variable in environment.unset(setting.text):

@@ -177,3 +177,16 @@ async def test_in_a_larger_repository_rollback_commits_only_the_agents_files(tmp
     assert project.git("status", "--porcelain") == "A  app.py"
     project.git("gc", "--quiet", "--prune=now")
     assert await bot.rollback(to=snapshot) == DONE and bot.config.instructions == "Uncommitted."
+
+
+@pytest.mark.parametrize("how", ["revert", "delete"])
+async def test_a_rollback_by_hand_works_beside_a_broken_base_file(start, agents, how):
+    agents.write("bot.yaml", base())
+    bot = (await start())["bot"]
+    await rewritten(bot, "Be rude.")
+    agents.write("bot.yaml", "modle: echo\n")
+    await until(lambda: bot.status()["error"])
+    agents.git("revert", "--no-edit", "HEAD") if how == "revert" else (agents / OVERLAY).unlink()
+    await serving(bot, "Be terse.")
+    assert (bot.status()["commit"], bot.status()["error"]["file"], rebuilds(bot)) == (agents.head(), "bot.yaml", 2)
+    assert "rolled back" in await rewrite(bot, "Be rude.")

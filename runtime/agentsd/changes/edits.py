@@ -66,6 +66,30 @@ def plan_edit(workspace: Workspace, slot: Slot, reading: Reading, found: Spec | 
     return replace(change, steps=(), owed=obstacle) if obstacle and steps else change
 
 
+def plan_withdrawal(workspace: Workspace, slot: Slot, reading: Reading) -> Change | None:
+    """A `git revert`, or deleting the overlay, is a rollback even beside a base file that was broken already."""
+    repo, before = workspace.repo, slot.accepted
+    if before is None or slot.reading is None or slot.error is None:
+        return None
+    path = before.spec.overlay_path
+    data = reading.look(path)
+    if isinstance(data, str) or slot.reading.after({path: data}).seen != reading.seen:
+        return None
+    try:
+        spec = workspace.loader.load(slot.name, {**before.spec.files, path: data}.get)
+    except ConfigError:
+        return None
+    assert spec
+    old, new = before.spec.overlay.entries, spec.overlay.entries
+    if not change_ids(new, old) or spec.overlay.outranked(spec.base):
+        return None
+    obstacle, head, summary = require_settled(workspace, slot, reading), repo.head(), _summary(before, spec)
+    saved = repo.differing(head, {path: data})
+    ours = saved and workspace.commit_edits and not obstacle and not repo.staged(head, saved)
+    steps = (Step("edit", summary, saved, repo.user, write=False),) if ours else ()
+    return Change(Kind.ROLLBACK, summary, spec, before.ledger.after_edit(old, new), steps, reading)
+
+
 def plan_resume(workspace: Workspace, slot: Slot) -> Change | None:
     """At the start, where the files on disk can't serve: the last good revision does."""
     good = slot.accepted or workspace.last_valid(slot.name)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from agentsd.changes.change import Propose
-from agentsd.changes.edits import Unversionable, plan_edit, plan_resume
+from agentsd.changes.edits import Unversionable, plan_edit, plan_resume, plan_withdrawal
 from agentsd.changes.pipeline import Pipeline
 from agentsd.changes.rollback import plan_landing
 from agentsd.changes.slot import Slot
@@ -183,6 +183,8 @@ class Follower:
     async def _take(self, slot: Slot, reading: Reading, found: Spec | ConfigError | None) -> None:
         plan: Propose = partial(plan_edit, self._workspace, slot, reading, found)
         try:
+            if slot.error and isinstance(found, ConfigError):
+                await self._pipeline.submit(slot, partial(plan_withdrawal, self._workspace, slot, reading))
             outcome = await self._pipeline.submit(slot, plan)
         except ConfigError as error:
             news = str(error) != str(slot.error) or not slot.reading or slot.reading.seen != reading.seen

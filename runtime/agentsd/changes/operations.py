@@ -87,7 +87,7 @@ class Operations:
                     break
                 continue
             except (GitError, OSError) as error:
-                raise Refusal(Reason.GIT_FAILED, scrub(f"could not commit, so nothing was changed: {error}")) from None
+                raise Refusal(Reason.GIT_FAILED, scrub(f"could not commit: {error}")) from None
             except ConfigError as error:
                 raise Refusal(Reason.INVALID, str(error)) from None
             except Refusal as refused:

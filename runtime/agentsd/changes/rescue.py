@@ -1,4 +1,4 @@
-"""Keeps bytes that a rollback is about to overwrite, if no commit has them."""
+"""Keeps bytes that are about to be overwritten, if no commit has them."""
 
 import shutil
 import tempfile
@@ -41,7 +41,7 @@ def rescue(workspace: Workspace, slot: Slot, paths: Iterable[str]) -> Rescued:
         else:
             loose[path] = data
     if loose:
-        subject = f"{slot.name}: keep uncommitted files before a rollback"
+        subject = f"{slot.name}: keep uncommitted files that are to be overwritten"
         message = compose_message(subject, "", {"Agent": slot.name, "Action": "keep"})
         commit = repo.draft(head, loose, message, repo.user)
         rescued.refs[workspace.kept_ref(slot.name, commit)] = commit

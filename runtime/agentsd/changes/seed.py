@@ -1,5 +1,7 @@
 """Saves a configuration that a program gave as a base file. From there it goes live as any edit does."""
 
+from agentsd.changes.rescue import rescue
+from agentsd.changes.slot import Slot
 from agentsd.changes.workspace import Workspace
 from agentsd.config import layout
 from agentsd.config.emit import to_yaml
@@ -17,4 +19,6 @@ def seed(workspace: Workspace, name: str, config: ProcessConfig) -> None:
     # A file that does not load holds someone's unfinished edit, so the error is raised and the file stays.
     present = workspace.loader.load(name, lambda each: None if each == overlay else folder.read(each))
     if not (present and given and present.base_digest == given.base_digest):
+        if kept := rescue(workspace, Slot(name), [path]).refs:
+            workspace.repo.refs.update(kept, "keep uncommitted files")
         folder.target(path).write_bytes(data)

@@ -39,7 +39,7 @@ def syntax_error(file: str, text: str, error: MarkedYAMLError) -> ConfigError:
     problem, context = error.problem or "", error.context or ""
     unclosed = any(word in context for word in ("quoted", "flow", "simple key")) and error.context_mark
     number = min((error.context_mark if unclosed else error.problem_mark).line, len(lines) - 2)
-    if "mapping values" in problem:
+    if "mapping values" in problem or "<document start>" in problem:
         # A line that is no key reads as text that runs on, so the parser only stumbles at the next colon.
         above = next((i for i in reversed(range(number)) if lines[i].strip()[:1] not in ("", "#")), number)
         number = above if colon_fault(lines[above]) or _LEADING_ODDITY.match(lines[above]) else number
