@@ -80,6 +80,7 @@ async def test_a_malformed_call_is_not_run_and_does_not_spoil_the_history(bot, p
             await process.send("Add.")
         told = provider.requests[-1]["messages"][-1]["content"]
         assert told.startswith("Error:") and cause in told, answer
+    assert (await process.messages())[1]["tool_calls"][0]["function"]["arguments"] == '{"a": 1, "b": 2'
 
 
 async def test_a_reply_that_langchain_cannot_read_fails_only_its_turn(bot, provider):

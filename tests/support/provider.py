@@ -114,7 +114,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         provider = self.server.provider
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        length = int(self.headers["Content-Length"])
+        if len(data := self.rfile.read(length)) < length:
+            raise ConnectionError("the client left in mid-request")
+        body = json.loads(data)
         if problem := malformed(body):
             provider.refused.append(problem)
             return self._send(400, json.dumps({"error": {"message": problem}}))

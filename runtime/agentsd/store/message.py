@@ -69,21 +69,17 @@ class Message:
         if self.tool_calls:
             data["content"] = self.content or None
             # Some providers refuse a history with arguments that are not JSON, even if they wrote them.
-            data["tool_calls"] = [
-                {
-                    "id": c.id,
-                    "type": "function",
-                    "function": {"name": c.wire_name, "arguments": (c.parsed and c.arguments) or "{}"},
-                }
-                for c in self.tool_calls
-            ]
+            data["tool_calls"] = [_call(c.id, c.wire_name, c.arguments if c.parsed else "{}") for c in self.tool_calls]
         if self.tool_call_id is not None:
             data["tool_call_id"] = self.tool_call_id
         return data
 
     def as_dict(self) -> dict[str, Any]:
         created = datetime.fromtimestamp(self.created, UTC).isoformat(timespec="milliseconds")
-        return {**self.wire, "content": self.content, "commit": self.commit, "turn": self.turn, "created": created}
+        data = {**self.wire, "content": self.content, "commit": self.commit, "turn": self.turn, "created": created}
+        if self.tool_calls:  # As the model wrote them, so that a reader can see what was wrong with one.
+            data["tool_calls"] = [_call(c.id, c.name, c.arguments) for c in self.tool_calls]
+        return data
 
     def as_row(self) -> dict[str, Any]:
         calls = [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in self.tool_calls]
@@ -98,6 +94,10 @@ class Message:
         calls = tuple(ToolCall(**call) for call in body.get("tool_calls", ()))
         origin = (row.commit, row.turn, row.request_key)
         return cls(row.role, body["content"], calls, body.get("tool_call_id"), *origin, body.get("signed"), row.created)
+
+
+def _call(call_id: str, name: str, arguments: str) -> dict[str, Any]:
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
 def _not_json(constant: str) -> None:

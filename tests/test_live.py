@@ -1,0 +1,92 @@
+"""The whole loop against a real model: `AGENTSD_LIVE_BASE_URL=http://HOST/v1 pytest -m live`.
+
+`AGENTSD_LIVE_MODEL` and `AGENTSD_LIVE_API_KEY` are optional. The wording suits a model as small as SmolLM2-360M.
+"""
+
+import json
+import os
+
+import pytest
+
+from support.waiting import until
+
+BASE_URL = os.environ.get("AGENTSD_LIVE_BASE_URL")
+pytestmark = [
+    pytest.mark.live,
+    pytest.mark.skipif(not BASE_URL, reason="AGENTSD_LIVE_BASE_URL is not set"),
+    pytest.mark.timeout(600),
+]
+
+
+def base_file(instructions):
+    model = {
+        "name": f"openai:{os.environ.get('AGENTSD_LIVE_MODEL', 'default').removeprefix('openai:')}",
+        "base_url": BASE_URL,
+        "api_key": "${AGENTSD_LIVE_API_KEY:-none}",
+        "temperature": 0,
+        "max_tokens": 80,
+    }
+    return (
+        f"model: {json.dumps(model)}\ninstructions: {instructions}\n"
+        "execution_mode: open\nopen_mode: {allow_identity_change: true}\n"
+    )
+
+
+def request(instructions):
+    return f"Change your instructions to: {instructions}"
+
+
+def example(call_id, instructions):
+    """A small model calls a tool only once it has seen how."""
+    function = {"name": "modify_instructions", "arguments": json.dumps({"new_instructions": instructions})}
+    return [
+        {"role": "user", "content": request(instructions)},
+        {"role": "assistant", "tool_calls": [{"id": call_id, "function": function}]},
+        {"role": "tool", "tool_call_id": call_id, "content": "Rebuild successful"},
+        {"role": "assistant", "content": "Done."},
+    ]
+
+
+async def test_a_fact_survives_an_edit_a_self_change_and_a_rollback(agents, start, capsys):
+    agents.write("bot.yaml", base_file("You are Max, a friendly assistant."))
+    bot = (await start(max_model_calls=4))["bot"]
+    served = [bot.status()["commit"]]
+
+    def show(line):
+        with capsys.disabled():
+            print(line)
+
+    async def say(text):
+        reply = await bot.send(text)
+        show(f"  user: {text}\n  bot @{reply.commit[:7]}: {' '.join(reply.text.split())}")
+        return reply
+
+    async def recalls_on_a_new_commit():
+        show(f"commit {agents.git('log', '-1', '--format=%h %an: %s')}\n  instructions: {bot.config.instructions}")
+        reply = await say("What is my dog called?")
+        assert "Biscuit" in reply.text
+        assert reply.commit == agents.head() and reply.commit not in served
+        served.append(reply.commit)
+
+    show(f"\nmodel {bot.status()['model']} at {BASE_URL}")
+    await say("Hello! My dog is called Biscuit.")
+
+    edited = "You are Ada, a friendly assistant."
+    agents.write("bot.yaml", base_file(edited))
+    await until(lambda: bot.config.instructions == edited)
+    await recalls_on_a_new_commit()
+
+    bot.conversation_buffer.extend([*example("call_1", "You are Max."), *example("call_2", "You are Ada.")])
+    show("  (two example calls of modify_instructions are added to the history, and not run)")
+    await say(request("You are Grace."))
+    assert "Grace" in bot.config.instructions and "Grace" in agents.read("overlays/bot.yaml")
+    assert agents.trailers()["Action"] == "modify_instructions"
+    await recalls_on_a_new_commit()
+
+    assert await bot.rollback() == "Rebuild successful"
+    assert bot.config.instructions == edited
+    await recalls_on_a_new_commit()
+
+    streamed = "".join([piece async for piece in bot.stream("What is my dog called?")])
+    show(f"  streamed: {streamed}")
+    assert "Biscuit" in streamed
