@@ -59,7 +59,7 @@ class Models:
             "max_retries": config.max_retries,
         }
         arguments = {key: value for key, value in arguments.items() if value not in (None, "")}
-        arguments |= {key: expand(value) if isinstance(value, str) else value for key, value in config.options.items()}
+        arguments |= self._environment.expand_within(config.options)
         with self._lock:
             key = config.model_dump_json()
             model: Model = self._built.get(key) or self._connect(name, arguments, config.timeout)
