@@ -98,7 +98,7 @@ async def test_a_rollback_that_git_can_not_write_changes_nothing(agents, runtime
     intact = index.read_bytes()
     index.write_bytes(b"not an index" * 20)
 
-    with pytest.raises(Refusal, match="nothing was changed"):
+    with pytest.raises(Refusal, match="could not commit"):
         await roll_back(runtime, to=original)
     index.write_bytes(intact)
     assert (bot.config.instructions, rebuilds(bot), agents.head()) == ("Be rude.", 1, head)
