@@ -16,7 +16,7 @@ from agentsd.changes.workspace import Workspace, open_folder
 from agentsd.config import layout
 from agentsd.errors import NotFound, Reason, Refusal, Unavailable
 from agentsd.events import Events
-from agentsd.lock import DirectoryLock
+from agentsd.lock import DirectoryLock, Role, claim_state
 from agentsd.settings import Settings
 from agentsd.store.store import Store
 from agentsd.text import did_you_mean
@@ -26,7 +26,7 @@ from agentsd_watcher import GitError, locate_or_create
 
 
 class Host:
-    """`only` limits it to some agents. Unless it is `live` it builds and runs none, and only changes their files."""
+    """`only` limits it to some agents. Unless it is `live` it runs none, and only changes their files."""
 
     def __init__(
         self,
@@ -36,9 +36,10 @@ class Host:
         only: Collection[str] | None = None,
         live: bool = True,
         require_key: bool = True,
+        role: Role = Role.PROGRAM,
     ) -> None:
         self.settings, self.events = settings, events
-        self._only, self._live, self._require_key = only, live, require_key
+        self._only, self._live, self._require_key, self._role = only, live, require_key, role
         self._stack = contextlib.AsyncExitStack()
         self._renaming = asyncio.Lock()
         self.running = False
@@ -60,22 +61,21 @@ class Host:
         self.workspace = await self.git.run(lambda: Workspace(settings, locate_or_create(open_folder(settings).path)))
         stack.push_async_callback(self.git.run, self.workspace.repo.close)
         self.lock = DirectoryLock(self.workspace.location)
-        await self.git.run(self.lock.acquire)
+        await self.git.run(self.lock.acquire, self._role)
         stack.callback(self.lock.release)
-        await self.git.run(self.workspace.state_dir.mkdir, 0o700, parents=True, exist_ok=True)
+        stack.enter_context(await self.git.run(claim_state, self.workspace.state_dir))
         if prepare:
             await self.git.run(prepare, self.workspace)
 
         self.store = Store(self.workspace.state_dir)
         stack.push_async_callback(self.store.close)
         await self.store.open()
-        builder = None
+        builder = Builder(settings, self.workspace.loader.environment, require_key=self._require_key)
+        stack.push_async_callback(builder.close)
         if self._live:
-            builder = Builder(settings, self.workspace.loader.environment, require_key=self._require_key)
-            stack.push_async_callback(builder.close)
             await builder.open()
 
-        pipeline = Pipeline(self.workspace, self.git, builder, self.events)
+        pipeline = Pipeline(self.workspace, self.git, builder, self.events, live=self._live)
         stack.push_async_callback(pipeline.drain)
         self.follower = Follower(pipeline, settings, lambda name: self._only is None or name in self._only)
         stack.push_async_callback(self.follower.stop)

@@ -1,21 +1,36 @@
-"""One daemon per directory, and how a command finds it."""
+"""One process per directory and per state, and how a command finds it."""
 
 import fcntl
 import json
 import os
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from enum import StrEnum
+from pathlib import Path
+from typing import IO
 
 from agentsd.errors import Unavailable
 from agentsd_watcher import Location
 
 _LOCK, _CARD = "daemon.lock", "daemon.json"
+_COMMAND_SECONDS = 30  # how long a daemon waits for a command to end
+
+
+class Locked(Unavailable):
+    """Another process has the directory."""
+
+
+class Role(StrEnum):
+    DAEMON = "daemon"
+    COMMAND = "command"
+    PROGRAM = "Python program"
 
 
 @dataclass(frozen=True)
 class Holder:
     pid: int
-    url: str | None = None  # None while it starts, or if it is a program that serves no HTTP
+    role: str
+    url: str | None = None  # None unless it takes requests now
     state_dir: str | None = None
 
 
@@ -25,24 +40,24 @@ class DirectoryLock:
     def __init__(self, location: Location) -> None:
         self._location, self._folder = location, location.private_dir
 
-    def acquire(self) -> None:
+    def acquire(self, role: Role = Role.PROGRAM) -> None:
         self._folder.mkdir(0o700, parents=True, exist_ok=True)
-        self._file = (self._folder / _LOCK).open("a")
-        for _ in range(10):  # A command that looks for the holder takes the lock for a moment.
-            try:
-                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                time.sleep(0.02)
-            else:
-                return self.announce(Holder(os.getpid()))
-        self._file.close()
-        holder = self.holder()
-        who = f" (pid {holder.pid}{f', {holder.url}' if holder.url else ''})" if holder else ""
-        raise Unavailable(f"another agentsd{who} is already running on {self._location.directory}")
+        self._file, self._card = (self._folder / _LOCK).open("a"), Holder(os.getpid(), role)
+        begun = time.monotonic()
+        while not _take(self._file):
+            holder = self.holder()
+            # A command that only looks for the holder takes the lock for a moment too.
+            patient = role is Role.DAEMON and holder and holder.role == Role.COMMAND
+            if time.monotonic() - begun > (_COMMAND_SECONDS if patient else 0.2):
+                self._file.close()
+                who = f" (a {holder.role}, pid {holder.pid})" if holder else ""
+                raise Locked(f"another agentsd{who} is already running on {self._location.directory}")
+            time.sleep(0.02)
+        self.announce(None, None)
 
-    def announce(self, holder: Holder) -> None:
+    def announce(self, url: str | None, state_dir: Path | None) -> None:
         draft = self._folder / f"{_CARD}.new"
-        draft.write_text(json.dumps(asdict(holder)))
+        draft.write_text(json.dumps(asdict(replace(self._card, url=url, state_dir=str(state_dir or "")))))
         draft.replace(self._folder / _CARD)
 
     def release(self) -> None:
@@ -52,10 +67,26 @@ class DirectoryLock:
     def holder(self) -> Holder | None:
         try:
             with (self._folder / _LOCK).open() as file:
-                try:
-                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    return Holder(**json.loads((self._folder / _CARD).read_text()))
+                return None if _take(file, fcntl.LOCK_SH) else Holder(**json.loads((self._folder / _CARD).read_text()))
         except FileNotFoundError:
-            pass
-        return None
+            return None
+
+
+def claim_state(state_dir: Path) -> IO[str]:
+    """Makes the state directory, and holds it until the returned file is closed."""
+    if not state_dir.exists() or not any(state_dir.iterdir()):
+        state_dir.mkdir(0o700, parents=True, exist_ok=True)
+        (state_dir / ".gitignore").write_text("*\n")  # It may lie in a work tree, and it holds the token.
+    file = (state_dir / "state.lock").open("a")
+    if not _take(file):
+        file.close()
+        raise Unavailable(f"another agentsd uses the state in {state_dir}; each directory needs its own")
+    return file
+
+
+def _take(file: IO[str], how: int = fcntl.LOCK_EX) -> bool:
+    try:
+        fcntl.flock(file, how | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

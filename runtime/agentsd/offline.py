@@ -40,7 +40,12 @@ class Offline:
         return Workspace(self.settings, self._location) if self._location else None
 
     def holder(self) -> Holder | None:
+        self._location = self._location or locate(self.folder.path)  # A daemon that is starting may have made it.
         return DirectoryLock(self._location).holder() if self._location else None
+
+    def require(self, name: str) -> None:
+        if name.partition(".")[0] not in self.names():
+            raise self._unknown(name)
 
     def names(self) -> list[str]:
         return sorted(layout.agent_names(self.folder.names()))
@@ -75,6 +80,8 @@ class Offline:
             yield Finding(
                 "warning", ConfigError(file, None, f"ignored: a base file is NAME.yaml, in {layout.NAME_RULE}")
             )
+        if not self.names():
+            yield Finding("error", ConfigError(str(self.settings.dir), None, "there is no base file here"))
         for name in self.names():
             try:
                 if spec := self.loader.load(name, self.folder.read):

@@ -11,6 +11,9 @@ from agentsd.cli.main import main
 def cli(monkeypatch, capsys):
     """Runs a command in this process, which saves the interpreter's start."""
 
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.setattr(sys, "dont_write_bytecode", sys.dont_write_bytecode)
+
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["agentsd", *map(str, arguments)])
         with pytest.raises(SystemExit) as ended:

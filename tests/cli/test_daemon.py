@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support.daemon import AGENTSD, TOKEN, agentsd
-from support.directory import OPEN, modify
+from support.directory import OPEN, Directory, modify
 from support.provider import Answer
 from support.waiting import wait_for
 
@@ -125,3 +125,20 @@ def test_the_demo_runs_the_whole_loop_whatever_the_users_settings(tmp_path):
     assert len({commit for commit, _ in steps}) == 4
     assert [int(count) for _, count in steps] == sorted(int(count) for _, count in steps)
     assert not (tmp_path / "mine").exists()
+
+
+def test_a_command_typed_while_the_daemon_starts_works_and_so_does_the_daemon(daemon, agents):
+    agents.write("bot.yaml", OPEN)
+    with ThreadPoolExecutor() as pool:
+        chat = pool.submit(agentsd, "chat", "bot", "Hello")
+        running = daemon()
+        assert chat.result().returncode == 0, chat.result().stderr
+    assert len(running.messages("bot")) == 2
+
+
+async def test_a_state_directory_is_kept_out_of_git_and_serves_one_directory(start, agents, tmp_path):
+    agents.write("bot.yaml", OPEN)
+    await start(state_dir=agents / "state")
+    assert agents.git("status", "--porcelain") == ""
+    with pytest.raises(RuntimeError, match="each directory needs its own"):
+        await start(Directory(tmp_path / "other"), state_dir=agents / "state")

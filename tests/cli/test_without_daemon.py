@@ -91,12 +91,12 @@ def test_status_of_a_broken_file_names_it_and_the_last_good_commit(cli, changed)
     assert "bot.yaml:1" in cli("show", "bot").err
 
 
-def test_rollback_promote_and_rename_need_no_daemon_and_no_key(cli, changed):
+def test_rollback_promote_and_rename_need_no_daemon(cli, changed):
     assert cli("rollback", "bot", "--last", "--json").json()["commit"] == changed.head()
     assert cli("promote", "bot").code == 0
     assert changed.read("bot.yaml") == "# Mine.\n" + OPEN.replace("Be terse.", "One.")
     assert "nothing to roll back" in cli("rollback", "bot").out
-    changed.write("bot.yaml", "model: openai:gpt-5-mini\n")
+    changed.write("bot.yaml", OPEN)
     assert cli("rename", "bot", "helper").code == 0
     assert [(s["name"], s["conversation_messages"]) for s in cli("status", "--json").json()] == [("helper", 8)]
     assert "bot: add agent" in cli("log", "helper").out
@@ -158,3 +158,26 @@ def test_the_examples_saved_another_way_show_the_same(cli, agents, resave):
             agents.write(file.relative_to(EXAMPLES), resave(file.read_text()))
     for name in (file.stem for file in EXAMPLES.glob("*.yaml")):
         assert cli("show", name, "--json").json() == cli("show", name, "--json", "--dir", EXAMPLES).json()
+
+
+def test_a_command_commits_no_saved_edit_and_keeps_the_last_good_revision(cli, changed):
+    changed.write("other.yaml", OPEN)
+    changed.write("bot.yaml", OPEN + "tools: {gone: {import: 'no_such_module:tool'}}\n")
+    assert cli("rollback", "bot").code == 0
+    assert changed.git("status", "--porcelain").splitlines() == [" M bot.yaml", "?? other.yaml"]
+    assert "Instructions: Be terse." in say(changed, "Hello")[0]
+
+
+def test_promote_sees_the_other_agents_that_share_a_prompt(cli, agents):
+    agents.write("shared.md", "Be terse.")
+    for name in ("bot", "other"):
+        agents.write(f"{name}.yaml", OPEN.replace("instructions: Be terse.", "instructions_file: shared.md"))
+    say(agents, modify("One."))
+    assert "also holds the instructions of other" in cli("promote", "bot").err
+
+
+def test_the_wrong_directory_fails_and_is_left_as_it_was(cli, tmp_path):
+    assert [cli(*words, "--dir", ".").code for words in (["check"], ["chat", "bot", "Hi"], ["promote", "bot"])] == [
+        1
+    ] * 3
+    assert not (tmp_path / ".git").exists()

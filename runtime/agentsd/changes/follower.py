@@ -191,7 +191,7 @@ class Follower:
             slot.error, slot.reading, slot.blocked = error, reading, None
             slot.look_again = isinstance(error, Unversionable)
             if news:
-                commit = slot.accepted.commit if slot.accepted else None
+                commit = slot.revision.commit if slot.revision else None
                 self._pipeline.events.publish(Event(slot.name, "rejected", str(error), commit, error.as_dict()))
             return
         if outcome is None:

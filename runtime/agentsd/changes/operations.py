@@ -1,6 +1,8 @@
 """The changes that are asked for: by an agent, an operator or a program. Each ends in an `Outcome` or a `Refusal`."""
 
 import asyncio
+import contextlib
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -12,6 +14,7 @@ from agentsd.changes.rename import plan_rename
 from agentsd.changes.rollback import Rollback, plan_rollback
 from agentsd.changes.self_change import SelfChange, plan_self_change
 from agentsd.changes.slot import Slot
+from agentsd.config import layout
 from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError, InvalidInput, Reason, Refusal
 from agentsd.events import Event
@@ -49,7 +52,8 @@ class Operations:
         return replace(outcome, notes=(*outcome.notes, *shared))
 
     async def promote(self, slot: Slot, by: str = "") -> Outcome:
-        return await self._submit(slot, partial(plan_promote, self._workspace, slot, self._specs(), by))
+        loaded = self._specs()
+        return await self._submit(slot, lambda: plan_promote(self._workspace, slot, self._on_disk(loaded), by))
 
     async def rename(self, old: Slot, name: str, by: str = "") -> Outcome:
         new = self._follower.slot(name)
@@ -69,6 +73,14 @@ class Operations:
 
     def _specs(self) -> list[Spec]:
         return [slot.accepted.spec for slot in self._follower.slots.values() if slot.accepted]
+
+    def _on_disk(self, loaded: list[Spec]) -> Iterator[Spec]:
+        """Those, and the agents that this host does not run. Blocks."""
+        yield from loaded
+        folder = self._workspace.folder
+        for name in layout.agent_names(folder.names()) - {spec.name for spec in loaded}:
+            with contextlib.suppress(ConfigError):
+                yield from filter(None, [self._workspace.loader.load(name, folder.read)])
 
     async def _submit(self, slot: Slot, propose: Propose, *, can_defer: bool = False) -> Outcome:
         """`can_defer` says that `propose` has a plan for a git that got stuck after the last one was made."""

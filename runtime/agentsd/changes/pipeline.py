@@ -20,11 +20,11 @@ class Builds(Protocol):
 
 
 class Pipeline:
-    """Without a builder it changes files and commits and runs nothing, as a command does where no daemon runs."""
+    """Unless it is `live` it changes files and commits and runs nothing, as a command does where no daemon runs."""
 
-    def __init__(self, workspace: Workspace, git: Worker, builder: Builds | None, events: Events) -> None:
+    def __init__(self, workspace: Workspace, git: Worker, builder: Builds, events: Events, *, live: bool) -> None:
         self.workspace, self.git, self.events = workspace, git, events
-        self._builder = builder
+        self._builder, self._live = builder, live
         self._tasks = Tasks()
 
     async def submit(self, slot: Slot, propose: Propose) -> Outcome | None:
@@ -50,7 +50,7 @@ class Pipeline:
 
     async def _build(self, slot: Slot, change: Change) -> Kit | None:
         spec = change.spec
-        if spec is None or self._builder is None:
+        if spec is None or not (self._live or _unproven(slot, change)):
             return None
         if slot.revision and slot.revision.config == spec.config:
             return slot.revision.kit
@@ -67,7 +67,7 @@ class Pipeline:
         slot.accepted = slot.revision = None
         if change.spec and committed.serving:
             slot.accepted = Accepted(change.spec, committed.serving, change.ledger)
-            if kit:
+            if kit and self._live:
                 slot.revision = Revision(change.spec, kit, committed.serving, slot.epoch, bool(change.ledger.undone))
         slot.head, slot.provisional = committed.head, committed.provisional
         slot.deferred = change.defer
@@ -81,3 +81,11 @@ class Pipeline:
         slot.look_again = bool(change.owed or change.defer or (unsure and (slot.error or len(committed.written) > 1)))
         if old := change.succeeds:
             old.accepted = old.revision = old.reading = None
+
+
+def _unproven(slot: Slot, change: Change) -> bool:
+    """Whether an edit that might not build is about to take the last good revision's place."""
+    if not (change.from_disk and change.spec and slot.accepted):
+        return False
+    old, new = slot.accepted.spec.config, change.spec.config
+    return (old.model, old.tools) != (new.model, new.tools)

@@ -10,10 +10,12 @@ import typer
 
 from agentsd.changes.change import Outcome
 from agentsd.changes.rollback import Rollback
-from agentsd.cli.client import Client, agent_path
+from agentsd.cli.client import agent_path, there_or_here
 from agentsd.cli.options import Agent, Dir, Json
 from agentsd.cli.output import print_json, say, short
+from agentsd.cli.running import prepare_process
 from agentsd.events import Events
+from agentsd.lock import Role
 from agentsd.offline import Offline
 from agentsd.settings import Settings
 
@@ -54,22 +56,31 @@ def change(
     here: Callable[["Host"], Awaitable[Outcome]],
 ) -> None:
     offline = Offline(Settings.load(dir=directory))
-    if client := Client.find(offline):
-        outcome = client.post(agent_path(agent, route), {**body, "by": _who()})
-    else:
-        outcome = asyncio.run(_without_daemon(offline.settings, here)).as_dict()
+    outcome = there_or_here(
+        offline,
+        agent,
+        lambda client: client.post(agent_path(agent, route), {**body, "by": _who()}),
+        lambda: asyncio.run(_without_daemon(offline.settings, agent, here)).as_dict(),
+    )
     if as_json:
         return print_json(outcome)
-    say(f"{agent}: {outcome['message']} ({short(outcome['commit'])})" if outcome["changed"] else outcome["message"])
+    say(
+        f"{body.get('name', agent)}: {outcome['message']} ({short(outcome['commit'])})"
+        if outcome["changed"]
+        else outcome["message"]
+    )
     for note in outcome["notes"]:
         say(f"note: {note}", "yellow")
     return None
 
 
-async def _without_daemon(settings: Settings, work: Callable[["Host"], Awaitable[Outcome]]) -> Outcome:
+async def _without_daemon(settings: Settings, agent: str, work: Callable[["Host"], Awaitable[Outcome]]) -> Outcome:
     from agentsd.host import Host
 
-    host = Host(settings, Events(), live=False)
+    prepare_process(settings)
+    # Whether a saved edit is committed is the daemon's decision, and its flags are not known here.
+    settings = settings.model_copy(update={"commit_edits": False})
+    host = Host(settings, Events(), only=[agent.partition(".")[0]], live=False, role=Role.COMMAND)
     await host.start()
     try:
         return await work(host)

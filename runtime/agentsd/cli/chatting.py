@@ -11,12 +11,13 @@ from typing import Annotated
 import typer
 
 from agentsd.agent.turn import Origin, conversation_name
-from agentsd.cli.client import Client, agent_path
+from agentsd.cli.client import Client, agent_path, there_or_here
 from agentsd.cli.options import Agent, Dir, Json
 from agentsd.cli.output import located, print_json, say, short, warn
 from agentsd.cli.running import prepare_process
 from agentsd.errors import AgentsdError
 from agentsd.events import Events
+from agentsd.lock import Role
 from agentsd.offline import Offline
 from agentsd.settings import Settings
 from agentsd.tokens import operator_token
@@ -34,8 +35,10 @@ def chat(
     """Send an agent one message, or talk with it. The conversation is kept."""
     conversation_name(conversation, Origin.OPERATOR)
     offline = Offline(Settings.load(dir=directory))
-    found = Client.find(offline)
-    with contextlib.nullcontext(found) if found else _private_daemon(offline.settings) as client:
+    with contextlib.ExitStack() as stack:
+        client = there_or_here(
+            offline, agent, lambda found: found, lambda: stack.enter_context(_private_daemon(offline.settings))
+        )
         if error := client.get(agent_path(agent))["error"]:
             warn(f"{agent}: rejected {located(error)}")
         if message is not None:
@@ -95,9 +98,13 @@ def _private_daemon(settings: Settings) -> Iterator[Client]:
     from agentsd.host import Host
     from agentsd.server.listener import bind, serving
 
-    settings = settings.model_copy(update={"host": "127.0.0.1", "port": 0})
+    settings = settings.model_copy(update={"host": "127.0.0.1", "port": 0, "shutdown_seconds": 1})
     prepare_process(settings)
-    host, stack, loop = Host(settings, Events()), contextlib.AsyncExitStack(), asyncio.new_event_loop()
+    host, stack, loop = (
+        Host(settings, Events(), role=Role.COMMAND),
+        contextlib.AsyncExitStack(),
+        asyncio.new_event_loop(),
+    )
 
     async def start() -> str:
         listener = stack.enter_context(bind(settings))

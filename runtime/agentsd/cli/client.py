@@ -3,15 +3,18 @@
 import contextlib
 import http.client
 import json
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
 
 from agentsd.errors import AgentsdError, Unavailable
+from agentsd.lock import Locked, Role
 from agentsd.offline import Offline
 from agentsd.tokens import operator_token
 
+T = TypeVar("T")
 _SECONDS = 3600  # The daemon has its own, shorter, limits.
 
 
@@ -25,8 +28,13 @@ class Client:
 
     @classmethod
     def find(cls, offline: Offline) -> "Client | None":
-        holder = offline.holder()
-        if holder is None or holder.url is None or holder.state_dir is None:
+        """Waits for a daemon that is starting or stopping, and for another command."""
+        deadline = time.monotonic() + offline.settings.shutdown_seconds + 5
+        while (holder := offline.holder()) and not holder.url and holder.role != Role.PROGRAM:
+            if time.monotonic() > deadline:
+                raise Unavailable(f"the {holder.role} with pid {holder.pid} has the directory, and does not answer")
+            time.sleep(0.05)
+        if holder is None or not holder.url or not holder.state_dir:
             return None
         return cls(holder.url, operator_token(offline.settings, Path(holder.state_dir)))
 
@@ -76,3 +84,15 @@ class Client:
             raise Unavailable(f"can't reach the daemon at {self.url}: {error}") from None
         finally:
             connection.close()
+
+
+def there_or_here(offline: Offline, agent: str, there: Callable[[Client], T], here: Callable[[], T]) -> T:
+    """Ask the daemon, or do without one. A daemon that takes the directory just ahead of us is asked after all."""
+    while not (client := Client.find(offline)):
+        offline.require(agent)
+        try:
+            return here()
+        except Locked:
+            if (holder := offline.holder()) and holder.role == Role.PROGRAM:
+                raise
+    return there(client)

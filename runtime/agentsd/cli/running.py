@@ -14,6 +14,7 @@ from agentsd.cli.options import Dir
 from agentsd.cli.output import say, short
 from agentsd.errors import Unavailable
 from agentsd.events import Event, Events
+from agentsd.lock import Role
 from agentsd.offline import Offline
 from agentsd.settings import Settings
 from agentsd.text import one_line
@@ -40,7 +41,7 @@ def run(
     """Run the agents, follow their files, and serve them over HTTP."""
     settings = Settings.load(dir=directory, host=host, port=port, commit_edits=commit_edits)
     offline = Offline(settings)
-    if holder := offline.holder():
+    if (holder := offline.holder()) and holder.role == Role.DAEMON and holder.url:
         raise Unavailable(f"another agentsd (pid {holder.pid}) is already running on {settings.dir}")
     prepare_process(settings)
     asyncio.run(_serve(settings))
@@ -61,7 +62,7 @@ async def _serve(settings: Settings) -> None:
 
     stop = _stop_signal()
     events, early = Events(), list[Event]()
-    host = Host(settings, events)
+    host = Host(settings, events, role=Role.DAEMON)
     with bind(settings) as listener:
         unsubscribe = events.subscribe(early.append)
         await host.start()

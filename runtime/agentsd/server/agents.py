@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query, Request
 
 from agentsd.changes import reports
 from agentsd.changes.rollback import Rollback
+from agentsd.config import layout
 from agentsd.errors import NotFound
 from agentsd.server.requests import Body, body_of, host_of
 
@@ -75,7 +76,7 @@ async def messages(
 async def reload(request: Request, name: str) -> dict[str, Any]:
     """For a script that has saved a file, and must know that it is live or why it is not."""
     host = host_of(request)
-    await host.operations.reload(host.slot(name))
+    await host.operations.reload(host.follower.slot(layout.checked_name(name)))
     return host.status(host.slot(name))
 
 

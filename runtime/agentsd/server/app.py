@@ -26,7 +26,7 @@ async def ready(request: Request) -> dict[str, str]:
 
 
 def create_app(host: Host, tokens: Tokens) -> FastAPI:
-    app = FastAPI(openapi_url=None)
+    app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.host = host
     for router in (chat.router, probes, agents.router):
         app.include_router(router)

@@ -11,7 +11,6 @@ import uvicorn
 
 from agentsd.errors import Unavailable
 from agentsd.host import Host
-from agentsd.lock import Holder
 from agentsd.server.app import create_app
 from agentsd.server.guard import Tokens
 from agentsd.settings import Settings
@@ -60,8 +59,10 @@ async def serving(host: Host, listener: socket.socket) -> AsyncIterator[str]:
     server = _Server(config)
     running = asyncio.create_task(server.serve([listener]))
     try:
-        await asyncio.to_thread(host.lock.announce, Holder(os.getpid(), url, str(state_dir)))
+        await asyncio.to_thread(host.lock.announce, url, state_dir)
         yield url
     finally:
         server.should_exit = True
+        with contextlib.suppress(OSError):  # The directory may be gone.
+            await asyncio.to_thread(host.lock.announce, None, None)
         await running
