@@ -1,14 +1,21 @@
 import contextlib
+import json
 import os
 import re
+import sys
+from types import SimpleNamespace
 
+import httpx2
 import pytest
 from hypothesis import HealthCheck, settings
 
 from agentsd import Runtime
-from support.daemon import Daemon
+from agentsd.cli.main import main
+from agentsd.server.listener import bind, serving
+from support.daemon import CHAT_TOKEN, TOKEN, Daemon
 from support.directory import Directory
 from support.provider import Provider
+from support.server import Server
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -63,3 +70,36 @@ def daemon(agents):
             return stack.enter_context(contextlib.closing(Daemon(directory, *flags, env=env))).start()
 
         yield start
+
+
+@pytest.fixture
+async def serve(start):
+    """`await serve()` gives the real HTTP server, in this process, on a free port."""
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def serve(**settings):
+            runtime = await start(**{"port": 0, "token": TOKEN, "chat_token": CHAT_TOKEN} | settings)
+            listener = stack.enter_context(bind(runtime.host.settings))
+            url = await stack.enter_async_context(serving(runtime.host, listener))
+            headers = {"Authorization": f"Bearer {TOKEN}"}
+            http = httpx2.AsyncClient(base_url=url, headers=headers, timeout=60, verify=False, trust_env=False)
+            return Server(runtime, url, await stack.enter_async_context(http))
+
+        yield serve
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Runs a command in this process, which saves the interpreter's start."""
+
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.setattr(sys, "dont_write_bytecode", sys.dont_write_bytecode)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["agentsd", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(code=ended.value.code, out=out, err=err, json=lambda: json.loads(out))
+
+    return run

@@ -1,22 +1,41 @@
-"""How long the stored conversations are, for a command that must be quick and must change nothing."""
+"""A look into the database, for a command that must be quick and must change nothing.
+
+It uses sqlite3 itself, since importing SQLAlchemy takes a third of a second.
+"""
 
 import contextlib
+import json
 import sqlite3
+import time
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 from agentsd.errors import Unavailable
 
 
 def stored_lengths(state_dir: Path) -> dict[str, dict[str, int]]:
-    """By agent and conversation. It uses sqlite3 itself, since importing SQLAlchemy takes a third of a second."""
-    file = state_dir / "state.db"
+    """By agent and conversation."""
     lengths: dict[str, dict[str, int]] = defaultdict(dict)
-    if file.exists():
-        try:
-            with contextlib.closing(sqlite3.connect(f"{file.as_uri()}?mode=rw", uri=True)) as database:
-                for agent, name, length in database.execute("SELECT agent, name, length FROM conversations"):
-                    lengths[agent][name] = length
-        except sqlite3.Error as error:
-            raise Unavailable(f"the database {file} failed: {error}") from error
+    for agent, name, length in _rows(state_dir, "conversations", "agent, name, length"):
+        lengths[agent][name] = length
     return lengths
+
+
+def stored_suspensions(state_dir: Path) -> dict[str, Any]:
+    rows = _rows(state_dir, "standing", "agent, key, value")
+    found = {agent: json.loads(value) for agent, key, value in rows if key == "suspended"}
+    return {agent: each for agent, each in found.items() if each["until"] is None or time.time() < each["until"]}
+
+
+def _rows(state_dir: Path, table: str, columns: str) -> list[Any]:
+    file = state_dir / "state.db"
+    if not file.exists():
+        return []
+    try:
+        with contextlib.closing(sqlite3.connect(f"{file.as_uri()}?mode=rw", uri=True)) as database:
+            # A migration that has yet to run may be what adds the table.
+            known = database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [table]).fetchall()
+            return known and database.execute(f"SELECT {columns} FROM {table}").fetchall()
+    except sqlite3.Error as error:
+        raise Unavailable(f"the database {file} failed: {error}") from error

@@ -63,6 +63,10 @@ class FieldError(AgentsdError):
         self.path = path
 
 
+class Unreachable(FieldError):
+    """What a field names does not answer now."""
+
+
 class Reason(StrEnum):
     NOT_ALLOWED = "not_allowed"
     INVALID = "invalid"

@@ -1,9 +1,23 @@
 """What happened, as a value that listeners are handed."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
+
+ROUTINE = ("turn", "turn_refused", "tool_call", "tool_failed", "mission_judged")
+"""The kinds of event that only the journal shows."""
+
+KINDS = (
+    *("start", "reload", "remove", "self_change", "rollback", "promote", "rename", "record"),
+    *("rejected", "refused", "waiting", "ignored", "warning", "mcp_down", "mcp_up"),
+    *("turn_failed", "suspended", "resumed", "mission_met", "trigger_dropped", "notify_failed"),
+    *ROUTINE,
+)
+
+CHAIN: ContextVar[tuple[str, ...]] = ContextVar("chain", default=())
+"""The triggers, as agent/trigger, that led to what is running."""
 
 
 @dataclass(frozen=True)
@@ -14,6 +28,11 @@ class Event:
     commit: str | None = None
     data: Mapping[str, Any] = field(default_factory=dict)
     time: datetime = field(default_factory=lambda: datetime.now(UTC))
+    chain: tuple[str, ...] = field(default_factory=CHAIN.get)
+
+    def as_dict(self) -> dict[str, Any]:
+        plain = {name: getattr(self, name) for name in ("agent", "kind", "message", "commit")}
+        return {"time": self.time.isoformat(timespec="milliseconds"), **plain, "data": dict(self.data)}
 
 
 Listener = Callable[[Event], None]
@@ -24,6 +43,7 @@ class Events:
 
     def __init__(self) -> None:
         self._listeners: list[Listener] = []
+        self.scrub: Callable[[str], str] = str  # takes the known secrets out of a text
 
     def subscribe(self, listener: Listener) -> Callable[[], None]:
         """Returns the function that unsubscribes."""
@@ -31,5 +51,7 @@ class Events:
         return lambda: self._listeners.remove(listener)
 
     def publish(self, event: Event) -> None:
+        data = {key: self.scrub(value) if isinstance(value, str) else value for key, value in event.data.items()}
+        event = replace(event, message=self.scrub(event.message), data=data)
         for listener in list(self._listeners):
             listener(event)

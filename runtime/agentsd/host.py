@@ -15,12 +15,16 @@ from agentsd.changes.slot import Slot
 from agentsd.changes.workspace import Workspace, open_folder
 from agentsd.config import layout
 from agentsd.errors import NotFound, Reason, Refusal, Unavailable
-from agentsd.events import Events
+from agentsd.events import Event, Events
+from agentsd.governance.governor import Governor
 from agentsd.lock import DirectoryLock, Role, claim_state
 from agentsd.settings import Settings
 from agentsd.store.store import Store
 from agentsd.text import did_you_mean
-from agentsd.threads import Worker
+from agentsd.threads import Tasks, Worker
+from agentsd.tools.exposure import exposures
+from agentsd.triggers.courier import Courier
+from agentsd.triggers.service import Triggers
 from agentsd.turns import Turns
 from agentsd_watcher import GitError, locate_or_create
 
@@ -42,6 +46,8 @@ class Host:
         self._only, self._live, self._require_key, self._role = only, live, require_key, role
         self._stack = contextlib.AsyncExitStack()
         self._renaming = asyncio.Lock()
+        self._chores = Tasks()
+        self._warned: dict[str, str] = {}
         self.running = False
 
     async def start(self, prepare: Callable[[Workspace], None] | None = None) -> None:
@@ -67,10 +73,13 @@ class Host:
         if prepare:
             await self.git.run(prepare, self.workspace)
 
-        self.store = Store(self.workspace.state_dir)
+        workspace, environment = self.workspace, self.workspace.loader.environment
+        self.events.scrub = environment.scrub
+        self.store = Store(workspace.state_dir, settings)
         stack.push_async_callback(self.store.close)
         await self.store.open()
-        builder = Builder(settings, self.workspace.loader.environment, require_key=self._require_key)
+        stack.callback(self.events.subscribe(self._record))
+        builder = Builder(settings, environment, workspace.folder.path, self.events, require_key=self._require_key)
         stack.push_async_callback(builder.close)
         if self._live:
             await builder.open()
@@ -80,12 +89,22 @@ class Host:
         self.follower = Follower(pipeline, settings, lambda name: self._only is None or name in self._only)
         stack.push_async_callback(self.follower.stop)
         self.operations = Operations(pipeline, self.follower)
+        self.governor = Governor(self.store, self.events, environment.scrub)
+        stack.push_async_callback(self.governor.judging.cancel)
+        self.turns = Turns(settings, environment, self.store, self.operations, self.governor)
+        courier = Courier(self.store.inbox, self.turns, self.governor, environment, self.find)
+        self.triggers = Triggers(settings, workspace, self.store.inbox, self.governor, courier)
+        # In the order of stopping, read from the bottom: no new work, running turns end, what they caused is stored.
+        for stop in (self._chores.drain, self.triggers.drain, courier.close, self.turns.stop, self.triggers.stop):
+            stack.push_async_callback(stop)
+        if self._live:
+            pipeline.on_swap += [self.triggers.sync, self._warn_of_exposure]
+            stack.callback(self.events.subscribe(self.triggers.on_event))
         await self.follower.start()
         for old, new in await self.store.unfinished_renames():
             await self._end_rename(old, new)
-        self.turns = Turns(settings, self.workspace.loader.environment, self.store, self.operations)
-        stack.push_async_callback(self.turns.stop)
         if self._live:
+            await self.triggers.start(list(self.follower.slots.values()))
             await self.follower.follow()
 
     async def stop(self) -> None:
@@ -94,17 +113,26 @@ class Host:
         await self._stack.aclose()
 
     def names(self) -> list[str]:
-        return sorted(name for name, slot in self.follower.slots.items() if slot.exists)
+        slots = self.follower.slots.values()
+        return sorted(name for slot in slots if slot.exists for name in (slot.name, *slot.children))
+
+    def find(self, name: str) -> Slot | None:
+        slot = self.follower.slots.get(name.partition(".")[0])
+        slot = slot.children.get(name) if slot and "." in name else slot
+        return slot if slot and slot.exists else None
 
     def slot(self, name: str) -> Slot:
-        slot = self.follower.slots.get(name)
-        if slot is None or not slot.exists:
+        slot = self.find(name)
+        if slot is None:
             raise NotFound(f"there is no agent {name[:100]!r}{did_you_mean(name, self.names())}")
         return slot
 
     def status(self, slot: Slot) -> dict[str, Any]:
         state = "stopped" if not (self.running and slot.exists) else "running" if slot.revision else "failed"
-        return slot.status(state, self.store.conversations.lengths(slot.name), self.follower.obstacle)
+        governed = self.governor.status(slot)
+        state = "suspended" if state == "running" and governed["suspended"] else state
+        status = slot.status(state, self.store.conversations.lengths(slot.name), self.follower.obstacle)
+        return status | governed | {"triggers": self.triggers.status(slot)}
 
     async def turn(self, name: str, turn: Turn) -> Reply:
         return await self.turns.run(self.slot(name), turn)
@@ -113,6 +141,8 @@ class Host:
         """Files, overlay and conversations move together, between two turns."""
         async with self._renaming:
             slot = self.slot(old)
+            if slot.parent:
+                raise Refusal(Reason.NOT_ALLOWED, f"{old} has its name from {slot.parent.name}")
             if layout.checked_name(new) in self.names():
                 raise Refusal(Reason.CONFLICT, f"there is an agent {new} already")
             if await self.store.knows(new):
@@ -127,3 +157,22 @@ class Host:
     async def _end_rename(self, old: str, new: str) -> None:
         names = layout.agent_names(await asyncio.to_thread(self.workspace.folder.names))
         await self.store.end_rename(old, new, happened=new in names and old not in names)
+        await self.triggers.wake_all()
+
+    def _record(self, event: Event) -> None:
+        if self._live or event.kind != "start":
+            self.store.journal.record(event)
+
+    def _warn_of_exposure(self, slot: Slot) -> None:
+        """Once for each version of a base file."""
+        spec, workspace = slot.accepted and slot.accepted.spec, self.workspace
+        if not spec or not spec.base.mcp_servers or self._warned.get(slot.name) == spec.base_digest:
+            return
+        self._warned[slot.name] = spec.base_digest
+
+        async def warn() -> None:
+            found = exposures(spec, workspace.loader.environment, workspace.folder.path, workspace.state_dir)
+            for each in await asyncio.to_thread(list, found):
+                self.events.publish(Event(slot.name, "warning", str(each)))
+
+        self._chores.start(warn())

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from agentsd.agent.models import check_model_name
-from agentsd.census import stored_lengths
+from agentsd.census import stored_lengths, stored_suspensions
 from agentsd.changes import reports
 from agentsd.changes.ledger import Ledger
 from agentsd.changes.slot import Slot
@@ -17,6 +17,7 @@ from agentsd.errors import ConfigError, FieldError, NotFound
 from agentsd.lock import DirectoryLock, Holder
 from agentsd.settings import Settings
 from agentsd.text import did_you_mean
+from agentsd.tools.exposure import exposures
 from agentsd_watcher import locate
 
 
@@ -67,7 +68,9 @@ class Offline:
         lengths = stored_lengths(workspace.state_dir) if workspace else {}
         obstacle = workspace.repo.refs.obstacle() if workspace else None
         state = "running" if self.holder() else "stopped"
-        return [self._status(name, state, lengths.get(name, {}), obstacle) for name in names]
+        statuses = [self._status(name, state, lengths.get(name, {}), obstacle) for name in names]
+        suspensions = stored_suspensions(workspace.state_dir) if workspace else {}
+        return [status | {"suspended": suspensions.get(status["name"])} for status in statuses]
 
     def log(self, name: str | None, limit: int) -> list[dict[str, Any]]:
         entries = reports.log(self.workspace, name and layout.checked_name(name), limit) if self.workspace else []
@@ -95,7 +98,7 @@ class Offline:
         for path, why in self.workspace.repo.ignored(paths).items() if self.workspace else ():
             yield Finding("error", ConfigError(path, 1, f"the file {why}, so it can't be versioned"))
         for setting in spec.base.connection_settings():
-            for variable in environment.unset(setting.text):
+            for variable in environment.missing(setting):
                 yield Finding("warning", spec.locate(setting.error(f"the variable {variable} is not set")))
         if "model" not in spec.base.model_fields_set:
             yield Finding("warning", ConfigError(spec.base_path, 1, "there is no model, so the echo stand-in answers"))
@@ -104,6 +107,9 @@ class Offline:
                 check_model_name(environment.expand(model).strip())
         except FieldError as error:
             yield Finding("error", spec.locate(error))
+        state = self.workspace.state_dir if self.workspace else (self.settings.state_dir or self.folder.path / ".git")
+        for exposure in exposures(spec, environment, self.folder.path, state.resolve()):
+            yield Finding("warning", spec.locate(exposure))
         for key, why in spec.overlay.outranked(spec.base).items():
             yield Finding("warning", ConfigError(spec.overlay_path, None, f"{key} will be dropped: {why}"))
 

@@ -24,7 +24,7 @@ from agentsd.host import Host
 from agentsd.meta_tools.caller import SUCCESS, Caller
 from agentsd.settings import Settings
 from agentsd.store.message import Message
-from agentsd.tools.tool import error_text
+from agentsd.tools.tool import as_text, error_text
 from agentsd.turns import streamed
 from agentsd_watcher.location import create
 
@@ -79,7 +79,8 @@ class AgentProcess:
 
     @classmethod
     def _within(cls, host: Host, name: str) -> Self:
-        process = cls(name)
+        process = cls(name.partition(".")[0])
+        process.name = name
         process._host, process._slot, process.events = host, host.slot(name), host.events
         return process
 
@@ -160,11 +161,22 @@ class AgentProcess:
         """Drop the overlay, undo the `last` self-change, or go back `to` a commit. `force` passes `max_rebuilds`."""
         # An agent that has never loaded has no mode, and a rollback may be what mends it.
         host = self._running() if self._slot.error and not self._slot.accepted else self._open_mode("rollback()")
-        return await _as_text(host.operations.rollback(self._slot, Rollback(last, to, capped=not force)))
+        return await _answer(host.operations.rollback(self._slot, Rollback(last, to, capped=not force)))
 
     async def promote(self) -> str:
         """Fold the overlay into the base file."""
-        return await _as_text(self._running().operations.promote(self._slot))
+        return await _answer(self._running().operations.promote(self._slot))
+
+    async def suspend(self, reason: str = "") -> None:
+        """Turns are refused until `resume()`, also after a restart."""
+        await self._running().governor.suspend(self._slot, reason, "a program")
+
+    async def resume(self) -> None:
+        await self._running().governor.resume(self._slot, "a program")
+
+    async def publish(self, topic: str, payload: Any = "") -> list[str]:
+        """Wake the event triggers that listen to `topic`. Returns them, once the event is on disk."""
+        return await self._running().triggers.publish(topic, None, as_text(payload))
 
     async def _hot_reload(self, reason: str = "") -> str:
         """Read the agent's files now, without waiting for the watcher."""
@@ -217,7 +229,7 @@ def _turn(text: str, conversation: str) -> Turn:
     )
 
 
-async def _as_text(operation: Awaitable[Outcome]) -> str:
+async def _answer(operation: Awaitable[Outcome]) -> str:
     try:
         outcome = await operation
     except (Refusal, NotFound) as refusal:

@@ -45,6 +45,15 @@ class Settings(BaseSettings):
     max_tool_result_chars: PositiveInt = 50_000
     model_timeout: PositiveFloat = 300
     tool_timeout: PositiveFloat = 60
+    code_timeout: PositiveFloat = 5
+    max_code_memory_bytes: PositiveInt = 128 * MIB
+    max_code_output_chars: PositiveInt = 1_000_000
+    mcp_connect_seconds: PositiveFloat = 30
+    mcp_probe_seconds: PositiveFloat = 5
+    max_payload_chars: PositiveInt = 50_000
+    max_waiting_deliveries: PositiveInt = 1000
+    max_event_chain: PositiveInt = 5
+    max_journal_entries: PositiveInt = 100_000
 
     @field_validator("dir", "state_dir")
     @classmethod

@@ -4,18 +4,22 @@ import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from agentsd.agent.loop import Loop
 from agentsd.agent.queue import TurnQueue
 from agentsd.agent.revision import Revision
-from agentsd.agent.transcript import Scratch, Stored
+from agentsd.agent.transcript import Scratch, Stored, Transcript
 from agentsd.agent.turn import Piece, Reply, Turn, cut_short
 from agentsd.changes.operations import Operations
 from agentsd.changes.slot import Slot
 from agentsd.config.variables import Environment
 from agentsd.errors import InvalidInput, Unavailable
+from agentsd.governance.governor import Governor, Run
+from agentsd.governance.mission import statement
 from agentsd.meta_tools.caller import Caller
 from agentsd.meta_tools.catalogue import offered
+from agentsd.meta_tools.remembering import recall
 from agentsd.settings import Settings
 from agentsd.store.message import Message
 from agentsd.store.store import Store
@@ -32,29 +36,47 @@ class _LiveScene:
     def __init__(self, turns: "Turns", slot: Slot, turn: Turn) -> None:
         self._turns, self._slot, self._turn = turns, slot, turn
         self._revision = slot.serving()
+        self._revision.kit.hold()
+        self.recalled: str | None = None
+
+    def close(self) -> None:
+        self._revision.kit.release()
 
     def revision(self) -> Revision:
-        # An agent that is removed in mid-turn finishes the turn as it was.
-        self._revision = self._slot.revision or self._revision
-        return self._revision
+        """It is held until the next is asked for. An agent that is removed in mid-turn finishes the turn as it was."""
+        newest = self._slot.revision or self._revision
+        newest.kit.hold()
+        self._revision.kit.release()
+        self._revision = newest
+        return newest
 
     def tools(self, revision: Revision) -> Mapping[str, Tool]:
         return {**revision.kit.tools, **offered(self._turns.caller(self._slot, revision, self._turn))}
 
     def notes(self, revision: Revision) -> list[str]:
         context = self._turns.store.context(self._slot.name)
-        return [f"Context:\n{context.shown()}"] * bool(context) + [ROLLBACK_NOTICE] * revision.rolled_back
+        mission = revision.config.mission
+        notes = [
+            f"Your mission: {statement(mission)}" if mission else None,
+            f"Context:\n{context.shown()}" if context else None,
+            ROLLBACK_NOTICE if revision.rolled_back else None,
+            self.recalled,
+        ]
+        return [note for note in notes if note]
 
 
 class Turns:
-    def __init__(self, settings: Settings, environment: Environment, store: Store, operations: Operations) -> None:
+    def __init__(
+        self, settings: Settings, environment: Environment, store: Store, operations: Operations, governor: Governor
+    ) -> None:
         self._settings, self._environment, self.store, self._operations = settings, environment, store, operations
+        self._governor = governor
         self.queue = TurnQueue(settings.max_queued_turns)
         self._tasks = Tasks()
         self._stopping = False
 
     def caller(self, slot: Slot, revision: Revision, turn: Turn | None) -> Caller:
-        return Caller(slot, revision, turn, self._operations, self._settings)
+        return Caller(slot, revision, turn, self._operations, self._settings, self.store, self._governor)
 
     async def run(self, slot: Slot, turn: Turn) -> Reply:
         """Cancelling the caller cancels the turn."""
@@ -75,16 +97,24 @@ class Turns:
 
     async def _run(self, slot: Slot, turn: Turn) -> Reply:
         async with self.queue.place(slot.name, turn.conversation or f"\0{turn.id}"):
-            scene = _LiveScene(self, slot, turn)
+            slot.serving()
             if turn.conversation is None:
-                return await Loop(turn, scene, Scratch([*turn.history]), self._settings, self._environment).run()
+                return await self._loop(slot, turn, Scratch([*turn.history]), ())
             transcript = Stored(self.store.conversations, slot.name, turn.conversation)
             begun = await self._begun(transcript, turn)
             if begun and begun[-1].role == "assistant" and not begun[-1].tool_calls:
                 return _repeat(begun[-1], turn)
             if begun and (await transcript.tail(1))[0].request_key != turn.request_key:
                 raise InvalidInput("the turn with this Idempotency-Key was cut short, and the conversation has gone on")
-            return await Loop(turn, scene, transcript, self._settings, self._environment).run(begun)
+            return await self._loop(slot, turn, transcript, begun)
+
+    async def _loop(self, slot: Slot, turn: Turn, transcript: Transcript, begun: Sequence[Message]) -> Reply:
+        with contextlib.closing(_LiveScene(self, slot, turn)) as scene:
+            run = Run(self._governor, slot, turn)
+            said = " ".join(message.content for message in turn.messages)
+            scene.recalled = await recall(self.caller(slot, scene.revision(), turn), said)
+            loop = Loop(turn, scene, run, transcript, self._settings, self._environment)
+            return await run.around(partial(loop.run, begun))
 
     async def _begun(self, transcript: Stored, turn: Turn) -> Sequence[Message]:
         """What an earlier request with the same idempotency key stored."""

@@ -5,13 +5,14 @@ import random
 import pytest
 
 from agentsd.errors import InvalidInput, Unavailable
+from agentsd.settings import Settings
 from agentsd.store.message import Message, ToolCall
 from agentsd.store.store import Store
 
 
 @pytest.fixture
 async def store(tmp_path):
-    store = Store(tmp_path)
+    store = Store(tmp_path, Settings())
     await store.open()
     yield store
     await store.close()

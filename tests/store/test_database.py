@@ -18,7 +18,11 @@ async def test_the_migrations_build_exactly_the_tables(tmp_path):
         database = Database(tmp_path)
         stack.push_async_callback(database.close)
         await database.open()
-        assert await database.run(lambda db: compare_metadata(MigrationContext.configure(db), metadata)) == []
+        options = {"include_name": lambda name, *_: not (name or "").startswith("memory_index")}
+        assert (
+            await database.run(lambda db: compare_metadata(MigrationContext.configure(db, opts=options), metadata))
+            == []
+        )
 
 
 async def test_a_newer_database_is_refused_and_left_as_it_is(agents, start, tmp_path):

@@ -22,6 +22,12 @@ def call(tool, /, **arguments):
     return f"/{tool} {json.dumps(arguments)}"
 
 
+async def use(process, tool, /, conversation="default", **arguments):
+    """Has the model call a tool, and returns what the tool answered."""
+    await process.send(call(tool, **arguments), conversation)
+    return (await process.messages(conversation))[-2]["content"]
+
+
 class Directory:
     def __init__(self, path):
         self.path = Path(path)

@@ -1,39 +1,101 @@
 """The pipeline's build stage: from a spec to a model and tools."""
 
 import asyncio
+from collections.abc import Hashable, Mapping
 from importlib import import_module
+from pathlib import Path
 
 from agentsd.agent.model import Model
 from agentsd.agent.models import Keyless, MissingKey, Models
 from agentsd.agent.revision import Kit
 from agentsd.config.schema import ProcessConfig
 from agentsd.config.spec import Spec
+from agentsd.config.tool_schema import ToolConfig
 from agentsd.config.variables import Environment
-from agentsd.errors import FieldError
+from agentsd.errors import FieldError, Unreachable
+from agentsd.events import Events
 from agentsd.settings import Settings
+from agentsd.text import did_you_mean, one_line
 from agentsd.threads import in_own_thread
-from agentsd.tools.tool import Tool
+from agentsd.tools.coded import Interpreter, code_tool
+from agentsd.tools.mcp_pool import Pool
+from agentsd.tools.mcp_target import Target
+from agentsd.tools.sandbox import Sandbox
+from agentsd.tools.tool import Tool, ToolError
+from agentsd.tools.toolbox import Toolbox
+from agentsd.tools.unsandboxed import Unsandboxed
+
+Parts = Mapping[Hashable, tuple[str, str]]
+"""The servers and code that only a trial can prove, each with its section and name. Equal parts have equal keys."""
 
 
 class Builder:
-    def __init__(self, settings: Settings, environment: Environment, *, require_key: bool) -> None:
+    def __init__(
+        self, settings: Settings, environment: Environment, directory: Path, events: Events, *, require_key: bool
+    ) -> None:
         self._settings, self._environment, self._require_key = settings, environment, require_key
+        self._directory = directory
         self._models = Models(environment, settings.model_timeout)
+        self._pool = Pool(settings, events, environment.scrub)
+        self._sandbox = Sandbox(settings)
 
     async def open(self) -> None:
         await in_own_thread(lambda: import_module("agentsd.agent.graph"))
 
     async def close(self) -> None:
-        await self._models.close()
+        await asyncio.gather(self._models.close(), self._pool.close(), self._sandbox.close())
 
     async def build(self, spec: Spec) -> Kit:
-        """Raises `FieldError`."""
+        """Servers connect in the background, and the caller must `release` the kit. Raises `FieldError`."""
         config = spec.config
-        for setting in config.connection_settings():
-            if unset := self._environment.unset(setting.text):
+        for setting in spec.base.connection_settings():
+            if unset := self._environment.missing(setting):
                 raise setting.error(f"the variable {unset[0]} is not set; set it and restart")
         model = await in_own_thread(lambda: self._model(config))
-        return Kit(model, {name: await self._tool(name, config) for name in config.tools})
+        own = {name: await self._tool(name, tool, config) for name, tool in config.tools.items()}
+        secrets = {name: self._environment.expand(secret.value) for name, secret in config.secrets.items()}
+        servers = {name: self._pool.hold(target) for name, target in self._targets(spec).items()}
+        return Kit(model, Toolbox(spec, own, servers, secrets, self._pool))
+
+    def childs_kit(self, spec: Spec, parent: Kit) -> Kit:
+        return Kit(parent.model, Toolbox(spec, {}, {}, {}, self._pool))
+
+    def parts(self, spec: Spec) -> Parts:
+        sandboxed = spec.config.open_mode.sandbox_custom_tools
+        code: Parts = {(tool.code, sandboxed): ("tools", name) for name, tool in spec.config.tools.items() if tool.code}
+        return {**code, **{target: ("mcp_servers", name) for name, target in self._targets(spec).items()}}
+
+    async def prove(self, spec: Spec, kit: Kit, parts: Parts) -> None:
+        """Wait for these servers, and load this code. Raises `FieldError`."""
+        for section, name in parts.values():
+            await (self._prove_code(spec.config, name) if section == "tools" else self._prove_server(spec, kit, name))
+
+    async def _prove_code(self, config: ProcessConfig, name: str) -> None:
+        tool = config.tools[name]
+        try:
+            await self._interpreter(config).check(tool.code or "", tool.timeout or self._settings.code_timeout)
+        except ToolError as error:
+            message = f"tools.{name}: the code does not load: {one_line(self._environment.scrub(str(error)))}"
+            raise FieldError(("tools", name, "code"), message) from None
+
+    async def _prove_server(self, spec: Spec, kit: Kit, name: str) -> None:
+        connection = kit.toolbox.servers[name]
+        await connection.tried.wait()
+        if connection.error:
+            raise Unreachable(("mcp_servers", name), f"mcp_servers.{name}: can't connect: {connection.error}")
+        listed = [each.name for each in connection.listed]
+        for tool in spec.config.mcp_servers[name].tools or ():
+            if tool not in listed:
+                message = f"mcp_servers.{name}: the server has no tool '{tool}'{did_you_mean(tool, listed)}"
+                raise FieldError(("mcp_servers", name, "tools"), message)
+
+    def _targets(self, spec: Spec) -> dict[str, Target]:
+        variables = dict.fromkeys(spec.base.mcp_servers, self._environment)
+        servers = ((name, server) for name, server in spec.config.mcp_servers.items() if not server.disabled)
+        return {name: Target.of(spec.name, name, each, self._directory, variables.get(name)) for name, each in servers}
+
+    def _interpreter(self, config: ProcessConfig) -> Interpreter:
+        return self._sandbox if config.open_mode.sandbox_custom_tools else Unsandboxed(self._settings, self._directory)
 
     def _model(self, config: ProcessConfig) -> Model:
         try:
@@ -43,11 +105,13 @@ class Builder:
                 raise
             return Keyless(self._environment.expand(config.model_settings.name), str(error))
 
-    async def _tool(self, name: str, config: ProcessConfig) -> Tool:
+    async def _tool(self, name: str, tool: ToolConfig, config: ProcessConfig) -> Tool:
         def load() -> Tool:
+            if tool.code is not None:
+                return code_tool(name, tool, self._interpreter(config), self._settings.code_timeout)
             from agentsd.tools.imported import import_tool
 
-            return import_tool(name, config.tools[name])
+            return import_tool(name, tool)
 
         try:
             async with asyncio.timeout(self._settings.tool_timeout):

@@ -1,20 +1,21 @@
 """The two steps of a turn: ask the model, and run the tools that it asked for."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
-from agentsd.agent.model import OnText, Prompt, Usage
+from agentsd.agent.model import Answer, OnText, Prompt, Usage
 from agentsd.agent.revision import Revision
 from agentsd.agent.transcript import Transcript
-from agentsd.agent.turn import Piece, Reply, Turn, cut_short
+from agentsd.agent.turn import Piece, Reply, Turn
 from agentsd.agent.window import NO_OUTPUT, missing_results, window
 from agentsd.config.variables import Environment
-from agentsd.errors import TurnError, Unavailable
+from agentsd.errors import AgentsdError, TurnError
 from agentsd.settings import Settings
 from agentsd.store.message import Message, ToolCall
-from agentsd.text import did_you_mean, well_formed
+from agentsd.text import cut, did_you_mean, well_formed
 from agentsd.threads import being_cancelled
 from agentsd.tools.tool import Tool, ToolError, as_text, error_text
 
@@ -31,11 +32,25 @@ class Scene(Protocol):
         """What the system prompt says after the instructions."""
 
 
+class Supervisor(Protocol):
+    """Every model call and tool call goes through it, and it may refuse either."""
+
+    async def ask(self, revision: Revision, prompt: Prompt, on_text: OnText | None) -> Answer: ...
+
+    async def call(self, call: ToolCall, run: Callable[[], Awaitable[object]]) -> object: ...
+
+
 class Loop:
     def __init__(
-        self, turn: Turn, scene: Scene, transcript: Transcript, settings: Settings, environment: Environment
+        self,
+        turn: Turn,
+        scene: Scene,
+        supervisor: Supervisor,
+        transcript: Transcript,
+        settings: Settings,
+        environment: Environment,
     ) -> None:
-        self._turn, self._scene, self._transcript = turn, scene, transcript
+        self._turn, self._scene, self._supervisor, self._transcript = turn, scene, supervisor, transcript
         self._settings, self._environment = settings, environment
         self._revision = scene.revision()
         self._tools: Mapping[str, Tool] = {}
@@ -59,12 +74,8 @@ class Loop:
             self._unsaved, self._saved, self.ran_tools = [], len(begun) + len(missing), True
         try:
             await GRAPH.ainvoke({}, {"recursion_limit": 2 * self._settings.max_model_calls + 3}, context={"loop": self})
-        except TurnError as error:
+        except AgentsdError as error:
             error.ran_tools = self.ran_tools
-            raise
-        except Unavailable as error:
-            if self.ran_tools:
-                raise cut_short(str(error)) from error
             raise
         assert self.reply
         return self.reply
@@ -87,7 +98,7 @@ class Loop:
         history = window([*stored, *self._unsaved], size, keep=self._saved + len(self._unsaved))
         notes = [self._environment.scrub(note) for note in self._scene.notes(revision)]
         prompt = Prompt(revision.config.instructions, notes, history, list(self._tools.values()))
-        answer = await revision.kit.model.ask(prompt, self._on_text())
+        answer = await self._supervisor.ask(revision, prompt, self._on_text())
         await self._save(*self._unsaved, answer.message)
         self._unsaved = []
         self._usage += answer.usage
@@ -107,12 +118,10 @@ class Loop:
 
     async def _answer(self, call: ToolCall) -> None:
         try:
-            text = as_text(await self._call(call))
+            text = as_text(await self._supervisor.call(call, partial(self._call, call)))
         except Exception as error:  # noqa: BLE001 - a tool is anyone's code, and the model can act on its failure
             text = error_text(error)
-        text, limit = self._environment.scrub(text), self._settings.max_tool_result_chars
-        if len(text) > limit:
-            text = f"{text[:limit]}\n[cut: {len(text) - limit:,} more characters]"
+        text = cut(self._environment.scrub(text), self._settings.max_tool_result_chars)
         await self._save(Message("tool", well_formed(text) or NO_OUTPUT, tool_call_id=call.id))
 
     async def _call(self, call: ToolCall) -> object:

@@ -23,8 +23,8 @@ class TurnQueue:
 
     @contextlib.asynccontextmanager
     async def place(self, agent: str, conversation: str) -> AsyncIterator[None]:
-        while agent in self._paused:
-            await self._paused[agent].wait()
+        while resumed := self._paused.get(agent.partition(".")[0]):
+            await resumed.wait()
         line = self._lines.setdefault((agent, conversation), _Line())
         if line.length > self._max_waiting:
             raise Overloaded(f"{self._max_waiting} turns already wait in this conversation, which is the limit")
@@ -40,11 +40,11 @@ class TurnQueue:
 
     @contextlib.asynccontextmanager
     async def paused(self, *agents: str) -> AsyncIterator[None]:
-        """Lets these agents' turns end, and holds new ones back."""
+        """Lets the turns of these agents and their children end, and holds new ones back."""
         resumed = asyncio.Event()
         self._paused |= dict.fromkeys(agents, resumed)
         try:
-            while any(agent in agents for agent, _ in self._lines):
+            while any(agent.partition(".")[0] in agents for agent, _ in self._lines):
                 self._left.clear()
                 await self._left.wait()
             yield

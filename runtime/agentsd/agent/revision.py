@@ -1,5 +1,7 @@
 """A revision: the immutable value that serves one commit of one agent."""
 
+import asyncio
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -7,6 +9,7 @@ from agentsd.agent.model import Model
 from agentsd.config.schema import ProcessConfig
 from agentsd.config.spec import Spec
 from agentsd.tools.tool import Tool
+from agentsd.tools.toolbox import Toolbox
 
 
 @dataclass(frozen=True)
@@ -14,7 +17,24 @@ class Kit:
     """What is built from a spec. It is built before the commit exists, so that a failure changes nothing."""
 
     model: Model
-    tools: Mapping[str, Tool]
+    toolbox: Toolbox
+
+    @property
+    def tools(self) -> Mapping[str, Tool]:
+        return self.toolbox.tools
+
+    def hold(self) -> None:
+        """Keeps its connections open until `release`."""
+        self.toolbox.hold()
+
+    def release(self) -> None:
+        self.toolbox.release()
+
+    async def servers_tried(self, seconds: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                for connection in self.toolbox.servers.values():
+                    await connection.tried.wait()
 
 
 @dataclass(frozen=True)

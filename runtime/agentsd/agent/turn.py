@@ -17,6 +17,8 @@ MAX_ID_LENGTH = 200
 class Origin(StrEnum):
     OPERATOR = "operator"
     CHAT = "chat"
+    TRIGGER = "trigger"
+    TRUSTED_TRIGGER = "trusted_trigger"
 
 
 class Piece(str):

@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Callable, Iterable
 from functools import partial
 
 from agentsd.changes.change import Propose
 from agentsd.changes.edits import Unversionable, plan_edit, plan_resume, plan_withdrawal
-from agentsd.changes.pipeline import Pipeline
+from agentsd.changes.pipeline import Pipeline, Transient
 from agentsd.changes.rollback import plan_landing
 from agentsd.changes.slot import Slot
 from agentsd.config import layout
@@ -21,6 +22,7 @@ from agentsd_watcher.watch import Watch
 
 _VANISHED_FACTOR = 6  # A file that is gone or empty is most often about to be written, so it gets longer to settle.
 _RETRY_SECONDS = 0.2
+_FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 2, 300  # for files that a server's absence kept out
 _PATIENCE_SECONDS = 1  # Git's locks come and go. One is worth a line only if it stays.
 
 
@@ -45,6 +47,7 @@ class Follower:
         known = await self._git.run(workspace.repo.refs.under, workspace.serving_ref(""))
         names = {*known, *layout.agent_names(await asyncio.to_thread(workspace.folder.names))}
         await asyncio.gather(*(self._start(name) for name in sorted(names) if self._wanted(name)))
+        self._pipeline.starting = False
 
     async def follow(self) -> None:
         if self._settings.file_events:
@@ -115,6 +118,8 @@ class Follower:
             for slot in self.slots.values():
                 if slot.provisional and slot.head != head:
                     slot.head, slot.look_again = head, True
+                if slot.retry_at and slot.retry_at <= time.monotonic():
+                    slot.retry_at, slot.look_again = None, bool(slot.error)
             for name in changed | {slot.name for slot in self.slots.values() if slot.look_again}:
                 self.look(name)
             await asyncio.sleep(self._settings.settle_seconds / 2)
@@ -187,9 +192,12 @@ class Follower:
                 await self._pipeline.submit(slot, partial(plan_withdrawal, self._workspace, slot, reading))
             outcome = await self._pipeline.submit(slot, plan)
         except ConfigError as error:
-            news = str(error) != str(slot.error) or not slot.reading or slot.reading.seen != reading.seen
+            fresh = not slot.reading or slot.reading.seen != reading.seen
+            news = fresh or (str(error) != str(slot.error) and not isinstance(slot.error, Transient))
             slot.error, slot.reading, slot.blocked = error, reading, None
             slot.look_again = isinstance(error, Unversionable)
+            slot.retry_seconds = _FIRST_RETRY_SECONDS if fresh else min(2 * slot.retry_seconds, _LAST_RETRY_SECONDS)
+            slot.retry_at = time.monotonic() + slot.retry_seconds if isinstance(error, Transient) else None
             if news:
                 commit = slot.revision.commit if slot.revision else None
                 self._pipeline.events.publish(Event(slot.name, "rejected", str(error), commit, error.as_dict()))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from agentsd.config.overlay import Entries, digest
 
@@ -11,7 +12,13 @@ MAX_UNDONE = 100
 def change_ids(before: Entries, after: Entries) -> list[str]:
     """One id for each entry that `after` adds or alters. Spacing does not make a change a different one."""
     fresh = {key: value for key, value in after.items() if before.get(key) != value}
-    return [digest([key, value.split() if isinstance(value, str) else value]) for key, value in fresh.items()]
+    return [digest([key, _words(value)]) for key, value in fresh.items()]
+
+
+def _words(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _words(item) for key, item in value.items()}
+    return value.split() if isinstance(value, str) else value
 
 
 def self_change_ids(before: Entries, after: Entries) -> list[str]:

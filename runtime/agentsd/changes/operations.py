@@ -84,6 +84,10 @@ class Operations:
 
     async def _submit(self, slot: Slot, propose: Propose, *, can_defer: bool = False) -> Outcome:
         """`can_defer` says that `propose` has a plan for a git that got stuck after the last one was made."""
+        if slot.parent:
+            raise Refusal(
+                Reason.NOT_ALLOWED, f"{slot.name} is recorded in the files of {slot.parent.name}; change that"
+            )
         scrub = self._workspace.loader.environment.scrub
         refusal = Refusal(Reason.CONFLICT, "the files or the branch keep changing; try again")
         for _ in range(_ATTEMPTS):
@@ -105,10 +109,10 @@ class Operations:
             except Refusal as refused:
                 if refused.reason is not Reason.NOTHING_TO_DO:
                     raise
-                return Outcome(False, str(refused), slot.accepted.commit if slot.accepted else None)
+                return Outcome(False, str(refused), slot.commit)
             if slot.error and not slot.deferred:
                 await self._catch_up(slot)  # The change may have mended what was broken.
-            return outcome or Outcome(False, "nothing changed", slot.accepted.commit if slot.accepted else None)
+            return outcome or Outcome(False, "nothing changed", slot.commit)
         raise refusal
 
     async def _catch_up(self, slot: Slot) -> None:

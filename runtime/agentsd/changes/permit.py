@@ -11,8 +11,8 @@ def permit(slot: Slot, change: Change) -> None:
     if before is None or change.spec is None:
         return
     if change.kind is Kind.SELF_CHANGE:
-        for key, why in change.spec.overlay.outranked(change.spec.base).items():
-            raise Refusal(Reason.NOT_ALLOWED, f"{key} is not allowed: {why}")
+        for why in change.spec.overlay.outranked(change.spec.base).values():
+            raise Refusal(Reason.NOT_ALLOWED, f"not allowed: {why}")
         made = self_change_ids(before.spec.overlay.entries, change.spec.overlay.entries)
         if not set(made).isdisjoint(before.ledger.undone):
             raise Refusal(Reason.UNDONE, "this very change was rolled back by an operator, and can't be made again")

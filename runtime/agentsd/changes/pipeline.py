@@ -1,91 +1,119 @@
-"""The one way in which an agent changes: validate, permit, build, commit, swap."""
+"""The one way in which an agent changes: validate, permit, build, prove, commit, swap, drain."""
 
 import asyncio
-from typing import Protocol
+import contextlib
+from collections.abc import AsyncIterator, Callable, Hashable
 
-from agentsd.agent.revision import Kit, Revision
+from agentsd.agent.builder import Builder, Parts
+from agentsd.agent.revision import Kit
 from agentsd.changes.change import Change, Kind, Outcome, Propose
-from agentsd.changes.commit import Committed, commit
+from agentsd.changes.commit import commit
 from agentsd.changes.permit import permit
 from agentsd.changes.slot import Slot
-from agentsd.changes.workspace import Accepted, Workspace
+from agentsd.changes.swap import swap
+from agentsd.changes.workspace import Workspace
 from agentsd.config.spec import Spec
-from agentsd.errors import ConfigError, FieldError
+from agentsd.errors import ConfigError, FieldError, Unreachable
 from agentsd.events import Event, Events
+from agentsd.text import one_line
 from agentsd.threads import Tasks, Worker
 
+# How long a change that no server can refuse waits for one all the same, so that the next turn has its tools.
+_START_SECONDS, _ROLLBACK_SECONDS = 10, 2
 
-class Builds(Protocol):
-    async def build(self, spec: Spec) -> Kit: ...
+
+class Transient(ConfigError):
+    """The same files may pass later."""
 
 
 class Pipeline:
     """Unless it is `live` it changes files and commits and runs nothing, as a command does where no daemon runs."""
 
-    def __init__(self, workspace: Workspace, git: Worker, builder: Builds, events: Events, *, live: bool) -> None:
+    def __init__(self, workspace: Workspace, git: Worker, builder: Builder, events: Events, *, live: bool) -> None:
         self.workspace, self.git, self.events = workspace, git, events
+        self.starting = True  # A server that is down now does not keep its agent from serving.
+        self.on_swap: list[Callable[[Slot], None]] = []
         self._builder, self._live = builder, live
         self._tasks = Tasks()
 
     async def submit(self, slot: Slot, propose: Propose) -> Outcome | None:
         """None if there was nothing to do. A caller that is cancelled leaves no change half made."""
-        return await self._tasks.finish(self._run(slot, propose))
+        proven: set[Hashable] = set()
+        with contextlib.ExitStack() as trials:
+            while isinstance(found := await self._tasks.finish(self._run(slot, propose, proven)), tuple):
+                # A trial can take long, so it runs outside the lock, and the change is planned again afterwards.
+                spec, parts = found
+                async with self._located(spec):
+                    kit = await self._builder.build(spec)
+                    trials.callback(kit.release)
+                    await self._builder.prove(spec, kit, parts)
+                proven.update(parts)
+        return found
 
     async def drain(self) -> None:
         await self._tasks.drain()
 
-    async def _run(self, slot: Slot, propose: Propose) -> Outcome | None:
+    async def _run(self, slot: Slot, propose: Propose, proven: set[Hashable]) -> Outcome | tuple[Spec, Parts] | None:
         async with slot.lock:
             change = await self.git.run(propose)
             if change is None:
                 return None
             permit(slot, change)
-            kit = await self._build(slot, change)
-            committed = await self.git.run(commit, self.workspace, slot, change)
-            self._swap(slot, change, kit, committed)
+            if change.spec and (parts := self._unproven(slot, change, proven)):
+                return change.spec, parts
+            async with self._built(slot, change) as kit:
+                committed = await self.git.run(commit, self.workspace, slot, change)
+                swap(slot, change, kit if self._live else None, committed, self._builder)
+            for listener in self.on_swap:
+                for each in filter(None, (change.succeeds, slot)):
+                    listener(each)
         if change.summary:
             data = {"notes": list(change.notes), "snapshot": committed.provisional}
             self.events.publish(Event(slot.name, change.kind, change.summary, committed.serving, data))
+        if kit and self._live and change.kind in (Kind.START, Kind.ROLLBACK, Kind.PROMOTE, Kind.RENAME):
+            await kit.servers_tried(_START_SECONDS if change.kind is Kind.START else _ROLLBACK_SECONDS)
         return Outcome(True, change.summary, committed.serving, change.notes)
 
-    async def _build(self, slot: Slot, change: Change) -> Kit | None:
-        spec = change.spec
-        if spec is None or not (self._live or _unproven(slot, change)):
-            return None
-        if slot.revision and slot.revision.config == spec.config:
-            return slot.revision.kit
+    def _unproven(self, slot: Slot, change: Change, proven: set[Hashable]) -> Parts:
+        """What is new in an edit or a self-change. A rollback is never put on trial."""
+        if change.spec is None or change.kind not in (Kind.START, Kind.RELOAD, Kind.SELF_CHANGE):
+            return {}
+        if change.commit or not (self._live or slot.accepted):
+            return {}
+        known = {*proven, *(self._builder.parts(slot.accepted.spec) if slot.accepted else ())}
+        new = {key: part for key, part in self._builder.parts(change.spec).items() if key not in known}
+        return {key: part for key, part in new.items() if not (self.starting and part[0] == "mcp_servers")}
+
+    @contextlib.asynccontextmanager
+    async def _built(self, slot: Slot, change: Change) -> AsyncIterator[Kit | None]:
+        spec, serving = change.spec, slot.revision
+        if spec is None or not (self._live or _might_not_build(slot, change)):
+            yield None
+        elif serving and (serving.spec.base, serving.spec.overlay.entries) == (spec.base, spec.overlay.entries):
+            yield serving.kit
+        else:
+            async with self._located(spec):
+                kit = await self._builder.build(spec)
+            try:
+                yield kit
+            finally:
+                kit.release()
+
+    @contextlib.asynccontextmanager
+    async def _located(self, spec: Spec) -> AsyncIterator[None]:
         try:
-            return await self._builder.build(spec)
+            yield
         except FieldError as fault:
             error = await asyncio.to_thread(spec.locate, fault)
-            raise ConfigError(error.file, error.line, self.workspace.loader.environment.scrub(error.message)) from None
-
-    def _swap(self, slot: Slot, change: Change, kit: Kit | None, committed: Committed) -> None:
-        """No await in here: a turn sees the old revision or the new one."""
-        if change.kind not in (Kind.SELF_CHANGE, Kind.RECORD):
-            slot.epoch += 1
-        slot.accepted = slot.revision = None
-        if change.spec and committed.serving:
-            slot.accepted = Accepted(change.spec, committed.serving, change.ledger)
-            if kit and self._live:
-                slot.revision = Revision(change.spec, kit, committed.serving, slot.epoch, bool(change.ledger.undone))
-        slot.head, slot.provisional = committed.head, committed.provisional
-        slot.deferred = change.defer
-        if change.from_disk:
-            slot.reload_count += change.kind in (Kind.RELOAD, Kind.ROLLBACK)
-            slot.error, slot.reading = None, change.reading
-        # Our own writes are not news, but they may have mended a file or made the agent refer to another.
-        slot.reading = slot.reading.after(committed.written) if slot.reading else None
-        slot.blocked = change.owed
-        unsure = change.kind is not Kind.SELF_CHANGE and not change.from_disk
-        slot.look_again = bool(change.owed or change.defer or (unsure and (slot.error or len(committed.written) > 1)))
-        if old := change.succeeds:
-            old.accepted = old.revision = old.reading = None
+            message = one_line(self.workspace.loader.environment.scrub(error.message), 800)
+            raise (Transient if isinstance(fault, Unreachable) else ConfigError)(
+                error.file, error.line, message
+            ) from None
 
 
-def _unproven(slot: Slot, change: Change) -> bool:
-    """Whether an edit that might not build is about to take the last good revision's place."""
+def _might_not_build(slot: Slot, change: Change) -> bool:
+    """Whether such an edit is about to take the last good revision's place."""
     if not (change.from_disk and change.spec and slot.accepted):
         return False
-    old, new = slot.accepted.spec.config, change.spec.config
-    return (old.model, old.tools) != (new.model, new.tools)
+    old, new = slot.accepted.spec.base, change.spec.base
+    return (old.tools, [*old.connection_settings()]) != (new.tools, [*new.connection_settings()])

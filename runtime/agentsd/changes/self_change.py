@@ -14,6 +14,7 @@ from agentsd.config.overlay import Entries
 from agentsd.config.section import describe
 from agentsd.config.spec import Spec
 from agentsd.errors import Reason, Refusal
+from agentsd.text import well_formed
 from agentsd_watcher import GitBusy, Identity
 
 
@@ -65,6 +66,8 @@ def plan_self_change(workspace: Workspace, slot: Slot, request: SelfChange) -> C
 def _validated(workspace: Workspace, serving: Spec, entries: Entries) -> Spec:
     """What is committed is read back as a restart would read it."""
     loader = workspace.loader
+    if any(text != well_formed(text) for text in _texts(entries)):
+        raise Refusal(Reason.INVALID, "the change contains half of a character")
     if any(loader.environment.find_secret(text) is not None for text in _texts(entries)):
         raise Refusal(Reason.INVALID, "the change contains the value of a secret, and secrets never go into git")
     try:

@@ -26,11 +26,19 @@ class Slot:
     provisional: bool = False  # a snapshot serves until the branch has the same files
     epoch: int = 0
     reload_count: int = 0
+    retry_at: float | None = None  # when files that were rejected for a passing reason are tried again
+    retry_seconds: float = 0
+    parent: "Slot | None" = None  # A child has no files or changes of its own: it follows its parent's revision.
+    children: dict[str, "Slot"] = field(default_factory=dict)
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @property
     def exists(self) -> bool:
         return bool(self.accepted or self.error)
+
+    @property
+    def commit(self) -> str | None:
+        return self.accepted.commit if self.accepted else None
 
     def serving(self) -> Revision:
         if self.revision is None:
@@ -40,6 +48,7 @@ class Slot:
     def status(self, state: str, lengths: dict[str, int], obstacle: str | None) -> dict[str, Any]:
         accepted = self.accepted
         config = accepted.spec.config if accepted else None
+        servers = self.revision.kit.toolbox.servers if self.revision else {}
         window = config.conversation_max_messages if config else 0
         return {
             "name": self.name,
@@ -54,4 +63,9 @@ class Slot:
             "model": self.revision.kit.model.name if self.revision else None,
             "overlay": list(accepted.spec.overlay.entries) if accepted else [],
             "blocked": obstacle or self.blocked,
+            "parent": self.parent.name if self.parent else None,
+            "tools": list(self.revision.kit.tools if self.revision else config.tools if config else ()),
+            "mcp_servers": {name: connection.status() for name, connection in servers.items()},
+            # What only a running host knows.
+            **{"triggers": {}, "suspended": None, "budget": None, "mission": None},
         }

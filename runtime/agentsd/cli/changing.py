@@ -32,19 +32,19 @@ def rollback(
     as_json: Json = False,
 ) -> None:
     """Drop everything that an agent has changed about itself, in a new commit. Conversations stay."""
-    asked = Rollback(last, to, by=_who(), reason=reason)
+    asked = Rollback(last, to, by=who(), reason=reason)
     body = {"last": last, "to": to, "reason": reason}
     change(directory, as_json, agent, "rollback", body, lambda host: host.operations.rollback(host.slot(agent), asked))
 
 
 def promote(agent: Agent, directory: Dir = None, as_json: Json = False) -> None:
     """Fold an agent's overlay into its base file, keeping the file's comments and layout."""
-    change(directory, as_json, agent, "promote", {}, lambda host: host.operations.promote(host.slot(agent), _who()))
+    change(directory, as_json, agent, "promote", {}, lambda host: host.operations.promote(host.slot(agent), who()))
 
 
 def rename(old: str, new: str, directory: Dir = None, as_json: Json = False) -> None:
     """Move an agent's file, overlay and conversations to a new name."""
-    change(directory, as_json, old, "rename", {"name": new}, lambda host: host.rename(old, new, _who()))
+    change(directory, as_json, old, "rename", {"name": new}, lambda host: host.rename(old, new, who()))
 
 
 def change(
@@ -59,7 +59,7 @@ def change(
     outcome = there_or_here(
         offline,
         agent,
-        lambda client: client.post(agent_path(agent, route), {**body, "by": _who()}),
+        lambda client: client.post(agent_path(agent, route), {**body, "by": who()}),
         lambda: asyncio.run(_without_daemon(offline.settings, agent, here)).as_dict(),
     )
     if as_json:
@@ -88,7 +88,7 @@ async def _without_daemon(settings: Settings, agent: str, work: Callable[["Host"
         await host.stop()
 
 
-def _who() -> str:
+def who() -> str:
     try:
         return f"{getpass.getuser()} at the command line"
     except (KeyError, OSError):  # A container's user may have no name.

@@ -46,6 +46,10 @@ class Client:
         with self._request("POST", path, body) as response:
             return json.load(response)
 
+    def delete(self, path: str) -> Any:
+        with self._request("DELETE", path) as response:
+            return json.load(response)
+
     def events(self, path: str, body: Any = None, headers: Mapping[str, str] | None = None) -> Iterator[Any]:
         """The events of a stream, which must end as a whole one does."""
         with self._request("GET" if body is None else "POST", path, body, headers) as response:

@@ -8,8 +8,8 @@ from agentsd.changes import reports
 from agentsd.cli.client import Client, agent_path
 from agentsd.cli.options import Agent, AnyAgent, Dir, Json
 from agentsd.cli.output import local_time, located, print_diff, print_json, say, short, table, warn
+from agentsd.config.editor_schema import json_schema
 from agentsd.config.emit import to_yaml
-from agentsd.config.schema import json_schema
 from agentsd.offline import Offline
 from agentsd.settings import Settings
 
@@ -29,6 +29,14 @@ def status(agent: AnyAgent = None, directory: Dir = None, as_json: Json = False)
             say(f"{each['name']}: rejected {located(each['error'])}", "red")
         if each["blocked"]:
             say(f"{each['name']}: waiting: {each['blocked']}", "yellow")
+        if each["suspended"]:
+            say(f"{each['name']}: suspended by {each['suspended']['by']}: {each['suspended']['reason']}", "red")
+        if each["mission"] and each["mission"]["met"]:
+            say(f"{each['name']}: its mission is met, so its triggers have stopped: {each['mission']['reason']}")
+        for what in ("mcp_servers", "triggers"):
+            for name, part in each[what].items():
+                if part["error"]:
+                    say(f"{each['name']}: {what}.{name} is down: {part['error']}", "red")
     if not offline.holder():
         say("No daemon is running; start one with `agentsd run`.")
     return None

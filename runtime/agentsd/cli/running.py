@@ -13,7 +13,7 @@ from dotenv import load_dotenv
 from agentsd.cli.options import Dir
 from agentsd.cli.output import say, short
 from agentsd.errors import Unavailable
-from agentsd.events import Event, Events
+from agentsd.events import ROUTINE, Event, Events
 from agentsd.lock import Role
 from agentsd.offline import Offline
 from agentsd.settings import Settings
@@ -22,7 +22,11 @@ from agentsd.text import one_line
 if TYPE_CHECKING:
     from agentsd.host import Host
 
-_COLORS = {"rejected": "red", "refused": "yellow", "waiting": "yellow", "ignored": "yellow", "self_change": "cyan"}
+_COLORS = {
+    **dict.fromkeys(("rejected", "turn_failed", "suspended", "mcp_down"), "red"),
+    **dict.fromkeys(("refused", "waiting", "ignored", "warning", "trigger_dropped", "notify_failed"), "yellow"),
+    "self_change": "cyan",
+}
 
 
 def run(
@@ -54,6 +58,8 @@ def prepare_process(settings: Settings) -> None:
     sys.path += [os.fspath(settings.dir.resolve()), os.getcwd()]  # noqa: PTH109
     sys.dont_write_bytecode = True  # A __pycache__ beside the user's tools would show in `git status`.
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
+    # The SDK's own log quotes URLs, which may hold secrets. What goes wrong with a server is in the status.
+    logging.getLogger("mcp").setLevel(logging.CRITICAL)
 
 
 async def _serve(settings: Settings) -> None:
@@ -103,6 +109,8 @@ def _print_banner(host: "Host") -> None:
 
 
 def print_event(event: Event) -> None:
+    if event.kind in ROUTINE:
+        return
     commit = f"{'still ' * (event.kind == 'rejected')}serving {short(event.commit)}" if event.commit else ""
     remarks = "; ".join(filter(None, [commit, *event.data.get("notes", ())]))
     text = f"{event.agent}: {event.kind.replace('_', '-')}: {event.message}" + (f" ({remarks})" if remarks else "")

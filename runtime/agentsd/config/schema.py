@@ -1,16 +1,29 @@
-"""`ProcessConfig`: the Python API, the validator of base files and the source of the JSON Schema."""
+"""`ProcessConfig`: the Python API, the validator of base files, and the source of the JSON Schema."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from enum import StrEnum
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Discriminator, Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt, Tag, model_validator
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
-from pydantic_core import core_schema
+from pydantic import (
+    Discriminator,
+    Field,
+    JsonValue,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    Tag,
+    field_validator,
+    model_validator,
+)
 
-from agentsd.config.section import Section, fault
-from agentsd.config.tool_schema import ToolConfig, ToolName
-from agentsd.config.variables import Setting, is_credential_name
+from agentsd.config.governance_schema import BudgetConfig, HealthConfig, MemoryConfig, MissionConfig
+from agentsd.config.mcp_schema import McpServerConfig
+from agentsd.config.places import url_parts
+from agentsd.config.section import Name, Section, fault
+from agentsd.config.tool_schema import SecretConfig, ToolConfig, ToolName
+from agentsd.config.trigger_schema import ChildConfig, TriggerConfig
+from agentsd.config.variables import Setting, settings_in
 
 
 class ExecutionMode(StrEnum):
@@ -56,6 +69,22 @@ class OpenModeConfig(Section):
     """`code` tools run in the sandbox."""
     max_rebuilds: NonNegativeInt | None = None
     """The most self-changes and rollbacks before a person next edits the base file. No cap by default."""
+    allowed_mcp_urls: list[str] = Field(default_factory=list)
+    """The agent may connect to these URLs, and to paths below them."""
+    allowed_watch_paths: list[str] = Field(default_factory=list)
+    """The agent may watch these files and folders."""
+    max_custom_tools: NonNegativeInt = 20
+    max_mcp_servers: NonNegativeInt = 10
+    max_dynamic_triggers: NonNegativeInt = 10
+    """Those of the agent's children count too."""
+    max_spawned_processes: NonNegativeInt = 3
+
+    @field_validator("allowed_mcp_urls")
+    @classmethod
+    def _plain_urls(cls, urls: list[str]) -> list[str]:
+        if any(url_parts(url) is None or "?" in url for url in urls):
+            raise fault("each must be a plain http:// or https:// URL, with no user, query, wildcard or variable")
+        return urls
 
 
 def _model_form(value: Any) -> str:
@@ -85,6 +114,18 @@ class ProcessConfig(Section):
     """A strict agent has no meta-tools. An open one has those that `open_mode` allows."""
     open_mode: OpenModeConfig = Field(default_factory=OpenModeConfig)
     tools: dict[ToolName, ToolConfig] = Field(default_factory=dict)
+    mcp_servers: dict[Name, McpServerConfig] = Field(default_factory=dict)
+    secrets: dict[Name, SecretConfig] = Field(default_factory=dict)
+    """Values that the model can hand to a tool without seeing them."""
+    triggers: dict[Name, TriggerConfig] = Field(default_factory=dict)
+    processes: dict[Name, ChildConfig] = Field(default_factory=dict)
+    """Child agents, each named PARENT.CHILD."""
+    memory: MemoryConfig = Field(default_factory=MemoryConfig)
+    budget: BudgetConfig | None = None
+    mission: MissionConfig | None = None
+    health: HealthConfig | None = None
+
+    ALIASES: ClassVar = {"mcpServers": "mcp_servers"}
 
     @model_validator(mode="after")
     def _one_source_of_instructions(self) -> Self:
@@ -113,6 +154,11 @@ class ProcessConfig(Section):
     def permissions(self) -> list[str]:
         """What the agent may do to itself."""
         granted = [key for key in OpenModeConfig.model_fields if key.startswith("allow_") and self.allows(key)]
+        granted += [
+            f"{key}: {each}"
+            for key in ("allowed_mcp_urls", "allowed_watch_paths")
+            for each in getattr(self.open_mode, key)
+        ]
         return granted + ["sandbox_custom_tools: false"] * (not self.open_mode.sandbox_custom_tools)
 
     def connection_settings(self) -> Iterator[Setting]:
@@ -121,41 +167,20 @@ class ProcessConfig(Section):
         yield Setting(("model", "name"), model.name)
         yield Setting(("model", "base_url"), model.base_url or "")
         yield Setting(("model", "api_key"), model.api_key or "", credential=True)
-        yield from _settings(("model", "headers"), model.headers)
-        yield from _settings(("model", "options"), model.options)
-
-
-def _settings(path: tuple[str | int, ...], value: object) -> Iterator[Setting]:
-    if isinstance(value, str):
-        yield Setting(path, value, is_credential_name(str(path[-1])))
-    elif isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _settings((*path, key), item)
-
-
-class _AsTyped(GenerateJsonSchema):
-    """Editors should not mark what the validator takes: `1.10` as text, `"5"` as a number, `yes`, an empty section."""
-
-    def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
-        return super().str_schema(schema) | {"type": ["string", "number", "boolean"]}
-
-    def int_schema(self, schema: core_schema.IntSchema) -> JsonSchemaValue:
-        return super().int_schema(schema) | {"type": ["integer", "string"], "pattern": r"^[0-9_]+(\.0*)?$"}
-
-    def float_schema(self, schema: core_schema.FloatSchema) -> JsonSchemaValue:
-        return super().float_schema(schema) | {"type": ["number", "string"], "pattern": r"^[0-9_.eE+-]+$"}
-
-    def bool_schema(self, schema: core_schema.BoolSchema) -> JsonSchemaValue:
-        words = ("true", "false", "yes", "no", "on", "off", "y", "n", "t", "f", "1", "0")
-        pattern = (
-            f"^({'|'.join(sorted({case(word) for word in words for case in (str.lower, str.title, str.upper)}))})$"
-        )
-        return {"anyOf": [{"type": "boolean"}, {"type": "string", "pattern": pattern}, {"enum": [0, 1]}]}
-
-    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
-        strict = super().default_schema(schema)
-        return {"anyOf": [strict, {"type": "null"}]} if "default_factory" in schema else strict
-
-
-def json_schema() -> dict[str, Any]:
-    return {"$schema": _AsTyped.schema_dialect, **ProcessConfig.model_json_schema(schema_generator=_AsTyped)}
+        yield from settings_in(("model", "headers"), model.headers)
+        yield from settings_in(("model", "options"), model.options)
+        for name, server in self.mcp_servers.items():
+            # A server that is turned off must not need its variables, but its literals still go into git.
+            yield from (
+                replace(each, needed=not server.disabled) for each in server.connection_settings("mcp_servers", name)
+            )
+        for name, secret in self.secrets.items():
+            yield Setting(("secrets", name, "value"), secret.value, credential=True)
+        owners: dict[tuple[str, ...], dict[str, TriggerConfig]] = {
+            (): self.triggers,
+            **{("processes", name): child.triggers for name, child in self.processes.items()},
+        }
+        for path, triggers in owners.items():
+            for name, trigger in triggers.items():
+                yield Setting((*path, "triggers", name, "secret"), trigger.secret or "", credential=True)
+                yield Setting((*path, "triggers", name, "notify"), trigger.notify or "")

@@ -3,11 +3,11 @@
 import copy
 import re
 import typing
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
-from typing import Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from agentsd.config.document import Document
@@ -28,6 +28,9 @@ class Section(BaseModel):
         defer_build=True,
     )
 
+    ALIASES: ClassVar[Mapping[str, str]] = {}
+    """Other spellings of its keys."""
+
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, data: Any) -> Any:
@@ -47,8 +50,10 @@ class Section(BaseModel):
 
     @classmethod
     def respell(cls, data: dict[str, Any]) -> dict[str, Any]:
-        """Where a section accepts other spellings of its keys."""
-        return data
+        for alias, key in cls.ALIASES.items():
+            if alias in data and key in data:
+                raise fault(f"give either {alias} or {key}, not both", alias)
+        return {cls.ALIASES.get(key, key): value for key, value in data.items()}
 
     @classmethod
     def keys(cls) -> list[str]:
@@ -99,14 +104,25 @@ def fault(message: str, key: str | None = None) -> PydanticCustomError:
     return PydanticCustomError("fault", "{message}", {"message": message, "key": key})
 
 
+def _checked_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}", name):
+        raise fault("a name is 1 to 63 letters, digits, '_' or '-', and begins with a letter or digit")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_checked_name)]
+
+
 def validate(schema: type[S], document: Document) -> S:
     data = document.data
     try:
         return schema.model_validate(data, by_name=False)
     except ValidationError as error:
         errors = error.errors()
+    if not any(detail["type"] == "string_type" for detail in errors):
+        raise _located(document, errors[0])
     # Where text is wanted, a number or a `true` is the text that was typed.
-    data = copy.deepcopy(schema.respell(data))
+    data = {schema.ALIASES.get(key, key): value for key, value in copy.deepcopy(data).items()}
     for detail in errors:
         path = _path(detail)
         if detail["type"] == "string_type" and (text := document.as_typed(path)) is not None:
@@ -119,7 +135,7 @@ def validate(schema: type[S], document: Document) -> S:
 
 def _path(detail: ErrorDetails) -> list[str | int]:
     """Pydantic also lists which member of a union it tried. Ours are named in brackets, like its own `[key]`."""
-    return [part for part in detail["loc"] if part not in ("[key]", "[name]", "[mapping]")]
+    return [part for part in detail["loc"] if part not in ("[key]", "[name]", "[mapping]", "[text]", "[list]")]
 
 
 def _replace(data: Any, path: list[str | int], text: str) -> None:

@@ -11,7 +11,7 @@ from agentsd.config.document import Limits, decode, parse
 from agentsd.config.overlay import Entries, Overlay, digest
 from agentsd.config.schema import ProcessConfig
 from agentsd.config.section import Section, validate
-from agentsd.config.variables import Environment
+from agentsd.config.variables import Environment, Setting
 from agentsd.errors import ConfigError, FieldError
 from agentsd.text import one_line
 
@@ -52,6 +52,19 @@ class Spec:
         dropped = self.overlay.outranked(self.base)
         kept = {key: value for key, value in self.overlay.entries.items() if key not in dropped}
         return self.with_entries(kept) if dropped else self, dropped
+
+    def children(self) -> dict[str, "Spec"]:
+        """By full name. They are recorded in this agent's files, and have none of their own."""
+        shared = {key: getattr(self.base, key) for key in ("model", "conversation_max_messages", "health")}
+        return {
+            f"{self.name}.{name}": replace(
+                self,
+                name=f"{self.name}.{name}",
+                base=ProcessConfig(instructions=child.instructions, triggers=child.triggers, **shared),
+                overlay=Overlay(),
+            )
+            for name, child in self.config.processes.items()
+        }
 
     def locate(self, error: FieldError) -> ConfigError:
         in_overlay = ".".join(map(str, error.path[:2])) in self.overlay.entries
@@ -97,6 +110,10 @@ class Loader:
         self.environment.learn(base.connection_settings())
         self._refuse_secrets(files)
         overlay = self.overlay(name, files[layout.overlay_path(name)])
+        for key, server in overlay.mcp_servers.items():
+            if Setting((), server.url or "").credentials:
+                message = f"mcp_servers.{key}.url: an agent's URL can't hold a credential"
+                raise ConfigError(layout.overlay_path(name), 1, message)
         # Indentation and escapes can hide a secret from a search of the bytes.
         for path, section in ((base_path, base), (layout.overlay_path(name), overlay)):
             for key, value in section.written().items():

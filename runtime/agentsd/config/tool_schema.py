@@ -1,10 +1,11 @@
-"""The `tools` section."""
+"""The `tools` and `secrets` sections."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, PositiveFloat, field_validator
+from pydantic import AfterValidator, Field, JsonValue, PositiveFloat, field_validator, model_validator
 
+from agentsd.config.code import check_parameters, entry_point
 from agentsd.config.section import Section, fault
 
 META_TOOL_NAMES = frozenset(
@@ -39,10 +40,14 @@ ToolName = Annotated[str, AfterValidator(_tool_name)]
 
 
 class ToolConfig(Section):
-    import_: str = Field(alias="import")
+    import_: str | None = Field(None, alias="import")
     """`package.module:name` of a function or a LangChain tool."""
     description: str | None = None
     """What the model is told about the tool. By default, the function's docstring."""
+    parameters: dict[str, JsonValue] | None = None
+    """The JSON Schema of the arguments of `run`. By default it comes from the signature."""
+    code: str | None = None
+    """Python that defines `run`."""
     timeout: PositiveFloat | None = None
     """Seconds for one call."""
 
@@ -52,3 +57,22 @@ class ToolConfig(Section):
         if value is not None and not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", value):
             raise fault("must look like 'package.module:name'")
         return value
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if (self.import_ is None) == (self.code is None):
+            raise fault("a tool needs either import or code")
+        if self.code is None and self.parameters is not None:
+            raise fault("an imported tool's parameters come from its signature", "parameters")
+        if self.code is not None:
+            entry_point(self.code)
+            if self.parameters is not None:
+                check_parameters(self.code, self.parameters)
+        return self
+
+
+class SecretConfig(Section):
+    value: str = Field(min_length=1)
+    """Write it as `${VAR}`."""
+    tools: list[str] = Field(default_factory=list)
+    """The tools of the base file in whose arguments the handle is filled in."""

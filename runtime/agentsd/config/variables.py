@@ -3,7 +3,7 @@
 import json
 import re
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -38,6 +38,7 @@ class Setting:
     path: tuple[str | int, ...]
     text: str
     credential: bool = False
+    needed: bool = True
 
     @property
     def credentials(self) -> list[str]:
@@ -57,6 +58,14 @@ class Setting:
 
     def error(self, message: str) -> FieldError:
         return FieldError(self.path, f"{'.'.join(map(str, self.path))}: {message}")
+
+
+def settings_in(path: tuple[str | int, ...], value: object) -> Iterator[Setting]:
+    if isinstance(value, str):
+        yield Setting(path, value, is_credential_name(str(path[-1])))
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from settings_in((*path, key), item)
 
 
 def _is_long_literal(text: str) -> bool:
@@ -99,6 +108,9 @@ class Environment:
         """A variable that a credential field names is a secret, whatever it is called."""
         parts = (part for setting in settings for part in setting.credentials)
         self.conceal(self.variables.get(name, "") for part in parts for name, _ in _REFERENCE.findall(part))
+
+    def missing(self, setting: Setting) -> list[str]:
+        return self.unset(setting.text) if setting.needed else []
 
     def unset(self, text: str) -> list[str]:
         return [found[1] for found in _REFERENCE.finditer(text) if found[2] is None and found[1] not in self.variables]

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_validator, model_validator
+from pydantic_core import from_json
 
 from agentsd.agent.revision import Revision
 from agentsd.agent.turn import Origin, Turn
@@ -15,7 +16,9 @@ from agentsd.changes.slot import Slot
 from agentsd.config.overlay import Entries
 from agentsd.config.schema import ProcessConfig
 from agentsd.config.spec import Spec
+from agentsd.governance.governor import Governor
 from agentsd.settings import Settings
+from agentsd.store.store import Store
 from agentsd.tools.tool import Tool
 
 SUCCESS = "Rebuild successful"
@@ -28,6 +31,8 @@ class Caller:
     turn: Turn | None  # None where a program calls the tool itself
     operations: Operations
     settings: Settings
+    store: Store
+    governor: Governor
 
     @property
     def config(self) -> ProcessConfig:
@@ -35,7 +40,8 @@ class Caller:
 
     @property
     def may_change(self) -> bool:
-        return self.turn is None or self.turn.origin is Origin.OPERATOR or self.config.open_mode.allow_from_chat
+        origin = self.turn.origin if self.turn else Origin.OPERATOR
+        return self.config.open_mode.allow_from_chat if origin is Origin.CHAT else origin is not Origin.TRIGGER
 
     async def change(self, tool: "MetaTool[Any]", summary: str, edit: Callable[[Spec], Entries]) -> str:
         assert tool.permission
@@ -44,9 +50,46 @@ class Caller:
         await self.operations.self_change(self.slot, request)
         return SUCCESS
 
+    async def put(self, tool: "MetaTool[Any]", summary: str, key: str, value: Any) -> str:
+        """Add an entry to the overlay, or replace it."""
+        return await self.change(tool, summary, lambda spec: {**spec.overlay.entries, key: value})
+
 
 class Arguments(BaseModel):
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _respelt(cls, data: Any) -> Any:
+        return cls.respell(data) if isinstance(data, dict) else data
+
+    @classmethod
+    def respell(cls, data: dict[str, Any]) -> dict[str, Any]:
+        return data
+
+    @field_validator("parameters", "triggers", "patterns", "tags", mode="before", check_fields=False)
+    @classmethod
+    def _from_json(cls, value: Any) -> Any:
+        """Models often send an object or a list as the text of its JSON."""
+        return from_json(value or "null") if isinstance(value, str) else value
+
+
+def _plain(schema: Any, definitions: dict[str, Any]) -> Any:
+    """Without references and nulls, which some providers do not take, and titles, which only cost tokens."""
+    if "$ref" in schema:
+        return _plain(definitions[schema["$ref"].rpartition("/")[2]], definitions)
+    found = {
+        k: v
+        for k, v in schema.items()
+        if k not in ("title", "anyOf", "$defs", "additionalProperties") and v is not None
+    }
+    if "anyOf" in schema:
+        found |= _plain(schema["anyOf"][0], definitions)
+    if "items" in schema:
+        found["items"] = _plain(schema["items"], definitions)
+    if "properties" in schema:
+        found["properties"] = {name: _plain(each, definitions) for name, each in schema["properties"].items()}
+    return found
 
 
 A = TypeVar("A", bound=Arguments)
@@ -60,16 +103,16 @@ class MetaTool(Generic[A]):
     run: Callable[[Caller, A], Awaitable[Any]]
     permission: str | None = None
     changes_config: bool = False
+    section: str | None = None  # of the base file, which must be set
 
     @cached_property
     def parameters(self) -> dict[str, Any]:
         schema = self.arguments.model_json_schema()
-        properties = {
-            name: {k: v for k, v in each.items() if k != "title"} for name, each in schema["properties"].items()
-        }
-        return {"type": "object", "properties": properties, "required": schema.get("required", [])}
+        return dict(_plain(schema, schema.get("$defs", {})))
 
     def allowed_by(self, config: ProcessConfig) -> bool:
+        if self.section and not getattr(config, self.section):
+            return False
         return config.allows(self.permission) if self.permission else config.is_open
 
     def offered_to(self, caller: Caller) -> bool:

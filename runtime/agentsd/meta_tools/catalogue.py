@@ -2,9 +2,12 @@
 
 from typing import Any
 
+from agentsd.meta_tools import asking, building, remembering, waking
 from agentsd.meta_tools.caller import Arguments, Caller, MetaTool
 from agentsd.meta_tools.identity import MODIFY_INSTRUCTIONS
 from agentsd.tools.tool import Tool
+
+_SHOWN = {"type", "cron_expression", "timezone", "path", "topic", "event", "message"}
 
 
 async def _list_capabilities(caller: Caller, _: Arguments) -> dict[str, Any]:
@@ -15,6 +18,13 @@ async def _list_capabilities(caller: Caller, _: Arguments) -> dict[str, Any]:
         "execution_mode": caller.config.execution_mode,
         "permissions": caller.config.permissions(),
         "tools": list(caller.revision.kit.tools),
+        "mcp_servers": {name: each.status()["state"] for name, each in caller.revision.kit.toolbox.servers.items()},
+        "triggers": {
+            name: each.model_dump(include=_SHOWN, exclude_defaults=True)
+            for name, each in caller.config.triggers.items()
+        },
+        "processes": list(caller.slot.children),
+        "secrets": {name: {"tools": secret.tools} for name, secret in caller.config.secrets.items()},
         "meta_tools": list(offered(caller)),
         "changed_by_you": list(caller.revision.spec.overlay.entries),
         "rebuild_count": accepted.ledger.rebuilds if accepted else 0,
@@ -25,7 +35,12 @@ async def _list_capabilities(caller: Caller, _: Arguments) -> dict[str, Any]:
 LIST_CAPABILITIES = MetaTool(
     "list_capabilities", "List your tools, and what you have changed about yourself.", Arguments, _list_capabilities
 )
-CATALOGUE: list[MetaTool[Any]] = [MODIFY_INSTRUCTIONS, LIST_CAPABILITIES]
+CATALOGUE: list[MetaTool[Any]] = [
+    *(MODIFY_INSTRUCTIONS, building.CREATE_TOOL, building.CONNECT_MCP_SERVER),
+    *(waking.ADD_TRIGGER, waking.REMOVE_TRIGGER, waking.SPAWN_PROCESS, waking.LIST_PROCESSES),
+    *(remembering.STORE_MEMORY, remembering.SEARCH_MEMORY, remembering.FORGET_MEMORY),
+    *(asking.GET_SECRET, asking.CHECK_BUDGET, asking.CHECK_MISSION, LIST_CAPABILITIES),
+]
 
 
 def offered(caller: Caller) -> dict[str, Tool]:

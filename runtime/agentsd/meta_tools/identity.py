@@ -13,12 +13,17 @@ class _Instructions(Arguments):
     new_instructions: str = Field(description="The whole new text, which replaces the old.")
 
 
-async def _modify_instructions(caller: Caller, arguments: _Instructions) -> str:
-    text, limit = well_formed(arguments.new_instructions), caller.settings.max_instructions_chars
+def checked_instructions(caller: Caller, argument: str, given: str) -> str:
+    text, limit = well_formed(given), caller.settings.max_instructions_chars
     if not text.strip():
-        raise Refusal(Reason.INVALID, "new_instructions is empty")
+        raise Refusal(Reason.INVALID, f"{argument} is empty")
     if len(text) > limit:
-        raise Refusal(Reason.INVALID, f"new_instructions has {len(text):,} characters, and the limit is {limit:,}")
+        raise Refusal(Reason.INVALID, f"{argument} has {len(text):,} characters, and the limit is {limit:,}")
+    return text
+
+
+async def _modify_instructions(caller: Caller, arguments: _Instructions) -> str:
+    text = checked_instructions(caller, "new_instructions", arguments.new_instructions)
 
     def edit(spec: Spec) -> Entries:
         others = {key: value for key, value in spec.overlay.entries.items() if key != "instructions"}

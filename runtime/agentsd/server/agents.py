@@ -3,7 +3,7 @@
 import asyncio
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Path, Query, Request
 
 from agentsd.changes import reports
 from agentsd.changes.rollback import Rollback
@@ -22,6 +22,10 @@ class _Asked(Body):
 class _Rollback(_Asked):
     last: bool = False
     to: str | None = None
+    reason: str = ""
+
+
+class _Suspend(_Asked):
     reason: str = ""
 
 
@@ -54,7 +58,7 @@ async def diff(request: Request, name: str) -> dict[str, Any]:
 @router.get("/{name}/log")
 async def log(request: Request, name: str, limit: Limit = 50) -> list[dict[str, Any]]:
     host = host_of(request)
-    return await host.git.run(reports.log, host.workspace, host.slot(name).name, limit)
+    return await host.git.run(reports.log, host.workspace, host.slot(name).name.partition(".")[0], limit)
 
 
 @router.get("/{name}/conversations/{conversation:path}")
@@ -97,3 +101,29 @@ async def promote(request: Request, name: str) -> dict[str, Any]:
 async def rename(request: Request, name: str) -> dict[str, Any]:
     body = await body_of(request, _Rename)
     return (await host_of(request).rename(name, body.name, body.by)).as_dict()
+
+
+@router.post("/{name}/suspend")
+async def suspend(request: Request, name: str) -> dict[str, Any]:
+    host, body = host_of(request), await body_of(request, _Suspend)
+    return (await host.governor.suspend(host.slot(name), body.reason, body.by)).as_dict()
+
+
+@router.post("/{name}/resume")
+async def resume(request: Request, name: str) -> dict[str, Any]:
+    host, body = host_of(request), await body_of(request, _Asked)
+    return (await host.governor.resume(host.slot(name), body.by)).as_dict()
+
+
+@router.get("/{name}/memories")
+async def memories(request: Request, name: str, query: str = "", limit: Limit = 50) -> list[dict[str, Any]]:
+    host = host_of(request)
+    return await host.store.memory.search(host.slot(name).name, None, query, limit)
+
+
+@router.delete("/{name}/memories/{memory_id}")
+async def forget(request: Request, name: str, memory_id: Annotated[int, Path(ge=0, lt=2**63)]) -> dict[str, Any]:
+    host = host_of(request)
+    if not await host.store.memory.forget(host.slot(name).name, None, memory_id):
+        raise NotFound(f"{name} has no memory {memory_id}")
+    return {"forgotten": memory_id}

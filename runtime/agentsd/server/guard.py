@@ -1,6 +1,5 @@
 """Who may ask, and how much they may send. It runs before any route, and before a body is read."""
 
-import hmac
 from dataclasses import dataclass
 
 from starlette.datastructures import Headers
@@ -9,6 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agentsd.agent.turn import Origin
 from agentsd.server.problems import problem
+from agentsd.triggers.webhooks import same
 
 PUBLIC = frozenset({"/healthz", "/readyz"})
 
@@ -21,11 +21,7 @@ class Tokens:
     def origin(self, authorization: str) -> Origin | None:
         scheme, _, given = authorization.partition(" ")
         for origin, token in ((Origin.OPERATOR, self.operator), (Origin.CHAT, self.chat)):
-            if (
-                token
-                and scheme.lower() == "bearer"
-                and hmac.compare_digest(given.strip().encode("latin-1"), token.encode())
-            ):
+            if token and scheme.lower() == "bearer" and same(given, token):
                 return origin
         return None
 
@@ -41,7 +37,7 @@ class Guard:
         origin = self._tokens.origin(headers.get("authorization", ""))
         scope.setdefault("state", {})["origin"] = origin
         app = self._app
-        if path in PUBLIC:
+        if path in PUBLIC or path.startswith("/hooks/"):  # A webhook checks its sender itself.
             pass
         elif origin is None:
             message = "send a valid token as `Authorization: Bearer TOKEN`"

@@ -63,6 +63,7 @@ async def serving(host: Host, listener: socket.socket) -> AsyncIterator[str]:
         yield url
     finally:
         server.should_exit = True
+        host.store.journal.flush()  # Ends the requests that wait for news.
         with contextlib.suppress(OSError):  # The directory may be gone.
             await asyncio.to_thread(host.lock.announce, None, None)
         await running

@@ -19,6 +19,7 @@ from agentsd.errors import (
     TurnError,
     Unavailable,
 )
+from agentsd.governance.budget import BudgetSpent
 from agentsd.text import well_formed
 
 NO_RETRY = {"x-should-retry": "false"}
@@ -62,7 +63,8 @@ def _classify(error: AgentsdError) -> tuple[int, str]:
 
 async def _ours(_: Request, error: AgentsdError) -> JSONResponse:
     # A client that retries by itself would run the tools again, or be refused by the provider again.
-    hopeless = isinstance(error, ProviderError) and error.status in (400, 401, 403, 404, 422)
+    refused = isinstance(error, ProviderError) and error.status in (400, 401, 403, 404, 422)
+    hopeless = refused or isinstance(error, BudgetSpent)
     return problem(*_classify(error), str(error), NO_RETRY if error.ran_tools or hopeless else None)
 
 

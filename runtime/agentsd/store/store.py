@@ -3,35 +3,48 @@
 from collections import defaultdict
 from pathlib import Path
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Table, delete, func, insert, literal, select, update
 
+from agentsd.settings import Settings
 from agentsd.store import tables
 from agentsd.store.context import Context
 from agentsd.store.conversations import Conversations
 from agentsd.store.database import Database
+from agentsd.store.inbox import Inbox
+from agentsd.store.journal import Journal
+from agentsd.store.memory import Memory
+from agentsd.store.spending import Spending
+from agentsd.store.standing import Standing
 
 
 class Store:
-    def __init__(self, state_dir: Path) -> None:
+    def __init__(self, state_dir: Path, settings: Settings) -> None:
         self.database = Database(state_dir)
         self.conversations = Conversations(self.database)
+        self.journal = Journal(self.database, settings.max_journal_entries)
+        self.spending = Spending(self.database)
+        self.standing = Standing(self.database)
+        self.inbox = Inbox(self.database)
+        self.memory = Memory(self.database)
         self._contexts: dict[str, dict[str, str]] = defaultdict(dict)
 
     async def open(self) -> None:
         await self.database.open()
-        await self.conversations.load()
+        for part in (self.conversations, self.spending, self.standing, self.memory):
+            await part.load()
         for row in await self.database.run(lambda db: db.execute(select(tables.context)).all()):
             self._contexts[row.agent][row.key] = row.value
 
     async def close(self) -> None:
+        self.journal.flush()
         await self.database.close()
 
     def context(self, agent: str) -> Context:
         return Context(self.database, agent, self._contexts[agent])
 
     async def knows(self, agent: str) -> bool:
-        """Whether anything is stored under this name."""
-        queries = [select(table).where(table.c.agent == agent).limit(1) for table in tables.OWNED]
+        """Whether anything that must not be lost is stored under this name."""
+        queries = [select(table).where(_family(table, agent)).limit(1) for table in tables.OWNED]
         return await self.database.run(lambda db: any(db.execute(query).first() for query in queries))
 
     async def begin_rename(self, old: str, new: str) -> None:
@@ -41,12 +54,26 @@ class Store:
         return await self.database.run(lambda db: [(row.old, row.new) for row in db.execute(select(tables.renames))])
 
     async def end_rename(self, old: str, new: str, *, happened: bool) -> None:
-        def write(connection: Connection) -> None:
-            for table in tables.OWNED if happened else ():
-                connection.execute(update(table).where(table.c.agent == old).values(agent=new))
-            connection.execute(delete(tables.renames).where(tables.renames.c.old == old))
+        def write(db: Connection) -> set[str]:
+            moved: set[str] = set()
+            for table in tables.BOOKKEEPING if happened else ():
+                db.execute(delete(table).where(_family(table, new)))
+            for table in (*tables.OWNED, *tables.BOOKKEEPING, tables.journal) if happened else ():
+                moved.update(db.scalars(select(table.c.agent).where(_family(table, old)).distinct()))
+                renamed = literal(new).concat(func.substr(table.c.agent, len(old) + 1))
+                db.execute(update(table).where(_family(table, old)).values(agent=renamed))
+            db.execute(delete(tables.renames).where(tables.renames.c.old == old))
+            return moved
 
-        await self.database.run(write)
-        if happened:
-            self.conversations.renamed(old, new)
-            self._contexts[new] = self._contexts.pop(old, {})
+        self.journal.flush()
+        for was in await self.database.run(write):
+            now = new + was.removeprefix(old)
+            self.conversations.renamed(was, now)
+            self._contexts[now] = self._contexts.pop(was, {})
+        for part in (self.spending, self.standing, self.memory):
+            await part.load()
+
+
+def _family(table: Table, agent: str) -> ColumnElement[bool]:
+    """The rows of an agent and of its children."""
+    return (table.c.agent == agent) | table.c.agent.startswith(f"{agent}.", autoescape=True)

@@ -5,6 +5,11 @@ from sqlalchemy import BigInteger, Column, Double, ForeignKey, Index, Integer, M
 metadata = MetaData()
 RowId = BigInteger().with_variant(Integer, "sqlite")
 
+
+def _text(*names: str, primary_key: bool = False) -> list[Column[str]]:
+    return [Column(name, Text, nullable=False, primary_key=primary_key) for name in names]
+
+
 conversations = Table(
     "conversations",
     metadata,
@@ -39,6 +44,52 @@ context = Table(
     Column("value", Text, nullable=False),
 )
 
+journal = Table(
+    "journal",
+    metadata,
+    Column("id", RowId, primary_key=True),
+    Column("time", Double, nullable=False),
+    *_text("agent", "kind", "body"),
+    Column("commit", Text),
+    Index("journal_by_agent", "agent", "id"),
+    sqlite_autoincrement=True,
+)
+
+spending = Table(
+    "spending",
+    metadata,
+    *_text("agent", "day", primary_key=True),
+    *(Column(name, BigInteger, nullable=False) for name in ("runs", "tool_calls", "tokens")),
+)
+
+standing = Table("standing", metadata, *_text("agent", "key", primary_key=True), *_text("value"))
+
+deliveries = Table(
+    "deliveries",
+    metadata,
+    Column("id", RowId, primary_key=True),
+    *_text("agent", "trigger", "key"),
+    Column("body", Text),  # null once it is done
+    Column("attempts", Integer, nullable=False),
+    Column("created", Double, nullable=False),
+    UniqueConstraint("agent", "trigger", "key", name="deliveries_by_key"),
+    sqlite_autoincrement=True,
+)
+_waiting = deliveries.c.body.is_not(None)
+_in_line = (deliveries.c.agent, deliveries.c.trigger, deliveries.c.id)
+Index("deliveries_waiting", *_in_line, sqlite_where=_waiting, postgresql_where=_waiting)
+
+# Their words are in `memory_index`, a full-text table that SQLAlchemy can't describe.
+memories = Table(
+    "memories",
+    metadata,
+    Column("id", RowId, primary_key=True),
+    *_text("agent", "scope", "body"),
+    Column("created", Double, nullable=False),
+    Index("memories_by_scope", "agent", "scope", "id"),
+    sqlite_autoincrement=True,
+)
+
 # A rename touches git and the database. Its row lets a start after a crash finish the second half.
 renames = Table(
     "renames",
@@ -47,5 +98,8 @@ renames = Table(
     Column("new", Text, nullable=False),
 )
 
-OWNED = (conversations, context)
-"""The tables whose rows follow an agent to its new name."""
+OWNED = (conversations, context, memories)
+"""The tables whose rows follow an agent to its new name, which must have none."""
+
+BOOKKEEPING = (spending, standing, deliveries)
+"""Those whose rows follow it in place of any that an earlier agent left there."""

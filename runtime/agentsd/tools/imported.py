@@ -18,7 +18,7 @@ from agentsd.tools.tool import Tool
 def import_tool(name: str, config: ToolConfig) -> Tool:
     """Blocks, since importing runs the operator's code."""
     try:
-        tool, schema = _load(config.import_)
+        tool, schema = _load(config.import_ or "")
     except (Exception, SystemExit) as error:
         message = f"tools.{name}: could not import {config.import_}: {type(error).__name__}: {error}"
         if isinstance(error, ModuleNotFoundError):

@@ -27,8 +27,18 @@ class Tool:
 
     @cached_property
     def wire(self) -> dict[str, Any]:
-        function = {"name": self.name, "description": self.description, "parameters": self.parameters}
+        parameters = {"properties": {}, **_with_items(self.parameters)}
+        function = {"name": self.name, "description": self.description, "parameters": parameters}
         return {"type": "function", "function": function}
+
+
+def _with_items(schema: Any) -> Any:
+    """OpenAI refuses the whole request over one array that does not say what it holds."""
+    if isinstance(schema, list):
+        return [_with_items(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    return ({"items": {}} if schema.get("type") == "array" else {}) | {k: _with_items(v) for k, v in schema.items()}
 
 
 def as_text(result: Any) -> str:

@@ -1,11 +1,9 @@
-import contextlib
+"""The HTTP server in the test's own process."""
 
-import httpx2
+
 import openai
-import pytest
 
-from agentsd.server.listener import bind, serving
-from support.daemon import CHAT_TOKEN, TOKEN
+from support.daemon import TOKEN
 
 
 class Server:
@@ -23,19 +21,3 @@ class Server:
 
     async def stored(self, conversation="default"):
         return [message["content"] for message in await self.runtime["bot"].messages(conversation)]
-
-
-@pytest.fixture
-async def serve(start):
-    """`await serve()` gives the real HTTP server, in this process, on a free port."""
-    async with contextlib.AsyncExitStack() as stack:
-
-        async def serve(**settings):
-            runtime = await start(**{"port": 0, "token": TOKEN, "chat_token": CHAT_TOKEN} | settings)
-            listener = stack.enter_context(bind(runtime.host.settings))
-            url = await stack.enter_async_context(serving(runtime.host, listener))
-            headers = {"Authorization": f"Bearer {TOKEN}"}
-            http = httpx2.AsyncClient(base_url=url, headers=headers, timeout=60, verify=False, trust_env=False)
-            return Server(runtime, url, await stack.enter_async_context(http))
-
-        yield serve

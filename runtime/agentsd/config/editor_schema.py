@@ -1,0 +1,41 @@
+"""The JSON Schema of a base file."""
+
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
+
+from agentsd.config.schema import ProcessConfig
+
+
+class _AsTyped(GenerateJsonSchema):
+    """Editors should not mark what the validator takes: `1.10` as text, `"5"` as a number, `yes`, an empty section."""
+
+    def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
+        return super().str_schema(schema) | {"type": ["string", "number", "boolean"]}
+
+    def int_schema(self, schema: core_schema.IntSchema) -> JsonSchemaValue:
+        return super().int_schema(schema) | {"type": ["integer", "string"], "pattern": r"^[0-9_]+(\.0*)?$"}
+
+    def float_schema(self, schema: core_schema.FloatSchema) -> JsonSchemaValue:
+        return super().float_schema(schema) | {"type": ["number", "string"], "pattern": r"^[0-9_.eE+-]+$"}
+
+    def bool_schema(self, schema: core_schema.BoolSchema) -> JsonSchemaValue:
+        words = ("true", "false", "yes", "no", "on", "off", "y", "n", "t", "f", "1", "0")
+        pattern = (
+            f"^({'|'.join(sorted({case(word) for word in words for case in (str.lower, str.title, str.upper)}))})$"
+        )
+        return {"anyOf": [{"type": "boolean"}, {"type": "string", "pattern": pattern}, {"enum": [0, 1]}]}
+
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        found = super().model_schema(schema)
+        found["properties"] |= {alias: found["properties"][key] for alias, key in schema["cls"].ALIASES.items()}
+        return found
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        strict = super().default_schema(schema)
+        return {"anyOf": [strict, {"type": "null"}]} if "default_factory" in schema else strict
+
+
+def json_schema() -> dict[str, Any]:
+    return {"$schema": _AsTyped.schema_dialect, **ProcessConfig.model_json_schema(schema_generator=_AsTyped)}

@@ -1,0 +1,49 @@
+"""The `budget`, `mission`, `health` and `memory` sections."""
+
+from typing import Annotated, Literal
+
+from pydantic import Discriminator, Field, PositiveFloat, PositiveInt, Tag
+
+from agentsd.config.section import Section
+
+Count = Annotated[int, Field(ge=0, le=10**15)]
+_Criteria = Annotated[
+    Annotated[str, Tag("[text]")] | Annotated[list[str], Tag("[list]")],
+    Discriminator(lambda value: "[list]" if isinstance(value, list) else "[text]"),
+]
+
+
+class BudgetConfig(Section):
+    """A day is one of UTC. An agent's children spend its budget."""
+
+    max_tool_calls_per_run: Count | None = None
+    max_tool_calls_per_day: Count | None = None
+    max_runs_per_day: Count | None = None
+    """A run is a turn."""
+    max_tokens_per_day: Count | None = None
+
+
+class MissionConfig(Section):
+    objective: str = Field(min_length=1)
+    success_criteria: _Criteria = ""
+    evaluate_every: PositiveInt = 5
+    """The agent's model judges the mission after this many turns."""
+
+
+class HealthConfig(Section):
+    max_consecutive_failures: PositiveInt = 5
+    """This many turns in a row without an answer are a failure of health."""
+    max_repeated_tool_calls: PositiveInt = 5
+    """So are more than this many equal tool calls in one turn."""
+    on_failure: Literal["suspend"] = "suspend"
+    resume_after: PositiveFloat | None = None
+    """Seconds after which such a suspension ends by itself. By default it waits for `agentsd resume`."""
+
+
+class MemoryConfig(Section):
+    scope: Literal["agent", "conversation"] | None = None
+    """Who shares a memory. By default the whole agent, but under the chat token only the conversation."""
+    recall: int = Field(3, ge=0, le=50)
+    """How many relevant memories each turn is shown."""
+    max_entries: PositiveInt = 10_000
+    """The most memories in one scope."""

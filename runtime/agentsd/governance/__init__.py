@@ -1,0 +1,1 @@
+"""What holds for every agent, strict or open: its budget, its mission and its health."""

@@ -1,0 +1,61 @@
+"""An agent's daily budget. Spending is counted while one is set."""
+
+from typing import Any
+
+from agentsd.agent.model import Answer, Model, OnText, Prompt
+from agentsd.changes.slot import Slot
+from agentsd.config.governance_schema import BudgetConfig
+from agentsd.errors import Overloaded
+from agentsd.store.spending import COUNTERS, Counter, Spending, today
+
+_CHARS_PER_TOKEN = 4
+
+
+class BudgetSpent(Overloaded):
+    pass
+
+
+class Budget:
+    def __init__(self, spending: Spending, slot: Slot) -> None:
+        self._spending, self._owner = spending, slot.parent or slot
+
+    @property
+    def limits(self) -> BudgetConfig | None:
+        """Those of now, so that a person who lowers one stops the turns in progress too."""
+        return self._owner.accepted.spec.base.budget if self._owner.accepted else None
+
+    def report(self) -> dict[str, Any] | None:
+        if self.limits is None:
+            return None
+        spent = self._spending.spent(self._owner.name)
+        counters: dict[str, Any] = {name: {"used": spent[name], "limit": self._limit(name)} for name in COUNTERS}
+        return {"day": today(), **counters, "max_tool_calls_per_run": self.limits.max_tool_calls_per_run}
+
+    async def take(self, counter: Counter) -> None:
+        if self.limits and not await self._spending.take(self._owner.name, counter, 1, self._limit(counter)):
+            raise self._spent(counter)
+
+    def require(self, counter: Counter) -> None:
+        limit = self._limit(counter)
+        if limit is not None and self._spending.spent(self._owner.name)[counter] >= limit:
+            raise self._spent(counter)
+
+    async def ask(self, model: Model, prompt: Prompt, on_text: OnText | None = None) -> Answer:
+        """A call's cost is known only afterwards, so the calls that are under way may pass the limit."""
+        self.require("tokens")
+        answer = await model.ask(prompt, on_text)
+        if self.limits:
+            await self._spending.take(self._owner.name, "tokens", answer.usage.total_tokens or _guess(prompt, answer))
+        return answer
+
+    def _limit(self, counter: Counter) -> int | None:
+        return getattr(self.limits, f"max_{counter}_per_day", None)
+
+    def _spent(self, counter: Counter) -> BudgetSpent:
+        limit = f"max_{counter}_per_day ({self._limit(counter):,})"
+        return BudgetSpent(f"the budget of {self._owner.name} is spent until midnight UTC: {limit} is reached")
+
+
+def _guess(prompt: Prompt, answer: Answer) -> int:
+    """For a provider that reports no usage, under which the budget would otherwise never bind."""
+    return (len(prompt.system) + sum(len(m.content) for m in (*prompt.messages, answer.message))) // _CHARS_PER_TOKEN

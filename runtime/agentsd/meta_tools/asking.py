@@ -1,0 +1,41 @@
+"""`get_secret`, `check_budget` and `check_mission`. Each is offered where the base file has its section."""
+
+from typing import Any
+
+from agentsd.errors import Reason, Refusal
+from agentsd.meta_tools.caller import Arguments, Caller, MetaTool
+from agentsd.tools.secrets import handle
+
+
+class _SecretName(Arguments):
+    name: str
+
+
+async def _get_secret(caller: Caller, given: _SecretName) -> str:
+    if given.name not in caller.config.secrets:
+        raise Refusal(Reason.INVALID, f"there is no such secret; there are {', '.join(caller.config.secrets)}")
+    return handle(given.name)
+
+
+async def _check_budget(caller: Caller, _: Arguments) -> dict[str, Any] | None:
+    return caller.governor.budget(caller.slot).report()
+
+
+async def _check_mission(caller: Caller, _: Arguments) -> dict[str, Any] | None:
+    return caller.governor.missions.report(caller.slot)
+
+
+GET_SECRET = MetaTool(
+    "get_secret",
+    "Get a handle that stands for a secret. Pass it, unchanged, to a tool that may have the secret, and the tool gets "
+    "the value. list_capabilities shows the secrets and their tools.",
+    _SecretName,
+    _get_secret,
+    section="secrets",
+)
+CHECK_BUDGET = MetaTool(
+    "check_budget", "See what you have spent today, and your limits.", Arguments, _check_budget, section="budget"
+)
+CHECK_MISSION = MetaTool(
+    "check_mission", "See your mission, and how it was last judged.", Arguments, _check_mission, section="mission"
+)

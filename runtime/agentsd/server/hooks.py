@@ -1,0 +1,61 @@
+"""`/hooks` and `/api/events`: what wakes agents from outside, and the journal."""
+
+import asyncio
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import JSONResponse
+
+from agentsd.agent.turn import Origin, checked_id
+from agentsd.config.trigger_schema import TOPIC
+from agentsd.errors import InvalidInput, NotFound
+from agentsd.server.problems import problem
+from agentsd.server.requests import header, host_of
+from agentsd.triggers.notify import CHAIN_HEADER
+from agentsd.triggers.webhooks import DELIVERY_HEADERS, proves
+
+router = APIRouter()
+
+
+@router.post("/hooks/{agent}/{trigger}")
+async def webhook(request: Request, agent: str, trigger: str) -> Response:
+    host = host_of(request)
+    armed = host.triggers.find(agent, trigger)
+    if armed is None or armed.config.type != "webhook":
+        raise NotFound("there is no such webhook")
+    body, secret = await request.body(), host.workspace.loader.environment.expand(armed.config.secret or "").strip()
+    if request.state.origin is not Origin.OPERATOR and not await asyncio.to_thread(
+        proves, secret, armed.config.auth, request.headers, body
+    ):
+        return problem(401, "unauthorized", "the request has no valid signature or token")
+    new = await host.triggers.accept(armed, _delivery_id(request), body.decode(errors="replace"), _chain(request))
+    return JSONResponse({"accepted": new, "duplicate": not new}, 202)
+
+
+@router.post("/api/events/{topic}", status_code=202)
+async def publish(request: Request, topic: str) -> dict[str, Any]:
+    if not TOPIC.fullmatch(topic):
+        raise InvalidInput("a topic is 1 to 100 letters, digits, '_', '.', ':' or '-'")
+    payload = (await request.body()).decode(errors="replace")
+    return {"triggers": await host_of(request).triggers.publish(topic, _delivery_id(request), payload, _chain(request))}
+
+
+@router.get("/api/events")
+async def journal(
+    request: Request,
+    agent: str | None = None,
+    after: Annotated[int | None, Query(ge=0, lt=2**63)] = None,
+    limit: Annotated[int, Query(ge=1, le=10_000)] = 100,
+    wait: Annotated[float, Query(ge=0, le=60)] = 0,
+) -> list[dict[str, Any]]:
+    return await host_of(request).store.journal.read(agent, after, limit, wait)
+
+
+def _delivery_id(request: Request) -> str | None:
+    given = header(request, *DELIVERY_HEADERS)
+    return given and checked_id(given, "a delivery id")
+
+
+def _chain(request: Request) -> list[str]:
+    """A `notify` URL may lead back here, and that is one chain of events."""
+    return [checked_id(link, CHAIN_HEADER) for link in request.headers.get(CHAIN_HEADER, "").split() if link.isascii()]

@@ -1,0 +1,84 @@
+"""The journal: every event, in order."""
+
+import asyncio
+import json
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import Connection, Row, delete, func, insert, or_, select
+
+from agentsd.events import Event
+from agentsd.store.database import Database
+from agentsd.store.tables import journal
+
+_BATCH_SECONDS = 0.05  # Entries are written together, so that no turn waits for the journal's disk writes.
+
+
+class Journal:
+    def __init__(self, database: Database, max_entries: int) -> None:
+        self._database, self._max_entries = database, max_entries
+        self._unwritten: list[Event] = []
+        self._timer: asyncio.TimerHandle | None = None
+        self._grown = asyncio.Event()
+
+    def record(self, event: Event) -> None:
+        self._unwritten.append(event)
+        self._timer = self._timer or asyncio.get_running_loop().call_later(_BATCH_SECONDS, self.flush)
+
+    def flush(self) -> None:
+        """It also wakes whoever waits for news."""
+        if self._timer:
+            self._timer.cancel()
+        events, self._unwritten, self._timer = self._unwritten, [], None
+        if events:
+            self._database.enqueue(lambda db: self._write(db, events))
+        self._grown.set()
+        self._grown = asyncio.Event()
+
+    async def read(self, agent: str | None, after: int | None, limit: int, wait: float = 0) -> list[dict[str, Any]]:
+        """Oldest first: those `after` an id, or else the latest. With none, it may `wait` until something happens."""
+        query = select(journal).limit(limit)
+        query = query.order_by(journal.c.id.desc()) if after is None else query.order_by(journal.c.id)
+        query = query.where(journal.c.id > (after or 0))
+        if agent:
+            query = query.where(or_(journal.c.agent == agent, journal.c.agent.startswith(f"{agent}.", autoescape=True)))
+        if self._unwritten:
+            self.flush()
+        grown = self._grown
+        entries = await self._database.run(lambda db: [_entry(row) for row in db.execute(query)])
+        if entries or not wait:
+            return entries[::-1] if after is None else entries
+        try:
+            await asyncio.wait_for(grown.wait(), wait)
+        except TimeoutError:
+            return []
+        return await self.read(agent, after, limit)
+
+    def _write(self, db: Connection, events: list[Event]) -> None:
+        db.execute(insert(journal), [_row(event) for event in events])
+        oldest_kept = select(func.max(journal.c.id) - self._max_entries).scalar_subquery()
+        db.execute(delete(journal).where(journal.c.id <= oldest_kept))
+
+
+def _row(event: Event) -> dict[str, Any]:
+    body = json.dumps({"message": event.message, "data": dict(event.data)})
+    agent = event.agent.encode(errors="replace").decode()  # It may be the name of a file that was ignored.
+    return {
+        "time": event.time.timestamp(),
+        "agent": agent,
+        "kind": str(event.kind),
+        "commit": event.commit,
+        "body": body,
+    }
+
+
+def _entry(row: Row[Any]) -> dict[str, Any]:
+    time = datetime.fromtimestamp(row.time, UTC).isoformat(timespec="milliseconds")
+    return {
+        "id": row.id,
+        "time": time,
+        "agent": row.agent,
+        "kind": row.kind,
+        "commit": row.commit,
+        **json.loads(row.body),
+    }

@@ -1,0 +1,98 @@
+"""Memories, with ranked full-text search."""
+
+import json
+import re
+import time
+import unicodedata
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import Connection, Row, column, delete, func, insert, literal_column, select, table
+
+from agentsd.errors import Overloaded
+from agentsd.store.database import Database
+from agentsd.store.tables import memories
+
+WHOLE_AGENT = ""
+"""The scope that all of an agent's conversations share. Any other is a conversation's name."""
+
+_index = table("memory_index", column("rowid"), column("terms"), column("rank"))
+_QUERY_CHARS, _QUERY_TERMS = 4000, 64
+# Thai, Japanese, Chinese and Korean do not part their words by spaces alone, so each pair of characters is a term.
+_UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")
+_COMMON = frozenset(
+    re.findall(
+        r"\w+",
+        "a an and are as at be but by can did do does for from has have how i if in is it me my of on or our s so that "
+        "the their there this to was we were what when where which who why will with you your",
+    )
+)
+
+
+def _terms(text: str) -> list[str]:
+    def pairs(found: re.Match[str]) -> str:
+        run = found[0]
+        return " ".join(["", *(run[i : i + 2] for i in range(max(1, len(run) - 1))), ""])
+
+    folded = _UNSPACED.sub(pairs, unicodedata.normalize("NFKC", text).casefold())
+    return "".join(char if unicodedata.category(char)[0] in "LMN" else " " for char in folded).split()
+
+
+class Memory:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._agents: set[str] = set()
+
+    async def load(self) -> None:
+        self._agents = await self._database.run(lambda db: set(db.scalars(select(memories.c.agent).distinct())))
+
+    async def store(self, agent: str, scope: str, content: str, tags: Sequence[str], room: int) -> int:
+        """Returns its id. The same memory stored again keeps the one it has."""
+        body = json.dumps({"content": content, "tags": list(tags)})
+        mine = (memories.c.agent == agent, memories.c.scope == scope)
+
+        def write(db: Connection) -> int:
+            if known := db.scalar(select(memories.c.id).where(*mine, memories.c.body == body)):
+                return int(known)
+            if db.execute(select(func.count()).where(*mine)).scalar_one() >= room:
+                raise Overloaded(f"memory is full at {room:,} entries; forget some first")
+            row = insert(memories).values(agent=agent, scope=scope, body=body, created=time.time())
+            new: int = db.execute(row.returning(memories.c.id)).scalar_one()
+            db.execute(insert(_index).values(rowid=new, terms=" ".join(_terms(" ".join([content, *tags])))))
+            return new
+
+        self._agents.add(agent)
+        return await self._database.run(write)
+
+    async def search(self, agent: str, scope: str | None, query: str, limit: int) -> list[dict[str, Any]]:
+        """The best first; for an empty query, the newest. A scope of None is every scope."""
+        if agent not in self._agents:
+            return []
+        found = select(memories).where(*_within(agent, scope)).limit(limit)
+        if query.strip():
+            words = [*dict.fromkeys(_terms(query[:_QUERY_CHARS]))]
+            if not (words := [word for word in words if word not in _COMMON][:_QUERY_TERMS]):
+                return []
+            matches = literal_column(_index.name).op("MATCH")(" OR ".join(f'"{word}"' for word in words))
+            found = found.join(_index, _index.c.rowid == memories.c.id).where(matches).order_by(_index.c.rank)
+        found = found.order_by(memories.c.id.desc())
+        return await self._database.run(lambda db: [_entry(row) for row in db.execute(found)])
+
+    async def forget(self, agent: str, scope: str | None, memory_id: int) -> bool:
+        def write(db: Connection) -> bool:
+            gone = db.execute(delete(memories).where(*_within(agent, scope), memories.c.id == memory_id)).rowcount
+            if gone:
+                db.execute(delete(_index).where(_index.c.rowid == memory_id))
+            return bool(gone)
+
+        return await self._database.run(write)
+
+
+def _within(agent: str, scope: str | None) -> list[Any]:
+    return [memories.c.agent == agent, *([] if scope is None else [memories.c.scope == scope])]
+
+
+def _entry(row: Row[Any]) -> dict[str, Any]:
+    created = datetime.fromtimestamp(row.created, UTC).isoformat(timespec="seconds")
+    return {"id": row.id, **json.loads(row.body), "conversation": row.scope or None, "created": created}

@@ -1,0 +1,48 @@
+"""What each agent has spent today."""
+
+from datetime import UTC, datetime
+from typing import Literal
+
+from sqlalchemy import Connection, delete, insert, select, update
+
+from agentsd.store.database import Database
+from agentsd.store.tables import spending
+
+Counter = Literal["runs", "tool_calls", "tokens"]
+COUNTERS: tuple[Counter, ...] = ("runs", "tool_calls", "tokens")
+
+
+def today() -> str:
+    return datetime.now(UTC).date().isoformat()
+
+
+class Spending:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._known: dict[str, tuple[str, dict[Counter, int]]] = {}
+
+    async def load(self) -> None:
+        rows = await self._database.run(lambda db: db.execute(select(spending).order_by(spending.c.day)).all())
+        self._known = {row.agent: (row.day, {name: getattr(row, name) for name in COUNTERS}) for row in rows}
+
+    def spent(self, agent: str) -> dict[Counter, int]:
+        day, counts = self._known.get(agent, ("", {}))
+        return counts if day == today() else dict.fromkeys(COUNTERS, 0)
+
+    async def take(self, agent: str, counter: Counter, amount: int, limit: int | None = None) -> bool:
+        """Count `amount`, in one step and on disk, unless that would pass `limit`."""
+        day, column = today(), spending.c[counter]
+        mine = (spending.c.agent == agent, spending.c.day == day)
+
+        def write(db: Connection) -> tuple[bool, dict[Counter, int]]:
+            if db.execute(select(spending.c.day).where(*mine)).first() is None:
+                db.execute(delete(spending).where(spending.c.agent == agent, spending.c.day < day))
+                db.execute(insert(spending).values(agent=agent, day=day, **dict.fromkeys(COUNTERS, 0)))
+            within = [] if limit is None else [column + amount <= limit]
+            taken = db.execute(update(spending).where(*mine, *within).values({counter: column + amount})).rowcount
+            row = db.execute(select(spending).where(*mine)).one()
+            return bool(taken), {name: getattr(row, name) for name in COUNTERS}
+
+        taken, counts = await self._database.run(write)
+        self._known[agent] = day, counts
+        return taken

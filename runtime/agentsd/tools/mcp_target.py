@@ -1,0 +1,48 @@
+"""What an MCP connection is to, and what it finds there."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from agentsd.config.mcp_schema import McpServerConfig
+from agentsd.config.variables import Environment
+
+
+@dataclass(frozen=True)
+class Target:
+    """Equal targets share a connection across revisions. Agents never share one, since a server may hold state."""
+
+    agent: str
+    name: str
+    transport: str
+    address: str = field(repr=False)  # the command or the URL
+    args: tuple[str, ...] = field(repr=False)
+    env: tuple[tuple[str, str], ...] = field(repr=False)
+    headers: tuple[tuple[str, str], ...] = field(repr=False)
+    cwd: Path
+    confined: bool  # The agent chose it, so it may lead nowhere else.
+
+    @classmethod
+    def of(cls, agent: str, name: str, config: McpServerConfig, directory: Path, variables: Environment | None) -> Self:
+        """An overlay's server gets no `variables`."""
+        expand = variables.expand if variables else str
+        address = expand(config.command or config.url or "")
+        ends_in_sse = config.url and address.partition("?")[0].rstrip("/").endswith("/sse")
+        return cls(
+            agent,
+            name,
+            config.transport or ("stdio" if config.command else "sse" if ends_in_sse else "http"),
+            address,
+            tuple(map(expand, config.args)),
+            tuple(sorted((key, expand(value)) for key, value in config.env.items())),
+            tuple(sorted((key, expand(value).strip()) for key, value in config.headers.items())),
+            directory / expand(config.cwd or ""),
+            confined=variables is None,
+        )
+
+
+@dataclass(frozen=True)
+class Listed:
+    name: str
+    description: str
+    parameters: dict[str, Any]

@@ -1,0 +1,140 @@
+"""Makes turns of the inbox's deliveries: in order for each trigger, and side by side for different ones."""
+
+import asyncio
+import contextlib
+import contextvars
+import logging
+from collections.abc import Callable
+
+from agentsd.agent.turn import Origin, Reply, Turn
+from agentsd.changes.slot import Slot
+from agentsd.config.trigger_schema import TriggerConfig
+from agentsd.config.variables import Environment
+from agentsd.errors import AgentsdError, Overloaded, ProviderError, Unavailable
+from agentsd.events import CHAIN, Event
+from agentsd.governance.governor import Governor
+from agentsd.store.inbox import Delivery, Inbox
+from agentsd.store.message import Message
+from agentsd.threads import Tasks
+from agentsd.triggers.notify import CHAIN_HEADER, Notifier
+from agentsd.turns import Turns
+
+log = logging.getLogger(__name__)
+_RETRY_SECONDS = (1, 5, 30, 120, 600)
+_HOLD_SECONDS = 1
+
+
+class Courier:
+    def __init__(
+        self,
+        inbox: Inbox,
+        turns: Turns,
+        governor: Governor,
+        environment: Environment,
+        find: Callable[[str], Slot | None],
+    ) -> None:
+        self._inbox, self._turns, self._governor = inbox, turns, governor
+        self._environment, self._find = environment, find
+        self._notifier, self._tasks = Notifier(), Tasks()
+        self._rounds: dict[tuple[str, str], asyncio.Task[None]] = {}
+        self._woken: set[tuple[str, str]] = set()
+        self._stopping = asyncio.Event()
+
+    def wake(self, agent: str, trigger: str) -> None:
+        self._woken.add((agent, trigger))
+        if (agent, trigger) not in self._rounds and not self._stopping.is_set():
+            self._rounds[agent, trigger] = contextvars.Context().run(self._tasks.start, self._round(agent, trigger))
+
+    def wind_down(self) -> None:
+        """Begin no further delivery. Those that wait are there at the next start."""
+        self._stopping.set()
+
+    async def close(self) -> None:
+        await self._tasks.drain()
+        await self._notifier.close()
+
+    async def _round(self, agent: str, trigger: str) -> None:
+        try:
+            while (agent, trigger) in self._woken and not self._stopping.is_set():
+                self._woken.discard((agent, trigger))
+                try:
+                    delivery = await self._inbox.next(agent, trigger)
+                    pause = await self._deliver(agent, trigger, delivery) if delivery else None
+                except Unavailable as error:
+                    log.warning("%s", error)
+                    pause = _RETRY_SECONDS[1]
+                if pause is not None:
+                    self._woken.add((agent, trigger))
+                    with contextlib.suppress(TimeoutError):
+                        await asyncio.wait_for(self._stopping.wait(), pause)
+        finally:
+            del self._rounds[agent, trigger]
+
+    async def _deliver(self, agent: str, trigger: str, delivery: Delivery) -> float | None:
+        """Seconds until the inbox is worth another look. None: not until the agent changes."""
+        slot = self._find(agent)
+        if slot is None or slot.revision is None:
+            return None
+        CHAIN.set((*delivery.chain, f"{agent}/{trigger}"))
+        config = slot.revision.config.triggers.get(trigger)
+        if config is None:
+            return await self._give_up(agent, trigger, delivery, "the trigger was removed")
+        if self._governor.missions.is_met(slot):
+            return await self._give_up(agent, trigger, delivery, "the mission is met")
+        # A slot runs at most once. Anything else takes up its turn again, and no tool call is repeated.
+        once = config.type == "cron"
+        if delivery.attempts > (0 if once else len(_RETRY_SECONDS)):
+            return await self._give_up(agent, trigger, delivery, "its turn was cut short")
+        if held := self._held(slot):
+            return await self._give_up(agent, trigger, delivery, held) if once else _HOLD_SECONDS
+        await self._inbox.set_attempts(delivery, delivery.attempts + 1)
+        try:
+            reply = await self._turns.run(slot, _turn(trigger, config, delivery))
+        except AgentsdError as error:
+            if not once and (self._stopping.is_set() or isinstance(error, Overloaded | Unavailable)):
+                await self._inbox.set_attempts(delivery, delivery.attempts)
+                return _HOLD_SECONDS
+            if not once and isinstance(error, ProviderError) and delivery.attempts < len(_RETRY_SECONDS):
+                return _RETRY_SECONDS[delivery.attempts]
+            return await self._give_up(agent, trigger, delivery, str(error))
+        if config.notify:
+            await self._notify(agent, trigger, config, delivery, reply)
+        await self._inbox.finish(delivery)
+        return 0
+
+    def _held(self, slot: Slot) -> str | None:
+        budget = self._governor.budget(slot)
+        try:
+            self._governor.health.require_active(slot)
+            budget.require("runs")
+            budget.require("tokens")
+        except AgentsdError as error:
+            return str(error)
+        return None
+
+    async def _give_up(self, agent: str, trigger: str, delivery: Delivery, why: str) -> float:
+        await self._inbox.finish(delivery)
+        self._report(agent, "trigger_dropped", trigger, why)
+        return 0
+
+    async def _notify(self, agent: str, trigger: str, config: TriggerConfig, delivery: Delivery, reply: Reply) -> None:
+        where = {"agent": agent, "trigger": trigger, "conversation": conversation_of(trigger, config)}
+        headers = {"Idempotency-Key": delivery.request_key, CHAIN_HEADER: " ".join(CHAIN.get())}
+        url = self._environment.expand(config.notify or "")
+        if url and (
+            problem := await self._notifier.post(url, {"text": reply.text, **where, "commit": reply.commit}, headers)
+        ):
+            self._report(agent, "notify_failed", trigger, problem)
+
+    def _report(self, agent: str, kind: str, trigger: str, why: str) -> None:
+        self._governor.events.publish(Event(agent, kind, f"{trigger}: {why}", data={"trigger": trigger}))
+
+
+def conversation_of(trigger: str, config: TriggerConfig) -> str:
+    return config.conversation or f"trigger:{trigger}"
+
+
+def _turn(trigger: str, config: TriggerConfig, delivery: Delivery) -> Turn:
+    origin = Origin.TRUSTED_TRIGGER if config.trusted else Origin.TRIGGER
+    conversation = conversation_of(trigger, config)
+    return Turn([Message("user", delivery.text)], conversation, origin=origin, request_key=delivery.request_key)

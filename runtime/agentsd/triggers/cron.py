@@ -1,0 +1,38 @@
+"""The times at which a cron trigger fires."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim
+
+from agentsd.config.trigger_schema import TriggerConfig
+
+CATCH_UP_SECONDS = 300
+_NAP_SECONDS = 20  # The wall clock may be set, or the machine may sleep, so it is read again this often.
+
+
+def slots(config: TriggerConfig, after: float) -> Iterator[datetime]:
+    """A time that the clocks skip fires at the jump, and one that they repeat fires the first time round."""
+    for slot in CronSim(config.schedule, datetime.fromtimestamp(after, ZoneInfo(config.timezone or "UTC"))):
+        # Times of one zone compare by the wall clock, which is wrong in the hour that comes twice.
+        if slot.timestamp() > after:
+            after = slot.timestamp()
+            yield slot
+
+
+async def firings(config: TriggerConfig, after: float, now: Callable[[], float] = time.time) -> AsyncIterator[datetime]:
+    """Each slot once its time has come. Of those that were missed, only the latest, and only if it is recent."""
+    while due := next(slots(config, after), None):
+        while (left := due.timestamp() - now()) > 0:  # noqa: ASYNC110
+            await asyncio.sleep(min(left, _NAP_SECONDS))
+        present, latest = max(now(), due.timestamp()), None
+        for slot in slots(config, max(after, present - CATCH_UP_SECONDS)):
+            if slot.timestamp() > present:
+                break
+            latest = slot
+        after = present
+        if latest:
+            yield latest

@@ -1,0 +1,46 @@
+"""Posts a trigger's reply to its `notify` URL."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import httpx2
+
+CHAIN_HEADER = "X-Agentsd-Chain"
+_PAUSES = (0, 1, 5)
+
+
+class Notifier:
+    def __init__(self) -> None:
+        self._client: httpx2.AsyncClient | None = None
+        self._opening = asyncio.Lock()
+
+    async def close(self) -> None:
+        if self._client:
+            await self._client.aclose()
+
+    async def post(self, url: str, body: Mapping[str, Any], headers: Mapping[str, str]) -> str | None:
+        """Why it failed, if it did. The URL is often a secret, so the reason leaves it out."""
+        async with self._opening:
+            self._client = self._client or await asyncio.to_thread(_client)
+        import httpx2
+
+        for pause in _PAUSES:
+            await asyncio.sleep(pause)
+            try:
+                async with self._client.stream("POST", url, json=body, headers=headers) as response:
+                    status = response.status_code
+            except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+                problem = type(error).__name__
+                continue
+            problem = f"HTTP {status}"
+            if status < 500 and status != 429:
+                return None if status < 300 else problem
+        return problem
+
+
+def _client() -> "httpx2.AsyncClient":
+    import httpx2
+
+    return httpx2.AsyncClient(timeout=10)

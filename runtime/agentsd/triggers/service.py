@@ -1,0 +1,197 @@
+"""Keeps each agent's triggers running as its revision says, and takes in what they bring."""
+
+import asyncio
+import contextlib
+import contextvars
+import json
+import time
+import uuid
+from collections.abc import Coroutine, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from agentsd.changes.slot import Slot
+from agentsd.changes.workspace import Workspace
+from agentsd.config.trigger_schema import TriggerConfig
+from agentsd.errors import AgentsdError, Reason, Refusal, Unavailable
+from agentsd.events import Event
+from agentsd.governance.governor import Governor
+from agentsd.settings import Settings
+from agentsd.store.inbox import Inbox
+from agentsd.text import as_data, cut, well_formed
+from agentsd.threads import Tasks
+from agentsd.triggers import cron, files
+from agentsd.triggers.courier import Courier
+
+_PRUNE_SECONDS = 3600
+_WATCH_RETRY_SECONDS = 5
+
+
+@dataclass(eq=False)
+class Armed:
+    slot: Slot
+    name: str
+    config: TriggerConfig
+    task: asyncio.Task[None] | None = None
+    error: str | None = None
+
+    @property
+    def source(self) -> object:
+        """What its task depends on. A new message or notify URL does not restart it."""
+        config = self.config
+        return config.type, config.schedule, config.timezone, config.path, config.patterns
+
+
+class Triggers:
+    def __init__(
+        self, settings: Settings, workspace: Workspace, inbox: Inbox, governor: Governor, courier: Courier
+    ) -> None:
+        self._settings, self._workspace, self._inbox = settings, workspace, inbox
+        self._governor, self._courier = governor, courier
+        self._armed: dict[str, dict[str, Armed]] = {}  # by family, and then by agent/trigger
+        self._listening: list[Armed] = []
+        self._tasks, self._accepting = Tasks(), Tasks()
+        self._running = False
+
+    async def start(self, slots: Sequence[Slot]) -> None:
+        self._running = True
+        for slot in slots:
+            self.sync(slot, starting=True)
+        await self.wake_all()
+        self._tasks.start(self._prune())
+
+    async def wake_all(self) -> None:
+        for agent, trigger in await self._inbox.waiting() if self._running else ():
+            self._courier.wake(agent, trigger)
+
+    async def stop(self) -> None:
+        self._courier.wind_down()
+        self._running = False
+        await self._tasks.cancel()
+
+    async def drain(self) -> None:
+        self._listening = []
+        await self._accepting.drain()
+
+    def sync(self, root: Slot, *, starting: bool = False) -> None:
+        """Triggers that the new revision leaves as they were go on undisturbed."""
+        if not self._running:
+            return
+        old, new = self._armed.pop(root.name, {}), {}
+        for slot in (root, *root.children.values()):
+            for name, config in slot.revision.config.triggers.items() if slot.revision else ():
+                armed, key = Armed(slot, name, config), f"{slot.name}/{name}"
+                if key in old and old[key].source == armed.source:
+                    armed = old.pop(key)
+                    armed.slot, armed.config = slot, config
+                else:
+                    armed.task = self._arm(armed, starting)
+                    if not starting:
+                        self._courier.wake(slot.name, name)
+                new[key] = armed
+        for armed in old.values():
+            self._courier.wake(armed.slot.name, armed.name)
+            if armed.task:
+                armed.task.cancel()
+        self._armed |= {root.name: new} if new else {}
+        others = [armed for armed in self._listening if (armed.slot.parent or armed.slot) is not root]
+        self._listening = others + [armed for armed in new.values() if armed.config.type == "event"]
+
+    def find(self, agent: str, trigger: str) -> Armed | None:
+        return self._armed.get(agent.partition(".")[0], {}).get(f"{agent}/{trigger}")
+
+    def status(self, slot: Slot) -> dict[str, Any]:
+        configs = slot.accepted.spec.config.triggers if slot.accepted else {}
+        errors = {name: armed.error for name in configs if (armed := self.find(slot.name, name))}
+        return {name: {"type": config.type, "error": errors.get(name)} for name, config in configs.items()}
+
+    async def accept(self, armed: Armed, key: str | None, payload: str | None, chain: Sequence[str] = ()) -> bool:
+        """Returns once it is on disk, and False if `key` has been here before. Raises `AgentsdError`."""
+        slot, name, config = armed.slot, armed.name, armed.config
+        if self._governor.missions.is_met(slot):
+            raise Refusal(Reason.NOT_ALLOWED, f"the mission of {slot.name} is met, so its triggers have stopped")
+        if f"{slot.name}/{name}" in chain or len(chain) >= self._settings.max_event_chain:
+            raise Refusal(Reason.NOT_ALLOWED, f"a chain of events ends here, after {', '.join(chain)}")
+        text = config.message.strip() or f"The trigger {name} fired."
+        if payload:
+            shown = cut(self._workspace.loader.environment.scrub(payload), self._settings.max_payload_chars)
+            text += "\n\n" + as_data(f"The payload of the {config.type} trigger {name}", well_formed(shown))
+        room = 1 if config.type == "cron" else self._settings.max_waiting_deliveries
+        if new := await self._inbox.add(slot.name, name, key or uuid.uuid4().hex, text, list(chain), room):
+            self._courier.wake(slot.name, name)
+        return new
+
+    async def publish(self, topic: str, key: str | None, payload: str, chain: Sequence[str] = ()) -> list[str]:
+        """The triggers that took it. If one is full it raises, after the others have."""
+        listeners = [armed for armed in self._listening if armed.config.topic == topic]
+        accepting = (self.accept(armed, key, payload, chain) for armed in listeners)
+        outcomes = await asyncio.gather(*accepting, return_exceptions=True)
+        for outcome in outcomes:
+            if isinstance(outcome, BaseException) and not isinstance(outcome, Refusal):
+                raise outcome
+        return [f"{a.slot.name}/{a.name}" for a, taken in zip(listeners, outcomes, strict=True) if taken is True]
+
+    def on_event(self, event: Event) -> None:
+        for armed in self._listening:
+            own = f"{armed.slot.name}/{armed.name}" in event.chain
+            if (
+                armed.config.event == event.kind
+                and (armed.config.agent or armed.slot.name) in ("*", event.agent)
+                and not own
+            ):
+                payload = json.dumps(event.as_dict(), ensure_ascii=False)
+                self._accepting.start(self._offer(armed, None, payload, event.chain))
+
+    async def _offer(self, armed: Armed, key: str | None, payload: str | None, chain: Sequence[str] = ()) -> None:
+        """For a source that has nobody to answer to."""
+        if self._governor.missions.is_met(armed.slot):
+            return
+        try:
+            await self.accept(armed, key, payload, chain)
+        except AgentsdError as error:
+            message, link = f"{armed.name}: {error}", (*chain, f"{armed.slot.name}/{armed.name}")
+            event = Event(armed.slot.name, "trigger_dropped", message, data={"trigger": armed.name}, chain=link)
+            self._governor.events.publish(event)
+
+    def _arm(self, armed: Armed, starting: bool) -> asyncio.Task[None] | None:
+        work: Coroutine[Any, Any, None]
+        if armed.config.type == "cron":
+            work = self._keep_time(armed, time.time(), catch_up=starting)
+        elif armed.config.type == "file_watch":
+            work = self._watch(armed, time.time_ns())
+        else:
+            return None
+        return contextvars.Context().run(self._tasks.start, work)
+
+    async def _keep_time(self, armed: Armed, since: float, *, catch_up: bool) -> None:
+        if catch_up and await self._inbox.has_fired(armed.slot.name, armed.name):
+            since -= cron.CATCH_UP_SECONDS
+        async for slot in cron.firings(armed.config, since):
+            await self._accepting.finish(self._offer(armed, f"slot:{int(slot.timestamp())}", None))
+
+    async def _watch(self, armed: Armed, since: int) -> None:
+        directory, config, root = self._workspace.folder.path, armed.config, armed.slot.parent or armed.slot
+        told: files.Listing | None = None
+        while root.accepted:
+            spec = root.accepted.spec
+            child = armed.slot.name.partition(".")[2]
+            own = child in spec.overlay.processes if child else armed.name in spec.overlay.triggers
+            within = [directory / path for path in spec.base.open_mode.allowed_watch_paths] if own else None
+            watched = files.Watched(directory / (config.path or ""), config.patterns, self._workspace.state_dir, within)
+            try:
+                found = await asyncio.to_thread(watched.listing)
+                # What was written between the swap and this first look is news.
+                if told is None:
+                    told = {path: marks for path, marks in found.items() if not since <= marks[0] <= time.time_ns()}
+                armed.error = None
+                async for batch in files.changes(watched, told):
+                    await self._accepting.finish(self._offer(armed, None, json.dumps(batch, ensure_ascii=False)))
+            except OSError as error:
+                armed.error = well_formed(str(error))
+                await asyncio.sleep(_WATCH_RETRY_SECONDS)
+
+    async def _prune(self) -> None:
+        while True:
+            with contextlib.suppress(Unavailable):
+                await self._inbox.prune()
+            await asyncio.sleep(_PRUNE_SECONDS)

@@ -1,0 +1,40 @@
+"""Whether a request proves that its sender has a webhook's secret."""
+
+import hashlib
+import hmac
+from collections.abc import Mapping
+
+from standardwebhooks import Webhook, WebhookVerificationError
+
+DELIVERY_HEADERS = ("webhook-id", "x-github-delivery", "idempotency-key")
+
+
+def proves(secret: str, scheme: str | None, headers: Mapping[str, str], body: bytes) -> bool:
+    """`headers` has names in lower case. A scheme of None takes any."""
+    checks = {"github": signed_as_github, "standard": _signed_as_standard, "bearer": _bears}
+    return bool(secret) and any(
+        check(secret, headers, body) for name, check in checks.items() if scheme in (None, name)
+    )
+
+
+def same(given: str, secret: str) -> bool:
+    """`given` is a header's value, as the server decoded it."""
+    return hmac.compare_digest(given.strip().encode("latin-1"), secret.encode())
+
+
+def signed_as_github(secret: str, headers: Mapping[str, str], body: bytes) -> bool:
+    given = headers.get("x-hub-signature-256")
+    return given is not None and same(given, f"sha256={hmac.new(secret.encode(), body, hashlib.sha256).hexdigest()}")
+
+
+def _signed_as_standard(secret: str, headers: Mapping[str, str], body: bytes) -> bool:
+    try:
+        Webhook(secret).verify(body, dict(headers), json_parse=False)
+    except (WebhookVerificationError, ValueError, RuntimeError):
+        return False  # The last two say that the secret is not of this scheme's form.
+    return True
+
+
+def _bears(secret: str, headers: Mapping[str, str], body: bytes) -> bool:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    return scheme.lower() == "bearer" and same(token, secret)
