@@ -82,7 +82,7 @@ def test_the_examples_work(page, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     text = page.read_text()
     if "$ agentsd init" not in text:
-        shutil.copytree(STARTER, "agents.d")
+        shutil.copytree(ROOT / "agents.d" if "agents.d/on-call.yaml" in text else STARTER, "agents.d")
     blocks = re.findall(r'^```(\w*)(?: title="(.*?)")?\n(.*?)^```$', text, re.MULTILINE | re.DOTALL)
     assert {kind for kind, title, _ in blocks if not title} <= {"yaml", "python", "console", "sh", "text"}
     with contextlib.ExitStack() as stack:
