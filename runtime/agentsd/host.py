@@ -148,11 +148,12 @@ class Host:
             if await self.store.knows(new):
                 raise Refusal(Reason.CONFLICT, f"the conversations of an earlier agent {new} are still stored")
             async with self.turns.queue.paused(old, new):
-                await self.store.begin_rename(old, new)
-                try:
-                    return await self.operations.rename(slot, new, by)
-                finally:
-                    await self._end_rename(old, new)
+                with self.triggers.paused(old, new):
+                    await self.store.begin_rename(old, new)
+                    try:
+                        return await self.operations.rename(slot, new, by)
+                    finally:
+                        await self._end_rename(old, new)
 
     async def _end_rename(self, old: str, new: str) -> None:
         names = layout.agent_names(await asyncio.to_thread(self.workspace.folder.names))

@@ -68,6 +68,8 @@ class _NewProcess(Arguments):
 async def _spawn(caller: Caller, given: _NewProcess) -> str:
     name = given.process_name.removeprefix(f"{caller.slot.name}.")
     triggers = dict(trigger.entry() for trigger in given.triggers or ())
+    if len(triggers) < len(given.triggers or ()):
+        raise Refusal(Reason.INVALID, "two of the triggers have the same trigger_id, or are the same")
     child = {"instructions": checked_instructions(caller, "instructions", given.instructions), "triggers": triggers}
     await caller.put(SPAWN_PROCESS, f"spawn process {name}", f"processes.{name}", child)
     return f"{SUCCESS}. The child is {caller.slot.name}.{name}"

@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse
 
 from agentsd.agent.turn import Origin, checked_id
 from agentsd.config.trigger_schema import TOPIC
-from agentsd.errors import InvalidInput, NotFound
+from agentsd.errors import InvalidInput, NotFound, Overloaded, Unavailable
 from agentsd.server.problems import problem
 from agentsd.server.requests import header, host_of
 from agentsd.triggers.notify import CHAIN_HEADER
@@ -19,16 +19,21 @@ router = APIRouter()
 
 @router.post("/hooks/{agent}/{trigger}")
 async def webhook(request: Request, agent: str, trigger: str) -> Response:
-    host = host_of(request)
+    host, body = host_of(request), await request.body()
+    if (family := host.find(agent.partition(".")[0])) and family.revision is None:
+        raise Unavailable("the agent is not running")
     armed = host.triggers.find(agent, trigger)
     if armed is None or armed.config.type != "webhook":
         raise NotFound("there is no such webhook")
-    body, secret = await request.body(), host.workspace.loader.environment.expand(armed.config.secret or "").strip()
+    secret = host.workspace.loader.environment.expand(armed.config.secret or "").strip()
     if request.state.origin is not Origin.OPERATOR and not await asyncio.to_thread(
         proves, secret, armed.config.auth, request.headers, body
     ):
         return problem(401, "unauthorized", "the request has no valid signature or token")
-    new = await host.triggers.accept(armed, _delivery_id(request), body.decode(errors="replace"), _chain(request))
+    try:
+        new = await host.triggers.accept(armed, _delivery_id(request), body.decode(errors="replace"), _chain(request))
+    except Overloaded as error:  # Not 429: Alertmanager sends again only after a 5xx.
+        return problem(503, "overloaded", str(error), {"Retry-After": "30"})
     return JSONResponse({"accepted": new, "duplicate": not new}, 202)
 
 

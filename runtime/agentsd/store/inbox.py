@@ -3,6 +3,7 @@
 import json
 import time
 import uuid
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
@@ -12,7 +13,8 @@ from agentsd.store.database import Database
 from agentsd.store.tables import deliveries
 
 REMEMBERED_SECONDS = 7 * 24 * 3600
-_waiting = deliveries.c.body.is_not(None)
+_ARMED = "armed:"  # A row with such a key is no delivery. It says since when a schedule has been in force.
+_waiting, _armed = deliveries.c.body.is_not(None), deliveries.c.key.startswith(_ARMED)
 
 
 @dataclass(frozen=True)
@@ -28,13 +30,17 @@ def _of(agent: str, trigger: str) -> ColumnElement[bool]:
     return (deliveries.c.agent == agent) & (deliveries.c.trigger == trigger)
 
 
+def _body(text: str, chain: list[str]) -> str:
+    return json.dumps({"text": text, "chain": chain, "request_key": f"delivery:{uuid.uuid4().hex}"})
+
+
 class Inbox:
     def __init__(self, database: Database) -> None:
         self._database = database
 
     async def add(self, agent: str, trigger: str, key: str, text: str, chain: list[str], room: int) -> bool:
         """False for a key that has been here before. Raises `Overloaded` if `room` deliveries wait."""
-        body = json.dumps({"text": text, "chain": chain, "request_key": f"delivery:{uuid.uuid4().hex}"})
+        body = _body(text, chain)
 
         def write(db: Connection) -> bool:
             if db.execute(select(deliveries.c.id).where(_of(agent, trigger), deliveries.c.key == key)).first():
@@ -47,9 +53,19 @@ class Inbox:
 
         return await self._database.run(write)
 
-    async def has_fired(self, agent: str, trigger: str) -> bool:
-        query = select(deliveries.c.id).where(_of(agent, trigger)).limit(1)
-        return await self._database.run(lambda db: db.execute(query).first() is not None)
+    async def arm(self, agent: str, trigger: str, schedule: str, now: float, *, afresh: bool) -> float:
+        """Since when the trigger has had this schedule, which is `now` if it is new."""
+        key = _ARMED + schedule
+
+        def write(db: Connection) -> float:
+            since = db.scalar(select(deliveries.c.created).where(_of(agent, trigger), deliveries.c.key == key))
+            if since is not None and not afresh:
+                return float(since)
+            db.execute(delete(deliveries).where(_of(agent, trigger), _armed))
+            db.execute(insert(deliveries).values(agent=agent, trigger=trigger, key=key, attempts=0, created=now))
+            return now
+
+        return await self._database.run(write)
 
     async def waiting(self) -> list[tuple[str, str]]:
         query = select(deliveries.c.agent, deliveries.c.trigger).where(_waiting).distinct()
@@ -63,14 +79,26 @@ class Inbox:
     async def set_attempts(self, delivery: Delivery, attempts: int) -> None:
         await self._update(delivery, attempts=attempts)
 
+    async def reword(self, delivery: Delivery, text: str) -> None:
+        """Its next attempt is a new turn."""
+        await self._update(delivery, body=_body(text, delivery.chain))
+
     async def finish(self, delivery: Delivery) -> None:
         await self._update(delivery, body=None)
 
-    async def prune(self) -> None:
+    async def prune(self, armed: Collection[tuple[str, str]]) -> None:
+        """Forget old keys, and the schedules of all but the `armed` triggers."""
         old = deliveries.c.created < time.time() - REMEMBERED_SECONDS
-        await self._database.run(lambda db: db.execute(delete(deliveries).where(old, ~_waiting)))
 
-    async def _update(self, delivery: Delivery, **values: int | None) -> None:
+        def write(db: Connection) -> None:
+            db.execute(delete(deliveries).where(old, ~_waiting, ~_armed))
+            for row in db.execute(select(deliveries).where(old, _armed)).all():
+                if (row.agent, row.trigger) not in armed:
+                    db.execute(delete(deliveries).where(deliveries.c.id == row.id))
+
+        await self._database.run(write)
+
+    async def _update(self, delivery: Delivery, **values: int | str | None) -> None:
         await self._database.run(
             lambda db: db.execute(update(deliveries).where(deliveries.c.id == delivery.id), values)
         )

@@ -10,7 +10,7 @@ from agentsd.agent.turn import Origin, Reply, Turn
 from agentsd.changes.slot import Slot
 from agentsd.config.trigger_schema import TriggerConfig
 from agentsd.config.variables import Environment
-from agentsd.errors import AgentsdError, Overloaded, ProviderError, Unavailable
+from agentsd.errors import AgentsdError, InvalidInput, Overloaded, ProviderError, Unavailable
 from agentsd.events import CHAIN, Event
 from agentsd.governance.governor import Governor
 from agentsd.store.inbox import Delivery, Inbox
@@ -22,6 +22,8 @@ from agentsd.turns import Turns
 log = logging.getLogger(__name__)
 _RETRY_SECONDS = (1, 5, 30, 120, 600)
 _HOLD_SECONDS = 1
+_HOPELESS = (400, 413, 422)  # The provider refuses this very request, and the deliveries behind it would wait in vain.
+_AGAIN = "Your turn for this was cut short, above. Finish it, and repeat no tool call that you made there.\n\n"
 
 
 class Courier:
@@ -63,6 +65,9 @@ class Courier:
                 except Unavailable as error:
                     log.warning("%s", error)
                     pause = _RETRY_SECONDS[1]
+                except Exception:
+                    log.exception("a delivery to %s/%s failed", agent, trigger)
+                    pause = _RETRY_SECONDS[0]
                 if pause is not None:
                     self._woken.add((agent, trigger))
                     with contextlib.suppress(TimeoutError):
@@ -72,12 +77,13 @@ class Courier:
 
     async def _deliver(self, agent: str, trigger: str, delivery: Delivery) -> float | None:
         """Seconds until the inbox is worth another look. None: not until the agent changes."""
-        slot = self._find(agent)
-        if slot is None or slot.revision is None:
+        family = self._find(agent.partition(".")[0])
+        if family is None or family.revision is None:
             return None
         CHAIN.set((*delivery.chain, f"{agent}/{trigger}"))
-        config = slot.revision.config.triggers.get(trigger)
-        if config is None:
+        slot = self._find(agent)
+        config = slot.serving().config.triggers.get(trigger) if slot else None
+        if slot is None or config is None:
             return await self._give_up(agent, trigger, delivery, "the trigger was removed")
         if self._governor.missions.is_met(slot):
             return await self._give_up(agent, trigger, delivery, "the mission is met")
@@ -91,16 +97,26 @@ class Courier:
         try:
             reply = await self._turns.run(slot, _turn(trigger, config, delivery))
         except AgentsdError as error:
-            if not once and (self._stopping.is_set() or isinstance(error, Overloaded | Unavailable)):
-                await self._inbox.set_attempts(delivery, delivery.attempts)
-                return _HOLD_SECONDS
-            if not once and isinstance(error, ProviderError) and delivery.attempts < len(_RETRY_SECONDS):
-                return _RETRY_SECONDS[delivery.attempts]
-            return await self._give_up(agent, trigger, delivery, str(error))
+            pause = None if once else await self._prepare_retry(delivery, error)
+            return await self._give_up(agent, trigger, delivery, str(error)) if pause is None else pause
         if config.notify:
             await self._notify(agent, trigger, config, delivery, reply)
         await self._inbox.finish(delivery)
         return 0
+
+    async def _prepare_retry(self, delivery: Delivery, error: AgentsdError) -> float | None:
+        """Seconds until the next attempt, if one is worth making."""
+        if self._stopping.is_set() or isinstance(error, Overloaded | Unavailable):
+            await self._inbox.set_attempts(delivery, delivery.attempts)
+            return _HOLD_SECONDS
+        if delivery.attempts >= len(_RETRY_SECONDS):
+            return None
+        if isinstance(error, InvalidInput):  # The conversation has gone on, so the turn can't be taken up again.
+            await self._inbox.reword(delivery, _AGAIN + delivery.text.removeprefix(_AGAIN))
+            return 0
+        if isinstance(error, ProviderError) and error.status not in _HOPELESS:
+            return _RETRY_SECONDS[delivery.attempts]
+        return None
 
     def _held(self, slot: Slot) -> str | None:
         budget = self._governor.budget(slot)

@@ -5,7 +5,7 @@ import fnmatch
 import os
 import stat
 import time
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,7 +33,7 @@ class Watched:
             if count >= MAX_ENTRIES:
                 raise OSError(f"{self.path} holds more than the limit of {MAX_ENTRIES:,} entries")
             name = file.name if file == real else str(file.relative_to(real))
-            if self._wanted(name) and (marks := _marks(file)):
+            if self._wanted(name) and (marks := _marks(file, follow=self.within is None)):
                 found[str(self.path if file == real else self.path / name)] = marks
         return found
 
@@ -48,21 +48,21 @@ class Watched:
         return not self.patterns or any(fnmatch.filter(spellings, pattern) for pattern in self.patterns)
 
 
-def _marks(file: Path) -> tuple[int, int, int] | None:
+def _marks(file: Path, *, follow: bool) -> tuple[int, int, int] | None:
     try:
-        info = file.stat()
+        info = file.stat(follow_symlinks=follow)
     except OSError:
         return None
     return (info.st_mtime_ns, info.st_size, info.st_ino) if stat.S_ISREG(info.st_mode) else None
 
 
-async def changes(watched: Watched, told: Listing) -> AsyncIterator[list[dict[str, str]]]:
+async def changes(watched: Callable[[], Watched], told: Listing) -> AsyncIterator[list[dict[str, str]]]:
     """Batches of what differs from `told`. A file counts once it has held still for a poll."""
     previous, pause = dict(told), _POLL_SECONDS
     while True:
         await asyncio.sleep(pause)
         begun = time.monotonic()
-        now = await asyncio.to_thread(watched.listing)
+        now = await asyncio.to_thread(watched().listing)
         pause = max(_POLL_SECONDS, min(10, _IDLE_FACTOR * (time.monotonic() - begun)))
         batch = []
         for path in sorted(path for path, _ in now.items() ^ told.items() if now.get(path) == previous.get(path)):

@@ -6,14 +6,15 @@ import contextvars
 import json
 import time
 import uuid
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from agentsd.changes.slot import Slot
 from agentsd.changes.workspace import Workspace
 from agentsd.config.trigger_schema import TriggerConfig
-from agentsd.errors import AgentsdError, Reason, Refusal, Unavailable
+from agentsd.errors import AgentsdError, NotFound, Reason, Refusal, Unavailable
 from agentsd.events import Event
 from agentsd.governance.governor import Governor
 from agentsd.settings import Settings
@@ -25,6 +26,7 @@ from agentsd.triggers.courier import Courier
 
 _PRUNE_SECONDS = 3600
 _WATCH_RETRY_SECONDS = 5
+_CAUSE = "#"  # begins the link of a chain that is no trigger, but stands for the first journal event in it
 
 
 @dataclass(eq=False)
@@ -51,6 +53,7 @@ class Triggers:
         self._armed: dict[str, dict[str, Armed]] = {}  # by family, and then by agent/trigger
         self._listening: list[Armed] = []
         self._tasks, self._accepting = Tasks(), Tasks()
+        self._paused: dict[str, asyncio.Event] = {}
         self._running = False
 
     async def start(self, slots: Sequence[Slot]) -> None:
@@ -72,6 +75,21 @@ class Triggers:
     async def drain(self) -> None:
         self._listening = []
         await self._accepting.drain()
+
+    @contextlib.contextmanager
+    def paused(self, *families: str) -> Iterator[None]:
+        """What arrives for these agents waits, while their part of the inbox moves."""
+        resumed = asyncio.Event()
+        self._paused = dict.fromkeys(families, resumed)
+        try:
+            yield
+        finally:
+            self._paused = {}
+            resumed.set()
+
+    async def _unpaused(self, armed: Armed) -> None:
+        while resumed := self._paused.get(armed.slot.name.partition(".")[0]):
+            await resumed.wait()
 
     def sync(self, root: Slot, *, starting: bool = False) -> None:
         """Triggers that the new revision leaves as they were go on undisturbed."""
@@ -107,17 +125,23 @@ class Triggers:
 
     async def accept(self, armed: Armed, key: str | None, payload: str | None, chain: Sequence[str] = ()) -> bool:
         """Returns once it is on disk, and False if `key` has been here before. Raises `AgentsdError`."""
+        await self._unpaused(armed)
         slot, name, config = armed.slot, armed.name, armed.config
+        if self.find(slot.name, name) is None:
+            raise NotFound(f"{slot.name} no longer has the trigger {name}")
         if self._governor.missions.is_met(slot):
             raise Refusal(Reason.NOT_ALLOWED, f"the mission of {slot.name} is met, so its triggers have stopped")
-        if f"{slot.name}/{name}" in chain or len(chain) >= self._settings.max_event_chain:
-            raise Refusal(Reason.NOT_ALLOWED, f"a chain of events ends here, after {', '.join(chain)}")
+        links = [link for link in chain if not link.startswith(_CAUSE)]
+        if f"{slot.name}/{name}" in links or len(links) >= self._settings.max_event_chain:
+            raise Refusal(Reason.NOT_ALLOWED, f"a chain of events ends here, after {', '.join(links)}")
         text = config.message.strip() or f"The trigger {name} fired."
         if payload:
             shown = cut(self._workspace.loader.environment.scrub(payload), self._settings.max_payload_chars)
             text += "\n\n" + as_data(f"The payload of the {config.type} trigger {name}", well_formed(shown))
         room = 1 if config.type == "cron" else self._settings.max_waiting_deliveries
-        if new := await self._inbox.add(slot.name, name, key or uuid.uuid4().hex, text, list(chain), room):
+        if new := await self._inbox.add(
+            slot.name, name, f"{config.type}:{key or uuid.uuid4().hex}", text, list(chain), room
+        ):
             self._courier.wake(slot.name, name)
         return new
 
@@ -127,20 +151,26 @@ class Triggers:
         accepting = (self.accept(armed, key, payload, chain) for armed in listeners)
         outcomes = await asyncio.gather(*accepting, return_exceptions=True)
         for outcome in outcomes:
-            if isinstance(outcome, BaseException) and not isinstance(outcome, Refusal):
+            if isinstance(outcome, BaseException) and not isinstance(outcome, Refusal | NotFound):
                 raise outcome
         return [f"{a.slot.name}/{a.name}" for a, taken in zip(listeners, outcomes, strict=True) if taken is True]
 
     def on_event(self, event: Event) -> None:
-        for armed in self._listening:
-            own = f"{armed.slot.name}/{armed.name}" in event.chain
-            if (
-                armed.config.event == event.kind
-                and (armed.config.agent or armed.slot.name) in ("*", event.agent)
-                and not own
-            ):
-                payload = json.dumps(event.as_dict(), ensure_ascii=False)
-                self._accepting.start(self._offer(armed, None, payload, event.chain))
+        """An event and all that follows from it wake each trigger once at most, so a chain can't fan out."""
+        listeners = [
+            armed
+            for armed in self._listening
+            if armed.config.event == event.kind
+            and (armed.config.agent or armed.slot.name) in ("*", event.agent)
+            and f"{armed.slot.name}/{armed.name}" not in event.chain
+        ]
+        if not listeners:
+            return
+        cause = next((link for link in event.chain if link.startswith(_CAUSE)), _CAUSE + uuid.uuid4().hex)
+        chain = event.chain if cause in event.chain else (*event.chain, cause)
+        payload = json.dumps(event.as_dict(), ensure_ascii=False)
+        for armed in listeners:
+            self._accepting.start(self._offer(armed, cause, payload, chain))
 
     async def _offer(self, armed: Armed, key: str | None, payload: str | None, chain: Sequence[str] = ()) -> None:
         """For a source that has nobody to answer to."""
@@ -149,6 +179,8 @@ class Triggers:
         try:
             await self.accept(armed, key, payload, chain)
         except AgentsdError as error:
+            if armed.config.event == "trigger_dropped":  # Reports of dropped reports would feed on each other.
+                return
             message, link = f"{armed.name}: {error}", (*chain, f"{armed.slot.name}/{armed.name}")
             event = Event(armed.slot.name, "trigger_dropped", message, data={"trigger": armed.name}, chain=link)
             self._governor.events.publish(event)
@@ -164,34 +196,41 @@ class Triggers:
         return contextvars.Context().run(self._tasks.start, work)
 
     async def _keep_time(self, armed: Armed, since: float, *, catch_up: bool) -> None:
-        if catch_up and await self._inbox.has_fired(armed.slot.name, armed.name):
-            since -= cron.CATCH_UP_SECONDS
-        async for slot in cron.firings(armed.config, since):
-            await self._accepting.finish(self._offer(armed, f"slot:{int(slot.timestamp())}", None))
+        config = armed.config
+        await self._unpaused(armed)
+        with contextlib.suppress(Unavailable):
+            schedule = f"{config.schedule} {config.timezone or 'UTC'}"
+            since = min(since, await self._inbox.arm(armed.slot.name, armed.name, schedule, since, afresh=not catch_up))
+        async for slot in cron.firings(config, since):
+            await self._accepting.finish(self._offer(armed, str(int(slot.timestamp())), None))
 
     async def _watch(self, armed: Armed, since: int) -> None:
-        directory, config, root = self._workspace.folder.path, armed.config, armed.slot.parent or armed.slot
         told: files.Listing | None = None
-        while root.accepted:
-            spec = root.accepted.spec
-            child = armed.slot.name.partition(".")[2]
-            own = child in spec.overlay.processes if child else armed.name in spec.overlay.triggers
-            within = [directory / path for path in spec.base.open_mode.allowed_watch_paths] if own else None
-            watched = files.Watched(directory / (config.path or ""), config.patterns, self._workspace.state_dir, within)
+        while True:
             try:
-                found = await asyncio.to_thread(watched.listing)
+                found = await asyncio.to_thread(self._watched(armed).listing)
                 # What was written between the swap and this first look is news.
                 if told is None:
                     told = {path: marks for path, marks in found.items() if not since <= marks[0] <= time.time_ns()}
                 armed.error = None
-                async for batch in files.changes(watched, told):
+                async for batch in files.changes(lambda: self._watched(armed), told):
                     await self._accepting.finish(self._offer(armed, None, json.dumps(batch, ensure_ascii=False)))
             except OSError as error:
                 armed.error = well_formed(str(error))
                 await asyncio.sleep(_WATCH_RETRY_SECONDS)
 
+    def _watched(self, armed: Armed) -> files.Watched:
+        """By what the base file allows now."""
+        directory, config, root = self._workspace.folder.path, armed.config, armed.slot.parent or armed.slot
+        within: list[Path] | None = []
+        if root.accepted:
+            spec, child = root.accepted.spec, armed.slot.name.partition(".")[2]
+            own = child in spec.overlay.processes if child else armed.name in spec.overlay.triggers
+            within = [directory / path for path in spec.base.open_mode.allowed_watch_paths] if own else None
+        return files.Watched(directory / (config.path or ""), config.patterns, self._workspace.state_dir, within)
+
     async def _prune(self) -> None:
         while True:
             with contextlib.suppress(Unavailable):
-                await self._inbox.prune()
+                await self._inbox.prune({(a.slot.name, a.name) for f in self._armed.values() for a in f.values()})
             await asyncio.sleep(_PRUNE_SECONDS)

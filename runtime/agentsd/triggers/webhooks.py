@@ -2,11 +2,13 @@
 
 import hashlib
 import hmac
+import re
 from collections.abc import Mapping
 
 from standardwebhooks import Webhook, WebhookVerificationError
 
 DELIVERY_HEADERS = ("webhook-id", "x-github-delivery", "idempotency-key")
+_STANDARD_SECRET = re.compile(r"(whsec_)?[A-Za-z0-9+/]+={0,2}")
 
 
 def proves(secret: str, scheme: str | None, headers: Mapping[str, str], body: bytes) -> bool:
@@ -28,10 +30,12 @@ def signed_as_github(secret: str, headers: Mapping[str, str], body: bytes) -> bo
 
 
 def _signed_as_standard(secret: str, headers: Mapping[str, str], body: bytes) -> bool:
+    if not _STANDARD_SECRET.fullmatch(secret):
+        return False  # The library skips what is not base64, which could leave a key of a byte or none.
     try:
         Webhook(secret).verify(body, dict(headers), json_parse=False)
-    except (WebhookVerificationError, ValueError, RuntimeError):
-        return False  # The last two say that the secret is not of this scheme's form.
+    except (WebhookVerificationError, ValueError):
+        return False
     return True
 
 

@@ -1,0 +1,142 @@
+import asyncio
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from agentsd.triggers import courier, notify
+from support.provider import Answer
+from support.waiting import until, wait_for
+from triggers.waking import base, edited, heard, hook, idle, journal, payload, said, topic
+
+TOOLS = {"page": {"description": "Page.", "code": "def run(): return 'paged'"}}
+
+
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    monkeypatch.setattr(courier, "_RETRY_SECONDS", (0.01, 0.01))
+    monkeypatch.setattr(courier, "_HOLD_SECONDS", 0.02)
+    monkeypatch.setattr(notify, "_PAUSES", (0, 0, 0))
+
+
+@pytest.fixture
+def receiver():
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            server.posts.append((self.headers["Idempotency-Key"], body))
+            self.send_response(server.statuses.pop(0))
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.posts, server.url = [], f"http://127.0.0.1:{server.server_port}/private-path"
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_after_a_kill_accepted_events_are_answered_and_nothing_runs_twice(agents, daemon, provider):
+    never = threading.Event()
+    slot = {"type": "cron", "cron_expression": "* * * * * *", "message": "tick"}
+    agents.write("bot.yaml", base(provider, tools=TOOLS, triggers={"in": hook(), "tick": slot}))
+
+    def last():
+        return [each["messages"][-1]["content"] for each in provider.requests]
+
+    provider.respond = lambda body: (
+        Answer(wait=never) if body["messages"][-1]["content"] in ("tick", "paged") else Answer(calls=[("page", {})])
+    )
+    running = daemon()
+
+    def post(key):
+        return running.http.post("/hooks/bot/in", content=key, headers={"Idempotency-Key": key}).json()
+
+    assert post("a")["accepted"] and post("b")["accepted"]
+    wait_for(lambda: {"tick", "paged"} <= set(last()))
+    running.kill()
+    never.set()
+    provider.respond = lambda body: Answer("done")
+    running.http.close()
+    running.start()
+    assert post("a")["duplicate"]
+    wait_for(lambda: len(running.messages("bot", "trigger:in")) == 6)
+    messages = running.messages("bot", "trigger:in")
+    assert [payload(m["content"]) or m["content"] for m in messages] == ["a", "", "paged", "done", "b", "done"]
+    wait_for(lambda: "tick: its turn was cut short" in [e["message"] for e in running.get("/api/events", limit=10_000)])
+
+
+async def test_a_failing_provider_is_tried_again_but_not_for_ever(agents, start, provider):
+    agents.write("bot.yaml", base(provider, triggers={"in": topic()}))
+    runtime = await start()
+    statuses = {"passing": [401, 200], "lasting": [401] * 3, "hopeless": [400], "fine": [200]}
+    provider.respond = lambda body: Answer("ok", status=statuses[payload(body["messages"][-1]["content"])].pop(0))
+    for name in statuses:
+        await runtime["bot"].publish("news", name)
+    await idle(runtime)
+    assert not any(statuses.values())
+    assert [payload(each) for each in await said(runtime["bot"], "in")] == ["passing", "fine"]
+    assert len(await journal(runtime, "trigger_dropped")) == 2
+
+
+async def test_a_turn_cut_short_is_finished_although_its_conversation_has_gone_on(agents, start, provider):
+    agents.write("bot.yaml", base(provider, tools=TOOLS, triggers={"in": topic(conversation="pager")}))
+    runtime, fail = await start(), threading.Event()
+    provider.script += [Answer(calls=[("page", {})]), Answer(status=401, wait=fail), Answer("hi"), Answer("done")]
+    bot = runtime["bot"]
+    await bot.publish("news", "alert")
+    await until(lambda: len(provider.requests) == 2)
+    between = asyncio.create_task(bot.send("hello", "pager"))
+    await until(lambda: runtime.host.turns.queue._lines["bot", "pager"].length == 2)
+    fail.set()
+    await between
+    await idle(runtime)
+    *before, again, answer = [each["content"] for each in await bot.messages("pager")]
+    assert (before[2:], payload(again), answer) == (["paged", "hello", "hi"], "alert", "done")
+    assert "cut short" in again
+
+
+async def test_deliveries_wait_while_the_budget_is_spent(agents, start):
+    agents.write("bot.yaml", base(triggers={"in": topic()}, budget={"max_runs_per_day": 1}))
+    bot = (await start())["bot"]
+    await bot.send("hello")
+    await bot.publish("news", "waited")
+    assert await said(bot, "in") == []
+    await edited(agents, bot, base(triggers={"in": topic()}, budget={"max_runs_per_day": 2}))
+    assert payload(*await heard(bot, "in")) == "waited"
+
+
+async def test_the_reply_is_posted_to_notify_and_a_failure_is_journalled(agents, start, provider, receiver):
+    agents.write("bot.yaml", base(provider, triggers={"in": topic(notify=receiver.url)}))
+    runtime = await start()
+    receiver.statuses, provider.respond = [503, 200, 404], lambda body: Answer("All well.")
+    for _ in range(2):
+        await runtime["bot"].publish("news")
+    await idle(runtime)
+    first, retry, second = receiver.posts
+    where = {"agent": "bot", "trigger": "in", "conversation": "trigger:in"}
+    assert first[1] == {"text": "All well.", **where, "commit": runtime["bot"].status()["commit"]}
+    assert first == retry
+    assert first[0] != second[0]
+    assert await journal(runtime, "notify_failed") == ["in: HTTP 404"]
+
+
+async def test_a_rename_keeps_what_waits_and_what_arrives_meanwhile(agents, serve):
+    agents.write("bot.yaml", base(triggers={"in": hook(), "news": topic()}))
+    server = await serve()
+    runtime, arriving = server.runtime, []
+    await runtime["bot"].suspend()
+    await server.http.post("/hooks/bot/in", content="before", headers={"Idempotency-Key": "1"})
+
+    def on_event(event):
+        if event.kind == "rename":
+            arriving.append(asyncio.create_task(runtime.host.triggers.publish("news", None, "meanwhile")))
+
+    runtime.events.subscribe(on_event)
+    await runtime.rename("bot", "pal")
+    assert await arriving[0] == ["pal/news"]
+    assert (await server.http.post("/hooks/bot/in")).status_code == 404
+    assert (await server.http.post("/hooks/pal/in", headers={"Idempotency-Key": "1"})).json()["duplicate"]
+    await runtime["pal"].resume()
+    assert payload(*await heard(runtime["pal"], "in")) == "before"
+    assert payload(*await heard(runtime["pal"], "news")) == "meanwhile"
