@@ -17,8 +17,17 @@ def change_ids(before: Entries, after: Entries) -> list[str]:
 
 def _words(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _words(item) for key, item in value.items()}
+        return {key: _lines(item) if key == "code" else _words(item) for key, item in value.items()}
     return value.split() if isinstance(value, str) else value
+
+
+def _lines(code: Any) -> Any:
+    """In code, how deep a line lies is meaning, but the width of a level is not."""
+    if not isinstance(code, str):
+        return _words(code)
+    lines = [(len(line) - len(line.lstrip()), line.split()) for line in code.splitlines() if line.strip()]
+    depths = {indent: depth for depth, indent in enumerate(sorted({indent for indent, _ in lines}))}
+    return [(depths[indent], words) for indent, words in lines]
 
 
 def self_change_ids(before: Entries, after: Entries) -> list[str]:

@@ -149,8 +149,9 @@ def _last_change(workspace: Workspace, slot: Slot) -> _Target:
             before = workspace.entries_at(name, commit.parents[0] if commit.parents else None)
             keys = [key for key in {**before, **after} if before.get(key) != after.get(key)]
             if keys and all(live.get(key) == after.get(key) for key in keys):
-                entries = {key: value for key, value in live.items() if key not in keys}
-                entries |= {key: before[key] for key in keys if key in before}
+                kept = {key: value for key, value in live.items() if key not in keys}
+                # Each goes back to its old place, since the order says which are the oldest.
+                entries = {key: value for key, value in before.items() if key in keys or key in kept} | kept
                 target = spec.with_entries(entries).without_outranked()[0]
                 summary = f"roll back {commit.trailers.get('Action', 'a self-change')} ({commit.id[:7]})"
                 files = {spec.overlay_path: target.files[spec.overlay_path]}

@@ -36,19 +36,24 @@ def _parsed(code: str) -> ast.Module:
 def entry_point(code: str) -> ast.FunctionDef | ast.AsyncFunctionDef:
     for node in reversed(_parsed(code).body):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == "run":
+            if node.args.posonlyargs:
+                raise fault("`run` takes the parameters by name, so its signature can't have a `/`", "code")
             return node
     raise fault("the code must define a function `run`, which takes the parameters by name", "code")
 
 
-def imported_modules(code: str) -> list[str]:
-    """Also those that only a call would import."""
-    found = [
-        name
-        for node in ast.walk(_parsed(code))
-        if isinstance(node, ast.Import | ast.ImportFrom)
-        for name in ([each.name for each in node.names] if isinstance(node, ast.Import) else [node.module])
-    ]
-    return sorted({name for name in found if name and name != "__future__"})
+def deferred_imports(code: str) -> list[str]:
+    """The import statements that only a call would run, less those whose failure the code may catch."""
+    found: set[str] = set()
+    pending: list[tuple[ast.AST, bool]] = [(_parsed(code), False)]
+    while pending:
+        node, deferred = pending.pop()
+        if deferred and isinstance(node, ast.Import | ast.ImportFrom):
+            found.add(ast.unparse(node))
+        elif not isinstance(node, ast.Try):
+            deferred |= isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+            pending += [(child, deferred) for child in ast.iter_child_nodes(node)]
+    return sorted(found)
 
 
 def parameters_of(code: str) -> dict[str, Any]:

@@ -27,6 +27,12 @@ class _AsTyped(GenerateJsonSchema):
         )
         return {"anyOf": [{"type": "boolean"}, {"type": "string", "pattern": pattern}, {"enum": [0, 1]}]}
 
+    def literal_schema(self, schema: core_schema.LiteralSchema) -> JsonSchemaValue:
+        found = super().literal_schema(schema)
+        if "http" in found.get("enum", ()):
+            found["enum"] += ["streamable-http", "streamable_http", "streamableHttp"]
+        return found
+
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         found = super().model_schema(schema)
         found["properties"] |= {alias: found["properties"][key] for alias, key in schema["cls"].ALIASES.items()}

@@ -50,6 +50,8 @@ class Overlay(Section):
     processes: dict[Name, ChildConfig] = Field(default_factory=dict)
     replaces: dict[Literal["instructions"], str] = Field(default_factory=dict)
     """The digest of the base value that each override replaced."""
+    unsandboxed: bool = False
+    """The tools were written for full Python, and go when the sandbox is turned on."""
 
     @classmethod
     def of(cls, entries: Entries, base: ProcessConfig) -> Self:
@@ -58,7 +60,8 @@ class Overlay(Section):
             collection, dot, name = key.partition(".")
             (data[collection] if dot else data)[name if dot else key] = value
         replaces = {"instructions": digest(base.instructions)} if "instructions" in entries else {}
-        return cls.model_validate({**data, "replaces": replaces})
+        unsandboxed = bool(data["tools"]) and not base.open_mode.sandbox_custom_tools
+        return cls.model_validate({**data, "replaces": replaces, "unsandboxed": unsandboxed})
 
     @cached_property
     def entries(self) -> Entries:
@@ -94,6 +97,8 @@ class Overlay(Section):
         if name in getattr(base, collection):
             return "the base file has an entry of that name"
         match getattr(self, collection)[name]:
+            case ToolConfig() if self.unsandboxed and base.open_mode.sandbox_custom_tools:
+                return "it was written for full Python, and sandbox_custom_tools is on"
             case ToolConfig() as tool:
                 return _tool_fault(name, tool, base)
             case McpServerConfig() as server:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 from agentsd.errors import FieldError
 
@@ -31,6 +31,13 @@ _LONG_WORD = re.compile(r"[A-Za-z0-9]{20,}")
 
 def is_credential_name(name: str) -> bool:
     return bool(_CREDENTIAL_NAME.search(name))
+
+
+def spellings(value: str) -> set[str]:
+    """A secret as it is, and inside JSON, a Python error and a URL, where tools and providers quote it."""
+    quoted = (json.dumps(value), json.dumps(value, ensure_ascii=False), repr(value))
+    in_urls = (encode(value, safe="", errors="replace") for encode in (quote, quote_plus))
+    return {value, *(each[1:-1] for each in quoted), *in_urls}
 
 
 @dataclass(frozen=True)
@@ -93,16 +100,10 @@ class Environment:
             self.conceal(part for part in parts if not _PATH_OR_WORD.fullmatch(part))
 
     def conceal(self, values: Iterable[str]) -> None:
-        """Each also counts as it is spelt inside JSON and URLs, where tools and providers quote it."""
         bare = {_AUTH_SCHEME.sub("", value.strip()) for value in values}
-        spellings = {
-            spelling
-            for value in bare
-            if len(value) >= _SHORTEST_SECRET
-            for spelling in (value, json.dumps(value)[1:-1], quote(value, safe="", errors="replace"))
-        }
+        found = {each for value in bare if len(value) >= _SHORTEST_SECRET for each in spellings(value)}
         with self._lock:
-            self._secrets = tuple(sorted({*self._secrets, *spellings}, key=len, reverse=True))
+            self._secrets = tuple(sorted({*self._secrets, *found}, key=len, reverse=True))
 
     def learn(self, settings: Iterable[Setting]) -> None:
         """A variable that a credential field names is a secret, whatever it is called."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
-from pydantic import BaseModel, ConfigDict, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator, model_validator
 from pydantic_core import from_json
 
 from agentsd.agent.revision import Revision
@@ -61,7 +61,10 @@ class Arguments(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _respelt(cls, data: Any) -> Any:
-        return cls.respell(data) if isinstance(data, dict) else data
+        if not isinstance(data, dict):
+            return data
+        optional = {name for name, field in cls.model_fields.items() if not field.is_required()}
+        return {key: value for key, value in cls.respell(data).items() if value is not None or key not in optional}
 
     @classmethod
     def respell(cls, data: dict[str, Any]) -> dict[str, Any]:
@@ -69,9 +72,16 @@ class Arguments(BaseModel):
 
     @field_validator("parameters", "triggers", "patterns", "tags", mode="before", check_fields=False)
     @classmethod
-    def _from_json(cls, value: Any) -> Any:
-        """Models often send an object or a list as the text of its JSON."""
-        return from_json(value or "null") if isinstance(value, str) else value
+    def _from_json(cls, value: Any, info: ValidationInfo) -> Any:
+        """Models often send an object or a list as the text of its JSON, and a list of words with commas."""
+        if not isinstance(value, str):
+            return value
+        if info.field_name in ("patterns", "tags") and not value.lstrip().startswith(("[", "null")):
+            return [word.strip() for word in value.split(",") if word.strip()]
+        try:
+            return from_json(value.strip() or "null")
+        except ValueError as error:
+            raise ValueError(f"is not valid JSON: {error}") from None
 
 
 def _plain(schema: Any, definitions: dict[str, Any]) -> Any:

@@ -1,10 +1,14 @@
 """Secrets that a model uses without seeing them: it passes a handle, and the tool gets the value."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from agentsd.config.variables import spellings
 from agentsd.tools.tool import Tool, ToolError, as_text, error_text
+
+_HANDLE = re.compile(r"\{\{ ?secret:([\w-]+) ?\}\}")
 
 
 def handle(name: str) -> str:
@@ -13,11 +17,10 @@ def handle(name: str) -> str:
 
 def with_secrets(tool: Tool, values: Mapping[str, str]) -> Tool:
     """`values` are by name. Even those too short to be hunted everywhere are kept out of this tool's results."""
+    hidden = sorted({each for value in values.values() if value for each in spellings(value)}, key=len, reverse=True)
 
     def scrubbed(text: str) -> str:
-        for value in sorted(filter(None, values.values()), key=len, reverse=True):
-            text = text.replace(value, "[secret]")
-        return text
+        return re.sub("|".join(map(re.escape, hidden)), "[secret]", text) if hidden else text
 
     async def run(arguments: dict[str, Any]) -> str:
         try:
@@ -33,6 +36,4 @@ def _filled(data: Any, values: Mapping[str, str]) -> Any:
         return {key: _filled(item, values) for key, item in data.items()}
     if isinstance(data, list):
         return [_filled(item, values) for item in data]
-    for name, value in values.items() if isinstance(data, str) else ():
-        data = data.replace(handle(name), value)
-    return data
+    return _HANDLE.sub(lambda found: values.get(found[1], found[0]), data) if isinstance(data, str) else data

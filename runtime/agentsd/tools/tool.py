@@ -38,7 +38,8 @@ def _with_items(schema: Any) -> Any:
         return [_with_items(each) for each in schema]
     if not isinstance(schema, dict):
         return schema
-    return ({"items": {}} if schema.get("type") == "array" else {}) | {k: _with_items(v) for k, v in schema.items()}
+    is_array = "array" in (kind if isinstance(kind := schema.get("type"), list) else [kind])
+    return ({"items": {}} if is_array else {}) | {k: _with_items(v) for k, v in schema.items()}
 
 
 def as_text(result: Any) -> str:

@@ -14,22 +14,37 @@ from agentsd.tools.tool import ToolError
 
 _INHERITED = ("PATH", "HOME", "LANG", "TZ", "TMPDIR")
 _RUNNER = """
-import asyncio, contextlib, inspect, io, json, os, signal, sys
+import asyncio, contextlib, inspect, io, json, os, signal, sys, traceback, types
 code, arguments, seconds, limit = json.load(sys.stdin)
-signal.alarm(int(seconds) + 2)  # It ends even if the daemon is gone.
-answer, printed, scope = os.fdopen(os.dup(1), "w"), io.StringIO(), {"__name__": "tool"}
+signal.alarm(min(int(seconds) + 2, 2**31 - 1))  # It ends even if the daemon is gone.
+answer = os.fdopen(os.dup(1), "w")
 os.dup2(2, 1)
+
+def finish(worked, text):
+    print(json.dumps([worked, text[: limit + worked]]), file=answer, flush=True)
+    os._exit(0)
+
+class Printed(io.StringIO):
+    def write(self, text):
+        written = super().write(text)
+        return finish(True, self.getvalue()) if self.tell() > limit else written
+
+def as_text(result):
+    try:
+        return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
+    except (TypeError, ValueError):
+        return str(result)
+
+module = sys.modules["tool"] = types.ModuleType("tool")
 try:
-    with contextlib.redirect_stdout(printed):
-        exec(compile(code, "tool.py", "exec"), scope)
-        result = scope["run"](**json.loads(arguments)) if arguments else ""
+    with contextlib.redirect_stdout(Printed()) as printed:
+        exec(compile(code, "tool.py", "exec"), vars(module))
+        result = module.run(**json.loads(arguments)) if arguments else ""
         result = asyncio.run(result) if inspect.iscoroutine(result) else result
-    if not isinstance(result, str):
-        result = printed.getvalue() if result is None else json.dumps(result, ensure_ascii=False, default=str)
-    outcome = True, result[: limit + 1]
+    finish(True, printed.getvalue() if result is None else as_text(result))
 except BaseException as error:
-    outcome = False, f"{type(error).__name__}: {error}"[:limit]
-print(json.dumps(outcome), file=answer, flush=True)
+    lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == "tool.py"]
+    finish(False, f"{type(error).__name__}: {error}" + (f" (line {lines[-1]} of the code)" if lines else ""))
 """
 
 
@@ -59,7 +74,7 @@ class Unsandboxed:
         except ValueError:
             raise ToolError("the code ended its process without a result") from None
         finally:
-            with contextlib.suppress(ProcessLookupError):
+            with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS says the latter of a dead group.
                 os.killpg(process.pid, signal.SIGKILL)  # With whatever it started.
             await process.wait()
         if not worked:
