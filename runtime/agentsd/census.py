@@ -6,12 +6,18 @@ It uses sqlite3 itself, since importing SQLAlchemy takes a third of a second.
 import contextlib
 import json
 import sqlite3
-import time
 from collections import defaultdict
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from agentsd.errors import Unavailable
+
+_FILE_NAME = "state.db"
+
+
+def has_database(state_dir: Path) -> bool:
+    return (state_dir / _FILE_NAME).exists()
 
 
 def stored_lengths(state_dir: Path) -> dict[str, dict[str, int]]:
@@ -25,11 +31,14 @@ def stored_lengths(state_dir: Path) -> dict[str, dict[str, int]]:
 def stored_suspensions(state_dir: Path) -> dict[str, Any]:
     rows = _rows(state_dir, "standing", "agent, key, value")
     found = {agent: json.loads(value) for agent, key, value in rows if key == "suspended"}
-    return {agent: each for agent, each in found.items() if each["until"] is None or time.time() < each["until"]}
+    now = datetime.now(UTC)
+    return {
+        name: each for name, each in found.items() if not each["until"] or now < datetime.fromisoformat(each["until"])
+    }
 
 
 def _rows(state_dir: Path, table: str, columns: str) -> list[Any]:
-    file = state_dir / "state.db"
+    file = state_dir / _FILE_NAME
     if not file.exists():
         return []
     try:

@@ -10,10 +10,11 @@ from urllib.parse import urlencode
 
 import typer
 
+from agentsd.census import has_database
 from agentsd.cli.changing import change, who
 from agentsd.cli.client import Client, agent_path
 from agentsd.cli.options import Agent, AnyAgent, Dir, Json
-from agentsd.cli.output import local_time, print_json, say, short, table
+from agentsd.cli.output import local_time, print_json, say, short, table, warn
 from agentsd.errors import NotFound, Unavailable
 from agentsd.offline import Offline
 from agentsd.settings import Settings
@@ -54,7 +55,7 @@ def events(
         offline.require(agent)
     if as_json and not follow:
         return print_json(entries)
-    after = 0
+    after, problem = 0, ""
     while True:
         for entry in entries:
             after, place = entry["id"], f"{local_time(entry['time'])} {short(entry['commit']):7} {entry['agent']}"
@@ -62,10 +63,14 @@ def events(
         if not follow:
             return None
         sys.stdout.flush()
+        if offline.workspace is None:  # The first start makes the repository.
+            offline = Offline(offline.settings)
         try:
-            entries = _journal(offline, agent, after, 1000)
-        except Unavailable:
-            entries = []  # The daemon is being restarted.
+            entries, problem = _journal(offline, agent, after, 1000), ""
+        except Unavailable as error:  # Perhaps the daemon is being restarted.
+            if not problem:
+                warn(f"waiting: {error}")
+            entries, problem = [], str(error)
         time.sleep(0 if entries else 0.2)
 
 
@@ -105,18 +110,18 @@ def memory(
 
 
 def from_store(offline: Offline, work: Callable[["Store"], Awaitable[Any]]) -> Any:
-    """None if nothing has been stored yet."""
-    from agentsd.store.database import FILE_NAME
+    """For the journal and memories alone. None if nothing has been stored yet."""
+    # Decided before the slow import, during which a daemon may begin to build the database.
+    if offline.workspace is None or not has_database(offline.workspace.state_dir):
+        return None
     from agentsd.store.store import Store
 
     async def run(store: Store) -> Any:
         try:
-            await store.open()
+            await store.database.open()
+            await store.memory.load()
             return await work(store)
         finally:
             await store.close()
 
-    state_dir = offline.workspace.state_dir if offline.workspace else None
-    return (
-        asyncio.run(run(Store(state_dir, offline.settings))) if state_dir and (state_dir / FILE_NAME).exists() else None
-    )
+    return asyncio.run(run(Store(offline.workspace.state_dir, offline.settings)))

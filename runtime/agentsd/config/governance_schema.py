@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Discriminator, Field, PositiveFloat, PositiveInt, Tag
+from pydantic import Discriminator, Field, PositiveInt, Tag
 
 from agentsd.config.section import Section
 
@@ -36,7 +36,7 @@ class HealthConfig(Section):
     max_repeated_tool_calls: PositiveInt = 5
     """So are more than this many equal tool calls in one turn."""
     on_failure: Literal["suspend"] = "suspend"
-    resume_after: PositiveFloat | None = None
+    resume_after: float | None = Field(None, gt=0, le=10**9)
     """Seconds after which such a suspension ends by itself. By default it waits for `agentsd resume`."""
 
 

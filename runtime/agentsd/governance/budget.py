@@ -1,11 +1,14 @@
 """An agent's daily budget. Spending is counted while one is set."""
 
+import asyncio
+from collections.abc import Callable
 from typing import Any
 
 from agentsd.agent.model import Answer, Model, OnText, Prompt
 from agentsd.changes.slot import Slot
 from agentsd.config.governance_schema import BudgetConfig
 from agentsd.errors import Overloaded
+from agentsd.store.message import Message
 from agentsd.store.spending import COUNTERS, Counter, Spending, today
 
 _CHARS_PER_TOKEN = 4
@@ -43,10 +46,17 @@ class Budget:
     async def ask(self, model: Model, prompt: Prompt, on_text: OnText | None = None) -> Answer:
         """A call's cost is known only afterwards, so the calls that are under way may pass the limit."""
         self.require("tokens")
-        answer = await model.ask(prompt, on_text)
-        if self.limits:
-            await self._spending.take(self._owner.name, "tokens", answer.usage.total_tokens or _guess(prompt, answer))
+        try:
+            answer = await model.ask(prompt, on_text)
+        except asyncio.CancelledError:  # The provider charges for a call whose client has left.
+            await self._count(lambda: _guess(prompt))
+            raise
+        await self._count(lambda: answer.usage.total_tokens or _guess(prompt, answer.message))
         return answer
+
+    async def _count(self, tokens: Callable[[], int]) -> None:
+        if self.limits:
+            await self._spending.take(self._owner.name, "tokens", tokens())
 
     def _limit(self, counter: Counter) -> int | None:
         return getattr(self.limits, f"max_{counter}_per_day", None)
@@ -56,6 +66,10 @@ class Budget:
         return BudgetSpent(f"the budget of {self._owner.name} is spent until midnight UTC: {limit} is reached")
 
 
-def _guess(prompt: Prompt, answer: Answer) -> int:
-    """For a provider that reports no usage, under which the budget would otherwise never bind."""
-    return (len(prompt.system) + sum(len(m.content) for m in (*prompt.messages, answer.message))) // _CHARS_PER_TOKEN
+def _guess(prompt: Prompt, *answered: Message) -> int:
+    """Where the provider reports no usage, and the budget would otherwise never bind."""
+    messages = (*prompt.messages, *answered)
+    texts = [prompt.system, *(each.content for each in messages)]
+    texts += [call.arguments for each in messages for call in each.tool_calls]
+    texts += [f"{tool.name}{tool.description}{tool.parameters}" for tool in prompt.tools]
+    return 1 + sum(map(len, texts)) // _CHARS_PER_TOKEN

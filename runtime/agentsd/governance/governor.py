@@ -1,5 +1,6 @@
 """Budget, mission and health together, and their watch over each turn."""
 
+import asyncio
 import json
 import time
 from collections import Counter
@@ -37,7 +38,7 @@ class Governor:
         return {"suspended": self.health.suspension(slot), "budget": budget, "mission": mission}
 
     async def suspend(self, slot: Slot, reason: str, by: str) -> Outcome:
-        await self.health.suspend(slot, self.scrub(reason), by)
+        await self.health.suspend(slot, reason, by)
         return Outcome(True, "suspended", slot.commit)
 
     async def resume(self, slot: Slot, by: str) -> Outcome:
@@ -62,10 +63,12 @@ class Run:
         self._governor, self._slot, self._turn = governor, slot, turn
         self._budget, self._revision = governor.budget(slot), slot.serving()
         self._calls: Counter[str] = Counter()
+        self._charged = 0
         self._looping: Looping | None = None
 
     async def around(self, loop: Callable[[], Awaitable[Reply]]) -> Reply:
         governor, begun = self._governor, time.monotonic()
+        await governor.health.end_if_lapsed(self._slot)
         try:
             governor.health.require_active(self._slot)
             self._budget.require("tokens")
@@ -77,13 +80,16 @@ class Run:
             reply = await loop()
         except AgentsdError as error:
             self._publish("turn_failed", str(error), seconds=_since(begun))
-            await governor.health.after_turn(self._slot, error)
+            await governor.health.after_turn(self._slot, self._turn.origin, error)
+            raise
+        except asyncio.CancelledError:
+            self._publish("turn_failed", "the turn was cancelled", seconds=_since(begun))
             raise
         tokens = {"input_tokens": reply.usage.input_tokens, "output_tokens": reply.usage.output_tokens}
         self._publish(
             "turn", f"answered in {self._turn.conversation or 'no conversation'}", seconds=_since(begun), **tokens
         )
-        await governor.health.after_turn(self._slot, None)
+        await governor.health.after_turn(self._slot, self._turn.origin, None)
         if self._revision.config.mission and self._turn.conversation:
             governor.judging.start(governor.missions.after_turn(self._slot, self._revision, self._turn.conversation))
         return reply
@@ -105,6 +111,9 @@ class Run:
             cause = one_line(self._governor.scrub(error_text(error)), 200).removeprefix("Error: ")
             self._publish("tool_failed", f"{name}: {cause}", tool=name, seconds=_since(begun))
             raise
+        except asyncio.CancelledError:
+            self._publish("tool_failed", f"{name}: cancelled; its outcome is unknown", tool=name, seconds=_since(begun))
+            raise
         self._publish("tool_call", name, tool=name, seconds=_since(begun))
         return result
 
@@ -116,10 +125,10 @@ class Run:
             self._looping = Looping(f"a loop: {call.name} was called {self._calls[key]} times with the same arguments")
             raise self._looping
         if call.name == "check_budget":
-            del self._calls[key]  # Asking what is left costs nothing.
-            return
+            return  # Asking what is left costs nothing.
+        self._charged += 1
         limit = self._budget.limits.max_tool_calls_per_run if self._budget.limits else None
-        if limit is not None and self._calls.total() > limit:
+        if limit is not None and self._charged > limit:
             raise BudgetSpent(f"the budget is spent for this turn: max_tool_calls_per_run ({limit}) is reached")
         await self._budget.take("tool_calls")
 

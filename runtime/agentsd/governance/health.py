@@ -1,19 +1,25 @@
 """Suspension: by an operator, or after turns have failed or looped."""
 
-import time
 from collections import Counter
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from agentsd.agent.turn import Origin
 from agentsd.changes.slot import Slot
-from agentsd.errors import AgentsdError, TurnError, Unavailable
+from agentsd.errors import AgentsdError, ProviderError, TurnError, Unavailable
 from agentsd.events import Event, Events
 from agentsd.store.standing import Standing
-from agentsd.text import one_line
+from agentsd.text import one_line, well_formed
+
+_BAD_REQUEST = (400, 413, 422)
 
 
 class Looping(TurnError):
     """The model kept making the same tool call."""
+
+
+def _holds(suspension: dict[str, Any]) -> bool:
+    return not suspension["until"] or datetime.now(UTC) < datetime.fromisoformat(suspension["until"])
 
 
 class Health:
@@ -24,7 +30,7 @@ class Health:
     def suspension(self, slot: Slot) -> dict[str, Any] | None:
         """Its own, or its parent's."""
         found = self._standing.get(slot.name, "suspended")
-        if found and (found["until"] is None or time.time() < found["until"]):
+        if found and _holds(found):
             return dict(found)
         return self.suspension(slot.parent) if slot.parent else None
 
@@ -32,9 +38,17 @@ class Health:
         if suspension := self.suspension(slot):
             raise Unavailable(f"{slot.name} is suspended: {suspension['reason']}")
 
+    async def end_if_lapsed(self, slot: Slot) -> None:
+        found = self._standing.get(slot.name, "suspended")
+        if found and not _holds(found):
+            await self.resume(slot)
+            self._events.publish(Event(slot.name, "resumed", "resume_after has passed", data={"by": "health"}))
+
     async def suspend(self, slot: Slot, reason: str, by: str, seconds: float | None = None) -> None:
-        reason, by = one_line(reason) or "no reason was given", one_line(by)
-        since, until = datetime.now(UTC).isoformat(timespec="seconds"), seconds and time.time() + seconds
+        reason, by = (one_line(well_formed(self._events.scrub(text))) for text in (reason, by))
+        reason, now = reason or "no reason was given", datetime.now(UTC)
+        since = now.isoformat(timespec="seconds")
+        until = (now + timedelta(seconds=seconds)).isoformat(timespec="milliseconds") if seconds else None
         await self._standing.put(slot.name, "suspended", {"reason": reason, "by": by, "since": since, "until": until})
         self._failures.pop(slot.name, None)
         self._events.publish(Event(slot.name, "suspended", reason, data={"by": by}))
@@ -42,13 +56,15 @@ class Health:
     async def resume(self, slot: Slot) -> None:
         await self._standing.put(slot.name, "suspended", None)
 
-    async def after_turn(self, slot: Slot, error: AgentsdError | None) -> None:
+    async def after_turn(self, slot: Slot, origin: Origin, error: AgentsdError | None) -> None:
         rules = slot.accepted.spec.base.health if slot.accepted else None
         if rules is None or error is None:
             self._failures.pop(slot.name, None)
             return
         if not isinstance(error, TurnError) or self.suspension(slot):
             return
+        if origin is Origin.CHAT and isinstance(error, ProviderError) and error.status in _BAD_REQUEST:
+            return  # One visitor's oversized messages must not stop the agent for everyone.
         self._failures[slot.name] += 1
         count = self._failures[slot.name]
         if isinstance(error, Looping):

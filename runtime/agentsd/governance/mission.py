@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from agentsd.agent.judge import judge
+from agentsd.agent.judge import NoVerdict, judge
 from agentsd.agent.revision import Revision
 from agentsd.changes.slot import Slot
 from agentsd.config.governance_schema import MissionConfig
@@ -22,13 +22,18 @@ def statement(mission: MissionConfig) -> str:
     return mission.objective + (f"\nIt is met when:{listed}" if listed else "")
 
 
+def _mission(slot: Slot) -> MissionConfig | None:
+    return slot.accepted.spec.base.mission if slot.accepted else None
+
+
 class Missions:
     def __init__(self, store: Store, events: Events) -> None:
         self._store, self._events = store, events
+        self._judging: set[Slot] = set()
+        self._latest: dict[Slot, tuple[Revision, str]] = {}
 
     def report(self, slot: Slot) -> dict[str, Any] | None:
-        mission = slot.accepted.spec.base.mission if slot.accepted else None
-        if mission is None:
+        if (mission := _mission(slot)) is None:
             return None
         progress = self._progress(slot.name, mission)
         return {**mission.model_dump(), **{key: progress[key] for key in ("turns", "met", "reason")}}
@@ -42,28 +47,49 @@ class Missions:
         await self._store.standing.put(slot.name, "mission", None)
 
     async def after_turn(self, slot: Slot, revision: Revision, conversation: str) -> None:
-        mission, standing = revision.config.mission, self._store.standing
-        if mission is None or (progress := self._progress(slot.name, mission))["met"]:
+        """An agent has one judgement under way at most. Turns that end meanwhile share the next."""
+        if (mission := _mission(slot)) is None or (progress := self._progress(slot.name, mission))["met"]:
             return
-        await standing.put(slot.name, "mission", {**progress, "turns": progress["turns"] + 1})
-        if (progress["turns"] + 1) % mission.evaluate_every:
+        await self._update(slot, mission, turns=progress["turns"] + 1)
+        self._latest[slot] = revision, conversation
+        if slot in self._judging:
+            return
+        self._judging.add(slot)
+        try:
+            while latest := self._latest.pop(slot, None):
+                await self._judge_if_due(slot, *latest)
+        finally:
+            self._judging.discard(slot)
+
+    async def _judge_if_due(self, slot: Slot, revision: Revision, conversation: str) -> None:
+        if (mission := _mission(slot)) is None:
+            return
+        progress = self._progress(slot.name, mission)
+        if progress["met"] or progress["turns"] - progress["judged_at"] < mission.evaluate_every:
             return
         messages = await self._store.conversations.tail(slot.name, conversation, _JUDGED_MESSAGES)
         ask = partial(Budget(self._store.spending, slot).ask, revision.kit.model)
+        changes: dict[str, Any] = {"judged_at": progress["turns"]}
         try:
             verdict = await judge(ask, statement(mission), messages)
-            met, kind, reason = verdict.met, "mission_met" if verdict.met else "mission_judged", verdict.reason
+            message = self._events.scrub(verdict.reason)
+            changes |= {"met": verdict.met, "reason": message}
         except (TurnError, Overloaded) as error:
-            met, kind, reason = False, "mission_judged", f"could not judge: {error}"
-        current = slot.accepted.spec.base.mission if slot.accepted else None
-        if current and statement(current) == statement(mission) and not self.is_met(slot):
-            await standing.put(
-                slot.name, "mission", {**self._progress(slot.name, mission), "met": met, "reason": reason}
+            message = f"could not judge: {error}"
+            if not isinstance(error, NoVerdict):
+                changes = {}  # After an outage the judgement is still due.
+        if (current := _mission(slot)) and statement(current) == statement(mission):
+            await self._update(slot, mission, **changes)
+            kind, data = "mission_met" if changes.get("met") else "mission_judged", {"met": changes.get("met")}
+            self._events.publish(
+                Event(slot.name, kind, message, revision.commit, {"conversation": conversation, **data})
             )
-            self._events.publish(Event(slot.name, kind, reason, revision.commit, {"conversation": conversation}))
+
+    async def _update(self, slot: Slot, mission: MissionConfig, **changes: Any) -> None:
+        await self._store.standing.put(slot.name, "mission", self._progress(slot.name, mission) | changes)
 
     def _progress(self, agent: str, mission: MissionConfig) -> dict[str, Any]:
         """A mission that a person has reworded begins afresh."""
-        fresh = {"of": digest(statement(mission)), "turns": 0, "met": False, "reason": None}
+        fresh = {"of": digest(statement(mission)), "turns": 0, "judged_at": 0, "met": False, "reason": None}
         stored = self._store.standing.get(agent, "mission")
-        return stored if stored and stored["of"] == fresh["of"] else fresh
+        return fresh | stored if stored and stored["of"] == fresh["of"] else fresh

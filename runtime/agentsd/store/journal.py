@@ -10,6 +10,7 @@ from sqlalchemy import Connection, Row, delete, func, insert, or_, select
 from agentsd.events import Event
 from agentsd.store.database import Database
 from agentsd.store.tables import journal
+from agentsd.text import well_formed
 
 _BATCH_SECONDS = 0.05  # Entries are written together, so that no turn waits for the journal's disk writes.
 
@@ -40,7 +41,7 @@ class Journal:
         query = select(journal).limit(limit)
         query = query.order_by(journal.c.id.desc()) if after is None else query.order_by(journal.c.id)
         query = query.where(journal.c.id > (after or 0))
-        if agent:
+        if agent := agent and well_formed(agent):
             query = query.where(or_(journal.c.agent == agent, journal.c.agent.startswith(f"{agent}.", autoescape=True)))
         if self._unwritten:
             self.flush()
@@ -61,8 +62,8 @@ class Journal:
 
 
 def _row(event: Event) -> dict[str, Any]:
-    body = json.dumps({"message": event.message, "data": dict(event.data)})
-    agent = event.agent.encode(errors="replace").decode()  # It may be the name of a file that was ignored.
+    body = well_formed(json.dumps({"message": event.message, "data": dict(event.data)}, ensure_ascii=False))
+    agent = well_formed(event.agent)  # It may be the name of a file that was ignored.
     return {
         "time": event.time.timestamp(),
         "agent": agent,

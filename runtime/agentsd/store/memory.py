@@ -1,9 +1,7 @@
 """Memories, with ranked full-text search."""
 
 import json
-import re
 import time
-import unicodedata
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -13,30 +11,12 @@ from sqlalchemy import Connection, Row, column, delete, func, insert, literal_co
 from agentsd.errors import Overloaded
 from agentsd.store.database import Database
 from agentsd.store.tables import memories
+from agentsd.store.terms import query_terms, stored_terms
 
 WHOLE_AGENT = ""
 """The scope that all of an agent's conversations share. Any other is a conversation's name."""
 
 _index = table("memory_index", column("rowid"), column("terms"), column("rank"))
-_QUERY_CHARS, _QUERY_TERMS = 4000, 64
-# Thai, Japanese, Chinese and Korean do not part their words by spaces alone, so each pair of characters is a term.
-_UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")
-_COMMON = frozenset(
-    re.findall(
-        r"\w+",
-        "a an and are as at be but by can did do does for from has have how i if in is it me my of on or our s so that "
-        "the their there this to was we were what when where which who why will with you your",
-    )
-)
-
-
-def _terms(text: str) -> list[str]:
-    def pairs(found: re.Match[str]) -> str:
-        run = found[0]
-        return " ".join(["", *(run[i : i + 2] for i in range(max(1, len(run) - 1))), ""])
-
-    folded = _UNSPACED.sub(pairs, unicodedata.normalize("NFKC", text).casefold())
-    return "".join(char if unicodedata.category(char)[0] in "LMN" else " " for char in folded).split()
 
 
 class Memory:
@@ -45,7 +25,8 @@ class Memory:
         self._agents: set[str] = set()
 
     async def load(self) -> None:
-        self._agents = await self._database.run(lambda db: set(db.scalars(select(memories.c.agent).distinct())))
+        found = await self._database.run(lambda db: set(db.scalars(select(memories.c.agent).distinct())))
+        self._agents |= found
 
     async def store(self, agent: str, scope: str, content: str, tags: Sequence[str], room: int) -> int:
         """Returns its id. The same memory stored again keeps the one it has."""
@@ -59,20 +40,21 @@ class Memory:
                 raise Overloaded(f"memory is full at {room:,} entries; forget some first")
             row = insert(memories).values(agent=agent, scope=scope, body=body, created=time.time())
             new: int = db.execute(row.returning(memories.c.id)).scalar_one()
-            db.execute(insert(_index).values(rowid=new, terms=" ".join(_terms(" ".join([content, *tags])))))
+            db.execute(insert(_index).values(rowid=new, terms=" ".join(stored_terms(" ".join([content, *tags])))))
             return new
 
         self._agents.add(agent)
         return await self._database.run(write)
 
-    async def search(self, agent: str, scope: str | None, query: str, limit: int) -> list[dict[str, Any]]:
+    async def search(
+        self, agent: str, scope: str | None, query: str, limit: int, *, common: bool = True
+    ) -> list[dict[str, Any]]:
         """The best first; for an empty query, the newest. A scope of None is every scope."""
         if agent not in self._agents:
             return []
         found = select(memories).where(*_within(agent, scope)).limit(limit)
         if query.strip():
-            words = [*dict.fromkeys(_terms(query[:_QUERY_CHARS]))]
-            if not (words := [word for word in words if word not in _COMMON][:_QUERY_TERMS]):
+            if not (words := query_terms(query, common=common)):
                 return []
             matches = literal_column(_index.name).op("MATCH")(" OR ".join(f'"{word}"' for word in words))
             found = found.join(_index, _index.c.rowid == memories.c.id).where(matches).order_by(_index.c.rank)

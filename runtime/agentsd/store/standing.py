@@ -1,5 +1,6 @@
 """The runtime's own few facts about each agent, such as that it is suspended."""
 
+import asyncio
 import json
 from typing import Any
 
@@ -30,4 +31,12 @@ class Standing:
                 db.execute(insert(standing).values(agent=agent, key=key, value=json.dumps(value)))
 
         self._known[agent, key] = value
-        await self._database.run(write)
+        await asyncio.shield(asyncio.wrap_future(self._database.submit(write)))
+
+    def renamed(self, old: str, new: str) -> None:
+        """In place of `load`, which would lose what is put for other agents while it reads."""
+        kept = {(agent, key): value for (agent, key), value in self._known.items() if agent.partition(".")[0] != new}
+        self._known = {
+            (new + agent.removeprefix(old) if agent.partition(".")[0] == old else agent, key): value
+            for (agent, key), value in kept.items()
+        }

@@ -70,7 +70,9 @@ class Store:
             now = new + was.removeprefix(old)
             self.conversations.renamed(was, now)
             self._contexts[now] = self._contexts.pop(was, {})
-        for part in (self.spending, self.standing, self.memory):
+        if happened:
+            self.standing.renamed(old, new)
+        for part in (self.spending, self.memory):
             await part.load()
 
 

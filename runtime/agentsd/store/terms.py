@@ -1,0 +1,45 @@
+"""Turns text into the terms of the memory index. SQLite then stems the English ones."""
+
+import re
+import unicodedata
+
+_QUERY_CHARS, _QUERY_TERMS = 8000, 128
+_HAN = "\u3400-\u9fff"
+# Thai, Lao, Burmese, Khmer, Japanese, Chinese and Korean do not part their words by spaces alone.
+_UNSPACED = re.compile(f"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff{_HAN}\uac00-\ud7af]+")
+_SYLLABLE = re.compile(f"[{_HAN}\uac00-\ud7af]")
+_LONE_HAN = re.compile(f"(?<![{_HAN}])[{_HAN}](?![{_HAN}])")
+# Marks that writers may leave out: accents, Hebrew and Arabic vowels, variation selectors.
+_OPTIONAL_MARKS = re.compile("[\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u065f\ufe00-\ufe0f]")
+_COMMON = frozenset(
+    re.findall(
+        r"\w+",
+        "a an and are as at be but by can did do does for from has have how i if in is it me my of on or our s so that "
+        "the their there this to was we were what when where which who why will with you your",
+    )
+)
+
+
+def stored_terms(text: str) -> list[str]:
+    return _terms(text, _SYLLABLE)
+
+
+def query_terms(text: str, *, common: bool) -> list[str]:
+    """Words such as "the" count only if `common` is set and there are no others."""
+    terms = [*dict.fromkeys(_terms(text[:_QUERY_CHARS], _LONE_HAN))]
+    telling = [term for term in terms if term not in _COMMON]
+    return (telling or (terms if common else []))[:_QUERY_TERMS]
+
+
+def _terms(text: str, single: re.Pattern[str]) -> list[str]:
+    """Without spaces, each pair of characters is a term, and so is each that `single` takes for a word."""
+
+    def split(found: re.Match[str]) -> str:
+        run = found[0]
+        pairs = [run[i : i + 2] for i in range(len(run) - 1)]
+        return " ".join(["", *([*pairs, *single.findall(run)] if pairs else [run]), ""])
+
+    folded = unicodedata.normalize("NFC", _OPTIONAL_MARKS.sub("", unicodedata.normalize("NFKD", text).casefold()))
+    words = "".join(char if unicodedata.category(char)[0] in "LMN" else " " for char in folded)
+    # SQLite would break a word at each mark that is left, such as a vowel of Hindi or Thai.
+    return [term if term.isalnum() else f"x{term.encode().hex()}0" for term in _UNSPACED.sub(split, words).split()]
