@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Hashable, Mapping
 from importlib import import_module
 from pathlib import Path
+from typing import NamedTuple
 
 from agentsd.agent.model import Model
 from agentsd.agent.models import Keyless, MissingKey, Models
@@ -18,15 +19,24 @@ from agentsd.settings import Settings
 from agentsd.text import did_you_mean, one_line
 from agentsd.threads import in_own_thread
 from agentsd.tools.coded import Interpreter, code_tool
-from agentsd.tools.mcp_pool import Pool
+from agentsd.tools.mcp_pool import Connection, Pool
 from agentsd.tools.mcp_target import Target
 from agentsd.tools.sandbox import Sandbox
 from agentsd.tools.tool import Tool, ToolError
 from agentsd.tools.toolbox import Toolbox
 from agentsd.tools.unsandboxed import Unsandboxed
 
-Parts = Mapping[Hashable, tuple[str, str]]
-"""The servers and code that only a trial can prove, each with its section and name. Equal parts have equal keys."""
+
+class Part(NamedTuple):
+    """What only a trial can prove: a tool's code, a server, or a name in a server's allow-list."""
+
+    section: str
+    name: str
+    listed: str | None = None
+
+
+Parts = Mapping[Hashable, Part]
+"""Equal parts have equal keys."""
 
 
 class Builder:
@@ -62,13 +72,24 @@ class Builder:
 
     def parts(self, spec: Spec) -> Parts:
         sandboxed = spec.config.open_mode.sandbox_custom_tools
-        code: Parts = {(tool.code, sandboxed): ("tools", name) for name, tool in spec.config.tools.items() if tool.code}
-        return {**code, **{target: ("mcp_servers", name) for name, target in self._targets(spec).items()}}
+        parts: dict[Hashable, Part] = {
+            (tool.code, sandboxed): Part("tools", name) for name, tool in spec.config.tools.items() if tool.code
+        }
+        for name, target in self._targets(spec).items():
+            parts[target] = Part("mcp_servers", name)
+            for listed in spec.config.mcp_servers[name].tools or ():
+                parts[target, listed] = Part("mcp_servers", name, listed)
+        return parts
 
     async def prove(self, spec: Spec, kit: Kit, parts: Parts) -> None:
         """Wait for these servers, and load this code. Raises `FieldError`."""
-        for section, name in parts.values():
-            await (self._prove_code(spec.config, name) if section == "tools" else self._prove_server(spec, kit, name))
+        for section, name, listed in parts.values():
+            if section == "tools":
+                await self._prove_code(spec.config, name)
+            elif listed is None:
+                await _prove_server(kit.toolbox.servers[name])
+            else:
+                _prove_listed(kit.toolbox.servers[name], listed)
 
     async def _prove_code(self, config: ProcessConfig, name: str) -> None:
         tool = config.tools[name]
@@ -78,19 +99,8 @@ class Builder:
             message = f"tools.{name}: the code does not load: {one_line(self._environment.scrub(str(error)))}"
             raise FieldError(("tools", name, "code"), message) from None
 
-    async def _prove_server(self, spec: Spec, kit: Kit, name: str) -> None:
-        connection = kit.toolbox.servers[name]
-        await connection.tried.wait()
-        if connection.error:
-            raise Unreachable(("mcp_servers", name), f"mcp_servers.{name}: can't connect: {connection.error}")
-        listed = [each.name for each in connection.listed]
-        for tool in spec.config.mcp_servers[name].tools or ():
-            if tool not in listed:
-                message = f"mcp_servers.{name}: the server has no tool '{tool}'{did_you_mean(tool, listed)}"
-                raise FieldError(("mcp_servers", name, "tools"), message)
-
     def _targets(self, spec: Spec) -> dict[str, Target]:
-        variables = dict.fromkeys(spec.base.mcp_servers, self._environment)
+        variables = dict.fromkeys(spec.base.mcp_servers.keys() - spec.overlay.mcp_servers.keys(), self._environment)
         servers = ((name, server) for name, server in spec.config.mcp_servers.items() if not server.disabled)
         return {name: Target.of(spec.name, name, each, self._directory, variables.get(name)) for name, each in servers}
 
@@ -118,3 +128,18 @@ class Builder:
                 return await in_own_thread(load)
         except TimeoutError:
             raise FieldError(("tools", name), f"tools.{name}: importing it did not finish in time") from None
+
+
+async def _prove_server(connection: Connection) -> None:
+    name = connection.target.name
+    await connection.tried.wait()
+    if connection.error:
+        raise Unreachable(("mcp_servers", name), f"mcp_servers.{name}: can't connect: {connection.error}")
+
+
+def _prove_listed(connection: Connection, tool: str) -> None:
+    """A server that is not up has no say, so that a person can limit it all the same."""
+    name, listed = connection.target.name, [each.name for each in connection.listed]
+    if connection.tried.is_set() and not connection.error and tool not in listed:
+        message = f"mcp_servers.{name}: the server has no tool '{tool}'{did_you_mean(tool, listed)}"
+        raise FieldError(("mcp_servers", name, "tools"), message)

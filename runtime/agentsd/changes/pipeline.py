@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Hashable
+from collections.abc import AsyncIterator, Callable, Coroutine, Hashable
 
 from agentsd.agent.builder import Builder, Parts
 from agentsd.agent.revision import Kit
@@ -17,9 +17,13 @@ from agentsd.errors import ConfigError, FieldError, Unreachable
 from agentsd.events import Event, Events
 from agentsd.text import one_line
 from agentsd.threads import Tasks, Worker
+from agentsd_watcher import Moved, Reading
 
 # How long a change that no server can refuse waits for one all the same, so that the next turn has its tools.
 _START_SECONDS, _ROLLBACK_SECONDS = 10, 2
+_RECHECK_SECONDS = 0.25
+
+_Trial = tuple[Spec, Parts, Reading | None]
 
 
 class Transient(ConfigError):
@@ -42,25 +46,25 @@ class Pipeline:
         with contextlib.ExitStack() as trials:
             while isinstance(found := await self._tasks.finish(self._run(slot, propose, proven)), tuple):
                 # A trial can take long, so it runs outside the lock, and the change is planned again afterwards.
-                spec, parts = found
+                spec, parts, reading = found
                 async with self._located(spec):
                     kit = await self._builder.build(spec)
                     trials.callback(kit.release)
-                    await self._builder.prove(spec, kit, parts)
+                    await _while_current(reading, self._builder.prove(spec, kit, parts))
                 proven.update(parts)
         return found
 
     async def drain(self) -> None:
         await self._tasks.drain()
 
-    async def _run(self, slot: Slot, propose: Propose, proven: set[Hashable]) -> Outcome | tuple[Spec, Parts] | None:
+    async def _run(self, slot: Slot, propose: Propose, proven: set[Hashable]) -> Outcome | _Trial | None:
         async with slot.lock:
             change = await self.git.run(propose)
             if change is None:
                 return None
             permit(slot, change)
             if change.spec and (parts := self._unproven(slot, change, proven)):
-                return change.spec, parts
+                return change.spec, parts, change.reading if change.from_disk else None
             async with self._built(slot, change) as kit:
                 committed = await self.git.run(commit, self.workspace, slot, change)
                 swap(slot, change, kit if self._live else None, committed, self._builder)
@@ -82,7 +86,7 @@ class Pipeline:
             return {}
         known = {*proven, *(self._builder.parts(slot.accepted.spec) if slot.accepted else ())}
         new = {key: part for key, part in self._builder.parts(change.spec).items() if key not in known}
-        return {key: part for key, part in new.items() if not (self.starting and part[0] == "mcp_servers")}
+        return {key: part for key, part in new.items() if not (self.starting and part.section == "mcp_servers")}
 
     @contextlib.asynccontextmanager
     async def _built(self, slot: Slot, change: Change) -> AsyncIterator[Kit | None]:
@@ -109,6 +113,19 @@ class Pipeline:
             raise (Transient if isinstance(fault, Unreachable) else ConfigError)(
                 error.file, error.line, message
             ) from None
+
+
+async def _while_current(reading: Reading | None, trial: Coroutine[None, None, None]) -> None:
+    """Raises `Moved` once the files on trial have changed, so that a server that hangs holds up no later edit."""
+    task = asyncio.create_task(trial)
+    try:
+        while not (await asyncio.wait([task], timeout=_RECHECK_SECONDS))[0]:
+            if reading and not await asyncio.to_thread(reading.holds):
+                raise Moved("the files changed during their trial")
+        task.result()
+    finally:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
 
 
 def _might_not_build(slot: Slot, change: Change) -> bool:

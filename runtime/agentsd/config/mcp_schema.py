@@ -1,5 +1,6 @@
 """The `mcp_servers` section."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, ClassVar, Literal, Self
 
@@ -7,6 +8,9 @@ from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from agentsd.config.section import Section, fault
 from agentsd.config.variables import Setting, is_credential_name, settings_in
+
+# `--token=VALUE`, `API_KEY=VALUE`, or a header as in `--header "Authorization: VALUE"`
+_ASSIGNMENT = re.compile(r"(?:--header=)?([\w.-]+)(?:=|: *)(.*)", re.DOTALL)
 
 
 class McpServerConfig(Section):
@@ -29,8 +33,14 @@ class McpServerConfig(Section):
     timeout: PositiveFloat | None = None
     """Seconds for one call."""
     disabled: bool = False
+    description: str | None = None
+    """For people."""
+    auto_approve: list[str] = Field(default_factory=list, alias="autoApprove")
+    """Other clients' key. It has no effect, since no call waits for approval: limit a server with `tools`."""
+    always_allow: list[str] = Field(default_factory=list, alias="alwaysAllow")
+    """The same."""
 
-    ALIASES: ClassVar = {"type": "transport"}
+    ALIASES: ClassVar = {"type": "transport", "serverUrl": "url", "httpUrl": "url"}
 
     @field_validator("transport", mode="before")
     @classmethod
@@ -55,8 +65,7 @@ class McpServerConfig(Section):
         for key in ("command", "cwd", "url", "env", "headers"):
             yield from settings_in((*path, key), getattr(self, key))
         for index, (before, argument) in enumerate(zip(["", *self.args], self.args, strict=False)):
-            flag, equals, value = argument.partition("=")
-            if equals and is_credential_name(flag):
-                yield Setting((*path, "args", index), value, credential=True)
+            if (assigned := _ASSIGNMENT.fullmatch(argument)) and is_credential_name(assigned[1]):
+                yield Setting((*path, "args", index), assigned[2], credential=True)
             after_flag = before.startswith("-") and "=" not in before and not argument.startswith("-")
             yield Setting((*path, "args", index), argument, after_flag and is_credential_name(before))

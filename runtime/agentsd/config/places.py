@@ -8,17 +8,18 @@ from urllib.parse import unquote, urlsplit
 _PORTS = {"http": 80, "https": 443}
 # What servers and proxies read in different ways has no place in an address that must be judged.
 _PLAIN = re.compile(r"[A-Za-z0-9._~:/?=&%+,\[\]-]+")
+_TRICKY = re.compile(r"^[. ]+$|[/\\%;\x00-\x1f]")
 
 
 def url_parts(url: str) -> tuple[str | int, ...] | None:
     """Scheme, host, port and path segments, or None unless it is a plain HTTP address."""
     try:
         found = urlsplit(url)
-        port = found.port or _PORTS.get(found.scheme)
+        port = _PORTS.get(found.scheme) if found.port is None else found.port
     except ValueError:
         return None
     segments = [unquote(segment) for segment in found.path.split("/") if segment]
-    tricky = any(segment in (".", "..") or re.search(r"[/\\%;]", segment) for segment in segments)
+    tricky = any(map(_TRICKY.search, segments))
     if not _PLAIN.fullmatch(url) or tricky or found.scheme not in _PORTS or not found.hostname or not port:
         return None
     return found.scheme, found.hostname, port, *segments

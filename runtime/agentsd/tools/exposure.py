@@ -1,6 +1,7 @@
 """Finds MCP servers that were handed the agent's own files or state. No promise binds such a server."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,16 +13,25 @@ from agentsd.errors import FieldError
 
 def exposures(spec: Spec, environment: Environment, directory: Path, state_dir: Path) -> Iterator[FieldError]:
     """Blocks."""
-    places = {"the agents directory": directory, "the overlays": directory / layout.OVERLAYS, "the state": state_dir}
+    overlays, state = _real(directory / layout.OVERLAYS), _real(state_dir)
+    places = {"the agents directory": _real(directory), "the overlays": overlays, "the state": state}
     for name, server in spec.base.mcp_servers.items():
+        start = directory / environment.expand(server.cwd or "")
         for index, written in enumerate(() if server.disabled else server.args):
-            text = environment.expand(written)
-            text = text.partition("=")[2] if text.startswith("-") else text
-            if not text or not text.isprintable():
-                continue
-            start = directory / environment.expand(server.cwd or "")
-            given = Path(os.path.realpath(start / os.path.expanduser(text)))  # noqa: PTH111 - Path's raises
-            taken = [what for what, place in places.items() if place.is_relative_to(given)]
-            if taken := taken or ["the state"] * given.is_relative_to(state_dir):
+            paths = [] if environment.unset(written) else _paths(environment.expand(written), start)
+            taken = [what for what, place in places.items() if any(map(place.is_relative_to, paths))]
+            taken += [what for what in ("the overlays", "the state") for it in paths if it.is_relative_to(places[what])]
+            if taken:
                 message = f"{written} takes in {taken[0]}, so the agent can go around its permissions"
                 yield FieldError(("mcp_servers", name, "args", index), f"mcp_servers.{name}: {message}")
+
+
+def _paths(argument: str, start: Path) -> list[Path]:
+    """What it may name: all of it, or a part as in `--root=PATH`, `PATH:/data` and `type=bind,src=PATH`."""
+    texts = (text for text in (argument, *re.split("[=,:]", argument)) if text and not text.startswith("-"))
+    paths = (start / os.path.expanduser(text) for text in texts)  # noqa: PTH111 - Path's raises
+    return [_real(path) for path in paths if str(path).isprintable()]
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))

@@ -3,10 +3,14 @@
 import asyncio
 import contextlib
 import contextvars
+import math
 import random
+import re
 from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+import anyio
 
 from agentsd.events import Event, Events
 from agentsd.settings import Settings
@@ -19,6 +23,8 @@ if TYPE_CHECKING:
     from agentsd.tools.mcp_session import Session
 
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.25, 30
+_PROBE_GAP_SECONDS = 0.05
+_URL = re.compile(r"(https?://)(?:[^/\s]*@)?([^/?#\s'\"]*)[^\s'\"]*")  # Any part but the host may be a key.
 
 
 class Pool:
@@ -37,7 +43,7 @@ class Pool:
 
     def release(self, connection: "Connection") -> None:
         connection.holders -= 1
-        if not connection.holders and connection.target in self._connections:
+        if not connection.holders and self._connections.get(connection.target) is connection:
             self._connections.pop(connection.target).retire()
 
     async def close(self) -> None:
@@ -61,18 +67,17 @@ class Connection:
         self._doubt = asyncio.Event()
         self._calls = 0
         self._retired = False
-        self._patience: asyncio.Timeout | None = None
+        self._scope: anyio.CancelScope | None = None
 
     def status(self) -> dict[str, Any]:
         state = "up" if self._session else "down" if self.error else "connecting"
         return {"state": state, "error": self.error, "tools": len(self.listed)}
 
     def retire(self) -> None:
-        """The owner is not cancelled, which could cut short the SDK's ending of the server's process."""
         self._retired = True
         self._doubt.set()
-        if self._patience and not self._patience.expired():
-            self._patience.reschedule(0)
+        if self._scope:
+            self._scope.cancel()
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> str:
         if self._session is None:
@@ -89,38 +94,49 @@ class Connection:
             await asyncio.to_thread(sdk.trust)
         delay, clock = _FIRST_RETRY_SECONDS, asyncio.get_running_loop().time
         while not self._retired:
-            session, begun = sdk.Session(self.target, self._doubt.set), clock()
-            try:
-                await self._serve(session)
-            except Exception as error:  # noqa: BLE001 - a server can fail in any way, and the answer is always to retry
-                self._went_down(error, session.last_words)
+            begun = clock()
+            await self._attempt(sdk.Session(self.target, self._doubt.set))
+            self._doubt.clear()
             lasted = clock() - begun > _LAST_RETRY_SECONDS + self._pool.settings.mcp_connect_seconds
             delay = _FIRST_RETRY_SECONDS if lasted else delay
             await self._pause(delay * random.uniform(0.8, 1.2))
             delay = min(2 * delay, _LAST_RETRY_SECONDS)
 
-    async def _serve(self, session: "Session") -> None:
-        settings = self._pool.settings
+    async def _attempt(self, session: "Session") -> None:
+        """It ends by a cancel scope: asyncio's own cancellation would cut short the SDK's ending of a process."""
+        scope = self._scope = anyio.move_on_after(self._pool.settings.mcp_connect_seconds)
+        reported = False
         try:
-            async with asyncio.timeout(settings.mcp_connect_seconds) as self._patience, session.opened():
-                try:
-                    self.listed = await session.list_tools()
-                    self._patience.reschedule(None)
-                    self._patience = None
-                    self._came_up(session)
-                    while await self._pause(settings.mcp_probe_seconds):
-                        await self._probe(session)
-                finally:
-                    self._session = None
-        finally:
-            self._patience = None
+            with scope:
+                async with session.opened():
+                    try:
+                        await self._serve(session, scope)
+                    except Exception as error:  # noqa: BLE001 - said at once, since closing can take seconds
+                        reported = True
+                        self._went_down(error, session)
+                    finally:
+                        self._session = None
+                        scope.cancel()  # Closing must not wait for a server that hangs.
+            raise TimeoutError
+        except Exception as error:  # noqa: BLE001 - a server can fail in any way, and the answer is always to retry
+            if not reported:
+                self._went_down(error, session)
+
+    async def _serve(self, session: "Session", scope: anyio.CancelScope) -> None:
+        self.listed = await session.list_tools()
+        scope.deadline = math.inf
+        self._came_up(session)
+        while await self._pause(self._pool.settings.mcp_probe_seconds):
+            await self._probe(session)
+            await asyncio.sleep(_PROBE_GAP_SECONDS)
 
     async def _probe(self, session: "Session") -> None:
+        busy = self._calls
         try:
-            async with asyncio.timeout(self._pool.settings.mcp_connect_seconds):
+            with anyio.fail_after(self._pool.settings.mcp_connect_seconds):
                 listed = await session.list_tools()
-        except TimeoutError:
-            if self._calls:
+        except Exception as error:
+            if (busy or self._calls) and not session.is_lost(error):
                 return  # It may do one thing at a time.
             raise
         self.listed = self.listed if listed == self.listed else listed
@@ -139,17 +155,19 @@ class Connection:
         self._session, self.error = session, None
         self.tried.set()
 
-    def _went_down(self, error: BaseException, last_words: str) -> None:
+    def _went_down(self, error: BaseException, session: "Session") -> None:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         cause = "it did not answer in time" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
-        said = self._pool.scrub(last_words)[-300:]
-        news, self.error = self.error is None, one_line(self._pool.scrub(cause), 300)
-        self.error += f"; its last words: {one_line(said)}" if said else ""
+        said = one_line(self._discreet(session.last_words)[-300:], 300)
+        news, self.error = self.error is None, one_line(self._discreet(cause), 300)
+        self.error += f"; its last words: {said}" if said else ""
         if news and not self._retired:
             self._announce("mcp_down", f"is down: {self.error}")
-        self._doubt.clear()
         self.tried.set()
+
+    def _discreet(self, text: str) -> str:
+        return _URL.sub(r"\1\2", self._pool.scrub(text))
 
     def _announce(self, kind: str, what: str) -> None:
         name = self.target.name

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from agentsd.config.overlay import digest
 from agentsd.config.spec import Spec
@@ -42,7 +43,7 @@ class Toolbox:
 
     def hold(self) -> None:
         for connection in self.servers.values():
-            self._pool.hold(connection.target)
+            connection.holders += 1
 
     def release(self) -> None:
         for connection in self.servers.values():
@@ -82,9 +83,19 @@ class Toolbox:
             config, connection = self._spec.config.mcp_servers[server], self.servers[server]
             listed = {each.name: each for each in connection.listed}
             for name in listed if config.tools is None else dict.fromkeys(config.tools):
-                found, run = listed.get(name), partial(connection.call, name)
-                tool = Tool(name, found.description, found.parameters, run, config.timeout) if found else None
+                tool = None
+                if found := listed.get(name):
+                    description, parameters = self._scrubbed([found.description, found.parameters])
+                    tool = Tool(name, description, parameters, partial(connection.call, name), config.timeout)
                 yield _Claim(server, name, tool, config.prefix)
+
+    def _scrubbed(self, data: Any) -> Any:
+        """A server may quote its own settings where it describes a tool."""
+        if isinstance(data, dict):
+            return {key: self._scrubbed(item) for key, item in data.items()}
+        if isinstance(data, list):
+            return [self._scrubbed(item) for item in data]
+        return self._pool.scrub(data) if isinstance(data, str) else data
 
 
 def _is_valid(name: str) -> bool:
