@@ -177,3 +177,13 @@ async def test_a_bad_request_is_told_why(server, body, status, cause):
     response = await server.http.post("/v1/chat/completions", content=body)
     assert response.status_code == status
     assert cause in response.json()["error"]["message"]
+
+
+async def test_the_chat_token_is_not_shown_what_the_judge_said_of_another_conversation(serve, agents, provider):
+    agents.write("bot.yaml", provider.model() + OPEN + "mission: {objective: Help., evaluate_every: 1}\n")
+    server = await serve()
+    provider.script.extend([Answer("Hello."), Answer("NO. Account 4471 is still overdrawn.")])
+    await server.chat("Hello")
+    await until(lambda: server.runtime["bot"].status()["mission"]["reason"])
+    answer = (await server.chat("/check_mission", token=CHAT_TOKEN)).text
+    assert ("Help." in answer, "4471" in answer) == (True, False)

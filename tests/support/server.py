@@ -1,6 +1,5 @@
 """The HTTP server in the test's own process."""
 
-
 import openai
 
 from support.daemon import TOKEN

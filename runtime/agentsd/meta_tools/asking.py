@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from agentsd.agent.turn import Origin
 from agentsd.errors import Reason, Refusal
 from agentsd.meta_tools.caller import Arguments, Caller, MetaTool
 from agentsd.tools.secrets import handle
@@ -22,7 +23,9 @@ async def _check_budget(caller: Caller, _: Arguments) -> dict[str, Any] | None:
 
 
 async def _check_mission(caller: Caller, _: Arguments) -> dict[str, Any] | None:
-    return caller.governor.missions.report(caller.slot)
+    report = caller.governor.missions.report(caller.slot)
+    # The judge's reason may quote someone else's conversation.
+    return report | {"reason": None} if report and caller.turn and caller.turn.origin is Origin.CHAT else report
 
 
 GET_SECRET = MetaTool(
