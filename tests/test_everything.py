@@ -22,7 +22,8 @@ server = MCPServer("weather")
 def forecast() -> str:
     return "Rain."
 
-uvicorn.Server(uvicorn.Config(server.streamable_http_app(), log_level="error")).run([socket.socket(fileno=int(sys.argv[1]))])
+config = uvicorn.Config(server.streamable_http_app(), log_level="error")
+uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])
 """
 BASE = """\
 instructions: Be terse.
