@@ -11,7 +11,7 @@ ROUTINE = ("turn", "turn_refused", "tool_call", "tool_failed", "mission_judged")
 
 KINDS = (
     *("start", "reload", "remove", "self_change", "rollback", "promote", "rename", "record"),
-    *("rejected", "refused", "waiting", "ignored", "warning", "mcp_down", "mcp_up"),
+    *("rejected", "refused", "waiting", "ignored", "warning", "mcp_down", "mcp_up", "sync_failed", "synced"),
     *("turn_failed", "suspended", "resumed", "mission_met", "trigger_dropped", "notify_failed"),
     *ROUTINE,
 )

@@ -16,6 +16,9 @@ from agentsd.changes.workspace import Workspace, open_folder
 from agentsd.config import layout
 from agentsd.errors import NotFound, Reason, Refusal, Unavailable
 from agentsd.events import Event, Events
+from agentsd.gitops.promotion import draft_promotion
+from agentsd.gitops.setup import open_clone
+from agentsd.gitops.syncer import Syncer
 from agentsd.governance.governor import Governor
 from agentsd.lock import DirectoryLock, Role, claim_state
 from agentsd.settings import Settings
@@ -64,8 +67,8 @@ class Host:
 
     async def _open(self, stack: contextlib.AsyncExitStack, prepare: Callable[[Workspace], None] | None) -> None:
         settings = self.settings
-        self.workspace = await self.git.run(lambda: Workspace(settings, locate_or_create(open_folder(settings).path)))
-        stack.push_async_callback(self.git.run, self.workspace.repo.close)
+        self.workspace = await self.git.run(_open_workspace, settings)
+        stack.push_async_callback(self.git.run, self.workspace.close)
         self.lock = DirectoryLock(self.workspace.location)
         await self.git.run(self.lock.acquire, self._role)
         stack.callback(self.lock.release)
@@ -89,6 +92,10 @@ class Host:
         self.follower = Follower(pipeline, settings, lambda name: self._only is None or name in self._only)
         stack.push_async_callback(self.follower.stop)
         self.operations = Operations(pipeline, self.follower)
+        self.syncer = Syncer(settings, pipeline, self.follower) if settings.follow else None
+        if self.syncer:
+            await self.syncer.open()
+            stack.push_async_callback(self.syncer.stop)
         self.governor = Governor(self.store, self.events, environment.scrub)
         stack.push_async_callback(self.governor.judging.cancel)
         self.turns = Turns(settings, environment, self.store, self.operations, self.governor)
@@ -106,6 +113,10 @@ class Host:
         if self._live:
             await self.triggers.start(list(self.follower.slots.values()))
             await self.follower.follow()
+            if self.syncer:
+                pipeline.on_swap.append(self.syncer.on_swap)
+                stack.callback(pipeline.on_swap.remove, self.syncer.on_swap)
+                self.syncer.start()
 
     async def stop(self) -> None:
         """Running turns finish first."""
@@ -132,15 +143,37 @@ class Host:
         governed = self.governor.status(slot)
         state = "suspended" if state == "running" and governed["suspended"] else state
         status = slot.status(state, self.store.conversations.lengths(slot.name), self.follower.obstacle)
-        return status | governed | {"triggers": self.triggers.status(slot)}
+        return (
+            status | governed | {"triggers": self.triggers.status(slot), "sync": self.syncer and self.syncer.status()}
+        )
 
     async def turn(self, name: str, turn: Turn) -> Reply:
         return await self.turns.run(self.slot(name), turn)
+
+    async def promote(self, name: str, by: str = "") -> Outcome:
+        slot = self.slot(name)
+        if self.syncer is None or slot.parent:
+            return await self.operations.promote(slot, by)
+        await self.syncer.sync()
+        try:
+            branch, commit = await self.git.run(draft_promotion, self.workspace, slot, self.operations.specs(), by)
+        except GitError as error:
+            raise Refusal(Reason.GIT_FAILED, str(error)) from None
+        except Refusal as refusal:
+            if refusal.reason is not Reason.NOTHING_TO_DO:
+                raise
+            return Outcome(False, str(refusal), slot.commit)
+        await self.syncer.publish({branch: commit})
+        self.events.publish(Event(name, "promote", f"pushed the branch {branch}", slot.commit, {"by": by}))
+        note = f"open a pull request from it into {self.settings.branch}; the overlay goes once that is merged"
+        return Outcome(True, f"pushed the branch {branch}", commit, (note,), branch)
 
     async def rename(self, old: str, new: str, by: str = "") -> Outcome:
         """Files, overlay and conversations move together, between two turns."""
         async with self._renaming:
             slot = self.slot(old)
+            if self.syncer:
+                raise Refusal(Reason.NOT_ALLOWED, "base files come from upstream here, so this daemon can't rename one")
             if slot.parent:
                 raise Refusal(Reason.NOT_ALLOWED, f"{old} has its name from {slot.parent.name}")
             if layout.checked_name(new) in self.names():
@@ -156,7 +189,7 @@ class Host:
                         await self._end_rename(old, new)
 
     async def _end_rename(self, old: str, new: str) -> None:
-        names = layout.agent_names(await asyncio.to_thread(self.workspace.folder.names))
+        names = layout.agent_names(await asyncio.to_thread(self.workspace.names))
         await self.store.end_rename(old, new, happened=new in names and old not in names)
         await self.triggers.wake_all()
 
@@ -177,3 +210,8 @@ class Host:
                 self.events.publish(Event(slot.name, "warning", str(each)))
 
         self._chores.start(warn())
+
+
+def _open_workspace(settings: Settings) -> Workspace:
+    location = open_clone(settings) if settings.follow else locate_or_create(open_folder(settings).path)
+    return Workspace(settings, location)

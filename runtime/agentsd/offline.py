@@ -12,7 +12,7 @@ from agentsd.changes.ledger import Ledger
 from agentsd.changes.slot import Slot
 from agentsd.changes.workspace import Accepted, Workspace, make_loader, open_folder
 from agentsd.config import layout
-from agentsd.config.spec import Spec
+from agentsd.config.spec import Read, Spec
 from agentsd.errors import ConfigError, FieldError, NotFound
 from agentsd.lock import DirectoryLock, Holder
 from agentsd.settings import Settings
@@ -49,7 +49,7 @@ class Offline:
             raise self._unknown(name)
 
     def names(self) -> list[str]:
-        return sorted(layout.agent_names(self.folder.names()))
+        return sorted(layout.agent_names((self.workspace or self.folder).names()))
 
     def spec(self, name: str) -> Spec:
         """What would serve. Raises `ConfigError`."""
@@ -58,7 +58,7 @@ class Offline:
             served = workspace.last_served(name)  # A rollback has yet to reach the files.
             if served:
                 return served.spec
-        found = self.loader.load(layout.checked_name(name), self.folder.read)
+        found = self.loader.load(layout.checked_name(name), self._reader(name))
         if found is None:
             raise self._unknown(name)
         return found.without_outranked()[0]
@@ -87,10 +87,13 @@ class Offline:
             yield Finding("error", ConfigError(str(self.settings.dir), None, "there is no base file here"))
         for name in self.names():
             try:
-                if spec := self.loader.load(name, self.folder.read):
+                if spec := self.loader.load(name, self._reader(name)):
                     yield from self._check(spec)
             except ConfigError as error:
                 yield Finding("error", error)
+
+    def _reader(self, name: str) -> Read:
+        return self.workspace.reader(name) if self.workspace else self.folder.read
 
     def _check(self, spec: Spec) -> Iterator[Finding]:
         environment, model = self.loader.environment, spec.base.model_settings.name
@@ -120,6 +123,8 @@ class Offline:
             slot.accepted = self._accepted(self.spec(name), served)
         except ConfigError as error:
             slot.error, slot.accepted = error, served or (workspace.last_valid(name) if workspace else None)
+        pin = workspace.upstream.pin(name) if workspace and workspace.upstream else None
+        slot.pinned = pin.commit if pin else None
         status = slot.status(state, lengths, obstacle)
         model = slot.accepted and self.loader.environment.expand(slot.accepted.spec.config.model_settings.name)
         return {**status, "commit": status["commit"] or None, "model": model}

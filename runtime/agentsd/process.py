@@ -165,7 +165,7 @@ class AgentProcess:
 
     async def promote(self) -> str:
         """Fold the overlay into the base file."""
-        return await _answer(self._running().operations.promote(self._slot))
+        return await _answer(self._running().promote(self.name))
 
     async def suspend(self, reason: str = "") -> None:
         """Turns are refused until `resume()`, also after a restart."""

@@ -26,7 +26,7 @@ class Runtime:
         """Returns once every agent serves, or has an error in its status."""
         async with self._switching:
             if self._host is None:
-                host = Host(await asyncio.to_thread(Settings.load, **self._given), self.events)
+                host = Host(await asyncio.to_thread(Settings.load_to_run, **self._given), self.events)
                 await host.start()
                 self._host = host
 

@@ -1,7 +1,10 @@
 """The daemon's settings: arguments first, then `AGENTSD_*` variables, then `.env`."""
 
+import json
+import posixpath
+import re
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -30,6 +33,20 @@ class Settings(BaseSettings):
     token: SecretStr | None = None
     chat_token: SecretStr | None = None
     commit_edits: bool | None = None
+
+    follow: SecretStr | None = None
+    branch: str = "main"
+    path: str = ""
+    interval: PositiveFloat = 30
+    push_branch: str = "agentsd/live"
+    push: bool = True
+    verify_signatures: Path | None = None
+    signing_key: Path | None = None
+    git_hook_secret: SecretStr | None = None
+    git_timeout: PositiveFloat = 120
+
+    REMEMBERED: ClassVar = ("follow", "branch", "path", "push_branch", "push", "verify_signatures", "signing_key")
+    """What a clone keeps of how it was last run."""
 
     settle_seconds: PositiveFloat = 0.05
     rescan_seconds: PositiveFloat = 2
@@ -61,6 +78,26 @@ class Settings(BaseSettings):
         """No shell has seen what a `.env` file says."""
         return path.expanduser() if path and path.parts[:1] == ("~",) else path
 
+    @field_validator("verify_signatures", "signing_key")
+    @classmethod
+    def _absolute(cls, path: Path | None) -> Path | None:
+        return path.expanduser().absolute() if path else None
+
+    @field_validator("branch", "push_branch")
+    @classmethod
+    def _names_a_branch(cls, name: str) -> str:
+        if not re.fullmatch(r"\w[\w.+@=-]*(/\w[\w.+@=-]*)*", name) or re.search(r"\.\.|\.lock(/|$)|\.$", name):
+            raise ValueError("must be the name of a branch")
+        return name.removeprefix("refs/heads/")
+
+    @field_validator("path")
+    @classmethod
+    def _stays_inside(cls, path: str) -> str:
+        path = posixpath.normpath(path)
+        if path.startswith("/") or {"..", ".git"} & set(path.split("/")):
+            raise ValueError("must be a folder inside the repository")
+        return "" if path == "." else path
+
     @model_validator(mode="after")
     def _tokens_differ(self) -> Self:
         if self.token and self.token == self.chat_token:
@@ -69,12 +106,34 @@ class Settings(BaseSettings):
 
     @property
     def env_files(self) -> tuple[Path, ...]:
-        """The later one wins."""
-        return self.dir / ".env", Path(".env")
+        """The later one wins. What a followed repository holds has no say in the daemon's settings."""
+        return (Path(".env"),) if self.follow or self.follow_card.exists() else (self.dir / ".env", Path(".env"))
+
+    @property
+    def agents_dir(self) -> Path:
+        return self.dir / self.path if self.follow else self.dir
+
+    @property
+    def follow_card(self) -> Path:
+        return self.dir / ".git" / "agentsd" / "follow.json"
+
+    @classmethod
+    def load_to_run(cls, **given: Any) -> Self:
+        """A daemon that is told what to follow is told everything, and takes nothing from its clone's last run."""
+        settings = cls._read(given)
+        return settings if settings.follow else cls.load(**given)
 
     @classmethod
     def load(cls, **given: Any) -> Self:
         """Settings with `.env` files read. Arguments that are None count as not given."""
+        settings = cls._read(given)
+        if not settings.follow_card.exists():
+            return settings
+        card = json.loads(settings.follow_card.read_bytes())
+        return cls._read(given | {name: value for name, value in card.items() if name not in settings.model_fields_set})
+
+    @classmethod
+    def _read(cls, given: dict[str, Any]) -> Self:
         given = {name: value for name, value in given.items() if value is not None}
         if unknown := given.keys() - cls.model_fields.keys():
             raise InvalidInput(f"unknown setting {min(unknown)!r}{did_you_mean(min(unknown), cls.model_fields)}")

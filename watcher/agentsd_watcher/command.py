@@ -10,7 +10,7 @@ import git
 from agentsd_watcher.errors import GitError
 
 # Even plumbing runs hooks: `reference-transaction` and `post-index-change`.
-_NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=")
+NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=")
 
 
 class Command(git.Git):
@@ -24,7 +24,7 @@ class Command(git.Git):
     ) -> bytes:
         """Return git's output. An exit code outside `allow` is a `GitError`."""
         try:
-            handle = self.execute(["git", *_NO_HOOKS, *args], as_process=True, istream=subprocess.PIPE, env=env)
+            handle = self.execute(["git", *NO_HOOKS, *args], as_process=True, istream=subprocess.PIPE, env=env)
         except git.GitCommandNotFound as error:
             raise GitError(f"could not run git: {error.status}") from error
         output, errors = handle.proc.communicate(stdin)

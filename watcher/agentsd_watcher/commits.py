@@ -35,6 +35,7 @@ class Commit:
     author: Identity
     time: datetime
     message: str
+    committer: Identity
 
     @classmethod
     def parse(cls, commit_id: str, data: bytes) -> "Commit":
@@ -42,7 +43,8 @@ class Commit:
         fields = [line.partition(" ")[::2] for line in head.split("\n")]
         named = dict(fields)
         parents = tuple(value for key, value in fields if key == "parent")
-        return cls(commit_id, named["tree"], parents, *Identity.parse(named["author"]), message)
+        committer = Identity.parse(named.get("committer", ""))[0]
+        return cls(commit_id, named["tree"], parents, *Identity.parse(named.get("author", "")), message, committer)
 
     @property
     def subject(self) -> str:

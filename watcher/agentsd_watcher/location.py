@@ -53,9 +53,9 @@ def locate_or_create(directory: Path) -> Location:
     return created
 
 
-def create(directory: Path) -> Location:
+def create(directory: Path, branch: str = "main") -> Location:
     directory = directory.resolve()
-    options = ("--quiet", "--initial-branch=main", "--object-format=sha1")
+    options = ("--quiet", f"--initial-branch={branch}", "--object-format=sha1")
     Command(directory).run("init", *options, env={"GIT_DEFAULT_REF_FORMAT": "files"})
     git_dir = directory / ".git"
     _exclude(git_dir, ".env", ".env.*", "..*", "__pycache__/")

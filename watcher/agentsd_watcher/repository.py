@@ -8,9 +8,9 @@ import errno
 import os
 import posixpath
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 import git
 
@@ -21,6 +21,7 @@ from agentsd_watcher.files import MAX_LINKS, Folder, Route, leads_outside, too_l
 from agentsd_watcher.location import Location
 from agentsd_watcher.objects import EXECUTABLE, FILE, LINK, TREE, Entry, Objects, blob_id
 from agentsd_watcher.refs import Refs
+from agentsd_watcher.signing import signed
 from agentsd_watcher.writer import Advance, Intent, Writer
 
 Files = Mapping[str, bytes | None]
@@ -36,21 +37,23 @@ class _Repo(git.Repo):
 class Repository:
     def __init__(self, location: Location, folder: Folder) -> None:
         self.location, self.folder = location, folder
+        self.signing_key: Path | None = None
+        self.commits_as_itself = False  # The committer's name is then agentsd, whoever the user is.
         self._prefix = location.prefix
-        self._git = Command(location.root)
+        self.git = Command(location.root)
         self._repo = _Repo(location.root, expand_vars=False)
-        self._objects = Objects(self._git, location.common_dir)
-        self.refs = Refs(location, self._repo, self._git)
-        self._writer = Writer(location, self._git, self._objects, self.refs)
+        self.objects = Objects(self.git, location.common_dir)
+        self.refs = Refs(location, self._repo, self.git)
+        self._writer = Writer(location, self.git, self.objects, self.refs)
 
     def close(self) -> None:
-        self._git.clear_cache()
+        self.git.clear_cache()
         self._repo.git.clear_cache()
 
     @cached_property
     def user(self) -> Identity:
         """Whom `git commit` would name as the author."""
-        line = self._git.text("var", "GIT_AUTHOR_IDENT", allow=(0, 128))
+        line = self.git.text("var", "GIT_AUTHOR_IDENT", allow=(0, 128))
         return Identity.parse(line)[0] if line else SELF
 
     def head(self) -> str | None:
@@ -67,28 +70,35 @@ class Repository:
         return self.refs.obstacle()
 
     def commit(self, commit_id: str) -> Commit:
-        return self._objects.commit(commit_id)
+        return self.objects.commit(commit_id)
 
     def resolve(self, revision: str) -> str | None:
         if "\0" in revision:
             return None
         arguments = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
-        found = self._git.text(*arguments, allow=(0, 1, 128))
+        found = self.git.text(*arguments, allow=(0, 1, 128))
         return found if found.isalnum() else None
 
     def descends(self, commit_id: str, ancestor: str) -> bool:
         if ancestor == commit_id or ancestor in self.commit(commit_id).parents:
             return True
-        return self._git.text("merge-base", commit_id, ancestor, allow=(0, 1)) == ancestor
+        return self.git.text("merge-base", commit_id, ancestor, allow=(0, 1)) == ancestor
 
-    def log(self, tips: Iterable[str], paths: Iterable[str], limit: int) -> Iterator[Commit]:
+    def log(
+        self, tips: Iterable[str], paths: Iterable[str], limit: int, *, first_parent: bool = False
+    ) -> Iterator[Commit]:
         """The commits that touched `paths`, newest first."""
         specs = [f":(literal){self._prefix}{path}" for path in paths]
         tips = list(tips)
         # From one tip the default order already puts children first, and it does not read the whole history.
-        order = ["--date-order"] if len(tips) > 1 else []
-        found = self._git.text("rev-list", f"--max-count={limit}", *order, *tips, "--", *specs)
+        order = ["--date-order"] * (len(tips) > 1) + ["--first-parent"] * first_parent
+        found = self.git.text("rev-list", f"--max-count={limit}", *order, *tips, "--", *specs)
         return map(self.commit, found.split())
+
+    def names(self, commit_id: str | None) -> list[str]:
+        """As `Folder.names`, from a commit."""
+        found = self.entry(commit_id, "")
+        return sorted(self.objects.tree(found.id)) if found and found.mode == TREE else []
 
     def read(self, commit_id: str | None, path: str) -> bytes | None:
         """As `Folder.read`, from a commit."""
@@ -97,9 +107,9 @@ class Repository:
             return None
         if not entry.is_file:
             raise OSError(errno.EINVAL, "is not a regular file")
-        if self._objects.size(entry.id) > self.folder.max_bytes:
+        if self.objects.size(entry.id) > self.folder.max_bytes:
             raise too_large(self.folder.max_bytes)
-        return self._objects.read(entry.id)
+        return self.objects.read(entry.id)
 
     def read_as_checked_out(self, commit_id: str, path: str) -> bytes | None:
         """As `read`, but with the work tree's line ends where git's conversion is all that differs."""
@@ -116,10 +126,10 @@ class Repository:
     def staged(self, commit_id: str | None, paths: Iterable[str]) -> bool:
         """Whether the index departs from the commit for any of `paths`, or holds a conflict there."""
         places = {place for path in paths for place in self.folder.route(path).places}
-        listing = self._git.text("ls-files", "-z", "--stage", "--", *(f":(literal){self._prefix}{p}" for p in places))
+        listing = self.git.text("ls-files", "-z", "--stage", "--", *(f":(literal){self._prefix}{p}" for p in places))
         rows = (row.split("\t", 1) for row in listing.split("\0") if row)
         index = {(path.removeprefix(self._prefix), *fields.split()[1:]) for fields, path in rows}
-        return index != {(place, entry.id, "0") for place in places if (entry := self._entry(commit_id, place))}
+        return index != {(place, entry.id, "0") for place in places if (entry := self.entry(commit_id, place))}
 
     def ignored(self, paths: Iterable[str]) -> dict[str, str]:
         """Those of `paths` that git would not add, and why."""
@@ -133,7 +143,7 @@ class Repository:
         if not asked:
             return {}
         names = os.fsencode("\0".join(f"./{self._prefix}{real}" for real in asked))
-        found = os.fsdecode(self._git.run("check-ignore", "-z", "--stdin", stdin=names, allow=(0, 1)))
+        found = os.fsdecode(self.git.run("check-ignore", "-z", "--stdin", stdin=names, allow=(0, 1)))
         return {new[name.removeprefix(f"./{self._prefix}")]: "is git-ignored" for name in found.split("\0") if name}
 
     def draft(self, parent: str | None, files: Files, message: str, author: Identity) -> str:
@@ -145,14 +155,19 @@ class Repository:
                 entries[route.real] = None
                 continue
             for link, text in route.links.items():
-                entries[link] = Entry(LINK, self._objects.write("blob", os.fsencode(text)))
-            blob = self._objects.write("blob", self._as_stored(route.real, data))
+                entries[link] = Entry(LINK, self.objects.write("blob", os.fsencode(text)))
+            blob = self.objects.write("blob", self._as_stored(route.real, data))
             entries[route.real] = Entry(self._mode(parent, route.real), blob)
         changes = {self._prefix + path: entry for path, entry in entries.items()}
-        tree = self._objects.write_tree(self.commit(parent).tree if parent else None, changes)
-        header = [f"tree {tree}", *([f"parent {parent}"] if parent else [])]
-        header += [f"author {author.stamped()}", f"committer {self.user.stamped()}"]
-        return self._objects.write("commit", "\n".join([*header, "", message]).encode(errors="surrogateescape"))
+        tree = self.objects.write_tree(self.commit(parent).tree if parent else None, changes)
+        return self.write_commit(tree, [parent] if parent else [], message, author)
+
+    def write_commit(self, tree: str, parents: Sequence[str], message: str, author: Identity) -> str:
+        committer = Identity(SELF.name, self.user.email) if self.commits_as_itself else self.user
+        header = [f"tree {tree}", *(f"parent {parent}" for parent in parents)]
+        header += [f"author {author.stamped()}", f"committer {committer.stamped()}"]
+        data = "\n".join([*header, "", message]).encode(errors="surrogateescape")
+        return self.objects.write("commit", signed(data, self.signing_key) if self.signing_key else data)
 
     def advance(self, move: Advance, refs: Mapping[str, str | None]) -> None:
         """Move the branch, and `refs` with it. Raises `GitBusy` or `Moved` with nothing changed."""
@@ -165,8 +180,8 @@ class Repository:
             files = {}
             for path in move.paths:
                 route = self._route(path, removing=self._id(move.new, path) is None)
-                index |= {self._prefix + place: self._entry(move.new, place) for place in route.places}
-                entry = self._entry(move.new, route.real)
+                index |= {self._prefix + place: self.entry(move.new, place) for place in route.places}
+                entry = self.entry(move.new, route.real)
                 if path in move.write:
                     file = self.folder.target(path) if entry else self.folder.path / route.real
                     target = str(file.relative_to(self.location.root))
@@ -190,16 +205,16 @@ class Repository:
         if b"\r\n" not in data:
             return data
         plain = data.replace(b"\r\n", b"\n")
-        converted = self._git.run("hash-object", "--stdin", f"--path={self._prefix}{path}", stdin=data)
+        converted = self.git.run("hash-object", "--stdin", f"--path={self._prefix}{path}", stdin=data)
         return plain if converted.decode().strip() == blob_id(plain) else data
 
     def _mode(self, parent: str | None, path: str) -> str:
-        if (old := self._entry(parent, path)) and old.is_file:
+        if (old := self.entry(parent, path)) and old.is_file:
             return old.mode
         file = self.folder.path / path
         if file.is_file() and file.stat().st_mode & stat.S_IXUSR:
             # Some mounts show every file as executable, and there git is set to pay no heed.
-            heeded = self._git.text("config", "--type=bool", "--default=true", "core.fileMode") == "true"
+            heeded = self.git.text("config", "--type=bool", "--default=true", "core.fileMode") == "true"
             return EXECUTABLE if heeded else FILE
         return FILE
 
@@ -215,20 +230,20 @@ class Repository:
             return None
         return entry.id if entry else None
 
-    def _entry(self, commit_id: str | None, path: str) -> Entry | None:
+    def entry(self, commit_id: str | None, path: str) -> Entry | None:
         """What the commit has at just this path, be it a link."""
         entry = Entry(TREE, self.commit(commit_id).tree) if commit_id else None
-        for part in (self._prefix + path).split("/"):
-            entry = self._objects.tree(entry.id).get(part) if entry and entry.mode == TREE else None
+        for part in filter(None, (self._prefix + path).split("/")):
+            entry = self.objects.tree(entry.id).get(part) if entry and entry.mode == TREE else None
         return entry
 
     def _follow(self, commit_id: str | None, path: str, links: int = 0) -> Entry | None:
         entry = Entry(TREE, self.commit(commit_id).tree) if commit_id else None
         parts = (self._prefix + path).split("/")
         for depth, part in enumerate(parts):
-            entry = self._objects.tree(entry.id).get(part) if entry and entry.mode == TREE else None
+            entry = self.objects.tree(entry.id).get(part) if entry and entry.mode == TREE else None
             if entry and entry.mode == LINK:
-                link = os.fsdecode(self._objects.read(entry.id))
+                link = os.fsdecode(self.objects.read(entry.id))
                 real = posixpath.normpath(posixpath.join(*parts[:depth], link, *parts[depth + 1 :]))
                 real = real.removeprefix(f"{self.location.root}/")
                 if links >= MAX_LINKS or real.startswith(("/", "../")) or not real.startswith(self._prefix):

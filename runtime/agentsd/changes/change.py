@@ -1,7 +1,7 @@
 """A change as the pipeline takes it, and what comes of it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any
 
@@ -65,6 +65,7 @@ class Outcome:
     message: str
     commit: str | None
     notes: tuple[str, ...] = ()
+    branch: str | None = None  # where it waits to be merged
 
     def as_dict(self) -> dict[str, Any]:
-        return {"changed": self.changed, "message": self.message, "commit": self.commit, "notes": list(self.notes)}
+        return {**asdict(self), "notes": list(self.notes)}

@@ -15,6 +15,7 @@ class Committed:
     head: str | None
     provisional: bool
     written: Files
+    pinned: str | None
 
 
 def commit(workspace: Workspace, slot: Slot, change: Change) -> Committed:
@@ -49,7 +50,10 @@ def commit(workspace: Workspace, slot: Slot, change: Change) -> Committed:
         raise Moved("the files changed meanwhile")
     elif refs:
         repo.refs.update(refs, change.summary)
-    return Committed(serving, head, bool(serving and workspace.is_snapshot(serving)), written)
+    pin = workspace.upstream.pin(slot.name) if workspace.upstream else None
+    return Committed(
+        serving, head, bool(serving and workspace.is_snapshot(serving)), written, pin.commit if pin else None
+    )
 
 
 def _serving_commit(workspace: Workspace, slot: Slot, change: Change, tip: str | None) -> str | None:
@@ -71,7 +75,7 @@ def _serving_commit(workspace: Workspace, slot: Slot, change: Change, tip: str |
     chained = before and repo.commit(before.commit).trailers.get("Snapshot") == on
     parent = before.commit if before and chained else tip
     step = Step("edit", change.summary, repo.differing(parent, spec.files), repo.user, trailers={"Snapshot": on})
-    if change.steps:
+    if change.steps or workspace.upstream:
         step = replace(step, action="snapshot", summary="snapshot of the files that serve", author=RUNTIME)
     return _draft(workspace, slot.name, change, parent, step)
 

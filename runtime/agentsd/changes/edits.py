@@ -40,7 +40,7 @@ def plan_edit(workspace: Workspace, slot: Slot, reading: Reading, found: Spec | 
     files: Files = found.files if found else dict.fromkeys(layout.base_paths(slot.name))
     head = repo.head()
     saved = repo.differing(head, files)
-    if found:
+    if found and not workspace.upstream:
         _require_versionable(workspace, found, saved)
 
     summary = _summary(before, found)
@@ -56,7 +56,9 @@ def plan_edit(workspace: Workspace, slot: Slot, reading: Reading, found: Spec | 
         overlay = {spec.overlay_path: spec.files[spec.overlay_path]}
         steps.append(Step("drop", f"drop {', '.join(dropped)} from the overlay", overlay, RUNTIME, body=reasons))
 
-    kind, ledger = _kind_and_ledger(workspace, slot, spec, None if saved or dropped else head)
+    kind, ledger = _kind_and_ledger(
+        workspace, slot, spec, None if dropped or (saved and not workspace.upstream) else head
+    )
     if kind is Kind.START:
         summary = summary or "as before"
     elif unchanged:
@@ -69,11 +71,15 @@ def plan_edit(workspace: Workspace, slot: Slot, reading: Reading, found: Spec | 
 def plan_withdrawal(workspace: Workspace, slot: Slot, reading: Reading) -> Change | None:
     """A `git revert`, or deleting the overlay, is a rollback even beside a base file that was broken already."""
     repo, before = workspace.repo, slot.accepted
-    if before is None or slot.reading is None or slot.error is None:
+    if before is None:
         return None
     path = before.spec.overlay_path
     data = reading.look(path)
-    if isinstance(data, str) or slot.reading.after({path: data}).seen != reading.seen:
+    if isinstance(data, str) or data == before.spec.files[path]:
+        return None
+    # One bad edit to both files changes nothing. A following daemon gets the two from different branches.
+    alone = slot.error and slot.reading and slot.reading.after({path: data}).seen == reading.seen
+    if not (alone or workspace.upstream):
         return None
     try:
         spec = workspace.loader.load(slot.name, {**before.spec.files, path: data}.get)
@@ -90,10 +96,9 @@ def plan_withdrawal(workspace: Workspace, slot: Slot, reading: Reading) -> Chang
     return Change(Kind.ROLLBACK, summary, spec, before.ledger.after_edit(old, new), steps, reading)
 
 
-def plan_resume(workspace: Workspace, slot: Slot) -> Change | None:
+def plan_resume(slot: Slot, good: Accepted) -> Change | None:
     """At the start, where the files on disk can't serve: the last good revision does."""
-    good = slot.accepted or workspace.last_valid(slot.name)
-    if good is None or slot.revision:
+    if slot.revision:
         return None
     return Change(
         Kind.START,

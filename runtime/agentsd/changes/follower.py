@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import islice
 
 from agentsd.changes.change import Propose
 from agentsd.changes.edits import Unversionable, plan_edit, plan_resume, plan_withdrawal
@@ -22,6 +23,7 @@ from agentsd_watcher.watch import Watch
 
 _VANISHED_FACTOR = 6  # A file that is gone or empty is most often about to be written, so it gets longer to settle.
 _RETRY_SECONDS = 0.2
+_VERSIONS_TRIED = 5
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 2, 300  # for files that a server's absence kept out
 _PATIENCE_SECONDS = 1  # Git's locks come and go. One is worth a line only if it stays.
 
@@ -37,6 +39,7 @@ class Follower:
         self._asked: set[str] = set()  # for whom a look was asked since their files were last compared
         self._hinted = asyncio.Event()
         self._watch = Watch(self._workspace.folder.path, self._on_hint)
+        self._watches = settings.file_events and not self._workspace.upstream
         self._misnamed: set[str] = set()
 
     async def start(self) -> None:
@@ -45,12 +48,12 @@ class Follower:
         self.obstacle = await self._git.run(workspace.repo.obstacle)
         await self._git.run(workspace.repo.refs.break_locks_under, workspace.namespace)
         known = await self._git.run(workspace.repo.refs.under, workspace.serving_ref(""))
-        names = {*known, *layout.agent_names(await asyncio.to_thread(workspace.folder.names))}
+        names = {*known, *layout.agent_names(await asyncio.to_thread(workspace.names))}
         await asyncio.gather(*(self._start(name) for name in sorted(names) if self._wanted(name)))
         self._pipeline.starting = False
 
     async def follow(self) -> None:
-        if self._settings.file_events:
+        if self._watches:
             await self._watch.arm()
         self._tasks.start(self._rescan())
 
@@ -69,6 +72,11 @@ class Follower:
             self._looks[name] = self._tasks.start(self._catch_up(self.slot(name)))
         return self._looks[name]
 
+    async def look_at_all(self) -> None:
+        changed, _ = await asyncio.to_thread(self._changed, list(self.slots.values()))
+        if looks := [self.look(name) for name in changed | self._busy()]:
+            await asyncio.wait(looks)
+
     async def _start(self, name: str) -> None:
         slot, workspace = self.slot(name), self._workspace
         slot.accepted = await self._git.run(workspace.last_served, name)
@@ -77,9 +85,18 @@ class Follower:
         )
         await self.look(name)
         if slot.exists and slot.revision is None:
-            # If the last good revision can't be built either, the error on record says why nothing serves.
+            await self._resume(slot)
+
+    async def _resume(self, slot: Slot) -> None:
+        """If the last good revision can't be built either, the error on record says why nothing serves."""
+        # A new machine of a deployment can only tell which revision was good by building them.
+        tries = _VERSIONS_TRIED if self._workspace.upstream else 1
+        versions = (
+            iter([slot.accepted]) if slot.accepted else islice(self._workspace.earlier_versions(slot.name), tries)
+        )
+        while slot.revision is None and (good := await self._git.run(lambda: next(versions, None))):
             try:
-                await self._pipeline.submit(slot, partial(plan_resume, workspace, slot))
+                await self._pipeline.submit(slot, partial(plan_resume, slot, good))
             except (ConfigError, GitError) as error:
                 slot.error = slot.error or (error if isinstance(error, ConfigError) else None)
 
@@ -113,7 +130,7 @@ class Follower:
                     Event(file, "ignored", f"a base file is NAME.yaml, in {layout.NAME_RULE}")
                 )
             self._misnamed = misnamed
-            if changed - self._busy() and not (hinted or owed) and self._settings.file_events:
+            if changed - self._busy() and not (hinted or owed) and self._watches:
                 await self._watch.arm()  # No event told of this, so the watch may have gone deaf.
             for slot in self.slots.values():
                 if slot.provisional and slot.head != head:
@@ -131,7 +148,7 @@ class Follower:
         return self._workspace.repo.obstacle(), self._workspace.repo.head()
 
     def _changed(self, slots: Iterable[Slot]) -> tuple[set[str], set[str]]:
-        files = self._workspace.folder.names()
+        files = self._workspace.names()
         readings = {slot.name: slot.reading for slot in slots if slot.reading}
         new = {name for name in layout.agent_names(files) if name not in readings and self._wanted(name)}
         return new | {name for name, reading in readings.items() if not reading.holds()}, set(layout.misnamed(files))
@@ -164,8 +181,10 @@ class Follower:
         """Half a file can be valid YAML, so files count only once they have held still."""
         loop = asyncio.get_running_loop()
         while True:
-            reading = Reading(self._workspace.folder.read)
+            reading = Reading(self._workspace.reader(name))
             found = await asyncio.to_thread(self._load, name, reading)
+            if self._workspace.upstream:
+                return reading, found  # A commit is whole.
             before, empty = self.slots[name].reading, b"" in reading.seen.values()
             vanished = before and any(data and not reading.seen.get(path, data) for path, data in before.seen.items())
             settle = self._settings.settle_seconds * (_VANISHED_FACTOR if vanished or empty else 1)
@@ -188,10 +207,10 @@ class Follower:
     async def _take(self, slot: Slot, reading: Reading, found: Spec | ConfigError | None) -> None:
         plan: Propose = partial(plan_edit, self._workspace, slot, reading, found)
         try:
-            if slot.error and isinstance(found, ConfigError):
-                await self._pipeline.submit(slot, partial(plan_withdrawal, self._workspace, slot, reading))
             outcome = await self._pipeline.submit(slot, plan)
         except ConfigError as error:
+            with contextlib.suppress(ConfigError):
+                await self._pipeline.submit(slot, partial(plan_withdrawal, self._workspace, slot, reading))
             fresh = not slot.reading or slot.reading.seen != reading.seen
             news = fresh or (str(error) != str(slot.error) and not isinstance(slot.error, Transient))
             slot.error, slot.reading, slot.blocked = error, reading, None

@@ -36,7 +36,7 @@ def _overlay_commits(workspace: Workspace, name: str, tip: str | None) -> Iterat
     """Each with the name that the agent had then."""
     repo = workspace.repo
     while tip:
-        commits, tip = repo.log([tip], [layout.overlay_path(name)], SEARCH_DEPTH), None
+        commits, tip = workspace.history(tip, [layout.overlay_path(name)]), None
         for commit in commits:
             yield name, commit
             trailers = commit.trailers if workspace.is_ours(commit, name) else {}

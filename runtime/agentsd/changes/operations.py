@@ -43,16 +43,18 @@ class Operations:
         before = slot.accepted.spec.files if slot.accepted else {}
         outcome = await self._submit(slot, partial(plan_rollback, self._workspace, slot, request), can_defer=True)
         after = slot.accepted.spec.files if slot.accepted else {}
+        if self._workspace.upstream:
+            return outcome  # A pin holds for its agent alone.
         shared = [
             f"{path} also holds the instructions of {other.name}"
-            for other in self._specs()
+            for other in self.specs()
             for path in other.files
             if other.name != slot.name and path in after and after[path] != before.get(path)
         ]
         return replace(outcome, notes=(*outcome.notes, *shared))
 
     async def promote(self, slot: Slot, by: str = "") -> Outcome:
-        loaded = self._specs()
+        loaded = self.specs()
         return await self._submit(slot, lambda: plan_promote(self._workspace, slot, self._on_disk(loaded), by))
 
     async def rename(self, old: Slot, name: str, by: str = "") -> Outcome:
@@ -71,7 +73,7 @@ class Operations:
         if slot.blocked:
             raise Refusal(Reason.GIT_BUSY, f"git is busy: {slot.blocked}")
 
-    def _specs(self) -> list[Spec]:
+    def specs(self) -> list[Spec]:
         return [slot.accepted.spec for slot in self._follower.slots.values() if slot.accepted]
 
     def _on_disk(self, loaded: list[Spec]) -> Iterator[Spec]:

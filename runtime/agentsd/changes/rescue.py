@@ -24,10 +24,10 @@ class Rescued:
 
 def rescue(workspace: Workspace, slot: Slot, paths: Iterable[str]) -> Rescued:
     repo, head = workspace.repo, workspace.repo.head()
-    rescued = Rescued(Reading(workspace.folder.read))
+    rescued = Rescued(Reading(workspace.reader(slot.name)))
     serving = slot.accepted.spec.files if slot.accepted else {}
     loose = {}
-    for path in paths:
+    for path in () if workspace.upstream else paths:  # In a daemon's own clone, everything comes from a commit.
         try:
             data = rescued.reading.read(path)
         except OSError:
@@ -36,7 +36,7 @@ def rescue(workspace: Workspace, slot: Slot, paths: Iterable[str]) -> Rescued:
                 rescued.notes.append(_set_aside(workspace, file))
         if data is None or data == serving.get(path) or not repo.differing(head, {path: data}):
             continue
-        if _may_be_secret(workspace, path, data):
+        if may_be_secret(workspace, path, data):
             rescued.notes.append(_set_aside(workspace, workspace.folder.target(path)))
         else:
             loose[path] = data
@@ -49,7 +49,7 @@ def rescue(workspace: Workspace, slot: Slot, paths: Iterable[str]) -> Rescued:
     return rescued
 
 
-def _may_be_secret(workspace: Workspace, path: str, data: bytes) -> bool:
+def may_be_secret(workspace: Workspace, path: str, data: bytes) -> bool:
     try:
         text = decode(path, data)
     except ConfigError:

@@ -7,6 +7,7 @@ from itertools import takewhile
 from agentsd.changes.change import RUNTIME, Change, Kind, Step
 from agentsd.changes.ledger import Ledger, change_ids
 from agentsd.changes.lineage import self_changes, spec_as_of
+from agentsd.changes.pinning import pinning_files, spec_as_served
 from agentsd.changes.rescue import rescue
 from agentsd.changes.slot import Slot
 from agentsd.changes.workspace import Workspace
@@ -54,6 +55,8 @@ def plan_rollback(workspace: Workspace, slot: Slot, request: Rollback) -> Change
     rescued = rescue(workspace, slot, () if obstacle else target.files)
     trailers = {**target.trailers, "Requested-By": request.by}
     notes = [*_permissions_restored(slot, target.spec), *rescued.notes]
+    if target.files.get(layout.pin_path(slot.name)):
+        notes.append(f"{slot.name} is pinned until its files change upstream")
     if obstacle:
         trailers["Deferred"] = _disk_digest(workspace, target.spec)
         trailers["Deferred-After"] = before.commit if before and slot.deferred else ""
@@ -85,11 +88,17 @@ def plan_landing(workspace: Workspace, slot: Slot) -> Change | None:
     deferred = [*_deferred(workspace, slot.name)][::-1]
     for commit in deferred:
         trailers = commit.trailers
-        spec = workspace.spec_at(slot.name, commit.id) or slot.accepted.spec
-        whole = "Restores" in trailers and not _edited_since(workspace, spec, commit, deferred[0])
-        if "Restores" in trailers and not whole:
-            notes.append(f"a person has changed {spec.base_path} since the rollback, and that version stays")
-        files = spec.files if whole else {spec.overlay_path: spec.files[spec.overlay_path]}
+        spec = (
+            slot.accepted.spec if workspace.upstream else workspace.spec_at(slot.name, commit.id) or slot.accepted.spec
+        )
+        files = {spec.overlay_path: spec.files[spec.overlay_path]}
+        if "Restores" in trailers:
+            if workspace.upstream:
+                files[layout.pin_path(slot.name)] = repo.read(commit.id, layout.pin_path(slot.name))
+            elif _edited_since(workspace, spec, commit, deferred[0]):
+                notes.append(f"a person has changed {spec.base_path} since the rollback, and that version stays")
+            else:
+                files |= spec.files
         carried = {key: trailers.get(key, "") for key in ("Restores", "Reverts", "Requested-By")}
         summary = commit.subject.removeprefix(f"{slot.name}: ")
         steps.append(Step("rollback", summary, files, commit.author, body=commit.body, trailers=carried))
@@ -129,11 +138,11 @@ def _disk_digest(workspace: Workspace, spec: Spec) -> str:
 
 
 def _original(workspace: Workspace, slot: Slot) -> _Target:
-    path = layout.overlay_path(slot.name)
+    path, read = layout.overlay_path(slot.name), workspace.reader(slot.name)
     # Where an overlay that does not load is all that keeps the agent from starting, the base on disk will do.
     spec = slot.accepted.spec if slot.accepted else None
-    spec = spec or workspace.loader.load(slot.name, lambda each: None if each == path else workspace.folder.read(each))
-    on_disk = not slot.deferred and Reading(workspace.folder.read).look(path) is not None
+    spec = spec or workspace.loader.load(slot.name, lambda each: None if each == path else read(each))
+    on_disk = not slot.deferred and Reading(read).look(path) is not None
     if spec is None or not (spec.files[path] is not None or on_disk):
         raise Refusal(Reason.NOTHING_TO_DO, f"{slot.name} has no overlay, so there is nothing to roll back")
     undone = _ids(_self_changes(workspace, slot))
@@ -164,14 +173,16 @@ def _last_change(workspace: Workspace, slot: Slot) -> _Target:
 
 def _to_commit(workspace: Workspace, slot: Slot, revision: str) -> _Target:
     commit = workspace.resolve(revision)
-    found = spec_as_of(workspace, slot.name, commit)
+    upstream, name = workspace.upstream, slot.name
+    found = spec_as_served(workspace, upstream, name, commit) if upstream else spec_as_of(workspace, name, commit)
     if found is None:
         raise NotFound(f"{slot.name} has no base file at {commit[:12]}")
     spec = found.without_outranked()[0]
     if slot.accepted and slot.accepted.spec.files == spec.files and not slot.error and not slot.blocked:
         raise Refusal(Reason.NOTHING_TO_DO, f"{slot.name} is already as it was at {commit[:12]}")
     later = takewhile(lambda each: not workspace.repo.descends(commit, each.id), _self_changes(workspace, slot))
-    return _Target(spec, f"roll back to {commit[:7]}", spec.files, _ids(later), {"Restores": commit})
+    files = pinning_files(workspace, upstream, spec, commit) if upstream else spec.files
+    return _Target(spec, f"roll back to {commit[:7]}", files, _ids(later), {"Restores": commit})
 
 
 def _self_changes(workspace: Workspace, slot: Slot) -> Iterable[Commit]:

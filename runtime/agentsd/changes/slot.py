@@ -24,6 +24,7 @@ class Slot:
     deferred: bool = False  # a rollback has yet to reach the branch
     head: str | None = None  # the branch when the files were last dealt with
     provisional: bool = False  # a snapshot serves until the branch has the same files
+    pinned: str | None = None  # the upstream commit that a rollback holds it at
     epoch: int = 0
     reload_count: int = 0
     retry_at: float | None = None  # when files that were rejected for a passing reason are tried again
@@ -63,9 +64,10 @@ class Slot:
             "model": self.revision.kit.model.name if self.revision else None,
             "overlay": list(accepted.spec.overlay.entries) if accepted else [],
             "blocked": obstacle or self.blocked,
+            "pinned": self.pinned,
             "parent": self.parent.name if self.parent else None,
             "tools": list(self.revision.kit.tools if self.revision else config.tools if config else ()),
             "mcp_servers": {name: connection.status() for name, connection in servers.items()},
             # What only a running host knows.
-            **{"triggers": {}, "suspended": None, "budget": None, "mission": None},
+            **{"triggers": {}, "suspended": None, "budget": None, "mission": None, "sync": None},
         }

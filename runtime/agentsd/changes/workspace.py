@@ -1,7 +1,7 @@
 """An agents directory with its repository: what its commits say about each agent. Every method blocks."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, pairwise
@@ -10,14 +10,17 @@ from pathlib import Path
 from dotenv import dotenv_values
 
 from agentsd.changes.ledger import Ledger
+from agentsd.changes.trust import Trust
+from agentsd.changes.upstream import Upstream
 from agentsd.config import layout
 from agentsd.config.document import Limits
-from agentsd.config.overlay import Entries
-from agentsd.config.spec import Loader, Spec
-from agentsd.config.variables import Environment
+from agentsd.config.overlay import Entries, digest
+from agentsd.config.spec import Loader, Read, Spec
+from agentsd.config.variables import Environment, Setting
 from agentsd.errors import ConfigError, NotFound
 from agentsd.settings import Settings
 from agentsd_watcher import Commit, Folder, Location, Repository
+from agentsd_watcher.clone import Clone
 
 SEARCH_DEPTH = 200  # commits of one agent that are looked through
 
@@ -34,18 +37,30 @@ class Accepted:
 def open_folder(settings: Settings) -> Folder:
     if not settings.dir.is_dir():
         raise NotFound(f"there is no directory {settings.dir}; make one with `agentsd init`, or name it with --dir")
-    return Folder(settings.dir, settings.max_file_bytes)
+    return Folder(settings.agents_dir, settings.max_file_bytes)
 
 
 def make_loader(settings: Settings) -> Loader:
     files = (dotenv_values(file, encoding="utf-8-sig") for file in settings.env_files)
     environment = Environment({key: value or "" for file in files for key, value in file.items()} | os.environ)
-    environment.conceal(token.get_secret_value() for token in (settings.token, settings.chat_token) if token)
+    tokens = (settings.token, settings.chat_token, settings.git_hook_secret)
+    environment.conceal(token.get_secret_value() for token in tokens if token)
+    environment.conceal(
+        Setting((), settings.follow.get_secret_value()).credentials
+        if settings.follow and settings.follow.get_secret_value().startswith("http")
+        else ()
+    )
     return Loader(Limits(settings.max_file_bytes, settings.max_nesting), environment)
 
 
 def state_dir(settings: Settings, location: Location) -> Path:
-    return settings.state_dir.resolve() if settings.state_dir else location.private_dir
+    if settings.state_dir:
+        return settings.state_dir.resolve()
+    if not settings.follow:
+        return location.private_dir
+    # The clone is disposable, and the conversations are not.
+    home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
+    return home / "agentsd" / f"{location.root.name}-{digest(str(location.directory))}"
 
 
 class Workspace:
@@ -57,6 +72,30 @@ class Workspace:
         self.state_dir = state_dir(settings, location)
         self.commit_edits = not location.prefix if settings.commit_edits is None else settings.commit_edits
         self.namespace = f"refs/agentsd/{location.key}/"
+        self.trust = Trust(settings, self.repo)
+        self.repo.signing_key = settings.signing_key
+        self.upstream: Upstream | None = None
+        if settings.follow:
+            self.upstream = Upstream(location, self.folder, f"{self.namespace}upstream")
+            self.commit_edits, self.repo.commits_as_itself = False, True
+            self.repo.signing_key = settings.signing_key or Clone(self.repo).configured_key()
+
+    def close(self) -> None:
+        self.repo.close()
+        if self.upstream:
+            self.upstream.close()
+
+    def names(self) -> list[str]:
+        """The files that people have put in the directory. Any thread may ask."""
+        return (self.upstream or self.folder).names()
+
+    def reader(self, name: str) -> Read:
+        """For the files that an agent should be running. Any thread may use it."""
+        return self.upstream.reader(name) if self.upstream else self.folder.read
+
+    def history(self, tip: str, paths: Iterable[str]) -> Iterator[Commit]:
+        """On a live branch, only the first-parent line has ever served."""
+        return self.repo.log([tip], paths, SEARCH_DEPTH, first_parent=bool(self.upstream))
 
     def serving_ref(self, name: str) -> str:
         return f"{self.namespace}serving/{name}"
@@ -95,22 +134,35 @@ class Workspace:
         return Accepted(spec, commit, self.ledger_at(spec, commit)) if spec and commit else None
 
     def last_valid(self, name: str) -> Accepted | None:
-        """For a clone in which the agent has never run: the branch's newest version of it that loads."""
-        head = self.repo.head()
-        paths = [*layout.base_paths(name), layout.overlay_path(name)]
-        for commit in self.repo.log([head], paths, SEARCH_DEPTH) if head else ():
+        return next(self.earlier_versions(name), None)
+
+    def earlier_versions(self, name: str) -> Iterator[Accepted]:
+        """For a clone in which the agent has never run: the branch's versions of it that load, newest first."""
+        head, upstream = self.repo.head(), self.upstream
+        tip = upstream.commit if upstream else head
+        if head is None or tip is None:
+            return
+        # A file that a base file refers to may be what is broken, and only loading tells which those are.
+        commits = [commit.id for commit in self.history(tip, ["."])]
+        if upstream and (pin := upstream.recorded_pin(name)):
+            commits = [pin.commit]  # What came after it was rolled back.
+        commits += [commit.id for commit in self.history(tip, layout.base_paths(name))] if len(commits) > 1 else []
+        seen = set()
+        for commit in commits:
             try:
-                spec = self.spec_at(name, commit.id)
+                spec = self.loader.load(name, upstream.reader(name, commit)) if upstream else self.spec_at(name, commit)
             except ConfigError:
                 continue
             if spec is None:
-                return None
+                return
+            if spec.base_digest in seen or not self.trust.deploys(commit):
+                continue
+            seen.add(spec.base_digest)
             # The overlay is the newest, or a rollback made while the base file was broken would be forgotten.
             newest = self.entries_at(name, head)
             kept = {key: value for key, value in spec.overlay.entries.items() if newest.get(key) == value}
             current = spec if kept == spec.overlay.entries else spec.with_entries(kept)
-            return Accepted(current.without_outranked()[0], commit.id, self.ledger_at(current, head or commit.id))
-        return None
+            yield Accepted(current.without_outranked()[0], commit, self.ledger_at(current, head))
 
     def ledger_at(self, spec: Spec, tip: str) -> Ledger:
         """Our last commit for the agent says it. What people did to the overlay since is counted on top."""
@@ -138,7 +190,7 @@ class Workspace:
 
     def _commits(self, spec: Spec, tip: str) -> Iterator[Commit]:
         def touching() -> Iterator[Commit]:
-            yield from self.repo.log([tip], spec.files, SEARCH_DEPTH)
+            yield from self.history(tip, [*spec.files, layout.pin_path(spec.name)])
 
         first = self.repo.commit(tip)
         return chain([first] if self.is_ours(first, spec.name) else [], touching() if spec.base.is_open else [])

@@ -39,7 +39,7 @@ def rollback(
 
 def promote(agent: Agent, directory: Dir = None, as_json: Json = False) -> None:
     """Fold an agent's overlay into its base file, keeping the file's comments and layout."""
-    change(directory, as_json, agent, "promote", {}, lambda host: host.operations.promote(host.slot(agent), who()))
+    change(directory, as_json, agent, "promote", {}, lambda host: host.promote(agent, who()))
 
 
 def rename(old: str, new: str, directory: Dir = None, as_json: Json = False) -> None:

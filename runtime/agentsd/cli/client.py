@@ -74,13 +74,20 @@ class Client:
         self, method: str, path: str, body: Any = None, headers: Mapping[str, str] | None = None
     ) -> Iterator[http.client.HTTPResponse]:
         sent = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json", **(headers or {})}
-        connection = http.client.HTTPConnection(urlsplit(self.url).netloc, timeout=_SECONDS)
+        place = urlsplit(self.url)
+        kind = http.client.HTTPSConnection if place.scheme == "https" else http.client.HTTPConnection
+        connection, path = kind(place.netloc, timeout=_SECONDS), place.path.rstrip("/") + path
         try:
             data = None if body is None else json.dumps(body, ensure_ascii=False).encode(errors="replace")
             connection.request(method, path, data, {name: value.encode() for name, value in sent.items()})
             response = connection.getresponse()
             if response.status == 401:
-                raise Unavailable(f"the daemon at {self.url} refused the token; set AGENTSD_TOKEN as it has it")
+                raise AgentsdError(f"the daemon at {self.url} refused the token; set AGENTSD_TOKEN as it has it")
+            if response.getheader("content-type", "").partition(";")[0] not in (
+                "application/json",
+                "text/event-stream",
+            ):
+                raise Unavailable(f"{self.url} answered {response.status} {response.reason}, and not as agentsd does")
             if response.status >= 400:
                 raise AgentsdError(json.load(response)["error"]["message"])
             yield response

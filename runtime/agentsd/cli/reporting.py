@@ -29,6 +29,8 @@ def status(agent: AnyAgent = None, directory: Dir = None, as_json: Json = False)
             say(f"{each['name']}: rejected {located(each['error'])}", "red")
         if each["blocked"]:
             say(f"{each['name']}: waiting: {each['blocked']}", "yellow")
+        if each["pinned"]:
+            say(f"{each['name']}: pinned to {short(each['pinned'])} until its files change upstream", "yellow")
         if each["suspended"]:
             say(f"{each['name']}: suspended by {each['suspended']['by']}: {each['suspended']['reason']}", "red")
         if each["mission"] and each["mission"]["met"]:
@@ -37,6 +39,12 @@ def status(agent: AnyAgent = None, directory: Dir = None, as_json: Json = False)
             for name, part in each[what].items():
                 if part["error"]:
                     say(f"{each['name']}: {what}.{name} is down: {part['error']}", "red")
+    if sync := statuses and statuses[0]["sync"]:
+        age = "never" if sync["last_sync_age"] is None else f"{sync['last_sync_age']:.0f} s ago"
+        commits = f"attempted {short(sync['attempted'])}, applied {short(sync['applied'])}"
+        say(f"Follows {sync['branch']} of {sync['url']}: {commits}, fetched {age}, {sync['unpushed']} unpushed")
+        if sync["error"]:
+            say(f"sync: {sync['error']}", "red")
     if not offline.holder():
         say("No daemon is running; start one with `agentsd run`.")
     return None

@@ -5,14 +5,15 @@ import logging
 import os
 import signal
 import sys
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from dotenv import load_dotenv
 
 from agentsd.cli.options import Dir
 from agentsd.cli.output import say, short
-from agentsd.errors import Unavailable
+from agentsd.errors import InvalidInput, Unavailable
 from agentsd.events import ROUTINE, Event, Events
 from agentsd.lock import Role
 from agentsd.offline import Offline
@@ -23,10 +24,14 @@ if TYPE_CHECKING:
     from agentsd.host import Host
 
 _COLORS = {
-    **dict.fromkeys(("rejected", "turn_failed", "suspended", "mcp_down"), "red"),
+    **dict.fromkeys(("rejected", "turn_failed", "suspended", "mcp_down", "sync_failed"), "red"),
     **dict.fromkeys(("refused", "waiting", "ignored", "warning", "trigger_dropped", "notify_failed"), "yellow"),
     "self_change": "cyan",
 }
+
+
+def _following(metavar: str | None, text: str, default: str | bool = False) -> Any:
+    return typer.Option(metavar=metavar, help=text, show_default=default, rich_help_panel="Following a remote")
 
 
 def run(
@@ -41,11 +46,34 @@ def run(
             show_default="if the directory is its repository's root",
         ),
     ] = None,
+    follow: Annotated[
+        str | None, _following("URL", "A repository or plain directory; --dir is then the clone.")
+    ] = None,
+    branch: Annotated[str | None, _following("NAME", "The branch to follow.", "main")] = None,
+    path: Annotated[str | None, _following("SUBDIR", "Where the agents are in the repository.")] = None,
+    interval: Annotated[float | None, _following("SECONDS", "How often to fetch.", "30")] = None,
+    push_branch: Annotated[str | None, _following("NAME", "Where agents' changes go.", "agentsd/live")] = None,
+    push: Annotated[bool | None, _following(None, "Push agents' changes.", "push")] = None,
+    verify_signatures: Annotated[
+        Path | None, _following("ALLOWED_SIGNERS", "Deploy only what these keys signed.")
+    ] = None,
+    signing_key: Annotated[Path | None, _following("FILE", "An SSH key to sign our commits with.")] = None,
 ) -> None:
     """Run the agents, follow their files, and serve them over HTTP."""
-    settings = Settings.load(dir=directory, host=host, port=port, commit_edits=commit_edits)
-    offline = Offline(settings)
-    if (holder := offline.holder()) and holder.role == Role.DAEMON and holder.url:
+    remote = {"branch": branch, "path": path, "interval": interval, "push_branch": push_branch, "push": push}
+    signing = {"verify_signatures": verify_signatures, "signing_key": signing_key}
+    here = {"dir": directory, "host": host, "port": port, "commit_edits": commit_edits}
+    settings = Settings.load_to_run(follow=follow, **here, **remote, **signing)
+    if not settings.follow and (settings.verify_signatures or any(value is not None for value in remote.values())):
+        raise InvalidInput(
+            "--branch, --path, --interval, --push-branch, --no-push and --verify-signatures need --follow"
+        )
+    holder = (
+        None
+        if settings.follow and not settings.follow_card.exists()
+        else Offline(Settings.load(dir=directory)).holder()
+    )
+    if holder and holder.role == Role.DAEMON and holder.url:
         raise Unavailable(f"another agentsd (pid {holder.pid}) is already running on {settings.dir}")
     prepare_process(settings)
     asyncio.run(_serve(settings))
@@ -55,7 +83,7 @@ def prepare_process(settings: Settings) -> None:
     """For `import:` tools and providers' packages, which look at the process and not at our settings."""
     for file in reversed(settings.env_files):
         load_dotenv(file, encoding="utf-8-sig")
-    sys.path += [os.fspath(settings.dir.resolve()), os.getcwd()]  # noqa: PTH109
+    sys.path += [os.fspath(settings.agents_dir.resolve()), os.getcwd()]  # noqa: PTH109
     sys.dont_write_bytecode = True  # A __pycache__ beside the user's tools would show in `git status`.
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
     # The SDK's own log quotes URLs, which may hold secrets. What goes wrong with a server is in the status.
@@ -103,7 +131,12 @@ def _print_banner(host: "Host") -> None:
     workspace = host.workspace
     edits = "yours too" if workspace.commit_edits else "your edits go live as snapshots, and are yours to commit"
     say(f"agents   {workspace.folder.path}")
-    say(f"commits  go to the checked-out branch of {workspace.location.root} ({edits})")
+    if host.syncer:
+        sync = host.syncer.status()
+        say(f"follows  {sync['branch']} of {sync['url']}, every {host.settings.interval:g} seconds")
+        say(f"commits  go to {sync['push_branch']} there" if sync["push_branch"] else "commits  stay in this clone")
+    else:
+        say(f"commits  go to the checked-out branch of {workspace.location.root} ({edits})")
     say(f"state    {workspace.state_dir}")
     say(f"token    {'from AGENTSD_TOKEN' if host.settings.token else workspace.state_dir / 'token'}")
 

@@ -27,6 +27,15 @@ def overlay_path(name: str) -> str:
     return f"{OVERLAYS}/{name}.yaml"
 
 
+def pin_path(name: str) -> str:
+    return f"{OVERLAYS}/{name}.pin"
+
+
+def pinned_name(file: str) -> str | None:
+    name = file.removesuffix(".pin")
+    return name if name != file and NAME.fullmatch(name) else None
+
+
 def agent_name(file: str) -> str | None:
     """Whose base file this is. Editors' swap, backup and temporary files are nobody's."""
     stem, suffix = posixpath.splitext(file)

@@ -55,13 +55,23 @@ class Overlay(Section):
 
     @classmethod
     def of(cls, entries: Entries, base: ProcessConfig) -> Self:
+        marks = {"instructions": digest(base.instructions), "tools": not base.open_mode.sandbox_custom_tools}
+        return cls.from_units({key: (value, marks.get(key.partition(".")[0])) for key, value in entries.items()})
+
+    @classmethod
+    def from_units(cls, units: Mapping[str, tuple[Any, Any]]) -> Self:
         data: dict[str, Any] = {collection: {} for collection in COLLECTIONS}
-        for key, value in entries.items():
+        for key, (value, mark) in units.items():
             collection, dot, name = key.partition(".")
             (data[collection] if dot else data)[name if dot else key] = value
-        replaces = {"instructions": digest(base.instructions)} if "instructions" in entries else {}
-        unsandboxed = bool(data["tools"]) and not base.open_mode.sandbox_custom_tools
-        return cls.model_validate({**data, "replaces": replaces, "unsandboxed": unsandboxed})
+            if mark:
+                data |= {"unsandboxed": True} if dot else {"replaces": {key: mark}}
+        return cls.model_validate(data)
+
+    def units(self) -> dict[str, tuple[Any, Any]]:
+        """Each entry, with what the overlay records of the base that it was made under."""
+        marks = {"instructions": self.replaces.get("instructions"), "tools": self.unsandboxed}
+        return {key: (value, marks.get(key.partition(".")[0])) for key, value in self.entries.items()}
 
     @cached_property
     def entries(self) -> Entries:

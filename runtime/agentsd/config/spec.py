@@ -32,6 +32,11 @@ class Spec:
     def overlay_path(self) -> str:
         return layout.overlay_path(self.name)
 
+    @property
+    def base_files(self) -> dict[str, bytes | None]:
+        """The files that people write."""
+        return {path: data for path, data in self.files.items() if path != self.overlay_path}
+
     @cached_property
     def config(self) -> ProcessConfig:
         """The effective configuration."""

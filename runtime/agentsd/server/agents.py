@@ -94,7 +94,7 @@ async def rollback(request: Request, name: str) -> dict[str, Any]:
 @router.post("/{name}/promote")
 async def promote(request: Request, name: str) -> dict[str, Any]:
     host, body = host_of(request), await body_of(request, _Asked)
-    return (await host.operations.promote(host.slot(name), body.by)).as_dict()
+    return (await host.promote(name, body.by)).as_dict()
 
 
 @router.post("/{name}/rename")

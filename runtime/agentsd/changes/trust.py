@@ -1,0 +1,52 @@
+"""Whose commits count. Every method blocks."""
+
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+from agentsd.settings import Settings
+from agentsd_watcher import GitError, Repository
+from agentsd_watcher.clone import Clone
+from agentsd_watcher.repository import SELF
+from agentsd_watcher.signing import public_key
+
+
+class Trust:
+    def __init__(self, settings: Settings, repo: Repository) -> None:
+        self._repo, self._clone, self._allowed = repo, Clone(repo), settings.verify_signatures
+        self._signed = lru_cache(1024)(self._is_signed)
+
+    @property
+    def verifies(self) -> bool:
+        return self._allowed is not None
+
+    def check(self) -> None:
+        """Raises `GitError` or `OSError` if a key or the list of signers can't be used."""
+        if self._allowed and not self._allowed.read_bytes().strip():
+            raise GitError(f"{self._allowed} names no signer")
+        _ = self._own
+
+    def deploys(self, commit: str) -> bool:
+        return self._allowed is None or self._by(commit, self._allowed)
+
+    def is_ours(self, commit_id: str) -> bool:
+        """Whether a daemon made it. Without a signing key this takes the commit's word."""
+        commit = self._repo.commit(commit_id)
+        if commit.committer.name != SELF.name or "Action" not in commit.trailers:
+            return False
+        return self._own is None or any(self._by(commit_id, each) for each in (self._own, self._allowed) if each)
+
+    @cached_property
+    def _own(self) -> Path | None:
+        if self._repo.signing_key is None:
+            return None
+        file = self._repo.location.git_dir / "agentsd" / "own-signer"
+        file.parent.mkdir(exist_ok=True)
+        file.write_text(f"* {public_key(self._repo.signing_key)}\n")
+        return file
+
+    def _by(self, commit: str, signers: Path) -> bool:
+        return self._signed(commit, signers, signers.read_bytes())
+
+    def _is_signed(self, commit: str, signers: Path, content: bytes) -> bool:
+        """`content` is in the cache's key, so that an edit to the list holds without a restart."""
+        return self._clone.is_signed_by(commit, signers)

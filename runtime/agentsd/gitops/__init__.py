@@ -1,0 +1,1 @@
+"""Following a remote: it moves the clone's live branch, and the pipeline does the rest."""

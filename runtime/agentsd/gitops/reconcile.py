@@ -1,0 +1,158 @@
+"""Moves the live branch to upstream's files with the live overlays on them. It runs on the git thread.
+
+Every commit that anyone pushed becomes an ancestor, so nothing is lost and no push needs force. What a commit *changes*
+is taken only where it may be. The first-parent line holds only what was taken, so the ledger and rollback can read it.
+"""
+
+from dataclasses import dataclass, field
+
+from agentsd.changes.change import RUNTIME
+from agentsd.changes.upstream import Pin, Upstream
+from agentsd.changes.workspace import SEARCH_DEPTH, Workspace
+from agentsd.config import layout
+from agentsd.errors import ConfigError
+from agentsd.gitops.overlays import Blobs, Overlays
+from agentsd.settings import Settings
+from agentsd_watcher import GitBusy, GitError
+from agentsd_watcher.clone import BRANCH, Clone
+from agentsd_watcher.commits import compose_message
+from agentsd_watcher.remote import TRACKING
+from agentsd_watcher.repository import SELF
+
+
+@dataclass
+class Reconciled:
+    attempted: str | None  # the followed branch's tip
+    upstream: str  # the commit whose base files count
+    head: str
+    refusal: str | None = None  # why the tip is not that commit
+    warnings: list[str] = field(default_factory=list)
+
+
+class Reconciler:
+    def __init__(self, settings: Settings, workspace: Workspace, upstream: Upstream) -> None:
+        self._settings, self._workspace, self._upstream = settings, workspace, upstream
+        self._repo, self._trust, self._clone = workspace.repo, workspace.trust, Clone(workspace.repo)
+        self._overlays = Overlays(workspace, self._clone)
+
+    def reconcile(self) -> Reconciled:
+        repo, settings = self._repo, self._settings
+        if obstacle := repo.obstacle():
+            raise GitBusy(obstacle)
+        head, tip, was = repo.head(), repo.refs.read(TRACKING + settings.branch), self._upstream.commit
+        upstream, refusal = self._deployable(tip, was)
+        if upstream is None:
+            raise GitError(refusal)
+        result = Reconciled(tip, upstream, head or upstream, refusal)
+        parents, overlays = [head] if head else [], self._overlays.at(head)
+        live = repo.refs.read(TRACKING + settings.push_branch)
+        # Where both are one branch, what lies beyond the upstream commit is either ours, or was refused.
+        if settings.push_branch == settings.branch and (live == upstream or refusal):
+            live = None
+        if live and not (head and repo.descends(head, live)):
+            parents, overlays = self._take_live(live, head, overlays, result)
+        else:
+            live = None
+        if not any(repo.descends(parent, upstream) for parent in parents):
+            base = self._overlays.at(self._clone.merge_base(upstream, parents))
+            overlays = self._overlays.merged(base, overlays, self._overlays.at(upstream))
+            parents.append(upstream)
+        tree = self._clone.tree_with(upstream, layout.OVERLAYS, self._with_valid_pins(overlays, head, result))
+        result.head = self._commit(tree, parents, live, was, result)
+        if (result.head, upstream) != (head, was):
+            branch = f"refs/heads/{BRANCH}"
+            repo.refs.update({branch: result.head, self._upstream.ref: upstream}, "sync", expect={branch: head})
+            self._check_out(result)
+        return result
+
+    def _deployable(self, tip: str | None, was: str | None) -> tuple[str | None, str | None]:
+        """The newest commit that may be deployed, and what is wrong with the tip if it is another."""
+        settings, refusal = self._settings, None
+        if tip is None:
+            return was, f"the remote has no branch {settings.branch}"
+        line = self._clone.commits(tip, limit=SEARCH_DEPTH) if self._trust.verifies and tip != was else [tip]
+        for commit in line:
+            if commit == was or self._trust.deploys(commit):
+                if not self._clone.has_directory(commit):
+                    return was, f"{commit[:12]} has no folder {settings.path}"
+                return commit, refusal
+            if not (settings.push_branch == settings.branch and self._only_overlays(commit)):
+                refusal = refusal or f"{commit[:12]} is not signed by an allowed signer"
+        return was, refusal or f"no commit of {settings.branch} is signed by an allowed signer"
+
+    def _only_overlays(self, commit: str) -> bool:
+        """Whether it is ours, and its base files are those of one of its parents."""
+        trees = [
+            self._clone.tree_with(each, layout.OVERLAYS, {}) for each in (commit, *self._repo.commit(commit).parents)
+        ]
+        return self._trust.is_ours(commit) and trees[0] in trees[1:]
+
+    def _take_live(self, live: str, head: str | None, overlays: Blobs, result: Reconciled) -> tuple[list[str], Blobs]:
+        """The parents that can be trusted, and the overlays with what the remote's live branch may change in them."""
+        parents = [head] if head else []
+        # On a machine that has run, a person's commit is judged against the last of ours that they can have seen.
+        ours = next(filter(self._trust.is_ours, self._clone.commits(live, by=SELF, limit=SEARCH_DEPTH)), None)
+        anchor = ours or self._clone.merge_base(live, [result.upstream])
+        if anchor is None:
+            theirs = {}
+        else:
+            theirs = self._overlays.undoing(anchor, live) if self._trust.deploys(live) else self._overlays.at(anchor)
+            overlays = self._overlays.merged(
+                self._overlays.at(self._clone.merge_base(anchor, parents)), overlays, theirs
+            )
+            parents = [anchor] if head is None or self._repo.descends(anchor, head) else [head, anchor]
+        if anchor is None or self._clone.tree_with(anchor, layout.OVERLAYS, theirs) != self._repo.commit(live).tree:
+            result.warnings.append(
+                f"{live[:12]} on {self._settings.push_branch} was not followed in full: a person's commit there can "
+                f"only undo what agents changed{', and must be signed' if self._trust.verifies else ''}"
+            )
+        return parents, overlays
+
+    def _with_valid_pins(self, overlays: Blobs, head: str | None, result: Reconciled) -> Blobs:
+        kept, before, present = dict(overlays), self._overlays.at(head), self._upstream.at(result.upstream)
+        for file, blob in overlays.items():
+            if (name := layout.pinned_name(file)) is None:
+                continue
+            pin = Pin.parse(self._clone.blob(blob))
+            if pin is None or (before.get(file) != blob and not self._may_pin(pin, result.upstream)):
+                result.warnings.append(f"the pin of {name} was dropped: it names no commit of {self._settings.branch}")
+                del kept[file]
+            # A pin that has lapsed still names the last good revision while upstream's new files do not load.
+            elif not pin.holds(present) and self._loads(name, result.upstream):
+                del kept[file]
+        return kept
+
+    def _may_pin(self, pin: Pin, upstream: str) -> bool:
+        """A pin that comes from the remote must not be a way to bring in base files."""
+        if self._repo.resolve(pin.commit) != pin.commit or not self._trust.deploys(pin.commit):
+            return False
+        return bool(self._repo.signing_key) or self._repo.descends(upstream, pin.commit)
+
+    def _loads(self, name: str, upstream: str) -> bool:
+        try:
+            self._workspace.spec_at(name, upstream)
+        except ConfigError:
+            return False
+        return True
+
+    def _commit(self, tree: str, parents: list[str], live: str | None, was: str | None, result: Reconciled) -> str:
+        repo, upstream = self._repo, result.upstream
+        wanted = [*dict.fromkeys([*parents, *filter(None, [live])])]
+        for commit in (upstream, *parents):
+            if repo.commit(commit).tree == tree and all(repo.descends(commit, each) for each in wanted):
+                return commit
+        needed = [
+            each for each in wanted[1:] if not any(other != each and repo.descends(other, each) for other in wanted)
+        ]
+        if upstream != was:
+            subject = f"deploy {upstream[:7]}: {repo.commit(upstream).subject[:200]}"
+        else:
+            subject = f"take in {self._settings.push_branch} ({live[:7]})" if live else "restore upstream's files"
+        message = compose_message(subject, "; ".join(result.warnings), {"Action": "sync", "Upstream": upstream})
+        return repo.write_commit(tree, [wanted[0], *needed], self._workspace.loader.environment.scrub(message), RUNTIME)
+
+    def _check_out(self, result: Reconciled) -> None:
+        try:
+            self._clone.check_out()
+        except (GitError, OSError) as error:
+            result.warnings.append(f"the clone's work tree is out of date, which only tools can notice: {error}")

@@ -1,0 +1,226 @@
+"""The loop of a following daemon: fetch, reconcile, let the agents catch up, push."""
+
+import asyncio
+import contextlib
+import contextvars
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from agentsd.changes.follower import Follower
+from agentsd.changes.pipeline import Pipeline
+from agentsd.changes.slot import Slot
+from agentsd.errors import Reason, Refusal
+from agentsd.events import Event
+from agentsd.gitops.mirroring import Mirror
+from agentsd.gitops.reconcile import Reconciled, Reconciler
+from agentsd.gitops.setup import remember
+from agentsd.settings import Settings
+from agentsd.text import one_line
+from agentsd.threads import Tasks
+from agentsd_watcher import GitError, Moved
+from agentsd_watcher.clone import Clone
+from agentsd_watcher.remote import TRACKING, Address, Remote
+
+NOBODY = "(sync)"
+"""The agent of an event that concerns the whole deployment."""
+
+_PUSH_ATTEMPTS = 5
+_CATCH_UP_SECONDS = 2
+_PARTING_SECONDS = 5
+_LEAST_GAP_SECONDS = 0.1
+
+
+class Syncer:
+    def __init__(self, settings: Settings, pipeline: Pipeline, follower: Follower) -> None:
+        self._settings, self._follower, self._events = settings, follower, pipeline.events
+        self._workspace, self._git, self._repo = pipeline.workspace, pipeline.git, pipeline.workspace.repo
+        assert settings.follow and self._workspace.upstream
+        self._upstream = self._workspace.upstream
+        self._address = Address.parse(settings.follow.get_secret_value())
+        self._remote = Remote(self._address, self._workspace.location.root, settings.git_timeout)
+        self._clone, self._reconciler = Clone(self._repo), Reconciler(settings, self._workspace, self._upstream)
+        self._mirror: Mirror | None = None
+        self._applied_ref = f"{self._workspace.namespace}applied"
+        self._tasks, self._one_at_a_time, self._wanted = Tasks(), asyncio.Lock(), asyncio.Event()
+        self._seen: object = None
+        self._error: str | None = None
+        self._problems: list[str] = []
+        self._synced: float | None = None
+        self._unpushed = 0
+        self._applied: str | None = None
+        self.last: Reconciled | None = None
+        self.settled: str | None = None  # the upstream commit that every agent has taken or rejected
+        self.rejections: dict[str, list[dict[str, Any]]] = {}
+
+    @property
+    def pushes(self) -> bool:
+        return self._settings.push and self._mirror is None
+
+    async def open(self) -> None:
+        """Only an empty clone has to reach the remote. Raises `GitError` or `OSError`."""
+        await self._git.run(self._prepare)
+        if await self._git.run(self._repo.head) is None:
+            await self._fetch()
+        await self._reconcile()
+
+    def start(self) -> None:
+        self._tasks.start(self._settle())
+        self._tasks.start(self._loop())
+
+    async def stop(self) -> None:
+        """The disk may not outlive us, so what is unpushed gets one more chance."""
+        await self._tasks.cancel()
+        with contextlib.suppress(GitError, OSError, TimeoutError):
+            async with asyncio.timeout(_PARTING_SECONDS):
+                await self._push()
+
+    def wake(self) -> None:
+        self._wanted.set()
+
+    def on_swap(self, slot: Slot) -> None:
+        contextvars.Context().run(self._tasks.start, self._after_change())
+
+    def status(self) -> dict[str, Any]:
+        settings, last = self._settings, self.last
+        errors = [self._error, last.refusal if last else None, *self._problems]
+        return {
+            "url": self._address.url,
+            "branch": settings.branch,
+            "push_branch": settings.push_branch if self.pushes else None,
+            "attempted": last and last.attempted,
+            "applied": self._applied,
+            "last_sync_age": self._synced and round(time.time() - self._synced, 1),
+            "unpushed": self._unpushed,
+            "error": "; ".join(filter(None, errors)) or None,
+        }
+
+    async def sync(self) -> None:
+        """One round. What goes wrong is in the status."""
+        async with self._one_at_a_time:
+            was = self.status()["error"]
+            try:
+                await self._round()
+                self._error = None
+            except (GitError, OSError) as error:
+                self._error = one_line(self._workspace.loader.environment.scrub(str(error)), 600)
+            now = self.status()["error"]
+            if now != was:
+                self._events.publish(Event(NOBODY, "sync_failed" if now else "synced", now or "in step again"))
+
+    async def publish(self, branches: Mapping[str, str | None]) -> None:
+        """Push branches other than the live one, or raise `Refusal`."""
+        if not self.pushes:
+            raise Refusal(Reason.NOT_ALLOWED, f"this deployment does not push to {self._address.url}")
+        try:
+            await self._remote.push(branches)
+        except GitError as error:
+            raise Refusal(Reason.GIT_FAILED, self._workspace.loader.environment.scrub(str(error))) from None
+
+    def _prepare(self) -> None:
+        settings = self._settings
+        self._workspace.trust.check()
+        self._clone.tidy()
+        remember(settings)
+        if directory := self._address.plain_directory():
+            if settings.verify_signatures:
+                raise GitError(f"{directory} is a plain directory, so it has no signatures to verify")
+            self._mirror = Mirror(settings, self._workspace, directory)
+        self._applied = self._repo.refs.read(self._applied_ref)
+
+    async def _loop(self) -> None:
+        retry = 1.0
+        while True:
+            self._wanted.clear()
+            await self.sync()
+            pause, retry = (retry, 2 * retry) if self._error else (self._settings.interval, 1)
+            await asyncio.sleep(_LEAST_GAP_SECONDS)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(min(pause, self._settings.interval)):
+                    await self._wanted.wait()
+
+    async def _round(self) -> None:
+        for attempts_left in reversed(range(_PUSH_ATTEMPTS)):
+            await self._fetch()
+            if await self._reconcile():
+                await asyncio.wait([self._tasks.start(self._settle())], timeout=_CATCH_UP_SECONDS)
+            try:
+                return await self._push()
+            except Moved:
+                if not attempts_left:
+                    raise
+        return None
+
+    async def _fetch(self) -> None:
+        if self._mirror:
+            self._problems = await self._git.run(self._mirror.commit, await asyncio.to_thread(self._mirror.read))
+        else:
+            await self._remote.fetch([self._settings.branch, self._settings.push_branch])
+        self._synced = time.time()
+
+    async def _reconcile(self) -> bool:
+        """Whether there was anything new."""
+
+        def reconcile() -> Reconciled | None:
+            if self._state() == self._seen and not (self.last and self.last.refusal):
+                return None
+            result = self._reconciler.reconcile()
+            self._seen, self._unpushed = self._state(), self._count_unpushed()
+            return result
+
+        result, before = await self._git.run(reconcile), self.last
+        if result is None:
+            return False
+        self.last = result
+        for warning in result.warnings:
+            self._events.publish(Event(NOBODY, "warning", warning))
+        return not before or (before.head, before.upstream) != (result.head, result.upstream)
+
+    async def _push(self) -> None:
+        branch, head = self._settings.push_branch, await self._git.run(self._repo.head)
+        there = await self._git.run(self._repo.refs.read, TRACKING + branch)
+        if not self.pushes or head is None or head == there:
+            return
+        # A followed branch that is missing, or whose tip was refused, is not ours to build on.
+        if branch == self._settings.branch and self.last and self.last.refusal:
+            return
+        await self._remote.push({branch: head})
+        await self._git.run(self._repo.refs.update, {TRACKING + branch: head}, "push")
+        self._unpushed = await self._git.run(self._count_unpushed)
+
+    async def _after_change(self) -> None:
+        self._unpushed = await self._git.run(self._count_unpushed)
+        if self._unpushed:
+            self.wake()
+        await self._judge()
+
+    async def _settle(self) -> None:
+        assert self.last
+        upstream = self.last.upstream
+        await self._follower.look_at_all()
+        if upstream == self.last.upstream:
+            self.settled = upstream
+            await self._judge()
+
+    async def _judge(self) -> None:
+        """A commit is applied once no agent rejects it."""
+        commit, slots = self.settled, self._follower.slots.values()
+        if commit is None or self.last is None or commit != self.last.upstream:
+            return
+        self.rejections.pop(commit, None)
+        if errors := [{"agent": slot.name, **slot.error.as_dict()} for slot in slots if slot.error]:
+            self.rejections = {**dict([*self.rejections.items()][-100:]), commit: errors}
+        elif commit != self._applied and not any(slot.blocked for slot in slots):
+            self._applied = commit
+            await self._git.run(self._repo.refs.update, {self._applied_ref: commit}, "applied")
+
+    def _state(self) -> list[str | None]:
+        settings = self._settings
+        return [
+            self._repo.head(),
+            *(self._repo.refs.read(TRACKING + b) for b in (settings.branch, settings.push_branch)),
+        ]
+
+    def _count_unpushed(self) -> int:
+        head, *remote = self._state()
+        return self._clone.count(head, [*filter(None, remote)]) if head and self._mirror is None else 0

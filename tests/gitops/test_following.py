@@ -1,0 +1,71 @@
+"""The everyday life of a deployment."""
+
+from support.changing import OVERLAY, base, rebuilds, rewrite, rewritten, roll_back
+from support.waiting import until
+
+
+async def test_upstream_changes_and_self_changes_are_both_kept_and_a_new_machine_has_them(forge, follow):
+    first = forge.push({"bot.yaml": base()})
+    runtime = await follow()
+    bot = runtime["bot"]
+    assert bot.status()["commit"] == first
+    own = await rewritten(bot, "Be kind.")
+    await until(lambda: forge.tip() == own)
+
+    second = forge.push({"bot.yaml": base() + "description: New.\n"})
+    await runtime.host.syncer.sync()
+    assert (bot.config.description, bot.config.instructions) == ("New.", "Be kind.")
+    await until(lambda: bot.status()["sync"]["applied"] == second)
+    assert forge.bare.git("diff", "--name-only", "main", "agentsd/live") == OVERLAY
+    assert (await follow())["bot"].config == bot.config
+
+
+async def test_a_rollback_keeps_a_bad_revision_out_until_a_real_fix_comes(forge, follow):
+    good = forge.push({"bot.yaml": base("Good.")})
+    forge.push({"bot.yaml": base("Bad.")})
+    runtime = await follow()
+    await roll_back(runtime, to=good)
+    for _ in range(3):
+        await runtime.host.syncer.sync()
+    forge.push({"README.md": "Unrelated."})
+    await runtime.host.syncer.sync()
+    assert (runtime["bot"].config.instructions, runtime["bot"].status()["pinned"]) == ("Good.", good)
+
+    clone = runtime["bot"].directory
+    await runtime.stop()
+    for runtime in (await follow(), await follow(clone)):
+        assert (runtime["bot"].config.instructions, rebuilds(runtime["bot"])) == ("Good.", 1)
+    forge.push({"bot.yaml": base("Fixed.")})
+    await runtime.host.syncer.sync()
+    assert (runtime["bot"].config.instructions, runtime["bot"].status()["pinned"]) == ("Fixed.", None)
+
+
+async def test_a_persons_commit_on_the_live_branch_can_only_undo(forge, follow):
+    forge.push({"bot.yaml": base()})
+    runtime = await follow()
+    bot = runtime["bot"]
+    await rewritten(bot, "One.", "Two.")
+    await runtime.host.syncer.sync()
+    pushed = forge.push({OVERLAY: "version: 1\ninstructions: Mine.\n", "bot.yaml": "{}"}, branch="agentsd/live")
+    assert (await follow(push=False))["bot"].config.instructions == "Two."
+    await runtime.host.syncer.sync()
+    assert (bot.config.instructions, forge.read("bot.yaml")) == ("Two.", base().rstrip())
+    assert pushed in forge.bare.git("rev-list", "agentsd/live")
+
+    forge.check_out("agentsd/live")
+    forge.person.git("revert", "--no-edit", bot.status()["commit"])
+    forge.person.git("push", "--quiet", "origin", "HEAD:agentsd/live")
+    await runtime.host.syncer.sync()
+    assert (bot.config.instructions, rebuilds(bot)) == ("One.", 3)
+    assert "rolled back" in await rewrite(bot, "Two.")
+
+
+async def test_a_promotion_is_a_branch_and_its_merge_clears_the_overlay(forge, follow):
+    forge.push({"bot.yaml": base()})
+    runtime = await follow()
+    await rewritten(runtime["bot"], "Be kind.")
+    outcome = await runtime.host.promote("bot")
+    forge.bare.git("branch", "--force", "main", outcome.branch)
+    await runtime.host.syncer.sync()
+    assert (runtime["bot"].config.instructions, runtime["bot"].status()["overlay"]) == ("Be kind.", [])
+    await until(lambda: not forge.read(OVERLAY))

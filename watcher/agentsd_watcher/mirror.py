@@ -1,0 +1,46 @@
+"""Reads a whole plain directory, such as a mounted ConfigMap, as one state. Every function blocks."""
+
+import errno
+import os
+import time
+from collections.abc import Iterator
+
+from agentsd_watcher.files import Folder, Reading
+
+MAX_FILES = 10_000
+_MAX_DEPTH = 16
+_ATTEMPTS = 20
+
+
+def steady_reading(folder: Folder, seconds: float) -> Reading:
+    """Every file, once all have held still for `seconds`. Raises `OSError`."""
+    for _ in range(_ATTEMPTS):
+        paths, reading = _all_paths(folder), Reading(folder.read)
+        for path in paths:
+            reading.look(path)
+        time.sleep(seconds)
+        if _all_paths(folder) == paths and reading.holds():
+            return reading
+    raise OSError(errno.EBUSY, f"the files in {folder.path} keep changing")
+
+
+def _all_paths(folder: Folder) -> list[str]:
+    found = []
+    for path in _paths(folder, ""):
+        found.append(path)
+        if len(found) > MAX_FILES:
+            raise OSError(errno.EFBIG, f"{folder.path} holds more than the limit of {MAX_FILES:,} entries")
+    return [path for path in found if not path.endswith("/")]
+
+
+def _paths(folder: Folder, above: str) -> Iterator[str]:
+    """Hidden names are a mount's own folders, `.env` files and editors' leavings."""
+    for entry in sorted(os.scandir(folder.path / above), key=lambda entry: entry.name):
+        if entry.name.startswith((".", "#")) or entry.name.endswith("~") or entry.name == "__pycache__":
+            continue
+        path, real = above + entry.name, os.path.realpath(entry.path)
+        if not entry.is_dir():
+            yield path
+        elif real.startswith(f"{folder.path}/") and path.count("/") < _MAX_DEPTH:
+            yield f"{path}/"
+            yield from _paths(folder, f"{path}/")
