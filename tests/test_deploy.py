@@ -1,0 +1,103 @@
+"""Keeps the files in deploy/ in step with the program. No container, unit or pod is started."""
+
+import asyncio
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+from ruamel.yaml import YAML
+
+from agentsd import Settings
+from agentsd.cli.main import app
+from support.daemon import TOKEN
+from support.forge import Forge
+
+DEPLOY = Path(__file__).parents[1] / "deploy"
+FILES = {file.name: file.read_text() for file in DEPLOY.iterdir()}
+WORKFLOW = YAML(typ="safe").load(FILES["github-actions.yml"])
+MANIFESTS = {each["kind"]: each["spec"] for each in YAML(typ="safe").load_all(FILES["kubernetes.yaml"])}
+POD = MANIFESTS["Deployment"]["template"]["spec"]
+[CONTAINER] = POD["containers"]
+
+
+@pytest.fixture
+def forge(tmp_path):
+    forge = Forge(tmp_path)
+    forge.push({"bot.yaml": "instructions: Be terse.\n"})
+    return forge
+
+
+def run_step(name, folder, **variables):
+    """As GitHub's runner does, which sets pipefail only for a step that names its shell."""
+    [step] = [step for job in WORKFLOW["jobs"].values() for step in job["steps"] if step.get("name") == name]
+    assert step.get("env", {}).keys() <= variables.keys()
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    env = os.environ | WORKFLOW["env"] | {"PATH": path} | {key: str(value) for key, value in variables.items()}
+    command = ["bash", "-e", *(["-o", "pipefail"] if step.get("shell") == "bash" else []), "-c", step["run"]]
+    return subprocess.run(command, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+@pytest.mark.parametrize("name", sorted(FILES))
+def test_every_variable_is_a_setting(name):
+    used = {each.lower() for each in re.findall(r"\bAGENTSD_(\w+)", FILES[name])}
+    assert used and used <= Settings.model_fields.keys()
+
+
+def test_every_command_and_flag_exists():
+    commands = typer.main.get_command(app).commands
+    text = re.sub(r'[",\[\]]', "", "\n".join(FILES.values())).replace("agentsd\nCMD", "agentsd")
+    calls = re.findall(r"^(?:ExecStart=\S*/|ENTRYPOINT .* | +(?:run: )?)agentsd (\w+)([^|\n]*)", text, re.MULTILINE)
+    assert sorted(name for name, _ in calls) == ["check", "plan", "run", "run", "wait"]
+    for name, arguments in calls:
+        known = {flag for each in commands[name].params for flag in (*each.opts, *each.secondary_opts)}
+        assert set(re.findall(r"--[\w-]+", arguments)) <= known
+
+
+def test_the_pod_fits_the_image():
+    image = FILES["Dockerfile"]
+    assert f"EXPOSE {Settings().port}\n" in image
+    assert CONTAINER["ports"] == [{"name": "http", "containerPort": Settings().port}]
+    assert "USER {runAsUser}:{runAsGroup}\n".format(**POD["securityContext"]) in image
+    [volume] = [each["mountPath"] for each in CONTAINER["volumeMounts"] if each["name"] == "data"]
+    assert f"AGENTSD_DIR={volume}/" in image and f"AGENTSD_STATE_DIR={volume}/" in image
+    assert POD["enableServiceLinks"] is False
+
+
+def test_running_turns_get_their_time():
+    env = {each["name"]: each["value"] for each in CONTAINER["env"]}
+    assert POD["terminationGracePeriodSeconds"] > int(env["AGENTSD_SHUTDOWN_SECONDS"])
+    unit = dict(re.findall(r"(\w+)=(\d+)$", FILES["agentsd.service"], re.MULTILINE))
+    assert int(unit["TimeoutStopSec"]) > int(unit["AGENTSD_SHUTDOWN_SECONDS"])
+
+
+async def test_the_probes_answer_and_the_workflow_waits_for_a_merge(serve, forge, tmp_path):
+    server = await serve(directory=tmp_path / "clone", follow=forge.url)
+    for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
+        response = await server.http.get(CONTAINER[probe]["httpGet"]["path"], headers={"Authorization": ""})
+        assert response.status_code == 200
+    commit = forge.push({"bot.yaml": "instructions: Be kind.\n"})
+    variables = {"GITHUB_SHA": commit, "DAEMON_URL": server.url, "AGENTSD_TOKEN": TOKEN, "no_proxy": "127.0.0.1"}
+    done = await asyncio.to_thread(run_step, "Wait", tmp_path, **variables)
+    assert done.returncode == 0 and "is serving" in done.stdout, done.stdout
+
+
+@pytest.mark.parametrize(
+    ("step", "text", "code", "shown"),
+    [
+        ("Check", "instructions: Be kind.\n", 0, "0 errors"),
+        ("Plan", "instructions: Be kind.\n", 0, "Be kind."),
+        ("Plan", "instructions: [\n", 1, "would be rejected"),
+    ],
+    ids=["check", "plan", "rejected plan"],
+)
+def test_the_workflow_judges_a_pull_request(forge, tmp_path, step, text, code, shown):
+    forge.push({"bot.yaml": text}, branch="proposal")
+    summary = tmp_path / "summary.md"
+    done = run_step(step, forge.person, RUNNER_TEMP=tmp_path, GITHUB_STEP_SUMMARY=summary)
+    assert done.returncode == code and shown in done.stdout, done.stdout
+    if (step, code) == ("Plan", 0):
+        assert shown in summary.read_text()
