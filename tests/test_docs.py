@@ -63,6 +63,8 @@ class Reader:
 
     def let_edits_land(self):
         """As they have by the time that a person has typed the next command."""
+        if "--follow" in self.daemon.flags:
+            self.daemon.http.post("/api/sync").raise_for_status()
         for file in Path("agents.d").glob("*.yaml"):
             wait_for(lambda: self.daemon.http.post(f"/api/agents/{file.stem}/reload").status_code != 404)  # noqa: B023
 

@@ -16,7 +16,7 @@ from agentsd.changes.workspace import Workspace, open_folder
 from agentsd.config import layout
 from agentsd.errors import NotFound, Reason, Refusal, Unavailable
 from agentsd.events import Event, Events
-from agentsd.gitops.promotion import draft_promotion
+from agentsd.gitops.promotion import push_promotion
 from agentsd.gitops.setup import open_clone
 from agentsd.gitops.syncer import Syncer
 from agentsd.governance.governor import Governor
@@ -48,7 +48,7 @@ class Host:
         self.settings, self.events = settings, events
         self._only, self._live, self._require_key, self._role = only, live, require_key, role
         self._stack = contextlib.AsyncExitStack()
-        self._renaming = asyncio.Lock()
+        self._renaming, self._promoting = asyncio.Lock(), asyncio.Lock()
         self._chores = Tasks()
         self._warned: dict[str, str] = {}
         self.running = False
@@ -155,18 +155,11 @@ class Host:
         if self.syncer is None or slot.parent:
             return await self.operations.promote(slot, by)
         await self.syncer.sync()
-        try:
-            branch, commit = await self.git.run(draft_promotion, self.workspace, slot, self.operations.specs(), by)
-        except GitError as error:
-            raise Refusal(Reason.GIT_FAILED, str(error)) from None
-        except Refusal as refusal:
-            if refusal.reason is not Reason.NOTHING_TO_DO:
-                raise
-            return Outcome(False, str(refusal), slot.commit)
-        await self.syncer.publish({branch: commit})
-        self.events.publish(Event(name, "promote", f"pushed the branch {branch}", slot.commit, {"by": by}))
-        note = f"open a pull request from it into {self.settings.branch}; the overlay goes once that is merged"
-        return Outcome(True, f"pushed the branch {branch}", commit, (note,), branch)
+        async with self._promoting:
+            outcome = await push_promotion(self.settings, self.workspace, self.git, self.syncer, slot, by)
+        if outcome.changed:
+            self.events.publish(Event(name, "promote", outcome.message, slot.commit, {"by": by}))
+        return outcome
 
     async def rename(self, old: str, new: str, by: str = "") -> Outcome:
         """Files, overlay and conversations move together, between two turns."""

@@ -19,6 +19,8 @@ from agentsd.settings import Settings
 from agentsd.text import did_you_mean
 from agentsd.tools.exposure import exposures
 from agentsd_watcher import locate
+from agentsd_watcher.clone import Clone
+from agentsd_watcher.remote import TRACKING, Address
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Finding:
 
 class Offline:
     def __init__(self, settings: Settings) -> None:
+        if settings.follow and not settings.follow_card.exists():  # AGENTSD_FOLLOW makes no checkout a clone.
+            settings = settings.model_copy(update={"follow": None})
         self.settings, self.folder = settings, open_folder(settings)
         self.loader = make_loader(settings)
         self._location = locate(self.folder.path)
@@ -70,7 +74,27 @@ class Offline:
         state = "running" if self.holder() else "stopped"
         statuses = [self._status(name, state, lengths.get(name, {}), obstacle) for name in names]
         suspensions = stored_suspensions(workspace.state_dir) if workspace else {}
-        return [status | {"suspended": suspensions.get(status["name"])} for status in statuses]
+        sync = self.sync()
+        return [status | {"suspended": suspensions.get(status["name"]), "sync": sync} for status in statuses]
+
+    def sync(self) -> dict[str, Any] | None:
+        """As a following daemon left it."""
+        settings, workspace = self.settings, self.workspace
+        if not (settings.follow and workspace):
+            return None
+        repo, address = workspace.repo, Address.parse(settings.follow.get_secret_value())
+        tips = [repo.refs.read(TRACKING + branch) for branch in (settings.branch, settings.push_branch)]
+        head, mirrors = repo.head(), address.plain_directory() is not None
+        return {
+            "url": address.url,
+            "branch": settings.branch,
+            "push_branch": settings.push_branch if settings.push and not mirrors else None,
+            "attempted": tips[0],
+            "applied": repo.refs.read(f"{workspace.namespace}applied"),
+            "last_sync_age": None,
+            "unpushed": Clone(repo).count(head, [*filter(None, tips)]) if head and not mirrors else 0,
+            "error": None,
+        }
 
     def log(self, name: str | None, limit: int) -> list[dict[str, Any]]:
         entries = reports.log(self.workspace, name and layout.checked_name(name), limit) if self.workspace else []

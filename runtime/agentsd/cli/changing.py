@@ -3,6 +3,7 @@
 import asyncio
 import getpass
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -83,9 +84,14 @@ async def _without_daemon(settings: Settings, agent: str, work: Callable[["Host"
     host = Host(settings, Events(), only=[agent.partition(".")[0]], live=False, role=Role.COMMAND)
     await host.start()
     try:
-        return await work(host)
+        outcome = await work(host)
     finally:
         await host.stop()
+    sync = await asyncio.to_thread(lambda: Offline(settings).sync()) if host.syncer else None
+    if sync and sync["push_branch"] and sync["unpushed"]:
+        note = f"{sync['push_branch']} is not pushed yet; the daemon does that at its next start"
+        return replace(outcome, notes=(*outcome.notes, note))
+    return outcome
 
 
 def who() -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
 
-from agentsd.errors import AgentsdError, Unavailable
+from agentsd.errors import AgentsdError, NotFound, Unavailable
 from agentsd.lock import Locked, Role
 from agentsd.offline import Offline
 from agentsd.tokens import operator_token
@@ -25,12 +25,13 @@ def agent_path(name: str, *rest: str) -> str:
 class Client:
     def __init__(self, url: str, token: str) -> None:
         self.url, self._token = url, token
+        self.seconds: float = _SECONDS
 
     @classmethod
-    def find(cls, offline: Offline) -> "Client | None":
-        """Waits for a daemon that is starting or stopping, and for another command."""
+    def find(cls, offline: Offline, *, patient: bool = True) -> "Client | None":
+        """If `patient`, it waits for a daemon that is starting or stopping, and for another command."""
         deadline = time.monotonic() + offline.settings.shutdown_seconds + 5
-        while (holder := offline.holder()) and not holder.url and holder.role != Role.PROGRAM:
+        while (holder := offline.holder()) and not holder.url and holder.role != Role.PROGRAM and patient:
             if time.monotonic() > deadline:
                 raise Unavailable(f"the {holder.role} with pid {holder.pid} has the directory, and does not answer")
             time.sleep(0.05)
@@ -76,25 +77,32 @@ class Client:
         sent = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json", **(headers or {})}
         place = urlsplit(self.url)
         kind = http.client.HTTPSConnection if place.scheme == "https" else http.client.HTTPConnection
-        connection, path = kind(place.netloc, timeout=_SECONDS), place.path.rstrip("/") + path
+        connection, path = kind(place.netloc, timeout=self.seconds), place.path.rstrip("/") + path
         try:
             data = None if body is None else json.dumps(body, ensure_ascii=False).encode(errors="replace")
             connection.request(method, path, data, {name: value.encode() for name, value in sent.items()})
             response = connection.getresponse()
             if response.status == 401:
                 raise AgentsdError(f"the daemon at {self.url} refused the token; set AGENTSD_TOKEN as it has it")
-            if response.getheader("content-type", "").partition(";")[0] not in (
-                "application/json",
-                "text/event-stream",
-            ):
-                raise Unavailable(f"{self.url} answered {response.status} {response.reason}, and not as agentsd does")
-            if response.status >= 400:
-                raise AgentsdError(json.load(response)["error"]["message"])
+            _require_success(self.url, response)
             yield response
         except (OSError, http.client.HTTPException) as error:
             raise Unavailable(f"can't reach the daemon at {self.url}: {error}") from None
         finally:
             connection.close()
+
+
+def _require_success(url: str, response: http.client.HTTPResponse) -> None:
+    """A proxy may answer in the daemon's place."""
+    if response.getheader("content-type", "").partition(";")[0] in ("application/json", "text/event-stream"):
+        if response.status < 300:
+            return
+        message = None
+        with contextlib.suppress(ValueError, KeyError, TypeError):
+            message = json.load(response)["error"]["message"]
+        if message is not None:
+            raise (NotFound if response.status == 404 else AgentsdError)(message)
+    raise Unavailable(f"{url} answered {response.status} {response.reason}, and not as agentsd does")
 
 
 def there_or_here(offline: Offline, agent: str, there: Callable[[Client], T], here: Callable[[], T]) -> T:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from agentsd.cli import changing, chatting, demo, deploying, governing, reporting, running, starting
+from agentsd.cli import changing, chatting, demo, deploying, governing, reporting, running, starting, waiting
 from agentsd.cli.output import say, warn
 from agentsd.errors import AgentsdError
 from agentsd_watcher import GitError
@@ -15,7 +15,7 @@ _COMMANDS = {
     "Run": (starting.init, demo.demo, running.run, chatting.chat),
     "Look": (reporting.status, reporting.show, reporting.log, reporting.diff, reporting.check, reporting.schema),
     "Change": (changing.rollback, changing.promote, changing.rename),
-    "Deploy": (deploying.plan, deploying.wait),
+    "Deploy": (deploying.plan, waiting.wait),
     "Govern": (governing.suspend, governing.resume, governing.events, governing.memory),
 }
 for _panel, _commands in _COMMANDS.items():

@@ -39,10 +39,13 @@ def status(agent: AnyAgent = None, directory: Dir = None, as_json: Json = False)
             for name, part in each[what].items():
                 if part["error"]:
                     say(f"{each['name']}: {what}.{name} is down: {part['error']}", "red")
-    if sync := statuses and statuses[0]["sync"]:
-        age = "never" if sync["last_sync_age"] is None else f"{sync['last_sync_age']:.0f} s ago"
+    sync = statuses[0]["sync"] if statuses else offline.sync()
+    if client and sync and not statuses:
+        sync = client.get("/api/sync")
+    if sync:
+        age = "" if sync["last_sync_age"] is None else f", fetched {sync['last_sync_age']:.0f} s ago"
         commits = f"attempted {short(sync['attempted'])}, applied {short(sync['applied'])}"
-        say(f"Follows {sync['branch']} of {sync['url']}: {commits}, fetched {age}, {sync['unpushed']} unpushed")
+        say(f"Follows {sync['branch']} of {sync['url']}: {commits}{age}, {sync['unpushed']} unpushed")
         if sync["error"]:
             say(f"sync: {sync['error']}", "red")
     if not offline.holder():

@@ -15,7 +15,10 @@ STARTER = Path(__file__).parent.with_name("starter")
 
 def init(directory: Dir = None) -> None:
     """Write a starter directory: an open-mode agent and a strict one, which need no key."""
-    target = Settings.load(dir=directory).dir
+    settings = Settings.load(dir=directory)
+    target = settings.dir
+    if settings.follow_card.exists():
+        raise InvalidInput(f"{target} is a daemon's clone; add agents in the repository that it follows")
     files = sorted(file.relative_to(STARTER) for file in STARTER.rglob("*") if file.is_file())
     present = layout.agent_names(entry.name for entry in target.iterdir()) if target.exists() else set()
     if taken := sorted(present) + [str(file) for file in files if (target / file).exists()]:

@@ -7,57 +7,141 @@ from typing import Any
 
 from agentsd.changes.edits import describe_edit
 from agentsd.changes.reports import spec_diff
+from agentsd.changes.upstream import Pin
 from agentsd.changes.workspace import Workspace
 from agentsd.config import layout
 from agentsd.config.spec import Read, Spec
-from agentsd.errors import ConfigError
+from agentsd.errors import ConfigError, NotFound
+from agentsd.gitops.overlays import Overlays
+from agentsd.settings import Settings
+from agentsd_watcher.clone import Clone
 from agentsd_watcher.remote import TRACKING
 
 _CONNECTION = {"command", "args", "env", "cwd", "url", "headers", "transport"}
+_SERVING = "what serves"
 
 
-def plan(workspace: Workspace, revision: str | None, against: str | None, remote_branches: list[str]) -> dict[str, Any]:
-    """`revision` is a commit, or None for the files on disk. `remote_branches` may stand for what is live."""
+def plan(settings: Settings, workspace: Workspace, revision: str | None, against: str | None) -> dict[str, Any]:
+    """`revision` is a commit, or None for the files on disk."""
     repo = workspace.repo
-    served = repo.refs.under(workspace.serving_ref(""))
-    if against or not served:
-        found = (f"origin/{branch}" for branch in remote_branches if repo.refs.read(TRACKING + branch))
-        against = against or next(found, "HEAD")
-        served = dict.fromkeys(layout.agent_names(repo.names(workspace.resolve(against))), workspace.resolve(against))
-    names = layout.agent_names(repo.names(revision) if revision else workspace.folder.names())
-    read = partial(repo.read, revision) if revision else workspace.folder.read
-    agents = [_agent(workspace, name, served.get(name), read) for name in sorted({*names, *served})]
-    ok = not any(agent["error"] for agent in agents)
-    return {"revision": revision, "against": against or "what serves", "ok": ok, "agents": agents}
-
-
-def _agent(workspace: Workspace, name: str, live: str | None, read: Read) -> dict[str, Any]:
-    old, overlay = None, layout.overlay_path(name)
-    with contextlib.suppress(ConfigError):
-        old = workspace.spec_at(name, live) if live else None
-    found: dict[str, Any] = {"agent": name, "action": "none", "summary": "", "diff": "", "error": None}
-    found |= {"dropped": {}, "permissions": [], "mcp_servers": {}, "triggers": {}}
-    pin = workspace.upstream.pin(name) if workspace.upstream else None
-    if pin and pin.holds(read):
-        return found | {"summary": f"stays pinned to {pin.commit[:7]}"}
-    try:
-        # The live overlay stays, whatever the commit has in its place.
-        loaded = workspace.loader.load(name, lambda path: old.files[path] if old and path == overlay else read(path))
-    except ConfigError as error:
-        return found | {"action": "reject", "summary": "would be rejected", "error": error.as_dict()}
-    new, dropped = loaded.without_outranked() if loaded else (None, {})
-    if (old and old.base) == (new and new.base):
-        return found
-    had = old.base.permissions() if old else []
-    return found | {
-        "action": "add" if old is None else "remove" if new is None else "change",
-        "summary": describe_edit(old, loaded),
-        "diff": spec_diff(old, new, "live", "planned"),
-        "dropped": dropped,
-        "permissions": [each for each in (new.base.permissions() if new else ()) if each not in had],
-        "mcp_servers": dict(_moves(_servers(old), _servers(new), "restart")),
-        "triggers": dict(_moves(old.config.triggers if old else {}, new.config.triggers if new else {}, "change")),
+    label = against or _stand_in(settings, workspace)
+    if label == _SERVING and not against:
+        live, tip = repo.refs.under(workspace.serving_ref("")), repo.head()
+    else:
+        tip = workspace.resolve(label) if against else repo.resolve(label)
+        live = dict.fromkeys(layout.agent_names(repo.names(tip)), tip) if tip else {}
+    names = {*layout.agent_names(repo.names(revision) if revision else workspace.folder.names()), *live}
+    if not names:
+        raise NotFound(f"there is no base file in {settings.agents_dir}; name the agents' folder with --dir")
+    planner = _Planner(settings, workspace, revision, tip)
+    agents = [planner.agent(name, live.get(name)) for name in sorted(names)]
+    return {
+        "revision": revision,
+        "against": label,
+        "ok": not any(agent["error"] for agent in agents),
+        "agents": agents,
+        "notes": [] if against else list(_notes(settings, workspace, revision, label)),
     }
+
+
+def _stand_in(settings: Settings, workspace: Workspace) -> str:
+    """In a person's checkout the deployment counts, and not a daemon that they once tried there."""
+    refs = workspace.repo.refs
+    if not workspace.upstream and refs.read(TRACKING + settings.push_branch):
+        return f"origin/{settings.push_branch}"
+    if refs.under(workspace.serving_ref("")):
+        return _SERVING
+    return f"origin/{settings.branch}" if not workspace.upstream and refs.read(TRACKING + settings.branch) else "HEAD"
+
+
+def _notes(settings: Settings, workspace: Workspace, revision: str | None, label: str) -> Iterator[str]:
+    repo, branch = workspace.repo, settings.push_branch
+    if not workspace.upstream and label not in (_SERVING, f"origin/{branch}"):
+        yield (
+            f"origin/{branch} is not here, so what deployed agents have changed is unknown; "
+            f"get it with `git fetch origin {branch}:{TRACKING}{branch}`"
+        )
+    commit, followed = revision or repo.head(), repo.refs.read(TRACKING + settings.branch)
+    # A shallow checkout has no common ancestor, and can't tell.
+    if commit and followed and Clone(repo).merge_base(commit, [followed]) not in (None, followed):
+        yield f"it lacks commits of origin/{settings.branch}, and what they changed is shown as undone"
+    if revision and not workspace.trust.deploys(revision):
+        yield f"{revision[:7]} is not signed by an allowed signer, so it deploys only under a commit that is"
+
+
+class _Planner:
+    def __init__(self, settings: Settings, workspace: Workspace, revision: str | None, tip: str | None) -> None:
+        self._workspace, self._repo, self._clone, self._tip = workspace, workspace.repo, Clone(workspace.repo), tip
+        self._read: Read = partial(self._repo.read, revision) if revision else workspace.folder.read
+        commit = revision or self._repo.head()
+        fork = self._clone.merge_base(commit, [tip]) if commit and tip else None
+        self._fork = fork or self._repo.refs.read(TRACKING + settings.branch)
+
+    def agent(self, name: str, live: str | None) -> dict[str, Any]:
+        found: dict[str, Any] = {"agent": name, "action": "none", "summary": "", "diff": "", "error": None}
+        found |= {"dropped": {}, "permissions": [], "mcp_servers": {}, "triggers": {}}
+        pin = Pin.parse(self._at(self._tip, layout.pin_path(name)))
+        if pin and pin.holds(self._read):
+            return found | {"summary": f"stays pinned to {pin.commit[:7]}"}
+        old = self._live(name, live, pin) if live else None
+        try:
+            loaded = self._workspace.loader.load(name, partial(self._planned, name, live))
+        except ConfigError as error:
+            return found | {"action": "reject", "summary": "would be rejected", "error": error.as_dict()}
+        new, dropped = loaded.without_outranked() if loaded else (None, {})
+        if _meaning(old) == _meaning(new):
+            return found | {"summary": "ends its pin" if pin else ""}
+        had = old.base.permissions() if old else []
+        return found | {
+            "action": "add" if old is None else "remove" if new is None else "change",
+            "summary": describe_edit(old, loaded) + (", which ends its pin" if pin else ""),
+            "diff": spec_diff(old, new, "live", "planned"),
+            "dropped": dropped,
+            "permissions": [each for each in (new.base.permissions() if new else ()) if each not in had],
+            "mcp_servers": dict(_moves(_servers(old), _servers(new), "restart")),
+            "triggers": dict(_moves(old.config.triggers if old else {}, new.config.triggers if new else {}, "change")),
+        }
+
+    def _live(self, name: str, live: str, pin: Pin | None) -> Spec | None:
+        """A live branch has upstream's base files even while a pin, or the last good ones, serve in their place."""
+        overlay = layout.overlay_path(name)
+
+        def bases() -> Iterator[str]:
+            if pin and self._repo.resolve(pin.commit):
+                yield pin.commit
+            yield live
+            yield from (commit.id for commit in self._workspace.history(live, ["."]))
+
+        def read(base: str, path: str) -> bytes | None:
+            return self._repo.read(live if path == overlay else base, path)
+
+        for base in bases():
+            with contextlib.suppress(ConfigError):
+                spec = self._workspace.loader.load(name, partial(read, base))
+                return spec.without_outranked()[0] if spec else None
+        return None
+
+    def _planned(self, name: str, live: str | None, path: str) -> bytes | None:
+        """The commit's files, with its edits of the overlay merged into the live one as a deployment merges them."""
+        data = self._read(path)
+        if live is None or path != layout.overlay_path(name):
+            return data
+        was, ours, file = self._at(self._fork, path), self._at(live, path), path.rpartition("/")[2]
+        if data == was or ours == was:
+            return ours if data == was else data
+        sides = ({file: self._clone.store(side)} if side else {} for side in (was, ours, data))
+        blob = Overlays(self._workspace, self._clone).merged(*sides).get(file)
+        return self._clone.blob(blob) if blob else None
+
+    def _at(self, commit: str | None, path: str) -> bytes | None:
+        try:
+            return self._repo.read(commit, path)
+        except OSError:
+            return None
+
+
+def _meaning(spec: Spec | None) -> object:
+    return spec and (spec.base, spec.overlay.entries)
 
 
 def _servers(spec: Spec | None) -> dict[str, Any]:

@@ -68,7 +68,19 @@ def _problems(workspace: Workspace, slots: dict[str, Slot], commit: str) -> Iter
         assert spec
         if slot.error and slot.reading and all(slot.reading.seen.get(p) == d for p, d in spec.base_files.items()):
             yield f"{name}: {slot.error}"
+        elif slot.error and not _serves_a_later_one(workspace, slot, commit):
+            yield f"{name}: later files took its place before it served, and were rejected: {slot.error}"
         elif slot.pinned and workspace.upstream and not repo.differing(workspace.upstream.commit, spec.base_files):
             parents = repo.commit(commit).parents
             if parents and repo.differing(parents[0], spec.base_files):
                 yield f"{name}: it was rolled back, and is pinned to {slot.pinned[:12]}"
+
+
+def _serves_a_later_one(workspace: Workspace, slot: Slot, commit: str) -> bool:
+    repo = workspace.repo
+    tip = workspace.upstream.commit if workspace.upstream else repo.head()
+    if slot.revision is None or tip is None:
+        return False
+    files = slot.revision.spec.base_files
+    source = next((each.id for each in workspace.history(tip, files) if not repo.differing(each.id, files)), None)
+    return source is None or repo.descends(source, commit)  # Without a source it is an edit that was never committed.
