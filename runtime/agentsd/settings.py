@@ -1,6 +1,7 @@
 """The daemon's settings: arguments first, then `AGENTSD_*` variables, then `.env`."""
 
 import json
+import os
 import posixpath
 import re
 from pathlib import Path
@@ -13,6 +14,13 @@ from agentsd.errors import InvalidInput
 from agentsd.text import did_you_mean
 
 MIB = 1024 * 1024
+_FOLLOW_CARD = Path(".git", "agentsd", "follow.json")
+
+
+def _local_env_files() -> tuple[Path, ...]:
+    """The working directory's `.env`, unless that lies in a daemon's clone and so came from the remote."""
+    here = Path(os.path.realpath(os.curdir))
+    return () if any(os.access(each / _FOLLOW_CARD, os.F_OK) for each in (here, *here.parents)) else (Path(".env"),)
 
 
 class Settings(BaseSettings):
@@ -107,7 +115,8 @@ class Settings(BaseSettings):
     @property
     def env_files(self) -> tuple[Path, ...]:
         """The later one wins. What a followed repository holds has no say in the daemon's settings."""
-        return (Path(".env"),) if self.follow or self.follow_card.exists() else (self.dir / ".env", Path(".env"))
+        own = () if self.follow or self.follow_card.exists() else (self.dir / ".env",)
+        return (*own, *_local_env_files())
 
     @property
     def agents_dir(self) -> Path:
@@ -115,7 +124,14 @@ class Settings(BaseSettings):
 
     @property
     def follow_card(self) -> Path:
-        return self.dir / ".git" / "agentsd" / "follow.json"
+        return self.dir / _FOLLOW_CARD
+
+    def remembered(self) -> dict[str, Any]:
+        """What the clone keeps of its last run. Blocks."""
+        try:
+            return dict(json.loads(self.follow_card.read_bytes() or b"{}"))
+        except (ValueError, TypeError):
+            raise InvalidInput(f"{self.follow_card} is damaged; empty it, and run with --follow") from None
 
     @classmethod
     def load_to_run(cls, **given: Any) -> Self:
@@ -129,7 +145,7 @@ class Settings(BaseSettings):
         settings = cls._read(given)
         if not settings.follow_card.exists():
             return settings
-        card = json.loads(settings.follow_card.read_bytes())
+        card = settings.remembered()
         return cls._read(given | {name: value for name, value in card.items() if name not in settings.model_fields_set})
 
     @classmethod
@@ -138,7 +154,7 @@ class Settings(BaseSettings):
         if unknown := given.keys() - cls.model_fields.keys():
             raise InvalidInput(f"unknown setting {min(unknown)!r}{did_you_mean(min(unknown), cls.model_fields)}")
         try:
-            return cls(_env_file=cls(_env_file=".env", **given).env_files, **given)
+            return cls(_env_file=cls(_env_file=_local_env_files(), **given).env_files, **given)
         except ValidationError as error:
             first = error.errors()[0]
             name = "".join(f"AGENTSD_{part}: ".upper() for part in first["loc"][:1])

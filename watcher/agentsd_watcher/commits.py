@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 
-_IDENTITY = re.compile(r"(.*?) ?<(.*)> (\d+) \S+")
+_IDENTITY = re.compile(r"(.*?) ?<(.*)> (\d{1,20}) \S+")
+_LAST_SECOND = 253_370_764_800  # Git takes dates past the year 9999, and Python does not.
 _TRAILER = re.compile(r"^([A-Za-z][A-Za-z-]*): (.*)$", re.MULTILINE)
 
 
@@ -20,7 +21,7 @@ class Identity:
         found = _IDENTITY.match(line)
         if not found:
             return cls(line, ""), datetime.fromtimestamp(0, UTC)
-        return cls(found[1], found[2]), datetime.fromtimestamp(int(found[3]), UTC)
+        return cls(found[1], found[2]), datetime.fromtimestamp(min(int(found[3]), _LAST_SECOND), UTC)
 
     def stamped(self) -> str:
         now = datetime.now().astimezone()

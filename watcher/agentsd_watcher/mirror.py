@@ -12,16 +12,22 @@ _MAX_DEPTH = 16
 _ATTEMPTS = 20
 
 
-def steady_reading(folder: Folder, seconds: float) -> Reading:
-    """Every file, once all have held still for `seconds`. Raises `OSError`."""
+def steady_reading(directory: Folder, inner: str, seconds: float) -> Reading:
+    """Every file under the folder `inner`, once all have held still for `seconds`. Raises `OSError`."""
     for _ in range(_ATTEMPTS):
-        paths, reading = _all_paths(folder), Reading(folder.read)
-        for path in paths:
-            reading.look(path)
-        time.sleep(seconds)
-        if _all_paths(folder) == paths and reading.holds():
-            return reading
-    raise OSError(errno.EBUSY, f"the files in {folder.path} keep changing")
+        # Found anew each time: in a mounted volume, `inner` is a link into a generation that comes and goes.
+        folder = Folder(directory.target(inner), directory.max_bytes)
+        try:
+            paths, reading = _all_paths(folder), Reading(folder.read)
+            for path in paths:
+                reading.look(path)
+            time.sleep(seconds)
+            if _all_paths(folder) == paths and reading.holds() and directory.target(inner) == folder.path:
+                return reading
+        except FileNotFoundError:
+            if not directory.target(inner).is_dir():
+                raise
+    raise OSError(errno.EBUSY, f"the files in {directory.path / inner} keep changing")
 
 
 def _all_paths(folder: Folder) -> list[str]:

@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import os
+import re
 import signal
+import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,6 +24,8 @@ _NO_PROMPTS = {
     "LC_ALL": "C",
 }
 _HELPER = """!f() { test "$1" != get || printf 'username=%s\\npassword=%s\\n' "$REMOTE_USER" "$REMOTE_PASSWORD"; }; f"""
+_GRACE_SECONDS = 1
+_MOST_ERROR_BYTES = 64 * 1024
 _OVERTAKEN = ("(fetch first)", "(non-fast-forward)", "failed to update ref", "cannot lock ref", "incorrect old value")
 
 
@@ -40,8 +44,10 @@ class Address:
         try:
             parts = urlsplit(given)
             _ = parts.port  # A slash inside a password makes the rest of it look like a port.
+            if parts.scheme.startswith("http") and (re.search(r"[?#]", given) or re.search(r"[^/]@", parts.path)):
+                raise ValueError  # Part of a token would be taken for the host or the path, which are shown.
         except ValueError:
-            raise GitError("the URL is not valid; percent-encode any '/', '?' or '#' in its password") from None
+            raise GitError("the URL is not valid; percent-encode any '/', '?', '#' or '@' within its parts") from None
         if not parts.scheme.startswith("http") or "@" not in parts.netloc:
             return cls(given.replace(f":{parts.password}@", "@", 1) if parts.password else given)
         bare = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
@@ -88,26 +94,44 @@ class Remote:
             # With a password, other helpers are switched off, or they would store it.
             site = "credential.{0.scheme}://{0.netloc}".format(urlsplit(address.url))
             config += [*(["-c", "credential.helper="] if address.password else []), "-c", f"{site}.helper={_HELPER}"]
+            config += [f"--config-env={site}.username=REMOTE_USER"] if address.user else []
             environment |= {"REMOTE_USER": address.user, "REMOTE_PASSWORD": address.password}
-        process = await asyncio.create_subprocess_exec(
-            *("git", *NO_HOOKS, *config, verb, *arguments),
-            stdin=asyncio.subprocess.DEVNULL,
-            stdout=asyncio.subprocess.DEVNULL,
-            stderr=asyncio.subprocess.PIPE,
-            cwd=self._root,
-            env=environment,
-            start_new_session=True,
-        )
-        try:
-            async with asyncio.timeout(self._seconds):
-                _, errors = await process.communicate()
-        except TimeoutError:
-            raise GitError(f"git {verb} did not finish within {self._seconds:g} seconds") from None
-        finally:
-            if process.returncode is None:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGTERM)  # On this signal git removes its lock files.
-                await process.wait()
-        if process.returncode:
-            said = " ".join(errors.decode(errors="replace").split())
-            raise GitError(f"git {verb} failed: {said.replace(address.secret, '[secret]') if address.secret else said}")
+        # Not a pipe, which a process that outlives git, such as a shared SSH connection, would hold open.
+        with await asyncio.to_thread(tempfile.TemporaryFile, dir=self._root / ".git") as errors:
+            process = await asyncio.create_subprocess_exec(
+                *("git", *NO_HOOKS, *config, verb, *arguments),
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=asyncio.subprocess.DEVNULL,
+                stderr=errors,
+                cwd=self._root,
+                env=environment,
+                start_new_session=True,
+            )
+            try:
+                async with asyncio.timeout(self._seconds):
+                    await process.wait()
+            except TimeoutError:
+                raise GitError(f"git {verb} did not finish within {self._seconds:g} seconds") from None
+            finally:
+                if process.returncode is None:
+                    await _end(process)
+            if process.returncode:
+                said = await asyncio.to_thread(os.pread, errors.fileno(), _MOST_ERROR_BYTES, 0)
+                raise GitError(f"git {verb} failed: {self._cause(said)}")
+
+    def _cause(self, errors: bytes) -> str:
+        """Without the time that an attempt took, so that the same failure reads the same."""
+        said, secret = errors.decode(errors="replace"), self.address.secret
+        return re.sub(r" after \d+ ms", "", " ".join((said.replace(secret, "[secret]") if secret else said).split()))
+
+
+async def _end(process: asyncio.subprocess.Process) -> None:
+    """Git and all that it started. It is asked first, because it then removes its lock files."""
+    try:
+        with contextlib.suppress(ProcessLookupError, TimeoutError):
+            os.killpg(process.pid, signal.SIGTERM)
+            await asyncio.wait_for(process.wait(), _GRACE_SECONDS)
+    finally:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+    await process.wait()

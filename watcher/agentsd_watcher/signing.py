@@ -25,7 +25,8 @@ def public_key(key: Path) -> str:
 
 def is_signed_by(git: Command, commit_id: str, commit: bytes, signers: Path) -> bool:
     """Git would also take a signature by any key in the user's GPG keyring, so the kind is checked first."""
-    if _HEADER not in commit.partition(b"\n\n")[0]:
+    header = commit.partition(b"\n\n")[0]
+    if _HEADER not in header or header.count(b"\ngpgsig ") != 1:
         return False
     try:
         git.run(

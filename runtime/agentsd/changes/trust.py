@@ -1,5 +1,6 @@
 """Whose commits count. Every method blocks."""
 
+import shutil
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -23,6 +24,8 @@ class Trust:
         """Raises `GitError` or `OSError` if a key or the list of signers can't be used."""
         if self._allowed and not self._allowed.read_bytes().strip():
             raise GitError(f"{self._allowed} names no signer")
+        if self._allowed and not shutil.which("ssh-keygen"):
+            raise GitError("verifying signatures needs ssh-keygen, which is not installed")
         _ = self._own
 
     def deploys(self, commit: str) -> bool:

@@ -1,5 +1,6 @@
 """A plain directory as a remote: each state of it becomes a commit of the followed branch. Every function blocks."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -9,11 +10,27 @@ from agentsd.changes.workspace import Workspace
 from agentsd.config import layout
 from agentsd.errors import ConfigError
 from agentsd.settings import Settings
-from agentsd_watcher import Folder, Reading
+from agentsd_watcher import Folder, GitError, Reading
 from agentsd_watcher.clone import Clone
 from agentsd_watcher.commits import compose_message
 from agentsd_watcher.mirror import steady_reading
-from agentsd_watcher.remote import TRACKING
+from agentsd_watcher.remote import TRACKING, Address
+
+_TRAILER = "Mirror"
+
+
+def open_mirror(settings: Settings, workspace: Workspace, address: Address, *, known: bool) -> "Mirror | None":
+    """None for a repository. A `known` address keeps its kind: a volume that is not mounted looks like the other."""
+    tip = workspace.repo.refs.read(TRACKING + settings.branch) if known else None
+    if not (_TRAILER in workspace.repo.commit(tip).trailers if tip else address.plain_directory()):
+        return None
+    directory = Path(address.url)
+    if settings.verify_signatures:
+        raise GitError(f"{directory} is a plain directory, so it has no signatures to verify")
+    for own in (workspace.location.root, workspace.state_dir):
+        if own.is_relative_to((directory / settings.path).resolve()):
+            raise GitError(f"{own} lies in the directory that is followed, so it would be mirrored into itself")
+    return Mirror(settings, workspace, directory)
 
 
 class Mirror:
@@ -22,8 +39,8 @@ class Mirror:
         self._last: tuple[object, list[str]] | None = None
 
     def read(self) -> Reading:
-        folder = Folder(self._directory / self._settings.path, self._settings.max_file_bytes)
-        return steady_reading(folder, self._settings.settle_seconds)
+        settings = self._settings
+        return steady_reading(Folder(self._directory, settings.max_file_bytes), settings.path, settings.settle_seconds)
 
     def commit(self, reading: Reading) -> list[str]:
         """On the git thread. A file that can't go into git stays as it last was; the reasons are returned."""
@@ -31,24 +48,32 @@ class Mirror:
             return self._last[1]
         repo, ref = self._workspace.repo, TRACKING + self._settings.branch
         parent, files, problems = repo.refs.read(ref), {}, []
+        # Loading comes first, because it is how the variables that base files name become known as secrets.
+        broken = {path for path in reading.seen if not self._loads(path, reading)}
         for path, data in reading.seen.items():
-            if isinstance(data, str) or (data and self._is_secret(path, data, reading)):
-                problems.append(f"{path} was not taken: it {data if isinstance(data, str) else 'may hold a secret'}")
-                data = repo.read(parent, path)
+            if isinstance(data, str) or (data and self._is_secret(path, data, broken=path in broken)):
+                problems.append(f"{path} was not taken: {data if isinstance(data, str) else 'may hold a secret'}")
+                data = None
+                with contextlib.suppress(OSError):  # It was a folder.
+                    data = repo.read(parent, path)
             if data is not None:
                 files[path] = data, os.access(self._directory / self._settings.path / path, os.X_OK)
         tree = Clone(repo).tree_of(files)
         if parent is None or repo.commit(parent).tree != tree:
-            message = compose_message(f"mirror {self._directory}", "", {})
+            message = compose_message(f"mirror {self._directory}", "", {_TRAILER: str(self._directory)})
             repo.refs.update({ref: repo.write_commit(tree, [parent] if parent else [], message, RUNTIME)}, "mirror")
         self._last = reading.seen, problems
         return problems
 
-    def _is_secret(self, path: str, data: bytes, reading: Reading) -> bool:
-        loader = self._workspace.loader
+    def _loads(self, path: str, reading: Reading) -> bool:
         try:
             if name := layout.agent_name(path):
-                loader.load(name, reading.after({}).read)
+                self._workspace.loader.load(name, reading.after({}).read)
         except ConfigError:
+            return False
+        return True
+
+    def _is_secret(self, path: str, data: bytes, *, broken: bool) -> bool:
+        if broken:
             return may_be_secret(self._workspace, path, data)
-        return loader.environment.find_secret(data.decode(errors="replace")) is not None
+        return self._workspace.loader.environment.find_secret(data.decode(errors="replace")) is not None

@@ -1,6 +1,7 @@
 """Makes the daemon's clone, and never takes a folder that is someone else's. Every function blocks."""
 
 import json
+from pathlib import Path
 
 from agentsd.errors import InvalidInput
 from agentsd.settings import Settings
@@ -12,26 +13,34 @@ from agentsd_watcher.remote import Address
 def open_clone(settings: Settings) -> Location:
     root, card = settings.dir.resolve(), settings.follow_card
     if not card.exists():
-        if root.exists() and any(entry.name != "lost+found" for entry in root.iterdir()):
+        if root.exists() and not _is_unused(root, card.resolve()):
             raise InvalidInput(
                 f"with --follow, --dir is the daemon's own clone, which it overwrites; {root} holds other files"
             )
-        card.parent.mkdir(parents=True)
-        card.write_text("{}")  # First, so that a start that is cut short leaves a folder that is known to be ours.
+        card.parent.mkdir(parents=True, exist_ok=True)
+        card.touch()  # First, so that a start that is cut short leaves a folder that is known to be ours.
     if not (root / ".git" / "info" / "attributes").exists():
         create_clone(root)
-    was = json.loads(card.read_bytes()).get("path", settings.path)
+    was = settings.remembered().get("path", settings.path)
     if was != settings.path and (root / ".git" / "index").exists():
         raise InvalidInput(f"{root} follows the path {was or '.'!r}; use another --dir for another --path")
     settings.agents_dir.mkdir(parents=True, exist_ok=True)
     return Location(root / settings.path, root, root / ".git", root / ".git")
 
 
-def remember(settings: Settings) -> None:
-    """So that commands need only `--dir`. The URL is stored without its credentials."""
+def _is_unused(folder: Path, card: Path) -> bool:
+    """Whether it is empty, but for what a new volume has and the folders that lead to the card."""
+    entries = (entry for entry in folder.iterdir() if entry.name != "lost+found")
+    return all(entry in card.parents and _is_unused(entry, card) for entry in entries)
+
+
+def remember(settings: Settings) -> bool:
+    """So that commands need only `--dir`. Returns whether the URL, stored without credentials, is as before."""
     assert settings.follow
     card = settings.model_dump(mode="json", include=set(Settings.REMEMBERED), exclude_none=True)
     card["follow"] = Address.parse(settings.follow.get_secret_value()).url
+    known: bool = settings.remembered().get("follow") == card["follow"]
     draft = settings.follow_card.with_suffix(".new")
     durable.write(draft, json.dumps(card).encode())
     draft.replace(settings.follow_card)
+    return known

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+import logging
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +13,7 @@ from agentsd.changes.pipeline import Pipeline
 from agentsd.changes.slot import Slot
 from agentsd.errors import Reason, Refusal
 from agentsd.events import Event
-from agentsd.gitops.mirroring import Mirror
+from agentsd.gitops.mirroring import Mirror, open_mirror
 from agentsd.gitops.reconcile import Reconciled, Reconciler
 from agentsd.gitops.setup import remember
 from agentsd.settings import Settings
@@ -21,6 +22,8 @@ from agentsd.threads import Tasks
 from agentsd_watcher import GitError, Moved
 from agentsd_watcher.clone import Clone
 from agentsd_watcher.remote import TRACKING, Address, Remote
+
+log = logging.getLogger(__name__)
 
 NOBODY = "(sync)"
 """The agent of an event that concerns the whole deployment."""
@@ -45,7 +48,9 @@ class Syncer:
         self._tasks, self._one_at_a_time, self._wanted = Tasks(), asyncio.Lock(), asyncio.Event()
         self._seen: object = None
         self._error: str | None = None
+        self._reported: str | None = None
         self._problems: list[str] = []
+        self._stamp = self._workspace.location.git_dir / "agentsd" / "fetched"  # Its time outlives a restart.
         self._synced: float | None = None
         self._unpushed = 0
         self._applied: str | None = None
@@ -65,6 +70,9 @@ class Syncer:
         await self._reconcile()
 
     def start(self) -> None:
+        if self._workspace.trust.verifies and not self._repo.signing_key:
+            advice = f"without a signing key, whoever can push to {self._settings.push_branch} can pose as the daemon"
+            self._events.publish(Event(NOBODY, "warning", advice))
         self._tasks.start(self._settle())
         self._tasks.start(self._loop())
 
@@ -98,14 +106,16 @@ class Syncer:
     async def sync(self) -> None:
         """One round. What goes wrong is in the status."""
         async with self._one_at_a_time:
-            was = self.status()["error"]
             try:
                 await self._round()
                 self._error = None
-            except (GitError, OSError) as error:
-                self._error = one_line(self._workspace.loader.environment.scrub(str(error)), 600)
+            except Exception as error:  # Whatever one commit does, the next may mend it, so the loop goes on.
+                if not isinstance(error, GitError | OSError):
+                    log.exception("the sync failed")
+                self._error = one_line(self._workspace.loader.environment.scrub(str(error) or repr(error)), 600)
             now = self.status()["error"]
-            if now != was:
+            if now != self._reported:
+                self._reported = now
                 self._events.publish(Event(NOBODY, "sync_failed" if now else "synced", now or "in step again"))
 
     async def publish(self, branches: Mapping[str, str | None]) -> None:
@@ -121,11 +131,9 @@ class Syncer:
         settings = self._settings
         self._workspace.trust.check()
         self._clone.tidy()
-        remember(settings)
-        if directory := self._address.plain_directory():
-            if settings.verify_signatures:
-                raise GitError(f"{directory} is a plain directory, so it has no signatures to verify")
-            self._mirror = Mirror(settings, self._workspace, directory)
+        known = remember(settings)
+        self._mirror = open_mirror(settings, self._workspace, self._address, known=known)
+        self._synced = self._stamp.stat().st_mtime if known and self._stamp.exists() else None
         self._applied = self._repo.refs.read(self._applied_ref)
 
     async def _loop(self) -> None:
@@ -157,6 +165,8 @@ class Syncer:
         else:
             await self._remote.fetch([self._settings.branch, self._settings.push_branch])
         self._synced = time.time()
+        with contextlib.suppress(OSError):
+            await asyncio.to_thread(self._stamp.touch)
 
     async def _reconcile(self) -> bool:
         """Whether there was anything new."""

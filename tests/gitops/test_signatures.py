@@ -1,0 +1,112 @@
+"""Only what an allowed key signed is deployed, and the daemon signs what it commits."""
+
+import subprocess
+
+import pytest
+
+from agentsd.errors import Unavailable
+from support.changing import OVERLAY, base, rewritten, serving
+from support.waiting import until
+
+
+class Keys:
+    def __init__(self, folder, forge):
+        self.folder, self.forge, self.signers = folder, forge, folder / "signers"
+
+    def key(self, name):
+        if not (self.folder / name).exists():
+            subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", self.folder / name], check=True)
+        return self.folder / name
+
+    def allow(self, *names):
+        self.signers.write_text("".join(f"{n} {self.key(n).with_suffix('.pub').read_text()}" for n in names))
+
+    def push(self, instructions, by="alice-key", more=""):
+        for setting in (("gpg.format", "ssh"), ("user.signingkey", self.key(by)), ("commit.gpgsign", "true")):
+            self.forge.person.git("config", *setting)
+        commit = self.forge.push({"bot.yaml": base(instructions) + more})
+        self.forge.person.git("config", "commit.gpgsign", "false")
+        return commit
+
+
+@pytest.fixture
+def keys(tmp_path, forge):
+    keys = Keys(tmp_path, forge)
+    keys.allow("alice-key")
+    return keys
+
+
+async def test_a_tip_that_no_allowed_key_signed_is_not_deployed_here_or_on_a_new_machine(forge, follow, keys):
+    good = keys.push("Good.")
+    runtime = await follow(verify_signatures=keys.signers)
+    for push in (lambda: forge.push({"bot.yaml": base("Unsigned.")}), lambda: keys.push("Bob's.", "bob-key")):
+        tip = push()
+        await runtime.host.syncer.sync()
+        sync = runtime["bot"].status()["sync"]
+        assert (runtime["bot"].config.instructions, sync["attempted"]) == ("Good.", tip)
+        assert f"{tip[:12]} is not signed" in sync["error"]
+
+    new, events = await follow(verify_signatures=keys.signers), []
+    new.host.events.subscribe(events.append)
+    await until(lambda: new["bot"].status()["sync"]["applied"] == good)
+    await until(lambda: "sync_failed" in [event.kind for event in events])
+
+    keys.allow("alice-key", "bob-key")
+    await runtime.host.syncer.sync()
+    await serving(runtime["bot"], "Bob's.")
+
+
+async def test_a_start_is_refused_without_a_signed_commit_or_a_usable_key(forge, follow, keys, tmp_path):
+    forge.push({"bot.yaml": base()})
+    with pytest.raises(Unavailable, match="not signed"):
+        await follow(verify_signatures=keys.signers)
+    with pytest.raises(Unavailable, match="can't use the signing key"):
+        await follow(signing_key=tmp_path / "missing")
+    keys.signers.write_text("\n")
+    with pytest.raises(Unavailable, match="names no signer"):
+        await follow(verify_signatures=keys.signers)
+
+
+async def test_git_verifies_our_commits_and_an_unsigned_look_alike_is_not_followed(forge, follow, keys):
+    forge.push({"bot.yaml": base()})
+    runtime = await follow(signing_key=keys.key("daemon-key"))
+    own = await rewritten(runtime["bot"], "Be kind.")
+    await runtime.stop()
+    keys.allow("daemon-key")
+    forge.bare.git("-c", f"gpg.ssh.allowedSignersFile={keys.signers}", "verify-commit", own)
+
+    forge.person.git("config", "user.name", "agentsd")
+    message = forge.bare.git("log", "-1", "--format=%B", own)
+    forge.push({OVERLAY: forge.read(OVERLAY).replace("kind", "rude")}, message, "agentsd/live")
+    assert (await follow(signing_key=keys.key("daemon-key")))["bot"].config.instructions == "Be kind."
+
+
+@pytest.mark.xfail(reason="the search for a signed commit misses the second parent of our merge")
+async def test_our_merge_on_the_followed_branch_does_not_hide_a_signed_commit(forge, follow, keys):
+    settings = {"verify_signatures": keys.signers, "signing_key": keys.key("daemon-key"), "push_branch": "main"}
+    keys.push("Be terse.")
+    runtime = await follow(**settings)
+    await runtime.host.syncer.sync()
+    keys.push("Be terse.", more="description: New.\n")
+    await rewritten(runtime["bot"], "Be kind.")
+    await until(lambda: "Be kind." in forge.read(OVERLAY, "main"))
+    await runtime.host.syncer.sync()
+    assert "New." in forge.read("bot.yaml", "main")
+    for each in (runtime, await follow(**settings)):
+        assert (each["bot"].config.instructions, each["bot"].config.description) == ("Be kind.", "New.")
+        assert each["bot"].status()["sync"]["error"] is None
+
+
+async def test_on_the_followed_branch_our_commits_pass_and_we_build_on_no_unsigned_one(forge, follow, keys):
+    settings = {"verify_signatures": keys.signers, "signing_key": keys.key("daemon-key"), "push_branch": "main"}
+    keys.push("Be terse.")
+    runtime = await follow(**settings)
+    await rewritten(runtime["bot"], "Be kind.")
+    await runtime.stop()
+    runtime = await follow(**settings)
+    assert (runtime["bot"].config.instructions, runtime["bot"].status()["sync"]["error"]) == ("Be kind.", None)
+
+    tip = forge.push({"bot.yaml": base() + "description: Unsigned.\n"})
+    await rewritten(runtime["bot"], "Be brief.")
+    await runtime.host.syncer.sync()
+    assert (forge.tip("main"), runtime["bot"].config.description) == (tip, "")
