@@ -1,6 +1,6 @@
 """The everyday life of a deployment."""
 
-from support.changing import OVERLAY, base, rebuilds, rewrite, rewritten, roll_back
+from support.changing import OVERLAY, base, rebuilds, rewrite, rewritten, roll_back, serving
 from support.waiting import until
 
 
@@ -14,8 +14,8 @@ async def test_upstream_changes_and_self_changes_are_both_kept_and_a_new_machine
 
     second = forge.push({"bot.yaml": base() + "description: New.\n"})
     await runtime.host.syncer.sync()
-    assert (bot.config.description, bot.config.instructions) == ("New.", "Be kind.")
     await until(lambda: bot.status()["sync"]["applied"] == second)
+    assert (bot.config.description, bot.config.instructions) == ("New.", "Be kind.")
     assert forge.bare.git("diff", "--name-only", "main", "agentsd/live") == OVERLAY
     assert (await follow())["bot"].config == bot.config
 
@@ -37,7 +37,8 @@ async def test_a_rollback_keeps_a_bad_revision_out_until_a_real_fix_comes(forge,
         assert (runtime["bot"].config.instructions, rebuilds(runtime["bot"])) == ("Good.", 1)
     forge.push({"bot.yaml": base("Fixed.")})
     await runtime.host.syncer.sync()
-    assert (runtime["bot"].config.instructions, runtime["bot"].status()["pinned"]) == ("Fixed.", None)
+    await serving(runtime["bot"], "Fixed.")
+    assert runtime["bot"].status()["pinned"] is None
 
 
 async def test_a_persons_commit_on_the_live_branch_can_only_undo(forge, follow):
@@ -56,7 +57,8 @@ async def test_a_persons_commit_on_the_live_branch_can_only_undo(forge, follow):
     forge.person.git("revert", "--no-edit", bot.status()["commit"])
     forge.person.git("push", "--quiet", "origin", "HEAD:agentsd/live")
     await runtime.host.syncer.sync()
-    assert (bot.config.instructions, rebuilds(bot)) == ("One.", 3)
+    await serving(bot, "One.")
+    assert rebuilds(bot) == 3
     assert "rolled back" in await rewrite(bot, "Two.")
 
 
@@ -67,5 +69,5 @@ async def test_a_promotion_is_a_branch_and_its_merge_clears_the_overlay(forge, f
     outcome = await runtime.host.promote("bot")
     forge.bare.git("branch", "--force", "main", outcome.branch)
     await runtime.host.syncer.sync()
-    assert (runtime["bot"].config.instructions, runtime["bot"].status()["overlay"]) == ("Be kind.", [])
-    await until(lambda: not forge.read(OVERLAY))
+    await until(lambda: not runtime["bot"].status()["overlay"] and not forge.read(OVERLAY))
+    assert runtime["bot"].config.instructions == "Be kind."

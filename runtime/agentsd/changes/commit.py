@@ -82,6 +82,6 @@ def _serving_commit(workspace: Workspace, slot: Slot, change: Change, tip: str |
 
 def _draft(workspace: Workspace, name: str, change: Change, parent: str | None, step: Step) -> str:
     ledger = change.ledger.trailers(change.spec.base_digest) if change.spec else {}
-    trailers = {"Agent": name, "Action": step.action, **ledger, **step.trailers}
+    trailers = {"Agent": name, "Action": step.action, **ledger, **step.trailers, "Live": workspace.live_branch}
     message = workspace.loader.environment.scrub(compose_message(f"{name}: {step.summary}", step.body, trailers))
     return workspace.repo.draft(parent, step.files, message, step.author)

@@ -55,6 +55,9 @@ def plan_edit(workspace: Workspace, slot: Slot, reading: Reading, found: Spec | 
         reasons = "; ".join(f"{key}: {why}" for key, why in dropped.items())
         overlay = {spec.overlay_path: spec.files[spec.overlay_path]}
         steps.append(Step("drop", f"drop {', '.join(dropped)} from the overlay", overlay, RUNTIME, body=reasons))
+    # A lapsed pin names the last good revision, so it goes only with a change that passes.
+    if workspace.upstream and workspace.upstream.recorded_pin(slot.name) and not workspace.upstream.pin(slot.name):
+        steps.append(Step("unpin", "follow upstream again", {layout.pin_path(slot.name): None}, RUNTIME))
 
     kind, ledger = _kind_and_ledger(
         workspace, slot, spec, None if dropped or (saved and not workspace.upstream) else head

@@ -184,6 +184,8 @@ class Follower:
             reading = Reading(self._workspace.reader(name))
             found = await asyncio.to_thread(self._load, name, reading)
             if self._workspace.upstream:
+                # A pin can come or go while the files that serve stay the same.
+                await asyncio.to_thread(reading.look, layout.pin_path(name))
                 return reading, found  # A commit is whole.
             before, empty = self.slots[name].reading, b"" in reading.seen.values()
             vanished = before and any(data and not reading.seen.get(path, data) for path, data in before.seen.items())

@@ -7,7 +7,6 @@ from agentsd.changes.commit import Committed
 from agentsd.changes.ledger import Ledger
 from agentsd.changes.slot import Slot
 from agentsd.changes.workspace import Accepted
-from agentsd.config import layout
 
 
 def swap(slot: Slot, change: Change, kit: Kit | None, committed: Committed, builder: Builder) -> None:
@@ -20,9 +19,8 @@ def swap(slot: Slot, change: Change, kit: Kit | None, committed: Committed, buil
     if change.from_disk:
         slot.reload_count += change.kind in (Kind.RELOAD, Kind.ROLLBACK)
         slot.error, slot.reading = None, change.reading
-    read_by_it = {path: data for path, data in committed.written.items() if path != layout.pin_path(slot.name)}
     # Our own writes are not news, but they may have mended a file or made the agent refer to another.
-    slot.reading = slot.reading.after(read_by_it) if slot.reading else None
+    slot.reading = slot.reading.after(committed.written) if slot.reading else None
     slot.blocked = change.owed
     unsure = change.kind is not Kind.SELF_CHANGE and not change.from_disk
     slot.look_again = bool(change.owed or change.defer or (unsure and (slot.error or len(committed.written) > 1)))

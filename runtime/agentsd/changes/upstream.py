@@ -84,11 +84,13 @@ class Upstream:
         return pin if pin and pin.holds(self.at(self.commit)) else None
 
     def reader(self, name: str, base: str | None = None) -> Read:
-        """What should serve now. With `base`, the same overlay on that commit's base files."""
+        """What should serve now. With `base`, the same overlay on that commit's base files. A lapsed pin is absent."""
 
         def read(path: str) -> bytes | None:
             if path == layout.overlay_path(name):
                 return self._cached(self._repo.head(), path)
+            if path == layout.pin_path(name):
+                return self._cached(self._repo.head(), path) if self.pin(name) else None
             return self._cached(base or (pin.commit if (pin := self.pin(name)) else self.commit), path)
 
         return read

@@ -75,6 +75,7 @@ class Workspace:
         self.trust = Trust(settings, self.repo)
         self.repo.signing_key = settings.signing_key
         self.upstream: Upstream | None = None
+        self.live_branch = settings.push_branch if settings.follow else ""
         if settings.follow:
             self.upstream = Upstream(location, self.folder, f"{self.namespace}upstream")
             self.commit_edits, self.repo.commits_as_itself = False, True
@@ -94,8 +95,17 @@ class Workspace:
         return self.upstream.reader(name) if self.upstream else self.folder.read
 
     def history(self, tip: str, paths: Iterable[str]) -> Iterator[Commit]:
-        """On a live branch, only the first-parent line has ever served."""
-        return self.repo.log([tip], paths, SEARCH_DEPTH, first_parent=bool(self.upstream))
+        """On a live branch only the first-parent line has served, and the lines of other daemons that it joined."""
+        repo, paths = self.repo, list(paths)
+        own = [path for path in paths if path.startswith(f"{layout.OVERLAYS}/")]
+        for commit in repo.log([tip], paths, SEARCH_DEPTH, first_parent=bool(self.upstream)):
+            if self.upstream and (joined := commit.trailers.get("Joins")) and repo.resolve(joined) == joined:
+                sides = (commit.id, joined, next(iter(commit.parents), None))
+                merged, theirs, ours = ([repo.entry(side, path) for path in own] for side in sides)
+                if merged == theirs != ours:
+                    yield from self.history(joined, paths)
+                    return
+            yield commit
 
     def serving_ref(self, name: str) -> str:
         return f"{self.namespace}serving/{name}"
@@ -166,7 +176,7 @@ class Workspace:
 
     def ledger_at(self, spec: Spec, tip: str) -> Ledger:
         """Our last commit for the agent says it. What people did to the overlay since is counted on top."""
-        ledger = Ledger()
+        ledger, reached = Ledger(), not self.upstream
         overlays: list[Entries] = [spec.overlay.entries]
         for commit in self._commits(spec, tip):
             if self.is_ours(commit, spec.name):
@@ -178,8 +188,10 @@ class Workspace:
                 earlier = self.spec_at(spec.name, commit.id)
             except ConfigError:
                 continue
-            if earlier is None or earlier.base_digest != spec.base_digest:
+            # A live branch has upstream's newest base files, also while they do not build or a pin keeps them out.
+            if earlier is None or (reached and earlier.base_digest != spec.base_digest):
                 break
+            reached = reached or earlier.base_digest == spec.base_digest
             overlays.append(earlier.overlay.entries)
         for before, after in pairwise(reversed(overlays)):
             ledger = ledger.after_edit(before, after)

@@ -38,25 +38,35 @@ class Overlays:
     def undoing(self, ours: str, tip: str) -> Blobs:
         """The overlays of our commit, with just those of people's later changes that undo something."""
         found, later = self.at(ours), self.at(tip)
-        for file, blob in list(found.items()):
-            name = layout.agent_name(file)
+        for file in {*found, *later}:
+            name, blob = layout.agent_name(file), found.get(file)
             if name is None or later.get(file) == blob:
                 continue
             mine, wanted = self._parsed(file, blob), self._parsed(file, later.get(file))
             if mine is None or wanted is None:
                 continue
             have, want = mine.units(), wanted.units()
-            earlier = self._before_self_changes(name, ours)
+            earlier = self._replaced(name, ours, have)
             units = {key: unit for key, unit in have.items() if key in want}
-            units |= {key: unit for key, unit in want.items() if any(each.get(key) == unit for each in earlier)}
+            units |= {key: unit for key, unit in want.items() if (key, unit) in earlier}
             if units != have:
                 found[file] = later[file] if units == want and units else self._stored(units) or ""
         return {file: blob for file, blob in found.items() if blob}
 
-    def _before_self_changes(self, name: str, tip: str) -> list[dict[str, Any]]:
-        parents = (commit.parents[0] for commit in self_changes(self._workspace, name, tip) if commit.parents)
-        overlays = (self._parsed(f"{name}.yaml", self.at(parent).get(f"{name}.yaml")) for parent in parents)
-        return [overlay.units() for overlay in overlays if overlay]
+    def _replaced(self, name: str, tip: str, units: Mapping[str, Any]) -> list[tuple[str, Any]]:
+        """What each entry was before the self-changes that led to `units`. One that is undone already led nowhere."""
+        found, reached = [], dict(units)
+        for commit in self_changes(self._workspace, name, tip):
+            before, after = (self._units(name, each) for each in (next(iter(commit.parents), None), commit.id))
+            for key in {*before, *after}:
+                if before.get(key) != after.get(key) == reached.get(key):
+                    reached[key] = before.get(key)
+                    found.append((key, before.get(key)))
+        return found
+
+    def _units(self, name: str, commit: str | None) -> dict[str, Any]:
+        overlay = self._parsed(f"{name}.yaml", self.at(commit).get(f"{name}.yaml"))
+        return overlay.units() if overlay else {}
 
     def _parsed(self, file: str, blob: str | None) -> Overlay | None:
         """None if it is no overlay, or does not load."""

@@ -10,7 +10,6 @@ from agentsd.changes.change import RUNTIME
 from agentsd.changes.upstream import Pin, Upstream
 from agentsd.changes.workspace import SEARCH_DEPTH, Workspace
 from agentsd.config import layout
-from agentsd.errors import ConfigError
 from agentsd.gitops.overlays import Blobs, Overlays
 from agentsd.settings import Settings
 from agentsd_watcher import GitBusy, GitError
@@ -18,6 +17,8 @@ from agentsd_watcher.clone import BRANCH, Clone
 from agentsd_watcher.commits import compose_message
 from agentsd_watcher.remote import TRACKING
 from agentsd_watcher.repository import SELF
+
+_LONGEST_LINE = 10_000
 
 
 @dataclass
@@ -34,6 +35,7 @@ class Reconciler:
         self._settings, self._workspace, self._upstream = settings, workspace, upstream
         self._repo, self._trust, self._clone = workspace.repo, workspace.trust, Clone(workspace.repo)
         self._overlays = Overlays(workspace, self._clone)
+        self._one_branch = settings.push_branch == settings.branch
 
     def reconcile(self) -> Reconciled:
         repo, settings = self._repo, self._settings
@@ -47,16 +49,13 @@ class Reconciler:
         parents, overlays = [head] if head else [], self._overlays.at(head)
         live = repo.refs.read(TRACKING + settings.push_branch)
         # Where both are one branch, what lies beyond the upstream commit is either ours, or was refused.
-        if settings.push_branch == settings.branch and (live == upstream or refusal):
+        if self._one_branch and (live == upstream or refusal):
             live = None
         if live and not (head and repo.descends(head, live)):
             parents, overlays = self._take_live(live, head, overlays, result)
         else:
             live = None
-        if not any(repo.descends(parent, upstream) for parent in parents):
-            base = self._overlays.at(self._clone.merge_base(upstream, parents))
-            overlays = self._overlays.merged(base, overlays, self._overlays.at(upstream))
-            parents.append(upstream)
+        parents, overlays = self._take_upstream(upstream, was, parents, overlays)
         tree = self._clone.tree_with(upstream, layout.OVERLAYS, self._with_valid_pins(overlays, head, result))
         result.head = self._commit(tree, parents, live, was, result)
         if (result.head, upstream) != (head, was):
@@ -70,13 +69,15 @@ class Reconciler:
         settings, refusal = self._settings, None
         if tip is None:
             return was, f"the remote has no branch {settings.branch}"
-        line = self._clone.commits(tip, limit=SEARCH_DEPTH) if self._trust.verifies and tip != was else [tip]
-        for commit in line:
+        searches = tip != was and (self._trust.verifies or not (was or self._clone.has_directory(tip)))
+        for commit in self._clone.commits(tip, limit=SEARCH_DEPTH) if searches else [tip]:
             if commit == was or self._trust.deploys(commit):
-                if not self._clone.has_directory(commit):
-                    return was, f"{commit[:12]} has no folder {settings.path}"
-                return commit, refusal
-            if not (settings.push_branch == settings.branch and self._only_overlays(commit)):
+                if self._clone.has_directory(commit):
+                    return commit, refusal
+                refusal = refusal or f"{commit[:12]} has no folder {settings.path}"
+                if was:
+                    break
+            elif not (self._one_branch and self._only_overlays(commit)):
                 refusal = refusal or f"{commit[:12]} is not signed by an allowed signer"
         return was, refusal or f"no commit of {settings.branch} is signed by an allowed signer"
 
@@ -91,7 +92,7 @@ class Reconciler:
         """The parents that can be trusted, and the overlays with what the remote's live branch may change in them."""
         parents = [head] if head else []
         # On a machine that has run, a person's commit is judged against the last of ours that they can have seen.
-        ours = next(filter(self._trust.is_ours, self._clone.commits(live, by=SELF, limit=SEARCH_DEPTH)), None)
+        ours = next(filter(self._is_this_deployments, self._clone.commits(live, by=SELF, limit=SEARCH_DEPTH)), None)
         anchor = ours or self._clone.merge_base(live, [result.upstream])
         if anchor is None:
             theirs = {}
@@ -108,17 +109,34 @@ class Reconciler:
             )
         return parents, overlays
 
+    def _is_this_deployments(self, commit: str) -> bool:
+        """Otherwise merging another deployment's live branch into ours would bring its overlays past any review."""
+        branch = self._settings.push_branch
+        return self._repo.commit(commit).trailers.get("Live", branch) == branch and self._trust.is_ours(commit)
+
+    def _take_upstream(
+        self, upstream: str, was: str | None, parents: list[str], overlays: Blobs
+    ) -> tuple[list[str], Blobs]:
+        """The parents, and the overlays with what upstream has changed in its own."""
+        theirs, known = self._overlays.at(upstream), self._overlays.at(was)
+        if self._one_branch and was and not self._repo.descends(upstream, was):
+            # A merge would push the very commits that a person has just taken off the branch.
+            return [upstream], self._overlays.merged(known, overlays, theirs)
+        if any(self._repo.descends(parent, upstream) for parent in parents):
+            return parents, overlays
+        base = self._overlays.at(self._clone.merge_base(upstream, parents))
+        # Rewritten history adds its overlays once more, and that must not bring back what was rolled back.
+        base |= {file: blob for file, blob in theirs.items() if known.get(file) == blob}
+        return [*parents, upstream], self._overlays.merged(base, overlays, theirs)
+
     def _with_valid_pins(self, overlays: Blobs, head: str | None, result: Reconciled) -> Blobs:
-        kept, before, present = dict(overlays), self._overlays.at(head), self._upstream.at(result.upstream)
+        kept, before = dict(overlays), self._overlays.at(head)
         for file, blob in overlays.items():
             if (name := layout.pinned_name(file)) is None:
                 continue
             pin = Pin.parse(self._clone.blob(blob))
             if pin is None or (before.get(file) != blob and not self._may_pin(pin, result.upstream)):
                 result.warnings.append(f"the pin of {name} was dropped: it names no commit of {self._settings.branch}")
-                del kept[file]
-            # A pin that has lapsed still names the last good revision while upstream's new files do not load.
-            elif not pin.holds(present) and self._loads(name, result.upstream):
                 del kept[file]
         return kept
 
@@ -128,18 +146,17 @@ class Reconciler:
             return False
         return bool(self._repo.signing_key) or self._repo.descends(upstream, pin.commit)
 
-    def _loads(self, name: str, upstream: str) -> bool:
-        try:
-            self._workspace.spec_at(name, upstream)
-        except ConfigError:
-            return False
-        return True
+    def _continues(self, commit: str, earlier: str) -> bool:
+        """Whether moving to `commit` keeps `earlier` on the first-parent line."""
+        line = self._clone.commits(commit, without=[earlier], limit=_LONGEST_LINE) if commit != earlier else []
+        return not line or earlier in self._repo.commit(line[-1]).parents[:1]
 
     def _commit(self, tree: str, parents: list[str], live: str | None, was: str | None, result: Reconciled) -> str:
         repo, upstream = self._repo, result.upstream
         wanted = [*dict.fromkeys([*parents, *filter(None, [live])])]
         for commit in (upstream, *parents):
-            if repo.commit(commit).tree == tree and all(repo.descends(commit, each) for each in wanted):
+            has_all = repo.commit(commit).tree == tree and all(repo.descends(commit, each) for each in wanted)
+            if has_all and (self._one_branch or self._continues(commit, wanted[0])):
                 return commit
         needed = [
             each for each in wanted[1:] if not any(other != each and repo.descends(other, each) for other in wanted)
@@ -148,7 +165,9 @@ class Reconciler:
             subject = f"deploy {upstream[:7]}: {repo.commit(upstream).subject[:200]}"
         else:
             subject = f"take in {self._settings.push_branch} ({live[:7]})" if live else "restore upstream's files"
-        message = compose_message(subject, "; ".join(result.warnings), {"Action": "sync", "Upstream": upstream})
+        joined = next((each for each in parents[1:] if self._one_branch or each != upstream), "")
+        trailers = {"Action": "sync", "Upstream": upstream, "Joins": joined, "Live": self._settings.push_branch}
+        message = compose_message(subject, "; ".join(result.warnings), trailers)
         return repo.write_commit(tree, [wanted[0], *needed], self._workspace.loader.environment.scrub(message), RUNTIME)
 
     def _check_out(self, result: Reconciled) -> None:
