@@ -81,7 +81,6 @@ async def test_git_verifies_our_commits_and_an_unsigned_look_alike_is_not_follow
     assert (await follow(signing_key=keys.key("daemon-key")))["bot"].config.instructions == "Be kind."
 
 
-@pytest.mark.xfail(reason="the search for a signed commit misses the second parent of our merge")
 async def test_our_merge_on_the_followed_branch_does_not_hide_a_signed_commit(forge, follow, keys):
     settings = {"verify_signatures": keys.signers, "signing_key": keys.key("daemon-key"), "push_branch": "main"}
     keys.push("Be terse.")

@@ -4,6 +4,7 @@ Every commit that anyone pushed becomes an ancestor, so nothing is lost and no p
 is taken only where it may be. The first-parent line holds only what was taken, so the ledger and rollback can read it.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from agentsd.changes.change import RUNTIME
@@ -70,8 +71,10 @@ class Reconciler:
         if tip is None:
             return was, f"the remote has no branch {settings.branch}"
         searches = tip != was and (self._trust.verifies or not (was or self._clone.has_directory(tip)))
-        for commit in self._clone.commits(tip, limit=SEARCH_DEPTH) if searches else [tip]:
+        for commit in self._line(tip) if searches else [tip]:
             if commit == was or self._trust.deploys(commit):
+                if not (self._trust.deploys(commit) or self._only_overlays(commit)):
+                    refusal = refusal or f"{commit[:12]} was deployed before, but is not signed by an allowed signer"
                 if self._clone.has_directory(commit):
                     return commit, refusal
                 refusal = refusal or f"{commit[:12]} has no folder {settings.path}"
@@ -80,6 +83,16 @@ class Reconciler:
             elif not (self._one_branch and self._only_overlays(commit)):
                 refusal = refusal or f"{commit[:12]} is not signed by an allowed signer"
         return was, refusal or f"no commit of {settings.branch} is signed by an allowed signer"
+
+    def _line(self, commit: str) -> Iterator[str]:
+        """Newest first. From a merge of ours it goes on to the parent that the base files came from."""
+        for _ in range(SEARCH_DEPTH):
+            yield commit
+            found = self._repo.commit(commit)
+            if not found.parents:
+                return
+            named = found.trailers.get("Upstream", "")
+            commit = named if named in found.parents and self._trust.is_ours(commit) else found.parents[0]
 
     def _only_overlays(self, commit: str) -> bool:
         """Whether it is ours, and its base files are those of one of its parents."""
