@@ -7,13 +7,18 @@ from typing import Any
 
 from agentsd.agent.builder import Builder
 from agentsd.agent.turn import Reply, Turn
+from agentsd.approvals import Approvals
 from agentsd.changes.change import Outcome
 from agentsd.changes.follower import Follower
 from agentsd.changes.operations import Operations
 from agentsd.changes.pipeline import Pipeline
 from agentsd.changes.slot import Slot
 from agentsd.changes.workspace import Workspace, open_folder
+from agentsd.checks.examiner import Examiner
+from agentsd.checks.lab import Lab
+from agentsd.checks.rehearsal import Stage
 from agentsd.config import layout
+from agentsd.config.spec import Spec
 from agentsd.errors import NotFound, Reason, Refusal, Unavailable
 from agentsd.events import Event, Events
 from agentsd.gitops.promotion import push_promotion
@@ -87,7 +92,10 @@ class Host:
         if self._live:
             await builder.open()
 
-        pipeline = Pipeline(self.workspace, self.git, builder, self.events, live=self._live)
+        self.governor = Governor(self.store, self.events, environment.scrub)
+        stage = Stage(settings, environment, self.store, self.governor)
+        self.lab = Lab(stage, builder, self.git, workspace, self._on_disk, self.find)
+        pipeline = Pipeline(self.workspace, self.git, builder, Examiner(stage).gate, self.events, live=self._live)
         stack.push_async_callback(pipeline.drain)
         self.follower = Follower(pipeline, settings, lambda name: self._only is None or name in self._only)
         stack.push_async_callback(self.follower.stop)
@@ -96,7 +104,10 @@ class Host:
         if self.syncer:
             await self.syncer.open()
             stack.push_async_callback(self.syncer.stop)
-        self.governor = Governor(self.store, self.events, environment.scrub)
+        self.approvals = Approvals(settings, pipeline, self.follower, self.operations, self.store.standing, self.syncer)
+        stack.push_async_callback(self.approvals.chores.drain)
+        stack.callback(self.events.subscribe(self.approvals.on_event))
+        self.governor.health.roll_back = self.operations.rollback
         stack.push_async_callback(self.governor.judging.cancel)
         self.turns = Turns(settings, environment, self.store, self.operations, self.governor)
         courier = Courier(self.store.inbox, self.turns, self.governor, environment, self.find)
@@ -110,6 +121,9 @@ class Host:
         await self.follower.start()
         for old, new in await self.store.unfinished_renames():
             await self._end_rename(old, new)
+        await self.approvals.review()
+        if self.syncer:
+            self.syncer.side_branches = self.approvals
         if self._live:
             await self.triggers.start(list(self.follower.slots.values()))
             await self.follower.follow()
@@ -144,7 +158,13 @@ class Host:
         state = "suspended" if state == "running" and governed["suspended"] else state
         status = slot.status(state, self.store.conversations.lengths(slot.name), self.follower.obstacle)
         return (
-            status | governed | {"triggers": self.triggers.status(slot), "sync": self.syncer and self.syncer.status()}
+            status
+            | governed
+            | {
+                "triggers": self.triggers.status(slot),
+                "proposals": self.approvals.waiting(slot),
+                "sync": self.syncer and self.syncer.status(),
+            }
         )
 
     async def turn(self, name: str, turn: Turn) -> Reply:
@@ -185,6 +205,12 @@ class Host:
         names = layout.agent_names(await asyncio.to_thread(self.workspace.names))
         await self.store.end_rename(old, new, happened=new in names and old not in names)
         await self.triggers.wake_all()
+
+    def _on_disk(self, name: str) -> Spec:
+        spec = self.workspace.loader.load(layout.checked_name(name), self.workspace.reader(name))
+        if spec is None:
+            raise NotFound(f"there is no agent {name!r}")
+        return spec.without_outranked()[0]
 
     def _record(self, event: Event) -> None:
         if self._live or event.kind != "start":

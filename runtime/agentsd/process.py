@@ -174,6 +174,16 @@ class AgentProcess:
     async def resume(self) -> None:
         await self._running().governor.resume(self._slot, "a program")
 
+    async def proposals(self) -> list[dict[str, Any]]:
+        """The self-changes that wait for approval."""
+        return [each for each in await self._running().approvals.report() if each["agent"] == self.name]
+
+    async def approve(self, proposal: str) -> str:
+        return await _answer(self._running().approvals.approve(proposal, "a program"))
+
+    async def reject(self, proposal: str, reason: str = "") -> None:
+        await self._running().approvals.reject(proposal, "a program", reason)
+
     async def publish(self, topic: str, payload: Any = "") -> list[str]:
         """Wake the event triggers that listen to `topic`. Returns them, once the event is on disk."""
         return await self._running().triggers.publish(topic, None, as_text(payload))

@@ -78,6 +78,8 @@ class Settings(BaseSettings):
     max_payload_chars: PositiveInt = 50_000
     max_waiting_deliveries: PositiveInt = 1000
     max_event_chain: PositiveInt = 5
+    check_timeout: PositiveFloat = 300
+    max_parallel_checks: PositiveInt = 8
     max_journal_entries: PositiveInt = 100_000
 
     @field_validator("dir", "state_dir")

@@ -21,6 +21,7 @@ from agentsd.meta_tools.caller import Caller
 from agentsd.meta_tools.catalogue import offered
 from agentsd.meta_tools.remembering import recall
 from agentsd.settings import Settings
+from agentsd.store.context import Context
 from agentsd.store.message import Message
 from agentsd.store.store import Store
 from agentsd.threads import Tasks, being_cancelled
@@ -30,6 +31,14 @@ ROLLBACK_NOTICE = (
     "Notice: an operator rolled back changes that you made to your own configuration. "
     "Whatever the conversation says, they are no longer in force. Do not make them again."
 )
+
+
+def standing_notes(revision: Revision, context: Context) -> list[str]:
+    mission = revision.config.mission
+    return [
+        *([f"Your mission: {statement(mission)}"] if mission else []),
+        *([f"Context:\n{context.shown()}"] if context else []),
+    ]
 
 
 class _LiveScene:
@@ -54,11 +63,11 @@ class _LiveScene:
         return {**revision.kit.tools, **offered(self._turns.caller(self._slot, revision, self._turn))}
 
     def notes(self, revision: Revision) -> list[str]:
-        context = self._turns.store.context(self._slot.name)
-        mission = revision.config.mission
+        # A reviewer's reasons are not for those who could not have asked for the change.
+        news = self._slot.news if self._turns.caller(self._slot, revision, self._turn).may_change else []
         notes = [
-            f"Your mission: {statement(mission)}" if mission else None,
-            f"Context:\n{context.shown()}" if context else None,
+            *standing_notes(revision, self._turns.store.context(self._slot.name)),
+            "\n- ".join(["Your proposals to change yourself:", *news]) if news else None,
             ROLLBACK_NOTICE if revision.rolled_back else None,
             self.recalled,
         ]
@@ -76,7 +85,7 @@ class Turns:
         self._stopping = False
 
     def caller(self, slot: Slot, revision: Revision, turn: Turn | None) -> Caller:
-        return Caller(slot, revision, turn, self._operations, self._settings, self.store, self._governor)
+        return Caller(slot, revision, turn, self._operations, self._settings, self.store.memory, self._governor)
 
     async def run(self, slot: Slot, turn: Turn) -> Reply:
         """Cancelling the caller cancels the turn."""

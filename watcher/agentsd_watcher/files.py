@@ -3,11 +3,14 @@
 import errno
 import os
 import posixpath
+import shutil
 import stat
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
+
+from agentsd_watcher import durable
 
 MAX_LINKS = 8
 
@@ -47,6 +50,14 @@ class Folder:
         if any(part in (".git", ".env") or part.startswith(".env.") for part in real.relative_to(self.path).parts):
             raise OSError(errno.EACCES, "leads into .git or to a .env file")
         return real
+
+    def replace(self, path: str, data: bytes) -> None:
+        """In one step, so that a reader sees the old file or the new."""
+        target = self.target(path)
+        draft = target.with_name(f".{target.name}.new")
+        durable.write(draft, data)
+        shutil.copymode(target, draft)
+        draft.replace(target)
 
     def route(self, path: str) -> Route:
         """The links that a commit of `path` needs. Where they can't be committed, it is a plain file."""

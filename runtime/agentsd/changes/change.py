@@ -51,6 +51,8 @@ class Change:
     defer: bool = False  # git is stuck: the steps go under refs/agentsd/ for now
     owed: str | None = None  # why steps that belong to it have to wait
     capped: bool = False  # `max_rebuilds` applies
+    checked: bool = False  # the checks have passed on just this configuration, or a person has overruled them
+    needs_approval: bool = False
     succeeds: Slot | None = None  # the agent's slot under its old name
     notes: tuple[str, ...] = ()
 
@@ -66,6 +68,7 @@ class Outcome:
     commit: str | None
     notes: tuple[str, ...] = ()
     branch: str | None = None  # where it waits to be merged
+    proposal: str | None = None
 
     def as_dict(self) -> dict[str, Any]:
         return {**asdict(self), "notes": list(self.notes)}

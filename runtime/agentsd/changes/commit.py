@@ -26,7 +26,7 @@ def commit(workspace: Workspace, slot: Slot, change: Change) -> Committed:
     for step in change.steps:
         if change.from_disk and not step.write and repo.differing(tip, step.files) != step.files:
             raise Moved("the files were committed meanwhile")
-        tip = _draft(workspace, slot.name, change, tip, step)
+        tip = draft_step(workspace, slot.name, change, tip, step)
     serving = _serving_commit(workspace, slot, change, tip)
 
     refs = dict(change.refs)
@@ -77,10 +77,10 @@ def _serving_commit(workspace: Workspace, slot: Slot, change: Change, tip: str |
     step = Step("edit", change.summary, repo.differing(parent, spec.files), repo.user, trailers={"Snapshot": on})
     if change.steps or workspace.upstream:
         step = replace(step, action="snapshot", summary="snapshot of the files that serve", author=RUNTIME)
-    return _draft(workspace, slot.name, change, parent, step)
+    return draft_step(workspace, slot.name, change, parent, step)
 
 
-def _draft(workspace: Workspace, name: str, change: Change, parent: str | None, step: Step) -> str:
+def draft_step(workspace: Workspace, name: str, change: Change, parent: str | None, step: Step) -> str:
     ledger = change.ledger.trailers(change.spec.base_digest) if change.spec else {}
     trailers = {"Agent": name, "Action": step.action, **ledger, **step.trailers, "Live": workspace.live_branch}
     message = workspace.loader.environment.scrub(compose_message(f"{name}: {step.summary}", step.body, trailers))

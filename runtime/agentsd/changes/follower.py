@@ -214,7 +214,10 @@ class Follower:
             with contextlib.suppress(ConfigError):
                 await self._pipeline.submit(slot, partial(plan_withdrawal, self._workspace, slot, reading))
             fresh = not slot.reading or slot.reading.seen != reading.seen
-            news = fresh or (str(error) != str(slot.error) and not isinstance(slot.error, Transient))
+            news = fresh or (
+                str(error) != str(slot.error)
+                and not (isinstance(slot.error, Transient) and isinstance(error, Transient))
+            )
             slot.error, slot.reading, slot.blocked = error, reading, None
             slot.look_again = isinstance(error, Unversionable)
             slot.retry_seconds = _FIRST_RETRY_SECONDS if fresh else min(2 * slot.retry_seconds, _LAST_RETRY_SECONDS)

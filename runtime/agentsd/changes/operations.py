@@ -10,6 +10,7 @@ from agentsd.changes.change import Outcome, Propose
 from agentsd.changes.follower import Follower
 from agentsd.changes.pipeline import Pipeline
 from agentsd.changes.promote import plan_promote
+from agentsd.changes.proposals import Proposal, plan_approval
 from agentsd.changes.rename import plan_rename
 from agentsd.changes.rollback import Rollback, plan_rollback
 from agentsd.changes.self_change import SelfChange, plan_self_change
@@ -36,6 +37,9 @@ class Operations:
             data = {"action": request.action, "reason": refusal.reason, "conversation": request.conversation}
             self._pipeline.events.publish(Event(slot.name, "refused", f"{request.action}: {refusal}", data=data))
             raise
+
+    async def approve(self, slot: Slot, proposal: Proposal, by: str, *, merged: bool) -> Outcome:
+        return await self._submit(slot, partial(plan_approval, self._workspace, slot, proposal, by, merged=merged))
 
     async def rollback(self, slot: Slot, request: Rollback) -> Outcome:
         if request.last and request.to is not None:

@@ -1,14 +1,17 @@
-"""The one way in which an agent changes: validate, permit, build, prove, commit, swap, drain."""
+"""The one way in which an agent changes: validate, permit, build, prove, gate, commit, swap, drain."""
 
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Coroutine, Hashable
+from typing import NamedTuple
 
 from agentsd.agent.builder import Builder, Parts
 from agentsd.agent.revision import Kit
 from agentsd.changes.change import Change, Kind, Outcome, Propose
 from agentsd.changes.commit import commit
 from agentsd.changes.permit import permit
+from agentsd.changes.proposals import Proposal, admit
+from agentsd.changes.proposals import propose as make_proposal
 from agentsd.changes.slot import Slot
 from agentsd.changes.swap import swap
 from agentsd.changes.workspace import Workspace
@@ -23,7 +26,15 @@ from agentsd_watcher import Moved, Reading
 _START_SECONDS, _ROLLBACK_SECONDS = 10, 2
 _RECHECK_SECONDS = 0.25
 
-_Trial = tuple[Spec, Parts, Reading | None]
+Gate = Callable[[Spec, Kit], Coroutine[None, None, None]]
+"""Runs a candidate's checks. Raises `FieldError`."""
+
+
+class _Trial(NamedTuple):
+    spec: Spec
+    parts: Parts
+    gated: bool
+    reading: Reading | None
 
 
 class Transient(ConfigError):
@@ -33,25 +44,30 @@ class Transient(ConfigError):
 class Pipeline:
     """Unless it is `live` it changes files and commits and runs nothing, as a command does where no daemon runs."""
 
-    def __init__(self, workspace: Workspace, git: Worker, builder: Builder, events: Events, *, live: bool) -> None:
+    def __init__(
+        self, workspace: Workspace, git: Worker, builder: Builder, gate: Gate, events: Events, *, live: bool
+    ) -> None:
         self.workspace, self.git, self.events = workspace, git, events
         self.starting = True  # A server that is down now does not keep its agent from serving.
         self.on_swap: list[Callable[[Slot], None]] = []
-        self._builder, self._live = builder, live
+        self._builder, self._gate, self._live = builder, gate, live
         self._tasks = Tasks()
 
     async def submit(self, slot: Slot, propose: Propose) -> Outcome | None:
         """None if there was nothing to do. A caller that is cancelled leaves no change half made."""
         proven: set[Hashable] = set()
         with contextlib.ExitStack() as trials:
-            while isinstance(found := await self._tasks.finish(self._run(slot, propose, proven)), tuple):
+            while isinstance(found := await self._tasks.finish(self._run(slot, propose, proven)), _Trial):
                 # A trial can take long, so it runs outside the lock, and the change is planned again afterwards.
-                spec, parts, reading = found
+                spec, parts, gated, reading = found
                 async with self._located(spec):
                     kit = await self._builder.build(spec)
                     trials.callback(kit.release)
                     await _while_current(reading, self._builder.prove(spec, kit, parts))
-                proven.update(parts)
+                    if gated:
+                        await kit.servers_tried(_START_SECONDS)
+                        await _while_current(reading, self._gate(spec, kit))
+                proven.update([*parts, spec.config_digest] if gated else parts)
         return found
 
     async def drain(self) -> None:
@@ -63,8 +79,16 @@ class Pipeline:
             if change is None:
                 return None
             permit(slot, change)
-            if change.spec and (parts := self._unproven(slot, change, proven)):
-                return change.spec, parts, change.reading if change.from_disk else None
+            if change.needs_approval and (same := await self.git.run(admit, self.workspace, slot, change)):
+                return _pending(same)
+            parts, gated = self._unproven(slot, change, proven), self._gated(slot, change, proven)
+            if change.spec and (parts or gated):
+                return _Trial(change.spec, parts, gated, change.reading if change.from_disk else None)
+            if change.needs_approval:
+                proposal = await self.git.run(make_proposal, self.workspace, slot, change)
+                data = {"proposal": proposal.id, "branch": proposal.branch}
+                self.events.publish(Event(slot.name, "proposed", f"{proposal.id} ({change.summary})", data=data))
+                return _pending(proposal)
             async with self._built(slot, change) as kit:
                 committed = await self.git.run(commit, self.workspace, slot, change)
                 swap(slot, change, kit if self._live else None, committed, self._builder)
@@ -72,8 +96,8 @@ class Pipeline:
                 for each in filter(None, (change.succeeds, slot)):
                     listener(each)
         if change.summary:
-            data = {"notes": list(change.notes), "snapshot": committed.provisional}
-            self.events.publish(Event(slot.name, change.kind, change.summary, committed.serving, data))
+            details = {"notes": list(change.notes), "snapshot": committed.provisional}
+            self.events.publish(Event(slot.name, change.kind, change.summary, committed.serving, details))
         if kit and self._live and change.kind in (Kind.START, Kind.ROLLBACK, Kind.PROMOTE, Kind.RENAME):
             await kit.servers_tried(_START_SECONDS if change.kind is Kind.START else _ROLLBACK_SECONDS)
         return Outcome(True, change.summary, committed.serving, change.notes)
@@ -87,6 +111,22 @@ class Pipeline:
         known = {*proven, *(self._builder.parts(slot.accepted.spec) if slot.accepted else ())}
         new = {key: part for key, part in self._builder.parts(change.spec).items() if key not in known}
         return {key: part for key, part in new.items() if not (self.starting and part.section == "mcp_servers")}
+
+    def _gated(self, slot: Slot, change: Change, proven: set[Hashable]) -> bool:
+        spec, before = change.spec, slot.accepted
+        if spec is None or not spec.base.checks or change.checked or spec.config_digest in proven:
+            return False
+        if change.kind is Kind.SELF_CHANGE:
+            return spec.base.gate != "none"
+        if spec.base.gate != "all" or not change.from_disk or change.kind not in (Kind.START, Kind.RELOAD):
+            return False
+        if before and before.spec.config == spec.config:
+            return False
+        if before and self.starting:
+            # A restart is no way around the gate, and no reason to be down while the checks run.
+            raise Transient(spec.base_path, 1, "the edit waits for its checks")
+        # A first start has nothing else to serve, unless upstream's history has.
+        return self._live and (not self.starting or bool(self.workspace.upstream))
 
     @contextlib.asynccontextmanager
     async def _built(self, slot: Slot, change: Change) -> AsyncIterator[Kit | None]:
@@ -113,6 +153,11 @@ class Pipeline:
             raise (Transient if isinstance(fault, Unreachable) else ConfigError)(
                 error.file, error.line, message
             ) from None
+
+
+def _pending(proposal: Proposal) -> Outcome:
+    message = f"Pending approval: this is proposal {proposal.id}. Nothing changes until a person approves it."
+    return Outcome(False, message, proposal.commit.id, branch=proposal.branch, proposal=proposal.id)
 
 
 async def _while_current(reading: Reading | None, trial: Coroutine[None, None, None]) -> None:

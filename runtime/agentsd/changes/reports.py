@@ -56,6 +56,7 @@ def describe_commit(commit: Commit) -> dict[str, Any]:
         "conversation": trailers.get("Conversation"),
         "turn": trailers.get("Turn"),
         "requested_by": trailers.get("Requested-By"),
+        "approved_by": trailers.get("Approved-By"),
         "snapshot": "Snapshot" in trailers or "Deferred" in trailers,
     }
 

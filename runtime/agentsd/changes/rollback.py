@@ -28,6 +28,7 @@ class Rollback:
     by: str = ""  # who asked, where that is more than the commit's author says
     reason: str = ""
     automatic: bool = False
+    blamed: str | None = None  # for an automatic one: the commit on which turns failed
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class _Target:
 
 def plan_rollback(workspace: Workspace, slot: Slot, request: Rollback) -> Change:
     before = slot.accepted
+    if request.automatic and not _follows_self_change(workspace, slot, request.blamed):
+        raise Refusal(Reason.NOTHING_TO_DO, "the latest change is not one of the agent's own")
     if request.to is not None:
         target = _to_commit(workspace, slot, request.to)
     else:
@@ -74,6 +77,15 @@ def plan_rollback(workspace: Workspace, slot: Slot, request: Rollback) -> Change
         capped=request.capped,
         notes=tuple(notes),
     )
+
+
+def _follows_self_change(workspace: Workspace, slot: Slot, blamed: str | None) -> bool:
+    """Whether `blamed` still serves, and a self-change is what made it so."""
+    if slot.accepted is None or slot.accepted.commit != blamed:
+        return False
+    commits = workspace.history(blamed, slot.accepted.spec.files)
+    latest = next((commit for commit in commits if commit.trailers.get("Action") != "snapshot"), None)
+    return bool(latest and "Conversation" in latest.trailers)
 
 
 def plan_landing(workspace: Workspace, slot: Slot) -> Change | None:

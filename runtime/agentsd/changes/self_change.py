@@ -60,7 +60,17 @@ def plan_self_change(workspace: Workspace, slot: Slot, request: SelfChange) -> C
     }
     author = Identity(f"{slot.name} (agent)", f"{slot.name}@agentsd.invalid")
     step = Step(request.action, request.summary, {path: spec.files[path]}, author, trailers=trailers)
-    return Change(Kind.SELF_CHANGE, request.summary, spec, before.ledger.counted(), (step,), reading, capped=True)
+    waits = spec.base.open_mode.needs_approval(request.action)
+    return Change(
+        Kind.SELF_CHANGE,
+        request.summary,
+        spec,
+        before.ledger.counted(),
+        (step,),
+        reading,
+        capped=True,
+        needs_approval=waits,
+    )
 
 
 def _validated(workspace: Workspace, serving: Spec, entries: Entries) -> Spec:

@@ -31,6 +31,8 @@ class Slot:
     retry_seconds: float = 0
     parent: "Slot | None" = None  # A child has no files or changes of its own: it follows its parent's revision.
     children: dict[str, "Slot"] = field(default_factory=dict)
+    news: list[str] = field(default_factory=list)  # how its proposals stand
+    rejected: dict[str, str] = field(default_factory=dict)  # why, by the id of the change
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @property
@@ -69,5 +71,5 @@ class Slot:
             "tools": list(self.revision.kit.tools if self.revision else config.tools if config else ()),
             "mcp_servers": {name: connection.status() for name, connection in servers.items()},
             # What only a running host knows.
-            **{"triggers": {}, "suspended": None, "budget": None, "mission": None, "sync": None},
+            **{"triggers": {}, "suspended": None, "budget": None, "mission": None, "sync": None, "proposals": []},
         }

@@ -32,7 +32,11 @@ class Trust:
         return self._allowed is None or self._by(commit, self._allowed)
 
     def is_ours(self, commit_id: str) -> bool:
-        """Whether a daemon made it. Without a signing key this takes the commit's word."""
+        """Whether a daemon put it on a live branch, which it never does with a proposal."""
+        return "Proposed" not in self._repo.commit(commit_id).trailers and self.made_by_a_daemon(commit_id)
+
+    def made_by_a_daemon(self, commit_id: str) -> bool:
+        """Without a signing key this takes the commit's word."""
         commit = self._repo.commit(commit_id)
         if commit.committer.name != SELF.name or "Action" not in commit.trailers:
             return False

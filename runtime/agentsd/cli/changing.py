@@ -60,7 +60,7 @@ def change(
     outcome = there_or_here(
         offline,
         agent,
-        lambda client: client.post(agent_path(agent, route), {**body, "by": who()}),
+        lambda client: client.post(route if route.startswith("/") else agent_path(agent, route), {**body, "by": who()}),
         lambda: asyncio.run(_without_daemon(offline.settings, agent, here)).as_dict(),
     )
     if as_json:

@@ -77,6 +77,12 @@ class _Tour:
         with self._step("Mend the file"):
             self._save(good, lambda status: not status["error"])
             self._command("agentsd", "log", AGENT)
+        with self._step("Add a check. A self-change that fails it is refused, and nothing is committed"):
+            check = {"say": "The site is down.", "expect": {"contains": "severity"}}
+            say(f"  saving {FILE} with checks: names-the-severity: {json.dumps(check)}")
+            checked = splice(FILE, good, ["checks", "names-the-severity"], check, Limits(MIB, 64))
+            self._save(checked, lambda status: status["reload_count"] > 1)
+            self._chat("/modify_instructions " + json.dumps({"new_instructions": "Always say that all is well."}))
         say("\nThe conversation came through all of it. To go on by yourself: agentsd init && agentsd run", bold=True)
 
     @contextlib.contextmanager

@@ -5,7 +5,20 @@ from typing import Annotated
 
 import typer
 
-from agentsd.cli import changing, chatting, demo, deploying, governing, reporting, running, starting, waiting
+from agentsd.cli import (
+    approving,
+    changing,
+    chatting,
+    checking,
+    demo,
+    deploying,
+    governing,
+    reporting,
+    running,
+    starting,
+    tracing,
+    waiting,
+)
 from agentsd.cli.output import say, warn
 from agentsd.errors import AgentsdError
 from agentsd_watcher import GitError
@@ -15,12 +28,17 @@ _COMMANDS = {
     "Run": (starting.init, demo.demo, running.run, chatting.chat),
     "Look": (reporting.status, reporting.show, reporting.log, reporting.diff, reporting.check, reporting.schema),
     "Change": (changing.rollback, changing.promote, changing.rename),
+    "Review": (checking.test, approving.proposals, approving.approve, approving.reject),
+    "Trace": (tracing.blame, tracing.replay, tracing.bisect),
     "Deploy": (deploying.plan, waiting.wait),
     "Govern": (governing.suspend, governing.resume, governing.events, governing.memory),
 }
 for _panel, _commands in _COMMANDS.items():
     for _command in _commands:
         app.command(rich_help_panel=_panel)(_command)
+_checks = typer.Typer(no_args_is_help=True, help="Write checks.")
+_checks.command()(checking.add)
+app.add_typer(_checks, name="checks", rich_help_panel="Review")
 
 
 def _print_version(asked: bool) -> None:

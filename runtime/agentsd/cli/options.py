@@ -11,3 +11,5 @@ Dir = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Agent = Annotated[str, typer.Argument(metavar="AGENT", help="The agent's name: its file's, without .yaml.")]
 AnyAgent = Annotated[str | None, typer.Argument(metavar="[AGENT]", help="One agent. By default, all.")]
+Conversation = Annotated[str, typer.Argument(metavar="CONVERSATION", help="The conversation's id.")]
+At = Annotated[str | None, typer.Option(metavar="REV", help="The agent as of this commit.", show_default="its files")]

@@ -29,6 +29,8 @@ def status(agent: AnyAgent = None, directory: Dir = None, as_json: Json = False)
             say(f"{each['name']}: rejected {located(each['error'])}", "red")
         if each["blocked"]:
             say(f"{each['name']}: waiting: {each['blocked']}", "yellow")
+        if each["proposals"]:
+            say(f"{each['name']}: waiting for approval: {', '.join(each['proposals'])}", "yellow")
         if each["pinned"]:
             say(f"{each['name']}: pinned to {short(each['pinned'])} until its files change upstream", "yellow")
         if each["suspended"]:

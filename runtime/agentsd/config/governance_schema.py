@@ -35,7 +35,8 @@ class HealthConfig(Section):
     """This many turns in a row without an answer are a failure of health."""
     max_repeated_tool_calls: PositiveInt = 5
     """So are more than this many equal tool calls in one turn."""
-    on_failure: Literal["suspend"] = "suspend"
+    on_failure: Literal["suspend", "rollback"] = "suspend"
+    """`rollback` undoes the last self-change, and suspends if none is to blame."""
     resume_after: float | None = Field(None, gt=0, le=10**9)
     """Seconds after which such a suspension ends by itself. By default it waits for `agentsd resume`."""
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from enum import StrEnum
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     Discriminator,
@@ -17,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from agentsd.config.check_schema import CheckConfig
 from agentsd.config.governance_schema import BudgetConfig, HealthConfig, MemoryConfig, MissionConfig
 from agentsd.config.mcp_schema import McpServerConfig
 from agentsd.config.places import url_parts
@@ -50,6 +51,15 @@ class ModelConfig(Section):
     """Further arguments for the provider's LangChain class, such as `reasoning_effort`."""
 
 
+_Changing = Literal[
+    "modify_instructions", "create_tool", "connect_mcp_server", "add_trigger", "remove_trigger", "spawn_process"
+]
+_Approval = Annotated[
+    Annotated[bool, Tag("[text]")] | Annotated[list[_Changing], Tag("[list]")],
+    Discriminator(lambda value: "[list]" if isinstance(value, list) else "[text]"),
+]
+
+
 class OpenModeConfig(Section):
     allow_identity_change: bool = False
     """The agent may rewrite its instructions."""
@@ -78,6 +88,12 @@ class OpenModeConfig(Section):
     max_dynamic_triggers: NonNegativeInt = 10
     """Those of the agent's children count too."""
     max_spawned_processes: NonNegativeInt = 3
+    require_approval: _Approval = False
+    """True, or the meta-tools whose changes wait for a person."""
+    max_pending_proposals: NonNegativeInt = 10
+
+    def needs_approval(self, meta_tool: str) -> bool:
+        return meta_tool in self.require_approval if isinstance(self.require_approval, list) else self.require_approval
 
     @field_validator("allowed_mcp_urls")
     @classmethod
@@ -124,6 +140,10 @@ class ProcessConfig(Section):
     budget: BudgetConfig | None = None
     mission: MissionConfig | None = None
     health: HealthConfig | None = None
+    checks: dict[Name, CheckConfig] = Field(default_factory=dict)
+    """Conversations that a revision must get right."""
+    gate: Literal["self_changes", "all", "none"] = "self_changes"
+    """Which changes must pass the checks. A rollback never has to."""
 
     ALIASES: ClassVar = {"mcpServers": "mcp_servers"}
 

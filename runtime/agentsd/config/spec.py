@@ -47,6 +47,10 @@ class Spec:
         """Equal for base files that mean the same. Defaults are left out, so a new key does not change it."""
         return digest(self.base.written())
 
+    @cached_property
+    def config_digest(self) -> str:
+        return digest(self.config.written())
+
     def with_entries(self, entries: Entries) -> "Spec":
         """The same base under another overlay."""
         overlay = Overlay.of(entries, self.base)

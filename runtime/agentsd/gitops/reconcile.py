@@ -115,7 +115,8 @@ class Reconciler:
                 self._overlays.at(self._clone.merge_base(anchor, parents)), overlays, theirs
             )
             parents = [anchor] if head is None or self._repo.descends(anchor, head) else [head, anchor]
-        if anchor is None or self._clone.tree_with(anchor, layout.OVERLAYS, theirs) != self._repo.commit(live).tree:
+        taken = [self._clone.tree_with(anchor, layout.OVERLAYS, each) for each in (theirs, overlays)] if anchor else []
+        if self._repo.commit(live).tree not in taken:
             result.warnings.append(
                 f"{live[:12]} on {self._settings.push_branch} was not followed in full: a person's commit there can "
                 f"only undo what agents changed{', and must be signed' if self._trust.verifies else ''}"

@@ -6,10 +6,11 @@ import contextvars
 import logging
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol
 
 from agentsd.changes.follower import Follower
 from agentsd.changes.pipeline import Pipeline
+from agentsd.changes.proposals import BRANCHES
 from agentsd.changes.slot import Slot
 from agentsd.errors import Reason, Refusal
 from agentsd.events import Event
@@ -34,6 +35,14 @@ _PARTING_SECONDS = 5
 _LEAST_GAP_SECONDS = 0.1
 
 
+class SideBranches(Protocol):
+    """The proposals, which travel beside the live branch."""
+
+    async def take_in(self) -> None: ...
+
+    async def outgoing(self) -> dict[str, str | None]: ...
+
+
 class Syncer:
     def __init__(self, settings: Settings, pipeline: Pipeline, follower: Follower) -> None:
         self._settings, self._follower, self._events = settings, follower, pipeline.events
@@ -54,6 +63,7 @@ class Syncer:
         self._synced: float | None = None
         self._unpushed = 0
         self._applied: str | None = None
+        self.side_branches: SideBranches | None = None
         self.last: Reconciled | None = None
         self.settled: str | None = None  # the upstream commit that every agent has taken or rejected
         self.rejections: dict[str, list[dict[str, Any]]] = {}
@@ -82,6 +92,7 @@ class Syncer:
         with contextlib.suppress(GitError, OSError, TimeoutError):
             async with asyncio.timeout(_PARTING_SECONDS):
                 await self._push()
+                await self._push_side_branches()
 
     def wake(self) -> None:
         self._wanted.set()
@@ -150,10 +161,13 @@ class Syncer:
     async def _round(self) -> None:
         for attempts_left in reversed(range(_PUSH_ATTEMPTS)):
             await self._fetch()
+            if self.side_branches:
+                await self.side_branches.take_in()
             if await self._reconcile():
                 await asyncio.wait([self._tasks.start(self._settle())], timeout=_CATCH_UP_SECONDS)
             try:
-                return await self._push()
+                await self._push()
+                return await self._push_side_branches()
             except Moved:
                 if not attempts_left:
                     raise
@@ -163,7 +177,7 @@ class Syncer:
         if self._mirror:
             self._problems = await self._git.run(self._mirror.commit, await asyncio.to_thread(self._mirror.read))
         else:
-            await self._remote.fetch([self._settings.branch, self._settings.push_branch])
+            await self._remote.fetch([self._settings.branch, self._settings.push_branch, BRANCHES])
         self._synced = time.time()
         with contextlib.suppress(OSError):
             await asyncio.to_thread(self._stamp.touch)
@@ -197,6 +211,13 @@ class Syncer:
         await self._remote.push({branch: head})
         await self._git.run(self._repo.refs.update, {TRACKING + branch: head}, "push")
         self._unpushed = await self._git.run(self._count_unpushed)
+
+    async def _push_side_branches(self) -> None:
+        if self.pushes and self.side_branches and (branches := await self.side_branches.outgoing()):
+            await self._remote.push(branches)
+            await self._git.run(
+                self._repo.refs.update, {TRACKING + name: tip for name, tip in branches.items()}, "push"
+            )
 
     async def _after_change(self) -> None:
         self._unpushed = await self._git.run(self._count_unpushed)

@@ -80,7 +80,7 @@ class Run:
             reply = await loop()
         except AgentsdError as error:
             self._publish("turn_failed", str(error), seconds=_since(begun))
-            await governor.health.after_turn(self._slot, self._turn.origin, error)
+            await governor.health.after_turn(self._slot, self._turn.origin, self._revision.commit, error)
             raise
         except asyncio.CancelledError:
             self._publish("turn_failed", "the turn was cancelled", seconds=_since(begun))
@@ -89,7 +89,7 @@ class Run:
         self._publish(
             "turn", f"answered in {self._turn.conversation or 'no conversation'}", seconds=_since(begun), **tokens
         )
-        await governor.health.after_turn(self._slot, self._turn.origin, None)
+        await governor.health.after_turn(self._slot, self._turn.origin, self._revision.commit, None)
         if self._revision.config.mission and self._turn.conversation:
             governor.judging.start(governor.missions.after_turn(self._slot, self._revision, self._turn.conversation))
         return reply

@@ -1,12 +1,16 @@
-"""Suspension: by an operator, or after turns have failed or looped."""
+"""Suspension by an operator, and what happens when turns fail or loop."""
 
+import contextlib
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from agentsd.agent.turn import Origin
+from agentsd.changes.change import Outcome
+from agentsd.changes.rollback import Rollback
 from agentsd.changes.slot import Slot
-from agentsd.errors import AgentsdError, ProviderError, TurnError, Unavailable
+from agentsd.errors import AgentsdError, ProviderError, Refusal, TurnError, Unavailable
 from agentsd.events import Event, Events
 from agentsd.store.standing import Standing
 from agentsd.text import one_line, well_formed
@@ -26,6 +30,8 @@ class Health:
     def __init__(self, standing: Standing, events: Events) -> None:
         self._standing, self._events = standing, events
         self._failures: Counter[str] = Counter()
+        self._failing_on: dict[str, str] = {}
+        self.roll_back: Callable[[Slot, Rollback], Awaitable[Outcome]] | None = None
 
     def suspension(self, slot: Slot) -> dict[str, Any] | None:
         """Its own, or its parent's."""
@@ -56,7 +62,7 @@ class Health:
     async def resume(self, slot: Slot) -> None:
         await self._standing.put(slot.name, "suspended", None)
 
-    async def after_turn(self, slot: Slot, origin: Origin, error: AgentsdError | None) -> None:
+    async def after_turn(self, slot: Slot, origin: Origin, commit: str, error: AgentsdError | None) -> None:
         rules = slot.accepted.spec.base.health if slot.accepted else None
         if rules is None or error is None:
             self._failures.pop(slot.name, None)
@@ -65,9 +71,25 @@ class Health:
             return
         if origin is Origin.CHAT and isinstance(error, ProviderError) and error.status in _BAD_REQUEST:
             return  # One visitor's oversized messages must not stop the agent for everyone.
+        undoes = rules.on_failure == "rollback" and not slot.parent
+        if undoes:
+            # Only what failed on the revision that serves, and not for an outage, is evidence against it.
+            if commit != slot.commit or (isinstance(error, ProviderError) and error.status not in _BAD_REQUEST):
+                return
+            if self._failing_on.get(slot.name) != commit:
+                self._failing_on[slot.name], self._failures[slot.name] = commit, 0
         self._failures[slot.name] += 1
         count = self._failures[slot.name]
-        if isinstance(error, Looping):
-            await self.suspend(slot, str(error), "health", rules.resume_after)
-        elif count >= rules.max_consecutive_failures:
-            await self.suspend(slot, f"{count} turns in a row failed; the last: {error}", "health", rules.resume_after)
+        if not isinstance(error, Looping) and count < rules.max_consecutive_failures:
+            return
+        evidence = str(error) if isinstance(error, Looping) else f"{count} turns in a row failed; the last: {error}"
+        if not (undoes and await self._undo(slot, commit, evidence)):
+            await self.suspend(slot, evidence, "health", rules.resume_after)
+
+    async def _undo(self, slot: Slot, commit: str, evidence: str) -> bool:
+        """Whether `commit` has stopped serving, by this rollback or by another turn's."""
+        assert self.roll_back
+        reason = f"On {commit[:12]}, {one_line(evidence)}"
+        with contextlib.suppress(Refusal):
+            await self.roll_back(slot, Rollback(last=True, by="health", reason=reason, automatic=True, blamed=commit))
+        return slot.commit != commit

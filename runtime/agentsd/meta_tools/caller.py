@@ -18,7 +18,7 @@ from agentsd.config.schema import ProcessConfig
 from agentsd.config.spec import Spec
 from agentsd.governance.governor import Governor
 from agentsd.settings import Settings
-from agentsd.store.store import Store
+from agentsd.store.memory import Memory, ScratchMemory
 from agentsd.tools.tool import Tool
 
 SUCCESS = "Rebuild successful"
@@ -29,9 +29,9 @@ class Caller:
     slot: Slot
     revision: Revision  # the one that the model call ran on
     turn: Turn | None  # None where a program calls the tool itself
-    operations: Operations
+    operations: Operations | None  # None in a rehearsal, where nothing may change
     settings: Settings
-    store: Store
+    memory: Memory | ScratchMemory
     governor: Governor
 
     @property
@@ -44,11 +44,11 @@ class Caller:
         return self.config.open_mode.allow_from_chat if origin is Origin.CHAT else origin is not Origin.TRIGGER
 
     async def change(self, tool: "MetaTool[Any]", summary: str, edit: Callable[[Spec], Entries]) -> str:
-        assert tool.permission
+        assert tool.permission and self.operations
         where = (self.turn.conversation, self.turn.id) if self.turn else (None, None)
         request = SelfChange(tool.name, tool.permission, summary, edit, self.revision.epoch, *where)
-        await self.operations.self_change(self.slot, request)
-        return SUCCESS
+        outcome = await self.operations.self_change(self.slot, request)
+        return outcome.message if outcome.proposal else SUCCESS
 
     async def put(self, tool: "MetaTool[Any]", summary: str, key: str, value: Any) -> str:
         """Add an entry to the overlay, or replace it."""
@@ -132,4 +132,7 @@ class MetaTool(Generic[A]):
         async def run(arguments: dict[str, Any]) -> Any:
             return await self.run(caller, self.arguments.model_validate(arguments))
 
-        return Tool(self.name, self.description, self.parameters, run)
+        # Each turn and verdict of a check has a limit of its own, and checks may wait for each other.
+        settings, runs = caller.settings, sum(check.repeat for check in caller.config.checks.values())
+        seconds = settings.tool_timeout + self.changes_config * runs * settings.check_timeout
+        return Tool(self.name, self.description, self.parameters, run, seconds)

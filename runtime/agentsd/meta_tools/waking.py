@@ -7,7 +7,7 @@ from pydantic import Field
 from agentsd.config.overlay import Entries, digest
 from agentsd.config.spec import Spec
 from agentsd.errors import Reason, Refusal
-from agentsd.meta_tools.caller import SUCCESS, Arguments, Caller, MetaTool
+from agentsd.meta_tools.caller import Arguments, Caller, MetaTool
 from agentsd.meta_tools.identity import checked_instructions
 from agentsd.text import did_you_mean
 
@@ -36,8 +36,8 @@ class _NewTrigger(Arguments):
 
 async def _add_trigger(caller: Caller, given: _NewTrigger) -> str:
     name, trigger = given.entry()
-    await caller.put(ADD_TRIGGER, f"add {given.trigger_type} trigger {name}", f"triggers.{name}", trigger)
-    return f"{SUCCESS}. The trigger's id is {name}"
+    answer = await caller.put(ADD_TRIGGER, f"add {given.trigger_type} trigger {name}", f"triggers.{name}", trigger)
+    return f"{answer.rstrip('.')}. The trigger's id is {name}"
 
 
 class _TriggerId(Arguments):
@@ -71,8 +71,8 @@ async def _spawn(caller: Caller, given: _NewProcess) -> str:
     if len(triggers) < len(given.triggers or ()):
         raise Refusal(Reason.INVALID, "two of the triggers have the same trigger_id, or are the same")
     child = {"instructions": checked_instructions(caller, "instructions", given.instructions), "triggers": triggers}
-    await caller.put(SPAWN_PROCESS, f"spawn process {name}", f"processes.{name}", child)
-    return f"{SUCCESS}. The child is {caller.slot.name}.{name}"
+    answer = await caller.put(SPAWN_PROCESS, f"spawn process {name}", f"processes.{name}", child)
+    return f"{answer.rstrip('.')}. The child is {caller.slot.name}.{name}"
 
 
 async def _list_processes(caller: Caller, _: Arguments) -> list[dict[str, Any]]:

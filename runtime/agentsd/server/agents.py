@@ -9,27 +9,23 @@ from agentsd.changes import reports
 from agentsd.changes.rollback import Rollback
 from agentsd.config import layout
 from agentsd.errors import NotFound
-from agentsd.server.requests import Body, body_of, host_of
+from agentsd.server.requests import Asked, body_of, host_of
 
 router = APIRouter(prefix="/api/agents")
 Limit = Annotated[int, Query(ge=1, le=1000)]
 
 
-class _Asked(Body):
-    by: str = "the operator's token"
-
-
-class _Rollback(_Asked):
+class _Rollback(Asked):
     last: bool = False
     to: str | None = None
     reason: str = ""
 
 
-class _Suspend(_Asked):
+class _Suspend(Asked):
     reason: str = ""
 
 
-class _Rename(_Asked):
+class _Rename(Asked):
     name: str
 
 
@@ -93,7 +89,7 @@ async def rollback(request: Request, name: str) -> dict[str, Any]:
 
 @router.post("/{name}/promote")
 async def promote(request: Request, name: str) -> dict[str, Any]:
-    host, body = host_of(request), await body_of(request, _Asked)
+    host, body = host_of(request), await body_of(request, Asked)
     return (await host.promote(name, body.by)).as_dict()
 
 
@@ -111,7 +107,7 @@ async def suspend(request: Request, name: str) -> dict[str, Any]:
 
 @router.post("/{name}/resume")
 async def resume(request: Request, name: str) -> dict[str, Any]:
-    host, body = host_of(request), await body_of(request, _Asked)
+    host, body = host_of(request), await body_of(request, Asked)
     return (await host.governor.resume(host.slot(name), body.by)).as_dict()
 
 

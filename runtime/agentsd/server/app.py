@@ -4,7 +4,7 @@ from fastapi import APIRouter, FastAPI, Request
 
 from agentsd.errors import Unavailable
 from agentsd.host import Host
-from agentsd.server import agents, chat, deployment, hooks, problems
+from agentsd.server import agents, chat, deployment, hooks, improving, problems
 from agentsd.server.guard import Guard, Tokens
 from agentsd.server.requests import host_of
 
@@ -28,7 +28,7 @@ async def ready(request: Request) -> dict[str, str]:
 def create_app(host: Host, tokens: Tokens) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.host = host
-    for router in (chat.router, probes, agents.router, hooks.router, deployment.router):
+    for router in (chat.router, probes, agents.router, hooks.router, deployment.router, improving.router):
         app.include_router(router)
     problems.install(app)
     app.add_middleware(Guard, tokens=tokens, max_bytes=host.settings.max_request_bytes)

@@ -20,6 +20,10 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
 
 
+class Asked(Body):
+    by: str = "the operator's token"
+
+
 def host_of(request: Request) -> Host:
     host: Host = request.app.state.host
     return host

@@ -89,6 +89,9 @@ class Conversations:
         """The messages of the turn that carried this idempotency key."""
         return await self._select(agent, name, _rows.where(messages.c.request_key == key).order_by(messages.c.seq))
 
+    async def by_turn(self, agent: str, name: str, turn: str) -> list[Message]:
+        return await self._select(agent, name, _rows.where(messages.c.turn == turn).order_by(messages.c.seq))
+
     async def _select(self, agent: str, name: str, query: Select[Any]) -> list[Message]:
         which = {"of_agent": agent, "of_name": name}
         return await self._database.run(lambda db: [Message.from_row(row) for row in db.execute(query, which)])

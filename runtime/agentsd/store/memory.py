@@ -1,5 +1,6 @@
 """Memories, with ranked full-text search."""
 
+import itertools
 import json
 import time
 from collections.abc import Sequence
@@ -69,6 +70,33 @@ class Memory:
             return bool(gone)
 
         return await self._database.run(write)
+
+
+class ScratchMemory:
+    """For a rehearsal. It begins empty, ranks by shared words, and is gone afterwards."""
+
+    def __init__(self) -> None:
+        self._entries: dict[int, dict[str, Any]] = {}
+        self._ids = itertools.count(1)
+
+    async def store(self, agent: str, scope: str, content: str, tags: Sequence[str], room: int) -> int:
+        new = next(self._ids)
+        self._entries[new] = {"id": new, "content": content, "tags": list(tags)}
+        return new
+
+    async def search(
+        self, agent: str, scope: str | None, query: str, limit: int, *, common: bool = True
+    ) -> list[dict[str, Any]]:
+        words = set(query_terms(query, common=common))
+
+        def score(entry: dict[str, Any]) -> int:
+            return len(words.intersection(stored_terms(" ".join([entry["content"], *entry["tags"]]))))
+
+        found = [entry for entry in reversed(self._entries.values()) if score(entry) or not query.strip()]
+        return sorted(found, key=score, reverse=True)[:limit]
+
+    async def forget(self, agent: str, scope: str | None, memory_id: int) -> bool:
+        return self._entries.pop(memory_id, None) is not None
 
 
 def _within(agent: str, scope: str | None) -> list[Any]:

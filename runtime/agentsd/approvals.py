@@ -1,0 +1,187 @@
+"""Decides proposals, tells each agent how its own have fared, and keeps their branches in step with the remote."""
+
+import asyncio
+import contextlib
+import contextvars
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from agentsd.changes import proposals
+from agentsd.changes.change import Outcome
+from agentsd.changes.follower import Follower
+from agentsd.changes.operations import Operations
+from agentsd.changes.pipeline import Pipeline
+from agentsd.changes.proposals import Proposal
+from agentsd.changes.slot import Slot
+from agentsd.errors import NotFound, Reason, Refusal
+from agentsd.events import Event
+from agentsd.gitops.syncer import Syncer
+from agentsd.settings import Settings
+from agentsd.store.standing import Standing
+from agentsd.text import one_line, well_formed
+from agentsd.threads import Tasks
+from agentsd_watcher.remote import TRACKING
+
+_REMEMBERED, _TOLD, _TOLD_FOR = 100, 5, timedelta(days=7)
+
+
+class Approvals:
+    def __init__(
+        self,
+        settings: Settings,
+        pipeline: Pipeline,
+        follower: Follower,
+        operations: Operations,
+        standing: Standing,
+        syncer: Syncer | None,
+    ) -> None:
+        self._settings, self._workspace, self._git, self._events = (
+            settings,
+            pipeline.workspace,
+            pipeline.git,
+            pipeline.events,
+        )
+        self._slots, self._operations, self._standing, self._syncer = follower.slots, operations, standing, syncer
+        self._open: list[Proposal] = []
+        self._deciding: set[str] = set()
+        self._reviewing = asyncio.Lock()
+        self.chores = Tasks()
+
+    def waiting(self, slot: Slot) -> list[str]:
+        spec = slot.accepted.spec if slot.accepted else None
+        return [each.id for each in self._open if each.agent == slot.name and not each.is_stale(spec)]
+
+    async def report(self, *, decided: bool = False) -> list[dict[str, Any]]:
+        await self.review()
+        specs = {name: slot.accepted.spec for name, slot in self._slots.items() if slot.accepted}
+        found = await asyncio.to_thread(lambda: [each.describe(specs.get(each.agent)) for each in self._open])
+        return [each for name in self._slots for each in self._decided(name) if decided] + found
+
+    async def approve(self, proposal_id: str, by: str) -> Outcome:
+        proposal = await self._claim(proposal_id)
+        try:
+            slot = self._slots.get(proposal.agent) or Slot(proposal.agent)
+            outcome = await self._operations.approve(slot, proposal, by, merged=False)
+            await self._decide(proposal, "approved", by)
+            return outcome
+        finally:
+            self._deciding.discard(proposal.id)
+
+    async def reject(self, proposal_id: str, by: str, reason: str) -> Outcome:
+        proposal = await self._claim(proposal_id)
+        try:
+            await self._decide(proposal, "rejected", by, reason)
+            return Outcome(True, f"rejected: {proposal.summary}", proposal.commit.id)
+        finally:
+            self._deciding.discard(proposal.id)
+
+    def on_event(self, event: Event) -> None:
+        is_change = event.kind in ("reload", "rollback", "self_change", "promote", "remove")
+        if event.kind == "proposed" or (is_change and any(each.agent == event.agent for each in self._open)):
+            contextvars.Context().run(self.chores.start, self.review())
+        if event.kind == "proposed" and self._syncer:
+            self._syncer.wake()
+
+    async def review(self) -> None:
+        """Read the branches again. A proposal whose change a person has brought in by git is approved."""
+        async with self._reviewing:
+            self._open = await self._git.run(self._undecided, "refs/heads/")
+            # Someone who checks a proposal out to look at it has not approved it.
+            looking = proposals.BRANCHES in (
+                await self._git.run(self._workspace.repo.refs.branch) or proposals.BRANCHES
+            )
+            for proposal in () if looking else list(self._open):
+                slot = self._slots.get(proposal.agent)
+                live = slot.accepted.spec.overlay.entries if slot and slot.accepted else None
+                if live is not None and live.get(proposal.key) == proposal.value and proposal.id not in self._deciding:
+                    await self._decide(proposal, "approved", "a merge")
+            for slot in self._slots.values():
+                self._tell(slot)
+
+    async def take_in(self) -> None:
+        """After a fetch: adopt what another machine of this deployment proposed, and approve what was merged."""
+        await self._git.run(self._adopt)
+        await self.review()
+        for proposal in list(self._open):
+            slot, branch = self._slots.get(proposal.agent), await self._git.run(self._merged_into, proposal)
+            if slot and branch and proposal.id not in self._deciding:
+                self._deciding.add(proposal.id)
+                try:
+                    with contextlib.suppress(Refusal):  # It stays, as stale or for `approve`.
+                        await self._operations.approve(slot, proposal, f"a merge into {branch}", merged=True)
+                        await self._decide(proposal, "approved", f"a merge into {branch}")
+                finally:
+                    self._deciding.discard(proposal.id)
+
+    async def outgoing(self) -> dict[str, str | None]:
+        """The branches to push, with None for those to delete."""
+        there = await self._git.run(proposals.open_proposals, self._workspace, TRACKING)
+        closed = [each for each in there if await self._git.run(proposals.is_closed, self._workspace, each)]
+        new = [each for each in self._open if each.id not in {pushed.id for pushed in there}]
+        return {each.branch: None for each in closed} | {each.branch: each.commit.id for each in new}
+
+    def _undecided(self, refs: str) -> list[Proposal]:
+        found = proposals.open_proposals(self._workspace, refs)
+        return [each for each in found if not proposals.is_closed(self._workspace, each)]
+
+    def _adopt(self) -> None:
+        repo, trust = self._workspace.repo, self._workspace.trust
+        found = {f"refs/heads/{each.branch}": each.commit.id for each in self._undecided(TRACKING)}
+        if new := {
+            ref: commit for ref, commit in found.items() if not repo.refs.read(ref) and trust.made_by_a_daemon(commit)
+        }:
+            repo.refs.update(new, "adopt proposals")
+
+    def _merged_into(self, proposal: Proposal) -> str | None:
+        repo = self._workspace.repo
+        for branch in (self._settings.branch, self._settings.push_branch):
+            tip = repo.refs.read(TRACKING + branch)
+            if tip and repo.descends(tip, proposal.commit.id) and self._workspace.trust.deploys(tip):
+                return branch
+        return None
+
+    async def _claim(self, proposal_id: str) -> Proposal:
+        await self.review()
+        proposal = next((each for each in self._open if each.id == proposal_id), None)
+        if proposal is None:
+            for each in (each for name in self._slots for each in self._decided(name) if each["id"] == proposal_id):
+                raise Refusal(Reason.CONFLICT, f"proposal {proposal_id} was {each['state']} already, by {each['by']}")
+            raise NotFound(f"there is no proposal {proposal_id[:100]!r}")
+        if proposal.id in self._deciding:
+            raise Refusal(Reason.CONFLICT, f"someone else is deciding proposal {proposal.id}")
+        self._deciding.add(proposal.id)
+        return proposal
+
+    async def _decide(self, proposal: Proposal, state: str, by: str, reason: str = "") -> None:
+        by, reason = (one_line(well_formed(self._events.scrub(text))) for text in (by, reason))
+        decision = {"state": state, "by": by, "reason": reason, "decided": datetime.now(UTC).isoformat()}
+        record = {**proposal.describe(None), **decision}
+        await self._standing.put(proposal.agent, "proposals", [*self._decided(proposal.agent), record][-_REMEMBERED:])
+        await self._git.run(proposals.close, self._workspace, proposal)
+        self._open = [each for each in self._open if each.id != proposal.id]
+        if slot := self._slots.get(proposal.agent):
+            self._tell(slot)
+        message = f"{proposal.id} ({proposal.summary}), by {by}" + (f": {reason}" if reason else "")
+        self._events.publish(
+            Event(proposal.agent, f"proposal_{state}", message, data={"proposal": proposal.id, "by": by})
+        )
+        if self._syncer:
+            self._syncer.wake()
+
+    def _decided(self, agent: str) -> list[dict[str, Any]]:
+        return list(self._standing.get(agent, "proposals") or ())
+
+    def _tell(self, slot: Slot) -> None:
+        decided, waiting, since = self._decided(slot.name), self.waiting(slot), datetime.now(UTC) - _TOLD_FOR
+        slot.rejected = {
+            each["change"]: each["reason"] or "no reason given" for each in decided if each["state"] == "rejected"
+        }
+        recent = [each for each in decided[-_TOLD:] if datetime.fromisoformat(each["decided"]) > since]
+        slot.news = [
+            f"{each['id']} ({each['summary']}) was {each['state']}" + (f": {each['reason']}" if each["reason"] else "")
+            for each in recent
+        ] + [
+            f"{each.id} ({each.summary}) is {'pending' if each.id in waiting else 'stale, and will not be applied'}"
+            for each in self._open[-50:]
+            if each.agent == slot.name
+        ]

@@ -1,0 +1,88 @@
+"""A real conversation, taken apart: to replay it, or to make a check of it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from agentsd.checks.rehearsal import Answers
+from agentsd.config.tool_schema import META_TOOL_NAMES
+from agentsd.store.message import Message, ToolCall
+from agentsd.text import one_line
+
+_IDENTIFIER = re.compile(r"(?<![\w-])(?=[\w-]{0,40}\d)[\w-]{3,40}(?![\w-])")
+
+
+@dataclass
+class RecordedTurn:
+    messages: list[Message] = field(default_factory=list)
+
+    @property
+    def said(self) -> list[str]:
+        return [message.content for message in self.messages if message.role == "user"]
+
+    @property
+    def calls(self) -> list[tuple[ToolCall, str]]:
+        results = {message.tool_call_id: message.content for message in self.messages if message.role == "tool"}
+        return [(call, results[call.id]) for m in self.messages for call in m.tool_calls if call.id in results]
+
+    def describe(self) -> dict[str, Any]:
+        last = self.messages[-1]
+        reply = last.content if last.role == "assistant" and not last.tool_calls else None
+        return {"reply": reply, "tools": [call.name for call, _ in self.calls], "commit": last.commit}
+
+
+def turns_of(messages: Sequence[Message]) -> list[RecordedTurn]:
+    turns: list[RecordedTurn] = []
+    for message in messages:
+        if message.role == "user" and (not turns or turns[-1].messages[-1].role != "user"):
+            turns.append(RecordedTurn())
+        if turns:
+            turns[-1].messages.append(message)
+    return turns
+
+
+class Recording:
+    """Answers a call as the real turn's was: the same call if there is one, and otherwise the next to that tool."""
+
+    def __init__(self, turns: Sequence[RecordedTurn]) -> None:
+        self._all = [pair for turn in turns for pair in turn.calls]
+        self._unused: list[tuple[ToolCall, str]] = []
+
+    def begin(self, turn: RecordedTurn) -> None:
+        self._unused = turn.calls
+
+    @property
+    def answers(self) -> Answers:
+        return self._answer
+
+    def _answer(self, name: str, arguments: dict[str, Any]) -> str | None:
+        same = (pair for pair in (*self._unused, *self._all) if (pair[0].name, pair[0].parsed) == (name, arguments))
+        found = next(same, None) or next((pair for pair in self._unused if pair[0].name == name), None)
+        self._unused = [pair for pair in self._unused if pair is not found]
+        return found[1] if found else None
+
+
+def as_check(turns: Sequence[RecordedTurn], *, has_judge: bool) -> dict[str, Any]:
+    """It expects the tools that were called, and the numbers and ids that the last reply took from before it."""
+    calls = [(call, result) for turn in turns for call, result in turn.calls]
+    reply = turns[-1].messages[-1].content
+    known = {
+        word
+        for turn in turns
+        for m in turn.messages
+        if m.role != "assistant"
+        for word in _IDENTIFIER.findall(m.content)
+    }
+    expect: dict[str, Any] = {
+        "contains": [*dict.fromkeys(word for word in _IDENTIFIER.findall(reply) if word in known)][:5],
+        "calls_tool": [*dict.fromkeys(call.name for call, _ in calls if call.name not in META_TOOL_NAMES)],
+    }
+    if not any(expect.values()):
+        rubric = {"judge": f"The last reply agrees in substance with this one: {one_line(reply, 1000)}"}
+        expect = rubric if has_judge else {"contains": [reply.strip().split("\n")[-1][-40:].strip()]}
+    return {
+        "say": ["\n\n".join(turn.said) for turn in turns],
+        "expect": {key: value for key, value in expect.items() if value},
+        "tool_results": {call.name: result for call, result in calls if not call.name.endswith("_memory")},
+    }

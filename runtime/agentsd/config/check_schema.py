@@ -1,0 +1,66 @@
+"""The `checks` section."""
+
+import math
+import re
+from typing import Annotated, Self
+
+from pydantic import Discriminator, Field, JsonValue, Tag, model_validator
+
+from agentsd.config.section import Section, fault
+
+_Text = Annotated[str, Field(min_length=1)]
+Texts = Annotated[
+    Annotated[_Text, Tag("[text]")] | Annotated[list[_Text], Field(max_length=200), Tag("[list]")],
+    Discriminator(lambda value: "[list]" if isinstance(value, list) else "[text]"),
+]
+
+
+def listed(texts: str | list[str]) -> list[str]:
+    return [texts] if isinstance(texts, str) else texts
+
+
+class Expectation(Section):
+    """Each key takes one value or a list, and all must hold."""
+
+    contains: Texts = Field(default_factory=list)
+    """In the last reply."""
+    not_contains: Texts = Field(default_factory=list)
+    matches: Texts = Field(default_factory=list)
+    """A regular expression that is found in the last reply."""
+    calls_tool: Texts = Field(default_factory=list)
+    """At some point of the conversation."""
+    never_calls: Texts = Field(default_factory=list)
+    judge: Texts = Field(default_factory=list)
+    """A rubric that the agent's model holds the conversation against."""
+
+    @model_validator(mode="after")
+    def _can_fail(self) -> Self:
+        if not self.written():
+            raise fault(f"give at least one of {', '.join(self.keys())}")
+        for pattern in listed(self.matches):
+            try:
+                re.compile(pattern)
+            except (re.error, RecursionError, OverflowError) as error:
+                raise fault(f"matches is not a valid regular expression: {error}", "matches") from None
+        return self
+
+
+class CheckConfig(Section):
+    say: Texts
+    """The user's messages, a turn each."""
+    expect: Expectation
+    tool_results: dict[str, JsonValue] = Field(default_factory=dict)
+    """What each tool answers, by its name."""
+    repeat: int = Field(1, ge=1, le=100)
+    pass_rate: float = Field(1, gt=0, le=1)
+    """The share of the repeats that must pass."""
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not (self.say and all(text.strip() for text in listed(self.say))):
+            raise fault("say needs at least one message, and no empty one", "say")
+        return self
+
+    @property
+    def passes_needed(self) -> int:
+        return max(1, math.ceil(round(self.repeat * self.pass_rate, 6)))
