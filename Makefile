@@ -11,7 +11,7 @@ setup: .venv/.installed
 	touch $@
 
 test: setup
-	$(BIN)/pytest -q -n 3
+	$(BIN)/pytest -q -n 4 --dist worksteal
 
 lint: setup
 	$(BIN)/ruff check .

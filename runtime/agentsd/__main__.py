@@ -1,5 +1,17 @@
-"""`python -m agentsd`."""
+"""`agentsd`, and `python -m agentsd`."""
 
-from agentsd.cli.main import main
+import atexit
+import gc
 
-main()
+
+def main() -> None:
+    # A third of a start, and most of the exit, would go to looking for garbage among what was just imported.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+    from agentsd.cli.main import main as run
+
+    run()
+
+
+if __name__ == "__main__":
+    main()
