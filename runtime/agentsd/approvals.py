@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -20,6 +21,7 @@ from agentsd.settings import Settings
 from agentsd.store.standing import Standing
 from agentsd.text import one_line, well_formed
 from agentsd.threads import Tasks
+from agentsd_watcher import GitBusy
 from agentsd_watcher.remote import TRACKING
 
 _REMEMBERED, _TOLD, _TOLD_FOR = 100, 5, timedelta(days=7)
@@ -35,16 +37,13 @@ class Approvals:
         standing: Standing,
         syncer: Syncer | None,
     ) -> None:
-        self._settings, self._workspace, self._git, self._events = (
-            settings,
-            pipeline.workspace,
-            pipeline.git,
-            pipeline.events,
-        )
+        self._settings, self._events = settings, pipeline.events
+        self._workspace, self._git = pipeline.workspace, pipeline.git
         self._slots, self._operations, self._standing, self._syncer = follower.slots, operations, standing, syncer
         self._open: list[Proposal] = []
         self._deciding: set[str] = set()
-        self._reviewing = asyncio.Lock()
+        self._published: set[str] = set()
+        self._reviewing, self._recording = asyncio.Lock(), asyncio.Lock()
         self.chores = Tasks()
 
     def waiting(self, slot: Slot) -> list[str]:
@@ -76,7 +75,7 @@ class Approvals:
             self._deciding.discard(proposal.id)
 
     def on_event(self, event: Event) -> None:
-        is_change = event.kind in ("reload", "rollback", "self_change", "promote", "remove")
+        is_change = event.kind in ("reload", "rollback", "self_change", "promote", "remove", "start")
         if event.kind == "proposed" or (is_change and any(each.agent == event.agent for each in self._open)):
             contextvars.Context().run(self.chores.start, self.review())
         if event.kind == "proposed" and self._syncer:
@@ -86,15 +85,15 @@ class Approvals:
         """Read the branches again. A proposal whose change a person has brought in by git is approved."""
         async with self._reviewing:
             self._open = await self._git.run(self._undecided, "refs/heads/")
-            # Someone who checks a proposal out to look at it has not approved it.
-            looking = proposals.BRANCHES in (
-                await self._git.run(self._workspace.repo.refs.branch) or proposals.BRANCHES
-            )
-            for proposal in () if looking else list(self._open):
+            for proposal in list(self._open):
                 slot = self._slots.get(proposal.agent)
-                live = slot.accepted.spec.overlay.entries if slot and slot.accepted else None
-                if live is not None and live.get(proposal.key) == proposal.value and proposal.id not in self._deciding:
-                    await self._decide(proposal, "approved", "a merge")
+                spec = slot.accepted.spec if slot and slot.accepted else None
+                if self._is_decided(proposal):  # The record outlives a clone, and a crash may come between the two.
+                    await self._close(proposal)
+                elif proposal.is_in_force(spec):
+                    by = await self._git.run(proposals.approver, self._workspace, proposal, spec)
+                    if by and proposal.id not in self._deciding:
+                        await self._decide(proposal, "approved", by)
             for slot in self._slots.values():
                 self._tell(slot)
 
@@ -104,7 +103,7 @@ class Approvals:
         await self.review()
         for proposal in list(self._open):
             slot, branch = self._slots.get(proposal.agent), await self._git.run(self._merged_into, proposal)
-            if slot and branch and proposal.id not in self._deciding:
+            if slot and branch and proposal.id not in self._deciding and not self._is_decided(proposal):
                 self._deciding.add(proposal.id)
                 try:
                     with contextlib.suppress(Refusal):  # It stays, as stale or for `approve`.
@@ -113,11 +112,15 @@ class Approvals:
                 finally:
                     self._deciding.discard(proposal.id)
 
+    def pushed(self, branches: Collection[str]) -> None:
+        self._published |= {each.id for each in self._open if each.branch in branches}
+
     async def outgoing(self) -> dict[str, str | None]:
-        """The branches to push, with None for those to delete."""
+        """The branches to push, with None for those to delete. One that someone else deleted is not pushed again."""
         there = await self._git.run(proposals.open_proposals, self._workspace, TRACKING)
         closed = [each for each in there if await self._git.run(proposals.is_closed, self._workspace, each)]
-        new = [each for each in self._open if each.id not in {pushed.id for pushed in there}]
+        self._published |= {each.id for each in there}
+        new = [each for each in self._open if each.id not in self._published]
         return {each.branch: None for each in closed} | {each.branch: each.commit.id for each in new}
 
     def _undecided(self, refs: str) -> list[Proposal]:
@@ -136,9 +139,21 @@ class Approvals:
         repo = self._workspace.repo
         for branch in (self._settings.branch, self._settings.push_branch):
             tip = repo.refs.read(TRACKING + branch)
-            if tip and repo.descends(tip, proposal.commit.id) and self._workspace.trust.deploys(tip):
+            if tip is None or not self._workspace.trust.deploys(tip):
+                continue
+            if repo.descends(tip, proposal.commit.id):
+                return branch
+            if branch == self._settings.branch and self._is_squashed(proposal, tip):
                 return branch
         return None
+
+    def _is_squashed(self, proposal: Proposal, tip: str) -> bool:
+        """Whether the followed branch has gained the proposal's entry in a commit of its own."""
+        upstream = self._workspace.upstream
+        if upstream is None or upstream.commit == tip:
+            return False
+        was, now = (self._workspace.entries_at(proposal.agent, at).get(proposal.key) for at in (upstream.commit, tip))
+        return bool(was != now == proposal.value)
 
     async def _claim(self, proposal_id: str) -> Proposal:
         await self.review()
@@ -156,9 +171,12 @@ class Approvals:
         by, reason = (one_line(well_formed(self._events.scrub(text))) for text in (by, reason))
         decision = {"state": state, "by": by, "reason": reason, "decided": datetime.now(UTC).isoformat()}
         record = {**proposal.describe(None), **decision}
-        await self._standing.put(proposal.agent, "proposals", [*self._decided(proposal.agent), record][-_REMEMBERED:])
-        await self._git.run(proposals.close, self._workspace, proposal)
-        self._open = [each for each in self._open if each.id != proposal.id]
+        async with self._recording:
+            if self._is_decided(proposal):
+                return
+            records = [*self._decided(proposal.agent), record][-_REMEMBERED:]
+            await self._standing.put(proposal.agent, "proposals", records)
+        await self._close(proposal)
         if slot := self._slots.get(proposal.agent):
             self._tell(slot)
         message = f"{proposal.id} ({proposal.summary}), by {by}" + (f": {reason}" if reason else "")
@@ -167,6 +185,14 @@ class Approvals:
         )
         if self._syncer:
             self._syncer.wake()
+
+    async def _close(self, proposal: Proposal) -> None:
+        with contextlib.suppress(GitBusy):  # The decision is on record, and the next review closes the branch.
+            await self._git.run(proposals.close, self._workspace, proposal)
+        self._open = [each for each in self._open if each.id != proposal.id]
+
+    def _is_decided(self, proposal: Proposal) -> bool:
+        return any(each["id"] == proposal.id for each in self._decided(proposal.agent))
 
     def _decided(self, agent: str) -> list[dict[str, Any]]:
         return list(self._standing.get(agent, "proposals") or ())

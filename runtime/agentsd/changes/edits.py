@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from agentsd.changes.change import RUNTIME, Change, Kind, Step
 from agentsd.changes.ledger import Ledger, change_ids
+from agentsd.changes.proposals import was_only_visited
 from agentsd.changes.slot import Slot
 from agentsd.changes.workspace import Accepted, Workspace
 from agentsd.config import layout
@@ -124,6 +125,8 @@ def _kind_and_ledger(workspace: Workspace, slot: Slot, spec: Spec | None, at: st
         return kind, before.ledger
     recorded = workspace.ledger_at(spec, at) if at else Ledger()
     if before is None or before.spec.base_digest != spec.base_digest:
+        return kind, recorded
+    if at and was_only_visited(workspace, before.commit, at):
         return kind, recorded
     old, new = before.spec.overlay.entries, spec.overlay.entries
     if at and recorded.rebuilds > before.ledger.rebuilds and not set(change_ids(new, old)) & set(recorded.undone):

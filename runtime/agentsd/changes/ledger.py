@@ -1,6 +1,6 @@
 """How often an agent has been rebuilt, and which of its changes were undone. Commit trailers carry both."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,7 +63,7 @@ class Ledger:
         undone = [each for each in dict.fromkeys([*self.undone, *ids]) if each not in standing]
         return Ledger(self.rebuilds, tuple(undone[-MAX_UNDONE:]))
 
-    def after_edit(self, before: Entries, after: Entries) -> "Ledger":
-        """A person who takes an entry out of the overlay, by hand or with git, has rolled it back."""
-        lost = change_ids(after, before)
-        return (self.counted() if lost else self).undoing(lost, after)
+    def after_edit(self, before: Entries, after: Entries, merged: Collection[str] = ()) -> "Ledger":
+        """A person who takes an entry out of the overlay has rolled it back, unless by a proposal that they merged."""
+        lost = change_ids(after, {key: value for key, value in before.items() if key not in merged})
+        return Ledger(self.rebuilds + len(merged) + bool(lost), self.undone).undoing(lost, after)

@@ -14,6 +14,7 @@ from agentsd.config.overlay import PERMISSIONS, Entries, digest
 from agentsd.config.spec import Spec
 from agentsd.errors import Reason, Refusal
 from agentsd_watcher import Commit
+from agentsd_watcher.remote import TRACKING
 
 BRANCHES = "agentsd/proposals/"
 _ID_LENGTH = 10
@@ -50,6 +51,9 @@ class Proposal:
 
     def is_stale(self, spec: Spec | None) -> bool:
         return spec is None or _field(spec, self.key) != self.commit.trailers.get("Was")
+
+    def is_in_force(self, spec: Spec | None) -> bool:
+        return spec is not None and spec.overlay.entries.get(self.key) == self.value
 
     def describe(self, spec: Spec | None) -> dict[str, Any]:
         trailers, stale = self.commit.trailers, self.is_stale(spec)
@@ -116,12 +120,42 @@ def propose(workspace: Workspace, slot: Slot, change: Change) -> Proposal:
 def close(workspace: Workspace, proposal: Proposal) -> None:
     """Its commit stays reachable, as a record of what was asked."""
     refs, branch = workspace.repo.refs, f"refs/heads/{proposal.branch}"
-    kept = {f"{workspace.namespace}decided/{proposal.id}": proposal.commit.id}
+    # What a reviewer has committed on the branch stays reachable.
+    decided = _decided_ref(workspace, proposal.id)
+    tips = filter(None, map(refs.read, (decided, branch, TRACKING + proposal.branch)))
+    tip = next((each for each in tips if each != proposal.commit.id), proposal.commit.id)
+    kept = {decided: tip}
     refs.update(kept if refs.branch() == branch else {**kept, branch: None}, "close a proposal")
 
 
 def is_closed(workspace: Workspace, proposal: Proposal) -> bool:
-    return workspace.repo.refs.read(f"{workspace.namespace}decided/{proposal.id}") is not None
+    return workspace.repo.refs.read(_decided_ref(workspace, proposal.id)) is not None
+
+
+def _decided_ref(workspace: Workspace, commit: str) -> str:
+    return f"{workspace.namespace}decided/{commit[:_ID_LENGTH]}"
+
+
+def was_only_visited(workspace: Workspace, served: str, head: str) -> bool:
+    """Whether `served` is a proposal that someone checked out and left again, which undoes nothing."""
+    repo = workspace.repo
+    is_open = "Proposed" in repo.commit(served).trailers and not repo.refs.read(_decided_ref(workspace, served))
+    return is_open and not repo.descends(head, served)
+
+
+def approver(workspace: Workspace, proposal: Proposal, spec: Spec | None) -> str | None:
+    """Who has brought the change in, if it is in force."""
+    repo = workspace.repo
+    head, branch = repo.head(), repo.refs.branch()
+    # Someone who checks a proposal out to look at it has not approved it.
+    if not proposal.is_in_force(spec) or head is None or branch is None or BRANCHES in branch:
+        return None
+    for commit in workspace.history(head, [layout.overlay_path(proposal.agent)]):
+        if commit.trailers.get("Proposal") == proposal.id:
+            return commit.trailers.get("Approved-By", "a person")
+    if repo.descends(head, proposal.commit.id):
+        return "a merge"
+    return None if proposal.value is None else "an edit"  # A rollback takes entries away too.
 
 
 def plan_approval(workspace: Workspace, slot: Slot, proposal: Proposal, by: str, *, merged: bool) -> Change | None:

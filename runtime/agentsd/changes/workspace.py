@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, pairwise
+from itertools import pairwise
 from pathlib import Path
 
 from dotenv import dotenv_values
@@ -177,12 +177,13 @@ class Workspace:
     def ledger_at(self, spec: Spec, tip: str) -> Ledger:
         """Our last commit for the agent says it. What people did to the overlay since is counted on top."""
         ledger, reached = Ledger(), not self.upstream
-        overlays: list[Entries] = [spec.overlay.entries]
-        for commit in self._commits(spec, tip):
-            if self.is_ours(commit, spec.name):
+        overlays: list[tuple[Entries, set[str]]] = [(spec.overlay.entries, set())]
+        for commit, merged in self._commits(spec, tip):
+            # The count in a proposal dates from when it was made, and not from when it came in.
+            if self.is_ours(commit, spec.name) and not merged:
                 if commit.trailers.get("Base") == spec.base_digest:
                     ledger = Ledger.from_trailers(commit.trailers)
-                    overlays.append(self.entries_at(spec.name, commit.id))
+                    overlays.append((self.entries_at(spec.name, commit.id), set()))
                 break
             try:
                 earlier = self.spec_at(spec.name, commit.id)
@@ -192,17 +193,48 @@ class Workspace:
             if earlier is None or (reached and earlier.base_digest != spec.base_digest):
                 break
             reached = reached or earlier.base_digest == spec.base_digest
-            overlays.append(earlier.overlay.entries)
-        for before, after in pairwise(reversed(overlays)):
-            ledger = ledger.after_edit(before, after)
+            overlays.append((earlier.overlay.entries, merged))
+            if merged:
+                overlays.append((self.entries_at(spec.name, commit.parents[0]), set()))
+        for (before, _), (after, merged) in pairwise(reversed(overlays)):
+            ledger = ledger.after_edit(before, after, merged)
         return ledger
 
     def is_ours(self, commit: Commit, name: str) -> bool:
         return commit.trailers.get("Agent") == name and "Action" in commit.trailers
 
-    def _commits(self, spec: Spec, tip: str) -> Iterator[Commit]:
-        def touching() -> Iterator[Commit]:
-            yield from self.history(tip, [*spec.files, layout.pin_path(spec.name)])
+    def _commits(self, spec: Spec, tip: str) -> Iterator[tuple[Commit, set[str]]]:
+        """Each with its `_merged_keys`. From one that has any, the line goes on at the branch that took them in."""
+        while True:
+            commit = self.repo.commit(tip)
+            merged = self._merged_keys(spec.name, commit)
+            if merged or self.is_ours(commit, spec.name):
+                yield commit, merged
+            if not merged:
+                for commit in self.history(tip, [*spec.files, layout.pin_path(spec.name)]) if spec.base.is_open else ():
+                    merged = self._merged_keys(spec.name, commit)
+                    yield commit, merged
+                    if merged:
+                        break
+                else:
+                    return
+            tip = commit.parents[0]
 
-        first = self.repo.commit(tip)
-        return chain([first] if self.is_ours(first, spec.name) else [], touching() if spec.base.is_open else [])
+    def _merged_keys(self, name: str, commit: Commit) -> set[str]:
+        """The overlay entries that a commit changes by being a proposal, or by merging one."""
+        if not commit.parents:
+            return set()
+        first, *others = commit.parents
+        brought = (
+            self.repo.log([*others, f"^{first}"], [layout.overlay_path(name)], SEARCH_DEPTH) if others else [commit]
+        )
+        proposals = [each for each in brought if self.is_ours(each, name) and "Proposed" in each.trailers]
+        if not proposals:
+            return set()
+        before, after = self.entries_at(name, first), self.entries_at(name, commit.id)
+        return {
+            key
+            for each in proposals
+            for key in [each.trailers["Proposed"]]
+            if before.get(key) != after.get(key) == self.entries_at(name, each.id).get(key)
+        }

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from agentsd.changes.proposals import is_closed, open_proposals
+from agentsd.changes.proposals import approver, is_closed, open_proposals
 from agentsd.cli.changing import change, who
 from agentsd.cli.client import Client
 from agentsd.cli.options import AnyAgent, Dir, Json
@@ -75,6 +75,6 @@ def _proposals(offline: Offline, *, decided: bool = False) -> list[dict[str, Any
         except AgentsdError:
             served = workspace.last_served(proposal.agent)
             spec = served.spec if served else None
-        if not is_closed(workspace, proposal):
+        if not (is_closed(workspace, proposal) or approver(workspace, proposal, spec)):
             found.append(proposal.describe(spec))
     return found

@@ -5,7 +5,7 @@ import contextlib
 import contextvars
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Protocol
 
 from agentsd.changes.follower import Follower
@@ -41,6 +41,8 @@ class SideBranches(Protocol):
     async def take_in(self) -> None: ...
 
     async def outgoing(self) -> dict[str, str | None]: ...
+
+    def pushed(self, branches: Collection[str]) -> None: ...
 
 
 class Syncer:
@@ -215,6 +217,7 @@ class Syncer:
     async def _push_side_branches(self) -> None:
         if self.pushes and self.side_branches and (branches := await self.side_branches.outgoing()):
             await self._remote.push(branches)
+            self.side_branches.pushed(branches)
             await self._git.run(
                 self._repo.refs.update, {TRACKING + name: tip for name, tip in branches.items()}, "push"
             )
