@@ -1,9 +1,10 @@
 """For each field of an agent's effective configuration, the commit that gave it its value. Every function blocks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from agentsd.changes.ledger import change_ids
+from agentsd.changes.lineage import self_changes
 from agentsd.changes.reports import describe_commit
 from agentsd.changes.workspace import Workspace
 from agentsd.config import layout
@@ -34,27 +35,44 @@ def blame(workspace: Workspace, spec: Spec, serving: str) -> list[dict[str, Any]
         return _fields(found) if found else {}
 
     prompts = [path for path in spec.base_files if path not in layout.base_paths(spec.name)]
-    people = _origins(
-        base, _commits(workspace, spec.name, base_tip, lambda n: [*layout.base_paths(n), *prompts]), base_at
-    )
-    overlay_commits = (
-        list(_commits(workspace, spec.name, serving, lambda name: [layout.overlay_path(name)])) if own else []
-    )
-    agents = _origins(own, iter(overlay_commits), lambda name, commit: dict(workspace.entries_at(name, commit)))
+    people = _origins(workspace, spec.name, base_tip, base, lambda name: [*layout.base_paths(name), *prompts], base_at)
+    agents = _origins(workspace, spec.name, serving, own, _overlay, lambda *at: dict(workspace.entries_at(*at)))
     # A rollback or a merge may have put an entry back, but a self-change is where it came from.
-    for key, change_id in zip(own, change_ids({}, own), strict=True):
-        made = (commit for _, commit in overlay_commits if change_id in commit.trailers.get("Change", "").split())
-        agents[key] = next(made, None) or agents.get(key) or workspace.repo.commit(serving)
-    found = {**dict.fromkeys(base, workspace.repo.commit(serving)), **people, **agents}
-    return [
-        {
-            "field": key,
-            "value": (base | own)[key],
-            "source": "overlay" if key in own else "base",
-            **describe_commit(commit),
-        }
-        for key, commit in found.items()
-    ]
+    in_force = list(self_changes(workspace, spec.name, serving)) if own else []
+    report = []
+    for key, value in (base | own).items():
+        commit = (agents if key in own else people).get(key) or workspace.repo.commit(serving)
+        made = _maker(in_force, key, value) if key in own else _promoted(workspace, commit, serving, key, value)
+        report.append(
+            {
+                "field": key,
+                "value": value,
+                "source": "overlay" if key in own else "base",
+                **describe_commit(made or commit),
+                "promoted_in": commit.id if made and key not in own else None,
+            }
+        )
+    return report
+
+
+def _overlay(name: str) -> list[str]:
+    return [layout.overlay_path(name)]
+
+
+def _maker(commits: Iterable[Commit], key: str, value: Any) -> Commit | None:
+    [change_id] = change_ids({}, {key: value})
+    return next((commit for commit in commits if change_id in commit.trailers.get("Change", "").split()), None)
+
+
+def _promoted(workspace: Workspace, commit: Commit, serving: str, key: str, value: Any) -> Commit | None:
+    """The self-change that `commit` moved into the base file, if it is a promotion."""
+    name = commit.trailers.get("Agent")
+    if commit.trailers.get("Action") != "promote" or not name or not commit.parents:
+        return None
+    if workspace.upstream:  # The promotion is upstream's, and the overlay was on the live branch.
+        return _maker((each for _, each in commits_of(workspace, name, serving, _overlay)), key, value)
+    entry = workspace.entries_at(name, commit.parents[0]).get(key, value)
+    return _maker(self_changes(workspace, name, commit.parents[0]), key, entry)
 
 
 def _fields(spec: Spec) -> Fields:
@@ -68,12 +86,19 @@ def _fields(spec: Spec) -> Fields:
     return fields
 
 
-def _commits(
-    workspace: Workspace, name: str, tip: str | None, paths: Callable[[str], list[str]]
+def commits_of(
+    workspace: Workspace,
+    name: str,
+    tip: str | None,
+    paths: Callable[[str], list[str]],
+    *,
+    after: str | None = None,
+    first_parent: bool = False,
 ) -> Iterator[tuple[str, Commit]]:
     """Newest first and through renames, each with the name that the agent had then."""
     while tip:
-        commits, tip = workspace.repo.log([tip], paths(name), _DEPTH), None
+        tips = [tip, *([f"^{after}"] if after else [])]
+        commits, tip = workspace.repo.log(tips, paths(name), _DEPTH, first_parent=first_parent), None
         for commit in commits:
             yield name, commit
             if workspace.is_ours(commit, name) and "Renamed-From" in commit.trailers:
@@ -82,17 +107,32 @@ def _commits(
 
 
 def _origins(
-    wanted: Fields, commits: Iterator[tuple[str, Commit]], fields_at: Callable[[str, str], Fields | None]
+    workspace: Workspace,
+    name: str,
+    tip: str,
+    wanted: Fields,
+    paths: Callable[[str], list[str]],
+    fields_at: Callable[[str, str], Fields | None],
 ) -> dict[str, Commit]:
-    """For each field, the oldest commit of the latest run of commits that have its value."""
+    """For each field, the oldest commit of the latest run that has its value. At a merge it follows its own side."""
+
+    def unchanged(keys: set[str], fields: Fields) -> set[str]:
+        return {key for key in keys if key in fields and fields[key] == wanted[key]}
+
     origins: dict[str, Commit] = {}
-    open_keys = set(wanted)
-    for name, commit in commits:
-        if not open_keys:
-            break
-        if (fields := fields_at(name, commit.id)) is None:
-            continue
-        same = {key for key in open_keys if fields.get(key) == wanted[key]}
-        open_keys -= origins.keys() - same
-        origins |= dict.fromkeys(same, commit)
+    lines = [(name, tip, set(wanted))] if wanted else []
+    while lines:
+        name, tip, keys = lines.pop()
+        for then, commit in commits_of(workspace, name, tip, paths):
+            if (fields := fields_at(then, commit.id)) is not None:
+                keys = unchanged(keys, fields)
+                origins |= dict.fromkeys(keys, commit)
+            if keys and len(commit.parents) > 1:
+                for parent in commit.parents:
+                    if theirs := unchanged(keys, fields_at(then, parent) or {}):
+                        lines.append((then, parent, theirs))
+                        keys = keys - theirs
+                break
+            if not keys:
+                break
     return origins

@@ -83,6 +83,8 @@ def _follows_self_change(workspace: Workspace, slot: Slot, blamed: str | None) -
     """Whether `blamed` still serves, and a self-change is what made it so."""
     if slot.accepted is None or slot.accepted.commit != blamed:
         return False
+    if slot.error and slot.error.file == slot.accepted.spec.overlay_path:
+        return False  # A person is in the middle of editing it.
     commits = workspace.history(blamed, slot.accepted.spec.files)
     latest = next((commit for commit in commits if commit.trailers.get("Action") != "snapshot"), None)
     return bool(latest and "Conversation" in latest.trailers)

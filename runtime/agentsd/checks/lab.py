@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from agentsd.agent.builder import Builder
+from agentsd.changes.blame import commits_of
 from agentsd.changes.lineage import spec_as_of
 from agentsd.changes.pinning import spec_as_served
 from agentsd.changes.reports import describe_commit
@@ -18,12 +19,20 @@ from agentsd.checks.rehearsal import Rehearsal, Stage
 from agentsd.config import layout
 from agentsd.config.check_schema import CheckConfig
 from agentsd.config.spec import Spec
-from agentsd.errors import AgentsdError, ConfigError, FieldError, InvalidInput, NotFound, Unavailable
+from agentsd.errors import (
+    AgentsdError,
+    ConfigError,
+    FieldError,
+    InvalidInput,
+    NotFound,
+    ProviderError,
+    TurnError,
+    Unavailable,
+)
 from agentsd.text import did_you_mean
 from agentsd.threads import Worker
 
 Progress = AsyncGenerator[dict[str, Any], None]
-_BISECTED_COMMITS = 10_000
 _REPLAYED_MESSAGES = 5000
 
 
@@ -68,58 +77,86 @@ class Lab:
             rehearsal = Rehearsal(self._stage, slot.serving(), self._payer(slot), recording.answers, history)
             for turn in turns[-limit:]:
                 recording.begin(turn)
-                before = len(rehearsal.messages)
-                await rehearsal.say(*turn.said)
-                replayed = RecordedTurn(rehearsal.messages[before:]).describe()
+                before, failure = len(rehearsal.messages), None
+                try:
+                    await rehearsal.say(*turn.said)
+                except ProviderError:
+                    raise
+                except TurnError as error:  # A turn without an answer is a finding about the revision.
+                    failure = str(error)
+                replayed = RecordedTurn(rehearsal.messages[before:]).describe() | {"commit": commit, "error": failure}
                 yield {"event": "turn", "user": "\n\n".join(turn.said), "real": turn.describe(), "replayed": replayed}
 
     async def bisect(self, name: str, check_name: str, good: str | None) -> Progress:
-        check, commits = await self._git.run(self._suspects, name, check_name, good)
+        check, commits, passing = await self._git.run(self._suspects, name, check_name, good)
         yield {"event": "begin", "agent": name, "check": check_name, "commits": len(commits)}
-        passing, failing, runs, skipped = None, None, 0, list[str]()
-        while commits:  # Oldest first. The newest is tried first, and then the middle of what is left.
-            index = len(commits) // 2 if failing else len(commits) - 1
-            result = await self._try(name, commits[index], check_name, check)
-            described = describe_commit(await self._git.run(self._repository().repo.commit, commits[index]))
-            yield {
-                "event": "step",
-                **described,
-                "state": result.state if result else "skipped",
-                "reason": result and result.reason,
-            }
-            runs += result is not None
-            if result is None:
-                skipped.append(commits.pop(index))
-            elif result.state == "error":
-                raise Unavailable(f"could not check {check_name} at {commits[index][:12]}: {result.reason}")
-            elif result.state == "failed":
-                failing, commits = described | {"reason": result.reason}, commits[:index]
+        left, skipped = list(range(len(commits))), list[int]()  # Oldest first.
+        failing, low, high, runs = None, -1, len(commits), 0
+        while left:  # The newest is tried first, and then the middle of what is left.
+            index = left.pop(len(left) // 2 if failing else -1)
+            state, reason = await self._try(name, commits[index]["commit"], check_name, check)
+            yield {"event": "step", **commits[index], "state": state, "reason": reason}
+            if state == "skipped":
+                skipped.append(index)
+                continue
+            if state == "error":
+                raise Unavailable(f"could not check {check_name} at {commits[index]['commit'][:12]}: {reason}")
+            if state == "failed":
+                failing, high = commits[index] | {"reason": reason}, index
             else:
-                passing, commits = described, commits[index + 1 :]
-        yield {"event": "end", "first_bad": failing, "last_good": passing, "runs": runs, "skipped": skipped}
+                passing, low = commits[index], index
+            left, runs = [each for each in left if low < each < high], runs + 1
+        in_doubt = [commits[each]["commit"] for each in sorted(skipped) if low < each < high]
+        yield {"event": "end", "first_bad": failing, "last_good": passing, "runs": runs, "skipped": in_doubt}
 
-    async def _try(self, name: str, commit: str, check_name: str, check: CheckConfig) -> Result | None:
-        """None if the agent could not have served at that commit."""
+    async def _try(self, name: str, commit: str, check_name: str, check: CheckConfig) -> tuple[str, str]:
+        """The state and its reason. It is "skipped" if the agent could not have served at that commit."""
         try:
             async with self._built(await self._git.run(self._spec_at, name, commit), commit) as slot:
                 results = self._examiner.results(slot.serving(), self._payer(slot), {check_name: check})
                 async with contextlib.aclosing(results):
-                    return await anext(results)
-        except (ConfigError, NotFound):
-            return None
+                    result = await anext(results)
+        except (ConfigError, NotFound) as error:
+            return "skipped", str(error)
+        return result.state, result.reason
 
-    def _suspects(self, name: str, check_name: str, good: str | None) -> tuple[CheckConfig, list[str]]:
-        workspace, spec = self._repository(), self._on_disk(name)
+    def _suspects(
+        self, name: str, check_name: str, good: str | None
+    ) -> tuple[CheckConfig, list[dict[str, Any]], dict[str, Any] | None]:
+        """The check, the commits to search, and the one that is taken to be good."""
+        workspace, spec = self._repository(), self._present(name)
         if check_name not in spec.base.checks:
             raise NotFound(f"{name} has no check {check_name[:100]!r}{did_you_mean(check_name, spec.base.checks)}")
-        repo, slot = workspace.repo, self._live(name)
-        served = slot.commit if slot else repo.refs.read(workspace.serving_ref(name))
+        repo = workspace.repo
+        served = repo.refs.read(workspace.serving_ref(name))
         tip = served if served and not repo.differing(served, spec.files) else repo.head()
         if tip is None:
             raise NotFound(f"{name} has no history yet")
-        tips = [tip, *([f"^{workspace.resolve(good)}"] if good else [])]
-        commits = repo.log(tips, [*spec.files, layout.pin_path(name)], _BISECTED_COMMITS, first_parent=True)
-        return spec.base.checks[check_name], [commit.id for commit in commits][::-1]
+        after = workspace.resolve(good) if good else None
+        if after and not repo.descends(tip, after):
+            raise InvalidInput(f"{after[:12]} is not in the history of {name}")
+        prompts = {*spec.base_files} - {*layout.base_paths(name)}
+        for then, commit in commits_of(workspace, name, tip, layout.base_paths, first_parent=True):
+            with contextlib.suppress(ConfigError, OSError):
+                if any(b"instructions_file" in (repo.read(commit.id, path) or b"") for path in layout.base_paths(then)):
+                    earlier = workspace.spec_at(then, commit.id)
+                    prompts |= {*(earlier.base_files if earlier else ())} - {*layout.base_paths(then)}
+
+        def paths(then: str) -> list[str]:
+            return [*layout.base_paths(then), layout.overlay_path(then), layout.pin_path(then), *prompts]
+
+        found = commits_of(workspace, name, tip, paths, after=after, first_parent=True)
+        commits = [describe_commit(commit) for _, commit in found][::-1]
+        return spec.base.checks[check_name], commits, describe_commit(repo.commit(after)) if after else None
+
+    def _present(self, name: str) -> Spec:
+        """While the files are broken, those that last served."""
+        try:
+            return self._on_disk(name)
+        except ConfigError:
+            if served := self._repository().last_served(name):
+                return served.spec
+            raise
 
     def _subject(self, name: str, at: str | None) -> tuple[Spec, str, dict[str, CheckConfig]]:
         if at is None:
@@ -128,7 +165,7 @@ class Lab:
         commit = self._repository().resolve(at)
         spec = self._spec_at(name, commit)
         try:
-            return spec, commit, self._on_disk(name).base.checks or spec.base.checks
+            return spec, commit, self._present(name).base.checks or spec.base.checks
         except AgentsdError:
             return spec, commit, spec.base.checks
 

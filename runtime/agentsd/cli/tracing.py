@@ -1,5 +1,6 @@
 """`blame`, `replay` and `bisect`."""
 
+import contextlib
 import shutil
 import textwrap
 from itertools import zip_longest
@@ -8,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from agentsd.changes.blame import blame as blame_fields
+from agentsd.changes.pinning import spec_as_served
 from agentsd.cli.checking import progress
 from agentsd.cli.client import Client, agent_path
 from agentsd.cli.governing import from_store
@@ -18,6 +20,8 @@ from agentsd.offline import Offline
 from agentsd.settings import Settings
 from agentsd.text import for_terminal, one_line
 from agentsd.threads import Worker
+
+_COLORS = {"passed": "green", "failed": "red", "skipped": "yellow", "error": "yellow"}
 
 
 def blame(agent: Agent, directory: Dir = None, as_json: Json = False) -> None:
@@ -40,10 +44,15 @@ def _blame_here(offline: Offline, agent: str) -> list[dict[str, Any]]:
     offline.require(agent)
     workspace = offline.workspace
     commit = workspace and (offline.statuses([agent])[0]["commit"] or workspace.repo.head())
-    spec = workspace.spec_at(agent, commit) if workspace and commit else None
+    spec = None
+    if workspace and commit:
+        upstream = workspace.upstream
+        spec = spec_as_served(workspace, upstream, agent, commit) if upstream else workspace.spec_at(agent, commit)
     if workspace is None or not commit or spec is None:
         raise NotFound(f"nothing of {agent} has been committed yet")
-    found = from_store(offline, lambda store: blame_with_turns(workspace, Worker("git"), store, spec, commit))
+    spec = spec.without_outranked()[0]
+    with contextlib.closing(Worker("git")) as git:
+        found = from_store(offline, lambda store: blame_with_turns(workspace, git, store, spec, commit))
     return found or [field | {"said": None} for field in blame_fields(workspace, spec, commit)]
 
 
@@ -52,7 +61,9 @@ def _cause(field: dict[str, Any]) -> str:
         return str(field["subject"])
     said = f": {one_line(field['said'], 80)}" if field["said"] else ""
     approved = f", approved by {field['approved_by']}" if field["approved_by"] else ""
-    return f"{field['action']} in conversation {field['conversation']}, turn {field['turn']}{approved}{said}"
+    promoted = f", promoted in {short(field['promoted_in'])}" if field["promoted_in"] else ""
+    where = f"in conversation {field['conversation']}, turn {field['turn']}"
+    return f"{field['action']} {where}{approved}{promoted}{said}"
 
 
 def replay(
@@ -80,7 +91,8 @@ def replay(
 
 
 def _column(what: str, turn: dict[str, Any], width: int) -> list[str]:
-    text = "".join(f"[calls {tool}]\n" for tool in turn["tools"]) + (turn["reply"] or "[no answer]")
+    silence = f"[no answer: {turn['error']}]" if turn.get("error") else "[no answer]"
+    text = "".join(f"[calls {tool}]\n" for tool in turn["tools"]) + (turn["reply"] or silence)
     lines = [part for line in for_terminal(text).split("\n") for part in textwrap.wrap(line, width) or [""]]
     return [f"{what}, at {short(turn['commit'])}", *lines]
 
@@ -101,10 +113,10 @@ def bisect(
             case "begin":
                 show(f"{agent}: {event['commits']} commits to search", "cyan")
             case "step":
-                show(
-                    f"  {short(event['commit'])} {event['state']}: {event['subject']}",
-                    "red" if event["reason"] else "green",
-                )
+                why = f" ({event['reason']})" if event["state"] == "skipped" else ""
+                show(f"  {short(event['commit'])} {event['state']}: {event['subject']}{why}", _COLORS[event["state"]])
+            case _ if not (event["first_bad"] or event["last_good"]):
+                raise NotFound(f"no commit of {agent} could be tried")
             case _ if as_json:
                 print_json({"commit": event["first_bad"] and event["first_bad"]["commit"], **event})
             case _:
@@ -114,10 +126,12 @@ def bisect(
 def _print_culprit(agent: str, check: str, end: dict[str, Any]) -> None:
     bad, good = end["first_bad"], end["last_good"]
     if bad is None:
-        return say(f"{check} passes at the newest commit." if good else f"No commit of {agent} could be tried.")
+        return say(f"{check} passes at {short(good['commit'])}, the newest commit that can serve.")
     say(f"{bad['commit']} is the first commit at which {check} fails, found in {end['runs']} runs:", bold=True)
     say(f"  {bad['author']}, {local_time(bad['time'])}: {bad['subject']}\n  {bad['reason']}")
-    if bad["conversation"]:
+    if end["skipped"]:
+        say(f"  The change may have begun in {', '.join(map(short, end['skipped']))}, which could not be tried.")
+    if bad["conversation"] not in (None, "none"):
         say(f"  It came from conversation {bad['conversation']}, turn {bad['turn']}.")
     return say(
         f"To go back: agentsd rollback {agent} --to {short(good['commit'])}"

@@ -89,7 +89,7 @@ class Health:
     async def _undo(self, slot: Slot, commit: str, evidence: str) -> bool:
         """Whether `commit` has stopped serving, by this rollback or by another turn's."""
         assert self.roll_back
-        reason = f"On {commit[:12]}, {one_line(evidence)}"
+        reason = f"On {commit[:12]}, {one_line(well_formed(self._events.scrub(evidence)))}"
         with contextlib.suppress(Refusal):
             await self.roll_back(slot, Rollback(last=True, by="health", reason=reason, automatic=True, blamed=commit))
         return slot.commit != commit
