@@ -8,6 +8,7 @@ import os
 
 import pytest
 
+from support.changing import rewrite
 from support.waiting import until
 
 BASE_URL = os.environ.get("AGENTSD_LIVE_BASE_URL")
@@ -90,3 +91,24 @@ async def test_a_fact_survives_an_edit_a_self_change_and_a_rollback(agents, star
     streamed = "".join([piece async for piece in bot.stream("What is my dog called?")])
     show(f"  streamed: {streamed}")
     assert "Biscuit" in streamed
+
+
+async def test_a_check_refuses_a_change_that_breaks_it(agents, start, capsys):
+    checks = "checks:\n  knows-its-name: {say: 'What is your name?', expect: {contains: Max}}\n"
+    agents.write("bot.yaml", base_file("You are Max, a friendly assistant.") + checks)
+    bot = (await start(max_model_calls=4))["bot"]
+    head = agents.head()
+
+    bot.conversation_buffer.extend([*example("call_1", "You are Max."), *example("call_2", "You are Ada.")])
+    await bot.send(request("You are Grace."))
+    refusal = [message["content"] for message in await bot.messages() if message["role"] == "tool"][2]
+    with capsys.disabled():
+        print(f"\nmodel {bot.status()['model']} at {BASE_URL}\n  user: {request('You are Grace.')}\n  tool: {refusal}")
+    assert refusal.startswith("Error:") and "the check knows-its-name failed" in refusal
+    assert agents.head() == head and "Max" in bot.config.instructions
+
+    better = "You are Max, a helpful assistant. Your name is Max."
+    answer = await rewrite(bot, better)
+    with capsys.disabled():
+        print(f"  modify_instructions, called by the test: {better}\n  tool: {answer}")
+    assert answer == "Rebuild successful" and agents.head() != head

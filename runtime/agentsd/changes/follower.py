@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import islice
 
-from agentsd.changes.change import Propose
+from agentsd.changes.change import Outcome, Propose
 from agentsd.changes.edits import Unversionable, plan_edit, plan_resume, plan_withdrawal
 from agentsd.changes.pipeline import Pipeline, Transient
 from agentsd.changes.rollback import plan_landing
@@ -48,6 +48,7 @@ class Follower:
         self.obstacle = await self._git.run(workspace.repo.obstacle)
         await self._git.run(workspace.repo.refs.break_locks_under, workspace.namespace)
         known = await self._git.run(workspace.repo.refs.under, workspace.serving_ref(""))
+        self._pipeline.first_start = not known
         names = {*known, *layout.agent_names(await asyncio.to_thread(workspace.names))}
         await asyncio.gather(*(self._start(name) for name in sorted(names) if self._wanted(name)))
         self._pipeline.starting = False
@@ -209,7 +210,7 @@ class Follower:
     async def _take(self, slot: Slot, reading: Reading, found: Spec | ConfigError | None) -> None:
         plan: Propose = partial(plan_edit, self._workspace, slot, reading, found)
         try:
-            outcome = await self._pipeline.submit(slot, plan)
+            outcome = await self._submit_edit(slot, reading, plan)
         except ConfigError as error:
             with contextlib.suppress(ConfigError):
                 await self._pipeline.submit(slot, partial(plan_withdrawal, self._workspace, slot, reading))
@@ -228,6 +229,16 @@ class Follower:
             return
         if outcome is None:
             slot.error, slot.reading, slot.look_again, slot.blocked = None, reading, False, None
+
+    async def _submit_edit(self, slot: Slot, reading: Reading, plan: Propose) -> Outcome | None:
+        """Files count as read while their checks run. They are still to be dealt with if the trial is cut short."""
+        before = slot.reading
+        try:
+            return await self._pipeline.submit(slot, plan)
+        except Exception as error:
+            if slot.reading is reading or isinstance(error, Moved):
+                slot.reading = before
+            raise
 
     def _block(self, slot: Slot, why: str) -> None:
         slot.look_again = True

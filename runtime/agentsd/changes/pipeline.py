@@ -49,6 +49,7 @@ class Pipeline:
     ) -> None:
         self.workspace, self.git, self.events = workspace, git, events
         self.starting = True  # A server that is down now does not keep its agent from serving.
+        self.first_start = True  # Nothing has served from this directory yet.
         self.on_swap: list[Callable[[Slot], None]] = []
         self._builder, self._gate, self._live = builder, gate, live
         self._tasks = Tasks()
@@ -83,6 +84,8 @@ class Pipeline:
                 return _pending(same)
             parts, gated = self._unproven(slot, change, proven), self._gated(slot, change, proven)
             if change.spec and (parts or gated):
+                if gated and change.from_disk:
+                    slot.reading = change.reading  # Other changes go on beside these files, as beside rejected ones.
                 return _Trial(change.spec, parts, gated, change.reading if change.from_disk else None)
             if change.needs_approval:
                 proposal = await self.git.run(make_proposal, self.workspace, slot, change)
@@ -122,11 +125,12 @@ class Pipeline:
             return False
         if before and before.spec.config == spec.config:
             return False
-        if before and self.starting:
+        if not before and self.starting and self.first_start and not (self._live and self.workspace.upstream):
+            return False  # There is nothing else to serve, unless upstream's history has.
+        if not self._live or (before and self.starting):
             # A restart is no way around the gate, and no reason to be down while the checks run.
             raise Transient(spec.base_path, 1, "the edit waits for its checks")
-        # A first start has nothing else to serve, unless upstream's history has.
-        return self._live and (not self.starting or bool(self.workspace.upstream))
+        return True
 
     @contextlib.asynccontextmanager
     async def _built(self, slot: Slot, change: Change) -> AsyncIterator[Kit | None]:

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from functools import partial
@@ -73,7 +73,9 @@ class Examiner:
         self, revision: Revision, payer: Slot, name: str, check: CheckConfig, room: asyncio.Semaphore
     ) -> Result:
         begun = time.monotonic()
-        runs = await asyncio.gather(*(self._once(revision, payer, check, room) for _ in range(check.repeat)))
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(self._once(revision, payer, check, room)) for _ in range(check.repeat)]
+        runs = [task.result() for task in tasks]
         failed, errors = ([why for state, why in runs if state == wanted] for wanted in ("failed", "error"))
         passed = len(runs) - len(failed) - len(errors)
         state: State = "failed" if len(runs) - len(failed) < check.passes_needed else "error"
@@ -91,17 +93,17 @@ class Examiner:
         seconds = self._stage.settings.check_timeout
         try:
             async with room, asyncio.timeout(seconds):
-                if down := next(
-                    (name for name, each in revision.kit.toolbox.servers.items() if not each.listed and each.error),
-                    None,
-                ):
-                    return "error", f"the MCP server {down} is down, so its tools are unknown"
+                for name, server in revision.kit.toolbox.servers.items():
+                    await server.tried.wait()
+                    if server.error and not server.listed:
+                        return "error", f"the MCP server {name} is down, so its tools are unknown"
                 for text in listed(check.say):
                     await rehearsal.say(text)
-                fault = next(_faults(check.expect, rehearsal.messages), None)
+                fault = next(_faults(check.expect, rehearsal.messages, self._stage.environment.scrub), None)
                 for rubric in () if fault else listed(check.expect.judge):
                     verdict = await judge(partial(rehearsal.budget.ask, revision.kit.model), rubric, rehearsal.messages)
-                    fault = fault or (None if verdict.met else f"the judge said no: {verdict.reason}")
+                    if not verdict.met:
+                        return "failed", f"the judge said no: {verdict.reason}"
         except TimeoutError:
             return "error", f"it took longer than {seconds:g} seconds"
         except AgentsdError as error:
@@ -111,9 +113,9 @@ class Examiner:
         return ("failed", fault) if fault else ("passed", "")
 
 
-def _faults(expect: Expectation, messages: Sequence[Message]) -> Iterator[str]:
+def _faults(expect: Expectation, messages: Sequence[Message], scrub: Callable[[str], str]) -> Iterator[str]:
     reply, called = messages[-1].content, {call.name for message in messages for call in message.tool_calls}
-    said = f"; it was: {one_line(reply, 200)}"
+    said = f"; it was: {one_line(scrub(reply), 200)}"
     yield from (f"the reply does not contain {text!r}{said}" for text in listed(expect.contains) if text not in reply)
     yield from (f"the reply contains {text!r}{said}" for text in listed(expect.not_contains) if text in reply)
     yield from (f"the reply does not match {it!r}{said}" for it in listed(expect.matches) if not re.search(it, reply))

@@ -11,6 +11,7 @@ from agentsd.store.message import Message, ToolCall
 from agentsd.text import one_line
 
 _IDENTIFIER = re.compile(r"(?<![\w-])(?=[\w-]{0,40}\d)[\w-]{3,40}(?![\w-])")
+_SCRATCH_TOOLS = {"store_memory", "search_memory", "forget_memory"}
 
 
 @dataclass
@@ -84,5 +85,5 @@ def as_check(turns: Sequence[RecordedTurn], *, has_judge: bool) -> dict[str, Any
     return {
         "say": ["\n\n".join(turn.said) for turn in turns],
         "expect": {key: value for key, value in expect.items() if value},
-        "tool_results": {call.name: result for call, result in calls if not call.name.endswith("_memory")},
+        "tool_results": {call.name: result for call, result in calls if call.name not in _SCRATCH_TOOLS},
     }

@@ -52,6 +52,7 @@ class Rehearsal:
         self._transcript, self._memory = Scratch([*history]), ScratchMemory()
         self._recalled: str | None = None
         self._spent: BudgetSpent | None = None
+        self._calls_in_turn = 0
 
     @property
     def messages(self) -> list[Message]:
@@ -60,6 +61,8 @@ class Rehearsal:
     async def say(self, *texts: str) -> Reply:
         stage, turn = self._stage, Turn([Message("user", text) for text in texts], "rehearsal")
         self._caller = Caller(self._slot, self._revision, turn, None, stage.settings, self._memory, stage.governor)
+        self._calls_in_turn = 0
+        self.budget.require("tokens")
         await self.budget.take("runs")
         self._recalled = await recall(self._caller, " ".join(texts))
         return await Loop(turn, self, self, self._transcript, stage.settings, stage.environment).run()
@@ -82,6 +85,13 @@ class Rehearsal:
         return await self.budget.ask(revision.kit.model, prompt)
 
     async def call(self, call: ToolCall, run: Callable[[], Awaitable[object]]) -> object:
+        if call.name == "check_budget":
+            return await run()
+        self._calls_in_turn += 1
+        limit = self.budget.limits.max_tool_calls_per_run if self.budget.limits else None
+        if limit is not None and self._calls_in_turn > limit:
+            # A real turn would meet this limit too, so the model goes on.
+            raise BudgetSpent(f"the budget is spent for this turn: max_tool_calls_per_run ({limit}) is reached")
         try:
             await self.budget.take("tool_calls")
         except BudgetSpent as error:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 from xml.etree import ElementTree
@@ -14,13 +15,15 @@ from agentsd.cli.options import Agent, AnyAgent, At, Conversation, Dir, Json
 from agentsd.cli.output import print_json, say, warn
 from agentsd.config.emit import to_yaml
 from agentsd.config.splice import splice
-from agentsd.errors import InvalidInput, NotFound
+from agentsd.errors import InvalidInput, NotFound, Unavailable
 from agentsd.offline import Offline
 from agentsd.settings import Settings
 from agentsd.text import for_terminal
 
 if TYPE_CHECKING:
     from agentsd.checks.lab import Lab, Progress
+    from agentsd.store.message import Message
+    from agentsd.store.store import Store
 
 _WORDS = {"passed": ("passed", "green"), "failed": ("FAILED", "red"), "error": ("COULD NOT CHECK", "yellow")}
 _RECORDED_MESSAGES = 2000
@@ -104,8 +107,14 @@ def add(
 
     offline = Offline(Settings.load(dir=directory))
     spec, environment = offline.spec(agent), offline.loader.environment
-    stored = from_store(offline, lambda store: store.conversations.tail(agent, conversation, _RECORDED_MESSAGES))
-    answered = [turn for turn in turns_of(stored or ()) if turn.describe()["reply"]]
+
+    async def read(store: "Store") -> list["Message"]:
+        await store.conversations.load()
+        return await store.conversations.tail(agent, conversation, _RECORDED_MESSAGES)
+
+    stored = from_store(offline, read)
+    messages = [replace(message, content=environment.scrub(message.content)) for message in stored or ()]
+    answered = [turn for turn in turns_of(messages) if (turn.describe()["reply"] or "").strip()]
     if not answered:
         raise NotFound(f"{agent} has no answered turn in a conversation {conversation!r}")
     check = as_check(answered[-turns:], has_judge=environment.expand(spec.base.model_settings.name) != "echo")
@@ -122,5 +131,7 @@ def add(
     if offline.settings.follow and not only_print:
         warn(f"Base files come from upstream: add this to {spec.base_path} there.")
     elif not only_print:
+        if offline.folder.read(spec.base_path) != spec.files[spec.base_path]:
+            raise Unavailable(f"{spec.base_path} is being changed, so the check was not saved; try again")
         offline.folder.replace(spec.base_path, data)
         warn(f"Saved in {spec.base_path}. Read what it expects, then run `agentsd test {agent}`.", "green")
