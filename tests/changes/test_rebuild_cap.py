@@ -44,7 +44,7 @@ async def test_the_librarys_rollback_obeys_the_cap_and_an_operators_does_not(run
 
     assert await bot.rollback(force=True) == DONE
     assert (await roll_back(runtime, to=two)).changed
-    assert (await roll_back(runtime, automatic=True)).changed
+    assert (await roll_back(runtime)).changed
     assert (rebuilds(bot), bot.config.instructions) == (5, "Be terse.")
 
 

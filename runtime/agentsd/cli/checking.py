@@ -13,6 +13,7 @@ from agentsd.cli.client import Client, agent_path
 from agentsd.cli.governing import from_store
 from agentsd.cli.options import Agent, AnyAgent, At, Conversation, Dir, Json
 from agentsd.cli.output import print_json, say, warn
+from agentsd.config import layout
 from agentsd.config.emit import to_yaml
 from agentsd.config.splice import splice
 from agentsd.errors import InvalidInput, NotFound, Unavailable
@@ -51,7 +52,7 @@ def test(
     """Run the checks on the real model, with no side effects. Exits with 1 unless all pass."""
     offline, results = Offline(Settings.load(dir=directory)), []
     show = warn if as_json else say
-    for name in [agent] if agent else offline.names():
+    for name in [agent] if agent else _agents(offline, at):
         done = total = 0
         for event in progress(offline, name, "test", {"at": at}, lambda lab: lab.test([name], at)):  # noqa: B023
             if event.pop("event") == "begin":
@@ -76,6 +77,13 @@ def test(
             else "There are no checks."
         )
     raise typer.Exit(0 if ok else 1)
+
+
+def _agents(offline: Offline, at: str | None) -> list[str]:
+    """At an earlier commit, those of today's agents that existed then."""
+    workspace = offline.workspace
+    then = layout.agent_names(workspace.repo.names(workspace.resolve(at))) if workspace and at else None
+    return [name for name in offline.names() if then is None or name in then]
 
 
 def _as_junit(results: list[dict[str, Any]], counts: dict[str, int]) -> bytes:
