@@ -26,6 +26,7 @@ from agentsd.gitops.setup import open_clone
 from agentsd.gitops.syncer import Syncer
 from agentsd.governance.governor import Governor
 from agentsd.lock import DirectoryLock, Role, claim_state
+from agentsd.retention import Retention
 from agentsd.settings import Settings
 from agentsd.store.store import Store
 from agentsd.text import did_you_mean
@@ -110,6 +111,8 @@ class Host:
         self.governor.health.roll_back = self.operations.rollback
         stack.push_async_callback(self.governor.judging.cancel)
         self.turns = Turns(settings, environment, self.store, self.operations, self.governor)
+        self.retention, background = Retention(self.store, self.turns.queue, self.events), Tasks()
+        stack.push_async_callback(background.cancel)
         courier = Courier(self.store.inbox, self.turns, self.governor, environment, self.find)
         self.triggers = Triggers(settings, workspace, self.store.inbox, self.governor, courier)
         # In the order of stopping, read from the bottom: no new work, running turns end, what they caused is stored.
@@ -127,6 +130,8 @@ class Host:
         if self._live:
             await self.triggers.start(list(self.follower.slots.values()))
             await self.follower.follow()
+            if settings.retention_days:
+                background.start(self.retention.keep_to(settings.retention_days))
             if self.syncer:
                 pipeline.on_swap.append(self.syncer.on_swap)
                 stack.callback(pipeline.on_swap.remove, self.syncer.on_swap)

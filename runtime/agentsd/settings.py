@@ -5,7 +5,7 @@ import os
 import posixpath
 import re
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -55,6 +55,10 @@ class Settings(BaseSettings):
 
     REMEMBERED: ClassVar = ("follow", "branch", "path", "push_branch", "push", "verify_signatures", "signing_key")
     """What a clone keeps of how it was last run."""
+
+    metrics_token: SecretStr | None = None
+    log_format: Literal["text", "json"] = "text"
+    retention_days: PositiveFloat | None = None
 
     settle_seconds: PositiveFloat = 0.05
     rescan_seconds: PositiveFloat = 2
@@ -112,6 +116,8 @@ class Settings(BaseSettings):
     def _tokens_differ(self) -> Self:
         if self.token and self.token == self.chat_token:
             raise ValueError("AGENTSD_CHAT_TOKEN must differ from AGENTSD_TOKEN")
+        if self.metrics_token and self.metrics_token in (self.token, self.chat_token):
+            raise ValueError("AGENTSD_METRICS_TOKEN must differ from the other tokens")
         return self
 
     @property

@@ -1,10 +1,17 @@
-"""The operator's token: the one that was given, or else one that is kept in the state directory."""
+"""The operator's token, given or kept in the state directory, and the passes that stand for it in a browser."""
 
+import hmac
+import re
 import secrets
+import time
 from pathlib import Path
+from typing import Literal
 
 from agentsd.errors import Unavailable
 from agentsd.settings import Settings
+
+Purpose = Literal["link", "session"]
+_PASS_SECONDS = {"link": 15 * 60, "session": 12 * 3600}
 
 
 def operator_token(settings: Settings, state_dir: Path, *, create: bool = False) -> str:
@@ -19,3 +26,21 @@ def operator_token(settings: Settings, state_dir: Path, *, create: bool = False)
         file.touch(0o600)
         file.write_text(f"{token}\n")
     return token
+
+
+def issue_pass(token: str, purpose: Purpose, *, until: int | None = None) -> str:
+    """Stands for the token for a while. Nothing is stored, so it outlives a restart, and dies with the token."""
+    until = int(time.time()) + _PASS_SECONDS[purpose] if until is None else until
+    return f"{until}.{hmac.new(token.encode(), f'{purpose} {until}'.encode(), 'sha256').hexdigest()[:40]}"
+
+
+def is_pass(given: str, token: str, purpose: Purpose) -> bool:
+    found = re.fullmatch(r"([0-9]{1,12})\.[0-9a-f]{40}", given)
+    if found is None or int(found[1]) < time.time():
+        return False
+    return hmac.compare_digest(given, issue_pass(token, purpose, until=int(found[1])))
+
+
+def sign_in_link(url: str, token: str) -> str:
+    """It ends up in logs, so it holds a pass and not the token. A fragment reaches no proxy."""
+    return f"{url}/#code={issue_pass(token, 'link')}"

@@ -38,7 +38,7 @@ class Daemon:
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
         wait_for(lambda: "listening on" in self.output[begun:] or not self._reader.is_alive(), 90)
-        found = re.search(r"listening on (http://\S+)", self.output[begun:])
+        found = re.search(r"listening on (http://[\w.:]+)", self.output[begun:])
         assert found, self.output
         self.url = found[1]
         headers = {"Authorization": f"Bearer {TOKEN}"}

@@ -5,7 +5,7 @@ from typing import Any
 
 from agentsd.changes.ledger import change_ids
 from agentsd.changes.lineage import self_changes
-from agentsd.changes.reports import describe_commit
+from agentsd.changes.reports import describe_commit, flattened
 from agentsd.changes.workspace import Workspace
 from agentsd.config import layout
 from agentsd.config.spec import Spec
@@ -76,14 +76,7 @@ def _promoted(workspace: Workspace, commit: Commit, serving: str, key: str, valu
 
 
 def _fields(spec: Spec) -> Fields:
-    fields: Fields = {}
-    for key, value in spec.base.written().items():
-        fields |= (
-            {f"{key}.{name}": part for name, part in value.items()}
-            if value and isinstance(value, dict)
-            else {key: value}
-        )
-    return fields
+    return flattened(spec.base.written())
 
 
 def commits_of(

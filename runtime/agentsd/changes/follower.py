@@ -10,6 +10,7 @@ from itertools import islice
 from agentsd.changes.change import Outcome, Propose
 from agentsd.changes.edits import Unversionable, plan_edit, plan_resume, plan_withdrawal
 from agentsd.changes.pipeline import Pipeline, Transient
+from agentsd.changes.reports import quoted_line
 from agentsd.changes.rollback import plan_landing
 from agentsd.changes.slot import Slot
 from agentsd.config import layout
@@ -17,6 +18,7 @@ from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError
 from agentsd.events import Event
 from agentsd.settings import Settings
+from agentsd.spans import record_change
 from agentsd.threads import Tasks
 from agentsd_watcher import GitBusy, GitError, Moved, Reading
 from agentsd_watcher.watch import Watch
@@ -214,6 +216,7 @@ class Follower:
         except ConfigError as error:
             with contextlib.suppress(ConfigError):
                 await self._pipeline.submit(slot, partial(plan_withdrawal, self._workspace, slot, reading))
+            slot.error_line = await asyncio.to_thread(quoted_line, self._workspace, reading, error)
             fresh = not slot.reading or slot.reading.seen != reading.seen
             news = fresh or (
                 str(error) != str(slot.error)
@@ -225,6 +228,7 @@ class Follower:
             slot.retry_at = time.monotonic() + slot.retry_seconds if isinstance(error, Transient) else None
             if news:
                 commit = slot.revision.commit if slot.revision else None
+                record_change(slot.name, "rejected", commit, reading.age(), failed=True)
                 self._pipeline.events.publish(Event(slot.name, "rejected", str(error), commit, error.as_dict()))
             return
         if outcome is None:

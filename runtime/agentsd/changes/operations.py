@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -19,6 +20,7 @@ from agentsd.config import layout
 from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError, InvalidInput, Reason, Refusal
 from agentsd.events import Event
+from agentsd.spans import record_change
 from agentsd_watcher import GitBusy, GitError, Moved
 
 _ATTEMPTS = 5
@@ -31,9 +33,11 @@ class Operations:
         self._pipeline, self._workspace, self._follower = pipeline, pipeline.workspace, follower
 
     async def self_change(self, slot: Slot, request: SelfChange) -> Outcome:
+        begun = time.monotonic()
         try:
             return await self._submit(slot, partial(plan_self_change, self._workspace, slot, request))
         except Refusal as refusal:
+            record_change(slot.name, "refused", slot.commit, time.monotonic() - begun, failed=True)
             data = {"action": request.action, "reason": refusal.reason, "conversation": request.conversation}
             self._pipeline.events.publish(Event(slot.name, "refused", f"{request.action}: {refusal}", data=data))
             raise

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Hashable
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from agentsd.changes.workspace import Workspace
 from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError, FieldError, Unreachable
 from agentsd.events import Event, Events
+from agentsd.spans import record_change
 from agentsd.text import one_line
 from agentsd.threads import Tasks, Worker
 from agentsd_watcher import Moved, Reading
@@ -57,8 +59,9 @@ class Pipeline:
     async def submit(self, slot: Slot, propose: Propose) -> Outcome | None:
         """None if there was nothing to do. A caller that is cancelled leaves no change half made."""
         proven: set[Hashable] = set()
+        begun = time.monotonic()
         with contextlib.ExitStack() as trials:
-            while isinstance(found := await self._tasks.finish(self._run(slot, propose, proven)), _Trial):
+            while isinstance(found := await self._tasks.finish(self._run(slot, propose, proven, begun)), _Trial):
                 # A trial can take long, so it runs outside the lock, and the change is planned again afterwards.
                 spec, parts, gated, reading = found
                 async with self._located(spec):
@@ -74,7 +77,7 @@ class Pipeline:
     async def drain(self) -> None:
         await self._tasks.drain()
 
-    async def _run(self, slot: Slot, propose: Propose, proven: set[Hashable]) -> Outcome | _Trial | None:
+    async def _run(self, slot: Slot, propose: Propose, proven: set[Hashable], begun: float) -> Outcome | _Trial | None:
         async with slot.lock:
             change = await self.git.run(propose)
             if change is None:
@@ -99,7 +102,9 @@ class Pipeline:
                 for each in filter(None, (change.succeeds, slot)):
                     listener(each)
         if change.summary:
-            details = {"notes": list(change.notes), "snapshot": committed.provisional}
+            seconds = round(time.monotonic() - begun, 4)
+            record_change(slot.name, str(change.kind), committed.serving, seconds)
+            details = {"notes": list(change.notes), "snapshot": committed.provisional, "seconds": seconds}
             self.events.publish(Event(slot.name, change.kind, change.summary, committed.serving, details))
         if kit and self._live and change.kind in (Kind.START, Kind.ROLLBACK, Kind.PROMOTE, Kind.RENAME):
             await kit.servers_tried(_START_SECONDS if change.kind is Kind.START else _ROLLBACK_SECONDS)

@@ -4,17 +4,51 @@ import difflib
 from collections.abc import Iterator
 from typing import Any
 
+from agentsd.changes.rescue import may_be_secret
 from agentsd.changes.workspace import Workspace
 from agentsd.config import layout
+from agentsd.config.document import decode
 from agentsd.config.emit import to_yaml
 from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError
-from agentsd_watcher import Commit
+from agentsd_watcher import Commit, Reading
 
 
 def effective_config(spec: Spec) -> dict[str, Any]:
     """`${VAR}` stays as it is written."""
     return spec.config.model_dump(mode="json")
+
+
+def fields(spec: Spec) -> list[dict[str, Any]]:
+    """The values that are set, each with where it comes from."""
+    return [
+        {
+            "field": key,
+            "source": "overlay" if key in spec.overlay.entries else "base",
+            "text": value if isinstance(value, str) else to_yaml(value).removesuffix("\n...\n").rstrip(),
+        }
+        for key, value in flattened(spec.config.written()).items()
+    ]
+
+
+def flattened(config: dict[str, Any]) -> dict[str, Any]:
+    """With a section's entries as keys of their own, as in `tools.add`."""
+    found: dict[str, Any] = {}
+    for key, value in config.items():
+        found |= (
+            {f"{key}.{name}": part for name, part in value.items()}
+            if value and isinstance(value, dict)
+            else {key: value}
+        )
+    return found
+
+
+def quoted_line(workspace: Workspace, reading: Reading, error: ConfigError) -> str | None:
+    """The line that an error points to. A file that may hold a secret anywhere is not quoted."""
+    data = reading.seen.get(error.file)
+    if not isinstance(data, bytes) or not error.line or may_be_secret(workspace, error.file, data):
+        return None
+    return "".join(decode(error.file, data).split("\n")[error.line - 1 : error.line])[:400] or None
 
 
 def overlay_diff(spec: Spec) -> dict[str, Any]:

@@ -27,12 +27,13 @@ class Rollback:
     capped: bool = False
     by: str = ""  # who asked, where that is more than the commit's author says
     reason: str = ""
+    expect: str | None = None  # the commit that served when a person was shown the diff
     automatic: bool = False
     blamed: str | None = None  # for an automatic one: the commit on which turns failed
 
 
 @dataclass(frozen=True)
-class _Target:
+class Target:
     spec: Spec
     summary: str
     files: Files
@@ -40,14 +41,18 @@ class _Target:
     trailers: dict[str, str]
 
 
+def target_of(workspace: Workspace, slot: Slot, request: Rollback) -> Target:
+    if request.to is not None:
+        return _to_commit(workspace, slot, request.to)
+    return _last_change(workspace, slot) if request.last else _original(workspace, slot)
+
+
 def plan_rollback(workspace: Workspace, slot: Slot, request: Rollback) -> Change:
     before = slot.accepted
     if request.automatic and not _follows_self_change(workspace, slot, request.blamed):
         raise Refusal(Reason.NOTHING_TO_DO, "the latest change is not one of the agent's own")
-    if request.to is not None:
-        target = _to_commit(workspace, slot, request.to)
-    else:
-        target = _last_change(workspace, slot) if request.last else _original(workspace, slot)
+    slot.require_at(request.expect)
+    target = target_of(workspace, slot, request)
     entries = target.spec.overlay.entries
     lost = change_ids(entries, before.spec.overlay.entries) if before else []
     ledger = before.ledger if before and before.spec.base_digest == target.spec.base_digest else Ledger()
@@ -57,7 +62,7 @@ def plan_rollback(workspace: Workspace, slot: Slot, request: Rollback) -> Change
         raise GitBusy("an earlier rollback has yet to reach the branch")
     rescued = rescue(workspace, slot, () if obstacle else target.files)
     trailers = {**target.trailers, "Requested-By": request.by}
-    notes = [*_permissions_restored(slot, target.spec), *rescued.notes]
+    notes = [*permissions_restored(slot, target.spec), *rescued.notes]
     if target.files.get(layout.pin_path(slot.name)):
         notes.append(f"{slot.name} is pinned until its files change upstream")
     if obstacle:
@@ -151,7 +156,7 @@ def _disk_digest(workspace: Workspace, spec: Spec) -> str:
     return digest([repr(reading.look(path)) for path in sorted(spec.files) if path != spec.overlay_path])
 
 
-def _original(workspace: Workspace, slot: Slot) -> _Target:
+def _original(workspace: Workspace, slot: Slot) -> Target:
     path, read = layout.overlay_path(slot.name), workspace.reader(slot.name)
     # Where an overlay that does not load is all that keeps the agent from starting, the base on disk will do.
     spec = slot.accepted.spec if slot.accepted else None
@@ -160,10 +165,10 @@ def _original(workspace: Workspace, slot: Slot) -> _Target:
     if spec is None or not (spec.files[path] is not None or on_disk):
         raise Refusal(Reason.NOTHING_TO_DO, f"{slot.name} has no overlay, so there is nothing to roll back")
     undone = _ids(_self_changes(workspace, slot))
-    return _Target(spec.with_entries({}), "roll back to the base file", {path: None}, undone, {})
+    return Target(spec.with_entries({}), "roll back to the base file", {path: None}, undone, {})
 
 
-def _last_change(workspace: Workspace, slot: Slot) -> _Target:
+def _last_change(workspace: Workspace, slot: Slot) -> Target:
     if slot.accepted:
         spec, live = slot.accepted.spec, slot.accepted.spec.overlay.entries
         for commit in _self_changes(workspace, slot):
@@ -178,14 +183,14 @@ def _last_change(workspace: Workspace, slot: Slot) -> _Target:
                 target = spec.with_entries(entries).without_outranked()[0]
                 summary = f"roll back {commit.trailers.get('Action', 'a self-change')} ({commit.id[:7]})"
                 files = {spec.overlay_path: target.files[spec.overlay_path]}
-                return _Target(target, summary, files, _ids([commit]), {"Reverts": commit.id})
+                return Target(target, summary, files, _ids([commit]), {"Reverts": commit.id})
         if live:
             message = f"no self-change made the overlay of {slot.name} as it is now; a plain rollback removes it"
             raise Refusal(Reason.CONFLICT, message)
     raise Refusal(Reason.NOTHING_TO_DO, f"{slot.name} has no self-change in force, so there is nothing to roll back")
 
 
-def _to_commit(workspace: Workspace, slot: Slot, revision: str) -> _Target:
+def _to_commit(workspace: Workspace, slot: Slot, revision: str) -> Target:
     commit = workspace.resolve(revision)
     upstream, name = workspace.upstream, slot.name
     found = spec_as_served(workspace, upstream, name, commit) if upstream else spec_as_of(workspace, name, commit)
@@ -196,7 +201,7 @@ def _to_commit(workspace: Workspace, slot: Slot, revision: str) -> _Target:
         raise Refusal(Reason.NOTHING_TO_DO, f"{slot.name} is already as it was at {commit[:12]}")
     later = takewhile(lambda each: not workspace.repo.descends(commit, each.id), _self_changes(workspace, slot))
     files = pinning_files(workspace, upstream, spec, commit) if upstream else spec.files
-    return _Target(spec, f"roll back to {commit[:7]}", files, _ids(later), {"Restores": commit})
+    return Target(spec, f"roll back to {commit[:7]}", files, _ids(later), {"Restores": commit})
 
 
 def _self_changes(workspace: Workspace, slot: Slot) -> Iterable[Commit]:
@@ -207,6 +212,6 @@ def _ids(commits: Iterable[Commit]) -> list[str]:
     return [each for commit in commits for each in commit.trailers.get("Change", "").split()][::-1]
 
 
-def _permissions_restored(slot: Slot, spec: Spec) -> list[str]:
+def permissions_restored(slot: Slot, spec: Spec) -> list[str]:
     now = slot.accepted.spec.base.permissions() if slot.accepted else []
     return [f"brings back the permission {each}" for each in spec.base.permissions() if each not in now]

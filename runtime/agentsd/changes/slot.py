@@ -6,7 +6,7 @@ from typing import Any
 
 from agentsd.agent.revision import Revision
 from agentsd.changes.workspace import Accepted
-from agentsd.errors import ConfigError, Unavailable
+from agentsd.errors import ConfigError, Reason, Refusal, Unavailable
 from agentsd_watcher import Reading
 
 
@@ -18,6 +18,7 @@ class Slot:
     accepted: Accepted | None = None
     revision: Revision | None = None
     error: ConfigError | None = None  # why the files on disk were rejected
+    error_line: str | None = None  # the text at that place, unless it may hold a secret
     reading: Reading | None = None  # the files on disk as last dealt with
     look_again: bool = False  # something is owed although the files have not changed
     blocked: str | None = None  # why that could not be done
@@ -43,6 +44,10 @@ class Slot:
     def commit(self) -> str | None:
         return self.accepted.commit if self.accepted else None
 
+    def require_at(self, commit: str | None) -> None:
+        if commit and commit != self.commit:
+            raise Refusal(Reason.STALE, f"{self.name} has changed since that diff was made; look at it again")
+
     def serving(self) -> Revision:
         if self.revision is None:
             raise Unavailable(f"{self.name} is not running" + (f": {self.error}" if self.error else ""))
@@ -59,6 +64,7 @@ class Slot:
             "execution_mode": config.execution_mode.value if config else None,
             "commit": accepted.commit if accepted and state != "failed" else None,
             "error": self.error.as_dict() if self.error else None,
+            "error_line": self.error_line if self.error else None,
             "rebuild_count": accepted.ledger.rebuilds if accepted else 0,
             "max_rebuilds": config.open_mode.max_rebuilds if config else None,
             "reload_count": self.reload_count,

@@ -43,7 +43,7 @@ def open_folder(settings: Settings) -> Folder:
 def make_loader(settings: Settings) -> Loader:
     files = (dotenv_values(file, encoding="utf-8-sig") for file in settings.env_files)
     environment = Environment({key: value or "" for file in files for key, value in file.items()} | os.environ)
-    tokens = (settings.token, settings.chat_token, settings.git_hook_secret)
+    tokens = (settings.token, settings.chat_token, settings.metrics_token, settings.git_hook_secret)
     environment.conceal(token.get_secret_value() for token in tokens if token)
     environment.conceal(
         Setting((), settings.follow.get_secret_value()).credentials

@@ -61,7 +61,7 @@ def change(
         offline,
         agent,
         lambda client: client.post(route if route.startswith("/") else agent_path(agent, route), {**body, "by": who()}),
-        lambda: asyncio.run(_without_daemon(offline.settings, agent, here)).as_dict(),
+        lambda: in_a_host(offline.settings, agent, here),
     )
     if as_json:
         return print_json(outcome)
@@ -73,6 +73,10 @@ def change(
     for note in outcome["notes"]:
         say(f"note: {note}", "yellow")
     return None
+
+
+def in_a_host(settings: Settings, agent: str, work: Callable[["Host"], Awaitable[Outcome]]) -> dict[str, Any]:
+    return asyncio.run(_without_daemon(settings, agent, work)).as_dict()
 
 
 async def _without_daemon(settings: Settings, agent: str, work: Callable[["Host"], Awaitable[Outcome]]) -> Outcome:

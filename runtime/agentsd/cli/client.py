@@ -12,7 +12,7 @@ from urllib.parse import quote, urlsplit
 from agentsd.errors import AgentsdError, NotFound, Unavailable
 from agentsd.lock import Locked, Role
 from agentsd.offline import Offline
-from agentsd.tokens import operator_token
+from agentsd.tokens import operator_token, sign_in_link
 
 T = TypeVar("T")
 _SECONDS = 3600  # The daemon has its own, shorter, limits.
@@ -39,6 +39,9 @@ class Client:
             return None
         return cls(holder.url, operator_token(offline.settings, Path(holder.state_dir)))
 
+    def sign_in_link(self) -> str:
+        return sign_in_link(self.url, self._token)
+
     def get(self, path: str) -> Any:
         with self._request("GET", path) as response:
             return json.load(response)
@@ -47,8 +50,8 @@ class Client:
         with self._request("POST", path, body) as response:
             return json.load(response)
 
-    def delete(self, path: str) -> Any:
-        with self._request("DELETE", path) as response:
+    def delete(self, path: str, body: Any = None) -> Any:
+        with self._request("DELETE", path, body) as response:
             return json.load(response)
 
     def events(self, path: str, body: Any = None, headers: Mapping[str, str] | None = None) -> Iterator[Any]:

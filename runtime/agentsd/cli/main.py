@@ -13,6 +13,7 @@ from agentsd.cli import (
     demo,
     deploying,
     governing,
+    keeping,
     reporting,
     running,
     starting,
@@ -25,12 +26,13 @@ from agentsd_watcher import GitError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _COMMANDS = {
-    "Run": (starting.init, demo.demo, running.run, chatting.chat),
+    "Run": (starting.init, demo.demo, running.run, running.console, chatting.chat),
     "Look": (reporting.status, reporting.show, reporting.log, reporting.diff, reporting.check, reporting.schema),
     "Change": (changing.rollback, changing.promote, changing.rename),
     "Review": (checking.test, approving.proposals, approving.approve, approving.reject),
     "Trace": (tracing.blame, tracing.replay, tracing.bisect),
     "Deploy": (deploying.plan, waiting.wait),
+    "Keep": (keeping.backup, keeping.restore),
     "Govern": (governing.suspend, governing.resume, governing.events, governing.memory),
 }
 for _panel, _commands in _COMMANDS.items():
@@ -39,6 +41,7 @@ for _panel, _commands in _COMMANDS.items():
 _checks = typer.Typer(no_args_is_help=True, help="Write checks.")
 _checks.command()(checking.add)
 app.add_typer(_checks, name="checks", rich_help_panel="Review")
+app.add_typer(keeping.conversations, name="conversations", rich_help_panel="Keep")
 
 
 def _print_version(asked: bool) -> None:

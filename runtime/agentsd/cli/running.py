@@ -5,29 +5,26 @@ import logging
 import os
 import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from dotenv import load_dotenv
 
+from agentsd.cli.client import Client
+from agentsd.cli.logs import Log
 from agentsd.cli.options import Dir
-from agentsd.cli.output import say, short
+from agentsd.cli.output import say
 from agentsd.errors import InvalidInput, Unavailable
-from agentsd.events import ROUTINE, Event, Events
+from agentsd.events import Event, Events
 from agentsd.lock import Role
 from agentsd.offline import Offline
 from agentsd.settings import Settings
-from agentsd.text import one_line
+from agentsd.tokens import operator_token, sign_in_link
 
 if TYPE_CHECKING:
     from agentsd.host import Host
-
-_COLORS = {
-    **dict.fromkeys(("rejected", "turn_failed", "suspended", "mcp_down", "sync_failed"), "red"),
-    **dict.fromkeys(("refused", "waiting", "ignored", "warning", "trigger_dropped", "notify_failed"), "yellow"),
-    "self_change": "cyan",
-}
 
 
 def _following(metavar: str | None, text: str, default: str | bool = False) -> Any:
@@ -46,6 +43,9 @@ def run(
             show_default="if the directory is its repository's root",
         ),
     ] = None,
+    log_format: Annotated[
+        Literal["text", "json"] | None, typer.Option(help="json also has each turn and tool call.", show_default="text")
+    ] = None,
     follow: Annotated[
         str | None, _following("URL", "A repository or plain directory; --dir is then the clone.")
     ] = None,
@@ -62,7 +62,7 @@ def run(
     """Run the agents, follow their files, and serve them over HTTP."""
     remote = {"branch": branch, "path": path, "interval": interval, "push_branch": push_branch, "push": push}
     signing = {"verify_signatures": verify_signatures, "signing_key": signing_key}
-    here = {"dir": directory, "host": host, "port": port, "commit_edits": commit_edits}
+    here = {"dir": directory, "host": host, "port": port, "commit_edits": commit_edits, "log_format": log_format}
     settings = Settings.load_to_run(follow=follow, **here, **remote, **signing)
     if not settings.follow and (settings.verify_signatures or any(value is not None for value in remote.values())):
         raise InvalidInput(
@@ -76,7 +76,21 @@ def run(
     if holder and holder.role == Role.DAEMON and holder.url:
         raise Unavailable(f"another agentsd (pid {holder.pid}) is already running on {settings.dir}")
     prepare_process(settings)
-    asyncio.run(_serve(settings))
+    from agentsd.spans import export_if_configured
+
+    flush_spans = export_if_configured()
+    try:
+        asyncio.run(_serve(settings))
+    finally:
+        flush_spans()
+
+
+def console(directory: Dir = None) -> None:
+    """Print a link that signs you in to the web console. It is good for 15 minutes."""
+    client = Client.find(Offline(Settings.load(dir=directory)))
+    if client is None:
+        raise Unavailable("no daemon is running; start one with `agentsd run`")
+    say(client.sign_in_link())
 
 
 def prepare_process(settings: Settings) -> None:
@@ -97,19 +111,22 @@ async def _serve(settings: Settings) -> None:
     stop = _stop_signal()
     events, early = Events(), list[Event]()
     host = Host(settings, events, role=Role.DAEMON)
+    log = Log(events, as_json=settings.log_format == "json")
     with bind(settings) as listener:
         unsubscribe = events.subscribe(early.append)
         await host.start()
         try:
             async with serving(host, listener) as url:
+                token = await asyncio.to_thread(operator_token, settings, host.workspace.state_dir)
                 unsubscribe()
-                _print_banner(host)
-                events.subscribe(print_event)
+                _print_banner(host, log.line)
+                log.line(f"console  {sign_in_link(url, token)}")
+                events.subscribe(log.event)
                 for event in early:
-                    print_event(event)
-                say(f"listening on {url}", bold=True)
+                    log.event(event)
+                log.line(f"listening on {url}", bold=True, url=url)
                 await stop.wait()
-                say("stopping once running turns have finished; a second signal stops at once")
+                log.line("stopping once running turns have finished; a second signal stops at once")
         finally:
             await host.stop()
 
@@ -127,7 +144,7 @@ def _stop_signal() -> asyncio.Event:
     return stop
 
 
-def _print_banner(host: "Host") -> None:
+def _print_banner(host: "Host", say: Callable[[str], None]) -> None:
     workspace = host.workspace
     edits = "yours too" if workspace.commit_edits else "your edits go live as snapshots, and are yours to commit"
     say(f"agents   {workspace.folder.path}")
@@ -139,15 +156,3 @@ def _print_banner(host: "Host") -> None:
         say(f"commits  go to the checked-out branch of {workspace.location.root} ({edits})")
     say(f"state    {workspace.state_dir}")
     say(f"token    {'from AGENTSD_TOKEN' if host.settings.token else workspace.state_dir / 'token'}")
-
-
-def print_event(event: Event) -> None:
-    if event.kind in ROUTINE:
-        return
-    commit = f"{'still ' * (event.kind == 'rejected')}serving {short(event.commit)}" if event.commit else ""
-    remarks = "; ".join(filter(None, [commit, *event.data.get("notes", ())]))
-    text = f"{event.agent}: {event.kind.replace('_', '-')}: {event.message}" + (f" ({remarks})" if remarks else "")
-    try:
-        say(f"{event.time.astimezone():%H:%M:%S} {one_line(text, 2000)}", _COLORS.get(event.kind))
-    except OSError:
-        return  # A closed pipe or a full disk must not fail the change that is being reported.

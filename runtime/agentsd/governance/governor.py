@@ -5,9 +5,13 @@ import json
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
+from dataclasses import asdict
 from typing import Any
 
-from agentsd.agent.model import Answer, OnText, Prompt
+from opentelemetry.trace import Span
+
+from agentsd.agent.model import Answer, OnText, Prompt, Usage
 from agentsd.agent.revision import Revision
 from agentsd.agent.turn import Reply, Turn
 from agentsd.changes.change import Outcome
@@ -17,6 +21,7 @@ from agentsd.events import Event, Events
 from agentsd.governance.budget import Budget, BudgetSpent
 from agentsd.governance.health import Health, Looping
 from agentsd.governance.mission import Missions
+from agentsd.spans import span
 from agentsd.store.message import ToolCall
 from agentsd.store.store import Store
 from agentsd.text import one_line
@@ -64,9 +69,17 @@ class Run:
         self._budget, self._revision = governor.budget(slot), slot.serving()
         self._calls: Counter[str] = Counter()
         self._charged = 0
+        self._usage = Usage()
         self._looping: Looping | None = None
 
     async def around(self, loop: Callable[[], Awaitable[Reply]]) -> Reply:
+        with self._span("invoke_agent", self._slot.name, {}) as current:
+            try:
+                return await self._watch(loop)
+            finally:
+                current.set_attributes({"agentsd.commit": self._revision.commit, **_usage_attributes(self._usage)})
+
+    async def _watch(self, loop: Callable[[], Awaitable[Reply]]) -> Reply:
         governor, begun = self._governor, time.monotonic()
         await governor.health.end_if_lapsed(self._slot)
         try:
@@ -79,13 +92,13 @@ class Run:
         try:
             reply = await loop()
         except AgentsdError as error:
-            self._publish("turn_failed", str(error), seconds=_since(begun))
+            self._publish("turn_failed", str(error), seconds=_since(begun), **asdict(self._usage))
             await governor.health.after_turn(self._slot, self._turn.origin, self._revision.commit, error)
             raise
         except asyncio.CancelledError:
-            self._publish("turn_failed", "the turn was cancelled", seconds=_since(begun))
+            self._publish("turn_failed", "the turn was cancelled", seconds=_since(begun), **asdict(self._usage))
             raise
-        tokens = {"input_tokens": reply.usage.input_tokens, "output_tokens": reply.usage.output_tokens}
+        tokens = asdict(reply.usage)
         self._publish(
             "turn", f"answered in {self._turn.conversation or 'no conversation'}", seconds=_since(begun), **tokens
         )
@@ -99,14 +112,21 @@ class Run:
         if self._looping:
             raise self._looping
         self._governor.health.require_active(self._slot)
-        return await self._budget.ask(revision.kit.model, prompt, on_text)
+        provider, _, model = revision.kit.model.name.partition(":")
+        names = {"gen_ai.provider.name": provider, "gen_ai.request.model": model or provider}
+        with self._span("chat", model or provider, names) as current:
+            answer = await self._budget.ask(revision.kit.model, prompt, on_text)
+            current.set_attributes(_usage_attributes(answer.usage))
+        self._usage += answer.usage
+        return answer
 
     async def call(self, call: ToolCall, run: Callable[[], Awaitable[object]]) -> object:
         """The journal gets the tool's name. Arguments and results are in the conversation alone."""
         begun, name = time.monotonic(), one_line(call.name, 64)
         try:
-            await self._admit(call)
-            result = await run()
+            with self._span("execute_tool", name, {"gen_ai.tool.name": name, "gen_ai.tool.call.id": call.id}):
+                await self._admit(call)
+                result = await run()
         except Exception as error:
             cause = one_line(self._governor.scrub(error_text(error)), 200).removeprefix("Error: ")
             self._publish("tool_failed", f"{name}: {cause}", tool=name, seconds=_since(begun))
@@ -132,6 +152,16 @@ class Run:
             raise BudgetSpent(f"the budget is spent for this turn: max_tool_calls_per_run ({limit}) is reached")
         await self._budget.take("tool_calls")
 
+    def _span(self, operation: str, subject: str, attributes: dict[str, Any]) -> AbstractContextManager[Span]:
+        conversation = self._turn.conversation and self._governor.scrub(self._turn.conversation)
+        return span(
+            operation,
+            subject,
+            self._slot.name,
+            self._revision.commit,
+            {"gen_ai.conversation.id": conversation, **attributes},
+        )
+
     def _publish(self, kind: str, message: str, **data: Any) -> None:
         where = {"conversation": self._turn.conversation, "turn": self._turn.id, "origin": self._turn.origin}
         self._governor.events.publish(Event(self._slot.name, kind, message, self._revision.commit, where | data))
@@ -139,3 +169,7 @@ class Run:
 
 def _since(begun: float) -> float:
     return round(time.monotonic() - begun, 4)
+
+
+def _usage_attributes(usage: Usage) -> dict[str, int]:
+    return {f"gen_ai.usage.{name}": count for name, count in asdict(usage).items()}

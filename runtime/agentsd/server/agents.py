@@ -3,9 +3,11 @@
 import asyncio
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Path, Query, Request
+from fastapi import APIRouter, Path, Query, Request, Response
+from fastapi.responses import JSONResponse
 
 from agentsd.changes import reports
+from agentsd.changes.previews import preview_promotion, preview_rollback
 from agentsd.changes.rollback import Rollback
 from agentsd.config import layout
 from agentsd.errors import NotFound
@@ -15,7 +17,12 @@ router = APIRouter(prefix="/api/agents")
 Limit = Annotated[int, Query(ge=1, le=1000)]
 
 
-class _Rollback(Asked):
+class _Previewed(Asked):
+    dry_run: bool = False
+    expect: str | None = None
+
+
+class _Rollback(_Previewed):
     last: bool = False
     to: str | None = None
     reason: str = ""
@@ -30,9 +37,9 @@ class _Rename(Asked):
 
 
 @router.get("")
-async def statuses(request: Request) -> list[dict[str, Any]]:
+async def statuses(request: Request) -> Response:
     host = host_of(request)
-    return [host.status(host.slot(name)) for name in host.names()]
+    return JSONResponse([host.status(host.slot(name)) for name in host.names()])
 
 
 @router.get("/{name}")
@@ -55,6 +62,19 @@ async def diff(request: Request, name: str) -> dict[str, Any]:
 async def log(request: Request, name: str, limit: Limit = 50) -> list[dict[str, Any]]:
     host = host_of(request)
     return await host.git.run(reports.log, host.workspace, host.slot(name).name.partition(".")[0], limit)
+
+
+@router.get("/{name}/conversations")
+async def conversations(request: Request, name: str, limit: Limit = 200) -> list[dict[str, Any]]:
+    host = host_of(request)
+    known = name if host.store.conversations.lengths(name) else host.slot(name).name
+    return await host.store.conversations.listing(known, limit=limit)
+
+
+@router.delete("/{name}/conversations/{conversation:path}")
+async def delete(request: Request, name: str, conversation: str) -> dict[str, Any]:
+    body = await body_of(request, Asked)
+    return (await host_of(request).retention.delete(name, conversation, body.by)).as_dict()
 
 
 @router.get("/{name}/conversations/{conversation:path}")
@@ -83,13 +103,18 @@ async def reload(request: Request, name: str) -> dict[str, Any]:
 @router.post("/{name}/rollback")
 async def rollback(request: Request, name: str) -> dict[str, Any]:
     host, body = host_of(request), await body_of(request, _Rollback)
-    asked = Rollback(body.last, body.to, by=body.by, reason=body.reason)
+    asked = Rollback(body.last, body.to, by=body.by, reason=body.reason, expect=body.expect)
+    if body.dry_run:
+        return await host.git.run(preview_rollback, host.workspace, host.slot(name), asked)
     return (await host.operations.rollback(host.slot(name), asked)).as_dict()
 
 
 @router.post("/{name}/promote")
 async def promote(request: Request, name: str) -> dict[str, Any]:
-    host, body = host_of(request), await body_of(request, Asked)
+    host, body = host_of(request), await body_of(request, _Previewed)
+    if body.dry_run:
+        return await host.git.run(preview_promotion, host.workspace, host.slot(name), host.operations.specs())
+    host.slot(name).require_at(body.expect)
     return (await host.promote(name, body.by)).as_dict()
 
 

@@ -4,7 +4,7 @@ from fastapi import APIRouter, FastAPI, Request
 
 from agentsd.errors import Unavailable
 from agentsd.host import Host
-from agentsd.server import agents, chat, deployment, hooks, improving, problems
+from agentsd.server import agents, browser, chat, deployment, hooks, improving, metrics, problems
 from agentsd.server.guard import Guard, Tokens
 from agentsd.server.requests import host_of
 
@@ -25,10 +25,19 @@ async def ready(request: Request) -> dict[str, str]:
     return {"status": "ok"}
 
 
-def create_app(host: Host, tokens: Tokens) -> FastAPI:
+def create_app(host: Host, tokens: Tokens, counters: metrics.Metrics) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
-    app.state.host = host
-    for router in (chat.router, probes, agents.router, hooks.router, deployment.router, improving.router):
+    app.state.host, app.state.tokens, app.state.metrics = host, tokens, counters
+    for router in (
+        chat.router,
+        probes,
+        agents.router,
+        hooks.router,
+        deployment.router,
+        improving.router,
+        browser.router,
+        metrics.router,
+    ):
         app.include_router(router)
     problems.install(app)
     app.add_middleware(Guard, tokens=tokens, max_bytes=host.settings.max_request_bytes)

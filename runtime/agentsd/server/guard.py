@@ -8,22 +8,30 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agentsd.agent.turn import Origin
 from agentsd.server.problems import problem
+from agentsd.tokens import is_pass
 from agentsd.triggers.webhooks import same
 
-PUBLIC = frozenset({"/healthz", "/readyz"})
+PUBLIC = frozenset({"/", "/healthz", "/readyz"})
 
 
 @dataclass(frozen=True)
 class Tokens:
     operator: str
     chat: str | None
+    metrics: str | None
 
-    def origin(self, authorization: str) -> Origin | None:
+    def origin(self, authorization: str, path: str) -> Origin | None:
         scheme, _, given = authorization.partition(" ")
-        for origin, token in ((Origin.OPERATOR, self.operator), (Origin.CHAT, self.chat)):
-            if token and scheme.lower() == "bearer" and same(given, token):
+        if scheme.lower() != "bearer":
+            return None
+        metrics = self.metrics if path == "/metrics" else None
+        for origin, token in ((Origin.OPERATOR, self.operator), (Origin.OPERATOR, metrics), (Origin.CHAT, self.chat)):
+            if token and same(given, token):
                 return origin
-        return None
+        # A link is good for getting a session alone, and a session can't renew itself.
+        return (
+            Origin.OPERATOR if is_pass(given, self.operator, "link" if path == "/api/session" else "session") else None
+        )
 
 
 class Guard:
@@ -34,10 +42,10 @@ class Guard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers, path = Headers(scope=scope), scope["path"]
-        origin = self._tokens.origin(headers.get("authorization", ""))
+        origin = self._tokens.origin(headers.get("authorization", ""), path)
         scope.setdefault("state", {})["origin"] = origin
         app = self._app
-        if path in PUBLIC or path.startswith("/hooks/"):  # A webhook checks its sender itself.
+        if path in PUBLIC or path.startswith(("/console/", "/hooks/")):  # A webhook checks its sender itself.
             pass
         elif origin is None:
             message = "send a valid token as `Authorization: Bearer TOKEN`"

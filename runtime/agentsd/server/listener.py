@@ -13,6 +13,7 @@ from agentsd.errors import Unavailable
 from agentsd.host import Host
 from agentsd.server.app import create_app
 from agentsd.server.guard import Tokens
+from agentsd.server.metrics import Metrics
 from agentsd.settings import Settings
 from agentsd.tokens import operator_token
 
@@ -43,8 +44,10 @@ async def serving(host: Host, listener: socket.socket) -> AsyncIterator[str]:
     settings, state_dir = host.settings, host.workspace.state_dir
     token = await asyncio.to_thread(operator_token, settings, state_dir, create=True)
     host.workspace.loader.environment.conceal([token])
+    others = [each.get_secret_value() if each else None for each in (settings.chat_token, settings.metrics_token)]
+    metrics = Metrics(host)
     config = uvicorn.Config(
-        create_app(host, Tokens(token, settings.chat_token.get_secret_value() if settings.chat_token else None)),
+        create_app(host, Tokens(token, *others), metrics),
         lifespan="off",
         ws="none",
         log_config=None,
@@ -57,12 +60,14 @@ async def serving(host: Host, listener: socket.socket) -> AsyncIterator[str]:
     address = _LOOPBACK.get(address, address)
     url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
     server = _Server(config)
+    unsubscribe = host.events.subscribe(metrics.on_event)
     running = asyncio.create_task(server.serve([listener]))
     try:
         await asyncio.to_thread(host.lock.announce, url, state_dir)
         yield url
     finally:
         server.should_exit = True
+        unsubscribe()
         host.store.journal.flush()  # Ends the requests that wait for news.
         with contextlib.suppress(OSError):  # The directory may be gone.
             await asyncio.to_thread(host.lock.announce, None, None)

@@ -4,9 +4,10 @@ import asyncio
 import time
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, Select, bindparam, insert, select, update
+from sqlalchemy import Connection, Row, Select, bindparam, insert, select, update
 
 from agentsd.store.database import Database
 from agentsd.store.message import Message
@@ -85,6 +86,19 @@ class Conversations:
             agent, name, _rows.where(messages.c.seq > after).order_by(messages.c.seq).limit(limit)
         )
 
+    async def listing(
+        self, agent: str | None, *, idle_since: float | None = None, limit: int | None = None
+    ) -> list[dict[str, Any]]:
+        """The latest first."""
+        query = select(conversations).order_by(conversations.c.updated.desc()).limit(limit)
+        query = query if agent is None else query.where(conversations.c.agent == agent)
+        query = query if idle_since is None else query.where(conversations.c.updated < idle_since)
+        return await self._database.run(lambda db: [_listed(row) for row in db.execute(query)])
+
+    def deleted(self, agent: str, name: str) -> None:
+        self._lengths[agent].pop(name, None)
+        self._forget((agent, name))
+
     async def by_request(self, agent: str, name: str, key: str) -> list[Message]:
         """The messages of the turn that carried this idempotency key."""
         return await self._select(agent, name, _rows.where(messages.c.request_key == key).order_by(messages.c.seq))
@@ -126,3 +140,8 @@ class Conversations:
         tail, weight = self._tails.pop(key, ([], 0))
         self._cached_chars -= weight
         return tail
+
+
+def _listed(row: Row[Any]) -> dict[str, Any]:
+    updated = datetime.fromtimestamp(row.updated, UTC).isoformat(timespec="milliseconds")
+    return {"agent": row.agent, "id": row.name, "messages": row.length, "updated": updated}

@@ -2,16 +2,18 @@
 
 import asyncio
 import json
+import time
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, Row, delete, func, insert, or_, select
+from sqlalchemy import JSON, Connection, Integer, Row, cast, delete, func, insert, or_, select, type_coerce
 
 from agentsd.events import Event
 from agentsd.store.database import Database
 from agentsd.store.tables import journal
 from agentsd.text import well_formed
 
+_BUCKETS, _PLOTTED = 60, 20_000
 _BATCH_SECONDS = 0.05  # Entries are written together, so that no turn waits for the journal's disk writes.
 
 
@@ -54,6 +56,31 @@ class Journal:
         except TimeoutError:
             return []
         return await self.read(agent, after, limit)
+
+    async def activity(self, agent: str, seconds: int) -> dict[str, Any]:
+        """Turns, errors and mean latency in equal spans of time, from the agent's latest turns."""
+        width = seconds / _BUCKETS
+        start = (time.time() // width + 1) * width - seconds
+        latency = type_coerce(journal.c.body, JSON)["data", "seconds"].as_float()
+        turns = select(journal.c.time, journal.c.kind, latency.label("seconds")).order_by(journal.c.id.desc())
+        latest = (
+            turns.where(journal.c.agent == agent, journal.c.kind.in_(("turn", "turn_failed")))
+            .limit(_PLOTTED)
+            .subquery()
+        )
+        bucket, failed = cast((latest.c.time - start) / width, Integer), latest.c.kind == "turn_failed"
+        query = select(bucket, func.count(), func.count().filter(failed), func.avg(latest.c.seconds))
+        if self._unwritten:
+            self.flush()
+        rows = await self._database.run(
+            lambda db: db.execute(query.where(latest.c.time >= start).group_by(bucket)).all()
+        )
+        found = {index: rest for index, *rest in rows}
+        buckets = [
+            dict(zip(("turns", "errors", "seconds"), found.get(n, (0, 0, None)), strict=True)) for n in range(_BUCKETS)
+        ]
+        edges = {"start": start, "end": start + seconds}
+        return {**{key: datetime.fromtimestamp(at, UTC).isoformat() for key, at in edges.items()}, "buckets": buckets}
 
     def _write(self, db: Connection, events: list[Event]) -> None:
         db.execute(insert(journal), [_row(event) for event in events])

@@ -99,6 +99,11 @@ class ScratchMemory:
         return self._entries.pop(memory_id, None) is not None
 
 
+def forget_scope(db: Connection, agent: str, scope: str) -> None:
+    db.execute(delete(_index).where(_index.c.rowid.in_(select(memories.c.id).where(*_within(agent, scope)))))
+    db.execute(delete(memories).where(*_within(agent, scope)))
+
+
 def _within(agent: str, scope: str | None) -> list[Any]:
     return [memories.c.agent == agent, *([] if scope is None else [memories.c.scope == scope])]
 

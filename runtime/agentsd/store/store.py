@@ -12,7 +12,7 @@ from agentsd.store.conversations import Conversations
 from agentsd.store.database import Database
 from agentsd.store.inbox import Inbox
 from agentsd.store.journal import Journal
-from agentsd.store.memory import Memory
+from agentsd.store.memory import Memory, forget_scope
 from agentsd.store.spending import Spending
 from agentsd.store.standing import Standing
 
@@ -46,6 +46,20 @@ class Store:
         """Whether anything that must not be lost is stored under this name."""
         queries = [select(table).where(_family(table, agent)).limit(1) for table in tables.OWNED]
         return await self.database.run(lambda db: any(db.execute(query).first() for query in queries))
+
+    async def delete_conversation(self, agent: str, name: str, idle_since: float | None) -> bool:
+        table = tables.conversations
+        idle = [] if idle_since is None else [table.c.updated < idle_since]
+
+        def write(db: Connection) -> bool:
+            found = db.execute(delete(table).where(table.c.agent == agent, table.c.name == name, *idle)).rowcount
+            if found:
+                forget_scope(db, agent, name)
+            return bool(found)
+
+        if found := await self.database.run(write):
+            self.conversations.deleted(agent, name)
+        return found
 
     async def begin_rename(self, old: str, new: str) -> None:
         await self.database.run(lambda db: db.execute(insert(tables.renames).values(old=old, new=new)))

@@ -1,0 +1,141 @@
+"""`conversations`, `backup` and `restore`: what the state holds."""
+
+import json
+import sys
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from agentsd.cli.changing import in_a_host, who
+from agentsd.cli.client import Client, agent_path
+from agentsd.cli.governing import from_store
+from agentsd.cli.options import Agent, AnyAgent, Conversation, Dir, Json
+from agentsd.cli.output import local_time, print_json, say, short, table
+from agentsd.errors import NotFound
+from agentsd.offline import Offline
+from agentsd.settings import Settings
+
+conversations = typer.Typer(no_args_is_help=True, help="List, read, export and delete conversations.")
+_PAGE = 1000
+
+
+@conversations.command("list")
+def list_(agent: AnyAgent = None, directory: Dir = None, as_json: Json = False) -> None:
+    """List conversations, the latest first. Those of an agent whose file is gone are still here."""
+    found = _listing(Offline(Settings.load(dir=directory)), agent)
+    if as_json:
+        return print_json(found)
+    rows = ([each["agent"], each["id"], each["messages"], local_time(each["updated"])] for each in found)
+    return table(("AGENT", "CONVERSATION", "MESSAGES", "LAST"), rows)
+
+
+@conversations.command()
+def show(agent: Agent, conversation: Conversation, directory: Dir = None, as_json: Json = False) -> None:
+    """Print a conversation, with a line wherever the configuration changed."""
+    messages, commit = _messages(Offline(Settings.load(dir=directory)), agent, conversation), None
+    if as_json:
+        return print_json({"messages": list(messages)})
+    for message in messages:
+        if message["commit"] != commit:
+            say(f"--- {'now ' * bool(commit)}at {short(commit := message['commit'])} ---", "yellow")
+        say(f"{local_time(message['created'])} {message['role']}", "cyan")
+        calls = (f"calls {c['function']['name']} {c['function']['arguments']}" for c in message.get("tool_calls", ()))
+        for line in "\n".join(filter(None, [message["content"], *calls])).split("\n"):
+            say(f"  {line}")
+    return None
+
+
+@conversations.command()
+def export(
+    agent: AnyAgent = None,
+    conversation: Annotated[str | None, typer.Argument(metavar="[CONVERSATION]", help="By default, all.")] = None,
+    directory: Dir = None,
+) -> None:
+    """Print messages as JSON, one to a line, each with its agent, conversation and commit."""
+    offline = Offline(Settings.load(dir=directory))
+    wanted = (
+        [(agent, conversation)] if agent and conversation else [(c["agent"], c["id"]) for c in _listing(offline, agent)]
+    )
+    for name, each in wanted:
+        for message in _messages(offline, name, each):
+            sys.stdout.write(json.dumps({"agent": name, "conversation": each, **message}) + "\n")
+
+
+@conversations.command()
+def delete(agent: Agent, conversation: Conversation, directory: Dir = None, as_json: Json = False) -> None:
+    """Delete a conversation and its own memories, for good."""
+    offline = Offline(Settings.load(dir=directory))
+    if client := Client.find(offline):
+        outcome = client.delete(agent_path(agent, "conversations", conversation), {"by": who()})
+    else:
+        next(_messages(offline, agent, conversation))
+        outcome = in_a_host(offline.settings, "", lambda host: host.retention.delete(agent, conversation, who()))
+    return print_json(outcome) if as_json else say(f"{agent}: {outcome['message']}")
+
+
+def _listing(offline: Offline, agent: str | None) -> list[dict[str, Any]]:
+    """From the database itself, which can be read beside a daemon."""
+    found = from_store(offline, lambda store: store.conversations.listing(agent)) or []
+    if agent and not found:
+        offline.require(agent)
+    return found
+
+
+def _messages(offline: Offline, agent: str, conversation: str) -> Iterator[dict[str, Any]]:
+    client, after = Client.find(offline), 0
+    while True:
+        if client:
+            page = client.get(f"{agent_path(agent, 'conversations', conversation)}?after={after}&limit={_PAGE}")[
+                "messages"
+            ]
+        else:
+            stored = from_store(offline, lambda store: store.conversations.page(agent, conversation, after, _PAGE))  # noqa: B023
+            page = [{"seq": seq, **message.as_dict()} for seq, message in enumerate(stored or (), after + 1)]
+        if not page and not after:
+            raise NotFound(f"{agent} has no conversation {conversation!r}")
+        yield from page
+        after += _PAGE
+        if len(page) < _PAGE:
+            return
+
+
+def backup(
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", show_default="agentsd-TIME.tar.gz")] = None,
+    directory: Dir = None,
+    as_json: Json = False,
+) -> None:
+    """Write the state and the git history to one file. The daemon may go on running."""
+    from agentsd.backup import back_up
+
+    offline, name = Offline(Settings.load(dir=directory)), f"agentsd-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.tar.gz"
+    if offline.workspace is None:
+        raise NotFound(f"nothing has run in {offline.settings.dir}, so there is nothing to back up")
+    file = file / name if file and file.is_dir() else file or Path(name)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    _report("wrote", file, back_up(offline.settings, offline.workspace, file.absolute()), [], as_json)
+
+
+def restore(
+    file: Annotated[Path, typer.Argument(metavar="FILE", exists=True, dir_okay=False)],
+    force: Annotated[bool, typer.Option("--force", help="Replace a database that is there. It is set aside.")] = False,
+    directory: Dir = None,
+    as_json: Json = False,
+) -> None:
+    """Bring a backup back, into a new folder or an existing checkout. It is refused while a daemon runs there."""
+    from agentsd.backup import restore
+
+    _report("restored", file, *restore(directory, file, force=force), as_json)
+
+
+def _report(verb: str, file: Path, manifest: dict[str, Any], notes: list[str], as_json: bool) -> None:
+    if as_json:
+        return print_json(
+            {"file": str(file), **{key: manifest[key] for key in ("time", "conversations", "messages")}, "notes": notes}
+        )
+    say("{} {}: {messages:,} messages in {conversations:,} conversations, as of {time}".format(verb, file, **manifest))
+    for note in notes:
+        say(f"note: {note}", "yellow")
+    return None

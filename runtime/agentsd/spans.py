@@ -1,0 +1,59 @@
+"""OpenTelemetry spans, named by the GenAI conventions. They hold no text of a conversation, and no error's message."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from opentelemetry import trace
+
+from agentsd.errors import InvalidInput
+
+_tracer = trace.get_tracer("agentsd")  # It does nothing until someone sets a provider.
+
+
+@contextlib.contextmanager
+def span(operation: str, subject: str, agent: str, commit: str, attributes: Mapping[str, Any]) -> Iterator[trace.Span]:
+    known = {"gen_ai.operation.name": operation, "gen_ai.agent.name": agent, "agentsd.commit": commit, **attributes}
+    with _tracer.start_as_current_span(
+        f"{operation} {subject}",
+        kind=trace.SpanKind.CLIENT if operation == "chat" else trace.SpanKind.INTERNAL,
+        attributes={key: value for key, value in known.items() if value is not None},
+        record_exception=False,
+        set_status_on_exception=False,
+    ) as current:
+        try:
+            yield current
+        except BaseException as error:
+            current.set_attribute("error.type", type(error).__name__)
+            current.set_status(trace.StatusCode.ERROR)
+            raise
+
+
+def record_change(agent: str, kind: str, commit: str | None, seconds: float, *, failed: bool = False) -> None:
+    """Afterwards, since most looks at an agent's files turn out to be no change."""
+    attributes = {"gen_ai.agent.name": agent, "agentsd.change.kind": kind, "agentsd.commit": commit or ""}
+    done = _tracer.start_span(f"change {agent}", attributes=attributes, start_time=time.time_ns() - int(seconds * 1e9))
+    if failed:
+        done.set_attribute("error.type", kind)
+        done.set_status(trace.StatusCode.ERROR)
+    done.end()
+
+
+def export_if_configured() -> Callable[[], None]:
+    """For the daemon; a program sets its own provider. Returns the function that sends what is left."""
+    wanted = os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT") or os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+    if not wanted or not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        return lambda: None
+    try:
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor
+    except ImportError:
+        raise InvalidInput("an OTLP endpoint is set, and exporting spans needs the extra: agentsd[otel]") from None
+    os.environ.setdefault("OTEL_SERVICE_NAME", "agentsd")
+    provider = TracerProvider()
+    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    trace.set_tracer_provider(provider)
+    return provider.shutdown

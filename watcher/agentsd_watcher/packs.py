@@ -1,0 +1,36 @@
+"""Takes a repository's history out as one pack file, and puts it into another. Every function blocks."""
+
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from agentsd_watcher.repository import Repository
+
+PACK, SHALLOW = "history.pack", "shallow"
+
+
+def write_pack(repo: Repository, commits: Iterable[str], folder: Path) -> None:
+    """By ids, so that refs which move meanwhile change nothing."""
+    # Git builds a pack among its objects and then renames it, which can't cross file systems.
+    near = repo.location.private_dir
+    near.mkdir(parents=True, exist_ok=True)
+    wanted = "".join(f"{commit}\n" for commit in sorted(set(commits))).encode()
+    name = repo.git.run("pack-objects", "--revs", "--quiet", str(near / folder.name), stdin=wanted).decode().strip()
+    shutil.move(near / f"{folder.name}-{name}.pack", folder / PACK)
+    for index in near.glob(f"{folder.name}-{name}.*"):
+        index.unlink()
+    if (shallow := repo.location.common_dir / SHALLOW).exists():
+        shutil.copyfile(shallow, folder / SHALLOW)
+
+
+def read_pack(repo: Repository, folder: Path) -> None:
+    common = repo.location.common_dir
+    with (folder / PACK).open("rb") as pack:
+        pack.seek(-20, 2)
+        target = common / "objects" / "pack" / f"pack-{pack.read().hex()}.pack"  # A pack ends in its checksum.
+    if (folder / SHALLOW).exists() and not repo.head():
+        shutil.copyfile(folder / SHALLOW, common / SHALLOW)
+    if not target.with_suffix(".idx").exists():
+        target.unlink(missing_ok=True)
+        shutil.copyfile(folder / PACK, target)
+        repo.git.run("index-pack", str(target))
