@@ -2,11 +2,13 @@
 
 import { agentPath, post, remove } from "./api.js";
 import { diffView } from "./diff.js";
-import { h, short, toast } from "./dom.js";
+import { h, refocus, short, toast } from "./dom.js";
 
 const BY = "an operator in the console";
 
 function confirm({ title, body, verb, reason, act }) {
+  if (document.querySelector("dialog[open]")) return; // A double click asks once.
+  const opener = document.activeElement?.dataset.key;
   const input = reason && h("input", { name: "reason", autocomplete: "off", maxlength: 400 });
   const problem = h("p.problem", { role: "alert" });
   const go = act && h("button.primary", {}, verb);
@@ -21,23 +23,31 @@ function confirm({ title, body, verb, reason, act }) {
     } catch (error) {
       problem.textContent = error.message;
       go.disabled = false;
+      cancel.focus();
     }
   };
   const cancel = h("button", { type: "button", autofocus: !input, onclick: () => dialog.close() }, act ? "Cancel" : "Close");
-  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() },
+  const closed = () => {
+    dialog.remove();
+    // The browser can't return the focus to a button that has been redrawn meanwhile.
+    if (document.activeElement === document.body) refocus(document.getElementById("view"), opener);
+  };
+  const dialog = h("dialog", { "aria-label": title, onclose: closed },
     h("form", { onsubmit: submit }, h("h2", {}, title), body, input && h("label", {}, reason, input), problem, h("div.buttons", {}, cancel, go)));
   document.body.append(dialog);
   dialog.showModal();
 }
 
 async function previewed(agent, route, asked, dialog) {
+  const place = location.hash;
+  const show = (content) => location.hash === place && confirm(content);
   try {
     const preview = await post(agentPath(agent, route), { ...asked, dry_run: true });
     const body = [h("p.muted", {}, dialog.explain), diffView(preview.diff), preview.notes.map((note) => h("p.note", {}, note))];
     const act = (reason) => post(agentPath(agent, route), { ...asked, by: BY, reason, expect: preview.commit });
-    confirm({ ...dialog, body, act });
+    show({ ...dialog, body, act });
   } catch (error) {
-    confirm({ title: dialog.title, body: h("p.problem", {}, error.message) });
+    show({ title: dialog.title, body: h("p.problem", {}, error.message) });
   }
 }
 

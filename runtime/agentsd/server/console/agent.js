@@ -59,6 +59,9 @@ export function commitEntry(name, commit, serving) {
   ];
 }
 
+const effect = ({ diff, error }) =>
+  error ? h("div.trouble.bad", {}, h("strong", {}, "Not a valid configuration"), `: ${error.message}`) : diffView(diff);
+
 export const goBack = (agent, commit) =>
   commit.commit !== agent.commit && !agent.parent && button("Roll back to this", () => rollBack(agent.name, { to: commit.commit }), `to${commit.commit}`);
 
@@ -81,13 +84,13 @@ const parts = {
       async refresh(agent) {
         const [commits, activity] = await Promise.all([get(`${agentPath(name, "log")}?limit=${limit}`), get(`${agentPath(name, "activity")}?seconds=${period.value}`)]);
         fill(figure, [activity, commits], () => plot(name, activity, commits));
-        await Promise.all(commits.map(async ({ commit }) => diffs.has(commit) || diffs.set(commit, (await get(agentPath(name, "commits", commit))).diff)));
+        await Promise.all(commits.map(async ({ commit }) => diffs.has(commit) || diffs.set(commit, await get(agentPath(name, "commits", commit)))));
         fill(timeline, [commits, agent.commit], () => [
           !commits.length && empty("Nothing has been committed yet."),
           h("ol.timeline", {}, commits.map((commit) => {
-            const diff = diffs.get(commit.commit);
+            const { diff, error } = diffs.get(commit.commit);
             const size = diff.split("\n").length - 3;
-            const shown = size > 14 || diff.length > 1500 ? h("details", { "data-key": commit.commit }, h("summary", {}, `Show the diff, ${count(size, "line")}`), diffView(diff)) : diffView(diff);
+            const shown = size > 14 || diff.length > 1500 ? h("details", { "data-key": commit.commit }, h("summary", {}, `Show the diff, ${count(size, "line")}`), diffView(diff)) : effect({ diff, error });
             return h(`li.${commit.by}`, {}, h("div.heading", {}, h("div", {}, commitEntry(name, commit, agent.commit)), goBack(agent, commit)), shown);
           })),
           commits.length >= limit && limit < 1000 && button("Show older commits", () => ((limit = Math.min(1000, limit * 2)), again())),
@@ -148,7 +151,7 @@ export function commitPage(name, id) {
       const [agent, commit] = await Promise.all([get(agentPath(name)), get(agentPath(name, "commits", id))]);
       fill(element, [agent.commit, commit], () => [
         h("div.heading", {}, h("h1", {}, "Commit ", h("code", {}, short(commit.commit))), goBack(agent, commit)),
-        h("section", {}, commitEntry(name, commit, agent.commit), diffView(commit.diff)),
+        h("section", {}, commitEntry(name, commit, agent.commit), effect(commit)),
       ]);
     },
   };

@@ -25,7 +25,7 @@ export function conversationPage(name, id) {
       const call = calls.get(message.tool_call_id) ?? h("details.call", {}, h("summary", {}, "A tool's result"));
       call.append(h("pre", {}, message.content));
       if (message.content.startsWith("Error:")) call.firstChild.append(h("span.problem", {}, " failed"));
-      return call.isConnected ? [] : [call];
+      return call.parentNode ? [] : [call];
     }
     const folded = (message.tool_calls ?? []).map(({ id, function: call }) => {
       calls.set(id, h("details.call", {}, h("summary", {}, "Called ", h("code", {}, call.name)), h("pre", {}, call.arguments)));

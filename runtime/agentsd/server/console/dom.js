@@ -20,13 +20,19 @@ export function fill(element, data, build) {
   const print = JSON.stringify(data);
   if (element.print === print) return;
   element.print = print;
-  const focused = element.contains(document.activeElement) && document.activeElement.dataset.key;
+  const focused = element.contains(document.activeElement) && document.activeElement.closest("[data-key]")?.dataset.key;
   const open = new Set([...element.querySelectorAll("details[open]")].map((each) => each.dataset.key));
   element.replaceChildren(...present([build(data)]));
   for (const each of element.querySelectorAll("[data-key]")) {
     if (open.has(each.dataset.key)) each.open = true;
-    if (each.dataset.key === focused) each.focus({ preventScroll: true });
   }
+  if (focused) refocus(element, focused);
+}
+
+// Focuses the element that has this `data-key`, or the view if it is gone.
+export function refocus(within, key) {
+  const found = [...within.querySelectorAll("[data-key]")].find((each) => each.dataset.key === key);
+  (found?.querySelector("summary") ?? found ?? document.getElementById("view")).focus({ preventScroll: true });
 }
 
 export const short = (commit) => commit?.slice(0, 7) ?? "none";

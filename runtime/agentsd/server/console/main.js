@@ -15,7 +15,7 @@ async function route() {
   if (location.hash.startsWith("#code=")) {
     const code = location.hash.slice(6);
     history.replaceState(null, "", location.pathname);
-    await signIn(code).catch(() => (problem = "That link has expired."));
+    await signIn(code).catch((error) => (problem = error.status === 401 ? "That link has expired." : error.message));
   }
   document.querySelector("dialog")?.close();
   leave.hidden = !signedIn();
@@ -92,6 +92,7 @@ async function follow() {
 
 addEventListener("hashchange", route);
 addEventListener("signed-out", route);
+addEventListener("storage", () => signedIn() === leave.hidden && route()); // Another tab has signed in or out.
 addEventListener("acted", refresh);
 addEventListener("keydown", (event) => {
   const search = main.querySelector("[type=search]");
