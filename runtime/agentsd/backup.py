@@ -11,19 +11,33 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel, ValidationError
+
 from agentsd.changes.proposals import BRANCHES
-from agentsd.changes.workspace import Workspace, open_folder
+from agentsd.changes.workspace import Workspace, state_dir
 from agentsd.errors import ConfigError, InvalidInput, Unavailable
 from agentsd.gitops.setup import open_clone, remember
 from agentsd.lock import DirectoryLock, Role, claim_state
 from agentsd.settings import Settings
-from agentsd_watcher import durable, locate
+from agentsd_watcher import Location, durable, locate
 from agentsd_watcher.location import create
-from agentsd_watcher.packs import PACK, SHALLOW, read_pack, write_pack
+from agentsd_watcher.packs import PACK, SHALLOW, read_pack, unreached, write_pack
 from agentsd_watcher.remote import TRACKING
 
 VERSION = 1
 _MANIFEST, _DATABASE = "manifest.json", "state.db"
+
+
+class _Manifest(BaseModel, strict=True):
+    version: int
+    time: str
+    conversations: int
+    messages: int
+    prefix: str
+    namespace: str
+    branch: str
+    follow: dict[str, str | bool] | None
+    refs: dict[str, str]
 
 
 def back_up(settings: Settings, workspace: Workspace, file: Path) -> dict[str, Any]:
@@ -31,11 +45,13 @@ def back_up(settings: Settings, workspace: Workspace, file: Path) -> dict[str, A
     repo = workspace.repo
     with tempfile.TemporaryDirectory(prefix=".agentsd-backup-", dir=file.parent) as scratch:
         folder = Path(scratch)
-        counts = _copy_database(workspace.state_dir / _DATABASE, folder / _DATABASE)
+        counts, named = _copy_database(workspace.state_dir / _DATABASE, folder / _DATABASE)
         prefixes = [workspace.namespace, f"refs/heads/{BRANCHES}", *([TRACKING] if settings.follow else [])]
         refs = {prefix + name: commit for prefix in prefixes for name, commit in repo.refs.under(prefix).items()}
         branch = repo.refs.branch() or "refs/heads/main"
         refs |= {branch: head} if (head := repo.head()) else {}
+        # A person may have rewritten the branch since a message was answered.
+        refs |= {f"{workspace.namespace}restored/{commit}": commit for commit in unreached(repo, named, refs.values())}
         write_pack(repo, refs.values(), folder)
         manifest = {
             "version": VERSION,
@@ -63,32 +79,41 @@ def restore(directory: Path | None, file: Path, *, force: bool) -> tuple[dict[st
     with tempfile.TemporaryDirectory(prefix="agentsd-restore-") as scratch, contextlib.ExitStack() as stack:
         folder = Path(scratch)
         manifest = _unpack(file, folder)
-        workspace = _workspace(Settings.load(dir=directory), manifest)
-        stack.callback(workspace.close)
-        lock = DirectoryLock(workspace.location)
-        if holder := lock.holder():
+        settings, location = _destination(Settings.load(dir=directory), manifest)
+        if holder := DirectoryLock(location).holder():
             raise Unavailable(f"agentsd (pid {holder.pid}) is running here; stop it first. Nothing was changed")
+        database = state_dir(settings, location) / _DATABASE
+        _require_replaceable(database, force)
+        if claimed := database.exists():  # Another directory's daemon may be using it.
+            stack.enter_context(claim_state(database.parent))
+        _make_repository(settings, location, manifest)
+        workspace, lock = Workspace(settings, location), DirectoryLock(location)
+        stack.callback(workspace.close)
         lock.acquire(Role.COMMAND)
         stack.callback(lock.release)
-        stack.enter_context(claim_state(workspace.state_dir))
-        database = workspace.state_dir / _DATABASE
-        if database.exists() and not force:
-            raise InvalidInput(f"{database} exists; with --force it is set aside and replaced. Nothing was changed")
+        if not claimed:
+            stack.enter_context(claim_state(database.parent))
+            _require_replaceable(database, force)
         notes = _restore_history(workspace, manifest, folder)
         return manifest, notes + _restore_database(folder / _DATABASE, database)
 
 
-def _copy_database(source: Path, target: Path) -> dict[str, int]:
+def _require_replaceable(database: Path, force: bool) -> None:
+    if database.exists() and not force:
+        raise InvalidInput(f"{database} exists; with --force it is set aside and replaced. Nothing was changed")
+
+
+def _copy_database(source: Path, target: Path) -> tuple[dict[str, int], set[str]]:
+    """How much it holds, and the commits that its messages name."""
+    counts = {"conversations": 0, "messages": 0}
     if not source.exists():
-        return {"conversations": 0, "messages": 0}
+        return counts, set()
     try:
         with contextlib.closing(sqlite3.connect(source)) as live, contextlib.closing(sqlite3.connect(target)) as copy:
             live.backup(copy)  # One step, and so one moment, which in WAL mode holds up no writer.
             copy.execute("PRAGMA journal_mode=DELETE")
-            return {
-                table: copy.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
-                for table in ("conversations", "messages")
-            }
+            counts = {table: copy.execute(f"SELECT count(*) FROM {table}").fetchone()[0] for table in counts}
+            return counts, {commit for (commit,) in copy.execute('SELECT DISTINCT "commit" FROM messages') if commit}
     except sqlite3.Error as error:
         raise Unavailable(f"could not copy {source}: {error}") from error
 
@@ -110,32 +135,45 @@ def _unpack(file: Path, folder: Path) -> dict[str, Any]:
         manifest: dict[str, Any] = json.loads((folder / _MANIFEST).read_bytes())
         if manifest["version"] > VERSION:
             raise InvalidInput(f"{file} was made by a newer agentsd; upgrade agentsd")
+        _Manifest.model_validate(manifest)
+        if not (folder / PACK).exists() or (manifest["messages"] and not (folder / _DATABASE).exists()):
+            raise ValueError("a part is missing")
+        if manifest["follow"] and not {"follow"} <= manifest["follow"].keys() <= set(Settings.REMEMBERED):
+            raise ValueError("its settings are not those of a following clone")
     except InvalidInput:
         raise
-    except (tarfile.TarError, EOFError, zlib.error, OSError, ValueError, KeyError, TypeError) as error:
+    except (ValidationError, KeyError, TypeError, FileNotFoundError):
+        raise InvalidInput(f"{file} is not a whole backup of agentsd: it has no valid {_MANIFEST}") from None
+    except (tarfile.TarError, EOFError, zlib.error, OSError, ValueError) as error:
         raise InvalidInput(f"{file} is not a whole backup of agentsd: {error}") from None
     return manifest
 
 
-def _workspace(settings: Settings, manifest: dict[str, Any]) -> Workspace:
-    """Makes the repository, if there is none, where it was in relation to the directory."""
+def _destination(settings: Settings, manifest: dict[str, Any]) -> tuple[Settings, Location]:
+    """The repository that is there, or where one belongs in relation to the directory. It changes nothing."""
+    directory, is_clone = settings.dir.resolve(), settings.follow and settings.follow_card.exists()
     if manifest["follow"]:
-        fresh = not settings.follow_card.exists()
-        settings = Settings.load_to_run(dir=settings.dir, **manifest["follow"]) if fresh else settings
-        location = open_clone(settings)
-        remember(settings)
-        return Workspace(settings, location)
-    directory, parts = settings.dir.resolve(), tuple(filter(None, manifest["prefix"].split("/")))
+        settings = settings if is_clone else Settings.load_to_run(dir=settings.dir, **manifest["follow"])
+        return settings, Location(directory / settings.path, directory, directory / ".git", directory / ".git")
+    settings = settings if is_clone else settings.model_copy(update={"follow": None})
+    parts = tuple(filter(None, manifest["prefix"].split("/")))
     found = locate(directory) if directory.is_dir() and any(directory.iterdir()) else None
     if found and found.prefix == manifest["prefix"]:
-        return Workspace(settings, found)
+        return settings, found
     root = directory.parents[len(parts) - 1] if parts and directory.parts[-len(parts) :] == parts else directory
-    if (parts and root == directory) or (root.exists() and any(path.is_file() for path in root.rglob("*"))):
+    if (parts and root == directory) or any(path.is_file() and path.name != ".env" for path in root.rglob("*")):
         where = f"NEW-FOLDER/{manifest['prefix']}" if parts else "a new folder"
         raise InvalidInput(f"--dir must be a checkout like the one that was backed up, or {where}. Nothing was changed")
-    directory.mkdir(parents=True, exist_ok=True)
-    made = create(root, manifest["branch"].removeprefix("refs/heads/"))
-    return Workspace(settings, type(made)(open_folder(settings).path, root, made.git_dir, made.common_dir))
+    return settings, Location(directory, root, root / ".git", root / ".git")
+
+
+def _make_repository(settings: Settings, location: Location, manifest: dict[str, Any]) -> None:
+    if manifest["follow"]:
+        open_clone(settings)
+        remember(settings)
+    elif not location.git_dir.exists():
+        location.directory.mkdir(parents=True, exist_ok=True)
+        create(location.root, manifest["branch"].removeprefix("refs/heads/"))
 
 
 def _restore_history(workspace: Workspace, manifest: dict[str, Any], folder: Path) -> list[str]:
@@ -156,15 +194,31 @@ def _restore_history(workspace: Workspace, manifest: dict[str, Any], folder: Pat
     repo.refs.update(refs | ({repo.refs.branch() or "HEAD": tip} if tip else {}), "restore")
     if tip:
         repo.git.run("read-tree", "-u", "--reset", "HEAD")
-    # An edit that served without being committed was on disk, and belongs there again.
     for name, commit in () if workspace.upstream else repo.refs.under(workspace.serving_ref("")).items():
         with contextlib.suppress(ConfigError):
-            spec = workspace.spec_at(name, commit) if workspace.is_snapshot(commit) else None
-            for path, data in repo.differing(tip, spec.base_files).items() if spec else ():
-                target = workspace.folder.target(path)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                target.unlink() if data is None else target.write_bytes(data)
+            _restore_edit(workspace, name, commit)
+    workspace.folder.path.mkdir(parents=True, exist_ok=True)
     return []
+
+
+def _restore_edit(workspace: Workspace, name: str, served: str) -> None:
+    """An edit that served without being committed was on disk, and belongs there again."""
+    repo = workspace.repo
+    if not workspace.is_snapshot(served) or not (spec := workspace.spec_at(name, served)):
+        return
+    files = repo.differing(repo.head(), spec.base_files)
+    if not repo.refs.read(workspace.pending_ref(name)):
+        # Against the snapshot's parent, because the branch may have a self-change that is newer than both.
+        files |= repo.differing(
+            next(iter(repo.commit(served).parents), None), {spec.overlay_path: spec.files.get(spec.overlay_path)}
+        )
+    for path, data in files.items():
+        target = workspace.folder.target(path)
+        if data is None:
+            target.unlink(missing_ok=True)
+        else:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_bytes(data)
 
 
 def _restore_database(source: Path, database: Path) -> list[str]:

@@ -6,7 +6,7 @@ import time
 
 from agentsd.agent.queue import TurnQueue
 from agentsd.changes.change import Outcome
-from agentsd.errors import AgentsdError, NotFound
+from agentsd.errors import AgentsdError, NotFound, Overloaded
 from agentsd.events import Event, Events
 from agentsd.store.store import Store
 from agentsd.text import one_line
@@ -33,6 +33,6 @@ class Retention:
             idle_since = time.time() - seconds
             with contextlib.suppress(AgentsdError):  # The database is away, and the next round tries again.
                 for each in await self._store.conversations.listing(None, idle_since=idle_since):
-                    with contextlib.suppress(NotFound):  # It has been spoken to meanwhile.
+                    with contextlib.suppress(NotFound, Overloaded):  # It has been spoken to meanwhile.
                         await self.delete(each["agent"], each["id"], "retention", idle_since=idle_since)
             await asyncio.sleep(max(1, min(_LONGEST_PAUSE_SECONDS, seconds / 10)))

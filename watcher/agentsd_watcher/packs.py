@@ -9,11 +9,17 @@ from agentsd_watcher.repository import Repository
 PACK, SHALLOW = "history.pack", "shallow"
 
 
+def unreached(repo: Repository, commits: set[str], tips: Iterable[str]) -> set[str]:
+    """Those of `commits` that the repository has, and that no tip leads to."""
+    asked = "".join(f"{line}\n" for line in (*commits, *(f"^{tip}" for tip in tips))).encode()
+    return commits & set(repo.git.run("rev-list", "--ignore-missing", "--stdin", stdin=asked).decode().split())
+
+
 def write_pack(repo: Repository, commits: Iterable[str], folder: Path) -> None:
     """By ids, so that refs which move meanwhile change nothing."""
     # Git builds a pack among its objects and then renames it, which can't cross file systems.
     near = repo.location.private_dir
-    near.mkdir(parents=True, exist_ok=True)
+    near.mkdir(0o700, parents=True, exist_ok=True)
     wanted = "".join(f"{commit}\n" for commit in sorted(set(commits))).encode()
     name = repo.git.run("pack-objects", "--revs", "--quiet", str(near / folder.name), stdin=wanted).decode().strip()
     shutil.move(near / f"{folder.name}-{name}.pack", folder / PACK)
@@ -28,8 +34,10 @@ def read_pack(repo: Repository, folder: Path) -> None:
     with (folder / PACK).open("rb") as pack:
         pack.seek(-20, 2)
         target = common / "objects" / "pack" / f"pack-{pack.read().hex()}.pack"  # A pack ends in its checksum.
-    if (folder / SHALLOW).exists() and not repo.head():
-        shutil.copyfile(folder / SHALLOW, common / SHALLOW)
+    edges = (folder / SHALLOW).read_text().split() if (folder / SHALLOW).exists() else []
+    if new := [commit for commit in edges if not repo.resolve(commit)]:  # Their parents are not in the pack.
+        with (common / SHALLOW).open("a") as shallow:
+            shallow.writelines(f"{commit}\n" for commit in new)
     if not target.with_suffix(".idx").exists():
         target.unlink(missing_ok=True)
         shutil.copyfile(folder / PACK, target)

@@ -1,5 +1,6 @@
 """`conversations`, `backup` and `restore`: what the state holds."""
 
+import contextlib
 import json
 import sys
 from collections.abc import Iterator
@@ -56,12 +57,17 @@ def export(
 ) -> None:
     """Print messages as JSON, one to a line, each with its agent, conversation and commit."""
     offline = Offline(Settings.load(dir=directory))
-    wanted = (
-        [(agent, conversation)] if agent and conversation else [(c["agent"], c["id"]) for c in _listing(offline, agent)]
-    )
-    for name, each in wanted:
-        for message in _messages(offline, name, each):
-            sys.stdout.write(json.dumps({"agent": name, "conversation": each, **message}) + "\n")
+
+    def write(name: str, which: str) -> None:
+        for message in _messages(offline, name, which):
+            sys.stdout.write(json.dumps({"agent": name, "conversation": which, **message}) + "\n")
+
+    if agent and conversation is not None:
+        return write(agent, conversation)
+    for each in _listing(offline, agent):
+        with contextlib.suppress(NotFound):  # It has been deleted meanwhile.
+            write(each["agent"], each["id"])
+    return None
 
 
 @conversations.command()
@@ -85,15 +91,10 @@ def _listing(offline: Offline, agent: str | None) -> list[dict[str, Any]]:
 
 
 def _messages(offline: Offline, agent: str, conversation: str) -> Iterator[dict[str, Any]]:
-    client, after = Client.find(offline), 0
+    after = 0
     while True:
-        if client:
-            page = client.get(f"{agent_path(agent, 'conversations', conversation)}?after={after}&limit={_PAGE}")[
-                "messages"
-            ]
-        else:
-            stored = from_store(offline, lambda store: store.conversations.page(agent, conversation, after, _PAGE))  # noqa: B023
-            page = [{"seq": seq, **message.as_dict()} for seq, message in enumerate(stored or (), after + 1)]
+        stored = from_store(offline, lambda store: store.conversations.page(agent, conversation, after, _PAGE))  # noqa: B023
+        page = [{"seq": seq, **message.as_dict()} for seq, message in enumerate(stored or (), after + 1)]
         if not page and not after:
             raise NotFound(f"{agent} has no conversation {conversation!r}")
         yield from page
@@ -135,7 +136,8 @@ def _report(verb: str, file: Path, manifest: dict[str, Any], notes: list[str], a
         return print_json(
             {"file": str(file), **{key: manifest[key] for key in ("time", "conversations", "messages")}, "notes": notes}
         )
-    say("{} {}: {messages:,} messages in {conversations:,} conversations, as of {time}".format(verb, file, **manifest))
+    counts = (f"{manifest[key]:,} {key[:-1] if manifest[key] == 1 else key}" for key in ("messages", "conversations"))
+    say(f"{verb} {file}: {' in '.join(counts)}, as of {manifest['time']}")
     for note in notes:
         say(f"note: {note}", "yellow")
     return None

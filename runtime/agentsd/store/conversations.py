@@ -95,8 +95,10 @@ class Conversations:
         query = query if idle_since is None else query.where(conversations.c.updated < idle_since)
         return await self._database.run(lambda db: [_listed(row) for row in db.execute(query)])
 
-    def deleted(self, agent: str, name: str) -> None:
-        self._lengths[agent].pop(name, None)
+    def deleted(self, agent: str, name: str, length: int) -> None:
+        """Messages that were appended while the deletion ran begin a new conversation."""
+        if (left := self._lengths[agent].pop(name, 0) - length) > 0:
+            self._lengths[agent][name] = left
         self._forget((agent, name))
 
     async def by_request(self, agent: str, name: str, key: str) -> list[Message]:

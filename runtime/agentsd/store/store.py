@@ -51,15 +51,18 @@ class Store:
         table = tables.conversations
         idle = [] if idle_since is None else [table.c.updated < idle_since]
 
-        def write(db: Connection) -> bool:
-            found = db.execute(delete(table).where(table.c.agent == agent, table.c.name == name, *idle)).rowcount
-            if found:
-                forget_scope(db, agent, name)
-            return bool(found)
+        query = delete(table).where(table.c.agent == agent, table.c.name == name, *idle).returning(table.c.length)
 
-        if found := await self.database.run(write):
-            self.conversations.deleted(agent, name)
-        return found
+        def write(db: Connection) -> int | None:
+            db.exec_driver_sql("PRAGMA secure_delete=ON")  # Or the text stays in free pages, and in every backup.
+            length: int | None = db.scalar(query)
+            if length is not None:
+                forget_scope(db, agent, name)
+            return length
+
+        if (length := await self.database.run(write)) is not None:
+            self.conversations.deleted(agent, name, length)
+        return length is not None
 
     async def begin_rename(self, old: str, new: str) -> None:
         await self.database.run(lambda db: db.execute(insert(tables.renames).values(old=old, new=new)))
