@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import typer
+from prometheus_client.parser import text_string_to_metric_families
 from ruamel.yaml import YAML
 
 from agentsd import Settings
@@ -41,7 +42,7 @@ def run_step(name, folder, **variables):
     return subprocess.run(command, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
-@pytest.mark.parametrize("name", sorted(FILES))
+@pytest.mark.parametrize("name", sorted(FILES.keys() - {"alerts.yaml"}))
 def test_every_variable_is_a_setting(name):
     used = {each.lower() for each in re.findall(r"\bAGENTSD_(\w+)", FILES[name])}
     assert used and used <= Settings.model_fields.keys()
@@ -83,6 +84,21 @@ async def test_the_probes_answer_and_the_workflow_waits_for_a_merge(serve, forge
     variables = {"GITHUB_SHA": commit, "DAEMON_URL": server.url, "AGENTSD_TOKEN": TOKEN, "no_proxy": "127.0.0.1"}
     done = await asyncio.to_thread(run_step, "Wait", tmp_path, **variables)
     assert done.returncode == 0 and "is serving" in done.stdout, done.stdout
+
+
+async def test_the_alerts_use_metrics_and_labels_that_exist(serve, forge, tmp_path):
+    server = await serve(directory=tmp_path / "clone", follow=forge.url)
+    families = text_string_to_metric_families((await server.http.get("/metrics")).text)
+    samples = [sample for family in families for sample in family.samples]
+    [group] = YAML(typ="safe").load(FILES["alerts.yaml"])["groups"]
+    for rule in group["rules"]:
+        used = re.findall(r"(agentsd_\w+)(?:\{(.*?)\})?", rule["expr"])
+        assert used or rule["alert"] == "AgentsdDown"
+        for name, selector in used:
+            labels = set(re.findall(r'(\w+)="(.*?)"', selector))
+            found = [each for each in samples if each.name == name and labels <= set(each.labels.items())]
+            assert found, rule
+            assert set(re.findall(r"\$labels\.(\w+)", str(rule["annotations"]))) <= {"instance", *found[0].labels}
 
 
 @pytest.mark.parametrize(

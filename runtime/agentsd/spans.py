@@ -1,6 +1,7 @@
 """OpenTelemetry spans, named by the GenAI conventions. They hold no text of a conversation, and no error's message."""
 
 import contextlib
+import logging
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -10,7 +11,27 @@ from opentelemetry import trace
 
 from agentsd.errors import InvalidInput
 
+log = logging.getLogger(__name__)
 _tracer = trace.get_tracer("agentsd")  # It does nothing until someone sets a provider.
+_PROVIDERS = {
+    "anthropic_bedrock": "aws.bedrock",
+    "azure_ai": "azure.ai.inference",
+    "azure_openai": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "bedrock_converse": "aws.bedrock",
+    "google_anthropic_vertex": "gcp.vertex_ai",
+    "google_genai": "gcp.gemini",
+    "google_vertexai": "gcp.vertex_ai",
+    "ibm": "ibm.watsonx.ai",
+    "mistralai": "mistral_ai",
+    "xai": "x_ai",
+}
+"""Where the conventions' name for a provider is not LangChain's."""
+
+
+def model_attributes(name: str) -> dict[str, str]:
+    provider, _, model = name.partition(":")
+    return {"gen_ai.provider.name": _PROVIDERS.get(provider, provider), "gen_ai.request.model": model or provider}
 
 
 @contextlib.contextmanager
@@ -33,7 +54,9 @@ def span(operation: str, subject: str, agent: str, commit: str, attributes: Mapp
 
 def record_change(agent: str, kind: str, commit: str | None, seconds: float, *, failed: bool = False) -> None:
     """Afterwards, since most looks at an agent's files turn out to be no change."""
-    attributes = {"gen_ai.agent.name": agent, "agentsd.change.kind": kind, "agentsd.commit": commit or ""}
+    attributes = {"gen_ai.agent.name": agent, "agentsd.change.kind": kind} | (
+        {"agentsd.commit": commit} if commit else {}
+    )
     done = _tracer.start_span(f"change {agent}", attributes=attributes, start_time=time.time_ns() - int(seconds * 1e9))
     if failed:
         done.set_attribute("error.type", kind)
@@ -44,16 +67,23 @@ def record_change(agent: str, kind: str, commit: str | None, seconds: float, *, 
 def export_if_configured() -> Callable[[], None]:
     """For the daemon; a program sets its own provider. Returns the function that sends what is left."""
     wanted = os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT") or os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
-    if not wanted or not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+    off = os.environ.get("OTEL_TRACES_EXPORTER") == "none" or os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true"
+    if off or not wanted or not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
         return lambda: None
+    protocol = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL")
+    if protocol and protocol != "http/protobuf":  # Not an error: a cluster may set it for every pod.
+        log.warning(
+            "spans are sent as http/protobuf, not %s; the endpoint must take that, often on port 4318", protocol
+        )
     try:
         from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+        from opentelemetry.sdk.resources import OTELResourceDetector, Resource
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
     except ImportError:
         raise InvalidInput("an OTLP endpoint is set, and exporting spans needs the extra: agentsd[otel]") from None
-    os.environ.setdefault("OTEL_SERVICE_NAME", "agentsd")
-    provider = TracerProvider()
+    resource = Resource.create({"service.name": "agentsd"}).merge(OTELResourceDetector().detect())
+    provider = TracerProvider(resource=resource)
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
     trace.set_tracer_provider(provider)
     return provider.shutdown

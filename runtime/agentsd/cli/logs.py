@@ -20,23 +20,31 @@ class Log:
     """A closed pipe or a full disk must not fail the change that is being reported."""
 
     def __init__(self, events: Events, *, as_json: bool) -> None:
-        self._as_json = as_json
-        formatter = _Formatter(lambda text: events.scrub(text), as_json)  # The host sets `scrub` when it starts.
+        self._events, self.as_json = events, as_json
+
+    def format_logging(self) -> None:
+        """The host sets `scrub` when it starts, so it is looked up for each record."""
+        formatter = _Formatter(lambda text: self._events.scrub(text), self.as_json)
         for handler in logging.getLogger().handlers:
             handler.setFormatter(formatter)
-        logging.captureWarnings(as_json)
+        logging.captureWarnings(self.as_json)
 
     def line(self, text: str, *, bold: bool = False, **fields: Any) -> None:
         with contextlib.suppress(OSError):
-            if self._as_json:
+            if self.as_json:
                 _write({"time": _now(), "level": "info", "kind": "daemon", "message": " ".join(text.split()), **fields})
             else:
                 say(text, bold=bold)
 
+    def failure(self, error: Exception) -> None:
+        """What ends the daemon, as JSON."""
+        with contextlib.suppress(OSError):
+            _write({"time": _now(), "level": "error", "kind": "daemon", "message": self._events.scrub(str(error))})
+
     def event(self, event: Event) -> None:
         level = "error" if event.kind in _ERRORS else "warning" if event.kind in _WARNINGS else "info"
         with contextlib.suppress(OSError):
-            if self._as_json:
+            if self.as_json:
                 _write({**event.as_dict(), "level": level})
             elif event.kind not in ROUTINE:
                 color = {"error": "red", "warning": "yellow"}.get(

@@ -16,12 +16,13 @@ from agentsd.cli.client import Client
 from agentsd.cli.logs import Log
 from agentsd.cli.options import Dir
 from agentsd.cli.output import say
-from agentsd.errors import InvalidInput, Unavailable
+from agentsd.errors import AgentsdError, InvalidInput, Unavailable
 from agentsd.events import Event, Events
 from agentsd.lock import Role
 from agentsd.offline import Offline
 from agentsd.settings import Settings
 from agentsd.tokens import operator_token, sign_in_link
+from agentsd_watcher import GitError
 
 if TYPE_CHECKING:
     from agentsd.host import Host
@@ -68,6 +69,19 @@ def run(
         raise InvalidInput(
             "--branch, --path, --interval, --push-branch, --no-push and --verify-signatures need --follow"
         )
+    events = Events()
+    log = Log(events, as_json=settings.log_format == "json")
+    try:
+        _require_no_daemon(settings, directory)
+        _run(settings, events, log)
+    except (AgentsdError, GitError, OSError) as error:
+        if not log.as_json:
+            raise
+        log.failure(error)
+        raise typer.Exit(1) from None
+
+
+def _require_no_daemon(settings: Settings, directory: Path | None) -> None:
     holder = (
         None
         if settings.follow and not settings.follow_card.exists()
@@ -75,12 +89,16 @@ def run(
     )
     if holder and holder.role == Role.DAEMON and holder.url:
         raise Unavailable(f"another agentsd (pid {holder.pid}) is already running on {settings.dir}")
+
+
+def _run(settings: Settings, events: Events, log: Log) -> None:
     prepare_process(settings)
+    log.format_logging()
     from agentsd.spans import export_if_configured
 
     flush_spans = export_if_configured()
     try:
-        asyncio.run(_serve(settings))
+        asyncio.run(_serve(settings, events, log))
     finally:
         flush_spans()
 
@@ -104,14 +122,13 @@ def prepare_process(settings: Settings) -> None:
     logging.getLogger("mcp").setLevel(logging.CRITICAL)
 
 
-async def _serve(settings: Settings) -> None:
+async def _serve(settings: Settings, events: Events, log: Log) -> None:
     from agentsd.host import Host
     from agentsd.server.listener import bind, serving
 
     stop = _stop_signal()
-    events, early = Events(), list[Event]()
+    early = list[Event]()
     host = Host(settings, events, role=Role.DAEMON)
-    log = Log(events, as_json=settings.log_format == "json")
     with bind(settings) as listener:
         unsubscribe = events.subscribe(early.append)
         await host.start()
@@ -120,7 +137,9 @@ async def _serve(settings: Settings) -> None:
                 token = await asyncio.to_thread(operator_token, settings, host.workspace.state_dir)
                 unsubscribe()
                 _print_banner(host, log.line)
-                log.line(f"console  {sign_in_link(url, token)}")
+                # JSON goes to a log store, whose readers the link would make operators.
+                link = f"{url}/ (`agentsd console` prints a sign-in link)" if log.as_json else sign_in_link(url, token)
+                log.line(f"console  {link}")
                 events.subscribe(log.event)
                 for event in early:
                     log.event(event)

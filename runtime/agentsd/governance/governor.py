@@ -21,7 +21,7 @@ from agentsd.events import Event, Events
 from agentsd.governance.budget import Budget, BudgetSpent
 from agentsd.governance.health import Health, Looping
 from agentsd.governance.mission import Missions
-from agentsd.spans import span
+from agentsd.spans import model_attributes, span
 from agentsd.store.message import ToolCall
 from agentsd.store.store import Store
 from agentsd.text import one_line
@@ -73,7 +73,7 @@ class Run:
         self._looping: Looping | None = None
 
     async def around(self, loop: Callable[[], Awaitable[Reply]]) -> Reply:
-        with self._span("invoke_agent", self._slot.name, {}) as current:
+        with self._span("invoke_agent", self._slot.name, model_attributes(self._revision.kit.model.name)) as current:
             try:
                 return await self._watch(loop)
             finally:
@@ -95,8 +95,11 @@ class Run:
             self._publish("turn_failed", str(error), seconds=_since(begun), **asdict(self._usage))
             await governor.health.after_turn(self._slot, self._turn.origin, self._revision.commit, error)
             raise
-        except asyncio.CancelledError:
-            self._publish("turn_failed", "the turn was cancelled", seconds=_since(begun), **asdict(self._usage))
+        except (Exception, asyncio.CancelledError) as error:
+            cause = (
+                f"an unexpected {type(error).__name__}" if isinstance(error, Exception) else "the turn was cancelled"
+            )
+            self._publish("turn_failed", cause, seconds=_since(begun), **asdict(self._usage))
             raise
         tokens = asdict(reply.usage)
         self._publish(
@@ -112,9 +115,8 @@ class Run:
         if self._looping:
             raise self._looping
         self._governor.health.require_active(self._slot)
-        provider, _, model = revision.kit.model.name.partition(":")
-        names = {"gen_ai.provider.name": provider, "gen_ai.request.model": model or provider}
-        with self._span("chat", model or provider, names) as current:
+        names = model_attributes(revision.kit.model.name)
+        with self._span("chat", names["gen_ai.request.model"], names) as current:
             answer = await self._budget.ask(revision.kit.model, prompt, on_text)
             current.set_attributes(_usage_attributes(answer.usage))
         self._usage += answer.usage
@@ -122,7 +124,7 @@ class Run:
 
     async def call(self, call: ToolCall, run: Callable[[], Awaitable[object]]) -> object:
         """The journal gets the tool's name. Arguments and results are in the conversation alone."""
-        begun, name = time.monotonic(), one_line(call.name, 64)
+        begun, name = time.monotonic(), one_line(self._governor.scrub(call.name), 64)
         try:
             with self._span("execute_tool", name, {"gen_ai.tool.name": name, "gen_ai.tool.call.id": call.id}):
                 await self._admit(call)
