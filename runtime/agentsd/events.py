@@ -52,7 +52,12 @@ class Events:
         return lambda: self._listeners.remove(listener)
 
     def publish(self, event: Event) -> None:
-        data = {key: self.scrub(value) if isinstance(value, str) else value for key, value in event.data.items()}
+        data = {key: self._scrubbed(value) for key, value in event.data.items()}
         event = replace(event, message=self.scrub(event.message), data=data)
         for listener in list(self._listeners):
             listener(event)
+
+    def _scrubbed(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self._scrubbed(each) for each in value]
+        return self.scrub(value) if isinstance(value, str) else value

@@ -26,7 +26,10 @@ async def ready(request: Request) -> dict[str, str]:
 
 
 def create_app(host: Host, tokens: Tokens, counters: metrics.Metrics) -> FastAPI:
-    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    # FastAPI's own spans and logs would export paths and queries, which hold ids and search words.
+    app = FastAPI(
+        openapi_url=None, redirect_slashes=False, telemetry={"tracing": False, "operation_spans": False, "logs": False}
+    )
     app.state.host, app.state.tokens, app.state.metrics = host, tokens, counters
     for router in (
         chat.router,
