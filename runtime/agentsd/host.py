@@ -175,12 +175,13 @@ class Host:
     async def turn(self, name: str, turn: Turn) -> Reply:
         return await self.turns.run(self.slot(name), turn)
 
-    async def promote(self, name: str, by: str = "") -> Outcome:
+    async def promote(self, name: str, by: str = "", expect: str | None = None) -> Outcome:
         slot = self.slot(name)
         if self.syncer is None or slot.parent:
-            return await self.operations.promote(slot, by)
+            return await self.operations.promote(slot, by, expect)
         await self.syncer.sync()
         async with self._promoting:
+            slot.require_at(expect)
             outcome = await push_promotion(self.settings, self.workspace, self.git, self.syncer, slot, by)
         if outcome.changed:
             self.events.publish(Event(name, "promote", outcome.message, slot.commit, {"by": by}))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from agentsd.changes.change import Outcome, Propose
+from agentsd.changes.change import Change, Outcome, Propose
 from agentsd.changes.follower import Follower
 from agentsd.changes.pipeline import Pipeline
 from agentsd.changes.promote import plan_promote
@@ -61,9 +61,14 @@ class Operations:
         ]
         return replace(outcome, notes=(*outcome.notes, *shared))
 
-    async def promote(self, slot: Slot, by: str = "") -> Outcome:
+    async def promote(self, slot: Slot, by: str = "", expect: str | None = None) -> Outcome:
         loaded = self.specs()
-        return await self._submit(slot, lambda: plan_promote(self._workspace, slot, self._on_disk(loaded), by))
+
+        def plan() -> Change:
+            slot.require_at(expect)
+            return plan_promote(self._workspace, slot, self._on_disk(loaded), by)
+
+        return await self._submit(slot, plan)
 
     async def rename(self, old: Slot, name: str, by: str = "") -> Outcome:
         new = self._follower.slot(name)

@@ -114,8 +114,7 @@ async def promote(request: Request, name: str) -> dict[str, Any]:
     host, body = host_of(request), await body_of(request, _Previewed)
     if body.dry_run:
         return await host.git.run(preview_promotion, host.workspace, host.slot(name), host.operations.specs())
-    host.slot(name).require_at(body.expect)
-    return (await host.promote(name, body.by)).as_dict()
+    return (await host.promote(name, body.by, body.expect)).as_dict()
 
 
 @router.post("/{name}/rename")
