@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup test lint demo bench
+.PHONY: setup test lint demo bench soak
 
 setup: .venv/.installed
 
@@ -12,6 +12,9 @@ setup: .venv/.installed
 
 test: setup
 	$(BIN)/pytest -q -n 4 --dist worksteal
+
+soak: setup
+	$(BIN)/pytest -q -n 3 --dist worksteal --soak --timeout 3600 -rP tests/faults
 
 lint: setup
 	$(BIN)/ruff check .

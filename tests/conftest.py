@@ -25,6 +25,15 @@ settings.load_profile("seeded")
 gc.set_threshold(50_000)  # As the command does.
 
 
+def pytest_addoption(parser):
+    parser.addoption("--soak", action="store_true", help="run the fault tests in their full form")
+
+
+@pytest.fixture
+def soak(request):
+    return request.config.getoption("--soak")
+
+
 @pytest.fixture(autouse=True)
 def clean_machine(tmp_path, monkeypatch):
     """No test sees the keys, settings or git configuration of whoever runs it."""
