@@ -3,7 +3,6 @@
 import pytest
 
 from agent.sample_tools import section
-from agentsd.errors import ProviderError
 from support.directory import call
 from support.provider import Answer
 
@@ -83,11 +82,11 @@ async def test_a_malformed_call_is_not_run_and_does_not_spoil_the_history(bot, p
     assert (await process.messages())[1]["tool_calls"][0]["function"]["arguments"] == '{"a": 1, "b": 2'
 
 
-async def test_a_reply_that_langchain_cannot_read_fails_only_its_turn(bot, provider):
+async def test_arguments_that_are_no_object_are_refused_to_the_model(bot, provider):
     process = await bot(tools=["add"])
     provider.script.append(Answer(calls=[("add", "[1, 2]")]))
-    with pytest.raises(ProviderError, match="tool_calls"):
-        await process.send("Add.")
+    await process.send("Add.")
+    assert "not a JSON object" in provider.requests[-1]["messages"][-1]["content"]
     assert await result(process, provider, call("add", a=1, b=2)) == "3"
 
 

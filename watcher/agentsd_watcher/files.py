@@ -7,6 +7,7 @@ import shutil
 import stat
 import time
 from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,7 +41,7 @@ class Folder:
         self.max_bytes = max_bytes
 
     def names(self) -> list[str]:
-        return sorted(entry.name for entry in self.path.iterdir())
+        return sorted(entry.name for entry in os.scandir(self.path))
 
     def target(self, path: str) -> Path:
         """Where `path` really is, with links followed."""
@@ -79,9 +80,29 @@ class Folder:
 
     def read(self, path: str) -> bytes | None:
         """The file's bytes, or None if there is none. An `OSError` says why it can't be used."""
+        return self._read(self.target(path))
+
+    def sweep(self) -> Callable[[str], bytes | None]:
+        """A `read` for one pass over many files. One listing of a folder tells which are absent or links."""
+
+        @cache
+        def listing(folder: str) -> dict[str, os.DirEntry[str]]:
+            try:
+                return {entry.name: entry for entry in os.scandir(self.target(folder))}
+            except (FileNotFoundError, NotADirectoryError):
+                return {}
+
+        def read(path: str) -> bytes | None:
+            folder, _, name = path.rpartition("/")
+            entry = listing(folder).get(name)
+            return None if entry is None else self.read(path) if entry.is_symlink() else self._read(entry.path)
+
+        return read
+
+    def _read(self, real: str | Path) -> bytes | None:
         try:
             # Without O_NONBLOCK, opening a named pipe would wait for ever.
-            descriptor = os.open(self.target(path), os.O_RDONLY | os.O_NONBLOCK)
+            descriptor = os.open(real, os.O_RDONLY | os.O_NONBLOCK)
         except (FileNotFoundError, NotADirectoryError):
             return None
         try:
@@ -122,6 +143,15 @@ class Reading:
 
     def holds(self) -> bool:
         return all(self._now(path) == found for path, found in self.seen.items())
+
+    def holds_in(self, sweep: Callable[[str], bytes | None]) -> bool:
+        """As `holds`, and quicker where nothing has changed."""
+        try:
+            if self.seen == {path: sweep(path) for path in self.seen}:
+                return True
+        except OSError:
+            pass
+        return self.holds()
 
     def after(self, written: Mapping[str, bytes | None]) -> "Reading":
         """What this reading would have been had these files been written first."""

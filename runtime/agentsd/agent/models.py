@@ -104,7 +104,8 @@ class Models:
         if not self._clients:
             trust = httpx2.create_ssl_context()  # Loading the CA bundle takes a tenth of a second.
             self._clients["http_client"] = openai.DefaultHttpxClient(verify=trust)
-            self._clients["http_async_client"] = openai.DefaultAsyncHttpxClient(verify=trust)
+            limits = httpx2.Limits(max_connections=1000, max_keepalive_connections=1000)
+            self._clients["http_async_client"] = openai.DefaultAsyncHttpxClient(verify=trust, limits=limits)
         # A local server needs no key, but the client insists on one.
         connection = {"base_url": base_url, "api_key": api_key or "none", **self._clients}
         defaults = {"use_responses_api": False, "stream_usage": True, "require_finish_signal": True}

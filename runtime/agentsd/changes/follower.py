@@ -43,6 +43,7 @@ class Follower:
         self._watch = Watch(self._workspace.folder.path, self._on_hint)
         self._watches = settings.file_events and not self._workspace.upstream
         self._misnamed: set[str] = set()
+        self._in_step: object = None  # the commits and readings that last agreed, where files come from commits
 
     async def start(self) -> None:
         """Returns once every agent serves, or is known not to."""
@@ -151,10 +152,20 @@ class Follower:
         return self._workspace.repo.obstacle(), self._workspace.repo.head()
 
     def _changed(self, slots: Iterable[Slot]) -> tuple[set[str], set[str]]:
-        files = self._workspace.names()
-        readings = {slot.name: slot.reading for slot in slots if slot.reading}
-        new = {name for name in layout.agent_names(files) if name not in readings and self._wanted(name)}
-        return new | {name for name, reading in readings.items() if not reading.holds()}, set(layout.misnamed(files))
+        workspace, readings = self._workspace, {slot.name: slot.reading for slot in slots if slot.reading}
+        state = workspace.upstream and (workspace.upstream.state(), readings)
+        if state and state == self._in_step:
+            return set(), self._misnamed
+        unknown = [file for file in workspace.names() if file.removesuffix(".yaml") not in readings]
+        changed = {name for name in layout.agent_names(unknown) if name not in readings and self._wanted(name)}
+        if workspace.upstream:
+            changed |= {name for name, reading in readings.items() if not reading.holds()}
+        else:
+            sweep = workspace.folder.sweep()
+            changed |= {name for name, reading in readings.items() if not reading.holds_in(sweep)}
+        misnamed = set(layout.misnamed(unknown))
+        self._in_step = state if not changed and misnamed == self._misnamed else None
+        return changed, misnamed
 
     async def _catch_up(self, slot: Slot) -> None:
         workspace = self._workspace

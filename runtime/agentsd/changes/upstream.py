@@ -66,6 +66,10 @@ class Upstream:
     def commit(self) -> str | None:
         return self._repo.refs.read(self.ref)
 
+    def state(self) -> tuple[str | None, str | None]:
+        """The two commits that every file comes from."""
+        return self.commit, self._repo.head()
+
     def names(self) -> list[str]:
         with self._lock:
             return self._repo.names(self.commit)
