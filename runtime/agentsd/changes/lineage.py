@@ -1,6 +1,7 @@
 """The commits that led to an agent's present files, followed through renames and rollbacks. Every function blocks."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Container, Iterator
 from itertools import islice
 
 from agentsd.changes.workspace import SEARCH_DEPTH, Workspace
@@ -8,21 +9,24 @@ from agentsd.config import layout
 from agentsd.config.spec import Spec
 from agentsd_watcher import Commit
 
+_GIT_REVERT = re.compile(r"^This reverts commit ([0-9a-f]{7,})", re.MULTILINE)
+
 
 def self_changes(workspace: Workspace, name: str, tip: str) -> Iterator[Commit]:
     """Newest first, back to the original commit, less those that were rolled back one by one."""
     reverted: set[str] = set()
-    for then, commit in islice(_overlay_commits(workspace, name, tip), SEARCH_DEPTH):
-        trailers = commit.trailers
-        if "Reverts" in trailers:
-            reverted.add(trailers["Reverts"])
-        elif commit.id not in reverted:
-            if "Restores" in trailers:
-                reverted.clear()
-            if "Conversation" in trailers:
-                yield commit
-            if not workspace.repo.differing(commit.id, {layout.overlay_path(then): None}):
-                return
+    for then, commit in islice(_overlay_commits(workspace, name, tip, reverted), SEARCH_DEPTH):
+        if commit.id in reverted:
+            continue
+        if undone := _reverted_by(workspace, commit):
+            reverted.update(undone)
+            continue
+        if "Restores" in commit.trailers:
+            reverted.clear()
+        if "Conversation" in commit.trailers:
+            yield commit
+        if not workspace.repo.differing(commit.id, {layout.overlay_path(then): None}):
+            return
 
 
 def spec_as_of(workspace: Workspace, name: str, commit: str) -> Spec | None:
@@ -32,8 +36,17 @@ def spec_as_of(workspace: Workspace, name: str, commit: str) -> Spec | None:
     return workspace.loader.load(name, lambda path: workspace.repo.read(commit, moved.get(path, path)))
 
 
-def _overlay_commits(workspace: Workspace, name: str, tip: str | None) -> Iterator[tuple[str, Commit]]:
-    """Each with the name that the agent had then."""
+def _reverted_by(workspace: Workspace, commit: Commit) -> list[str]:
+    """`rollback --last` says it in a trailer, and `git revert` in the body."""
+    if "Action" in commit.trailers:
+        return commit.trailers.get("Reverts", "").split()
+    return [found for named in _GIT_REVERT.findall(commit.body) if (found := workspace.repo.resolve(named))]
+
+
+def _overlay_commits(
+    workspace: Workspace, name: str, tip: str | None, reverted: Container[str]
+) -> Iterator[tuple[str, Commit]]:
+    """Each with the name that the agent had then. The caller adds to `reverted` as it goes."""
     repo = workspace.repo
     while tip:
         commits, tip = workspace.history(tip, [layout.overlay_path(name)]), None
@@ -43,7 +56,7 @@ def _overlay_commits(workspace: Workspace, name: str, tip: str | None) -> Iterat
             if "Renamed-From" in trailers:
                 name, tip = trailers["Renamed-From"], next(iter(commit.parents), None)
                 break
-            if "Restores" in trailers:
+            if "Restores" in trailers and commit.id not in reverted:
                 if tip := repo.resolve(trailers["Restores"]):  # A clone lacks it if it was a snapshot.
                     name = _name_at(workspace, name, commit.id, tip)
                 break

@@ -174,13 +174,20 @@ def _last_change(workspace: Workspace, slot: Slot) -> Target:
         for commit in _self_changes(workspace, slot):
             name = commit.trailers.get("Agent", slot.name)
             after = workspace.entries_at(name, commit.id)
-            before = workspace.entries_at(name, commit.parents[0] if commit.parents else None)
+            parent = commit.parents[0] if commit.parents else None
+            before = workspace.entries_at(name, parent)
             keys = [key for key in {**before, **after} if before.get(key) != after.get(key)]
             if keys and all(live.get(key) == after.get(key) for key in keys):
                 kept = {key: value for key, value in live.items() if key not in keys}
                 # Each goes back to its old place, since the order says which are the oldest.
                 entries = {key: value for key, value in before.items() if key in keys or key in kept} | kept
+                if before:  # What a person has overruled since stays out, and only the old overlay's marks tell.
+                    then = workspace.loader.overlay(name, workspace.repo.read(parent, layout.overlay_path(name)))
+                    overruled = then.outranked(spec.base).keys() - kept.keys()
+                    entries = {key: value for key, value in entries.items() if key not in overruled}
                 target = spec.with_entries(entries).without_outranked()[0]
+                if target.overlay.entries == live:
+                    continue
                 summary = f"roll back {commit.trailers.get('Action', 'a self-change')} ({commit.id[:7]})"
                 files = {spec.overlay_path: target.files[spec.overlay_path]}
                 return Target(target, summary, files, _ids([commit]), {"Reverts": commit.id})
