@@ -7,6 +7,7 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from agentsd.config.section import describe
 from agentsd.errors import (
@@ -47,6 +48,7 @@ def install(app: FastAPI) -> None:
     app.exception_handler(AgentsdError)(_ours)
     app.exception_handler(RequestValidationError)(_invalid)
     app.exception_handler(HTTPException)(_http)
+    app.exception_handler(ClientDisconnect)(_left)
     app.exception_handler(Exception)(_unforeseen)
 
 
@@ -76,6 +78,10 @@ async def _invalid(_: Request, error: RequestValidationError) -> JSONResponse:
 async def _http(_: Request, error: HTTPException) -> JSONResponse:
     code = {404: "not_found", 413: "too_large"}.get(error.status_code, "invalid_request")
     return problem(error.status_code, code, error.detail, error.headers)
+
+
+async def _left(_: Request, error: ClientDisconnect) -> JSONResponse:
+    return problem(400, "invalid_request", "the client left before it had sent the whole request")
 
 
 async def _unforeseen(_: Request, error: Exception) -> JSONResponse:
