@@ -28,7 +28,7 @@ class Result:
 
     @property
     def quartiles(self):
-        return statistics.quantiles(self.samples, method="inclusive")[::2]
+        return statistics.quantiles(self.samples, method="inclusive")[::2] if self.samples[1:] else self.samples * 2
 
 
 @dataclass(frozen=True)

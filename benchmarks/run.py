@@ -27,7 +27,7 @@ def hardware():
 
 
 def row(name, median, spread, samples, target):
-    return f"{name:<44}{median:>10}{spread:>18}{samples:>6}  {target}".rstrip()
+    return f"{name:<62}{median:>11}{spread:>18}{samples:>6}  {target}".rstrip()
 
 
 def line(result):
