@@ -1,0 +1,126 @@
+"""Imports agentsd once, then forks a fresh `agentsd run` for each line of its input, and ends it at the next line.
+
+A daemon kills itself at the boundary that its trap file names. The product has no hooks for this: they are wrapped on.
+"""
+
+import contextlib
+import functools
+import gc
+import importlib
+import inspect
+import json
+import os
+import pkgutil
+import signal
+import subprocess
+import sys
+import traceback
+from pathlib import Path
+
+_PIPELINE, _WRITER = "agentsd.changes.pipeline:", "agentsd_watcher.writer:Writer."
+# The function, whether to die before or after it, and which file it must be working on.
+BOUNDARIES = {
+    "planned": (_PIPELINE + "permit", "before", None),
+    "permitted": (_PIPELINE + "permit", "after", None),
+    "built": ("agentsd.agent.builder:Builder.build", "after", None),
+    "gated": ("agentsd.checks.examiner:Examiner.gate", "after", None),
+    "drafted": ("agentsd_watcher:Repository.draft", "after", None),
+    "index locked": (_WRITER + "_lock_index", "after", None),
+    "intent noted": (_WRITER + "_carry_out", "before", None),
+    "file prepared": (_WRITER + "_prepare_file", "after", None),
+    "index prepared": (_WRITER + "_prepare_index", "after", None),
+    "refs locked": ("agentsd_watcher.refs:Refs.update", "inside", None),
+    "refs moved": (_WRITER + "_move_refs", "after", None),
+    "file in place": ("agentsd_watcher.durable:sync", "after", None),
+    "index refreshed": (_WRITER + "_refresh_index", "after", None),
+    "index in place": (_WRITER + "_tidy", "before", None),
+    "intent forgotten": ("pathlib:Path.unlink", "before", "index.lock"),
+    "committed": (_PIPELINE + "swap", "before", None),
+    "swapped": (_PIPELINE + "swap", "after", None),
+}
+_HEAVY = ["host", "cli.main", "server.listener", "agent.graph", "agent.providers", "tools.mcp_session"]
+_LIBRARIES = ["langchain_openai", "openai.resources.chat", "alembic.command", "sqlalchemy.dialects.sqlite", "mcp"]
+
+
+def replace(target, make):
+    owner, _, name = target.rpartition("." if "." in target.partition(":")[2] else ":")
+    owner = pkgutil.resolve_name(owner)
+    setattr(owner, name, make(getattr(owner, name)))
+
+
+def kill_git_with_its_locks(refs, moves, *_):
+    git = subprocess.Popen(
+        ["git", "update-ref", "--stdin"], cwd=refs._location.root, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    )
+    lines = [f"update {name} {new}" if new else f"delete {name}" for name, new in moves.items()]
+    os.write(git.stdin.fileno(), "\n".join(["start", *lines, "prepare", ""]).encode())
+    assert [git.stdout.readline(), git.stdout.readline()] == [b"start: ok\n", b"prepare: ok\n"]
+    git.kill()
+    git.wait()
+
+
+def trapped(trap, boundary, function):
+    _, when, file = BOUNDARIES[boundary]
+
+    def reach(moment, arguments):
+        if moment == when and (not file or arguments[0].name == file) and trap.read_text() == boundary:
+            if moment == "inside":
+                kill_git_with_its_locks(*arguments)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def plain(*arguments, **keywords):
+        reach("before", arguments)
+        reach("inside", arguments)
+        result = function(*arguments, **keywords)
+        reach("after", arguments)
+        return result
+
+    async def awaited(*arguments, **keywords):
+        result = await function(*arguments, **keywords)
+        reach("after", arguments)
+        return result
+
+    return awaited if inspect.iscoroutinefunction(function) else plain
+
+
+def live(arguments, environment, log, trap, disabled):
+    from agentsd.__main__ import main
+
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    output = os.open(log, os.O_WRONLY | os.O_APPEND)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    os.chdir(Path(log).parent)
+    os.environ.clear()
+    os.environ.update(environment)
+    for target in disabled:
+        replace(target, lambda _: lambda *_: None)
+    for boundary, (target, *_) in BOUNDARIES.items() if trap else ():
+        replace(target, functools.partial(trapped, Path(trap), boundary))
+    sys.argv = ["agentsd", *arguments]
+    main()
+
+
+def serve():
+    gc.disable()
+    for module in [*(f"agentsd.{name}" for name in _HEAVY), *_LIBRARIES]:
+        importlib.import_module(module)
+    gc.freeze()
+    gc.enable()
+    while line := sys.stdin.readline():
+        if not (pid := os.fork()):
+            try:
+                live(**json.loads(line))
+            except BaseException:  # noqa: BLE001 - a child must never return into this loop
+                traceback.print_exc()
+            os._exit(1)
+        with contextlib.suppress(BrokenPipeError):
+            print(pid, flush=True)
+        sys.stdin.readline()  # Also returns if the tests have died.
+        os.kill(pid, signal.SIGKILL)
+        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    serve()
