@@ -1,6 +1,7 @@
 """What the measures share: a scratch directory, a model in another process, and results."""
 
 import contextlib
+import http.client
 import json
 import os
 import statistics
@@ -11,8 +12,10 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
+from urllib.parse import urlsplit
 
 WARM_UP = 2
+TEXT = "The checkout service is returning errors in the west region, and the queue behind it keeps growing."
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,23 @@ class Result:
         return statistics.quantiles(self.samples, method="inclusive")[::2] if self.samples[1:] else self.samples * 2
 
 
+@dataclass(frozen=True, kw_only=True)
+class Ratio(Result):
+    """agentsd's median over another's. The samples are the ratios of single rounds, and give the spread."""
+
+    ours: float
+    theirs: float
+
+    @property
+    def median(self):
+        return self.ours / self.theirs
+
+
+def compared(name, ours, theirs, target=None):
+    rounds = [one / other for one, other in zip(ours, theirs, strict=True)]
+    return Ratio(name, rounds, target, "x", ours=statistics.median(ours), theirs=statistics.median(theirs))
+
+
 @dataclass(frozen=True)
 class Bench:
     directory: Path
@@ -40,6 +60,31 @@ class Bench:
     def runs(self, count):
         """Run numbers, including those that `measured` drops."""
         return range(WARM_UP + max(2, round(count * self.scale)))
+
+    async def rounds(self, count, *sides):
+        """The milliseconds that each `await side(run)` gives. The order rotates, so that noise falls on all alike."""
+        samples = [[] for _ in sides]
+        for run in self.runs(count):
+            for place in range(len(sides)):
+                which = (run + place) % len(sides)
+                samples[which].append(await sides[which](run))
+        return [measured(each) for each in samples]
+
+    def last_call(self):
+        """When the model's last request arrived, and the request."""
+        with contextlib.closing(http.client.HTTPConnection(urlsplit(self.model_url).netloc)) as connection:
+            connection.request("GET", "/")
+            last = json.load(connection.getresponse())
+        return last["arrived"], last["request"]
+
+    def verify(self, since, prompt, history=None):
+        """The request that the model got after `since`: it must hold `prompt`, `history` messages and a question."""
+        arrived, request = self.last_call()
+        system, *messages = request["messages"]
+        assert arrived > since, "the model was not called"
+        assert prompt in system["content"], system
+        assert history in (None, len(messages) - 1), f"{len(messages) - 1} earlier messages, not {history}"
+        return request
 
     def save(self, instructions="Be terse.", **fields):
         """Write the base file of `bot`, an open agent."""

@@ -1,6 +1,10 @@
-"""A model with no delay behind OpenAI's chat API. It prints its address, and answers with its system prompt."""
+"""A model with no delay behind OpenAI's chat API. It prints its address, and answers with its system prompt.
+
+A GET gives the last request and the time of its arrival, on the monotonic clock that all processes share.
+"""
 
 import json
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
@@ -12,8 +16,14 @@ class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def do_GET(self):
+        arrived, body = self.server.last
+        self.answer({"arrived": arrived, "request": json.loads(body)})
+
     def do_POST(self):
-        messages = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"]
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.last = time.monotonic(), body
+        messages = json.loads(body)["messages"]
         message = {"role": "assistant", "content": messages[0]["content"]}
         reply = {
             "id": "reply",
@@ -24,6 +34,9 @@ class Handler(BaseHTTPRequestHandler):
             # A token for each message, so that a measure can check how many the model was sent.
             "usage": {"prompt_tokens": len(messages), "completion_tokens": 1, "total_tokens": len(messages) + 1},
         }
+        self.answer(reply)
+
+    def answer(self, reply):
         data = json.dumps(reply).encode()
         self.send_response(200)
         self.send_header("Content-Type", "application/json")

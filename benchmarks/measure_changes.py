@@ -1,4 +1,4 @@
-"""From a saved file, or a call of a meta-tool, until the change is committed and serving."""
+"""From a saved file until the change is committed and serving."""
 
 import asyncio
 import random
@@ -6,13 +6,12 @@ import random
 from harness import Result, measured, timed
 
 from agentsd import Runtime
-from agentsd.meta_tools import create_meta_tools
 
 
 async def measure(bench):
     bench.save()
     async with Runtime(bench.directory) as runtime:
-        bot, saves, self_changes, changed = runtime["bot"], [], [], asyncio.Event()
+        bot, saves, changed = runtime["bot"], [], asyncio.Event()
         runtime.events.subscribe(lambda _: changed.set())
         pauses = random.Random(0)  # Uneven, so that saves do not fall into step with the watcher.
 
@@ -27,12 +26,3 @@ async def measure(bench):
                         await changed.wait()
             assert (await bot.send("Hello.")).text == text
         yield Result("save to live", measured(saves), 90)
-
-        for run in bench.runs(30):
-            await asyncio.sleep(pauses.uniform(0.1, 0.2))
-            text = f"Self-change {run}."
-            modify = next(tool for tool in create_meta_tools(bot) if tool.name == "modify_instructions")
-            with timed(self_changes):
-                await modify.ainvoke({"new_instructions": text})
-            assert (await bot.send("Hello.")).text == text
-        yield Result("self-change", measured(self_changes), 25)

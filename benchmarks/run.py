@@ -11,7 +11,7 @@ import platform
 import re
 from pathlib import Path
 
-from harness import bench
+from harness import Ratio, bench
 
 MEASURES = sorted(path.stem.removeprefix("measure_") for path in Path(__file__).parent.glob("measure_*.py"))
 
@@ -26,8 +26,8 @@ def hardware():
     )
 
 
-def row(name, median, spread, samples, target):
-    return f"{name:<62}{median:>11}{spread:>18}{samples:>6}  {target}".rstrip()
+def row(name, median, spread, samples, target, sides):
+    return f"{name:<72}{median:>11}{spread:>18}{samples:>6}  {target:<17}{sides}".rstrip()
 
 
 def line(result):
@@ -35,13 +35,15 @@ def line(result):
     target = ""
     if result.target is not None:
         target = f"{result.target:g}{result.unit}, {'met' if result.median <= result.target else 'missed'}"
-    digits = 2 if result.unit == "x" else 1
+    digits = (3 if result.median < 0.1 else 2) if result.unit == "x" else 1
     median, spread = f"{result.median:.{digits}f}{result.unit}", f"{low:.{digits}f} to {high:.{digits}f}"
-    return row(result.name, median, spread, len(result.samples), target)
+    sides = f"{result.ours:.1f} ms / {result.theirs:.1f} ms" if isinstance(result, Ratio) else ""
+    return row(result.name, median, spread, len(result.samples), target, sides)
 
 
 async def main(names, scale):
-    print(hardware(), "", row("measure", "median", "middle half", "runs", "target"), sep="\n", flush=True)
+    heading = row("measure", "median", "middle half", "runs", "target", "agentsd / the other")
+    print(hardware(), "", heading, sep="\n", flush=True)
     for name in names:
         with bench(scale) as fresh:
             async for result in importlib.import_module(f"measure_{name}").measure(fresh):

@@ -1,0 +1,48 @@
+"""agentsd as a library, with default settings, and the bare openai SDK beside it."""
+
+import asyncio
+import os
+from pathlib import Path
+
+from driver import drive
+
+from agentsd import AgentProcess, ProcessConfig
+from agentsd.meta_tools import create_meta_tools
+
+
+class Agentsd:
+    def __init__(self, stack):
+        self._stack, self._agents, self._modify, self._client = stack, {}, {}, None
+
+    async def start(self, agent, directory, instructions, history, servers):
+        config = ProcessConfig(
+            model="openai:instant",
+            instructions=instructions,
+            conversation_max_messages=history + 1,
+            execution_mode="open",
+            open_mode={"allow_identity_change": True},
+            mcp_servers=servers,
+        )
+        self._agents[agent] = await self._stack.enter_async_context(AgentProcess("bot", config, Path(directory)))
+
+    async def turn(self, agent, text):
+        await self._agents[agent].send(text)
+
+    async def change(self, agent, instructions):
+        if agent not in self._modify:
+            tools = {tool.name: tool for tool in create_meta_tools(self._agents[agent])}
+            self._modify[agent] = tools["modify_instructions"]
+        outcome = await self._modify[agent].ainvoke({"new_instructions": instructions})
+        assert outcome == "Rebuild successful", outcome
+
+    async def bare_call(self, request):
+        if not self._client:
+            import openai
+
+            client = openai.AsyncOpenAI(base_url=os.environ["OPENAI_BASE_URL"])
+            self._client = await self._stack.enter_async_context(client)
+        await self._client.chat.completions.create(**request)
+
+
+if __name__ == "__main__":
+    asyncio.run(drive(Agentsd))

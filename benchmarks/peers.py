@@ -1,0 +1,41 @@
+"""The peers, each in an environment of its own that is installed on first use. `peers.py NAME` installs one ahead."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+# This litellm is the newest that this google-adk supports.
+PEERS = {"promptise": ["promptise==1.10.1"], "adk": ["google-adk==2.17.1", "litellm==1.106.2"]}
+HOME = Path.home() / ".cache" / "agentsd-bench"
+
+
+def installed(name):
+    """The peer's Python. pip compiles the bytecode, so no measure pays for that."""
+    python, stamp, wanted = HOME / name / "bin" / "python", HOME / name / ".installed", " ".join(PEERS[name])
+    if not stamp.exists() or stamp.read_text() != wanted:
+        print(f"Installing {wanted} into {HOME / name}", file=sys.stderr, flush=True)
+        subprocess.run([sys.executable, "-m", "venv", HOME / name], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *PEERS[name]], check=True)
+        stamp.write_text(wanted)
+    return python
+
+
+def environment(bench):
+    """Next to none of the shell's variables, and an empty home, which holds no consent to telemetry."""
+    home = bench.directory.with_name("home")
+    home.mkdir(exist_ok=True)
+    return {
+        "PATH": os.environ["PATH"],
+        "HOME": str(home),
+        "OPENAI_BASE_URL": bench.model_url,
+        "OPENAI_API_KEY": "none",
+        "DO_NOT_TRACK": "1",
+        "OTEL_SDK_DISABLED": "true",
+        "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    }
+
+
+if __name__ == "__main__":
+    for peer in sys.argv[1:] or PEERS:
+        installed(peer)
