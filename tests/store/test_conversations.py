@@ -57,6 +57,18 @@ async def test_a_write_that_fails_leaves_no_trace(store):
     assert log.lengths("bot") == {"default": 1}
 
 
+async def test_a_write_that_nobody_waits_for_leaves_no_trace_either(store):
+    log, kept, large = store.conversations, [Message("user", "kept")], [Message("user", "large" * 100_000)]
+    await log.append("bot", "default", kept)
+    await log.tail("bot", "default", 10)
+    await store.database.run(lambda db: db.exec_driver_sql("PRAGMA max_page_count = 1").all())
+    log.append_soon("bot", "default", large)
+    with pytest.raises(Unavailable, match="full"):
+        await log.append("bot", "new", large)
+    assert await log.tail("bot", "default", 10) == kept
+    assert log.lengths("bot") == {"default": 1}
+
+
 CALL = {"id": "a", "function": {"name": "add", "arguments": "{}"}}
 
 

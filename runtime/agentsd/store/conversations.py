@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from datetime import UTC, datetime
 from typing import Any
 
@@ -13,6 +14,7 @@ from agentsd.store.database import Database
 from agentsd.store.message import Message
 from agentsd.store.tables import conversations, messages
 
+_Write = Callable[[Connection], None]
 _CACHED_CHARS = 16_000_000
 _CHARS_PER_MESSAGE = 1000  # what the objects around a message's text weigh
 
@@ -32,12 +34,14 @@ class Conversations:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._loop: asyncio.AbstractEventLoop | None = None
         self._lengths: dict[str, dict[str, int]] = defaultdict(dict)
         self._tails: OrderedDict[tuple[str, str], tuple[list[Message], int]] = OrderedDict()
         self._cached_chars = 0
 
     async def load(self) -> None:
         """Forget what is in memory and count again."""
+        self._loop = asyncio.get_running_loop()
         query = select(conversations.c.agent, conversations.c.name, conversations.c.length)
         rows = await self._database.run(lambda connection: connection.execute(query).all())
         self._lengths.clear()
@@ -56,18 +60,10 @@ class Conversations:
 
     async def append(self, agent: str, name: str, new: Sequence[Message]) -> None:
         """Returns once the messages are on disk."""
-        written = asyncio.wrap_future(self._database.submit(self._begin_append(agent, name, new)))
-
-        def take_back(done: asyncio.Future[None]) -> None:
-            if done.exception():
-                self._lengths[agent][name] -= len(new)
-                self._forget((agent, name))
-
-        written.add_done_callback(take_back)
-        await asyncio.shield(written)
+        await asyncio.shield(self._append(agent, name, new, self._database.submit))
 
     def append_soon(self, agent: str, name: str, new: Sequence[Message]) -> None:
-        self._database.enqueue(self._begin_append(agent, name, new))
+        self._append(agent, name, new, self._database.enqueue)
 
     async def tail(self, agent: str, name: str, count: int) -> list[Message]:
         """The last `count` messages."""
@@ -112,7 +108,18 @@ class Conversations:
         which = {"of_agent": agent, "of_name": name}
         return await self._database.run(lambda db: [Message.from_row(row) for row in db.execute(query, which)])
 
-    def _begin_append(self, agent: str, name: str, new: Sequence[Message]) -> Callable[[Connection], None]:
+    def _append(
+        self, agent: str, name: str, new: Sequence[Message], send: Callable[[_Write], Future[None]]
+    ) -> asyncio.Future[None]:
+        def take_back(done: asyncio.Future[None]) -> None:
+            if done.exception():
+                self.deleted(agent, name, len(new))
+
+        written = asyncio.wrap_future(send(self._begin_append(agent, name, new)), loop=self._loop)
+        written.add_done_callback(take_back)
+        return written
+
+    def _begin_append(self, agent: str, name: str, new: Sequence[Message]) -> _Write:
         self._lengths[agent][name] = self._lengths[agent].get(name, 0) + len(new)
         if (agent, name) in self._tails:
             self._remember((agent, name), [*self._forget((agent, name)), *new])

@@ -49,9 +49,11 @@ class Database:
             raise Unavailable(f"the database {self._path} is closed, because its agents have stopped")
         return self._worker.submit(self.transact, work)
 
-    def enqueue(self, work: Callable[[Connection], object]) -> None:
+    def enqueue(self, work: Callable[[Connection], T]) -> Future[T]:
         """For a caller that can't wait. Whatever is asked of the database afterwards sees the write."""
-        self.submit(work).add_done_callback(_log_failure)
+        future = self.submit(work)
+        future.add_done_callback(_log_failure)
+        return future
 
     def transact(self, work: Callable[[Connection], T]) -> T:
         """Blocks."""
