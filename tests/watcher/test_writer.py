@@ -36,6 +36,16 @@ def repo(agents):
         yield repo
 
 
+def test_a_ref_that_can_not_be_written_tells_how_much_space_is_left(repo, monkeypatch):
+    def full(*_, **__):
+        raise GitError("fatal: cannot update ref 'refs/agentsd/a': couldn't write '.git/refs/agentsd/a.lock'")
+
+    head = repo.head()
+    monkeypatch.setattr("agentsd_watcher.command.Command.run", full)
+    with pytest.raises(GitError, match=r"couldn't write .* has [\d,]+ bytes of space left"):
+        repo.refs.update({"refs/agentsd/a": head}, "test")
+
+
 def crashes(agents):
     """A copy of the directory for each step at which the writer can die."""
     for step in itertools.count(1):

@@ -1,5 +1,6 @@
 """Reads and moves refs, and tells whether git is in the middle of something."""
 
+import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -70,6 +71,9 @@ class Refs:
         except GitError as error:
             if ".lock': File exists" in str(error):
                 raise GitBusy(str(error).partition("\n")[0]) from None
+            if "couldn't write '" in str(error):  # Git leaves out why.
+                free = shutil.disk_usage(self._location.common_dir).free
+                raise GitError(f"{error} (its disk has {free:,} bytes of space left)") from None
             raise
 
     def break_locks(self, names: Iterable[str]) -> None:
