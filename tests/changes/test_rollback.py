@@ -190,3 +190,19 @@ async def test_a_rollback_by_hand_works_beside_a_broken_base_file(start, agents,
     await serving(bot, "Be terse.")
     assert (bot.status()["commit"], bot.status()["error"]["file"], rebuilds(bot)) == (agents.head(), "bot.yaml", 2)
     assert "rolled back" in await rewrite(bot, "Be rude.")
+
+
+async def test_last_passes_over_a_self_change_that_git_reverted(agents, runtime, bot):
+    agents.git("revert", "--no-edit", await rewritten(bot, "Be kind.", "Be bold.", "Be kind."))
+    await serving(bot, "Be bold.")
+    for instructions in ("Be kind.", "Be terse."):
+        await roll_back(runtime, last=True)
+        assert bot.config.instructions == instructions
+
+
+async def test_last_puts_no_old_override_over_a_persons_newer_instructions(agents, runtime, bot):
+    await rewritten(bot, "Be kind.", "Be terse.")
+    agents.write("bot.yaml", base("Be calm."))
+    await serving(bot, "Be calm.")
+    assert not (await roll_back(runtime, last=True)).changed
+    assert bot.config.instructions == "Be calm."
