@@ -1,0 +1,294 @@
+"""Any order of edits, self-changes, rollbacks, git commands and restarts agrees with the reference model."""
+
+import asyncio
+import contextlib
+import tempfile
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+from hypothesis import Phase, seed, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from agentsd import Runtime
+from agentsd.changes import rollback
+from agentsd.changes.ledger import Ledger
+from agentsd.config.overlay import Overlay
+from agentsd.errors import Refusal
+from agentsd.store.conversations import Conversations
+from faults.reference import Reference, Version
+from support.changing import DONE, OVERLAY, roll_back
+from support.directory import Directory, modify
+
+TEXTS = st.sampled_from(["Be kind.", "Be bold.", "Be terse.", "Be calm."])
+CONVERSATIONS = st.sampled_from(["one", "two"])
+BROKEN = st.sampled_from(["instructions: [\n", "instrutcions: Typo.\n", "execution_mode: ajar\n"])
+PLACES = st.integers(0, 30)
+STOPPED = st.sampled_from([False, False, False, True])
+
+
+class Machine(RuleBasedStateMachine):
+    def __init__(self, parent, counts):
+        super().__init__()
+        self.counts, self.runner = counts, asyncio.Runner()
+        self.run = self.runner.run
+        self.model = Reference(Version("Be terse."))
+        self.versions = {}  # by the commit that served them
+        self.agents = Directory(tempfile.mkdtemp(dir=parent)).init()
+        self.agents.write("bot.yaml", self.model.live.file)
+        self.runtime = Runtime(self.agents, settle_seconds=0.002)
+
+    def teardown(self):
+        with contextlib.closing(self.runner):
+            self.run(self.runtime.stop())
+
+    @property
+    def bot(self):
+        return self.runtime["bot"]
+
+    @property
+    def commit(self):
+        return self.bot.status()["commit"]
+
+    @contextlib.contextmanager
+    def by_hand(self, what, stopped):
+        """A person works on the directory, with the runtime up or down, and the runtime then catches up."""
+        self.counts[what] += 1
+        if stopped:
+            self.counts["restart"] += 1
+            self.run(self.runtime.stop())
+        yield
+        self.run(self.runtime.start())
+        self.run(self.runtime.host.follower.look_at_all())
+
+    def earlier(self, place):
+        return list(self.versions.items())[-1 - place % len(self.versions)]
+
+    def check_reply(self, reply, last):
+        assert f"Instructions: {self.model.live.instructions}" in reply.text, "the model got the wrong instructions"
+        assert reply.text.endswith(f"The last: {last}")
+        assert reply.commit == self.commit
+
+    @initialize(texts=st.lists(TEXTS, max_size=3))
+    def begin(self, texts):
+        self.counts["histories"] += 1
+        self.run(self.runtime.start())
+        for text in texts:
+            self.agrees()
+            self.self_change(text, "one")
+
+    @rule(text=st.none() | TEXTS, comment=st.integers(0, 2), stopped=STOPPED)
+    def edit(self, text, comment, stopped):
+        self.model.edit(text or self.model.live.base, comment)
+        with self.by_hand("edit", stopped):
+            self.agents.write("bot.yaml", self.model.live.file)
+
+    @rule(text=BROKEN, stopped=STOPPED)
+    def broken_edit(self, text, stopped):
+        self.model.broken, before = text, self.commit
+        with self.by_hand("broken edit", stopped):
+            self.agents.write("bot.yaml", text)
+        assert self.commit == before
+
+    @rule(text=TEXTS, conversation=CONVERSATIONS)
+    def self_change(self, text, conversation):
+        allowed, before = self.model.answers_to(text), self.commit
+        reply = self.run(self.bot.send(modify(text), conversation))
+        answer = reply.text.rpartition("The last: ")[2]
+        if self.commit != before:
+            end = "done"
+            assert answer == DONE
+            assert self.agents.git("show", "--name-only", "--format=%an").split() == ["bot", "(agent)", OVERLAY]
+            self.model.self_change(text, self.commit)
+        elif answer.startswith("Error"):
+            end = "repeated" if "rolled back" in answer else "capped" if "rebuild" in answer.lower() else answer
+        else:
+            end = "same"
+        assert end in allowed, f"a self-change may not end as {end}: {answer}"
+        self.counts[f"self-change {end}"] += 1
+        self.check_reply(reply, answer)
+        self.model.said.setdefault(conversation, []).extend(
+            [
+                ("user", modify(text), before),
+                ("assistant", "", before),
+                ("tool", answer, before),
+                ("assistant", reply.text, reply.commit),
+            ]
+        )
+
+    @rule(texts=st.lists(TEXTS, min_size=2, max_size=3))
+    def several_self_changes(self, texts):
+        for text in texts:
+            self.self_change(text, "two")
+            self.agrees()
+
+    def rolls_back(self, expected, **how):
+        before = self.agents.head()
+        assert self.run(roll_back(self.runtime, **how)).changed == expected
+        assert self.agents.git("rev-parse", "HEAD^" if expected else "HEAD") == before, "history was rewritten"
+        self.counts["rollback"] += expected
+
+    @rule()
+    def rollback(self):
+        self.rolls_back(self.model.roll_back())
+
+    @rule()
+    def rollback_last(self):
+        self.rolls_back(self.model.roll_back_last(), last=True)
+
+    @rule(place=PLACES)
+    def rollback_to(self, place):
+        commit, version = self.earlier(place)
+        self.rolls_back(self.model.roll_back_to(version), to=commit)
+
+    @rule()
+    def promote(self):
+        if self.model.broken:
+            with pytest.raises(Refusal, match="mend the files"):
+                self.run(self.runtime.host.promote("bot"))
+            return
+        expected = self.model.promote()
+        assert self.run(self.runtime.host.promote("bot")).changed == expected
+        self.counts["promote"] += expected
+
+    @precondition(lambda self: self.model.latest and self.model.latest.after)
+    @rule(stopped=STOPPED)
+    def git_revert(self, stopped):
+        with self.by_hand("git revert", stopped):
+            self.agents.git("revert", "--no-edit", self.model.latest.commit)
+            head = self.agents.head()
+        self.model.roll_back_last()
+        assert self.agents.head() == head, "a revert was committed again"
+
+    @rule(place=PLACES, stopped=STOPPED)
+    def checkout(self, place, stopped):
+        commit, version = self.earlier(place)
+        with self.by_hand("checkout", stopped):
+            self.agents.git("checkout", "--quiet", "--force", "-B", f"at-{commit}", commit)
+        assert self.agents.head() == commit, "a checkout was committed again"
+        self.model.check_out(version)
+        self.model.rebuilds = self.bot.status()["rebuild_count"]
+
+    @rule()
+    def restart(self):
+        before = self.commit
+        with self.by_hand("plain restart", stopped=True):
+            pass
+        assert self.commit == before
+
+    @rule(conversation=CONVERSATIONS)
+    def turn(self, conversation):
+        self.counts["turn"] += 1
+        said = self.model.said.setdefault(conversation, [])
+        text = f"Message {len(said)}."
+        reply = self.run(self.bot.send(text, conversation))
+        self.check_reply(reply, text)
+        said += [("user", text, reply.commit), ("assistant", reply.text, reply.commit)]
+
+    @invariant()
+    def agrees(self):
+        self.counts["states checked"] += 1
+        model, live, status = self.model, self.model.live, self.bot.status()
+        assert self.bot.config.instructions == live.instructions, "the wrong instructions are live"
+        assert status["overlay"] == (["instructions"] if live.overlay else [])
+        assert (status["state"], status["blocked"]) == ("running", None)
+        assert (status["error"] and status["error"]["file"]) == (model.broken and "bot.yaml")
+        assert status["rebuild_count"] == model.rebuilds
+        assert self.agents.read("bot.yaml") == (model.broken or live.file)
+        assert (self.agents / OVERLAY).exists() == bool(live.overlay)
+        dirty = self.agents.git("--no-optional-locks", "status", "--porcelain")
+        assert dirty == (" M bot.yaml" if model.broken else "")
+        if (commit := status["commit"]) not in self.versions:
+            assert self.agents.git("show", f"{commit}:bot.yaml") + "\n" == live.file
+            overlay = self.agents.git("show", f"{commit}:{OVERLAY}", check=False)
+            assert f"instructions: {live.overlay}" in overlay if live.overlay else not overlay
+        assert self.versions.setdefault(commit, live) == live, "what runs is not its commit"
+        for conversation, said in model.said.items():
+            stored = self.run(self.bot.messages(conversation))
+            assert [(m["role"], m["content"] or "", m["commit"]) for m in stored] == said, "a message was lost"
+
+
+def explore(parent, histories, steps, number=1):
+    """Shrinking would take minutes, and the report lists the steps without it."""
+    counts = Counter()
+    limits = settings(
+        max_examples=histories, stateful_step_count=steps, phases=[Phase.generate], report_multiple_bugs=False
+    )
+    run_state_machine_as_test(seed(number)(lambda: Machine(parent, counts)), settings=limits)
+    return counts
+
+
+def follow(parent, steps):
+    machine = Machine(parent, Counter())
+    try:
+        for name, *arguments in steps:
+            getattr(machine, name)(*arguments)
+            machine.agrees()
+    finally:
+        machine.teardown()
+
+
+def test_any_history_agrees_with_the_reference(tmp_path, soak):
+    counts = explore(tmp_path, *((45, 40) if soak else (3, 10)))
+    print("state machine:", ", ".join(f"{count} {what}" for what, count in sorted(counts.items())))
+    assert counts["states checked"] > counts["histories"]
+    if soak:
+        ends = [f"self-change {end}" for end in ("done", "same", "repeated", "capped")]
+        kinds = ["edit", "broken edit", "rollback", "promote", "git revert", "checkout", "restart", "turn", *ends]
+        assert [kind for kind in kinds if not counts[kind]] == []
+
+
+def keep_the_overlay_on_rollback(monkeypatch):
+    honest = rollback.target_of
+
+    def keeping(workspace, slot, request):
+        spec = slot.accepted.spec
+        return replace(honest(workspace, slot, request), spec=spec, files={**spec.files})
+
+    monkeypatch.setattr(rollback, "target_of", keeping)
+
+
+def forget_what_was_undone(monkeypatch):
+    monkeypatch.setattr(Ledger, "undoing", lambda self, *_: self)
+
+
+def let_the_overlay_outrank_people(monkeypatch):
+    monkeypatch.setattr(Overlay, "outranked", lambda *_: {})
+
+
+def drop_replies(monkeypatch):
+    honest = Conversations._begin_append
+
+    def dropping(self, agent, name, new):
+        write = honest(self, agent, name, new)
+        return (lambda connection: None) if new[-1].content.startswith("[echo") else write
+
+    monkeypatch.setattr(Conversations, "_begin_append", dropping)
+
+
+WRONG = "the wrong instructions are live"
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "steps", "finding"),
+    [
+        (drop_replies, [], "a message was lost"),
+        (let_the_overlay_outrank_people, [("edit", "Be calm.", 0, False)], WRONG),
+        (keep_the_overlay_on_rollback, [("rollback",)], WRONG),
+        (forget_what_was_undone, [("rollback",), ("self_change", "Be kind.", "one")], "may not end as done"),
+    ],
+    ids=["nothing is lost", "people outrank agents", "rollback holds", "an undone change stays undone"],
+)
+def test_the_machine_catches_a_broken_promise(tmp_path, monkeypatch, soak, sabotage, steps, finding):
+    """The full form has to find the steps by itself."""
+    sabotage(monkeypatch)
+    with pytest.raises(AssertionError, match=finding):
+        explore(tmp_path, 50, 20) if soak else follow(tmp_path, [("begin", ["Be kind."]), *steps])
