@@ -83,7 +83,39 @@ def trapped(trap, boundary, function):
     return awaited if inspect.iscoroutinefunction(function) else plain
 
 
-def live(arguments, environment, log, trap, disabled):
+def does_nothing(_):
+    return lambda *_: None
+
+
+def writes_nothing(begin_append):
+    return lambda *arguments: does_nothing(begin_append(*arguments))
+
+
+def with_newest_tools(run_tools):
+    def run(loop):
+        loop._tools = loop._scene.tools(loop._scene.revision())
+        return run_tools(loop)
+
+    return run
+
+
+def hoarding(swap):
+    hoard = []
+    return lambda *arguments: hoard.append((swap(*arguments), b"x" * 2**25))
+
+
+# Each breaks a promise, to show that the tests would notice.
+DEFECTS = {
+    "forgets its intent": (_WRITER + "_unfinished", does_nothing),
+    "commits nothing": (_WRITER + "advance", does_nothing),
+    "stores nothing": ("agentsd.store.conversations:Conversations._begin_append", writes_nothing),
+    "runs the newest tools": ("agentsd.agent.loop:Loop.run_tools", with_newest_tools),
+    "keeps retired servers": ("agentsd.tools.mcp_pool:Pool.release", does_nothing),
+    "hoards memory": (_PIPELINE + "swap", hoarding),
+}
+
+
+def live(arguments, environment, log, trap, defects):
     from agentsd.__main__ import main
 
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -93,8 +125,8 @@ def live(arguments, environment, log, trap, disabled):
     os.chdir(Path(log).parent)
     os.environ.clear()
     os.environ.update(environment)
-    for target in disabled:
-        replace(target, lambda _: lambda *_: None)
+    for defect in defects:
+        replace(*DEFECTS[defect])
     for boundary, (target, *_) in BOUNDARIES.items() if trap else ():
         replace(target, functools.partial(trapped, Path(trap), boundary))
     sys.argv = ["agentsd", *arguments]

@@ -39,18 +39,24 @@ def _state_and_parent(pid):
     return state, int(parent)
 
 
+def _descriptors(pid):
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            yield str(link.readlink()), Path(f"/proc/{pid}/fdinfo/{link.name}").read_text()
+
+
 class Forked(Daemon):
-    """`trap` is a file that may name a boundary to die at. The functions in `disabled` do nothing."""
+    """`trap` is a file that may name a boundary to die at. `defects` are keys of `fork_server.DEFECTS`."""
 
     def __init__(self, directory, trap=None, env=None):
         super().__init__(directory, env=env)
-        self.trap, self.disabled, self.pid = trap, [], None
+        self.trap, self.defects, self.pid = trap, [], None
         self.log = Path(directory).with_name("daemon.log")
 
     def spawn(self):
         self.log.write_text("")
         life = {"arguments": ["run", "--dir", self.directory, "--port", "0"], "environment": os.environ | self.env}
-        self.pid = _ask(life | {"log": str(self.log), "trap": self.trap and str(self.trap), "disabled": self.disabled})
+        self.pid = _ask(life | {"log": str(self.log), "trap": self.trap and str(self.trap), "defects": self.defects})
 
     def start(self):
         self.spawn()
@@ -90,25 +96,28 @@ class Forked(Daemon):
             self.http.close()
 
     def children(self):
-        found = []
+        """Command lines by process id."""
+        found = {}
         for entry in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError, ValueError):
-                found += [int(entry.name)] * (_state_and_parent(entry.name)[1] == self.pid)
+                if _state_and_parent(entry.name)[1] == self.pid:
+                    found[int(entry.name)] = (entry / "cmdline").read_text()
         return found
 
     def mebibytes(self):
         return int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())[1]) / 1024
 
-    def descriptors(self):
-        found = []
-        for link in Path(f"/proc/{self.pid}/fd").iterdir():
-            with contextlib.suppress(FileNotFoundError):
-                found.append(str(link.readlink()))
-        return found
+    def descriptors(self, not_for=()):
+        """What is open, but for the pipes to the children `not_for` and the handles on them."""
+        pipes = {target for pid in not_for for target, _ in _descriptors(pid) if target.startswith("pipe:")}
+        handles = [f"Pid:\t{pid}\n" for pid in not_for]
+        opened = _descriptors(self.pid)
+        return [target for target, about in opened if target not in pipes and not any(h in about for h in handles)]
 
-    def sockets_to(self, port):
+    def connections(self):
+        """TCP sockets, as `descriptors` names them."""
         rows = (row.split() for row in Path(f"/proc/{self.pid}/net/tcp").read_text().splitlines()[1:])
-        return {f"socket:[{row[9]}]" for row in rows if row[2].endswith(f":{port:04X}")}
+        return {f"socket:[{row[9]}]" for row in rows}
 
     def transcript(self, agent, conversation):
         messages, after = [], 0

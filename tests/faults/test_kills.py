@@ -163,7 +163,8 @@ class Trial:
 
     def check_repository(self):
         git = self.agents.git
-        assert git("--no-optional-locks", "status", "--porcelain", "--ignored") == "A  staged.txt"
+        status = git("--no-optional-locks", "status", "--porcelain", "--ignored")
+        assert status == "A  staged.txt", "files, index and branch disagree"
         assert git("fsck", "--strict", "--no-dangling") == ""
         assert self.acknowledged.keys() <= {*git("rev-list", "HEAD").split()}, "an acknowledged change is lost"
         left = [*self.agents.path.glob(".git/*.lock"), *self.agents.path.glob(".git/refs/**/*.lock")]
@@ -233,7 +234,23 @@ QUICK = {
 def test_a_writer_that_forgets_its_intent_is_caught(begin):
     trial = begin()
     trial.kill_at("self-change", "refs moved")
-    trial.daemon.disabled = ["agentsd_watcher.writer:Writer._unfinished"]
-    with pytest.raises(AssertionError, match=r"staged\.txt"):
-        trial.daemon.start()
+    trial.daemon.defects = ["forgets its intent"]
+    trial.daemon.start()
+    with pytest.raises(AssertionError, match="files, index and branch disagree"):
         trial.check_repository()
+
+
+def test_a_daemon_that_acknowledges_what_it_has_not_written_is_caught(agents):
+    trial = Trial(agents, "none")
+    with contextlib.closing(trial.daemon) as daemon:
+        daemon.defects = ["commits nothing", "stores nothing"]
+        daemon.start()
+        trial.change("self-change")
+        daemon.kill()
+        daemon.defects = []
+        daemon.start()
+        with pytest.raises(AssertionError, match="a change is lost"):
+            trial.check_config()
+        daemon.say("bot", "Anyone there?", "changes")
+        with pytest.raises(AssertionError, match="an answered turn is lost"):
+            trial.check_conversations([])
