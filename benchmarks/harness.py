@@ -62,7 +62,7 @@ class Bench:
         return range(WARM_UP + max(2, round(count * self.scale)))
 
     async def rounds(self, count, *sides):
-        """The milliseconds that each `await side(run)` gives. The order rotates, so that noise falls on all alike."""
+        """For each side, what `await side(run)` gives. The order rotates, so that noise falls on all alike."""
         samples = [[] for _ in sides]
         for run in self.runs(count):
             for place in range(len(sides)):

@@ -18,7 +18,8 @@ class Connection:
 
     async def post(self, path, body, conversation=""):
         data = json.dumps(body).encode()
-        head = f"POST {path} HTTP/1.1\r\nHost: agentsd\r\nAuthorization: Bearer {TOKEN}\r\n"
+        head = f"POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {TOKEN}\r\n"
+        head += "Content-Type: application/json\r\n"
         self._writer.write(
             f"{head}X-Conversation-Id: {conversation}\r\nContent-Length: {len(data)}\r\n\r\n".encode() + data
         )
