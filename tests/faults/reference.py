@@ -92,6 +92,10 @@ class Reference:
             self._afresh()
         self.undone |= {self.live.overlay} - {None}
         self.broken, self.unsure = None, True
+        if version.overlay == self.live.overlay and (version.overlay is None or version.base == self.live.base):
+            version = replace(version, changes=self.live.changes)  # The overlay is left alone, and so is its past.
+        elif version.overlay is None:
+            version = replace(version, changes=())  # As after a plain rollback.
         return self._rolled_back(version)
 
     def promote(self):

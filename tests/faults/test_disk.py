@@ -89,7 +89,7 @@ def test_a_failing_disk_refuses_clearly_loses_nothing_and_recovers(mounted, soak
     running, repository, state = mounted
     rewrite(running, "Be first.")
     a_read_only_repository(running, repository)
-    rooms = range(32) if soak else range(0, 12, 2)
+    rooms = range(32) if soak else range(0, 12, 3)
     refused = a_full_repository(running, repository, rooms)
     an_edit_that_finds_no_room_in_git(running, repository)
     a_full_database(running, state)

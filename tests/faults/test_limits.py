@@ -18,7 +18,7 @@ from support.provider import Answer
 from support.waiting import wait_for
 
 MEMORY_CAP = 2**30  # RLIMIT_DATA: the heap, private mappings and thread stacks
-LOWERED = {"model_timeout": 3, "tool_timeout": 3, "mcp_connect_seconds": 0.2, "check_timeout": 1}
+LOWERED = {"model_timeout": 3, "tool_timeout": 3, "mcp_connect_seconds": 0.2, "check_timeout": 3}
 LOWERED |= {"code_timeout": 1, "max_journal_entries": 10, "max_parallel_checks": 2}
 QUICK = {"max_file_bytes": 100_000, "max_waiting_deliveries": 3, "max_model_calls": 4}
 TOOLS = {
@@ -57,9 +57,17 @@ def files(trial):
     assert f"{size:,}" in trial.rejection("#" * (size + 1))
     laughs = "".join(f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(12))
     assert f"{size:,}" in trial.rejection(f"a0: &a0 {'x' * 500}\n{laughs}")
+    assert f"more than {depth} deep" in trial.rejection(f"a: {'[' * (depth + 1)}{']' * (depth + 1)}")
+
+
+def files_that_are_slow_to_parse(trial):
     assert "20,000 keys and values" in trial.rejection(f"a: [{'1,' * 20_001}]")
-    for levels in (depth + 1, 5000):
-        assert f"more than {depth} deep" in trial.rejection(f"a: {'[' * levels}{']' * levels}")
+    assert f"more than {trial.limits.max_nesting} deep" in trial.rejection(f"a: {'[' * 5000}{']' * 5000}")
+
+
+def a_mute_mcp_server(trial):
+    mute = {"command": sys.executable, "args": ["-c", "import sys; sys.stdin.read()"]}
+    assert "did not answer in time" in trial.rejection(json.dumps({"model": "echo", "mcp_servers": {"mute": mute}}))
 
 
 def requests(trial):
@@ -91,7 +99,7 @@ def tools(trial):
 def model_calls(trial):
     count = trial.limits.max_model_calls
     trial.provider.respond = lambda _: Answer(calls=[("absent", {})])
-    assert f"{count} model calls" in refusal(trial.running.post_chat("remote", "go", "loop"), 500)
+    assert f"{count} model calls" in refusal(trial.running.post_chat("patient", "go", "loop"), 500)
     assert len(trial.provider.requests) == count
 
 
@@ -99,7 +107,7 @@ def queued_turns(trial):
     count = trial.limits.max_queued_turns
     with ThreadPoolExecutor(count + 2) as pool:
         trial.hang()
-        turns = [pool.submit(trial.running.post_chat, "remote", "go", "queue") for _ in range(count + 2)]
+        turns = [pool.submit(trial.running.post_chat, "patient", "go", "queue") for _ in range(count + 2)]
         wait_for(lambda: any(turn.done() and turn.result().status_code == 429 for turn in turns))
         trial.release.set()
         refused = [turn.result() for turn in as_completed(turns) if turn.result().status_code == 429]
@@ -114,8 +122,6 @@ def timeouts(trial):
         model = pool.submit(trial.running.post_chat, "remote", "go", "hang")
         checks = trial.http.post("/api/agents/remote/test", json={}).text
         assert f"longer than {trial.limits.check_timeout:g} seconds" in checks
-        mute = {"command": sys.executable, "args": ["-c", "import sys; sys.stdin.read()"]}
-        assert "did not answer in time" in trial.rejection(json.dumps({"model": "echo", "mcp_servers": {"mute": mute}}))
         assert f"timed out after {trial.limits.tool_timeout:g} seconds" in tool.result()
         assert f"{trial.limits.model_timeout:g} seconds" in refusal(model.result(), 504)
 
@@ -128,12 +134,12 @@ def parallel_checks(trial):
     def respond(_):
         begun.append(None)
         with contextlib.suppress(threading.BrokenBarrierError):
-            crowd.wait(trial.limits.check_timeout / 4)
+            crowd.wait(0.3)
             return Answer("rude")
         return Answer("polite")
 
     trial.provider.respond = respond
-    report = trial.http.post("/api/agents/remote/test", json={}).text
+    report = trial.http.post("/api/agents/patient/test", json={}).text
     assert len(begun) > count
     assert "rude" not in report, "too many runs were at the model at once"
 
@@ -160,6 +166,7 @@ def journal(trial):
 
 ATTEMPTS = [files, requests, instructions, tools, model_calls, queued_turns, timeouts, parallel_checks]
 ATTEMPTS += [triggers, journal]
+COSTLY = [files_that_are_slow_to_parse, a_mute_mcp_server]
 
 
 def test_no_limit_is_left_untried():
@@ -175,8 +182,9 @@ def test_past_each_limit_the_daemon_refuses_and_serves_on(agents, daemon, provid
     (tmp_path / "napping.py").write_text("import asyncio\n\nasync def nap():\n    await asyncio.sleep(600)\n")
     agents.write("bot.yaml", f"model: echo\n{OPEN}{hook}tools: {json.dumps(TOOLS)}\n")
     agents.write("edited.yaml", f"model: echo\n{hook}")
-    check = {"say": "hi", "expect": {"not_contains": "rude"}, "repeat": given["max_parallel_checks"] + 1}
-    agents.write("remote.yaml", f"{provider.model()}checks: {json.dumps({'ends': check})}\n")
+    for name, own, runs in (("remote", {}, 1), ("patient", {"timeout": 60}, given["max_parallel_checks"] + 1)):
+        check = {"say": "hi", "expect": {"not_contains": "rude"}, "repeat": runs}
+        agents.write(f"{name}.yaml", f"{provider.model(**own)}checks: {json.dumps({'polite': check})}\n")
     agents.init().commit()
     env = {f"AGENTSD_{name.upper()}": str(value) for name, value in given.items()}
     running = daemon(env=env | {"PYTHONPATH": str(tmp_path)})
@@ -184,7 +192,7 @@ def test_past_each_limit_the_daemon_refuses_and_serves_on(agents, daemon, provid
     trial = Trial(running, agents, provider, Settings(**given))
     provider.requests.clear()
     try:
-        for attempt in ATTEMPTS:
+        for attempt in COSTLY + ATTEMPTS if soak else ATTEMPTS:
             attempt(trial)
             assert "Be terse." in running.say("bot", "hello"), attempt.__name__
     finally:

@@ -109,6 +109,7 @@ async def test_a_cut_after_a_self_change_keeps_it_and_a_sound_conversation(serve
 
 
 @streaming
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
 async def test_tool_calls_of_the_wrong_shape_are_answered_or_blamed_on_the_provider(
     serve, provider, monkeypatch, stream
 ):

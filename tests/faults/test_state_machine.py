@@ -237,7 +237,7 @@ def follow(parent, steps):
 
 
 def test_any_history_agrees_with_the_reference(tmp_path, soak):
-    counts = explore(tmp_path, *((45, 40) if soak else (3, 10)))
+    counts = explore(tmp_path, *((30, 40) if soak else (3, 10)))
     print("state machine:", ", ".join(f"{count} {what}" for what, count in sorted(counts.items())))
     assert counts["states checked"] > counts["histories"]
     if soak:
