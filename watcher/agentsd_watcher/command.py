@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import git
@@ -23,14 +23,31 @@ class Command(git.Git):
         self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None, allow: tuple[int, ...] = (0,)
     ) -> bytes:
         """Return git's output. An exit code outside `allow` is a `GitError`."""
+        return _finish(self._start(args, env), stdin, allow)
+
+    def lines(self, *args: str) -> Iterator[str]:
+        """Git's output as it comes. Git is ended when the reader loses interest."""
+        handle = self._start(args, {"GIT_FLUSH": "1"})
         try:
-            handle = self.execute(["git", *NO_HOOKS, *args], as_process=True, istream=subprocess.PIPE, env=env)
+            yield from (line.decode().removesuffix("\n") for line in handle.proc.stdout)
+        except BaseException:
+            handle.proc.kill()
+            handle.proc.communicate()
+            raise
+        _finish(handle, b"", (0,))
+
+    def _start(self, args: tuple[str, ...], env: Mapping[str, str] | None) -> Any:
+        try:
+            return self.execute(["git", *NO_HOOKS, *args], as_process=True, istream=subprocess.PIPE, env=env)
         except git.GitCommandNotFound as error:
             raise GitError(f"could not run git: {error.status}") from error
-        output, errors = handle.proc.communicate(stdin)
-        if handle.proc.returncode not in allow:
-            raise GitError(errors.decode(errors="replace").strip() or f"git exited with {handle.proc.returncode}")
-        return bytes(output)
 
     def text(self, *args: str, allow: tuple[int, ...] = (0,)) -> str:
         return self.run(*args, allow=allow).decode(errors="surrogateescape").removesuffix("\n")
+
+
+def _finish(handle: Any, stdin: bytes, allow: tuple[int, ...]) -> bytes:
+    output, errors = handle.proc.communicate(stdin)
+    if handle.proc.returncode not in allow:
+        raise GitError(errors.decode(errors="replace").strip() or f"git exited with {handle.proc.returncode}")
+    return bytes(output)

@@ -1,6 +1,7 @@
 """Reads and moves refs, and tells whether git is in the middle of something."""
 
 import shutil
+import contextlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -78,13 +79,25 @@ class Refs:
 
     def break_locks(self, names: Iterable[str]) -> None:
         """Remove the locks that a killed `update` of these refs left."""
-        for name in names:
-            self._lock_file(name).unlink(missing_ok=True)
+        self._break([*map(self._lock_file, names)])
 
     def break_locks_under(self, prefix: str) -> None:
         """The same for a namespace that only the caller writes to."""
-        for lock in (self._location.common_dir / prefix).rglob("*.lock"):
+        self._break([*(self._location.common_dir / prefix).rglob("*.lock")])
+
+    def _break(self, locks: list[Path]) -> None:
+        # A ref's lock holds its next value, so an empty one was to delete it. For that git also locks the packed refs.
+        common = self._location.common_dir
+        deleting = any(_is_empty(lock) for lock in locks if lock.is_relative_to(common / "refs"))
+        packed = [common / "packed-refs.new", common / "packed-refs.lock"] if deleting else []
+        for lock in (*packed, *locks):
             lock.unlink(missing_ok=True)
 
     def _lock_file(self, name: str) -> Path:
         return (self._location.common_dir if "/" in name else self._location.git_dir) / f"{name}.lock"
+
+
+def _is_empty(file: Path) -> bool:
+    with contextlib.suppress(FileNotFoundError):
+        return not file.stat().st_size
+    return False

@@ -87,13 +87,12 @@ class Repository:
     def log(
         self, tips: Iterable[str], paths: Iterable[str], limit: int, *, first_parent: bool = False
     ) -> Iterator[Commit]:
-        """The commits that touched `paths`, newest first."""
+        """The commits that touched `paths`, newest first. History is searched only as far as it is read."""
         specs = [f":(literal){self._prefix}{path}" for path in paths]
         tips = list(tips)
         # From one tip the default order already puts children first, and it does not read the whole history.
         order = ["--date-order"] * (len(tips) > 1) + ["--first-parent"] * first_parent
-        found = self.git.text("rev-list", f"--max-count={limit}", *order, *tips, "--", *specs)
-        return map(self.commit, found.split())
+        return map(self.commit, self.git.lines("rev-list", f"--max-count={limit}", *order, *tips, "--", *specs))
 
     def names(self, commit_id: str | None) -> list[str]:
         """As `Folder.names`, from a commit."""

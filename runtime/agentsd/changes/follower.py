@@ -26,6 +26,7 @@ from agentsd_watcher.watch import Watch
 _VANISHED_FACTOR = 6  # A file that is gone or empty is most often about to be written, so it gets longer to settle.
 _RETRY_SECONDS = 0.2
 _VERSIONS_TRIED = 5
+_AGENTS_PER_RESCAN = 200
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 2, 300  # for files that a server's absence kept out
 _PATIENCE_SECONDS = 1  # Git's locks come and go. One is worth a line only if it stays.
 
@@ -118,7 +119,7 @@ class Follower:
         while True:
             owed = any(slot.blocked or slot.deferred for slot in self.slots.values())
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(min(self._settings.rescan_seconds, _RETRY_SECONDS if owed else 3600)):
+                async with asyncio.timeout(min(self._rescan_seconds(), _RETRY_SECONDS if owed else 3600)):
                     await self._hinted.wait()
             hinted = self._hinted.is_set()
             self._hinted.clear()
@@ -144,6 +145,10 @@ class Follower:
             for name in changed | {slot.name for slot in self.slots.values() if slot.look_again}:
                 self.look(name)
             await asyncio.sleep(self._settings.settle_seconds / 2)
+
+    def _rescan_seconds(self) -> float:
+        """Where events bring the news, a large directory is read less often, so that it costs no more when idle."""
+        return self._settings.rescan_seconds * max(1, len(self.slots) / _AGENTS_PER_RESCAN if self._watches else 1)
 
     def _busy(self) -> set[str]:
         return {name for name, look in self._looks.items() if not look.done()}

@@ -23,9 +23,11 @@ def self_changes(workspace: Workspace, name: str, tip: str) -> Iterator[Commit]:
             continue
         if "Restores" in commit.trailers:
             reverted.clear()
+        ends = [commit.id]
         if "Conversation" in commit.trailers:
             yield commit
-        if not workspace.repo.differing(commit.id, {layout.overlay_path(then): None}):
+            ends += () if "Proposed" in commit.trailers else commit.parents  # A proposal lies on a side branch.
+        if any(not workspace.repo.differing(end, {layout.overlay_path(then): None}) for end in ends):
             return
 
 
