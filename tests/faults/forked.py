@@ -9,6 +9,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import httpx2
@@ -59,9 +60,11 @@ class Forked(Daemon):
         self.pid = _ask(life | {"log": str(self.log), "trap": self.trap and str(self.trap), "defects": self.defects})
 
     def start(self):
+        begun = time.monotonic()
         self.spawn()
         wait_for(lambda: re.search("listening on .*\n", self.log.read_text()) or self.dead(), 90)
         assert not self.dead(), self.log.read_text()
+        self.seconds_to_start = time.monotonic() - begun
         self.url = re.search(r"listening on (http://[\w.:]+)", self.log.read_text())[1]
         if self.http:
             self.http.close()

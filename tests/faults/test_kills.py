@@ -14,7 +14,7 @@ from ruamel.yaml import YAML
 
 from faults.fork_server import BOUNDARIES
 from faults.forked import Forked, needs_proc
-from support.changing import DONE, OVERLAY, base
+from support.changing import DONE, OVERLAY, base, stick
 from support.directory import modify
 from support.provider import malformed
 from support.waiting import PATIENCE, wait_for
@@ -22,10 +22,21 @@ from support.waiting import PATIENCE, wait_for
 pytestmark = needs_proc
 
 CHECKS = "checks:\n  answers: {say: Hello, expect: {contains: Hello}}\n"
-# An edit that overrules the overlay removes it, and a rollback to an earlier commit writes both files.
-KINDS = ["self-change", "edit", "rollback to"]
-MORE_KINDS = ["rollback", "rollback last", "edit beside"]
-NEVER_REACHED = {("edit", "file prepared"), ("rollback to", "gated")}
+KINDS = ["self-change", "self-change", "edit", "edit beside", "rollback", "rollback last", "rollback to"]
+# An edit that overrules the overlay removes it, a rollback to an earlier commit writes both files, and the landing of
+# a deferred rollback deletes a ref. In the quick form they share a few boundaries between them.
+QUICK = {
+    "self-change": ["refs moved", "committed"],
+    "edit": ["intent noted"],
+    "rollback to": ["file in place"],
+    "landing": ["refs locked"],
+}
+NEVER_REACHED = {
+    "self-change": [],
+    "edit": ["file prepared"],
+    "rollback to": ["gated"],
+    "landing": ["built", "gated", "file prepared"],
+}
 
 
 class Files(NamedTuple):
@@ -46,7 +57,7 @@ class Trial:
         self.earlier = [None]  # the overlays that `--last` goes back through
         self.acknowledged = {}  # files by commit
         self.answered = defaultdict(list)  # by conversation: question, answer and commit
-        self.counts = Counter()
+        self.counts, self.pace = Counter(), 0  # how long the last change took
         self.save(self.possible[0])
         agents.init().commit()
         agents.write("staged.txt", "the user's\n")
@@ -83,7 +94,7 @@ class Trial:
         self.save(new)
 
     def change(self, kind):
-        (now,) = self.possible
+        (now,), begun = self.possible, time.monotonic()
         if kind.startswith("edit"):
             self.edit(kind)
             commit = self.post("reload")
@@ -103,6 +114,7 @@ class Trial:
         self.possible = self.possible[-1:]
         new = self.acknowledged[commit] = self.possible[0]
         self.earlier = [now.overlay, new.overlay] if kind == "self-change" else [new.overlay]
+        self.pace = time.monotonic() - begun
         self.counts["acknowledged changes"] += 1
 
     @contextlib.contextmanager
@@ -119,7 +131,7 @@ class Trial:
         with ThreadPoolExecutor() as pool:
             running = [pool.submit(repeat, step) for step in (*chats, *work)]
             try:
-                yield
+                yield running
             finally:
                 if self.daemon.pid:
                     self.daemon.kill()
@@ -127,19 +139,46 @@ class Trial:
             each.result()
         self.counts["kills"] += 1
 
+    def roll_back_while_git_is_stuck(self):
+        """Returns the function that frees git. The rollback then lands on the branch as another commit."""
+        free = stick(self.agents, "lock")
+        self.post("rollback")
+        self.possible = [self.possible[0]._replace(overlay=None)]
+        self.counts["acknowledged changes"] += 1
+        return free
+
+    def kill_at_random(self, chance):
+        """After a change or two, at some moment of the next, however fast the machine is."""
+        kinds, due = random.Random(chance.random()), self.counts["acknowledged changes"] + chance.randint(1, 2)
+        with self.traffic(lambda: self.change(kinds.choice(KINDS))) as running:
+            wait_for(lambda: self.counts["acknowledged changes"] >= due or any(each.done() for each in running))
+            time.sleep(chance.uniform(0, 1.5) * self.pace)
+            self.daemon.kill(children_too=chance.random() < 0.5)
+        self.counts["kills in mid-write"] += (self.agents / ".git/index.lock").exists()
+        if chance.random() < 0.25:
+            self.daemon.spawn()
+            time.sleep(chance.uniform(0, 1) * self.daemon.seconds_to_start)
+            self.daemon.kill(children_too=chance.random() < 0.5)
+            self.counts["more kills while starting"] += 1
+
     def kill_at(self, kind, boundary):
         self.change("self-change")
         if kind == "rollback to":
             self.change("edit")
+        free = self.roll_back_while_git_is_stuck() if kind == "landing" else None
         with self.traffic():
             self.trap.write_text(boundary)
-            with pytest.raises(httpx2.TransportError):
-                self.change(kind)
+            if free:
+                free()
+            else:
+                with pytest.raises(httpx2.TransportError):
+                    self.change(kind)
             wait_for(self.daemon.dead)
         self.trap.write_text("")
 
     def restart(self):
         self.daemon.start()
+        wait_for(lambda: not self.agents.git("for-each-ref", "refs/agentsd/**/pending/*"))
         self.check_config()
         self.check_repository()
         self.check_conversations(list(self.answered)[-2:])
@@ -199,36 +238,20 @@ def begin(agents):
 
 def test_kills_at_random_moments(begin, soak):
     trial, chance = begin(), random.Random(7)
-    for _ in range(200 if soak else 4):
-        kinds = random.Random(chance.random())
-        with trial.traffic(lambda kinds=kinds: trial.change(kinds.choice(["self-change", *KINDS, *MORE_KINDS]))):
-            time.sleep(chance.uniform(0.05, 0.6))
-            trial.daemon.kill(children_too=chance.random() < 0.5)
-        if chance.random() < 0.25:
-            trial.daemon.spawn()
-            time.sleep(chance.uniform(0, 0.2))
-            trial.daemon.kill(children_too=chance.random() < 0.5)
-            trial.counts["more kills while starting"] += 1
+    for _ in range(200 if soak else 3):
+        trial.kill_at_random(chance)
         trial.restart()
     trial.finish("random kills")
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", QUICK)
 def test_a_kill_at_each_boundary(begin, soak, kind):
-    """In the quick form the kinds share the boundaries between them."""
     trial = begin("all" if soak else "self_changes")
-    reached = [boundary for boundary in BOUNDARIES if (kind, boundary) not in NEVER_REACHED]
+    reached = [boundary for boundary in BOUNDARIES if boundary not in NEVER_REACHED[kind]]
     for boundary in reached if soak else QUICK[kind]:
         trial.kill_at(kind, boundary)
         trial.restart()
     trial.finish(f"kills at the boundaries of {kind}")
-
-
-QUICK = {
-    "self-change": ["gated", "refs locked", "committed"],
-    "edit": ["intent noted", "refs moved"],
-    "rollback to": ["file prepared", "file in place", "intent forgotten"],
-}
 
 
 def test_a_writer_that_forgets_its_intent_is_caught(begin):

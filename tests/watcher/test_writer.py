@@ -91,6 +91,29 @@ def test_recovery_breaks_the_ref_locks_of_the_dead_and_spares_a_file_edited_sinc
     assert (crashed.subjects(), changes(crashed)) == (["written", "first"], [*STAGED, "?? gone.txt"])
 
 
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_git_killed_while_deleting_a_ref_leaves_no_lock_on_the_packed_refs(agents, repo, packed):
+    repo.refs.update({"refs/agentsd/test": agents.head()}, "test")
+    if packed:
+        agents.git("pack-refs", "--all")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["git", "update-ref", "--stdin"], cwd=agents, bufsize=0, **pipes) as git:
+        git.stdin.write(b"start\ndelete refs/agentsd/test\nprepare\n")
+        assert [git.stdout.readline(), git.stdout.readline()] == [b"start: ok\n", b"prepare: ok\n"]
+        git.kill()
+    repo.refs.break_locks_under("refs/agentsd/")
+    repo.refs.update({"refs/agentsd/test": None}, "test")
+    assert not agents.git("for-each-ref", "refs/agentsd/")
+
+
+def test_recovery_that_deletes_no_ref_spares_a_lock_on_the_packed_refs(crashed):
+    crashed.write(".git/HEAD.lock", "")
+    crashed.write(".git/refs/heads/main.lock", crashed.head())
+    someone_elses = crashed.write(".git/packed-refs.lock", "")
+    recover(crashed)
+    assert crashed.subjects() == ["written", "first"] and someone_elses.exists()
+
+
 def test_an_intent_is_dropped_once_the_user_has_moved_on(crashed):
     (crashed / ".git/index.lock").unlink()
     crashed.git("commit", "--message", "mine")

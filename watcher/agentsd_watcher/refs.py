@@ -1,7 +1,7 @@
 """Reads and moves refs, and tells whether git is in the middle of something."""
 
-import shutil
 import contextlib
+import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
