@@ -64,7 +64,7 @@ def mounted(agents, daemon, tmp_path, monkeypatch):
     probe = subprocess.run([*UNSHARE, *MOUNT.split(), state], capture_output=True, text=True)
     if probe.returncode:
         pytest.skip(f"may not mount a tmpfs in a private namespace: {probe.stderr.strip()}")
-    agents.write("bot.yaml", "model: echo\n" + OPEN)
+    agents.write("bot.yaml", "model: echo\nconversation_max_messages: 1000\n" + OPEN)
     agents.write(".gitignore", "filler\n")
     agents.init().commit()
     script = f'{MOUNT} repository && {MOUNT} state && cp -R agents.d/. repository && exec "$@"'

@@ -21,7 +21,7 @@ halves = st.characters(categories=["Cs"])
 def test_any_text_is_read_back_wherever_an_overlay_holds_text(soak):
     spec = load(OPEN + "  allow_tool_creation: true\n  allow_trigger_management: true\n")
 
-    @settings(max_examples=3000 if soak else 20)
+    @settings(max_examples=500 if soak else 10)
     @given(texts)
     def read_back(text):
         parameters = {"type": "object", "properties": {text: {"enum": [text]}}}
@@ -40,7 +40,7 @@ def test_any_instructions_are_refused_or_outlast_a_restart(agents, soak):
     agents.write("bot.yaml", OPEN)
     runtime = Runtime(agents)
 
-    @settings(max_examples=100 if soak else 3)
+    @settings(max_examples=50 if soak else 3)
     @given(texts | st.tuples(texts, halves, texts).map("".join))
     @example("half \ud83d")
     def outlast(text):

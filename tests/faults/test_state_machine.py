@@ -27,6 +27,7 @@ from agentsd.store.conversations import Conversations
 from faults.reference import Reference, Version
 from support.changing import DONE, OVERLAY, roll_back
 from support.directory import Directory, modify
+from support.waiting import until
 
 TEXTS = st.sampled_from(["Be kind.", "Be bold.", "Be terse.", "Be calm."])
 CONVERSATIONS = st.sampled_from(["one", "two"])
@@ -68,6 +69,11 @@ class Machine(RuleBasedStateMachine):
         yield
         self.run(self.runtime.start())
         self.run(self.runtime.host.follower.look_at_all())
+        self.unblocked()
+
+    def unblocked(self):
+        """A rescan may have seen the lock of a person's git command, and status says so until the next one."""
+        self.run(until(lambda: not self.bot.status()["blocked"]))
 
     def earlier(self, place):
         return list(self.versions.items())[-1 - place % len(self.versions)]
@@ -196,10 +202,11 @@ class Machine(RuleBasedStateMachine):
     @invariant()
     def agrees(self):
         self.counts["states checked"] += 1
+        self.unblocked()
         model, live, status = self.model, self.model.live, self.bot.status()
         assert self.bot.config.instructions == live.instructions, "the wrong instructions are live"
         assert status["overlay"] == (["instructions"] if live.overlay else [])
-        assert (status["state"], status["blocked"]) == ("running", None)
+        assert status["state"] == "running"
         assert (status["error"] and status["error"]["file"]) == (model.broken and "bot.yaml")
         assert status["rebuild_count"] == model.rebuilds
         assert self.agents.read("bot.yaml") == (model.broken or live.file)
