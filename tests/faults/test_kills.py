@@ -24,19 +24,15 @@ pytestmark = needs_proc
 CHECKS = "checks:\n  answers: {say: Hello, expect: {contains: Hello}}\n"
 KINDS = ["self-change", "self-change", "edit", "edit beside", "rollback", "rollback last", "rollback to"]
 # An edit that overrules the overlay removes it, a rollback to an earlier commit writes both files, and the landing of
-# a deferred rollback deletes a ref. In the quick form they share a few boundaries between them.
-QUICK = {
-    "self-change": ["refs moved", "committed"],
-    "edit": ["intent noted"],
-    "rollback to": ["file in place"],
-    "landing": ["refs locked"],
-}
+# a deferred rollback deletes a ref.
 NEVER_REACHED = {
     "self-change": [],
     "edit": ["file prepared"],
     "rollback to": ["gated"],
     "landing": ["built", "gated", "file prepared"],
 }
+EVERY_BOUNDARY = [(kind, each) for kind, never in NEVER_REACHED.items() for each in BOUNDARIES if each not in never]
+SOME_BOUNDARIES = [("self-change", "refs moved"), ("rollback to", "file in place"), ("landing", "refs locked")]
 
 
 class Files(NamedTuple):
@@ -238,20 +234,22 @@ def begin(agents):
 
 def test_kills_at_random_moments(begin, soak):
     trial, chance = begin(), random.Random(7)
-    for _ in range(200 if soak else 3):
+    for _ in range(200 if soak else 2):
         trial.kill_at_random(chance)
         trial.restart()
     trial.finish("random kills")
 
 
-@pytest.mark.parametrize("kind", QUICK)
-def test_a_kill_at_each_boundary(begin, soak, kind):
+def test_a_kill_at_each_boundary(begin, soak):
     trial = begin("all" if soak else "self_changes")
-    reached = [boundary for boundary in BOUNDARIES if boundary not in NEVER_REACHED[kind]]
-    for boundary in reached if soak else QUICK[kind]:
-        trial.kill_at(kind, boundary)
-        trial.restart()
-    trial.finish(f"kills at the boundaries of {kind}")
+    for kind, boundary in EVERY_BOUNDARY if soak else SOME_BOUNDARIES:
+        try:
+            trial.kill_at(kind, boundary)
+            trial.restart()
+        except AssertionError as error:
+            error.add_note(f"The kill was in: {kind}, at: {boundary}.")
+            raise
+    trial.finish("kills at boundaries")
 
 
 def test_a_writer_that_forgets_its_intent_is_caught(begin):

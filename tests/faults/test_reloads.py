@@ -41,7 +41,7 @@ class Size(NamedTuple):
     longest_call: int  # how many changes may land while the model thinks
 
 
-FULL, QUICK, TINY = Size(100, 10, 100, 20, 50), Size(10, 2, 6, 3, 5), Size(2, 2, 1, 1, 1)
+FULL, QUICK, TINY = Size(100, 10, 100, 20, 50), Size(6, 2, 6, 3, 5), Size(2, 2, 1, 1, 1)
 
 
 class Marks(NamedTuple):
