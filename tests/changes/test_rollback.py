@@ -206,3 +206,12 @@ async def test_last_puts_no_old_override_over_a_persons_newer_instructions(agent
     await serving(bot, "Be calm.")
     assert not (await roll_back(runtime, last=True)).changed
     assert bot.config.instructions == "Be calm."
+
+
+async def test_last_walks_on_through_the_changes_that_a_rollback_restored(runtime, bot):
+    commit = await rewritten(bot, "Be kind.", "Be terse.", "Be bold.")
+    await rewritten(bot, "Be calm.")
+    await roll_back(runtime, to=commit)
+    for instructions in ("Be terse.", "Be kind."):
+        await roll_back(runtime, last=True)
+        assert bot.config.instructions == instructions

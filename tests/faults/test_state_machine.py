@@ -97,6 +97,13 @@ class Machine(RuleBasedStateMachine):
         with self.by_hand("edit", stopped):
             self.agents.write("bot.yaml", self.model.live.file)
 
+    @precondition(lambda self: self.model.live.overlay)
+    @rule(text=st.sampled_from(["Be exact.", "Be brief."]), stopped=STOPPED)
+    def overrule(self, text, stopped):
+        """Plain edits too seldom meet an overlay."""
+        self.counts["edit over an overlay"] += 1
+        self.edit(text, self.model.live.comment, stopped)
+
     @rule(text=BROKEN, stopped=STOPPED)
     def broken_edit(self, text, stopped):
         self.model.broken, before = text, self.commit

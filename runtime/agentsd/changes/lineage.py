@@ -21,8 +21,6 @@ def self_changes(workspace: Workspace, name: str, tip: str) -> Iterator[Commit]:
         if undone := _reverted_by(workspace, commit):
             reverted.update(undone)
             continue
-        if "Restores" in commit.trailers:
-            reverted.clear()
         ends = [commit.id]
         if "Conversation" in commit.trailers:
             yield commit
