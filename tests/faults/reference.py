@@ -106,7 +106,9 @@ class Reference:
 
     def check_out(self, version):
         """The manual leaves open what the count is on another branch, so the caller sets it."""
-        self.live, self.broken, self.undone, self.unsure = version, None, set(), True
+        if version != self.live:  # The same files go on serving from their old commit, whose past then counts.
+            self.live = version
+        self.broken, self.undone, self.unsure = None, set(), True
 
     def _undo(self, change):
         self.undone.add(change.after or ("remove", change.before))
