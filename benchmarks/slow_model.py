@@ -34,9 +34,8 @@ async def converse(reader, writer):
             body = await reader.readexactly(int(head.split("content-length: ")[1].split()[0]))
             await asyncio.sleep(float(sys.argv[1]))
             text = answer(json.loads(body)["messages"])
-            writer.write(
-                f"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: {len(text)}\r\n\r\n{text}".encode()
-            )
+            head = f"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: {len(text)}"
+            writer.write(f"{head}\r\n\r\n{text}".encode())
 
 
 async def main():
