@@ -1,6 +1,7 @@
 """The Python API, used as the manual shows it."""
 
 import asyncio
+import gc
 import json
 import threading
 
@@ -265,3 +266,15 @@ async def test_a_given_config_does_not_destroy_an_uncommitted_file(agents):
         assert process.config.instructions == "From the program."
     [kept] = agents.git("for-each-ref", "--format=%(objectname)", "refs/agentsd/root/kept").split()
     assert agents.git("show", f"{kept}:bot.yaml") == "instructions: Written by hand."
+
+
+async def test_a_start_leaves_the_garbage_collector_as_the_program_set_it():
+    usual = gc.get_threshold()
+    gc.set_threshold(900)
+    try:
+        processes = [AgentProcess("bot", {"instructions": "Be terse."}) for _ in range(2)]
+        await asyncio.gather(*(process.start() for process in processes))
+        await asyncio.gather(*(process.stop() for process in processes))
+        assert gc.get_threshold() == (900, *usual[1:])
+    finally:
+        gc.set_threshold(*usual)

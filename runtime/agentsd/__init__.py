@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from agentsd.garbage import collected_seldom
+
 if TYPE_CHECKING:
     from agentsd.agent.turn import Reply as Reply
     from agentsd.config.schema import ExecutionMode as ExecutionMode
@@ -38,4 +40,5 @@ __all__ = list(_MODULES)
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'agentsd' has no attribute {name!r}")
-    return getattr(import_module(f"agentsd.{_MODULES[name]}"), name)
+    with collected_seldom():
+        return getattr(import_module(f"agentsd.{_MODULES[name]}"), name)

@@ -3,11 +3,12 @@
 import atexit
 import gc
 
+from agentsd import garbage
+
 
 def main() -> None:
-    # A third of a start, and most of the exit, would go to looking for garbage among what was just imported.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    gc.set_threshold(garbage.THRESHOLD)
+    atexit.register(gc.freeze)  # Most of the exit would go to collecting too.
     from agentsd.cli.main import main as run
 
     run()

@@ -21,6 +21,7 @@ from agentsd.config import layout
 from agentsd.config.spec import Spec
 from agentsd.errors import NotFound, Reason, Refusal, Unavailable
 from agentsd.events import Event, Events
+from agentsd.garbage import collected_seldom
 from agentsd.gitops.promotion import push_promotion
 from agentsd.gitops.setup import open_clone
 from agentsd.gitops.syncer import Syncer
@@ -65,7 +66,8 @@ class Host:
             self.git = Worker("git")
             stack.callback(self.git.close)
             try:
-                await self._open(stack, prepare)
+                with collected_seldom():
+                    await self._open(stack, prepare)
             except (GitError, OSError) as error:
                 raise Unavailable(f"can't use {self.settings.dir}: {error}") from error
             self._stack = stack.pop_all()
