@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import os
 import re
+from collections import deque
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from io import BytesIO
@@ -41,8 +42,11 @@ class Objects:
         self._loose = LooseObjectDB(str(self._folder))
         self.commit = lru_cache(256)(self._read_commit)
         self.tree = lru_cache(64)(self._read_tree)
+        self._just_written: deque[tuple[str, bytes]] = deque(maxlen=8)  # A commit reads its own objects back.
 
     def read(self, object_id: str) -> bytes:
+        if (data := dict(self._just_written).get(object_id)) is not None:
+            return data
         with self._reader(object_id):
             return self._git.get_object_data(object_id)[3]
 
@@ -63,6 +67,7 @@ class Objects:
         stored = self._loose.store(IStream(kind.encode(), len(data), BytesIO(data)))
         object_id = str(stored.hexsha.decode())
         sync(self._folder / object_id[:2] / object_id[2:])
+        self._just_written.append((object_id, data))
         return object_id
 
     def write_tree(self, tree_id: str | None, changes: Mapping[str, Entry | None]) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 import watchfiles
 
 log = logging.getLogger(__name__)
-_STEP_MS = 5
+_STEP_MS = 8  # It wakes this often, which is most of what an idle daemon costs.
 _IDLE_MS = 500
 
 
