@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import contextvars
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any
 
 from agentsd.changes import proposals
@@ -25,6 +26,11 @@ from agentsd_watcher import GitBusy
 from agentsd_watcher.remote import TRACKING
 
 _REMEMBERED, _TOLD, _TOLD_FOR = 100, 5, timedelta(days=7)
+Records = list[dict[str, Any]]
+
+
+def _has(records: Records | None, proposal: Proposal) -> bool:
+    return any(each["id"] == proposal.id for each in records or ())
 
 
 class Approvals:
@@ -38,12 +44,12 @@ class Approvals:
         syncer: Syncer | None,
     ) -> None:
         self._settings, self._events = settings, pipeline.events
-        self._workspace, self._git = pipeline.workspace, pipeline.git
+        self._pipeline, self._workspace, self._git = pipeline, pipeline.workspace, pipeline.git
         self._slots, self._operations, self._standing, self._syncer = follower.slots, operations, standing, syncer
         self._open: list[Proposal] = []
         self._deciding: set[str] = set()
         self._published: set[str] = set()
-        self._reviewing, self._recording = asyncio.Lock(), asyncio.Lock()
+        self._reviewing = asyncio.Lock()
         self.chores = Tasks()
 
     def waiting(self, slot: Slot) -> list[str]:
@@ -57,22 +63,16 @@ class Approvals:
         return [each for name in self._slots for each in self._decided(name) if decided] + found
 
     async def approve(self, proposal_id: str, by: str) -> Outcome:
-        proposal = await self._claim(proposal_id)
-        try:
+        async with self._claimed(proposal_id) as proposal:
             slot = self._slots.get(proposal.agent) or Slot(proposal.agent)
             outcome = await self._operations.approve(slot, proposal, by, merged=False)
             await self._decide(proposal, "approved", by)
             return outcome
-        finally:
-            self._deciding.discard(proposal.id)
 
     async def reject(self, proposal_id: str, by: str, reason: str) -> Outcome:
-        proposal = await self._claim(proposal_id)
-        try:
+        async with self._claimed(proposal_id) as proposal:
             await self._decide(proposal, "rejected", by, reason)
             return Outcome(True, f"rejected: {proposal.summary}", proposal.commit.id)
-        finally:
-            self._deciding.discard(proposal.id)
 
     def on_event(self, event: Event) -> None:
         is_change = event.kind in ("reload", "rollback", "self_change", "promote", "remove", "start")
@@ -99,18 +99,16 @@ class Approvals:
 
     async def take_in(self) -> None:
         """After a fetch: adopt what another machine of this deployment proposed, and approve what was merged."""
-        await self._git.run(self._adopt)
+        if await self._git.run(self._foreign):
+            await self._pipeline.move_refs(lambda: self._workspace.repo.refs.update(self._foreign(), "adopt proposals"))
         await self.review()
         for proposal in list(self._open):
             slot, branch = self._slots.get(proposal.agent), await self._git.run(self._merged_into, proposal)
             if slot and branch and proposal.id not in self._deciding and not self._is_decided(proposal):
-                self._deciding.add(proposal.id)
-                try:
-                    with contextlib.suppress(Refusal):  # It stays, as stale or for `approve`.
+                with contextlib.suppress(Refusal, NotFound):  # It stays, as stale or for `approve`.
+                    async with self._claimed(proposal.id):
                         await self._operations.approve(slot, proposal, f"a merge into {branch}", merged=True)
                         await self._decide(proposal, "approved", f"a merge into {branch}")
-                finally:
-                    self._deciding.discard(proposal.id)
 
     def pushed(self, branches: Collection[str]) -> None:
         self._published |= {each.id for each in self._open if each.branch in branches}
@@ -127,13 +125,12 @@ class Approvals:
         found = proposals.open_proposals(self._workspace, refs)
         return [each for each in found if not proposals.is_closed(self._workspace, each)]
 
-    def _adopt(self) -> None:
+    def _foreign(self) -> dict[str, str]:
         repo, trust = self._workspace.repo, self._workspace.trust
         found = {f"refs/heads/{each.branch}": each.commit.id for each in self._undecided(TRACKING)}
-        if new := {
+        return {
             ref: commit for ref, commit in found.items() if not repo.refs.read(ref) and trust.made_by_a_daemon(commit)
-        }:
-            repo.refs.update(new, "adopt proposals")
+        }
 
     def _merged_into(self, proposal: Proposal) -> str | None:
         repo = self._workspace.repo
@@ -155,7 +152,17 @@ class Approvals:
         was, now = (self._workspace.entries_at(proposal.agent, at).get(proposal.key) for at in (upstream.commit, tip))
         return bool(was != now == proposal.value)
 
-    async def _claim(self, proposal_id: str) -> Proposal:
+    @contextlib.asynccontextmanager
+    async def _claimed(self, proposal_id: str) -> AsyncIterator[Proposal]:
+        async with self._pipeline.peers.lock("proposals"):
+            proposal = await self._find(proposal_id)
+            self._deciding.add(proposal.id)
+            try:
+                yield proposal
+            finally:
+                self._deciding.discard(proposal.id)
+
+    async def _find(self, proposal_id: str) -> Proposal:
         await self.review()
         proposal = next((each for each in self._open if each.id == proposal_id), None)
         if proposal is None:
@@ -164,18 +171,18 @@ class Approvals:
             raise NotFound(f"there is no proposal {proposal_id[:100]!r}")
         if proposal.id in self._deciding:
             raise Refusal(Reason.CONFLICT, f"someone else is deciding proposal {proposal.id}")
-        self._deciding.add(proposal.id)
         return proposal
 
     async def _decide(self, proposal: Proposal, state: str, by: str, reason: str = "") -> None:
         by, reason = (one_line(well_formed(self._events.scrub(text))) for text in (by, reason))
         decision = {"state": state, "by": by, "reason": reason, "decided": datetime.now(UTC).isoformat()}
         record = {**proposal.describe(None), **decision}
-        async with self._recording:
-            if self._is_decided(proposal):
-                return
-            records = [*self._decided(proposal.agent), record][-_REMEMBERED:]
-            await self._standing.put(proposal.agent, "proposals", records)
+
+        def add(records: Records | None) -> Records | None:
+            return records if _has(records, proposal) else [*(records or ()), record][-_REMEMBERED:]
+
+        if _has(await self._standing.update(proposal.agent, "proposals", add), proposal):
+            return
         await self._close(proposal)
         if slot := self._slots.get(proposal.agent):
             self._tell(slot)
@@ -188,11 +195,11 @@ class Approvals:
 
     async def _close(self, proposal: Proposal) -> None:
         with contextlib.suppress(GitBusy):  # The decision is on record, and the next review closes the branch.
-            await self._git.run(proposals.close, self._workspace, proposal)
+            await self._pipeline.move_refs(partial(proposals.close, self._workspace, proposal))
         self._open = [each for each in self._open if each.id != proposal.id]
 
     def _is_decided(self, proposal: Proposal) -> bool:
-        return any(each["id"] == proposal.id for each in self._decided(proposal.agent))
+        return _has(self._decided(proposal.agent), proposal)
 
     def _decided(self, agent: str) -> list[dict[str, Any]]:
         return list(self._standing.get(agent, "proposals") or ())

@@ -28,6 +28,18 @@ class Unavailable(AgentsdError):
     """The agent or its store can't take this now."""
 
 
+class Undecided(Unavailable):
+    """What was asked of a cluster may yet happen, on another node or later."""
+
+
+class DatabaseAway(Undecided):
+    """The cluster's database does not answer. A write that met this may or may not have landed."""
+
+
+class Superseded(Unavailable):
+    """Another node has taken this work over, and nothing more of it may be written here."""
+
+
 class Overloaded(AgentsdError):
     """A queue is full, or a budget is spent."""
 

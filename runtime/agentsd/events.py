@@ -12,6 +12,7 @@ ROUTINE = ("turn", "turn_refused", "tool_call", "tool_failed", "mission_judged")
 KINDS = (
     *("start", "reload", "remove", "self_change", "rollback", "promote", "rename", "record"),
     *("rejected", "refused", "waiting", "ignored", "warning", "mcp_down", "mcp_up", "sync_failed", "synced"),
+    "node_lost",
     *("proposed", "proposal_approved", "proposal_rejected", "deleted"),
     *("turn_failed", "suspended", "resumed", "mission_met", "trigger_dropped", "notify_failed"),
     *ROUTINE,

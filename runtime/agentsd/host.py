@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Collection
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from agentsd.agent.builder import Builder
 from agentsd.agent.turn import Reply, Turn
@@ -19,7 +21,7 @@ from agentsd.checks.lab import Lab
 from agentsd.checks.rehearsal import Stage
 from agentsd.config import layout
 from agentsd.config.spec import Spec
-from agentsd.errors import NotFound, Reason, Refusal, Unavailable
+from agentsd.errors import InvalidInput, NotFound, Reason, Refusal, Unavailable
 from agentsd.events import Event, Events
 from agentsd.garbage import collected_seldom
 from agentsd.gitops.promotion import push_promotion
@@ -37,6 +39,9 @@ from agentsd.triggers.courier import Courier
 from agentsd.triggers.service import Triggers
 from agentsd.turns import Turns
 from agentsd_watcher import GitError, locate_or_create
+
+if TYPE_CHECKING:
+    from agentsd.cluster.node import Node
 
 
 class Host:
@@ -59,6 +64,8 @@ class Host:
         self._chores = Tasks()
         self._warned: dict[str, str] = {}
         self.running = False
+        self.draining = False  # It still answers, but asks its load balancer to send no more.
+        self.node: Node | None = None
 
     async def start(self, prepare: Callable[[Workspace], None] | None = None) -> None:
         """`prepare` runs on the git thread once the directory is ours, before any agent is loaded."""
@@ -75,7 +82,7 @@ class Host:
 
     async def _open(self, stack: contextlib.AsyncExitStack, prepare: Callable[[Workspace], None] | None) -> None:
         settings = self.settings
-        self.workspace = await self.git.run(_open_workspace, settings)
+        self.workspace = await self.git.run(_open_workspace, settings, self._role)
         stack.push_async_callback(self.git.run, self.workspace.close)
         self.lock = DirectoryLock(self.workspace.location)
         await self.git.run(self.lock.acquire, self._role)
@@ -86,7 +93,10 @@ class Host:
 
         workspace, environment = self.workspace, self.workspace.loader.environment
         self.events.scrub = environment.scrub
-        self.store = Store(workspace.state_dir, settings)
+        if settings.database_url:
+            self.node = await asyncio.to_thread(self._make_node)
+            stack.push_async_callback(self.node.leave)
+        self.store = self.node.store if self.node else Store(workspace.state_dir, settings)
         stack.push_async_callback(self.store.close)
         await self.store.open()
         stack.callback(self.events.subscribe(self._record))
@@ -103,6 +113,8 @@ class Host:
         self.follower = Follower(pipeline, settings, lambda name: self._only is None or name in self._only)
         stack.push_async_callback(self.follower.stop)
         self.operations = Operations(pipeline, self.follower)
+        if self.node:
+            await self.node.share(pipeline, self.follower)
         self.syncer = Syncer(settings, pipeline, self.follower) if settings.follow else None
         if self.syncer:
             await self.syncer.open()
@@ -118,8 +130,12 @@ class Host:
         courier = Courier(self.store.inbox, self.turns, self.governor, environment, self.find)
         self.triggers = Triggers(settings, workspace, self.store.inbox, self.governor, courier)
         # In the order of stopping, read from the bottom: no new work, running turns end, what they caused is stored.
-        for stop in (self._chores.drain, self.triggers.drain, courier.close, self.turns.stop, self.triggers.stop):
+        for stop in (self._chores.drain, self.triggers.drain, courier.close, self.turns.stop):
             stack.push_async_callback(stop)
+        if self.node and self._live:
+            self.node.connect(self.turns, self.retention, self.triggers, courier, self.find)
+            stack.push_async_callback(self.node.stop_work)
+        stack.push_async_callback(self.triggers.stop)
         if self._live:
             pipeline.on_swap += [self.triggers.sync, self._warn_of_exposure]
             stack.callback(self.events.subscribe(self.triggers.on_event))
@@ -138,6 +154,17 @@ class Host:
                 pipeline.on_swap.append(self.syncer.on_swap)
                 stack.callback(pipeline.on_swap.remove, self.syncer.on_swap)
                 self.syncer.start()
+                if self.node:
+                    await self.node.start(self.approvals, self.syncer)
+
+    def _make_node(self) -> "Node":
+        """Blocks, on its imports."""
+        import agentsd.store.postgres  # noqa: F401 - it says which extra is missing
+        from agentsd.cluster.node import Node
+
+        return Node(
+            self.settings, self.events, partial(Store, self.workspace.state_dir, self.settings), live=self._live
+        )
 
     async def stop(self) -> None:
         """Running turns finish first."""
@@ -171,6 +198,7 @@ class Host:
                 "triggers": self.triggers.status(slot),
                 "proposals": self.approvals.waiting(slot),
                 "sync": self.syncer and self.syncer.status(),
+                "nodes": self.node and self.node.commits_of(slot),
             }
         )
 
@@ -222,7 +250,7 @@ class Host:
 
     def _record(self, event: Event) -> None:
         if self._live or event.kind != "start":
-            self.store.journal.record(event)
+            self.store.journal.record(replace(event, data={**event.data, "node": self.node.id}) if self.node else event)
 
     def _warn_of_exposure(self, slot: Slot) -> None:
         """Once for each version of a base file."""
@@ -239,6 +267,11 @@ class Host:
         self._chores.start(warn())
 
 
-def _open_workspace(settings: Settings) -> Workspace:
+def _open_workspace(settings: Settings, role: Role) -> Workspace:
+    if settings.shared_database():
+        if not settings.follow:
+            raise InvalidInput("with AGENTSD_DATABASE_URL the files must come from git; run with --follow URL")
+        if role is Role.DAEMON and not settings.token:
+            raise InvalidInput("with AGENTSD_DATABASE_URL, set AGENTSD_TOKEN too, to the same value on every node")
     location = open_clone(settings) if settings.follow else locate_or_create(open_folder(settings).path)
     return Workspace(settings, location)

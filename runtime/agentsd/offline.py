@@ -69,11 +69,13 @@ class Offline:
 
     def statuses(self, names: list[str]) -> list[dict[str, Any]]:
         workspace = self.workspace
-        lengths = stored_lengths(workspace.state_dir) if workspace else {}
+        # What a cluster's database holds is for a running node to say.
+        state_dir = workspace.state_dir if workspace and not self.settings.cluster_mark.exists() else None
+        lengths = stored_lengths(state_dir) if state_dir else {}
         obstacle = workspace.repo.refs.obstacle() if workspace else None
         state = "running" if self.holder() else "stopped"
         statuses = [self._status(name, state, lengths.get(name, {}), obstacle) for name in names]
-        suspensions = stored_suspensions(workspace.state_dir) if workspace else {}
+        suspensions = stored_suspensions(state_dir) if state_dir else {}
         sync = self.sync()
         return [status | {"suspended": suspensions.get(status["name"]), "sync": sync} for status in statuses]
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Awaitable, Callable
 
 from agentsd.agent.queue import TurnQueue
 from agentsd.changes.change import Outcome
@@ -17,12 +18,16 @@ _LONGEST_PAUSE_SECONDS = 3600
 class Retention:
     def __init__(self, store: Store, queue: TurnQueue, events: Events) -> None:
         self._store, self._queue, self._events = store, queue, events
+        self.remove: Callable[[str, str, float | None], Awaitable[bool]] = self.remove_here  # See `Turns.run`.
+
+    async def remove_here(self, agent: str, conversation: str, idle_since: float | None) -> bool:
+        async with self._queue.place(agent, conversation):
+            return await self._store.delete_conversation(agent, conversation, idle_since)
 
     async def delete(self, agent: str, conversation: str, by: str, *, idle_since: float | None = None) -> Outcome:
         """Between two of its turns, with the memories that belong to it alone."""
-        async with self._queue.place(agent, conversation):
-            if not await self._store.delete_conversation(agent, conversation, idle_since):
-                raise NotFound(f"{agent} has no conversation {conversation[:200]!r}")
+        if not await self.remove(agent, conversation, idle_since):
+            raise NotFound(f"{agent} has no conversation {conversation[:200]!r}")
         message = f"deleted the conversation {conversation}"
         self._events.publish(Event(agent, "deleted", message, data={"conversation": conversation, "by": one_line(by)}))
         return Outcome(True, message, None)

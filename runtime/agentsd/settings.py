@@ -7,7 +7,16 @@ import re
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, ValidationError, field_validator, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from agentsd.errors import InvalidInput
@@ -55,6 +64,10 @@ class Settings(BaseSettings):
 
     REMEMBERED: ClassVar = ("follow", "branch", "path", "push_branch", "push", "verify_signatures", "signing_key")
     """What a clone keeps of how it was last run."""
+
+    database_url: SecretStr | None = None
+    node_timeout: float = Field(8, ge=2)
+    drain_seconds: NonNegativeFloat | None = None
 
     metrics_token: SecretStr | None = None
     log_format: Literal["text", "json"] = "text"
@@ -133,6 +146,17 @@ class Settings(BaseSettings):
     @property
     def follow_card(self) -> Path:
         return self.dir / _FOLLOW_CARD
+
+    @property
+    def cluster_mark(self) -> Path:
+        """It exists in a clone whose state is in a cluster's database."""
+        return self.follow_card.with_name("cluster")
+
+    def shared_database(self) -> str | None:
+        """The URL of the cluster's database, if the state is there."""
+        if self.database_url is None and self.cluster_mark.exists():
+            raise InvalidInput(f"{self.dir} belongs to a cluster; set AGENTSD_DATABASE_URL")
+        return self.database_url.get_secret_value() if self.database_url else None
 
     def remembered(self) -> dict[str, Any]:
         """What the clone keeps of its last run. Blocks."""

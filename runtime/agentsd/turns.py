@@ -83,11 +83,12 @@ class Turns:
         self.queue = TurnQueue(settings.max_queued_turns)
         self._tasks = Tasks()
         self._stopping = False
+        self.run: Callable[[Slot, Turn], Awaitable[Reply]] = self.run_here  # A cluster puts its queue in between.
 
     def caller(self, slot: Slot, revision: Revision, turn: Turn | None) -> Caller:
         return Caller(slot, revision, turn, self._operations, self._settings, self.store.memory, self._governor)
 
-    async def run(self, slot: Slot, turn: Turn) -> Reply:
+    async def run_here(self, slot: Slot, turn: Turn) -> Reply:
         """Cancelling the caller cancels the turn."""
         if self._stopping:
             raise Unavailable(f"{slot.name} is stopping")

@@ -7,12 +7,25 @@ from pathlib import Path
 from agentsd_watcher.repository import Repository
 
 PACK, SHALLOW = "history.pack", "shallow"
+_SMALL_PACK_BYTES = 20_000
 
 
 def unreached(repo: Repository, commits: set[str], tips: Iterable[str]) -> set[str]:
     """Those of `commits` that the repository has, and that no tip leads to."""
     asked = "".join(f"{line}\n" for line in (*commits, *(f"^{tip}" for tip in tips))).encode()
     return commits & set(repo.git.run("rev-list", "--ignore-missing", "--stdin", stdin=asked).decode().split())
+
+
+def pack_between(repo: Repository, known: Iterable[str], wanted: Iterable[str]) -> bytes:
+    """All that the `wanted` commits lead to, and the `known` ones do not."""
+    asked = "".join(f"{line}\n" for line in (*wanted, *(f"^{commit}" for commit in known))).encode()
+    return repo.git.run("pack-objects", "--revs", "--quiet", "--stdout", stdin=asked)
+
+
+def take_in(repo: Repository, pack: bytes) -> None:
+    """As a fetch does, it keeps a large pack whole and unpacks a small one."""
+    command = ("index-pack", "--stdin") if len(pack) > _SMALL_PACK_BYTES else ("unpack-objects", "-q")
+    repo.git.run("-c", "core.fsync=objects", *command, stdin=pack)
 
 
 def write_pack(repo: Repository, commits: Iterable[str], folder: Path) -> None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import git
@@ -26,6 +26,10 @@ _OPERATIONS = {
 class Refs:
     def __init__(self, location: Location, repo: git.Repo, command: Command) -> None:
         self._location, self._repo, self._git = location, repo, command
+        # Where a clone is only a cache, this is entered around each update, and stores it elsewhere first.
+        self.sharing: Callable[[Mapping[str, str | None]], contextlib.AbstractContextManager[object]] = (
+            contextlib.nullcontext
+        )
 
     def read(self, name: str) -> str | None:
         try:
@@ -62,6 +66,12 @@ class Refs:
         self, refs: Mapping[str, str | None], reason: str, expect: Mapping[str, str | None] | None = None
     ) -> None:
         """Set refs, or delete those given as None, all or none of them."""
+        with self.sharing(refs):
+            self.update_here(refs, reason, expect)
+
+    def update_here(
+        self, refs: Mapping[str, str | None], reason: str, expect: Mapping[str, str | None] | None = None
+    ) -> None:
         olds = {name: old or NOTHING for name, old in (expect or {}).items()}
         lines = "".join(f"update {name}\0{new or NOTHING}\0{olds.get(name, '')}\0" for name, new in refs.items())
         try:

@@ -15,7 +15,7 @@ from agentsd.changes.rollback import plan_landing
 from agentsd.changes.slot import Slot
 from agentsd.config import layout
 from agentsd.config.spec import Spec
-from agentsd.errors import ConfigError
+from agentsd.errors import ConfigError, Unavailable
 from agentsd.events import Event
 from agentsd.settings import Settings
 from agentsd.spans import record_change
@@ -34,7 +34,7 @@ _PATIENCE_SECONDS = 1  # Git's locks come and go. One is worth a line only if it
 class Follower:
     def __init__(self, pipeline: Pipeline, settings: Settings, wanted: Callable[[str], bool]) -> None:
         self._pipeline, self._workspace, self._git = pipeline, pipeline.workspace, pipeline.git
-        self._settings, self._wanted = settings, wanted
+        self._settings, self.wanted = settings, wanted
         self.slots: dict[str, Slot] = {}
         self.obstacle: str | None = None
         self._tasks = Tasks()
@@ -54,7 +54,7 @@ class Follower:
         known = await self._git.run(workspace.repo.refs.under, workspace.serving_ref(""))
         self._pipeline.first_start = not known
         names = {*known, *layout.agent_names(await asyncio.to_thread(workspace.names))}
-        await asyncio.gather(*(self._start(name) for name in sorted(names) if self._wanted(name)))
+        await asyncio.gather(*(self._start(name) for name in sorted(names) if self.wanted(name)))
         self._pipeline.starting = False
 
     async def follow(self) -> None:
@@ -109,7 +109,7 @@ class Follower:
         paths = {path for path in paths if not path.endswith(".agentsd") and path != layout.OVERLAYS} or paths
         claims = {slot.name: paths & slot.reading.seen.keys() for slot in self.slots.values() if slot.reading}
         named = {name for name, claimed in claims.items() if claimed}
-        for name in named | set(filter(self._wanted, layout.agent_names(paths))):
+        for name in named | set(filter(self.wanted, layout.agent_names(paths))):
             self.look(name)
         # A path that is nobody's may be a link's target, or a folder that was swapped.
         if not named or paths.difference(*claims.values()):
@@ -162,7 +162,7 @@ class Follower:
         if state and state == self._in_step:
             return set(), self._misnamed
         unknown = [file for file in workspace.names() if file.removesuffix(".yaml") not in readings]
-        changed = {name for name in layout.agent_names(unknown) if name not in readings and self._wanted(name)}
+        changed = {name for name in layout.agent_names(unknown) if name not in readings and self.wanted(name)}
         if workspace.upstream:
             changed |= {name for name, reading in readings.items() if not reading.holds()}
         else:
@@ -190,7 +190,7 @@ class Follower:
                 await self._take(slot, *await self._settled(slot.name))
             except Moved:
                 continue
-            except (GitError, OSError, ConfigError) as error:
+            except (GitError, OSError, ConfigError, Unavailable) as error:
                 self._block(slot, str(error))
                 return
             if slot.look_again:

@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Hashable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from agentsd.agent.builder import Builder, Parts
 from agentsd.agent.revision import Kit
 from agentsd.changes.change import Change, Kind, Outcome, Propose
-from agentsd.changes.commit import commit
+from agentsd.changes.commit import Committed, commit
+from agentsd.changes.peers import Peers
 from agentsd.changes.permit import permit
 from agentsd.changes.proposals import Proposal, admit
 from agentsd.changes.proposals import propose as make_proposal
@@ -23,6 +24,8 @@ from agentsd.spans import record_change
 from agentsd.text import one_line
 from agentsd.threads import Tasks, Worker
 from agentsd_watcher import Moved, Reading
+
+T = TypeVar("T")
 
 # How long a change that no server can refuse waits for one all the same, so that the next turn has its tools.
 _START_SECONDS, _ROLLBACK_SECONDS = 10, 2
@@ -53,6 +56,7 @@ class Pipeline:
         self.starting = True  # A server that is down now does not keep its agent from serving.
         self.first_start = True  # Nothing has served from this directory yet.
         self.on_swap: list[Callable[[Slot], None]] = []
+        self.peers = Peers()
         self._builder, self._gate, self._live = builder, gate, live
         self._tasks = Tasks()
 
@@ -74,11 +78,33 @@ class Pipeline:
                 proven.update([*parts, spec.config_digest] if gated else parts)
         return found
 
+    async def adopt(self, slot: Slot, plan: Callable[[], tuple[Change, Committed]]) -> None:
+        """The last stages, for a change that a peer has committed. What does not build here does not serve here."""
+        async with slot.lock:
+            change, committed = await self.git.run(plan)
+            try:
+                async with self._built(slot, change) as kit:
+                    self._swap(slot, change, kit, committed)
+            except ConfigError as error:
+                self._swap(slot, change, None, committed)
+                slot.error, slot.look_again = error, True
+        if slot.revision:
+            await slot.revision.kit.servers_tried(_ROLLBACK_SECONDS)
+
+    async def move_refs(self, work: Callable[[], T]) -> T:
+        """For work on the git thread that moves shared refs, and changes no agent."""
+
+        async def locked() -> T:
+            async with self.peers.lock("change"):
+                return await self.git.run(work)
+
+        return await self._tasks.finish(locked())
+
     async def drain(self) -> None:
         await self._tasks.drain()
 
     async def _run(self, slot: Slot, propose: Propose, proven: set[Hashable], begun: float) -> Outcome | _Trial | None:
-        async with slot.lock:
+        async with self.peers.lock("change"), slot.lock:
             change = await self.git.run(propose)
             if change is None:
                 return None
@@ -97,10 +123,7 @@ class Pipeline:
                 return _pending(proposal)
             async with self._built(slot, change) as kit:
                 committed = await self.git.run(commit, self.workspace, slot, change)
-                swap(slot, change, kit if self._live else None, committed, self._builder)
-            for listener in self.on_swap:
-                for each in filter(None, (change.succeeds, slot)):
-                    listener(each)
+                self._swap(slot, change, kit, committed)
         if change.summary:
             seconds = round(time.monotonic() - begun, 4)
             record_change(slot.name, str(change.kind), committed.serving, seconds)
@@ -109,6 +132,12 @@ class Pipeline:
         if kit and self._live and change.kind in (Kind.START, Kind.ROLLBACK, Kind.PROMOTE, Kind.RENAME):
             await kit.servers_tried(_START_SECONDS if change.kind is Kind.START else _ROLLBACK_SECONDS)
         return Outcome(True, change.summary, committed.serving, change.notes)
+
+    def _swap(self, slot: Slot, change: Change, kit: Kit | None, committed: Committed) -> None:
+        swap(slot, change, kit if self._live else None, committed, self._builder)
+        for listener in self.on_swap:
+            for each in filter(None, (change.succeeds, slot)):
+                listener(each)
 
     def _unproven(self, slot: Slot, change: Change, proven: set[Hashable]) -> Parts:
         """What is new in an edit or a self-change. A rollback is never put on trial."""

@@ -78,4 +78,5 @@ class Slot:
             "mcp_servers": {name: connection.status() for name, connection in servers.items()},
             # What only a running host knows.
             **{"triggers": {}, "suspended": None, "budget": None, "mission": None, "sync": None, "proposals": []},
+            "nodes": None,
         }

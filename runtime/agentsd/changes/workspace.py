@@ -45,11 +45,8 @@ def make_loader(settings: Settings) -> Loader:
     environment = Environment({key: value or "" for file in files for key, value in file.items()} | os.environ)
     tokens = (settings.token, settings.chat_token, settings.metrics_token, settings.git_hook_secret)
     environment.conceal(token.get_secret_value() for token in tokens if token)
-    environment.conceal(
-        Setting((), settings.follow.get_secret_value()).credentials
-        if settings.follow and settings.follow.get_secret_value().startswith("http")
-        else ()
-    )
+    for url in (each.get_secret_value() for each in (settings.follow, settings.database_url) if each):
+        environment.conceal(Setting((), url).credentials if url.startswith(("http", "postgres")) else ())
     return Loader(Limits(settings.max_file_bytes, settings.max_nesting), environment)
 
 

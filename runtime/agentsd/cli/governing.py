@@ -112,7 +112,9 @@ def memory(
 def from_store(offline: Offline, work: Callable[["Store"], Awaitable[Any]]) -> Any:
     """For the journal and memories alone. None if nothing has been stored yet."""
     # Decided before the slow import, during which a daemon may begin to build the database.
-    if offline.workspace is None or not has_database(offline.workspace.state_dir):
+    if offline.workspace is None or not (
+        offline.settings.shared_database() or has_database(offline.workspace.state_dir)
+    ):
         return None
     from agentsd.store.store import Store
 

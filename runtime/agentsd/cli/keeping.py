@@ -1,5 +1,6 @@
-"""`conversations`, `backup` and `restore`: what the state holds."""
+"""`conversations`, `backup`, `restore` and `migrate`: what the state holds."""
 
+import asyncio
 import contextlib
 import json
 import sys
@@ -10,12 +11,14 @@ from typing import Annotated, Any
 
 import typer
 
+from agentsd.census import has_database
 from agentsd.cli.changing import in_a_host, who
 from agentsd.cli.client import Client, agent_path
 from agentsd.cli.governing import from_store
 from agentsd.cli.options import Agent, AnyAgent, Conversation, Dir, Json
 from agentsd.cli.output import local_time, print_json, say, short, table
-from agentsd.errors import NotFound
+from agentsd.errors import InvalidInput, NotFound
+from agentsd.lock import DirectoryLock, Role, claim_state
 from agentsd.offline import Offline
 from agentsd.settings import Settings
 
@@ -112,6 +115,7 @@ def backup(
     from agentsd.backup import back_up
 
     offline, name = Offline(Settings.load(dir=directory)), f"agentsd-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.tar.gz"
+    _require_no_cluster(offline.settings)
     if offline.workspace is None:
         raise NotFound(f"nothing has run in {offline.settings.dir}, so there is nothing to back up")
     file = file / name if file and file.is_dir() else file or Path(name)
@@ -128,7 +132,48 @@ def restore(
     """Bring a backup back, into a new folder or an existing checkout. It is refused while a daemon runs there."""
     from agentsd.backup import restore
 
+    _require_no_cluster(Settings.load(dir=directory))
     _report("restored", file, *restore(directory, file, force=force), as_json)
+
+
+def migrate(
+    to: Annotated[
+        str, typer.Option(metavar="URL", envvar="AGENTSD_DATABASE_URL", help="An empty PostgreSQL database.")
+    ],
+    directory: Dir = None,
+    as_json: Json = False,
+) -> None:
+    """Move the state from SQLite to PostgreSQL, for a cluster. The daemon must be stopped."""
+    offline = Offline(Settings.load(dir=directory))
+    workspace = offline.workspace
+    if offline.settings.cluster_mark.exists():
+        raise InvalidInput(f"{offline.settings.dir} belongs to a cluster already")
+    if workspace is None or not has_database(workspace.state_dir):
+        raise NotFound(f"nothing has run in {offline.settings.dir}, so there is nothing to move")
+    import agentsd.store.postgres  # noqa: F401 - it says which extra is missing
+    from agentsd.cluster.moving import move_state
+
+    with contextlib.ExitStack() as stack:
+        lock = DirectoryLock(workspace.location)
+        lock.acquire(Role.COMMAND)
+        stack.callback(lock.release)
+        stack.enter_context(claim_state(workspace.state_dir))
+        workspace.repo.obstacle()  # It finishes a change that a crash cut short.
+        name, rows = asyncio.run(move_state(workspace, to))
+        if workspace.upstream:
+            offline.settings.cluster_mark.touch()
+    notes = [] if workspace.upstream else ["commit and push this directory, with its overlays, for the nodes to follow"]
+    if as_json:
+        return print_json({"database": name, "rows": rows, "notes": notes})
+    say(f"moved to {name}: " + ", ".join(f"{count:,} in {table}" for table, count in rows.items() if count))
+    for note in notes:
+        say(f"note: {note}", "yellow")
+    return None
+
+
+def _require_no_cluster(settings: Settings) -> None:
+    if settings.database_url or settings.cluster_mark.exists():
+        raise InvalidInput("a cluster's state and history are all in PostgreSQL; use pg_dump and pg_restore")
 
 
 def _report(verb: str, file: Path, manifest: dict[str, Any], notes: list[str], as_json: bool) -> None:

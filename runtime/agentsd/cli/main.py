@@ -32,7 +32,7 @@ _COMMANDS = {
     "Review": (checking.test, approving.proposals, approving.approve, approving.reject),
     "Trace": (tracing.blame, tracing.replay, tracing.bisect),
     "Deploy": (deploying.plan, waiting.wait),
-    "Keep": (keeping.backup, keeping.restore),
+    "Keep": (keeping.backup, keeping.restore, keeping.migrate),
     "Govern": (governing.suspend, governing.resume, governing.events, governing.memory),
 }
 for _panel, _commands in _COMMANDS.items():

@@ -37,6 +37,9 @@ def status(agent: AnyAgent = None, directory: Dir = None, as_json: Json = False)
             say(f"{each['name']}: suspended by {each['suspended']['by']}: {each['suspended']['reason']}", "red")
         if each["mission"] and each["mission"]["met"]:
             say(f"{each['name']}: its mission is met, so its triggers have stopped: {each['mission']['reason']}")
+        for node, commit in (each["nodes"] or {}).items():
+            if commit != each["commit"]:
+                say(f"{each['name']}: the node {node} serves {short(commit) if commit else 'nothing'}", "yellow")
         for what in ("mcp_servers", "triggers"):
             for name, part in each[what].items():
                 if part["error"]:
@@ -50,6 +53,8 @@ def status(agent: AnyAgent = None, directory: Dir = None, as_json: Json = False)
         say(f"Follows {sync['branch']} of {sync['url']}: {commits}{age}, {sync['unpushed']} unpushed")
         if sync["error"]:
             say(f"sync: {sync['error']}", "red")
+    if client and offline.settings.cluster_mark.exists():
+        table(("NODE", "COMMIT", "AGENTS", "STARTED", "LAST SEEN"), map(_node_row, client.get("/api/nodes")))
     if not offline.holder():
         say("No daemon is running; start one with `agentsd run`.")
     return None
@@ -64,6 +69,12 @@ def _row(status: dict[str, Any]) -> list[object]:
         f"{status['rebuild_count']}{cap}",
         status["conversation_messages"],
     ]
+
+
+def _node_row(node: dict[str, Any]) -> list[object]:
+    serving = f"{sum(map(bool, node['agents'].values()))}/{len(node['agents'])}"
+    seen = "this node" if node["this"] else f"{node['last_seen_age']:.0f} s ago"
+    return [node["node"], short(node["commit"]), serving, local_time(node["started"]), seen]
 
 
 def show(agent: Agent, directory: Dir = None, as_json: Json = False) -> None:

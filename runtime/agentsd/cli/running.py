@@ -27,6 +27,8 @@ from agentsd_watcher import GitError
 if TYPE_CHECKING:
     from agentsd.host import Host
 
+_CLUSTER_DRAIN_SECONDS = 5
+
 
 def _following(metavar: str | None, text: str, default: str | bool = False) -> Any:
     return typer.Option(metavar=metavar, help=text, show_default=default, rich_help_panel="Following a remote")
@@ -146,6 +148,9 @@ async def _serve(settings: Settings, events: Events, log: Log) -> None:
                 log.line(f"listening on {url}", bold=True, url=url)
                 await stop.wait()
                 log.line("stopping once running turns have finished; a second signal stops at once")
+                host.draining = True
+                usual = _CLUSTER_DRAIN_SECONDS if host.node else 0
+                await asyncio.sleep(usual if settings.drain_seconds is None else settings.drain_seconds)
         finally:
             await host.stop()
 
@@ -173,5 +178,9 @@ def _print_banner(host: "Host", say: Callable[[str], None]) -> None:
         say(f"commits  go to {sync['push_branch']} there" if sync["push_branch"] else "commits  stay in this clone")
     else:
         say(f"commits  go to the checked-out branch of {workspace.location.root} ({edits})")
-    say(f"state    {workspace.state_dir}")
+    say(
+        f"state    {host.store.database.name}, as node {host.node.id}"
+        if host.node
+        else f"state    {workspace.state_dir}"
+    )
     say(f"token    {'from AGENTSD_TOKEN' if host.settings.token else workspace.state_dir / 'token'}")

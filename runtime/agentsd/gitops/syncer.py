@@ -12,7 +12,7 @@ from agentsd.changes.follower import Follower
 from agentsd.changes.pipeline import Pipeline
 from agentsd.changes.proposals import BRANCHES
 from agentsd.changes.slot import Slot
-from agentsd.errors import Reason, Refusal
+from agentsd.errors import InvalidInput, Reason, Refusal, Unavailable
 from agentsd.events import Event
 from agentsd.gitops.mirroring import Mirror, open_mirror
 from agentsd.gitops.reconcile import Reconciled, Reconciler
@@ -48,6 +48,7 @@ class SideBranches(Protocol):
 class Syncer:
     def __init__(self, settings: Settings, pipeline: Pipeline, follower: Follower) -> None:
         self._settings, self._follower, self._events = settings, follower, pipeline.events
+        self._pipeline = pipeline
         self._workspace, self._git, self._repo = pipeline.workspace, pipeline.git, pipeline.workspace.repo
         assert settings.follow and self._workspace.upstream
         self._upstream = self._workspace.upstream
@@ -78,8 +79,19 @@ class Syncer:
         """Only an empty clone has to reach the remote. Raises `GitError` or `OSError`."""
         await self._git.run(self._prepare)
         if await self._git.run(self._repo.head) is None:
-            await self._fetch()
-        await self._reconcile()
+            async with self._pipeline.peers.lock("sync"):
+                if await self._git.run(self._repo.head) is None:
+                    await self._fetch()
+                    await self._reconcile()
+        if self._pipeline.peers.exist:
+            await self._take_from_peers()  # What this clone last fetched may be older than what they have deployed.
+        else:
+            await self._reconcile()
+
+    async def follow_peers(self) -> None:
+        """After this clone has taken in what another node did."""
+        await self._take_from_peers()
+        await self._settle()
 
     def start(self) -> None:
         if self._workspace.trust.verifies and not self._repo.signing_key:
@@ -91,8 +103,8 @@ class Syncer:
     async def stop(self) -> None:
         """The disk may not outlive us, so what is unpushed gets one more chance."""
         await self._tasks.cancel()
-        with contextlib.suppress(GitError, OSError, TimeoutError):
-            async with asyncio.timeout(_PARTING_SECONDS):
+        with contextlib.suppress(GitError, OSError, TimeoutError, Unavailable):
+            async with asyncio.timeout(_PARTING_SECONDS), self._pipeline.peers.lock("sync"):
                 await self._push()
                 await self._push_side_branches()
 
@@ -120,10 +132,11 @@ class Syncer:
         """One round. What goes wrong is in the status."""
         async with self._one_at_a_time:
             try:
-                await self._round()
+                async with self._pipeline.peers.lock("sync"):
+                    await self._round()
                 self._error = None
             except Exception as error:  # Whatever one commit does, the next may mend it, so the loop goes on.
-                if not isinstance(error, GitError | OSError):
+                if not isinstance(error, GitError | OSError | Unavailable):
                     log.exception("the sync failed")
                 self._error = one_line(self._workspace.loader.environment.scrub(str(error) or repr(error)), 600)
             now = self.status()["error"]
@@ -146,6 +159,8 @@ class Syncer:
         self._clone.tidy()
         known = remember(settings)
         self._mirror = open_mirror(settings, self._workspace, self._address, known=known)
+        if self._mirror and self._pipeline.peers.exist:
+            raise InvalidInput(f"a cluster follows a git repository, and {self._address.url} is a plain directory")
         self._synced = self._stamp.stat().st_mtime if known and self._stamp.exists() else None
         self._applied = self._repo.refs.read(self._applied_ref)
 
@@ -194,13 +209,20 @@ class Syncer:
             self._seen, self._unpushed = self._state(), self._count_unpushed()
             return result
 
-        result, before = await self._git.run(reconcile), self.last
+        async with self._pipeline.peers.lock("change"):
+            await self._pipeline.peers.confirm("sync")  # Or a peer may have fetched and deployed something newer.
+            result, before = await self._git.run(reconcile), self.last
         if result is None:
             return False
         self.last = result
         for warning in result.warnings:
             self._events.publish(Event(NOBODY, "warning", warning))
         return not before or (before.head, before.upstream) != (result.head, result.upstream)
+
+    async def _take_from_peers(self) -> None:
+        upstream, head = await self._git.run(self._upstream.state)
+        if upstream and head and not (self.last and self.last.upstream == upstream):
+            self.last = Reconciled(upstream, upstream, head)
 
     async def _push(self) -> None:
         branch, head = self._settings.push_branch, await self._git.run(self._repo.head)

@@ -48,9 +48,9 @@ class Missions:
 
     async def after_turn(self, slot: Slot, revision: Revision, conversation: str) -> None:
         """An agent has one judgement under way at most. Turns that end meanwhile share the next."""
-        if (mission := _mission(slot)) is None or (progress := self._progress(slot.name, mission))["met"]:
+        if (mission := _mission(slot)) is None or self._progress(slot.name, mission)["met"]:
             return
-        await self._update(slot, mission, turns=progress["turns"] + 1)
+        await self._update(slot, mission, more_turns=1)
         self._latest[slot] = revision, conversation
         if slot in self._judging:
             return
@@ -85,11 +85,18 @@ class Missions:
                 Event(slot.name, kind, message, revision.commit, {"conversation": conversation, **data})
             )
 
-    async def _update(self, slot: Slot, mission: MissionConfig, **changes: Any) -> None:
-        await self._store.standing.put(slot.name, "mission", self._progress(slot.name, mission) | changes)
+    async def _update(self, slot: Slot, mission: MissionConfig, more_turns: int = 0, **changes: Any) -> None:
+        def change(stored: Any) -> dict[str, Any]:
+            progress = _towards(mission, stored)
+            return progress | changes | {"turns": progress["turns"] + more_turns}
+
+        await self._store.standing.update(slot.name, "mission", change)
 
     def _progress(self, agent: str, mission: MissionConfig) -> dict[str, Any]:
-        """A mission that a person has reworded begins afresh."""
-        fresh = {"of": digest(statement(mission)), "turns": 0, "judged_at": 0, "met": False, "reason": None}
-        stored = self._store.standing.get(agent, "mission")
-        return fresh | stored if stored and stored["of"] == fresh["of"] else fresh
+        return _towards(mission, self._store.standing.get(agent, "mission"))
+
+
+def _towards(mission: MissionConfig, stored: Any) -> dict[str, Any]:
+    """A mission that a person has reworded begins afresh."""
+    fresh = {"of": digest(statement(mission)), "turns": 0, "judged_at": 0, "met": False, "reason": None}
+    return fresh | stored if stored and stored["of"] == fresh["of"] else fresh

@@ -83,7 +83,7 @@ async def messages(
 ) -> dict[str, Any]:
     """The conversations of an agent whose file is gone can still be read."""
     host = host_of(request)
-    total = host.store.conversations.lengths(name).get(conversation)
+    total = await host.store.conversations.length(name, conversation)
     if not total:
         raise NotFound(f"{host.slot(name).name} has no conversation {conversation[:200]!r}")
     page = await host.store.conversations.page(name, conversation, after, limit)

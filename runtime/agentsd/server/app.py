@@ -1,10 +1,10 @@
 """The routes, put together behind the guard."""
 
-from fastapi import APIRouter, FastAPI, Request
+from fastapi import APIRouter, Depends, FastAPI, Request
 
 from agentsd.errors import Unavailable
 from agentsd.host import Host
-from agentsd.server import agents, browser, chat, deployment, hooks, improving, metrics, problems
+from agentsd.server import agents, browser, chat, deployment, hooks, improving, metrics, nodes, problems
 from agentsd.server.guard import Guard, Tokens
 from agentsd.server.requests import host_of
 
@@ -20,6 +20,8 @@ async def alive() -> dict[str, str]:
 async def ready(request: Request) -> dict[str, str]:
     """One agent's bad file does not take the daemon out of service. Having none that serves does."""
     host = host_of(request)
+    if host.draining:
+        raise Unavailable("this daemon is about to stop")
     if not host.running or (host.names() and not any(slot.revision for slot in host.follower.slots.values())):
         raise Unavailable("no agent serves")
     return {"status": "ok"}
@@ -28,7 +30,10 @@ async def ready(request: Request) -> dict[str, str]:
 def create_app(host: Host, tokens: Tokens, counters: metrics.Metrics) -> FastAPI:
     # FastAPI's own spans and logs would export paths and queries, which hold ids and search words.
     app = FastAPI(
-        openapi_url=None, redirect_slashes=False, telemetry={"tracing": False, "operation_spans": False, "logs": False}
+        dependencies=[Depends(nodes.in_step)] if host.node else None,
+        openapi_url=None,
+        redirect_slashes=False,
+        telemetry={"tracing": False, "operation_spans": False, "logs": False},
     )
     app.state.host, app.state.tokens, app.state.metrics = host, tokens, counters
     for router in (
@@ -38,6 +43,7 @@ def create_app(host: Host, tokens: Tokens, counters: metrics.Metrics) -> FastAPI
         hooks.router,
         deployment.router,
         improving.router,
+        nodes.router,
         browser.router,
         metrics.router,
     ):

@@ -52,6 +52,8 @@ async def model(request: Request, name: str) -> Response:
 @router.post("/chat/completions")
 async def complete(request: Request) -> Response:
     host, body = host_of(request), await body_of(request, _Completion)
+    if host.node and not host.find(body.model):
+        await host.node.take_in_changes()
     host.slot(body.model)
     turn = await asyncio.to_thread(_turn, request, body) if len(body.messages) > 1000 else _turn(request, body)
     head = {"id": f"chatcmpl-{turn.id}", "created": int(time.time()), "model": body.model}

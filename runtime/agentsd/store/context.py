@@ -1,21 +1,52 @@
 """`context`: a durable mapping that the model is shown."""
 
 import json
+from collections import Counter, defaultdict
 from collections.abc import Iterator, MutableMapping
+from functools import partial
 from typing import Any
 
-from sqlalchemy import Connection, delete, insert
+from sqlalchemy import Connection, delete, insert, select
 
 from agentsd.errors import InvalidInput
 from agentsd.store.database import Database
 from agentsd.store.tables import context
 
 
+class Contexts:
+    """Every agent's context, as JSON by key."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self.encoded: dict[str, dict[str, str]] = defaultdict(dict)
+        self._writes: Counter[str] = Counter()
+
+    async def load(self, agent: str | None = None) -> None:
+        """What is written here meanwhile stays."""
+        query, writes = select(context).where(*([context.c.agent == agent] if agent else [])), self._writes.copy()
+        found: dict[str, dict[str, str]] = {name: {} for name in ([agent] if agent else self.encoded)}
+        for row in await self._database.run(lambda db: db.execute(query).all()):
+            found.setdefault(row.agent, {})[row.key] = row.value
+        for name, values in found.items():
+            if writes[name] == self._writes[name]:
+                self.encoded[name].clear()
+                self.encoded[name].update(values)
+
+    def write(self, agent: str, key: str, value: str | None) -> None:
+        def write(connection: Connection) -> None:
+            connection.execute(delete(context).where(context.c.agent == agent, context.c.key == key))
+            if value is not None:
+                connection.execute(insert(context).values(agent=agent, key=key, value=value))
+
+        self._writes[agent] += 1
+        self._database.enqueue(f"context {agent}", write)
+
+
 class Context(MutableMapping[str, Any]):
     """Values are JSON. A read gives a copy, so a change to a list or dict counts only once it is assigned."""
 
-    def __init__(self, database: Database, agent: str, encoded: dict[str, str]) -> None:
-        self._database, self._agent, self._encoded = database, agent, encoded
+    def __init__(self, contexts: Contexts, agent: str) -> None:
+        self._write, self._encoded = partial(contexts.write, agent), contexts.encoded[agent]
 
     def __getitem__(self, key: str) -> Any:
         return json.loads(self._encoded[key])
@@ -46,11 +77,3 @@ class Context(MutableMapping[str, Any]):
     def shown(self) -> str:
         """In a fixed order, so that a provider's prompt cache holds."""
         return "\n".join(f"{key}: {value}" for key, value in sorted(self._encoded.items()))
-
-    def _write(self, key: str, value: str | None) -> None:
-        def write(connection: Connection) -> None:
-            connection.execute(delete(context).where(context.c.agent == self._agent, context.c.key == key))
-            if value is not None:
-                connection.execute(insert(context).values(agent=self._agent, key=key, value=value))
-
-        self._database.enqueue(write)

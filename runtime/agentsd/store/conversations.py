@@ -8,13 +8,14 @@ from concurrent.futures import Future
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, Row, Select, bindparam, insert, select, update
+from sqlalchemy import Connection, Row, Select, bindparam, func, insert, select, update
 
 from agentsd.store.database import Database
 from agentsd.store.message import Message
 from agentsd.store.tables import conversations, messages
 
 _Write = Callable[[Connection], None]
+_CLOCK_SLACK_SECONDS = 10
 _CACHED_CHARS = 16_000_000
 _CHARS_PER_MESSAGE = 1000  # what the objects around a message's text weigh
 
@@ -26,6 +27,7 @@ _grow = (
     .returning(conversations.c.id, conversations.c.length)
 )
 _add = insert(messages)
+_lengths = select(conversations.c.agent, conversations.c.name, conversations.c.length)
 _rows = select(messages).where(messages.c.conversation == select(conversations.c.id).where(_named).scalar_subquery())
 
 
@@ -38,17 +40,32 @@ class Conversations:
         self._lengths: dict[str, dict[str, int]] = defaultdict(dict)
         self._tails: OrderedDict[tuple[str, str], tuple[list[Message], int]] = OrderedDict()
         self._cached_chars = 0
+        self._counted = 0.0
 
     async def load(self) -> None:
         """Forget what is in memory and count again."""
         self._loop = asyncio.get_running_loop()
-        query = select(conversations.c.agent, conversations.c.name, conversations.c.length)
-        rows = await self._database.run(lambda connection: connection.execute(query).all())
+        self._counted = time.time()
+        rows = await self._database.run(lambda connection: connection.execute(_lengths).all())
         self._lengths.clear()
         self._tails.clear()
         self._cached_chars = 0
         for agent, name, length in rows:
             self._lengths[agent][name] = length
+
+    async def recount(self) -> None:
+        """Bring the lengths up to what other nodes have written. Only a deletion makes it read them all."""
+        since, self._counted = self._counted - _CLOCK_SLACK_SECONDS, time.time()
+        recent, total = _lengths.where(conversations.c.updated > since), select(func.count()).select_from(conversations)
+        rows, count = await self._database.run(lambda db: (db.execute(recent).all(), db.scalar(total)))
+        for agent, name, length in rows:
+            self._lengths[agent][name] = length
+        if count != sum(map(len, self._lengths.values())):
+            await self.load()
+
+    async def length(self, agent: str, name: str) -> int:
+        query, which = select(conversations.c.length).where(_named), {"of_agent": agent, "of_name": name}
+        return await self._database.run(lambda db: db.scalar(query, which)) or 0
 
     def lengths(self, agent: str) -> dict[str, int]:
         return self._lengths.get(agent, {})
@@ -67,11 +84,12 @@ class Conversations:
 
     async def tail(self, agent: str, name: str, count: int) -> list[Message]:
         """The last `count` messages."""
+        if self._database.shared:  # Another node may have written since.
+            return await self._last(agent, name, min(count, 2**31 - 1))
         length = self.lengths(agent).get(name, 0)
         found = self._forget((agent, name))
         if len(found) < min(count, length):
-            query = _rows.order_by(messages.c.seq.desc()).limit(min(count, length))
-            found = (await self._select(agent, name, query))[::-1]
+            found = await self._last(agent, name, min(count, length))
         if length == self.lengths(agent).get(name, 0):
             self._remember((agent, name), found[-count:])
         return found[-count:]
@@ -104,18 +122,22 @@ class Conversations:
     async def by_turn(self, agent: str, name: str, turn: str) -> list[Message]:
         return await self._select(agent, name, _rows.where(messages.c.turn == turn).order_by(messages.c.seq))
 
+    async def _last(self, agent: str, name: str, count: int) -> list[Message]:
+        return (await self._select(agent, name, _rows.order_by(messages.c.seq.desc()).limit(count)))[::-1]
+
     async def _select(self, agent: str, name: str, query: Select[Any]) -> list[Message]:
         which = {"of_agent": agent, "of_name": name}
         return await self._database.run(lambda db: [Message.from_row(row) for row in db.execute(query, which)])
 
     def _append(
-        self, agent: str, name: str, new: Sequence[Message], send: Callable[[_Write], Future[None]]
+        self, agent: str, name: str, new: Sequence[Message], send: Callable[[str, _Write], Future[None]]
     ) -> asyncio.Future[None]:
         def take_back(done: asyncio.Future[None]) -> None:
             if done.exception():
                 self.deleted(agent, name, len(new))
 
-        written = asyncio.wrap_future(send(self._begin_append(agent, name, new)), loop=self._loop)
+        sent = send(f"conversation {agent}/{name}", self._begin_append(agent, name, new))
+        written = asyncio.wrap_future(sent, loop=self._loop)
         written.add_done_callback(take_back)
         return written
 

@@ -1,67 +1,105 @@
-"""The connection, its thread, and the migrations."""
+"""The connections, their threads, and the migrations."""
 
 import asyncio
 import logging
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from sqlalchemy import URL, Connection, create_engine, event, inspect, text
+from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, text
 from sqlalchemy.exc import DBAPIError
 
 from agentsd.errors import Unavailable
 from agentsd.threads import Worker
+
+if TYPE_CHECKING:
+    from agentsd.store.postgres import Postgres
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 FILE_NAME = "state.db"
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _ALEMBIC = threading.Lock()  # Alembic keeps the running migration in a global.
+_THREADS = 6
+_TAKE_LOCK = text("SELECT pg_advisory_xact_lock(hashtextextended(:name, 0))")
+
+Fence = Callable[[Connection], None]
+FENCE: ContextVar[Fence | None] = ContextVar("fence", default=None)
+"""In a cluster, it raises `Superseded` at the start of each write of work that another node has taken over."""
 
 
 class Database:
-    """Each piece of work is one transaction, and they run in the order given."""
+    """Each piece of work is one transaction.
 
-    def __init__(self, state_dir: Path) -> None:
-        self._path = state_dir / FILE_NAME
-        self._engine = create_engine(URL.create("sqlite", database=str(self._path)), hide_parameters=True)
-        event.listen(self._engine, "connect", _prepare_sqlite)
-        # Left to itself, Python's sqlite3 runs schema changes outside the transaction.
-        event.listen(self._engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
+    On SQLite they run in the order given. A `shared` database runs them side by side, for this node and for others,
+    and so each write names a lock.
+    """
+
+    def __init__(self, state_dir: Path, postgres: "Postgres | None" = None) -> None:
+        self.postgres, self.shared = postgres, postgres is not None
+        self.name = postgres.name if postgres else str(state_dir / FILE_NAME)
+        self.engine = postgres.engine(_THREADS) if postgres else _sqlite_engine(self.name)
         self._worker = Worker("store")
+        self._pool = ThreadPoolExecutor(_THREADS, "agentsd-store") if postgres else None
+        self._enqueued: list[Future[Any]] = []
         self._closed = False
 
     async def open(self) -> None:
-        await self.run(self._migrate)
+        await self.write("migrations", self._migrate)
 
     async def close(self) -> None:
         self._closed = True
-        await self._worker.run(self._engine.dispose)
+        if self._pool:
+            await asyncio.to_thread(self._pool.shutdown)
+        await self._worker.run(self.engine.dispose)
         self._worker.close()
 
     async def run(self, work: Callable[[Connection], T]) -> T:
-        return await asyncio.wrap_future(self.submit(work))
+        return await asyncio.wrap_future(self.submit(None, work))
 
-    def submit(self, work: Callable[[Connection], T]) -> Future[T]:
-        if self._closed:
-            raise Unavailable(f"the database {self._path} is closed, because its agents have stopped")
-        return self._worker.submit(self.transact, work)
+    async def write(self, lock: str, work: Callable[[Connection], T]) -> T:
+        return await asyncio.wrap_future(self.submit(lock, work))
 
-    def enqueue(self, work: Callable[[Connection], T]) -> Future[T]:
-        """For a caller that can't wait. Whatever is asked of the database afterwards sees the write."""
-        future = self.submit(work)
-        future.add_done_callback(_log_failure)
-        return future
+    def submit(self, lock: str | None, work: Callable[[Connection], T]) -> Future[T]:
+        self._require_open()
+        if self._pool is None:
+            return self._worker.submit(self.transact, work)
+        earlier, fence = self._enqueued, FENCE.get() if lock else None
 
-    def transact(self, work: Callable[[Connection], T]) -> T:
+        def in_turn() -> T:
+            wait(earlier)
+            return self.transact(work, lock, fence)
+
+        return self._pool.submit(in_turn)
+
+    def enqueue(self, lock: str, work: Callable[[Connection], T], *, awaited: bool = True) -> Future[T]:
+        """For a caller that can't wait. If it is `awaited`, whatever is asked afterwards sees the write."""
+        self._require_open()
+        written = self._worker.submit(self.transact, work, lock)
+        written.add_done_callback(_log_failure)
+        self._enqueued = [written] if awaited else self._enqueued
+        return written
+
+    def transact(self, work: Callable[[Connection], T], lock: str | None = None, fence: Fence | None = None) -> T:
         """Blocks."""
         try:
-            with self._engine.begin() as connection:
+            with self.engine.begin() as connection:
+                if lock and self.shared:
+                    connection.execute(_TAKE_LOCK, {"name": f"agentsd write {lock}"})
+                if fence:
+                    fence(connection)
                 return work(connection)
         except DBAPIError as error:
-            raise Unavailable(f"the database {self._path} failed: {error.orig}") from error
+            if self.postgres:
+                raise self.postgres.failure(error.orig) from error
+            raise Unavailable(f"the database {self.name} failed: {error.orig}") from error
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise Unavailable(f"the database {self.name} is closed, because its agents have stopped")
 
     def _migrate(self, connection: Connection) -> None:
         known = sorted(file.name.partition("_")[0] for file in (_MIGRATIONS / "versions").glob("*.py"))
@@ -71,7 +109,7 @@ class Database:
         if current == known[-1]:
             return
         if current and current not in known:
-            raise Unavailable(f"the database {self._path} was written by a newer agentsd; upgrade agentsd")
+            raise Unavailable(f"the database {self.name} was written by a newer agentsd; upgrade agentsd")
         from alembic import command  # Slow to import, and seldom needed.
         from alembic.config import Config
 
@@ -81,9 +119,21 @@ class Database:
             command.upgrade(config, "head")
 
 
+def is_postgres(connection: Connection) -> bool:
+    return connection.dialect.name == "postgresql"
+
+
 def _log_failure(done: Future[Any]) -> None:
     if done.exception():
         log.error("%s", done.exception())
+
+
+def _sqlite_engine(file: str) -> Engine:
+    engine = create_engine(URL.create("sqlite", database=file), hide_parameters=True)
+    event.listen(engine, "connect", _prepare_sqlite)
+    # Left to itself, Python's sqlite3 runs schema changes outside the transaction.
+    event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
+    return engine
 
 
 def _prepare_sqlite(connection: Any, _: object) -> None:

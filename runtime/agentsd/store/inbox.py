@@ -51,7 +51,7 @@ class Inbox:
             db.execute(insert(deliveries).values(row))
             return True
 
-        return await self._database.run(write)
+        return await self._database.write(f"inbox {agent}/{trigger}", write)
 
     async def arm(self, agent: str, trigger: str, schedule: str, now: float, *, afresh: bool) -> float:
         """Since when the trigger has had this schedule, which is `now` if it is new."""
@@ -65,7 +65,7 @@ class Inbox:
             db.execute(insert(deliveries).values(agent=agent, trigger=trigger, key=key, attempts=0, created=now))
             return now
 
-        return await self._database.run(write)
+        return await self._database.write(f"inbox {agent}/{trigger}", write)
 
     async def waiting(self) -> list[tuple[str, str]]:
         query = select(deliveries.c.agent, deliveries.c.trigger).where(_waiting).distinct()
@@ -96,9 +96,8 @@ class Inbox:
                 if (row.agent, row.trigger) not in armed:
                     db.execute(delete(deliveries).where(deliveries.c.id == row.id))
 
-        await self._database.run(write)
+        await self._database.write("inbox", write)
 
     async def _update(self, delivery: Delivery, **values: int | str | None) -> None:
-        await self._database.run(
-            lambda db: db.execute(update(deliveries).where(deliveries.c.id == delivery.id), values)
-        )
+        query = update(deliveries).where(deliveries.c.id == delivery.id)
+        await self._database.write(f"delivery {delivery.id}", lambda db: db.execute(query, values))

@@ -3,8 +3,10 @@
 import asyncio
 import json
 import time
+from collections.abc import Callable
+from concurrent.futures import Future
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import JSON, Connection, Integer, Row, cast, delete, func, insert, or_, select, type_coerce
 
@@ -13,6 +15,8 @@ from agentsd.store.database import Database
 from agentsd.store.tables import journal
 from agentsd.text import well_formed
 
+T = TypeVar("T")
+_POLL_SECONDS = 0.5  # for what other nodes write
 _BUCKETS, _PLOTTED = 60, 20_000
 _BATCH_SECONDS = 0.05  # Entries are written together, so that no turn waits for the journal's disk writes.
 
@@ -23,6 +27,7 @@ class Journal:
         self._unwritten: list[Event] = []
         self._timer: asyncio.TimerHandle | None = None
         self._grown = asyncio.Event()
+        self._written: Future[None] | None = None
 
     def record(self, event: Event) -> None:
         self._unwritten.append(event)
@@ -34,7 +39,8 @@ class Journal:
             self._timer.cancel()
         events, self._unwritten, self._timer = self._unwritten, [], None
         if events:
-            self._database.enqueue(lambda db: self._write(db, events))
+            # The lock makes ids appear in order, so that a reader who goes on from one misses none.
+            self._written = self._database.enqueue("journal", lambda db: self._write(db, events), awaited=False)
         self._grown.set()
         self._grown = asyncio.Event()
 
@@ -48,39 +54,46 @@ class Journal:
         if self._unwritten:
             self.flush()
         grown = self._grown
-        entries = await self._database.run(lambda db: [_entry(row) for row in db.execute(query)])
-        if entries or not wait:
+        entries = await self._select(lambda db: [_entry(row) for row in db.execute(query)])
+        if entries or wait <= 0:
             return entries[::-1] if after is None else entries
+        pause = min(wait, _POLL_SECONDS) if self._database.shared else wait
         try:
-            await asyncio.wait_for(grown.wait(), wait)
+            await asyncio.wait_for(grown.wait(), pause)
         except TimeoutError:
-            return []
+            return await self.read(agent, after, limit, wait - pause)
         return await self.read(agent, after, limit)
 
     async def activity(self, agent: str, seconds: int) -> dict[str, Any]:
         """Turns, errors and mean latency in equal spans of time, from the agent's latest turns."""
         width = seconds / _BUCKETS
         start = (time.time() // width + 1) * width - seconds
-        latency = type_coerce(journal.c.body, JSON)["data", "seconds"].as_float()
+        shared = self._database.shared  # PostgreSQL reads no JSON that has a NUL, and rounds where SQLite cuts.
+        body = cast(func.replace(journal.c.body, r"\u0000", r"\u0020"), JSON) if shared else journal.c.body
+        latency = type_coerce(body, JSON)["data", "seconds"].as_float()
         turns = select(journal.c.time, journal.c.kind, latency.label("seconds")).order_by(journal.c.id.desc())
         latest = (
             turns.where(journal.c.agent == agent, journal.c.kind.in_(("turn", "turn_failed")))
             .limit(_PLOTTED)
             .subquery()
         )
-        bucket, failed = cast((latest.c.time - start) / width, Integer), latest.c.kind == "turn_failed"
+        place, failed = (latest.c.time - start) / width, latest.c.kind == "turn_failed"
+        bucket = cast(func.floor(place) if shared else place, Integer).label("bucket")
         query = select(bucket, func.count(), func.count().filter(failed), func.avg(latest.c.seconds))
         if self._unwritten:
             self.flush()
-        rows = await self._database.run(
-            lambda db: db.execute(query.where(latest.c.time >= start).group_by(bucket)).all()
-        )
+        rows = await self._select(lambda db: db.execute(query.where(latest.c.time >= start).group_by(bucket)).all())
         found = {index: rest for index, *rest in rows}
         buckets = [
             dict(zip(("turns", "errors", "seconds"), found.get(n, (0, 0, None)), strict=True)) for n in range(_BUCKETS)
         ]
         edges = {"start": start, "end": start + seconds}
         return {**{key: datetime.fromtimestamp(at, UTC).isoformat() for key, at in edges.items()}, "buckets": buckets}
+
+    async def _select(self, work: Callable[[Connection], T]) -> T:
+        if self._written:
+            await asyncio.gather(asyncio.shield(asyncio.wrap_future(self._written)), return_exceptions=True)
+        return await self._database.run(work)
 
     def _write(self, db: Connection, events: list[Event]) -> None:
         db.execute(insert(journal), [_row(event) for event in events])

@@ -7,17 +7,16 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, Row, column, delete, func, insert, literal_column, select, table
+from sqlalchemy import Connection, Row, delete, func, insert, select
 
 from agentsd.errors import Overloaded
+from agentsd.store import memory_index
 from agentsd.store.database import Database
 from agentsd.store.tables import memories
 from agentsd.store.terms import query_terms, stored_terms
 
 WHOLE_AGENT = ""
 """The scope that all of an agent's conversations share. Any other is a conversation's name."""
-
-_index = table("memory_index", column("rowid"), column("terms"), column("rank"))
 
 
 class Memory:
@@ -41,35 +40,31 @@ class Memory:
                 raise Overloaded(f"memory is full at {room:,} entries; forget some first")
             row = insert(memories).values(agent=agent, scope=scope, body=body, created=time.time())
             new: int = db.execute(row.returning(memories.c.id)).scalar_one()
-            db.execute(insert(_index).values(rowid=new, terms=" ".join(stored_terms(" ".join([content, *tags])))))
+            memory_index.add(db, new, body)
             return new
 
         self._agents.add(agent)
-        return await self._database.run(write)
+        return await self._database.write(f"memory {agent}", write)
 
     async def search(
         self, agent: str, scope: str | None, query: str, limit: int, *, common: bool = True
     ) -> list[dict[str, Any]]:
         """The best first; for an empty query, the newest. A scope of None is every scope."""
-        if agent not in self._agents:
+        if agent not in self._agents and not self._database.shared:
             return []
-        found = select(memories).where(*_within(agent, scope)).limit(limit)
-        if query.strip():
-            if not (words := query_terms(query, common=common)):
-                return []
-            matches = literal_column(_index.name).op("MATCH")(" OR ".join(f'"{word}"' for word in words))
-            found = found.join(_index, _index.c.rowid == memories.c.id).where(matches).order_by(_index.c.rank)
-        found = found.order_by(memories.c.id.desc())
-        return await self._database.run(lambda db: [_entry(row) for row in db.execute(found)])
+        words, which = query_terms(query, common=common), _within(agent, scope)
+        if query.strip() and not words:
+            return []
+
+        def read(db: Connection) -> list[dict[str, Any]]:
+            found = memory_index.matching(db, words, which) if words else select(memories).where(*which)
+            return [_entry(row) for row in db.execute(found.order_by(memories.c.id.desc()).limit(limit))]
+
+        return await self._database.run(read)
 
     async def forget(self, agent: str, scope: str | None, memory_id: int) -> bool:
-        def write(db: Connection) -> bool:
-            gone = db.execute(delete(memories).where(*_within(agent, scope), memories.c.id == memory_id)).rowcount
-            if gone:
-                db.execute(delete(_index).where(_index.c.rowid == memory_id))
-            return bool(gone)
-
-        return await self._database.run(write)
+        which = [*_within(agent, scope), memories.c.id == memory_id]
+        return await self._database.write(f"memory {agent}", lambda db: _forget(db, which))
 
 
 class ScratchMemory:
@@ -100,8 +95,12 @@ class ScratchMemory:
 
 
 def forget_scope(db: Connection, agent: str, scope: str) -> None:
-    db.execute(delete(_index).where(_index.c.rowid.in_(select(memories.c.id).where(*_within(agent, scope)))))
-    db.execute(delete(memories).where(*_within(agent, scope)))
+    _forget(db, _within(agent, scope))
+
+
+def _forget(db: Connection, which: list[Any]) -> bool:
+    memory_index.remove(db, which)
+    return bool(db.execute(delete(memories).where(*which)).rowcount)
 
 
 def _within(agent: str, scope: str | None) -> list[Any]:

@@ -21,9 +21,11 @@ class Spending:
         self._database = database
         self._known: dict[str, tuple[str, dict[Counter, int]]] = {}
 
-    async def load(self) -> None:
-        rows = await self._database.run(lambda db: db.execute(select(spending).order_by(spending.c.day)).all())
-        self._known = {row.agent: (row.day, {name: getattr(row, name) for name in COUNTERS}) for row in rows}
+    async def load(self, agent: str | None = None) -> None:
+        query = select(spending).where(*([spending.c.agent == agent] if agent else [])).order_by(spending.c.day)
+        rows = await self._database.run(lambda db: db.execute(query).all())
+        found = {row.agent: (row.day, {name: getattr(row, name) for name in COUNTERS}) for row in rows}
+        self._known = self._known | found if agent else found
 
     def spent(self, agent: str) -> dict[Counter, int]:
         day, counts = self._known.get(agent, ("", {}))
@@ -43,6 +45,6 @@ class Spending:
             row = db.execute(select(spending).where(*mine)).one()
             return bool(taken), {name: getattr(row, name) for name in COUNTERS}
 
-        taken, counts = await self._database.run(write)
+        taken, counts = await self._database.write(f"spending {agent}", write)
         self._known[agent] = day, counts
         return taken

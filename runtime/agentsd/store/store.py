@@ -1,13 +1,13 @@
 """The parts of the store, opened and closed together."""
 
-from collections import defaultdict
+import asyncio
 from pathlib import Path
 
 from sqlalchemy import ColumnElement, Connection, Table, delete, func, insert, literal, select, update
 
 from agentsd.settings import Settings
 from agentsd.store import tables
-from agentsd.store.context import Context
+from agentsd.store.context import Context, Contexts
 from agentsd.store.conversations import Conversations
 from agentsd.store.database import Database
 from agentsd.store.inbox import Inbox
@@ -18,29 +18,40 @@ from agentsd.store.standing import Standing
 
 
 class Store:
-    def __init__(self, state_dir: Path, settings: Settings) -> None:
-        self.database = Database(state_dir)
+    def __init__(self, state_dir: Path, settings: Settings, client: str = "agentsd") -> None:
+        """With a database URL in the settings it lies in PostgreSQL, where `client` names its connections."""
+        postgres = None
+        if url := settings.shared_database():
+            from agentsd.store.postgres import Postgres
+
+            postgres = Postgres(url, client)
+        self.database = Database(state_dir, postgres)
         self.conversations = Conversations(self.database)
         self.journal = Journal(self.database, settings.max_journal_entries)
         self.spending = Spending(self.database)
         self.standing = Standing(self.database)
         self.inbox = Inbox(self.database)
         self.memory = Memory(self.database)
-        self._contexts: dict[str, dict[str, str]] = defaultdict(dict)
+        self._contexts = Contexts(self.database)
 
     async def open(self) -> None:
         await self.database.open()
-        for part in (self.conversations, self.spending, self.standing, self.memory):
+        for part in (self.conversations, self.spending, self.standing, self.memory, self._contexts):
             await part.load()
-        for row in await self.database.run(lambda db: db.execute(select(tables.context)).all()):
-            self._contexts[row.agent][row.key] = row.value
+
+    async def refresh(self, agent: str | None = None) -> None:
+        """Learn what other nodes have written: all of it, or what a turn of this agent goes by."""
+        family = agent and agent.partition(".")[0]
+        standing = self.standing.load(*filter(None, (agent, family)))
+        loads = [standing, self.spending.load(family), self._contexts.load(agent)]
+        await asyncio.gather(*loads, *([] if agent else [self.conversations.recount()]))
 
     async def close(self) -> None:
         self.journal.flush()
         await self.database.close()
 
     def context(self, agent: str) -> Context:
-        return Context(self.database, agent, self._contexts[agent])
+        return Context(self._contexts, agent)
 
     async def knows(self, agent: str) -> bool:
         """Whether anything that must not be lost is stored under this name."""
@@ -54,13 +65,14 @@ class Store:
         query = delete(table).where(table.c.agent == agent, table.c.name == name, *idle).returning(table.c.length)
 
         def write(db: Connection) -> int | None:
-            db.exec_driver_sql("PRAGMA secure_delete=ON")  # Or the text stays in free pages, and in every backup.
+            if not self.database.shared:
+                db.exec_driver_sql("PRAGMA secure_delete=ON")  # Or the text stays in free pages, and in every backup.
             length: int | None = db.scalar(query)
             if length is not None:
                 forget_scope(db, agent, name)
             return length
 
-        if (length := await self.database.run(write)) is not None:
+        if (length := await self.database.write(f"conversation {agent}/{name}", write)) is not None:
             self.conversations.deleted(agent, name, length)
         return length is not None
 
@@ -86,10 +98,8 @@ class Store:
         for was in await self.database.run(write):
             now = new + was.removeprefix(old)
             self.conversations.renamed(was, now)
-            self._contexts[now] = self._contexts.pop(was, {})
-        if happened:
-            self.standing.renamed(old, new)
-        for part in (self.spending, self.memory):
+            self._contexts.encoded[now] = self._contexts.encoded.pop(was, {})
+        for part in (self.spending, self.memory, self.standing):
             await part.load()
 
 

@@ -1,6 +1,19 @@
 """The tables as they are now. A change here needs a migration in `migrations/versions`."""
 
-from sqlalchemy import BigInteger, Column, Double, ForeignKey, Index, Integer, MetaData, Table, Text, UniqueConstraint
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    DateTime,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+)
 
 metadata = MetaData()
 RowId = BigInteger().with_variant(Integer, "sqlite")
@@ -96,6 +109,31 @@ renames = Table(
     metadata,
     Column("old", Text, primary_key=True),
     Column("new", Text, nullable=False),
+)
+
+# The next three stay empty on SQLite.
+nodes = Table(
+    "nodes",
+    metadata,
+    *_text("id", primary_key=True),
+    *(Column(name, DateTime(timezone=True), nullable=False) for name in ("started", "seen")),
+    *_text("serving"),  # JSON: its clone's head, and each agent's commit
+)
+
+# One row. `refs` is JSON, and the packs up to `version` hold all that they lead to.
+git_head = Table(
+    "git_head",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("version", BigInteger, nullable=False),
+    *_text("refs", "deployment"),
+)
+
+git_packs = Table(
+    "git_packs",
+    metadata,
+    Column("version", BigInteger, primary_key=True, autoincrement=False),
+    Column("pack", LargeBinary, nullable=False),
 )
 
 OWNED = (conversations, context, memories)

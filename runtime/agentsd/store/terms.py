@@ -1,4 +1,4 @@
-"""Turns text into the terms of the memory index. SQLite then stems the English ones."""
+"""Turns text into the terms of the memory index. The database then stems the English ones."""
 
 import re
 import unicodedata

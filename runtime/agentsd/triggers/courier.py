@@ -10,7 +10,7 @@ from agentsd.agent.turn import Origin, Reply, Turn
 from agentsd.changes.slot import Slot
 from agentsd.config.trigger_schema import TriggerConfig
 from agentsd.config.variables import Environment
-from agentsd.errors import AgentsdError, InvalidInput, Overloaded, ProviderError, Unavailable
+from agentsd.errors import AgentsdError, InvalidInput, Overloaded, ProviderError, Superseded, Unavailable, Undecided
 from agentsd.events import CHAIN, Event
 from agentsd.governance.governor import Governor
 from agentsd.store.inbox import Delivery, Inbox
@@ -41,11 +41,15 @@ class Courier:
         self._rounds: dict[tuple[str, str], asyncio.Task[None]] = {}
         self._woken: set[tuple[str, str]] = set()
         self._stopping = asyncio.Event()
+        self.queue_round: Callable[[str, str], None] | None = None  # In a cluster, any node may take a round.
 
     def wake(self, agent: str, trigger: str) -> None:
+        if self.queue_round:
+            self.queue_round(agent, trigger)
+            return
         self._woken.add((agent, trigger))
         if (agent, trigger) not in self._rounds and not self._stopping.is_set():
-            self._rounds[agent, trigger] = contextvars.Context().run(self._tasks.start, self._round(agent, trigger))
+            self._rounds[agent, trigger] = contextvars.Context().run(self._tasks.start, self.round(agent, trigger))
 
     def wind_down(self) -> None:
         """Begin no further delivery. Those that wait are there at the next start."""
@@ -55,13 +59,17 @@ class Courier:
         await self._tasks.drain()
         await self._notifier.close()
 
-    async def _round(self, agent: str, trigger: str) -> None:
+    async def round(self, agent: str, trigger: str) -> None:
+        """Until the trigger's inbox is empty."""
+        self._woken.add((agent, trigger))
         try:
             while (agent, trigger) in self._woken and not self._stopping.is_set():
                 self._woken.discard((agent, trigger))
                 try:
                     delivery = await self._inbox.next(agent, trigger)
                     pause = await self._deliver(agent, trigger, delivery) if delivery else None
+                except Superseded:
+                    raise
                 except Unavailable as error:
                     log.warning("%s", error)
                     pause = _RETRY_SECONDS[1]
@@ -73,7 +81,7 @@ class Courier:
                     with contextlib.suppress(TimeoutError):
                         await asyncio.wait_for(self._stopping.wait(), pause)
         finally:
-            del self._rounds[agent, trigger]
+            self._rounds.pop((agent, trigger), None)
 
     async def _deliver(self, agent: str, trigger: str, delivery: Delivery) -> float | None:
         """Seconds until the inbox is worth another look. None: not until the agent changes."""
@@ -87,9 +95,10 @@ class Courier:
             return await self._give_up(agent, trigger, delivery, "the trigger was removed")
         if self._governor.missions.is_met(slot):
             return await self._give_up(agent, trigger, delivery, "the mission is met")
-        # A slot runs at most once. Anything else takes up its turn again, and no tool call is repeated.
+        # A slot runs at most once. Anything else takes up its turn again, and no tool call is repeated. So does a
+        # slot whose node has died, since a survivor is still in time for it.
         once = config.type == "cron"
-        if delivery.attempts > (0 if once else len(_RETRY_SECONDS)):
+        if delivery.attempts > (0 if once and not self.queue_round else len(_RETRY_SECONDS)):
             return await self._give_up(agent, trigger, delivery, "its turn was cut short")
         if held := self._held(slot):
             return await self._give_up(agent, trigger, delivery, held) if once else _HOLD_SECONDS
@@ -97,7 +106,7 @@ class Courier:
         try:
             reply = await self._turns.run(slot, _turn(trigger, config, delivery))
         except AgentsdError as error:
-            pause = None if once else await self._prepare_retry(delivery, error)
+            pause = None if once and not isinstance(error, Undecided) else await self._prepare_retry(delivery, error)
             return await self._give_up(agent, trigger, delivery, str(error)) if pause is None else pause
         if config.notify:
             await self._notify(agent, trigger, config, delivery, reply)

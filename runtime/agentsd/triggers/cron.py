@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
@@ -28,11 +28,21 @@ async def firings(config: TriggerConfig, after: float, now: Callable[[], float] 
     while due := next(slots(config, after), None):
         while (left := due.timestamp() - now()) > 0:  # noqa: ASYNC110
             await asyncio.sleep(min(left, _NAP_SECONDS))
-        present, latest = max(now(), due.timestamp()), None
-        for slot in slots(config, max(after, present - CATCH_UP_SECONDS)):
-            if slot.timestamp() > present:
-                break
-            latest = slot
-        after = present
-        if latest:
-            yield latest
+        present = max(now(), due.timestamp())
+        slot, after = latest(config, after, present), present
+        if slot:
+            yield slot
+
+
+def latest(config: TriggerConfig, after: float, present: float) -> datetime | None:
+    found = None
+    for slot in slots(config, max(after, present - CATCH_UP_SECONDS)):
+        if slot.timestamp() > present:
+            break
+        found = slot
+    return found
+
+
+def seconds_of(config: TriggerConfig) -> set[int]:
+    """Those of a minute at which it can fire."""
+    return set(CronSim(config.schedule, datetime.now(UTC)).seconds)  # type: ignore[arg-type]

@@ -8,8 +8,9 @@ import time
 import uuid
 from collections.abc import Coroutine, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from agentsd.changes.slot import Slot
 from agentsd.changes.workspace import Workspace
@@ -44,6 +45,15 @@ class Armed:
         return config.type, config.schedule, config.timezone, config.path, config.patterns
 
 
+class Cluster(Protocol):
+    """It keeps time for all nodes, and calls `Triggers.tick` on one."""
+
+    def is_eldest(self) -> bool: ...
+
+    def keep_time(self) -> None:
+        """The cron triggers have changed."""
+
+
 class Triggers:
     def __init__(
         self, settings: Settings, workspace: Workspace, inbox: Inbox, governor: Governor, courier: Courier
@@ -55,6 +65,7 @@ class Triggers:
         self._tasks, self._accepting = Tasks(), Tasks()
         self._paused: dict[str, asyncio.Event] = {}
         self._running = False
+        self.cluster: Cluster | None = None
 
     async def start(self, slots: Sequence[Slot]) -> None:
         self._running = True
@@ -117,6 +128,15 @@ class Triggers:
 
     def find(self, agent: str, trigger: str) -> Armed | None:
         return self._armed.get(agent.partition(".")[0], {}).get(f"{agent}/{trigger}")
+
+    def armed(self) -> list[Armed]:
+        return [armed for family in self._armed.values() for armed in family.values()]
+
+    async def tick(self, at: float) -> None:
+        """Fire the cron triggers that have a slot at just this second."""
+        for armed in self.armed():
+            if armed.config.type == "cron" and (slot := cron.latest(armed.config, at - 1, at)):
+                await self._fire(armed, slot)
 
     def status(self, slot: Slot) -> dict[str, Any]:
         configs = slot.accepted.spec.config.triggers if slot.accepted else {}
@@ -201,8 +221,16 @@ class Triggers:
         with contextlib.suppress(Unavailable):
             schedule = f"{config.schedule} {config.timezone or 'UTC'}"
             since = min(since, await self._inbox.arm(armed.slot.name, armed.name, schedule, since, afresh=not catch_up))
-        async for slot in cron.firings(config, since):
-            await self._accepting.finish(self._offer(armed, str(int(slot.timestamp())), None))
+        if self.cluster is None:
+            async for slot in cron.firings(config, since):
+                await self._fire(armed, slot)
+            return
+        self.cluster.keep_time()
+        if missed := cron.latest(config, since, time.time()):
+            await self._fire(armed, missed)
+
+    async def _fire(self, armed: Armed, slot: datetime) -> None:
+        await self._accepting.finish(self._offer(armed, str(int(slot.timestamp())), None))
 
     async def _watch(self, armed: Armed, since: int) -> None:
         told: files.Listing | None = None
@@ -214,7 +242,8 @@ class Triggers:
                     told = {path: marks for path, marks in found.items() if not since <= marks[0] <= time.time_ns()}
                 armed.error = None
                 async for batch in files.changes(lambda: self._watched(armed), told):
-                    await self._accepting.finish(self._offer(armed, None, json.dumps(batch, ensure_ascii=False)))
+                    if self.cluster is None or self.cluster.is_eldest():  # Every node sees the same change.
+                        await self._accepting.finish(self._offer(armed, None, json.dumps(batch, ensure_ascii=False)))
             except OSError as error:
                 armed.error = well_formed(str(error))
                 await asyncio.sleep(_WATCH_RETRY_SECONDS)
@@ -232,5 +261,5 @@ class Triggers:
     async def _prune(self) -> None:
         while True:
             with contextlib.suppress(Unavailable):
-                await self._inbox.prune({(a.slot.name, a.name) for f in self._armed.values() for a in f.values()})
+                await self._inbox.prune({(armed.slot.name, armed.name) for armed in self.armed()})
             await asyncio.sleep(_PRUNE_SECONDS)

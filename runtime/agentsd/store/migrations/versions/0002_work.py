@@ -50,4 +50,8 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index("memories_by_scope", "memories", ["agent", "scope", "id"])
-    op.execute("CREATE VIRTUAL TABLE memory_index USING fts5(terms, tokenize='porter unicode61 remove_diacritics 2')")
+    if op.get_bind().dialect.name == "postgresql":
+        op.execute("CREATE TABLE memory_index (rowid bigint PRIMARY KEY, terms text[] NOT NULL)")
+    else:
+        tokens = "porter unicode61 remove_diacritics 2"
+        op.execute(f"CREATE VIRTUAL TABLE memory_index USING fts5(terms, tokenize='{tokens}')")

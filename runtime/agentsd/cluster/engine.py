@@ -1,0 +1,158 @@
+"""DBOS, as a node uses it: one queue with a line for each key, one schedule, and recovery.
+
+It runs on threads and an event loop of its own, and a process has one at most. Every method blocks.
+"""
+
+import asyncio
+import json
+import logging
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from datetime import datetime
+from typing import Any
+
+from dbos import DBOS, DBOSClient, Serializer
+from sqlalchemy import Connection, text
+
+from agentsd.errors import Superseded, Unavailable
+from agentsd.store.postgres import Postgres
+
+_APPLICATION = _QUEUE = "agentsd"
+_VERSION = "1"  # Nodes share work while they have the same, so it changes only with the form of a job.
+_POLL_SECONDS = 0.25  # A node is woken for the work that it takes in or frees, so this only finds what others left.
+_ATTEMPTS = 5  # A job that kills its node must not kill them all for ever.
+_KEPT_SECONDS = 60  # A finished job holds a user's words, and is needed only until its outcome is read.
+OPEN = ("ENQUEUED", "PENDING")
+_ONE_PER_PROCESS = threading.Lock()
+
+# DBOS has no call that joins a transaction of ours, other than to enqueue, so these read its table.
+_JOBS = "dbos.workflow_status"
+_IN_LINE = text(
+    f"SELECT status FROM {_JOBS} WHERE queue_name = '{_QUEUE}' AND queue_partition_key = :line AND status IN {OPEN}"
+)
+_CLAIM = text(
+    f"SELECT recovery_attempts FROM {_JOBS}"
+    " WHERE workflow_uuid = :job AND status = 'PENDING' AND executor_id = :node FOR SHARE"
+)
+_ORPHANS = text(
+    f"SELECT DISTINCT executor_id FROM {_JOBS} WHERE status = 'PENDING' AND executor_id NOT IN (SELECT id FROM nodes)"
+)
+_FINISHED = text(f"SELECT workflow_uuid FROM {_JOBS} WHERE status NOT IN {OPEN} AND updated_at < :before LIMIT 5000")
+
+Work = Callable[[str, dict[str, Any]], Awaitable[dict[str, Any]]]
+
+
+class _Json(Serializer):
+    """In place of pickle, with which whoever can write to the database could run code on every node."""
+
+    def serialize(self, data: Any) -> str:
+        return json.dumps(data, default=str)
+
+    def deserialize(self, serialized_data: str) -> Any:
+        return json.loads(serialized_data)
+
+
+class Engine:
+    def __init__(self, postgres: Postgres, node: str) -> None:
+        self._node, self._connections = node, postgres.engine(5)
+        self._client = DBOSClient(
+            system_database_engine=self._connections,
+            serializer=_Json(),
+            application_name=_APPLICATION,
+            lazy=True,
+            retry_connection_errors=False,
+        )
+        self.running = False
+
+    def launch(self, work: Work, ended: Callable[[str, dict[str, Any]], None]) -> None:
+        """Both are called on DBOS's loop, with a job's id and the job: `ended` once its outcome is on record."""
+        if not _ONE_PER_PROCESS.acquire(blocking=False):
+            raise Unavailable("a process can be one node of a cluster, and this one is already")
+        self.running = True
+        DBOS(
+            config={
+                "name": _APPLICATION,
+                "application_version": _VERSION,
+                "executor_id": self._node,
+                "system_database_engine": self._connections,
+                "serializer": _Json(),
+                "use_listen_notify": False,
+                "scheduler_polling_interval_sec": 1,
+                "log_level": "ERROR",  # It warns of an outage several times a second.
+            }
+        )
+        logger = logging.getLogger("dbos")
+        logger.handlers, logger.propagate = [], True  # Through our handlers, which take secrets out.
+
+        async def run(job: dict[str, Any]) -> dict[str, Any]:
+            job_id, task = str(DBOS.workflow_id), asyncio.current_task()
+            assert task
+            task.add_done_callback(lambda _: ended(job_id, job))
+            return await work(job_id, job)
+
+        async def tick(at: datetime | str, _: object) -> dict[str, Any]:
+            return await run({"kind": "tick", "at": datetime.fromisoformat(str(at)).timestamp()})
+
+        DBOS.workflow(name="job", max_recovery_attempts=_ATTEMPTS)(run)
+        DBOS.workflow(name="tick", max_recovery_attempts=_ATTEMPTS)(tick)
+        DBOS.launch()
+        DBOS.register_queue(_QUEUE, partition_concurrency=1, polling_interval_sec=_POLL_SECONDS)
+
+    def stop(self, seconds: int) -> None:
+        """Takes no more work. What has not ended in time is cancelled, and left for the others."""
+        if self.running:
+            self.running = False
+            DBOS.destroy(destroy_registry=True, workflow_completion_timeout_sec=seconds)
+            _ONE_PER_PROCESS.release()
+
+    def close(self) -> None:
+        self._connections.dispose()
+
+    def wake(self) -> None:
+        """The one method that does not block."""
+        if self.running:
+            DBOS.wake_queue(_QUEUE)
+
+    def in_line(self, db: Connection, line: str) -> list[str]:
+        """The status of each job that waits or runs in it."""
+        return list(db.scalars(_IN_LINE, {"line": line}))
+
+    def enqueue(self, db: Connection, line: str, job_id: str, job: dict[str, Any]) -> None:
+        options = {"workflow_name": "job", "queue_name": _QUEUE, "queue_partition_key": line, "workflow_id": job_id}
+        self._client.enqueue_in_transaction(db, {**options, "app_version": _VERSION}, job)  # type: ignore[typeddict-item]
+
+    def attempt(self, db: Connection, job_id: str) -> int:
+        """Which attempt at the job this node holds. It can't be taken over until the transaction ends."""
+        attempt: int | None = db.scalar(_CLAIM, {"job": job_id, "node": self._node})
+        if attempt is None:
+            raise Superseded("another node has taken this work over")
+        return attempt
+
+    def outcome(self, job_id: str) -> tuple[str, Any]:
+        found = self._client.list_workflows(workflow_ids=[job_id], load_input=False)
+        return (found[0].status, found[0].output) if found else ("GONE", None)
+
+    def recover(self) -> None:
+        """Puts the work of nodes that are gone back at the head of its lines."""
+        with self._connections.connect() as db:
+            gone = list(db.scalars(_ORPHANS))
+        if gone and self.running:
+            DBOS.recover_workflows(gone)
+            self.wake()
+
+    def sweep(self) -> None:
+        with self._connections.connect() as db:
+            finished = list(db.scalars(_FINISHED, {"before": int(1000 * (time.time() - _KEPT_SECONDS))}))
+        if finished:
+            self._client.delete_workflows(finished)
+
+    def tick_at(self, seconds: Iterable[int]) -> None:
+        """At these seconds of every minute."""
+        wanted = {f"tick-{second}": f"{second} * * * * *" for second in seconds}
+        known = {each["schedule_name"] for each in self._client.list_schedules()}
+        for name in known - wanted.keys():
+            self._client.delete_schedule(name)
+        where = {"workflow_name": "tick", "queue_name": _QUEUE, "queue_partition_key": "tick"}
+        if new := [{"schedule_name": name, "schedule": wanted[name], **where} for name in wanted.keys() - known]:
+            self._client.apply_schedules(new)  # type: ignore[arg-type]

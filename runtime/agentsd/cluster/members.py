@@ -1,0 +1,102 @@
+"""Which nodes are alive, by a row that each renews. Only the database's clock is read.
+
+Taking a live node for dead costs some work, and no safety: each write is checked against the claim on its job, and
+each change against the version of the history.
+"""
+
+import json
+import re
+import secrets
+import socket
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from agentsd.cluster.wires import Wire
+from agentsd.errors import DatabaseAway, Unavailable
+from agentsd.store.postgres import Postgres
+
+CLIENT = "agentsd node "
+_SILENT = "now() - make_interval(secs => %s)"
+
+
+def new_id() -> str:
+    """With `CLIENT` before it, it fits the 63 bytes of a connection's name."""
+    return f"{re.sub(r'[^A-Za-z0-9.-]', '-', socket.gethostname())[:43]}-{secrets.token_hex(3)}"
+
+
+@dataclass(frozen=True)
+class Member:
+    id: str
+    started: datetime
+    silent_for: float
+    serving: dict[str, Any]
+
+    def as_dict(self) -> dict[str, Any]:
+        started = self.started.astimezone(UTC).isoformat(timespec="seconds")
+        return {"node": self.id, "started": started, "last_seen_age": round(self.silent_for, 1), **self.serving}
+
+
+class Members:
+    def __init__(self, postgres: Postgres, node: str, timeout: float) -> None:
+        self._postgres, self._node, self._timeout = postgres, node, timeout
+        self._wire = Wire(postgres)
+        self._said: dict[str, Any] | None = None
+        self._failure: str | None = None
+        self._heard = self._steady_since = time.monotonic()
+        self.eldest: str | None = None
+        self.known: list[Member] = []
+
+    def require_database(self) -> None:
+        if self._failure:
+            raise DatabaseAway(self._failure)
+        if time.monotonic() - self._heard > self._timeout:
+            raise self._postgres.failure(TimeoutError())
+
+    async def beat(self, serving: dict[str, Any]) -> None:
+        """A node that was given up for dead joins again by this."""
+        renew = "UPDATE nodes SET seen = now() WHERE id = %s RETURNING id"
+        join = (
+            "INSERT INTO nodes VALUES (%s, now(), now(), %s)"
+            " ON CONFLICT (id) DO UPDATE SET seen = now(), serving = excluded.serving"
+        )
+        try:
+            if serving != self._said or not await self._wire.ask(renew, self._node):
+                await self._wire.ask(join, self._node, json.dumps(serving))
+            eldest = await self._wire.ask("SELECT id FROM nodes ORDER BY started, id LIMIT 1")
+        except Unavailable as error:
+            self._failure = str(error)
+            raise
+        now = time.monotonic()
+        if self._failure or now - self._heard > self._timeout / 2:
+            self._steady_since = now
+        self._said, self._failure, self._heard, self.eldest = serving, None, now, eldest[0][0] if eldest else None
+
+    async def evict_the_silent(self) -> list[str]:
+        """Only a node that has itself been in touch all along may judge: after an outage, all look silent."""
+        if self._heard - self._steady_since < self._timeout:
+            return []
+        await self._wire.ask(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
+            f" WHERE datname = current_database() AND usename = current_user AND backend_start < {_SILENT}"
+            " AND starts_with(application_name, %s)"
+            f" AND application_name NOT IN (SELECT %s || id FROM nodes WHERE seen > {_SILENT})",
+            *(self._timeout, CLIENT, CLIENT, self._timeout),
+        )
+        gone = await self._wire.ask(f"DELETE FROM nodes WHERE seen < {_SILENT} RETURNING id", self._timeout)
+        return [node for (node,) in gone]
+
+    async def load(self) -> None:
+        query = "SELECT id, started, extract(epoch FROM now() - seen)::float, serving::json FROM nodes ORDER BY 2, 1"
+        self.known = [Member(*row) for row in await self._wire.ask(query)]
+
+    async def leave(self) -> None:
+        """What it has not finished is then taken over at once."""
+        try:
+            if self._said is not None:
+                await self._wire.ask("DELETE FROM nodes WHERE id = %s", self._node)
+        except Unavailable:
+            pass  # The others will miss it.
+        finally:
+            await self._wire.aclose()

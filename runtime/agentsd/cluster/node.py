@@ -1,0 +1,190 @@
+"""A host as one node of a cluster: the parts wired together, and the chores that keep it in step."""
+
+import asyncio
+import contextlib
+import contextvars
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from agentsd.approvals import Approvals
+from agentsd.changes.follower import Follower
+from agentsd.changes.pipeline import Pipeline
+from agentsd.changes.proposals import BRANCHES
+from agentsd.changes.slot import Slot
+from agentsd.cluster.jobs import Jobs
+from agentsd.cluster.members import CLIENT, Members, new_id
+from agentsd.cluster.relay import Relay
+from agentsd.cluster.replica import Replica
+from agentsd.cluster.waking import Waking
+from agentsd.cluster.wires import Notes
+from agentsd.errors import InvalidInput, Unavailable
+from agentsd.events import Event, Events
+from agentsd.gitops.syncer import Syncer
+from agentsd.retention import Retention
+from agentsd.settings import Settings
+from agentsd.store.store import Store
+from agentsd.threads import Tasks
+from agentsd.triggers.courier import Courier
+from agentsd.triggers.service import Triggers
+from agentsd.turns import Turns
+
+log = logging.getLogger(__name__)
+NOBODY = "(cluster)"
+_BEAT_SECONDS, _CHORE_SECONDS = 0.5, 5
+
+
+class Node:
+    """Unless it is `live` it only shares the history and the store, as a command does where no daemon runs."""
+
+    def __init__(self, settings: Settings, events: Events, make_store: Callable[[str], Store], *, live: bool) -> None:
+        self._settings, self._events, self._live = settings, events, live
+        self.id = new_id()
+        self.store = make_store(CLIENT + self.id if live else "agentsd")
+        assert self.store.database.postgres
+        self._postgres = self.store.database.postgres
+        self._members = Members(self._postgres, self.id, settings.node_timeout)
+        self._notes = Notes(self._postgres, self.id)
+        self._jobs = Jobs(self._postgres, self.store.database, self._notes, self.id)
+        self._follows = {"branch": settings.branch, "push_branch": settings.push_branch}
+        self._presence, self._chores = Tasks(), Tasks()
+        self._behind: str | None = None
+
+    async def share(self, pipeline: Pipeline, follower: Follower) -> None:
+        """Before any agent is loaded."""
+        self._follower = follower
+        pipeline.peers = self._replica = Replica(self._postgres, self.store, pipeline, follower)
+        await self._members.load()
+        for other in self._members.known:
+            if other.silent_for < self._settings.node_timeout and other.serving["follows"] != self._follows:
+                theirs = "--branch {branch} --push-branch {push_branch}".format(**other.serving["follows"])
+                raise InvalidInput(f"the node {other.id} runs with {theirs}, and all nodes must agree")
+        if self._live:
+            await self._beat()
+            self._presence.start(_every(_BEAT_SECONDS, self._beat))
+            self._presence.start(_every(2 * _BEAT_SECONDS, self._evict))
+        await self._replica.open()
+        await asyncio.to_thread(self._settings.cluster_mark.touch)
+
+    def connect(
+        self,
+        turns: Turns,
+        retention: Retention,
+        triggers: Triggers,
+        courier: Courier,
+        find: Callable[[str], Slot | None],
+    ) -> None:
+        async def current(agent: str) -> Slot | None:
+            await asyncio.gather(self._replica.refresh(), self.store.refresh(agent))
+            return find(agent)
+
+        Relay(self._jobs, self._notes, turns, retention, self._settings.max_queued_turns, current)
+        self._waking = Waking(self._jobs, self.store.inbox, triggers, courier, self._keep_up, self._is_eldest)
+
+    async def start(self, approvals: Approvals, syncer: Syncer) -> None:
+        """Once the agents serve and their triggers are armed, it takes work."""
+
+        async def after_pull(moved: set[str]) -> None:
+            with contextlib.suppress(Unavailable):
+                if any(BRANCHES in ref for ref in moved):
+                    await self.store.standing.load()
+                    await approvals.review()
+                await syncer.follow_peers()
+
+        self._replica.after_pull = after_pull
+        self._notes.listeners["history"] = self._on_history
+        self._presence.start(self._notes.keep_listening())
+        self._presence.start(self._notes.keep_sending())
+        await self._jobs.start()
+        await self._beat()
+        self._chores.start(_every(2 * _BEAT_SECONDS, self._keep_up))
+        self._chores.start(_every(_BEAT_SECONDS, lambda: self._jobs.ask(self._jobs.engine.recover)))
+        self._chores.start(_every(_CHORE_SECONDS, self._tidy))
+
+    async def stop_work(self) -> None:
+        """The work that it has begun ends first."""
+        await self._jobs.stop(self._settings.shutdown_seconds)
+        self._replica.after_pull = None
+        self._notes.listeners.pop("history", None)
+        await self._chores.cancel()
+        await self._waking.tasks.drain()
+
+    async def leave(self) -> None:
+        await self._presence.cancel()
+        if hasattr(self, "_replica"):
+            await self._replica.close()
+        await self._members.leave()
+        await asyncio.to_thread(self._jobs.engine.close)
+
+    def require_ready(self) -> None:
+        """Raises `Unavailable`."""
+        self._members.require_database()
+        if self._behind:
+            raise Unavailable(self._behind)
+
+    async def take_in_changes(self) -> None:
+        await self._replica.refresh()
+
+    async def refresh(self) -> None:
+        """So that a report from this node is as good as one from any other."""
+        await asyncio.gather(self._replica.refresh(), self.store.refresh(), self._members.load())
+
+    def nodes(self) -> list[dict[str, Any]]:
+        mine = {"this": True, **self._serving()}
+        return [each.as_dict() | (mine if each.id == self.id else {"this": False}) for each in self._members.known]
+
+    def commits_of(self, slot: Slot) -> dict[str, str | None]:
+        """By node."""
+        family = slot.parent or slot
+        known = {each.id: each.serving["agents"].get(family.name) for each in self._members.known}
+        return known | {self.id: family.revision.commit if family.revision else None}
+
+    def _serving(self) -> dict[str, Any]:
+        slots = self._follower.slots.values()
+        agents = {slot.name: slot.revision.commit if slot.revision else None for slot in slots if slot.exists}
+        return {"commit": self._replica.history.head, "agents": agents, "follows": self._follows}
+
+    def _is_eldest(self) -> bool:
+        return self._members.eldest == self.id
+
+    async def _beat(self) -> None:
+        await self._members.beat(self._serving())
+
+    async def _evict(self) -> None:
+        for node in await self._members.evict_the_silent():
+            message = f"{node} has been silent for {self._settings.node_timeout:g} seconds; its work is taken over"
+            self._events.publish(Event(NOBODY, "node_lost", message, data={"lost": node}))
+
+    def _on_history(self) -> None:
+        contextvars.Context().run(self._chores.start, _quietly(self._replica.refresh))
+
+    async def _keep_up(self) -> None:
+        try:
+            await asyncio.gather(self._replica.refresh(), self.store.standing.load())
+        except Unavailable as error:
+            self._behind = str(error)
+            raise
+        self._behind = None
+
+    async def _tidy(self) -> None:
+        await self.refresh()
+        if self._is_eldest():
+            await self._waking.mend()
+            await self._jobs.ask(self._jobs.engine.sweep)
+            await self._replica.compact()
+
+
+async def _quietly(chore: Callable[[], Awaitable[object]]) -> None:
+    """An outage shows in `/readyz` and the sync's status, and the chore is due again soon."""
+    try:
+        await chore()
+    except Unavailable:
+        pass
+    except Exception:  # A chore that had ended for good would go unnoticed.
+        log.exception("a chore of the cluster failed")
+
+
+async def _every(seconds: float, chore: Callable[[], Awaitable[object]]) -> None:
+    while True:
+        await _quietly(chore)
+        await asyncio.sleep(seconds)

@@ -1,0 +1,92 @@
+"""Keeps this node's agents at what the cluster's history says, and lets one node at a time add to it."""
+
+import asyncio
+import contextlib
+import contextvars
+from collections.abc import AsyncIterator, Callable, Coroutine
+from functools import partial
+from typing import Any, get_args
+
+from agentsd.changes.adoption import plan_adoption
+from agentsd.changes.follower import Follower
+from agentsd.changes.peers import LockName, Peers
+from agentsd.changes.pipeline import Pipeline
+from agentsd.cluster.history import VERSION, History
+from agentsd.cluster.wires import Lock
+from agentsd.errors import Unavailable
+from agentsd.store.database import FENCE
+from agentsd.store.postgres import Postgres
+from agentsd.store.store import Store
+from agentsd.threads import Tasks
+from agentsd_watcher import GitError
+
+
+class Replica(Peers):
+    exist = True
+
+    def __init__(self, postgres: Postgres, store: Store, pipeline: Pipeline, follower: Follower) -> None:
+        self._store, self._pipeline, self._follower = store, pipeline, follower
+        self._workspace, self._git = pipeline.workspace, pipeline.git
+        self.history = History(pipeline.workspace, store.database)
+        self._locks = {name: Lock(postgres, name) for name in get_args(LockName)}
+        self._still = asyncio.Lock()  # The clone takes nothing in between the plan of a change and its commit.
+        self._owed: set[str] = set()  # the agents whose newest commit is in the clone, and does not serve yet
+        self._tasks = Tasks()
+        self.after_pull: Callable[[set[str]], Coroutine[Any, Any, None]] | None = None
+
+    async def open(self) -> None:
+        await self._git.run(self.history.open)
+
+    async def close(self) -> None:
+        await self._tasks.drain()
+        for lock in self._locks.values():
+            await lock.wire.aclose()
+
+    async def refresh(self) -> None:
+        """Returns once every change that was committed before the call serves here."""
+        version = await self._store.database.run(lambda db: db.scalar(VERSION))
+        if version != self.history.version or self._owed:
+            await self._tasks.finish(self._refresh(version))
+
+    async def compact(self) -> None:
+        await self._git.run(self.history.compact)
+
+    @contextlib.asynccontextmanager
+    async def lock(self, name: LockName) -> AsyncIterator[None]:
+        async with self._locks[name].held():
+            if name != "change":
+                await asyncio.gather(self.refresh(), self._store.standing.load())
+                yield
+                return
+            async with self._still:
+                await self._catch_up()
+                self.history.fence = FENCE.get()
+                try:
+                    yield
+                finally:
+                    self.history.fence = None
+
+    async def confirm(self, name: LockName) -> None:
+        await self._locks[name].confirm()
+
+    async def _refresh(self, version: int | None) -> None:
+        async with self._still:
+            if version != self.history.version or self._owed:
+                await self._catch_up()
+
+    def _owe(self, moved: set[str]) -> None:
+        serving = self._workspace.serving_ref("")
+        names = (ref.removeprefix(serving) for ref in moved if ref.startswith(serving))
+        self._owed |= set(filter(self._follower.wanted, names))
+
+    async def _catch_up(self) -> None:
+        try:
+            moved = await self._git.run(self.history.pull, self._owe)
+            for name in sorted(self._owed):
+                slot = self._follower.slot(name)
+                await self._pipeline.adopt(slot, partial(plan_adoption, self._workspace, slot))
+                self._owed.discard(name)
+        except (GitError, OSError) as error:
+            raise Unavailable(f"this node's clone can't follow the cluster: {error}") from error
+        if moved and self.after_pull:
+            contextvars.Context().run(self._tasks.start, self.after_pull(moved))

@@ -1,0 +1,111 @@
+"""Connections that a node keeps to itself, for PostgreSQL's locks and notifications."""
+
+import asyncio
+import contextlib
+import json
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+import psycopg
+from psycopg import sql
+
+from agentsd.errors import DatabaseAway, Unavailable
+from agentsd.store.postgres import Postgres
+
+EVERYONE = "agentsd"
+_RECONNECT_SECONDS = 0.5
+
+
+class Wire:
+    """One connection, made again when it is needed. Each statement is a transaction."""
+
+    def __init__(self, postgres: Postgres) -> None:
+        self._postgres = postgres
+        self._connection: psycopg.AsyncConnection[Any] | None = None
+        self._one_at_a_time = asyncio.Lock()
+
+    async def ask(self, query: str, *parameters: object, reconnect: bool = True) -> list[Any]:
+        """A statement that fails on an old connection is sent again on a new one, so it must bear repeating."""
+        async with self._one_at_a_time:
+            if self._connection is not None:
+                with contextlib.suppress(*[DatabaseAway] * reconnect):
+                    return await self._ask(query, parameters)
+            if not reconnect:
+                raise self._postgres.failure(ConnectionError("the connection was lost"))
+            return await self._ask(query, parameters)
+
+    async def aclose(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            await connection.close()
+
+    async def _ask(self, query: str, parameters: tuple[object, ...]) -> list[Any]:
+        try:
+            self._connection = self._connection or await self._postgres.connect()
+            cursor = await self._connection.execute(query.encode(), parameters or None)
+            return await cursor.fetchall() if cursor.description else []
+        except psycopg.Error as error:
+            await self.aclose()
+            raise self._postgres.failure(error) from error
+        except asyncio.CancelledError:  # It may have been granted a lock that nobody would release.
+            await self.aclose()
+            raise
+
+
+class Lock:
+    """An advisory lock. It ends with its connection, which the other nodes cut if this one falls silent."""
+
+    def __init__(self, postgres: Postgres, name: str) -> None:
+        self.wire, self._name, self._here = Wire(postgres), f"agentsd {name}", asyncio.Lock()
+
+    @contextlib.asynccontextmanager
+    async def held(self) -> AsyncIterator[None]:
+        async with self._here:
+            await self.wire.ask("SELECT pg_advisory_lock(hashtextextended(%s, 0))", self._name)
+            try:
+                yield
+            finally:
+                with contextlib.suppress(Unavailable):
+                    await self.wire.ask("SELECT pg_advisory_unlock_all()", reconnect=False)
+
+    async def confirm(self) -> None:
+        await self.wire.ask("SELECT 1", reconnect=False)
+
+
+class Notes:
+    """Hints between nodes, by NOTIFY. They come in order, but some never come, so every reader also polls."""
+
+    def __init__(self, postgres: Postgres, node: str) -> None:
+        self._postgres, self._node = postgres, node
+        self.listeners: dict[str, Callable[..., object]] = {}
+        self._outgoing: asyncio.Queue[tuple[str, str]] = asyncio.Queue()
+
+    def send(self, node: str, kind: str, *arguments: object) -> None:
+        """As JSON, a note must stay under 8,000 bytes."""
+        if node == self._node:
+            self._hear(kind, *arguments)
+        else:
+            self._outgoing.put_nowait((node, json.dumps([kind, *arguments])))
+
+    async def keep_sending(self) -> None:
+        async with contextlib.aclosing(Wire(self._postgres)) as wire:
+            while True:
+                notes = [await self._outgoing.get()]
+                notes += [self._outgoing.get_nowait() for _ in range(self._outgoing.qsize())]
+                query = "SELECT pg_notify(node, note) FROM unnest(%s::text[], %s::text[]) AS notes(node, note)"
+                with contextlib.suppress(Unavailable):
+                    await wire.ask(query, *map(list, zip(*notes, strict=True)))
+
+    async def keep_listening(self) -> None:
+        while True:
+            with contextlib.suppress(psycopg.Error):
+                async with await self._postgres.connect() as connection:
+                    for channel in (EVERYONE, self._node):
+                        await connection.execute(sql.SQL("LISTEN {}").format(sql.Identifier(channel)))
+                    async for note in connection.notifies():
+                        self._hear(*json.loads(note.payload))
+            await asyncio.sleep(_RECONNECT_SECONDS)
+
+    def _hear(self, kind: str, *arguments: object) -> None:
+        if listener := self.listeners.get(kind):
+            listener(*arguments)

@@ -1,0 +1,50 @@
+"""Connections to a cluster's PostgreSQL. The URL goes to libpq as it is, so all that libpq knows can be in it."""
+
+from typing import Any
+
+from sqlalchemy import Engine, create_engine
+
+from agentsd.errors import AgentsdError, DatabaseAway, InvalidInput, Unavailable
+from agentsd.text import one_line
+
+try:
+    import psycopg
+    from psycopg.conninfo import conninfo_to_dict
+except ImportError:
+    raise InvalidInput("PostgreSQL needs the extra: pip install 'agentsd[cluster]'") from None
+
+# Without these a connection to a machine that has vanished would hang for a quarter of an hour.
+_DEFAULTS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 5, "keepalives_interval": 1}
+
+
+class Postgres:
+    """`client` is the name of its connections in `pg_stat_activity`."""
+
+    def __init__(self, url: str, client: str) -> None:
+        try:
+            given = conninfo_to_dict(url) if url.startswith(("postgresql://", "postgres://")) else None
+        except psycopg.Error:  # Its message quotes the URL, and so the password.
+            given = None
+        if given is None:
+            raise InvalidInput("a database URL looks like postgresql://USER:PASSWORD@HOST:PORT/DATABASE")
+        self._options: dict[str, Any] = {**_DEFAULTS, **given, "application_name": client, "client_encoding": "utf8"}
+        host = ":".join(str(given[key]) for key in ("host", "port") if key in given)
+        self.name = f"postgresql://{host}/{given.get('dbname', '')}"
+
+    def engine(self, size: int) -> Engine:
+        pool = {"pool_size": size, "max_overflow": 2, "pool_pre_ping": True, "pool_use_lifo": True}
+        return create_engine(
+            "postgresql+psycopg://", creator=lambda: psycopg.connect(**self._options), hide_parameters=True, **pool
+        )
+
+    async def connect(self) -> psycopg.AsyncConnection[Any]:
+        return await psycopg.AsyncConnection.connect(autocommit=True, **self._options)
+
+    def failure(self, error: BaseException | None) -> AgentsdError:
+        cause = one_line(str(error).partition("\n")[0] or "no answer in time", 300)
+        state = getattr(error, "sqlstate", None) or "08"
+        if isinstance(error, psycopg.DataError):
+            return InvalidInput(f"the database can't take this: {cause}")
+        if state.startswith(("08", "57P")):
+            return DatabaseAway(f"the database {self.name} is away: {cause}")
+        return Unavailable(f"the database {self.name} failed: {cause}")
