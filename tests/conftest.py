@@ -15,6 +15,7 @@ from agentsd.cli.main import main
 from agentsd.server.listener import bind, serving
 from support.daemon import CHAT_TOKEN, TOKEN, Daemon
 from support.directory import Directory
+from support.postgres import INITDB, Postgres
 from support.provider import Provider
 from support.server import Server
 
@@ -38,7 +39,7 @@ def soak(request):
 def clean_machine(tmp_path, monkeypatch):
     """No test sees the keys, settings or git configuration of whoever runs it."""
     for name in list(os.environ):
-        if re.match(r"(AGENTSD_(?!LIVE_)|OPENAI_|ANTHROPIC_|GIT_|LANG(CHAIN|SMITH)_|XDG_)", name):
+        if re.match(r"(AGENTSD_(?!LIVE_)|OPENAI_|ANTHROPIC_|DBOS_|PG|GIT_|LANG(CHAIN|SMITH)_|XDG_)", name):
             monkeypatch.delenv(name)
     config = tmp_path / "gitconfig"
     config.write_text("[user]\nname = Operator\nemail = operator@example.com\n[gc]\nauto = 0\n")
@@ -62,6 +63,14 @@ def provider():
     with Provider() as provider:
         yield provider
     assert not provider.refused
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if INITDB is None:
+        pytest.skip("PostgreSQL is not installed; on Debian, `apt-get install postgresql`")
+    with Postgres() as server:
+        yield server
 
 
 @pytest.fixture

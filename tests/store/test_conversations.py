@@ -5,17 +5,14 @@ import random
 import pytest
 
 from agentsd.errors import InvalidInput, Unavailable
-from agentsd.settings import Settings
 from agentsd.store.message import Message, ToolCall
-from agentsd.store.store import Store
 
 
-@pytest.fixture
-async def store(tmp_path):
-    store = Store(tmp_path, Settings())
-    await store.open()
-    yield store
-    await store.close()
+async def fill_up(store):
+    """From now on the database has no room for a large message."""
+    limit = "ALTER TABLE messages ADD CONSTRAINT disk_full CHECK (length(body) < 1000)"
+    statement = limit if store.database.shared else "PRAGMA max_page_count = 1"
+    await store.database.run(lambda db: db.exec_driver_sql(statement).close())
 
 
 async def test_messages_come_back_as_they_were_written(store):
@@ -50,7 +47,7 @@ async def test_a_write_that_fails_leaves_no_trace(store):
     log, kept = store.conversations, [Message("user", "kept")]
     await log.append("bot", "default", kept)
     await log.tail("bot", "default", 10)
-    await store.database.run(lambda db: db.exec_driver_sql("PRAGMA max_page_count = 1").all())
+    await fill_up(store)
     with pytest.raises(Unavailable, match="full"):
         await log.append("bot", "default", [Message("user", "small"), Message("user", "large" * 100_000)])
     assert await log.tail("bot", "default", 10) == kept
@@ -61,7 +58,7 @@ async def test_a_write_that_nobody_waits_for_leaves_no_trace_either(store):
     log, kept, large = store.conversations, [Message("user", "kept")], [Message("user", "large" * 100_000)]
     await log.append("bot", "default", kept)
     await log.tail("bot", "default", 10)
-    await store.database.run(lambda db: db.exec_driver_sql("PRAGMA max_page_count = 1").all())
+    await fill_up(store)
     log.append_soon("bot", "default", large)
     with pytest.raises(Unavailable, match="full"):
         await log.append("bot", "new", large)

@@ -9,20 +9,15 @@ from alembic.migration import MigrationContext
 
 from agentsd import Runtime
 from agentsd.errors import Unavailable
-from agentsd.store.database import FILE_NAME, Database
+from agentsd.store.database import FILE_NAME
 from agentsd.store.tables import metadata
 
 
-async def test_the_migrations_build_exactly_the_tables(tmp_path):
-    async with contextlib.AsyncExitStack() as stack:
-        database = Database(tmp_path)
-        stack.push_async_callback(database.close)
-        await database.open()
-        options = {"include_name": lambda name, *_: not (name or "").startswith("memory_index")}
-        assert (
-            await database.run(lambda db: compare_metadata(MigrationContext.configure(db, opts=options), metadata))
-            == []
-        )
+async def test_the_migrations_build_exactly_the_tables(store):
+    options = {"include_name": lambda name, *_: not (name or "").startswith("memory_index")}
+    assert not await store.database.run(
+        lambda db: compare_metadata(MigrationContext.configure(db, opts=options), metadata)
+    )
 
 
 async def test_a_newer_database_is_refused_and_left_as_it_is(agents, start, tmp_path):

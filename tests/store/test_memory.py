@@ -9,19 +9,15 @@ from alembic import command
 from alembic.config import Config
 from sqlalchemy import create_engine
 
-from agentsd import Runtime, Settings
+from agentsd import Runtime
 from agentsd.errors import Overloaded
 from agentsd.store import database
-from agentsd.store.store import Store
 from support.directory import use
 
 
 @pytest.fixture
-async def memory(tmp_path):
-    store = Store(tmp_path, Settings())
-    await store.open()
-    yield store.memory
-    await store.close()
+def memory(store):
+    return store.memory
 
 
 async def keep(memory, *contents, agent="bot", scope=""):

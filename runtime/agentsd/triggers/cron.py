@@ -45,4 +45,4 @@ def latest(config: TriggerConfig, after: float, present: float) -> datetime | No
 
 def seconds_of(config: TriggerConfig) -> set[int]:
     """Those of a minute at which it can fire."""
-    return set(CronSim(config.schedule, datetime.now(UTC)).seconds)  # type: ignore[arg-type]
+    return set(CronSim(config.schedule, datetime.now(UTC)).seconds)
