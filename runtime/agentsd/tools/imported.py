@@ -1,5 +1,6 @@
 """`import:` tools: the operator's own functions and LangChain tools."""
 
+import importlib
 import inspect
 import pkgutil
 from collections.abc import Awaitable, Callable
@@ -36,6 +37,7 @@ def import_tool(name: str, config: ToolConfig) -> Tool:
 
 @lru_cache(1024)
 def _load(target: str) -> tuple[BaseTool, dict[str, Any]]:
+    importlib.invalidate_caches()  # A daemon's clone may not have existed when Python first looked there.
     found = pkgutil.resolve_name(target)
     if not isinstance(found, BaseTool):
         if not callable(found) or inspect.isclass(found):
