@@ -14,7 +14,7 @@ test: setup
 	$(BIN)/pytest -q -n 4 --dist worksteal
 
 soak: setup
-	$(BIN)/pytest -q -n 3 --dist worksteal --soak --timeout 3600 -rP tests/faults
+	$(BIN)/pytest -q -n 3 --dist worksteal --soak --timeout 3600 -rP tests/faults tests/cluster/test_faults.py
 
 lint: setup
 	$(BIN)/ruff check .

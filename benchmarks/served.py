@@ -10,6 +10,12 @@ from pathlib import Path
 TOKEN = "token-for-the-benchmark"
 
 
+def cpu_seconds(pid):
+    """With those of its children that have ended."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+
+
 class Connection:
     """One kept-alive connection. A full HTTP client would take more of the two cores than the daemon does."""
 
@@ -48,17 +54,16 @@ class Served:
         return line
 
     def cpu_seconds(self):
-        fields = Path(f"/proc/{self._process.pid}/stat").read_text().rpartition(")")[2].split()
-        return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+        return cpu_seconds(self._process.pid)
 
     def mebibytes(self):
         return int(Path(f"/proc/{self._process.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 
 @contextlib.asynccontextmanager
-async def served(directory):
+async def served(directory, **variables):
     command = (sys.executable, "-m", "agentsd", "run", "--dir", directory, "--port", "0")
-    variables = os.environ | {"AGENTSD_TOKEN": TOKEN}
+    variables = os.environ | {"AGENTSD_TOKEN": TOKEN, **variables}
     process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE, env=variables)
     try:
         with contextlib.ExitStack() as stack:

@@ -68,6 +68,17 @@ def test_the_pod_fits_the_image():
     assert POD["enableServiceLinks"] is False
 
 
+def test_the_replicas_differ_from_the_single_pod_only_where_they_must():
+    replicated = {each["kind"]: each["spec"] for each in YAML(typ="safe").load_all(FILES["kubernetes-cluster.yaml"])}
+    pod = replicated["Deployment"]["template"]["spec"]
+    [container] = pod["containers"]
+    assert replicated["Service"] == MANIFESTS["Service"] and container | {"env": None} == CONTAINER | {"env": None}
+    differing = {key for key in pod | POD if pod.get(key) != POD.get(key)}
+    assert differing == {"containers", "volumes", "topologySpreadConstraints"} and ".[cluster]" in FILES["Dockerfile"]
+    env = {each["name"]: int(each["value"]) for each in container["env"]}
+    assert pod["terminationGracePeriodSeconds"] > env["AGENTSD_DRAIN_SECONDS"] + 2 * env["AGENTSD_SHUTDOWN_SECONDS"]
+
+
 def test_running_turns_get_their_time():
     env = {each["name"]: each["value"] for each in CONTAINER["env"]}
     assert POD["terminationGracePeriodSeconds"] > int(env["AGENTSD_SHUTDOWN_SECONDS"])

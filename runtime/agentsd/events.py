@@ -18,6 +18,9 @@ KINDS = (
     *ROUTINE,
 )
 
+ADOPTED = "adopted"
+"""A kind for a node's log alone. The node that made the change has told the journal and the triggers."""
+
 CHAIN: ContextVar[tuple[str, ...]] = ContextVar("chain", default=())
 """The triggers, as agent/trigger, that led to what is running."""
 

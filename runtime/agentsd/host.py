@@ -22,7 +22,7 @@ from agentsd.checks.rehearsal import Stage
 from agentsd.config import layout
 from agentsd.config.spec import Spec
 from agentsd.errors import InvalidInput, NotFound, Reason, Refusal, Unavailable
-from agentsd.events import Event, Events
+from agentsd.events import ADOPTED, Event, Events
 from agentsd.garbage import collected_seldom
 from agentsd.gitops.promotion import push_promotion
 from agentsd.gitops.setup import open_clone
@@ -249,7 +249,7 @@ class Host:
         return spec.without_outranked()[0]
 
     def _record(self, event: Event) -> None:
-        if self._live or event.kind != "start":
+        if event.kind != ADOPTED and (self._live or event.kind != "start"):
             self.store.journal.record(replace(event, data={**event.data, "node": self.node.id}) if self.node else event)
 
     def _warn_of_exposure(self, slot: Slot) -> None:

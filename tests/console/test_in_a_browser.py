@@ -1,5 +1,6 @@
 """The console in Chromium, against the real daemon. The scenarios are long because both are slow to start."""
 
+import json
 import re
 import shutil
 import threading
@@ -8,6 +9,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from support.directory import OPEN, modify
+from support.forge import Forge
+from support.postgres import query
 from support.provider import Answer
 from support.waiting import PATIENCE, wait_for
 
@@ -219,3 +222,15 @@ def test_each_action_shows_its_diff_and_then_acts(agents, daemon, page):
     expect(dialog.locator(".added")).to_contain_text("Be terse.")
     confirm("Roll back")
     assert instructions() == "Be terse."
+
+
+def test_a_cluster_shows_each_node_and_its_commit(postgres, daemon, page, tmp_path):
+    forge, url = Forge(tmp_path), postgres.new_database()
+    commit = forge.push({"bot.yaml": OPEN})
+    running = daemon("--follow", forge.url, directory=tmp_path / "clone", env={"AGENTSD_DATABASE_URL": url})
+    other = json.dumps({"commit": "f" * 40, "agents": {"bot": None}})
+    query(url, "INSERT INTO nodes VALUES ('other-node', now(), now() + interval '1 hour', %s)", other)
+    sign_in(page, running)
+    expect(page.get_by_role("row").filter(has_text="this node")).to_contain_text(f"{commit[:7]}1 of 1 serve")
+    expect(page.get_by_role("row").filter(has_text="fffffff")).to_contain_text("0 of 1 serve")
+    expect(page.get_by_text("other-node serves nothing")).to_be_visible()

@@ -47,6 +47,7 @@ class Postgres:
     def start(self):
         command = [Path(INITDB).with_name("postgres"), "-D", "data", *self._options]
         self._process = subprocess.Popen(command, stderr=subprocess.DEVNULL, **self._as)
+        self.pid = self._process.pid
         wait_for(self._answers)
 
     def stop(self):

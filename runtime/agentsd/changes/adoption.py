@@ -9,7 +9,6 @@ from agentsd.config import layout
 
 
 def plan_adoption(workspace: Workspace, slot: Slot) -> tuple[Change, Committed]:
-    """It has no summary, and so makes no event: the peer has reported it."""
     assert workspace.upstream
     repo, new, path = workspace.repo, workspace.last_served(slot.name), layout.overlay_path(slot.name)
     kind = Kind.SELF_CHANGE if _by_the_agent_alone(workspace, slot.accepted, new) else Kind.RELOAD

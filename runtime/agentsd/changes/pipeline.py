@@ -19,7 +19,7 @@ from agentsd.changes.swap import swap
 from agentsd.changes.workspace import Workspace
 from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError, FieldError, Unreachable
-from agentsd.events import Event, Events
+from agentsd.events import ADOPTED, Event, Events
 from agentsd.spans import record_change
 from agentsd.text import one_line
 from agentsd.threads import Tasks, Worker
@@ -88,6 +88,8 @@ class Pipeline:
             except ConfigError as error:
                 self._swap(slot, change, None, committed)
                 slot.error, slot.look_again = error, True
+        commit = slot.revision.commit if slot.revision else None
+        self.events.publish(Event(slot.name, ADOPTED, "a change from another node", commit))
         if slot.revision:
             await slot.revision.kit.servers_tried(_ROLLBACK_SECONDS)
 

@@ -34,6 +34,8 @@ export function troubles(agent) {
     agent.blocked && h("div.trouble.warn", {}, h("strong", {}, "Waiting for git"), `: ${agent.blocked}`),
     suspended && h("div.trouble.warn", {}, h("strong", {}, "Suspended"), ` by ${suspended.by}: ${suspended.reason}`),
     agent.mission?.met && h("div.trouble.warn", {}, h("strong", {}, "Mission met"), `, so its triggers have stopped: ${agent.mission.reason}`),
+    Object.entries(agent.nodes ?? {}).map(([node, commit]) =>
+      commit !== agent.commit && h(`div.trouble.${commit ? "warn" : "bad"}`, {}, h("strong", {}, node), ` serves ${commit ? short(commit) : "nothing"}`)),
     parts.map(([name, part]) => part.error && h("div.trouble.bad", {}, h("strong", {}, `${name} is down`), `: ${part.error}`)),
   ].flat().filter(Boolean);
 }

@@ -1,0 +1,101 @@
+# Three nodes on a PostgreSQL that you provide. Use it in place of kubernetes.yaml.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: agentsd
+spec:
+  replicas: 3
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: agentsd
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: agentsd
+    spec:
+      # Otherwise the Service below sets AGENTSD_PORT to tcp://ADDRESS:8417, and the daemon can't start.
+      enableServiceLinks: false
+      automountServiceAccountToken: false
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: agentsd
+      terminationGracePeriodSeconds: 150 # Keep it above the drain and twice the shutdown.
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        fsGroup: 10001
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: agentsd
+          image: agentsd:0.1.0 # Replace with the name that you pushed it under.
+          env:
+            - name: AGENTSD_SHUTDOWN_SECONDS
+              value: "60"
+            - name: AGENTSD_DRAIN_SECONDS # How long the ingress may take to stop sending here.
+              value: "10"
+          envFrom:
+            - secretRef:
+                name: agentsd # Holds AGENTSD_DATABASE_URL, AGENTSD_FOLLOW, the tokens and the providers' keys.
+          ports:
+            - name: http
+              containerPort: 8417
+          startupProbe: # Leaves time for a first fetch that is slow.
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 20
+            timeoutSeconds: 10
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            requests: {cpu: 100m, memory: 512Mi}
+            limits: {memory: 2Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - {name: data, mountPath: /var/lib/agentsd}
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - name: data # The clone is only a cache.
+          emptyDir: {}
+        - name: tmp
+          emptyDir: {}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: agentsd
+spec:
+  selector:
+    app.kubernetes.io/name: agentsd
+  ports:
+    - name: http
+      port: 8417
+      targetPort: http
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: agentsd
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: agentsd

@@ -1,0 +1,170 @@
+"""What needs no more than one node at a time: moving in, refusals, and the history's compare-and-swap."""
+
+import asyncio
+import contextlib
+
+import pytest
+
+from agentsd import Runtime, Settings
+from agentsd.changes.workspace import Workspace
+from agentsd.cluster.history import History
+from agentsd.cluster.relay import _Stream
+from agentsd.errors import AgentsdError, InvalidInput, Superseded, TurnError
+from agentsd.gitops.setup import open_clone
+from agentsd.store.store import Store
+from agentsd_watcher import Identity, Moved
+from support.changing import rewritten
+from support.directory import OPEN, use
+from support.postgres import PASSWORD, query
+
+BASE = OPEN + "  allow_memory_management: true\nbudget: {max_runs_per_day: 9}\n"
+LIVE = "refs/heads/live"
+
+
+async def test_a_daemon_moves_in_whole_with_its_unpushed_change(postgres, forge, cli, tmp_path):
+    async def command(*arguments, directory=tmp_path / "old"):
+        return await asyncio.to_thread(cli, *arguments, "--dir", directory)
+
+    forge.push({"bot.yaml": BASE, "other.yaml": OPEN})
+    url, following = postgres.new_database(), {"follow": forge.url, "push": False}
+    async with Runtime(tmp_path / "old", **following) as runtime:
+        bot = runtime["bot"]
+        await bot.send("A \0 and a 🙂.")
+        for content in ("We deployed on Friday", "To be forgotten"):
+            await use(bot, "store_memory", content=content)
+        await runtime.host.store.memory.forget("bot", None, 2)
+        bot.context["team"] = "storage"
+        await rewritten(bot, "Never pushed.")
+        await runtime["other"].suspend("a drill")
+        messages, statuses = await bot.messages(), runtime.status()
+        journal = await runtime.host.store.journal.read(None, None, 1000)
+        assert "already running" in (await command("migrate", "--to", url)).err
+
+    moved = await command("migrate", "--to", url, "--json")
+    assert moved.json()["rows"]["messages"] == len(messages) and PASSWORD not in moved.out
+    assert "set AGENTSD_DATABASE_URL" in (await command("conversations", "list")).err
+    assert "pg_dump" in (await command("backup")).err
+    with pytest.raises(InvalidInput, match="belongs to a cluster"):
+        await Runtime(tmp_path / "old", **following).start()
+
+    async with Runtime(tmp_path / "new", database_url=url, **following) as runtime:
+        bot, same = runtime["bot"], ("commit", "rebuild_count", "budget", "suspended", "conversation_messages")
+        assert [[each[key] for key in same] for each in runtime.status()] == [
+            [s[key] for key in same] for s in statuses
+        ]
+        assert (await bot.messages(), dict(bot.context)) == (messages, {"team": "storage"})
+        assert (await runtime.host.store.journal.read(None, 0, 1000))[: len(journal)] == journal
+        assert "Friday" in await use(bot, "search_memory", query="deploying")
+        assert await use(bot, "store_memory", content="New") == "Stored as memory 3"
+        assert "Never pushed." in "".join([piece async for piece in bot.stream("Who?", "another")])
+        with pytest.raises(AgentsdError, match="one node"):
+            await Runtime(tmp_path / "twin", database_url=url, **following).start()
+        with pytest.raises(InvalidInput, match="--branch main"):
+            await Runtime(tmp_path / "odd", database_url=url, branch="other", **following).start()
+
+        with pytest.MonkeyPatch.context() as patch:  # A command on a machine where no node runs.
+            patch.setenv("AGENTSD_DATABASE_URL", url)
+            assert "roll back" in (await command("rollback", "bot")).out
+            assert "another" in (await command("conversations", "list")).out
+        assert "Be terse." in (await bot.send("Who?")).text
+
+
+async def test_a_plain_directory_moves_in_once(postgres, agents, cli):
+    agents.write("bot.yaml", OPEN)
+    async with Runtime(agents.path) as runtime:
+        await runtime["bot"].send("Hello.")
+    url = postgres.new_database()
+    first, second = [await asyncio.to_thread(cli, "migrate", "--to", url) for _ in range(2)]
+    assert "2 in messages" in first.out and "commit and push this directory" in first.out
+    assert "give an empty database" in second.err and query(url, "SELECT count(*) FROM messages") == [(2,)]
+
+
+@pytest.mark.parametrize(
+    ("flags", "variables", "cause"),
+    [
+        ([], {}, "run with --follow"),
+        (["--follow", "remote.git"], {"AGENTSD_TOKEN": ""}, "set AGENTSD_TOKEN"),
+        (["--follow", "remote.git"], {"AGENTSD_DATABASE_URL": f"mysql://me:{PASSWORD}@db"}, "looks like postgresql://"),
+        (["--follow", "remote.git"], {"AGENTSD_DATABASE_URL": f"postgresql://me:{PASSWORD}%@["}, "looks like"),
+        (["--follow", "remote.git"], {"PGTARGETSESSIONATTRS": "standby"}, "is away"),
+        (["--follow", "plain"], {}, "a cluster follows a git repository"),
+    ],
+)
+def test_a_node_that_cannot_work_says_why(postgres, forge, cli, monkeypatch, tmp_path, flags, variables, cause):
+    forge.push({"bot.yaml": OPEN})
+    (tmp_path / "plain").mkdir()
+    (tmp_path / "plain" / "bot.yaml").write_text(OPEN)
+    for name, value in {"AGENTSD_DATABASE_URL": postgres.new_database(), "AGENTSD_TOKEN": "token", **variables}.items():
+        monkeypatch.setenv(name, value)
+    ended = cli("run", "--port", "0", "--dir", "clone" if flags else "plain", *flags)
+    assert ended.code == 1 and cause in ended.err and PASSWORD not in ended.err + ended.out
+
+
+@pytest.fixture
+async def clone(postgres, tmp_path):
+    """`await clone(name)` gives a new clone's repository, and its view of the one shared history."""
+    url = postgres.new_database()
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def clone(name):
+            settings = Settings(dir=tmp_path / name, follow="unused", database_url=url)
+            workspace, store = Workspace(settings, open_clone(settings)), Store(tmp_path, settings)
+            stack.callback(workspace.close)
+            stack.push_async_callback(store.close)
+            await store.open()
+            history = History(workspace, store.database)
+            history.open()
+            return workspace.repo, history
+
+        clone.url = url
+        yield clone
+
+
+def commit(repo, text):
+    new = repo.draft(repo.head(), {"file": text.encode()}, "A commit", Identity("A", "a@example.com"))
+    repo.refs.update({LIVE: new}, "a commit")
+    return new
+
+
+async def test_a_node_that_is_behind_or_superseded_commits_nothing(clone):
+    (one, history), (other, stale) = await clone("one"), await clone("other")
+    for text in ("first", "second"):
+        before, newest = other.head(), commit(one, text)
+        with pytest.raises(Moved):
+            commit(other, "stale")
+        assert other.head() == before and stale.pull() == {LIVE} and other.head() == newest
+
+    def fence(_):
+        raise Superseded("taken over")
+
+    stale.fence = fence
+    with pytest.raises(Superseded):
+        commit(other, "fenced")
+    assert not history.pull() and other.head() == newest
+
+
+async def test_the_history_is_packed_into_one_and_serves_old_and_new_clones(clone, monkeypatch):
+    monkeypatch.setattr("agentsd.cluster.history._MOST_PACKS", 3)
+    one, history = await clone("one")
+    first = commit(one, "first")
+    behind, its_history = await clone("behind")
+    for text in ("second", "third"):
+        commit(one, text)
+    history.compact()
+    last = commit(one, "".join(map(str, range(50_000))))
+    assert query(clone.url, "SELECT version FROM git_packs ORDER BY 1") == [(3,), (4,)]
+    its_history.pull()
+    for repo in (behind, (await clone("new"))[0]):
+        repo.git.run("fsck", "--strict")
+        assert repo.head() == last and repo.read(first, "file") == b"first"
+
+
+def test_a_stream_with_a_gap_is_made_whole_and_one_that_differs_ends_in_an_error():
+    pieces = []
+    stream = _Stream(pieces.append)
+    for note in [("a", 0, "One "), ("a", 8, "three"), ("b", 4, "2 ")]:
+        stream.take(*note, "commit")
+    with pytest.raises(TurnError, match="begun again"):
+        stream.finish("Another answer", "commit")
+    stream.finish("One two three", "commit")
+    assert pieces == ["One ", "two three"]
