@@ -86,11 +86,11 @@ async def start(agents):
 
 @pytest.fixture
 def daemon(agents):
-    """`daemon()` gives `agentsd run` in a child process, which takes seconds. Prefer `start`."""
+    """`daemon()` gives `agentsd run` in a child process, which takes seconds if it is `cold`."""
     with contextlib.ExitStack() as stack:
 
-        def start(*flags, directory=agents, env=None):
-            return stack.enter_context(contextlib.closing(Daemon(directory, *flags, env=env))).start()
+        def start(*flags, directory=agents, **options):
+            return stack.enter_context(contextlib.closing(Daemon(directory, *flags, **options))).start()
 
         yield start
 

@@ -20,7 +20,7 @@ from agentsd import ProcessConfig, Settings
 from agentsd.changes.workspace import make_loader
 from agentsd.cli.main import app
 from agentsd.cli.starting import STARTER
-from support.daemon import TOKEN, Daemon
+from support.daemon import TOKEN, Daemon, warm_command
 from support.waiting import wait_for
 
 ROOT = Path(__file__).parents[1]
@@ -29,8 +29,8 @@ MANUAL = "\n".join(page.read_text() for page in PAGES)
 
 
 class Reader:
-    def __init__(self, stack):
-        self.stack, self.daemon = stack, None
+    def __init__(self, stack, cold):
+        self.stack, self.cold, self.daemon = stack, cold, None
 
     def follow(self, kind, title, text):
         if title:
@@ -49,7 +49,9 @@ class Reader:
     def run(self, command):
         if started := re.fullmatch(r"agentsd run (.*)&", command):
             flags = subprocess.check_output(f"echo {started[1]}", shell=True, text=True).split()
-            self.daemon = self.stack.enter_context(contextlib.closing(Daemon("agents.d", *flags))).start()
+            self.daemon = self.stack.enter_context(
+                contextlib.closing(Daemon("agents.d", *flags, cold=self.cold))
+            ).start()
             return self.daemon.output
         if exported := re.fullmatch(r"export (\w+)=(\S+)", command):
             self.stack.enter_context(pytest.MonkeyPatch.context()).setenv(*exported.groups())
@@ -78,8 +80,14 @@ def pattern(shown):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_work(page, monkeypatch):
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+def test_the_examples_work(page, monkeypatch, tmp_path_factory):
+    cold, folders = page.name == "README.md", [str(Path(sys.executable).parent), os.environ["PATH"]]
+    if not cold:
+        command = tmp_path_factory.mktemp("bin") / "agentsd"
+        command.write_text(f'#!/bin/sh\nexec {shlex.join(warm_command())} "$@"\n')
+        command.chmod(0o755)
+        folders.insert(0, str(command.parent))
+    monkeypatch.setenv("PATH", os.pathsep.join(folders))
     monkeypatch.setenv("AGENTSD_TOKEN", TOKEN)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     text = page.read_text()
@@ -88,7 +96,7 @@ def test_the_examples_work(page, monkeypatch):
     blocks = re.findall(r'^```(\w*)(?: title="(.*?)")?\n(.*?)^```$', text, re.MULTILINE | re.DOTALL)
     assert {kind for kind, title, _ in blocks if not title} <= {"yaml", "python", "console", "sh", "text"}
     with contextlib.ExitStack() as stack:
-        reader = Reader(stack)
+        reader = Reader(stack, cold)
         for block in blocks:
             reader.follow(*block)
 

@@ -132,7 +132,7 @@ def test_a_command_typed_while_the_daemon_starts_works_and_so_does_the_daemon(da
     agents.write("bot.yaml", OPEN)
     with ThreadPoolExecutor() as pool:
         chat = pool.submit(agentsd, "chat", "bot", "Hello")
-        running = daemon()
+        running = daemon(cold=True)
         assert chat.result().returncode == 0, chat.result().stderr
     assert len(running.messages("bot")) == 2
 

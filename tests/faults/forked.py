@@ -1,13 +1,9 @@
-"""Real daemons that start in a fraction of a second, one at a time, and what Linux tells of them."""
+"""Daemons that can be sabotaged, and what Linux tells of them."""
 
-import atexit
 import contextlib
-import functools
-import json
 import os
 import re
 import signal
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -15,24 +11,11 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from faults import fork_server
 from support.daemon import TOKEN, Daemon
 from support.waiting import wait_for
+from support.warm import Warm
 
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-
-
-@functools.cache
-def _server():
-    command = [sys.executable, "-P", fork_server.__file__]
-    server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-    atexit.register(server.communicate)
-    return server
-
-
-def _ask(request):
-    print(json.dumps(request), file=_server().stdin, flush=True)
-    return int(_server().stdout.readline())
 
 
 def _state_and_parent(pid):
@@ -47,7 +30,7 @@ def _descriptors(pid):
 
 
 class Forked(Daemon):
-    """`trap` is a file that may name a boundary to die at. `defects` are keys of `fork_server.DEFECTS`."""
+    """`trap` is a file that may name a boundary to die at. `defects` are keys of `sabotage.DEFECTS`."""
 
     def __init__(self, directory, trap=None, env=None):
         super().__init__(directory, env=env)
@@ -56,8 +39,11 @@ class Forked(Daemon):
 
     def spawn(self):
         self.log.write_text("")
-        life = {"arguments": ["run", "--dir", self.directory, "--port", "0"], "environment": os.environ | self.env}
-        self.pid = _ask(life | {"log": str(self.log), "trap": self.trap and str(self.trap), "defects": self.defects})
+        arguments = ["run", "--dir", self.directory, "--port", "0"]
+        prepare = ["faults.sabotage:install", self.trap and str(self.trap), self.defects]
+        with open(os.devnull) as nothing, self.log.open("a") as log:  # noqa: PTH123
+            self.process = Warm(arguments, os.environ | self.env, [nothing.fileno(), *[log.fileno()] * 2], prepare)
+        self.pid = self.process.pid
 
     def start(self):
         begun = time.monotonic()
@@ -90,7 +76,8 @@ class Forked(Daemon):
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(child, signal.SIGKILL)
         self.pid = None
-        assert _ask("kill") == -signal.SIGKILL, self.log.read_text()
+        self.process.send_signal(signal.SIGKILL)
+        assert self.process.wait() == -signal.SIGKILL, self.log.read_text()
 
     def close(self):
         if self.pid:

@@ -69,7 +69,9 @@ def mounted(agents, daemon, tmp_path, monkeypatch):
     agents.init().commit()
     script = f'{MOUNT} repository && {MOUNT} state && cp -R agents.d/. repository && exec "$@"'
     monkeypatch.setattr("support.daemon.AGENTSD", [*UNSHARE, "sh", "-c", script, "sh", *AGENTSD])
-    running = daemon(directory=repository, env={"AGENTSD_STATE_DIR": str(state), "AGENTSD_RESCAN_SECONDS": "0.2"})
+    running = daemon(
+        cold=True, directory=repository, env={"AGENTSD_STATE_DIR": str(state), "AGENTSD_RESCAN_SECONDS": "0.2"}
+    )
     return running, Disk(running.process.pid, repository), Disk(running.process.pid, state)
 
 

@@ -12,8 +12,8 @@ import httpx2
 import pytest
 from ruamel.yaml import YAML
 
-from faults.fork_server import BOUNDARIES
 from faults.forked import Forked, needs_proc
+from faults.sabotage import BOUNDARIES
 from support.changing import DONE, OVERLAY, base, stick
 from support.directory import modify
 from support.provider import malformed

@@ -187,7 +187,7 @@ def test_past_each_limit_the_daemon_refuses_and_serves_on(agents, daemon, provid
         agents.write(f"{name}.yaml", f"{provider.model(**own)}checks: {json.dumps({'polite': check})}\n")
     agents.init().commit()
     env = {f"AGENTSD_{name.upper()}": str(value) for name, value in given.items()}
-    running = daemon(env=env | {"PYTHONPATH": str(tmp_path)})
+    running = daemon(cold=True, env=env | {"PYTHONPATH": str(tmp_path)})
     resource.prlimit(running.process.pid, resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
     trial = Trial(running, agents, provider, Settings(**given))
     provider.requests.clear()

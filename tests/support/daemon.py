@@ -10,33 +10,48 @@ import threading
 
 import httpx2
 
+from support import warm
 from support.waiting import wait_for
 
 TOKEN, CHAT_TOKEN = "operator-token-for-tests", "chat-token-for-tests"
 AGENTSD = [sys.executable, "-m", "agentsd"]
 
 
-def agentsd(*arguments, env=None, **options):
-    """Run one command to its end."""
-    command = [*AGENTSD, *map(str, arguments)]
+def warm_command():
+    return [sys.executable, "-IS", warm.__file__, warm.address()]
+
+
+def agentsd(*arguments, env=None, cold=False, **options):
+    """Run one command to its end. Only a `cold` one makes its own imports."""
+    command = [*(AGENTSD if cold else warm_command()), *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), **options)
 
 
 class Daemon:
     """`agentsd run` on a free port. It can be killed and started again."""
 
-    def __init__(self, directory, *flags, env=None):
-        self.directory, self.flags = os.fspath(directory), flags
+    def __init__(self, directory, *flags, env=None, cold=False):
+        self.directory, self.flags, self.cold = os.fspath(directory), flags, cold
         self.env = {"AGENTSD_TOKEN": TOKEN, "AGENTSD_CHAT_TOKEN": CHAT_TOKEN, **(env or {})}
         self.process = self.http = None
         self.output = ""
 
-    def start(self):
-        command = [*AGENTSD, "run", "--dir", self.directory, "--port", "0", *map(str, self.flags)]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        self.process, begun = subprocess.Popen(command, env=os.environ | self.env, **pipes), len(self.output)
-        self._reader = threading.Thread(target=self._read, daemon=True)
+    def spawn(self):
+        arguments, env = ["run", "--dir", self.directory, "--port", "0", *map(str, self.flags)], os.environ | self.env
+        output, into = os.pipe()
+        with open(os.devnull) as nothing, open(into):  # noqa: PTH123
+            if self.cold:
+                self.process = subprocess.Popen(
+                    [*AGENTSD, *arguments], env=env, stdin=nothing, stdout=into, stderr=into
+                )
+            else:
+                self.process = warm.Warm(arguments, env, [nothing.fileno(), into, into])
+        self._reader = threading.Thread(target=self._read, args=(output,), daemon=True)
         self._reader.start()
+
+    def start(self):
+        begun = len(self.output)
+        self.spawn()
         wait_for(lambda: "listening on" in self.output[begun:] or not self._reader.is_alive(), 90)
         found = re.search(r"listening on (http://[\w.:]+)", self.output[begun:])
         assert found, self.output
@@ -45,8 +60,8 @@ class Daemon:
         self.http = httpx2.Client(base_url=self.url, headers=headers, timeout=60, verify=False, trust_env=False)
         return self
 
-    def _read(self):
-        with self.process.stdout as lines:
+    def _read(self, output):
+        with open(output) as lines:  # noqa: PTH123
             for line in lines:
                 self.output += line
 

@@ -1,20 +1,14 @@
-"""Imports agentsd once, then forks a fresh `agentsd run` for each line of its input, and ends it at the next line.
+"""What a daemon under test does to itself: it dies at the boundary that its trap file names, or it has defects.
 
-A daemon kills itself at the boundary that its trap file names. The product has no hooks for this: they are wrapped on.
+The product has no hooks for this: they are wrapped on.
 """
 
-import contextlib
 import functools
-import gc
-import importlib
 import inspect
-import json
 import os
 import pkgutil
 import signal
 import subprocess
-import sys
-import traceback
 from pathlib import Path
 
 _PIPELINE, _WRITER = "agentsd.changes.pipeline:", "agentsd_watcher.writer:Writer."
@@ -38,8 +32,6 @@ BOUNDARIES = {
     "committed": (_PIPELINE + "swap", "before", None),
     "swapped": (_PIPELINE + "swap", "after", None),
 }
-_HEAVY = ["host", "cli.main", "server.listener", "agent.graph", "agent.providers", "tools.mcp_session"]
-_LIBRARIES = ["langchain_openai", "openai.resources.chat", "alembic.command", "sqlalchemy.dialects.sqlite", "mcp"]
 
 
 def replace(target, make):
@@ -115,44 +107,8 @@ DEFECTS = {
 }
 
 
-def live(arguments, environment, log, trap, defects):
-    from agentsd.__main__ import main
-
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    output = os.open(log, os.O_WRONLY | os.O_APPEND)
-    os.dup2(output, 1)
-    os.dup2(output, 2)
-    os.chdir(Path(log).parent)
-    os.environ.clear()
-    os.environ.update(environment)
+def install(trap, defects):
     for defect in defects:
         replace(*DEFECTS[defect])
     for boundary, (target, *_) in BOUNDARIES.items() if trap else ():
         replace(target, functools.partial(trapped, Path(trap), boundary))
-    sys.argv = ["agentsd", *arguments]
-    main()
-
-
-def serve():
-    gc.disable()
-    for module in [*(f"agentsd.{name}" for name in _HEAVY), *_LIBRARIES]:
-        importlib.import_module(module)
-    gc.freeze()
-    gc.enable()
-    while line := sys.stdin.readline():
-        if not (pid := os.fork()):
-            try:
-                live(**json.loads(line))
-            except BaseException:  # noqa: BLE001 - a child must never return into this loop
-                traceback.print_exc()
-            os._exit(1)
-        with contextlib.suppress(BrokenPipeError):
-            print(pid, flush=True)
-        sys.stdin.readline()  # Also returns if the tests have died.
-        os.kill(pid, signal.SIGKILL)
-        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
-    os._exit(0)
-
-
-if __name__ == "__main__":
-    serve()
