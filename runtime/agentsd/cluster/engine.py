@@ -55,7 +55,10 @@ class _Json(Serializer):
 
 class Engine:
     def __init__(self, postgres: Postgres, node: str) -> None:
-        self._node, self._connections = node, postgres.engine(5)
+        self._node, self._connections = node, postgres.engine(2)
+        # After a failed connection DBOS sleeps for up to 90 seconds, and takes no work. So it never sees one.
+        self._patient = False
+        self._its_own = postgres.engine(3, lambda: self._patient)
         self._client = DBOSClient(
             system_database_engine=self._connections,
             serializer=_Json(),
@@ -75,7 +78,7 @@ class Engine:
                 "name": _APPLICATION,
                 "application_version": _VERSION,
                 "executor_id": self._node,
-                "system_database_engine": self._connections,
+                "system_database_engine": self._its_own,
                 "serializer": _Json(),
                 "use_listen_notify": False,
                 "scheduler_polling_interval_sec": 1,
@@ -98,16 +101,18 @@ class Engine:
         DBOS.workflow(name="tick", max_recovery_attempts=_ATTEMPTS)(tick)
         DBOS.launch()
         DBOS.register_queue(_QUEUE, partition_concurrency=1, polling_interval_sec=_POLL_SECONDS)
+        self._patient = True
 
     def stop(self, seconds: int) -> None:
         """Takes no more work. What has not ended in time is cancelled, and left for the others."""
         if self.running:
-            self.running = False
+            self.running = self._patient = False
             DBOS.destroy(destroy_registry=True, workflow_completion_timeout_sec=seconds)
             _ONE_PER_PROCESS.release()
 
     def close(self) -> None:
         self._connections.dispose()
+        self._its_own.dispose()
 
     def wake(self) -> None:
         """The one method that does not block."""

@@ -10,10 +10,9 @@ import psycopg
 from psycopg import sql
 
 from agentsd.errors import DatabaseAway, Unavailable
-from agentsd.store.postgres import Postgres
+from agentsd.store.postgres import RECONNECT_SECONDS, Postgres
 
 EVERYONE = "agentsd"
-_RECONNECT_SECONDS = 0.5
 
 
 class Wire:
@@ -104,7 +103,7 @@ class Notes:
                         await connection.execute(sql.SQL("LISTEN {}").format(sql.Identifier(channel)))
                     async for note in connection.notifies():
                         self._hear(*json.loads(note.payload))
-            await asyncio.sleep(_RECONNECT_SECONDS)
+            await asyncio.sleep(RECONNECT_SECONDS)
 
     def _hear(self, kind: str, *arguments: object) -> None:
         if listener := self.listeners.get(kind):

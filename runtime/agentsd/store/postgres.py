@@ -1,5 +1,7 @@
 """Connections to a cluster's PostgreSQL. The URL goes to libpq as it is, so all that libpq knows can be in it."""
 
+import time
+from collections.abc import Callable
 from typing import Any
 
 from sqlalchemy import Engine, create_engine
@@ -15,6 +17,7 @@ except ImportError:
 
 # Without these a connection to a machine that has vanished would hang for a quarter of an hour.
 _DEFAULTS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 5, "keepalives_interval": 1}
+RECONNECT_SECONDS = 0.5
 
 
 class Postgres:
@@ -31,11 +34,22 @@ class Postgres:
         host = ":".join(str(given[key]) for key in ("host", "port") if key in given)
         self.name = f"postgresql://{host}/{given.get('dbname', '')}"
 
-    def engine(self, size: int) -> Engine:
+    def engine(self, size: int, patient: Callable[[], bool] | None = None) -> Engine:
+        """While it is `patient`, a new connection waits for the database. Afterwards it raises one of our errors."""
+
+        def connect() -> psycopg.Connection[Any]:
+            while True:
+                try:
+                    return psycopg.connect(**self._options)
+                except psycopg.OperationalError as error:
+                    if patient is None:
+                        raise
+                    if not patient():
+                        raise self.failure(error) from error
+                time.sleep(RECONNECT_SECONDS)
+
         pool = {"pool_size": size, "max_overflow": 2, "pool_pre_ping": True, "pool_use_lifo": True}
-        return create_engine(
-            "postgresql+psycopg://", creator=lambda: psycopg.connect(**self._options), hide_parameters=True, **pool
-        )
+        return create_engine("postgresql+psycopg://", creator=connect, hide_parameters=True, **pool)
 
     async def connect(self) -> psycopg.AsyncConnection[Any]:
         return await psycopg.AsyncConnection.connect(autocommit=True, **self._options)
