@@ -6,11 +6,15 @@ import contextlib
 import pytest
 
 from agentsd import Runtime, Settings
+from agentsd.changes.rollback import Rollback
 from agentsd.changes.workspace import Workspace
 from agentsd.cluster.history import History
 from agentsd.cluster.relay import _Stream
-from agentsd.errors import AgentsdError, InvalidInput, Superseded, TurnError
+from agentsd.errors import AgentsdError, DatabaseAway, InvalidInput, Superseded, TurnError, Undecided
+from agentsd.events import Events
 from agentsd.gitops.setup import open_clone
+from agentsd.host import Host
+from agentsd.store.postgres import Postgres
 from agentsd.store.store import Store
 from agentsd_watcher import Identity, Moved
 from support.changing import rewritten
@@ -168,3 +172,33 @@ def test_a_stream_with_a_gap_is_made_whole_and_one_that_differs_ends_in_an_error
         stream.finish("Another answer", "commit")
     stream.finish("One two three", "commit")
     assert pieces == ["One ", "two three"]
+
+
+async def test_no_other_agent_waits_for_the_servers_of_an_adopted_change(postgres, forge, tmp_path, monkeypatch):
+    monkeypatch.setattr("agentsd.cluster.replica._CONNECT_SECONDS", 60)
+    mute = forge.push(
+        {"bot.yaml": OPEN + "mcp_servers: {mute: {command: sh, args: [-c, 'cat >/dev/null']}}\n", "other.yaml": OPEN}
+    )
+    forge.push({"bot.yaml": OPEN})
+    shared = {"follow": forge.url, "database_url": postgres.new_database(), "shutdown_seconds": 0.1}
+    async with Runtime(tmp_path / "node", **shared) as runtime:
+        elsewhere = Host(Settings(dir=tmp_path / "elsewhere", **shared), Events(), live=False)
+        await elsewhere.start()
+        await elsewhere.operations.rollback(elsewhere.slot("bot"), Rollback(to=mute))
+        await elsewhere.stop()
+        waiting = asyncio.create_task(runtime["bot"].send("Hello."))
+        await asyncio.wait_for(runtime["other"].send("Hello."), 20)
+        assert runtime["bot"].status()["mcp_servers"]["mute"]["state"] == "connecting" and not waiting.done()
+
+        runtime.host.node.release_requests()
+        with pytest.raises(Undecided, match="will be answered") as told:
+            await waiting
+        assert told.value.ran_tools
+
+
+def test_a_patient_connection_waits_for_the_database_until_it_is_told_not_to(postgres):
+    answers = [True, False]
+    engine = Postgres(postgres.url("missing"), "test").engine(1, lambda: answers.pop(0))
+    with pytest.raises(DatabaseAway):
+        engine.connect()
+    assert not answers

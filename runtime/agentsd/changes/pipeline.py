@@ -90,8 +90,6 @@ class Pipeline:
                 slot.error, slot.look_again = error, True
         commit = slot.revision.commit if slot.revision else None
         self.events.publish(Event(slot.name, ADOPTED, "a change from another node", commit))
-        if slot.revision:
-            await slot.revision.kit.servers_tried(_ROLLBACK_SECONDS)
 
     async def move_refs(self, work: Callable[[], T]) -> T:
         """For work on the git thread that moves shared refs, and changes no agent."""

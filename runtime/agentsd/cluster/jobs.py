@@ -36,6 +36,7 @@ class Jobs:
         self.engine = Engine(postgres, node)
         self.handlers: dict[str, Callable[[Job], Awaitable[Job]]] = {}
         self._awaited: dict[str, asyncio.Event] = {}
+        self._letting_go = False
         notes.listeners["ended"] = self._on_ended
 
     async def start(self) -> None:
@@ -54,6 +55,12 @@ class Jobs:
 
     async def stop(self, seconds: float) -> None:
         await asyncio.to_thread(self.engine.stop, math.ceil(seconds))
+
+    def let_go(self) -> None:
+        """Callers wait no longer, and are told that their jobs go on."""
+        self._letting_go = True
+        for ended in self._awaited.values():
+            ended.set()
 
     async def ask(self, method: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run a method of the engine."""
@@ -101,7 +108,7 @@ class Jobs:
             try:
                 status, outcome = await self.ask(self.engine.outcome, job_id)
             except DatabaseAway as error:
-                if time.monotonic() - answered > _OUTAGE_SECONDS:
+                if self._letting_go or time.monotonic() - answered > _OUTAGE_SECONDS:
                     raise _still_to_come(str(error)) from error
                 continue
             answered = time.monotonic()
@@ -109,7 +116,7 @@ class Jobs:
                 return dict(outcome)
             if status not in OPEN:
                 raise cut_short(f"the turn ended without an answer ({status.lower()}); the nodes' logs have the cause")
-            if status == "ENQUEUED" and not self.engine.running:
+            if self._letting_go or (status == "ENQUEUED" and not self.engine.running):
                 raise _still_to_come("this node is stopping")
 
     async def _work(self, job_id: str, job: Job) -> Job:

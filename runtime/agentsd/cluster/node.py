@@ -76,6 +76,8 @@ class Node:
     ) -> None:
         async def current(agent: str) -> Slot | None:
             await asyncio.gather(self._replica.refresh(), self.store.refresh(agent))
+            if slot := find(agent):
+                await self._replica.servers_tried(slot)
             return find(agent)
 
         Relay(self._jobs, self._notes, turns, retention, self._settings.max_queued_turns, current)
@@ -100,6 +102,10 @@ class Node:
         self._chores.start(_every(2 * _BEAT_SECONDS, self._keep_up))
         self._chores.start(_every(_BEAT_SECONDS, lambda: self._jobs.ask(self._jobs.engine.recover)))
         self._chores.start(_every(_CHORE_SECONDS, self._tidy))
+
+    def release_requests(self) -> None:
+        """Those that still wait for a turn are told that it goes on, so that their clients do not send it again."""
+        self._jobs.let_go()
 
     async def stop_work(self) -> None:
         """The work that it has begun ends first."""

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from functools import partial
 from typing import Any, get_args
@@ -11,6 +12,7 @@ from agentsd.changes.adoption import plan_adoption
 from agentsd.changes.follower import Follower
 from agentsd.changes.peers import LockName, Peers
 from agentsd.changes.pipeline import Pipeline
+from agentsd.changes.slot import Slot
 from agentsd.cluster.history import VERSION, History
 from agentsd.cluster.wires import Lock
 from agentsd.errors import Unavailable
@@ -19,6 +21,8 @@ from agentsd.store.postgres import Postgres
 from agentsd.store.store import Store
 from agentsd.threads import Tasks
 from agentsd_watcher import GitError
+
+_CONNECT_SECONDS = 2
 
 
 class Replica(Peers):
@@ -31,6 +35,7 @@ class Replica(Peers):
         self._locks = {name: Lock(postgres, name) for name in get_args(LockName)}
         self._still = asyncio.Lock()  # The clone takes nothing in between the plan of a change and its commit.
         self._owed: set[str] = set()  # the agents whose newest commit is in the clone, and does not serve yet
+        self._connecting_until: dict[str, float] = {}
         self._tasks = Tasks()
         self.after_pull: Callable[[set[str]], Coroutine[Any, Any, None]] | None = None
 
@@ -47,6 +52,12 @@ class Replica(Peers):
         version = await self._store.database.run(lambda db: db.scalar(VERSION))
         if version != self.history.version or self._owed:
             await self._tasks.finish(self._refresh(version))
+
+    async def servers_tried(self, slot: Slot) -> None:
+        """Just after an adoption, so that the agent's next turn has its tools. No other agent waits for them."""
+        family = slot.parent or slot
+        if family.revision and (left := self._connecting_until.get(family.name, 0) - time.monotonic()) > 0:
+            await family.revision.kit.servers_tried(left)
 
     async def compact(self) -> None:
         await self._git.run(self.history.compact)
@@ -85,6 +96,7 @@ class Replica(Peers):
             for name in sorted(self._owed):
                 slot = self._follower.slot(name)
                 await self._pipeline.adopt(slot, partial(plan_adoption, self._workspace, slot))
+                self._connecting_until[name] = time.monotonic() + _CONNECT_SECONDS
                 self._owed.discard(name)
         except (GitError, OSError) as error:
             raise Unavailable(f"this node's clone can't follow the cluster: {error}") from error
