@@ -1,6 +1,7 @@
 """Memories in the store: what a search finds, and whose they are."""
 
 import contextlib
+import random
 import sqlite3
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from agentsd import Runtime
 from agentsd.errors import Overloaded
 from agentsd.store import database
 from support.directory import use
+
+LONG_WORD = random.Random(0).randbytes(3000).hex()
 
 
 @pytest.fixture
@@ -55,6 +58,7 @@ async def test_a_word_is_found_in_its_other_forms_and_in_any_script(memory):
         "दान": "उसने दान दिया",
         "10.0.0.7": "gateway=10.0.0.7",
         "Will": "Will leads support",
+        LONG_WORD: f"the key is {LONG_WORD}",
     }
     await keep(memory, *wanted.values())
     assert {query: await found(memory, query) for query in wanted} == {query: [text] for query, text in wanted.items()}

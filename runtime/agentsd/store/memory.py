@@ -57,8 +57,9 @@ class Memory:
             return []
 
         def read(db: Connection) -> list[dict[str, Any]]:
-            found = memory_index.matching(db, words, which) if words else select(memories).where(*which)
-            return [_entry(row) for row in db.execute(found.order_by(memories.c.id.desc()).limit(limit))]
+            newest = select(memories).where(*which).order_by(memories.c.id.desc())
+            found = memory_index.matching(db, words, which) if words else newest
+            return [_entry(row) for row in db.execute(found.limit(limit))]
 
         return await self._database.run(read)
 

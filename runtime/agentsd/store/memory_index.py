@@ -1,4 +1,4 @@
-"""The words of memories, and the search among them: FTS5 on SQLite, and arrays of stems on PostgreSQL."""
+"""The words of memories, and the search among them: FTS5 on SQLite, and a row for each stem on PostgreSQL."""
 
 import json
 from collections.abc import Sequence
@@ -10,28 +10,34 @@ from sqlalchemy import (
     Connection,
     Select,
     Text,
-    any_,
     cast,
     column,
     delete,
     func,
     insert,
+    literal,
     literal_column,
     select,
     table,
+    true,
 )
 
 from agentsd.store.database import is_postgres
 from agentsd.store.tables import memories
 from agentsd.store.terms import stored_terms
 
-_index = table("memory_index", column("rowid"), column("terms"), column("rank"))
+_LONGEST_WORD = 200  # An entry of PostgreSQL's index holds about 2,700 bytes.
+_index = table("memory_index", *map(column, ("rowid", "terms", "rank", "stem", "weight")))
 
 
 def add(db: Connection, memory_id: int, body: str) -> None:
     memory = json.loads(body)
     words = stored_terms(" ".join([memory["content"], *memory["tags"]]))
-    db.execute(insert(_index).values(rowid=memory_id, terms=_stems(words) if is_postgres(db) else " ".join(words)))
+    if is_postgres(db):
+        rows = _stems(words).add_columns(literal(memory_id), literal(1 / (1 + len(words) / 50)))
+        db.execute(insert(_index).from_select(["stem", "rowid", "weight"], rows))
+    else:
+        db.execute(insert(_index).values(rowid=memory_id, terms=" ".join(words)))
 
 
 def remove(db: Connection, which: Sequence[ColumnElement[bool]]) -> None:
@@ -40,24 +46,20 @@ def remove(db: Connection, which: Sequence[ColumnElement[bool]]) -> None:
 
 def matching(db: Connection, words: list[str], which: Sequence[ColumnElement[bool]]) -> Select[Any]:
     """More words and rarer ones rank higher, and so does a shorter memory."""
-    indexed = memories.join(_index, _index.c.rowid == memories.c.id)
     if not is_postgres(db):
         matches = literal_column(_index.name).op("MATCH")(" OR ".join(f'"{word}"' for word in words))
-        return select(memories).select_from(indexed).where(*which, matches).order_by(_index.c.rank)
-    stem = func.unnest(_stems(words)).column_valued("stem")
-    weight = 1 / func.sqrt(func.count().over(partition_by=stem)) / (1 + func.cardinality(_index.c.terms) / 50.0)
-    found = select(memories.c.id, weight.label("weight")).select_from(indexed)
-    hits = found.where(*which, stem == any_(_index.c.terms)).subquery()
-    return (
-        select(memories)
-        .join(hits, hits.c.id == memories.c.id)
-        .group_by(memories.c.id)
-        .order_by(-func.sum(hits.c.weight))
-    )
+        found = select(memories).join(_index, _index.c.rowid == memories.c.id)
+        return found.where(*which, matches).order_by(_index.c.rank, memories.c.id.desc())
+    weight = _index.c.weight / func.sqrt(func.count().over(partition_by=_index.c.stem))
+    hits = select(_index.c.rowid, weight.label("weight")).where(_index.c.stem.in_(_stems(words))).subquery()
+    ranks = select(hits.c.rowid, func.sum(hits.c.weight).label("rank")).group_by(hits.c.rowid).subquery()
+    # As a plain join, a planner that takes the agent for a small one would rank anew for each of its memories.
+    memory = select(memories).where(memories.c.id == ranks.c.rowid, *which).limit(1).lateral()
+    return select(memory).select_from(ranks.join(memory, true())).order_by(ranks.c.rank.desc(), memory.c.id.desc())
 
 
-def _stems(words: list[str]) -> ColumnElement[Any]:
+def _stems(words: list[str]) -> Select[Any]:
     """A word that PostgreSQL finds too common to stem stays as it is."""
-    word = func.unnest(cast(words, ARRAY(Text))).column_valued("word")
+    word = func.unnest(cast([word[:_LONGEST_WORD] for word in words], ARRAY(Text))).column_valued("word")
     stem = func.array_to_string(func.ts_lexize(literal_column("'english_stem'"), word), "")
-    return func.array(select(func.coalesce(func.nullif(stem, ""), word)).distinct().scalar_subquery())
+    return select(func.coalesce(func.nullif(stem, ""), word)).distinct()

@@ -51,7 +51,9 @@ def upgrade() -> None:
     )
     op.create_index("memories_by_scope", "memories", ["agent", "scope", "id"])
     if op.get_bind().dialect.name == "postgresql":
-        op.execute("CREATE TABLE memory_index (rowid bigint PRIMARY KEY, terms text[] NOT NULL)")
+        op.execute('CREATE TABLE memory_index (rowid bigint, stem text COLLATE "C", weight float8 NOT NULL)')
+        op.execute("ALTER TABLE memory_index ADD PRIMARY KEY (stem, rowid)")
+        op.create_index("memory_index_by_memory", "memory_index", ["rowid"])
     else:
         tokens = "porter unicode61 remove_diacritics 2"
         op.execute(f"CREATE VIRTUAL TABLE memory_index USING fts5(terms, tokenize='{tokens}')")
