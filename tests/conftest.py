@@ -4,6 +4,7 @@ import json
 import os
 import re
 import sys
+import tempfile
 from types import SimpleNamespace
 
 import httpx2
@@ -28,6 +29,14 @@ gc.set_threshold(50_000)  # As the command does.
 
 def pytest_addoption(parser):
     parser.addoption("--soak", action="store_true", help="run the fault tests in their full form")
+
+
+def pytest_configure(config):
+    """A third of the time would go to syncing a disk, which only a power cut could tell. The soak keeps the disk."""
+    if "TMPDIR" not in os.environ and not config.getoption("--soak") and os.access("/dev/shm", os.W_OK):
+        memory = os.statvfs("/dev/shm")
+        if memory.f_bavail * memory.f_frsize > 2**31 and not memory.f_flag & os.ST_NOEXEC:
+            os.environ["TMPDIR"] = tempfile.tempdir = "/dev/shm"
 
 
 @pytest.fixture
