@@ -54,7 +54,7 @@ class Reader:
             ).start()
             return self.daemon.output
         if exported := re.fullmatch(r"export (\w+)=(\S+)", command):
-            self.stack.enter_context(pytest.MonkeyPatch.context()).setenv(*exported.groups())
+            self.stack.enter_context(pytest.MonkeyPatch.context()).setenv(exported[1], os.path.expandvars(exported[2]))
             return ""
         if self.daemon:
             self.let_edits_land()
@@ -80,7 +80,7 @@ def pattern(shown):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_work(page, monkeypatch, tmp_path_factory):
+def test_the_examples_work(page, monkeypatch, tmp_path_factory, request):
     cold, folders = page.name == "README.md", [str(Path(sys.executable).parent), os.environ["PATH"]]
     if not cold:
         command = tmp_path_factory.mktemp("bin") / "agentsd"
@@ -91,6 +91,8 @@ def test_the_examples_work(page, monkeypatch, tmp_path_factory):
     monkeypatch.setenv("AGENTSD_TOKEN", TOKEN)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     text = page.read_text()
+    if "$DATABASE_URL" in text:
+        monkeypatch.setenv("DATABASE_URL", request.getfixturevalue("postgres").new_database())
     if "$ agentsd init" not in text:
         shutil.copytree(ROOT / "agents.d" if "agents.d/on-call.yaml" in text else STARTER, "agents.d")
     blocks = re.findall(r'^```(\w*)(?: title="(.*?)")?\n(.*?)^```$', text, re.MULTILINE | re.DOTALL)
