@@ -9,6 +9,7 @@ from agentsd import Runtime, Settings
 from agentsd.changes.rollback import Rollback
 from agentsd.changes.workspace import Workspace
 from agentsd.cluster.history import History
+from agentsd.cluster.members import Members
 from agentsd.cluster.relay import _Stream
 from agentsd.errors import AgentsdError, DatabaseAway, InvalidInput, Superseded, TurnError, Undecided
 from agentsd.events import Events
@@ -202,3 +203,14 @@ def test_a_patient_connection_waits_for_the_database_until_it_is_told_not_to(pos
     with pytest.raises(DatabaseAway):
         engine.connect()
     assert not answers
+
+
+async def test_a_node_that_is_stopping_is_the_eldest_no_longer(clone):
+    await clone("one")
+    old, young = (Members(Postgres(clone.url, name), name, 8) for name in ("old", "young"))
+    for stopping, eldest in ((False, "old"), (True, "young")):
+        await old.beat({"stopping": stopping})
+        await young.beat({"stopping": False})
+        assert old.eldest == young.eldest == eldest
+    for each in (old, young):
+        await each.leave()

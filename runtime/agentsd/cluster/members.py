@@ -19,6 +19,8 @@ from agentsd.store.postgres import Postgres
 
 CLIENT = "agentsd node "
 _SILENT = "now() - make_interval(secs => %s)"
+# A node that is stopping follows no triggers any more, so the eldest's duties pass to the next.
+_ELDEST = "SELECT id FROM nodes WHERE NOT (serving::json ->> 'stopping')::boolean ORDER BY started, id LIMIT 1"
 
 
 def new_id() -> str:
@@ -64,7 +66,7 @@ class Members:
         try:
             if serving != self._said or not await self._wire.ask(renew, self._node):
                 await self._wire.ask(join, self._node, json.dumps(serving))
-            eldest = await self._wire.ask("SELECT id FROM nodes ORDER BY started, id LIMIT 1")
+            eldest = await self._wire.ask(_ELDEST)
         except Unavailable as error:
             self._failure = str(error)
             raise

@@ -49,6 +49,7 @@ class Node:
         self._follows = {"branch": settings.branch, "push_branch": settings.push_branch}
         self._presence, self._chores = Tasks(), Tasks()
         self._behind: str | None = None
+        self._stopping = False
 
     async def share(self, pipeline: Pipeline, follower: Follower) -> None:
         """Before any agent is loaded."""
@@ -109,6 +110,7 @@ class Node:
 
     async def stop_work(self) -> None:
         """The work that it has begun ends first."""
+        self._stopping = True
         await self._jobs.stop(self._settings.shutdown_seconds)
         self._replica.after_pull = None
         self._notes.listeners.pop("history", None)
@@ -148,7 +150,8 @@ class Node:
     def _serving(self) -> dict[str, Any]:
         slots = self._follower.slots.values()
         agents = {slot.name: slot.revision.commit if slot.revision else None for slot in slots if slot.exists}
-        return {"commit": self._replica.history.head, "agents": agents, "follows": self._follows}
+        head = self._replica.history.head
+        return {"commit": head, "agents": agents, "follows": self._follows, "stopping": self._stopping}
 
     def _is_eldest(self) -> bool:
         return self._members.eldest == self.id
