@@ -30,6 +30,9 @@ class Postgres:
             given = None
         if given is None:
             raise InvalidInput("a database URL looks like postgresql://USER:PASSWORD@HOST:PORT/DATABASE")
+        # libpq takes the rest of such a password for the host or the database, which messages name.
+        if any("@" in str(given.get(key, "")) for key in ("host", "port", "dbname")):
+            raise InvalidInput("in a database URL's user and password, write @ as %40 and / as %2F")
         self._options: dict[str, Any] = {**_DEFAULTS, **given, "application_name": client, "client_encoding": "utf8"}
         host = ":".join(str(given[key]) for key in ("host", "port") if key in given)
         self.name = f"postgresql://{host}/{given.get('dbname', '')}"
