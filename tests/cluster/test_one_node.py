@@ -62,6 +62,7 @@ async def test_a_daemon_moves_in_whole_with_its_unpushed_change(postgres, forge,
         assert "Friday" in await use(bot, "search_memory", query="deploying")
         assert await use(bot, "store_memory", content="New") == "Stored as memory 3"
         assert "Never pushed." in "".join([piece async for piece in bot.stream("Who?", "another")])
+        await a_turn_that_is_taken_up_again_is_one_run(runtime)
         with pytest.raises(AgentsdError, match="one node"):
             await Runtime(tmp_path / "twin", database_url=url, **following).start()
         with pytest.raises(InvalidInput, match="--branch main"):
@@ -72,6 +73,18 @@ async def test_a_daemon_moves_in_whole_with_its_unpushed_change(postgres, forge,
             assert "roll back" in (await command("rollback", "bot")).out
             assert "another" in (await command("conversations", "list")).out
         assert "Be terse." in (await bot.send("Who?")).text
+
+
+async def a_turn_that_is_taken_up_again_is_one_run(runtime):
+    conversations, spending = runtime.host.store.conversations, runtime.host.store.spending
+
+    async def fail_once(*_):
+        del conversations.append
+        raise DatabaseAway("for a moment")
+
+    conversations.append, runs = fail_once, spending.spent("bot")["runs"]
+    await runtime["bot"].send("Hello.", "another")
+    assert spending.spent("bot")["runs"] == runs + 1 and "append" not in vars(conversations)
 
 
 async def test_a_plain_directory_moves_in_once(postgres, agents, cli):
@@ -91,6 +104,8 @@ async def test_a_plain_directory_moves_in_once(postgres, agents, cli):
         (["--follow", "remote.git"], {"AGENTSD_TOKEN": ""}, "set AGENTSD_TOKEN"),
         (["--follow", "remote.git"], {"AGENTSD_DATABASE_URL": f"mysql://me:{PASSWORD}@db"}, "looks like postgresql://"),
         (["--follow", "remote.git"], {"AGENTSD_DATABASE_URL": f"postgresql://me:{PASSWORD}%@["}, "looks like"),
+        (["--follow", "remote.git"], {"AGENTSD_DATABASE_URL": f"postgresql://me:a@{PASSWORD}@127.0.0.1/db"}, "%40"),
+        (["--follow", "remote.git"], {"AGENTSD_DATABASE_URL": f"postgresql://me:a/{PASSWORD}@127.0.0.1/db"}, "%2F"),
         (["--follow", "remote.git"], {"PGTARGETSESSIONATTRS": "standby"}, "is away"),
         (["--follow", "plain"], {}, "a cluster follows a git repository"),
     ],

@@ -46,6 +46,7 @@ class Turn:
     use_tools: bool = True
     on_piece: Callable[[Piece], None] | None = None
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:16])
+    resumed: bool = False  # A cluster has begun it before, and it is one run however often it is taken up.
 
     def __post_init__(self) -> None:
         if not any(message.content.strip() for message in self.messages):

@@ -121,7 +121,7 @@ class Jobs:
 
     async def _work(self, job_id: str, job: Job) -> Job:
         attempt: int | None = None
-        over = False
+        begun = over = False
 
         def fence(db: Connection) -> None:
             if not over and self.engine.attempt(db, job_id) != attempt:
@@ -131,7 +131,8 @@ class Jobs:
         while True:
             try:
                 attempt = attempt or await self._database.run(partial(self.engine.attempt, job_id=job_id))
-                outcome = await self.handlers[job["kind"]](job)
+                resumed, begun = begun or attempt > 1, True
+                outcome = await self.handlers[job["kind"]]({**job, "resumed": resumed})
             except DatabaseAway:
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue

@@ -94,6 +94,7 @@ class Relay:
             use_tools=job["use_tools"],
             on_piece=on_piece if job["streams"] else None,
             id=job["id"],
+            resumed=job["resumed"],
         )
         CHAIN.set(tuple(job["chain"]))
         return {

@@ -85,7 +85,8 @@ class Run:
         try:
             governor.health.require_active(self._slot)
             self._budget.require("tokens")
-            await self._budget.take("runs")
+            if not self._turn.resumed:
+                await self._budget.take("runs")
         except AgentsdError as error:
             self._publish("turn_refused", str(error))
             raise
