@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 
 import pytest
 
@@ -11,16 +12,17 @@ from agentsd.changes.workspace import Workspace
 from agentsd.cluster.history import History
 from agentsd.cluster.members import Members
 from agentsd.cluster.relay import _Stream
-from agentsd.errors import AgentsdError, DatabaseAway, InvalidInput, Superseded, TurnError, Undecided
+from agentsd.errors import AgentsdError, DatabaseAway, InvalidInput, Superseded, TurnError, Unavailable, Undecided
 from agentsd.events import Events
 from agentsd.gitops.setup import open_clone
 from agentsd.host import Host
 from agentsd.store.postgres import Postgres
 from agentsd.store.store import Store
 from agentsd_watcher import Identity, Moved
-from support.changing import rewritten
+from support.changing import rewrite, rewritten
 from support.directory import OPEN, use
 from support.postgres import PASSWORD, query
+from support.waiting import until
 
 BASE = OPEN + "  allow_memory_management: true\nbudget: {max_runs_per_day: 9}\n"
 LIVE = "refs/heads/live"
@@ -229,3 +231,41 @@ async def test_a_node_that_is_stopping_is_the_eldest_no_longer(clone):
         assert old.eldest == young.eldest == eldest
     for each in (old, young):
         await each.leave()
+
+
+async def test_a_node_that_lacks_a_new_variable_serves_on_until_a_rollback(postgres, forge, tmp_path, monkeypatch):
+    forge.push({"bot.yaml": OPEN})
+    shared = {"follow": forge.url, "database_url": postgres.new_database()}
+    async with Runtime(tmp_path / "old", **shared) as runtime, contextlib.AsyncExitStack() as stack:
+        bot = runtime["bot"]
+        commit = await rewritten(bot, "My own.")
+        monkeypatch.setenv("NEW_KEY", "only the new node has it")
+        new = Host(Settings(dir=tmp_path / "new", **shared), Events(), live=False)
+        await new.start()
+        stack.push_async_callback(new.stop)
+        forge.push({"bot.yaml": OPEN + "model: {name: echo, api_key: '${NEW_KEY}'}\n"})
+        await new.syncer.sync()
+        await until(lambda: new.slot("bot").commit != commit)
+
+        assert "My own." in (await bot.send("Who?")).text
+        assert bot.status()["commit"] == commit and "NEW_KEY" in bot.status()["error"]["message"]
+        assert (await rewrite(bot, "Built on the old base.")).startswith("Error:")
+        await new.operations.rollback(new.slot("bot"), Rollback())
+        with pytest.raises(Unavailable, match="NEW_KEY"):
+            await bot.send("Who?")
+
+
+async def test_a_late_tick_fires_the_latest_slot_and_waits_out_an_outage(postgres, forge, tmp_path, monkeypatch):
+    forge.push({"bot.yaml": OPEN + "triggers: {beat: {type: cron, cron_expression: '* * * * *'}}\n"})
+    async with Runtime(tmp_path / "node", follow=forge.url, database_url=postgres.new_database()) as runtime:
+        keys = []
+
+        async def add(agent, trigger, key, *_):
+            keys.append(int(key.removeprefix("cron:")))
+            if len(keys) == 1:
+                raise DatabaseAway("away")
+
+        monkeypatch.setattr(runtime.host.store.inbox, "add", add)
+        minute = time.time() // 60 * 60
+        await runtime.host.triggers.tick(minute - 180)
+        assert keys.count(keys[0]) >= 2 and min(keys) >= minute

@@ -15,7 +15,7 @@ from agentsd.changes.permit import permit
 from agentsd.changes.proposals import Proposal, admit
 from agentsd.changes.proposals import propose as make_proposal
 from agentsd.changes.slot import Slot
-from agentsd.changes.swap import swap
+from agentsd.changes.swap import fall_behind, swap
 from agentsd.changes.workspace import Workspace
 from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError, FieldError, Unreachable
@@ -79,14 +79,17 @@ class Pipeline:
         return found
 
     async def adopt(self, slot: Slot, plan: Callable[[], tuple[Change, Committed]]) -> None:
-        """The last stages, for a change that a peer has committed. What does not build here does not serve here."""
+        """The last stages, for a change that a peer has committed."""
         async with slot.lock:
             change, committed = await self.git.run(plan)
             try:
                 async with self._built(slot, change) as kit:
                     self._swap(slot, change, kit, committed)
             except ConfigError as error:
-                self._swap(slot, change, None, committed)
+                if _only_edits_the_base(slot, change, committed):
+                    fall_behind(slot, change, committed)
+                else:
+                    self._swap(slot, change, None, committed)
                 slot.error, slot.look_again = error, True
         commit = slot.revision.commit if slot.revision else None
         self.events.publish(Event(slot.name, ADOPTED, "a change from another node", commit))
@@ -209,6 +212,12 @@ async def _while_current(reading: Reading | None, trial: Coroutine[None, None, N
     finally:
         task.cancel()
         await asyncio.gather(task, return_exceptions=True)
+
+
+def _only_edits_the_base(slot: Slot, change: Change, committed: Committed) -> bool:
+    """Otherwise the revision that serves may be one that was rolled back, and must not go on."""
+    serving, spec = slot.revision, change.spec
+    return bool(serving and spec and not committed.pinned and serving.spec.overlay.entries == spec.overlay.entries)
 
 
 def _might_not_build(slot: Slot, change: Change) -> bool:

@@ -62,7 +62,7 @@ class Slot:
             "name": self.name,
             "state": state,
             "execution_mode": config.execution_mode.value if config else None,
-            "commit": accepted.commit if accepted and state != "failed" else None,
+            "commit": (self.revision or accepted).commit if accepted and state != "failed" else None,
             "error": self.error.as_dict() if self.error else None,
             "error_line": self.error_line if self.error else None,
             "rebuild_count": accepted.ledger.rebuilds if accepted else 0,

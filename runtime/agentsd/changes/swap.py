@@ -29,6 +29,13 @@ def swap(slot: Slot, change: Change, kit: Kit | None, committed: Committed, buil
         old.reading = None
 
 
+def fall_behind(slot: Slot, change: Change, committed: Committed) -> None:
+    """For a peer's change that does not build here: the old revision serves on, and plans start from the new."""
+    assert change.spec and committed.serving
+    slot.epoch += 1
+    slot.accepted = Accepted(change.spec, committed.serving, change.ledger)
+
+
 def _serve(slot: Slot, accepted: Accepted | None, kit: Kit | None, builder: Builder) -> None:
     retired, slot.accepted, slot.revision = slot.revision, accepted, None
     if accepted and kit:

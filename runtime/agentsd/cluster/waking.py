@@ -2,7 +2,6 @@
 
 import contextlib
 import contextvars
-import time
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
@@ -72,6 +71,5 @@ class Waking:
 
     async def _tick(self, job: Job) -> Job:
         await self._refresh()
-        if time.time() - job["at"] <= cron.CATCH_UP_SECONDS:
-            await self._triggers.tick(job["at"])
+        await self._triggers.tick(job["at"])
         return {}

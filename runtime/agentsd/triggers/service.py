@@ -15,7 +15,7 @@ from typing import Any, Protocol
 from agentsd.changes.slot import Slot
 from agentsd.changes.workspace import Workspace
 from agentsd.config.trigger_schema import TriggerConfig
-from agentsd.errors import AgentsdError, NotFound, Reason, Refusal, Unavailable
+from agentsd.errors import AgentsdError, DatabaseAway, NotFound, Reason, Refusal, Unavailable
 from agentsd.events import Event
 from agentsd.governance.governor import Governor
 from agentsd.settings import Settings
@@ -26,7 +26,7 @@ from agentsd.triggers import cron, files
 from agentsd.triggers.courier import Courier
 
 _PRUNE_SECONDS = 3600
-_WATCH_RETRY_SECONDS = 5
+_WATCH_RETRY_SECONDS, _OUTAGE_RETRY_SECONDS = 5, 0.5
 _CAUSE = "#"  # begins the link of a chain that is no trigger, but stands for the first journal event in it
 
 
@@ -133,9 +133,9 @@ class Triggers:
         return [armed for family in self._armed.values() for armed in family.values()]
 
     async def tick(self, at: float) -> None:
-        """Fire the cron triggers that have a slot at just this second."""
+        """Fire the cron triggers that have a slot at this second. For a tick that is late, it is their latest slot."""
         for armed in self.armed():
-            if armed.config.type == "cron" and (slot := cron.latest(armed.config, at - 1, at)):
+            if armed.config.type == "cron" and (slot := cron.latest(armed.config, at - 1, max(at, time.time()))):
                 await self._fire(armed, slot)
 
     def status(self, slot: Slot) -> dict[str, Any]:
@@ -197,13 +197,23 @@ class Triggers:
         if self._governor.missions.is_met(armed.slot):
             return
         try:
-            await self.accept(armed, key, payload, chain)
+            await self._accept_patiently(armed, key or uuid.uuid4().hex, payload, chain)
         except AgentsdError as error:
             if armed.config.event == "trigger_dropped":  # Reports of dropped reports would feed on each other.
                 return
             message, link = f"{armed.name}: {error}", (*chain, f"{armed.slot.name}/{armed.name}")
             event = Event(armed.slot.name, "trigger_dropped", message, data={"trigger": armed.name}, chain=link)
             self._governor.events.publish(event)
+
+    async def _accept_patiently(self, armed: Armed, key: str, payload: str | None, chain: Sequence[str]) -> None:
+        while True:
+            try:
+                await self.accept(armed, key, payload, chain)
+                return
+            except DatabaseAway:
+                if not self._running:
+                    raise
+                await asyncio.sleep(_OUTAGE_RETRY_SECONDS)
 
     def _arm(self, armed: Armed, starting: bool) -> asyncio.Task[None] | None:
         work: Coroutine[Any, Any, None]
