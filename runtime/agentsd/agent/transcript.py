@@ -14,16 +14,23 @@ class Transcript(Protocol):
     async def append(self, messages: Sequence[Message]) -> None: ...
 
 
-@dataclass(frozen=True)
+@dataclass
 class Stored:
     conversations: Conversations
     agent: str
     name: str
+    _glimpse: tuple[int, list[Message]] | None = None
 
     async def tail(self, count: int) -> list[Message]:
-        return await self.conversations.tail(self.agent, self.name, count)
+        """A turn asks for the same twice as it begins, and in a cluster each read goes to the database."""
+        glimpse, self._glimpse = self._glimpse, None
+        if glimpse and glimpse[0] == count:
+            return glimpse[1]
+        self._glimpse = count, await self.conversations.tail(self.agent, self.name, count)
+        return self._glimpse[1]
 
     async def append(self, messages: Sequence[Message]) -> None:
+        self._glimpse = None
         await self.conversations.append(self.agent, self.name, messages)
 
 

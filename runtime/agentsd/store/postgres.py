@@ -51,7 +51,8 @@ class Postgres:
                         raise self.failure(error) from error
                 time.sleep(RECONNECT_SECONDS)
 
-        pool = {"pool_size": size, "max_overflow": 2, "pool_pre_ping": True, "pool_use_lifo": True}
+        # No ping before each use, which would double the transactions: a node's chores find a dead pool in a second.
+        pool = {"pool_size": size, "max_overflow": 2, "pool_recycle": 300, "pool_use_lifo": True}
         return create_engine("postgresql+psycopg://", creator=connect, hide_parameters=True, **pool)
 
     async def connect(self) -> psycopg.AsyncConnection[Any]:
