@@ -11,7 +11,7 @@ setup: .venv/.installed
 	touch $@
 
 test: setup
-	$(BIN)/pytest -q -n 4 --dist worksteal
+	$(BIN)/pytest -q -n 5 --dist worksteal
 
 soak: setup
 	$(BIN)/pytest -q -n 3 --dist worksteal --soak --timeout 3600 -rP tests/faults tests/cluster/test_faults.py

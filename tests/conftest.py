@@ -1,10 +1,13 @@
+import asyncio
 import contextlib
 import gc
 import json
 import os
 import re
+import shutil
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import httpx2
@@ -14,6 +17,8 @@ from hypothesis import HealthCheck, settings
 from agentsd import Runtime
 from agentsd.cli.main import main
 from agentsd.server.listener import bind, serving
+from agentsd.store.database import FILE_NAME, Database
+from support import warm
 from support.daemon import CHAT_TOKEN, TOKEN, Daemon
 from support.directory import Directory
 from support.postgres import INITDB, Postgres
@@ -37,6 +42,33 @@ def pytest_configure(config):
         memory = os.statvfs("/dev/shm")
         if memory.f_bavail * memory.f_frsize > 2**31 and not memory.f_flag & os.ST_NOEXEC:
             os.environ["TMPDIR"] = tempfile.tempdir = "/dev/shm"
+    if config.getoption("numprocesses", None):
+        warm.address()
+
+
+@pytest.fixture(scope="session")
+def empty_database(tmp_path_factory):
+    async def migrate(database):
+        await database.open()
+        await database.close()
+
+    folder = tmp_path_factory.mktemp("database")
+    with ThreadPoolExecutor() as thread:
+        thread.submit(asyncio.run, migrate(Database(folder))).result()
+    return folder / FILE_NAME
+
+
+@pytest.fixture(autouse=True)
+def migrated_once(empty_database, monkeypatch):
+    """A new SQLite file in this process begins as a copy. Daemons, and the store's own tests, run the migrations."""
+    open_database = Database.open
+
+    async def open_a_copy(database):
+        if not database.shared and not os.path.exists(database.name):  # noqa: PTH110
+            shutil.copyfile(empty_database, database.name)
+        await open_database(database)
+
+    monkeypatch.setattr(Database, "open", open_a_copy)
 
 
 @pytest.fixture

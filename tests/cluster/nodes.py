@@ -85,7 +85,8 @@ def said(node, agent, conversation):
 class Traffic:
     """Each client numbers its messages, and sends one again under the same key until some node has answered it."""
 
-    def __init__(self, pool, clients):
+    def __init__(self, pool, clients, pause):
+        self._pause = pause
         self.pool, self.failures, self.answered = pool, [], [0] * clients
         self._stop = threading.Event()
         self._threads = [threading.Thread(target=self._talk, args=(n,), daemon=True) for n in range(clients)]
@@ -113,7 +114,7 @@ class Traffic:
 
     def _talk(self, client):
         turns, deadline = itertools.count(client), time.monotonic() + 900
-        while not self._stop.wait(0.25):
+        while not self._stop.wait(self._pause):
             number = self.answered[client]
             while not self._send(next(turns), client, number) and time.monotonic() < deadline:
                 time.sleep(0.2)

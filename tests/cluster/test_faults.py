@@ -21,7 +21,7 @@ def test_nothing_is_lost_or_doubled(cluster, tmp_path, soak):
     """The full form has the default timeout, more clients and more rounds, and prints how long each takeover took."""
     files = {"bot.yaml": cluster.base(), "pager.yaml": cluster.base(more=PAGE + HOOK)}
     nodes = cluster.start(files, AGENTSD_DRAIN_SECONDS="1", **({} if soak else {"AGENTSD_NODE_TIMEOUT": "4"}))
-    with Traffic(list(nodes), 8 if soak else 3) as traffic:
+    with Traffic(list(nodes), *((8, 0.25) if soak else (3, 0.8))) as traffic:
         for number in range(5 if soak else 1):
             for fault in (kill_a_node, pause_a_node, crash_the_database):
                 traffic.flows()

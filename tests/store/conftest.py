@@ -6,6 +6,11 @@ from agentsd.settings import Settings
 from agentsd.store.store import Store
 
 
+@pytest.fixture
+def migrated_once():
+    """Here each database is built by its migrations."""
+
+
 @pytest.fixture(params=["sqlite", "postgresql"])
 def settings(request):
     if request.param == "sqlite":

@@ -7,21 +7,28 @@ import time
 PATIENCE = 30
 
 
+def _pauses(condition, seconds):
+    """They grow, since asking often costs a process or a request."""
+    deadline, pause = time.monotonic() + seconds, 0.01
+    while True:
+        assert time.monotonic() < deadline, f"never came true: {inspect.getsource(condition).strip()}"
+        yield pause
+        pause = min(1.25 * pause, 0.1)
+
+
 async def until(condition, seconds=PATIENCE):
     """The first truthy value of `condition()`, which may be a coroutine function."""
-    deadline = time.monotonic() + seconds
+    pauses = _pauses(condition, seconds)
     while True:
         value = condition()
         if value := await value if inspect.isawaitable(value) else value:
             return value
-        assert time.monotonic() < deadline, f"never came true: {inspect.getsource(condition).strip()}"
-        await asyncio.sleep(0.01)
+        await asyncio.sleep(next(pauses))
 
 
 def wait_for(condition, seconds=PATIENCE):
     """The same for a test that runs no event loop."""
-    deadline = time.monotonic() + seconds
+    pauses = _pauses(condition, seconds)
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"never came true: {inspect.getsource(condition).strip()}"
-        time.sleep(0.02)
+        time.sleep(next(pauses))
     return value

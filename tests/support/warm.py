@@ -23,7 +23,9 @@ _LIBRARIES = ["langchain_openai", "openai.resources.chat", "alembic.command", "s
 
 @functools.cache
 def address():
-    """The server ends with the tests."""
+    """The server ends with the tests. Workers share that of the process which started them."""
+    if shared := os.environ.get("WARM_AGENTSD_SOCKET"):
+        return shared
     folder = tempfile.TemporaryDirectory(prefix="agentsd-warm-")
     path, tests = f"{folder.name}/socket", __file__.removesuffix("/support/warm.py")
     command = [sys.executable, "-P", "-c", f"from support.warm import serve; serve({path!r})"]
@@ -31,6 +33,7 @@ def address():
     server = subprocess.Popen(command, env=os.environ | {"PYTHONPATH": tests}, **pipes)
     atexit.register(lambda: (server.communicate(), folder.cleanup()))
     assert server.stdout.readline() == b"ready\n"
+    os.environ["WARM_AGENTSD_SOCKET"] = path
     return path
 
 
