@@ -109,6 +109,7 @@ class Models:
         # A local server needs no key, but the client insists on one.
         connection = {"base_url": base_url, "api_key": api_key or "none", **self._clients}
         defaults = {"use_responses_api": False, "stream_usage": True, "require_finish_signal": True}
+        connection["http_socket_options"] = ()  # They are for a client of its own, and it would warn of proxies.
         return ChatOpenAI(model=model, **defaults | _NO_CHUNK_TIMEOUT | arguments | connection)
 
     def _other(self, provider: str, model: str, arguments: dict[str, Any]) -> Any:

@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { button } from "./actions.js";
-import { age, badge, commitLink, count, empty, fill, h, href, link, section, short, when } from "./dom.js";
+import { badge, commitLink, count, empty, fill, h, href, link, section, short, when } from "./dom.js";
 import { budget, drift, rebuilds, stateBadge, syncLine, troubles } from "./status.js";
 
 const PAGE = 100;
@@ -49,7 +49,7 @@ const heading = (columns) => h("thead", {}, h("tr", {}, columns.map((name) => h(
 
 function nodeRow(node) {
   const commits = Object.values(node.agents);
-  const seen = node.this ? "this node" : node.last_seen_age > SILENT_SECONDS ? badge(age(node.last_seen_age), "bad") : "just now";
+  const seen = node.this ? "this node" : node.last_seen_age > SILENT_SECONDS ? badge(`silent for ${Math.round(node.last_seen_age)} s`, "bad") : "just now";
   const cells = [h("code", {}, short(node.commit)), `${commits.filter(Boolean).length} of ${commits.length} serve`, when(node.started), seen];
   return h("tbody", {}, h("tr", {}, h("th", { scope: "row" }, node.node), cells.map((cell, at) => h("td", { "data-label": NODE_COLUMNS[at + 1] }, cell))));
 }
