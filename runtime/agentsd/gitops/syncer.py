@@ -139,6 +139,8 @@ class Syncer:
                 if not isinstance(error, GitError | OSError | Unavailable):
                     log.exception("the sync failed")
                 self._error = one_line(self._workspace.loader.environment.scrub(str(error) or repr(error)), 600)
+                with contextlib.suppress(GitError, OSError):  # The round may have ended before it counted.
+                    self._unpushed = await self._git.run(self._count_unpushed)
             now = self.status()["error"]
             if now != self._reported:
                 self._reported = now
