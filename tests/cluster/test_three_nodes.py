@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cluster.nodes import rewrite, said, side_by_side
+from cluster.nodes import Traffic, rewrite, said, side_by_side
 from support.postgres import PASSWORD
 from support.provider import Answer
 from support.waiting import wait_for
@@ -107,7 +107,11 @@ def a_rollback_elsewhere_outranks_the_agent(cluster, a, b, c):
 
 
 def racing_self_changes_obey_the_cap(cluster, *nodes):
-    replies = side_by_side(lambda n: nodes[n % 3].say("capped", rewrite(f"Racer {n}."), f"race-{n}"), range(12))
+    with Traffic(list(nodes), 3, 0.2) as traffic:
+        traffic.flows()
+        replies = side_by_side(lambda n: nodes[n % 3].say("capped", rewrite(f"Racer {n}."), f"race-{n}"), range(12))
+        traffic.flows()
+    traffic.check(nodes[0])
     assert sum("Rebuild successful" in reply for reply in replies) == 4, replies
     assert sum("max_rebuilds" in reply for reply in replies) == 8, replies
     [(commit, count)] = {(status["commit"], status["rebuild_count"]) for status in (n.status("capped") for n in nodes)}
