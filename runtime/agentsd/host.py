@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from agentsd.agent.builder import Builder
@@ -159,12 +158,9 @@ class Host:
 
     def _make_node(self) -> "Node":
         """Blocks, on its imports."""
-        import agentsd.store.postgres  # noqa: F401 - it says which extra is missing
         from agentsd.cluster.node import Node
 
-        return Node(
-            self.settings, self.events, partial(Store, self.workspace.state_dir, self.settings), live=self._live
-        )
+        return Node(self.settings, self.events, self.workspace.state_dir, live=self._live)
 
     async def stop(self) -> None:
         """Running turns finish first."""

@@ -12,14 +12,13 @@ _SMALL_PACK_BYTES = 20_000
 
 def unreached(repo: Repository, commits: set[str], tips: Iterable[str]) -> set[str]:
     """Those of `commits` that the repository has, and that no tip leads to."""
-    asked = "".join(f"{line}\n" for line in (*commits, *(f"^{tip}" for tip in tips))).encode()
+    asked = _revisions(commits, without=tips)
     return commits & set(repo.git.run("rev-list", "--ignore-missing", "--stdin", stdin=asked).decode().split())
 
 
 def pack_between(repo: Repository, known: Iterable[str], wanted: Iterable[str]) -> bytes:
     """All that the `wanted` commits lead to, and the `known` ones do not."""
-    asked = "".join(f"{line}\n" for line in (*wanted, *(f"^{commit}" for commit in known))).encode()
-    return repo.git.run("pack-objects", "--revs", "--quiet", "--stdout", stdin=asked)
+    return repo.git.run("pack-objects", "--revs", "--quiet", "--stdout", stdin=_revisions(wanted, without=known))
 
 
 def take_in(repo: Repository, pack: bytes) -> None:
@@ -33,7 +32,7 @@ def write_pack(repo: Repository, commits: Iterable[str], folder: Path) -> None:
     # Git builds a pack among its objects and then renames it, which can't cross file systems.
     near = repo.location.private_dir
     near.mkdir(0o700, parents=True, exist_ok=True)
-    wanted = "".join(f"{commit}\n" for commit in sorted(set(commits))).encode()
+    wanted = _revisions(sorted(set(commits)))
     name = repo.git.run("pack-objects", "--revs", "--quiet", str(near / folder.name), stdin=wanted).decode().strip()
     shutil.move(near / f"{folder.name}-{name}.pack", folder / PACK)
     for index in near.glob(f"{folder.name}-{name}.*"):
@@ -55,3 +54,8 @@ def read_pack(repo: Repository, folder: Path) -> None:
         target.unlink(missing_ok=True)
         shutil.copyfile(folder / PACK, target)
         repo.git.run("index-pack", str(target))
+
+
+def _revisions(commits: Iterable[str], without: Iterable[str] = ()) -> bytes:
+    """As git reads them from its input."""
+    return "".join(f"{line}\n" for line in (*commits, *(f"^{commit}" for commit in without))).encode()

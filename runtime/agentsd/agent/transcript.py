@@ -14,23 +14,21 @@ class Transcript(Protocol):
     async def append(self, messages: Sequence[Message]) -> None: ...
 
 
-@dataclass
+@dataclass(frozen=True)
 class Stored:
     conversations: Conversations
     agent: str
     name: str
-    _glimpse: tuple[int, list[Message]] | None = None
+    _tails: dict[int, list[Message]] = field(default_factory=dict)
 
     async def tail(self, count: int) -> list[Message]:
         """A turn asks for the same twice as it begins, and in a cluster each read goes to the database."""
-        glimpse, self._glimpse = self._glimpse, None
-        if glimpse and glimpse[0] == count:
-            return glimpse[1]
-        self._glimpse = count, await self.conversations.tail(self.agent, self.name, count)
-        return self._glimpse[1]
+        if count not in self._tails:
+            self._tails[count] = await self.conversations.tail(self.agent, self.name, count)
+        return self._tails[count]
 
     async def append(self, messages: Sequence[Message]) -> None:
-        self._glimpse = None
+        self._tails.clear()
         await self.conversations.append(self.agent, self.name, messages)
 
 

@@ -243,7 +243,7 @@ class Follower:
             slot.retry_seconds = _FIRST_RETRY_SECONDS if fresh else min(2 * slot.retry_seconds, _LAST_RETRY_SECONDS)
             slot.retry_at = time.monotonic() + slot.retry_seconds if isinstance(error, Transient) else None
             if news:
-                commit = slot.revision.commit if slot.revision else None
+                commit = slot.serving_commit
                 record_change(slot.name, "rejected", commit, reading.age(), failed=True)
                 self._pipeline.events.publish(Event(slot.name, "rejected", str(error), commit, error.as_dict()))
             return

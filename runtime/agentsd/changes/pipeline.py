@@ -91,8 +91,7 @@ class Pipeline:
                 else:
                     self._swap(slot, change, None, committed)
                 slot.error, slot.look_again = error, True
-        commit = slot.revision.commit if slot.revision else None
-        self.events.publish(Event(slot.name, ADOPTED, "a change from another node", commit))
+        self.events.publish(Event(slot.name, ADOPTED, "a change from another node", slot.serving_commit))
 
     async def move_refs(self, work: Callable[[], T]) -> T:
         """For work on the git thread that moves shared refs, and changes no agent."""

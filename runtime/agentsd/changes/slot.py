@@ -44,6 +44,11 @@ class Slot:
     def commit(self) -> str | None:
         return self.accepted.commit if self.accepted else None
 
+    @property
+    def serving_commit(self) -> str | None:
+        """None if nothing serves. On a node that can't build a peer's change, it is older than `commit`."""
+        return self.revision.commit if self.revision else None
+
     def require_at(self, commit: str | None) -> None:
         if commit and commit != self.commit:
             raise Refusal(Reason.STALE, f"{self.name} has changed since that diff was made; look at it again")
@@ -62,7 +67,7 @@ class Slot:
             "name": self.name,
             "state": state,
             "execution_mode": config.execution_mode.value if config else None,
-            "commit": (self.revision or accepted).commit if accepted and state != "failed" else None,
+            "commit": (self.serving_commit or self.commit) if state != "failed" else None,
             "error": self.error.as_dict() if self.error else None,
             "error_line": self.error_line if self.error else None,
             "rebuild_count": accepted.ledger.rebuilds if accepted else 0,

@@ -150,7 +150,6 @@ def migrate(
         raise InvalidInput(f"{offline.settings.dir} belongs to a cluster already")
     if workspace is None or not has_database(workspace.state_dir):
         raise NotFound(f"nothing has run in {offline.settings.dir}, so there is nothing to move")
-    import agentsd.store.postgres  # noqa: F401 - it says which extra is missing
     from agentsd.cluster.moving import move_state
 
     with contextlib.ExitStack() as stack:

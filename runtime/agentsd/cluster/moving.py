@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from functools import partial
 
 from sqlalchemy import Connection, func, insert, select, text
 
@@ -36,7 +35,7 @@ async def move_state(workspace: Workspace, url: str) -> tuple[str, dict[str, int
                 History(workspace, target).seed(there)
             return counts
 
-        return target.name, await asyncio.to_thread(partial(target.transact, move))
+        return target.name, await asyncio.to_thread(target.transact, move)
 
 
 def _copy(here: Connection, there: Connection) -> dict[str, int]:

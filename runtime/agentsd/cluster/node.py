@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import logging
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any
 
 from agentsd.approvals import Approvals
@@ -37,10 +38,10 @@ _BEAT_SECONDS, _CHORE_SECONDS = 0.5, 5
 class Node:
     """Unless it is `live` it only shares the history and the store, as a command does where no daemon runs."""
 
-    def __init__(self, settings: Settings, events: Events, make_store: Callable[[str], Store], *, live: bool) -> None:
+    def __init__(self, settings: Settings, events: Events, state_dir: Path, *, live: bool) -> None:
         self._settings, self._events, self._live = settings, events, live
         self.id = new_id()
-        self.store = make_store(CLIENT + self.id if live else "agentsd")
+        self.store = Store(state_dir, settings, CLIENT + self.id if live else "agentsd")
         assert self.store.database.postgres
         self._postgres = self.store.database.postgres
         self._members = Members(self._postgres, self.id, settings.node_timeout)
@@ -145,11 +146,11 @@ class Node:
         """By node."""
         family = slot.parent or slot
         known = {each.id: each.serving["agents"].get(family.name) for each in self._members.known}
-        return known | {self.id: family.revision.commit if family.revision else None}
+        return known | {self.id: family.serving_commit}
 
     def _serving(self) -> dict[str, Any]:
         slots = self._follower.slots.values()
-        agents = {slot.name: slot.revision.commit if slot.revision else None for slot in slots if slot.exists}
+        agents = {slot.name: slot.serving_commit for slot in slots if slot.exists}
         head = self._replica.history.head
         return {"commit": head, "agents": agents, "follows": self._follows, "stopping": self._stopping}
 

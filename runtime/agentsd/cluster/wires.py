@@ -27,8 +27,11 @@ class Wire:
         """A statement that fails on an old connection is sent again on a new one, so it must bear repeating."""
         async with self._one_at_a_time:
             if self._connection is not None:
-                with contextlib.suppress(*[DatabaseAway] * reconnect):
+                try:
                     return await self._ask(query, parameters)
+                except DatabaseAway:
+                    if not reconnect:
+                        raise
             if not reconnect:
                 raise self._postgres.failure(ConnectionError("the connection was lost"))
             return await self._ask(query, parameters)
