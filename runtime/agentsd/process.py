@@ -162,9 +162,10 @@ class AgentProcess:
         *,
         user: UserId = None,
         metadata: Mapping[str, Any] | None = None,
+        candidate: bool = False,
     ) -> Reply:
-        """One turn. Raises `TurnError` if it ends without an answer."""
-        return await self._run(_turn(text, conversation, user, metadata))
+        """One turn. `candidate` tries the change that is being rolled out. Raises `TurnError` if no answer comes."""
+        return await self._run(_turn(text, conversation, user, metadata, candidate))
 
     async def stream(
         self,
@@ -173,9 +174,11 @@ class AgentProcess:
         *,
         user: UserId = None,
         metadata: Mapping[str, Any] | None = None,
+        candidate: bool = False,
     ) -> AsyncIterator[Piece]:
         """One turn, as strings that also have `.commit`."""
-        async with contextlib.aclosing(streamed(self._run, _turn(text, conversation, user, metadata))) as batches:
+        turn = _turn(text, conversation, user, metadata, candidate)
+        async with contextlib.aclosing(streamed(self._run, turn)) as batches:
             async for batch in batches:
                 for piece in batch if isinstance(batch, list) else ():
                     yield piece
@@ -310,11 +313,11 @@ def _private_directory() -> Path:
     return create(Path(tempfile.mkdtemp(prefix="agentsd-"))).directory
 
 
-def _turn(text: Content, conversation: str, user: UserId, metadata: Mapping[str, Any] | None) -> Turn:
+def _turn(text: Content, conversation: str, user: UserId, metadata: Mapping[str, Any] | None, candidate: bool) -> Turn:
     if not isinstance(conversation, str):
         raise InvalidInput(f"a conversation id is text, not {type(conversation).__name__}")
     said, name = Message.from_wire({"role": "user", "content": text}), conversation_name(conversation, Origin.OPERATOR)
-    return Turn([said], name, user=None if user is None else User.of(user, metadata))
+    return Turn([said], name, user=None if user is None else User.of(user, metadata), wants_candidate=candidate)
 
 
 async def _answer(operation: Awaitable[Outcome]) -> str:

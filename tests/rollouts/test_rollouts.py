@@ -10,7 +10,7 @@ import pytest
 
 from agentsd import AgentsdError, Runtime
 from cluster.nodes import Cluster
-from support.daemon import CHAT_TOKEN, agentsd
+from support.daemon import CHAT_TOKEN, TOKEN, agentsd
 from support.directory import OPEN, Directory, call, modify
 from support.forge import Forge
 from support.internals import reconcile_all, sync
@@ -73,6 +73,30 @@ async def test_a_good_edit_finishes_with_its_evidence(rolling, agents, cli):
     assert "Free of errors: stable 1.00" in message and "can only abort" in message
     assert "finish the rollout" in (await asyncio.to_thread(cli, "log", "bot")).out.splitlines()[1]
     assert agents.git("status", "--porcelain") == ""
+
+
+async def test_an_operator_tries_the_candidate_from_python_and_is_not_scored(rolling):
+    bot = (await rolling(base("Old."), base("New.", steps=[0.001])))["bot"]
+    assert "New." in (await bot.send("Hi", "sent", candidate=True)).text
+    assert "New." in "".join([piece async for piece in bot.stream("Hi", "streamed", candidate=True)])
+    assert await heard(bot, 1) == {"Old."}
+    errors = await until(lambda: (found := bot.status()["rollout"]["metrics"]["errors"])["stable"]["count"] and found)
+    assert (errors["stable"]["count"], errors["candidate"]["count"]) == (1, 0)
+
+
+@pytest.mark.slow
+def test_an_operator_tries_the_candidate_in_the_terminal_even_once_it_is_held(agents, daemon, cli, monkeypatch):
+    monkeypatch.setenv("AGENTSD_TOKEN", TOKEN)
+    agents.write("bot.yaml", base("Old.", steps=[0.001]))
+    running = daemon()
+    assert "no change is being rolled out" in cli("chat", "bot", "Hi", "--candidate").err
+    agents.write("bot.yaml", base("New.", steps=[0.001]))
+    wait_for(lambda: running.status("bot")["rollout"])
+    for _ in ("running", "held"):
+        tried = cli("chat", "bot", "Hi", "--candidate")
+        assert (instructions_in(tried.out), tried.err) == ("New.", "")
+        assert instructions_in(cli("chat", "bot", "Hi").out) == "Old."
+        cli("rollout", "abort", "bot")
 
 
 @pytest.mark.slow

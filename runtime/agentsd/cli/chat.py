@@ -33,6 +33,9 @@ def chat(
         str, typer.Option("--conversation", "-c", metavar="ID", help="The conversation to begin or continue.")
     ] = "default",
     user: Annotated[str | None, typer.Option(metavar="ID", help="Speak as this user.")] = None,
+    candidate: Annotated[
+        bool, typer.Option("--candidate", help="Try the change that is being rolled out. The turn is not scored.")
+    ] = False,
     directory: Dir = None,
     as_json: Json = False,
     env: Env = None,
@@ -48,8 +51,12 @@ def chat(
             offline, agent, lambda found: found, lambda: stack.enter_context(_private_daemon(offline.settings))
         )
         client.user = user
-        if error := client.get(agent_path(agent))["error"]:
-            warn(f"{agent}: rejected {located(error)}")
+        client.wants_candidate = candidate
+        status = client.get(agent_path(agent))
+        if status["error"]:
+            warn(f"{agent}: rejected {located(status['error'])}")
+        if candidate and not (status["rollout"] or status["held"]):
+            warn(f"{agent}: no change is being rolled out, so this is the revision that everyone gets")
         if message is not None:
             _exchange(client, agent, message, conversation, as_json)
         elif sys.stdin.isatty():

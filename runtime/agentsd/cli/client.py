@@ -31,6 +31,7 @@ class Client:
         self.url, self._token = url, token
         self.seconds: float = _SECONDS
         self.user: str | None = None  # for whom it chats
+        self.wants_candidate = False  # whether it chats with the candidate of a rollout
 
     @classmethod
     def find(cls, offline: Offline, *, patient: bool = True) -> "Client | None":
@@ -88,6 +89,8 @@ class Client:
         """Sends a message, and yields each piece of the reply with the commit that served it and the reply's id."""
         body = {"model": agent, "messages": [{"role": "user", "content": text}], "stream": True, "user": self.user}
         headers = {"X-Conversation-Id": conversation, "Idempotency-Key": uuid.uuid4().hex}  # It is never a retry.
+        if self.wants_candidate:
+            headers["X-Agentsd-Revision"] = "candidate"
         for event in self.events("/v1/chat/completions", body, headers):
             yield event["choices"][0]["delta"].get("content", ""), event["system_fingerprint"], event["id"]
 
