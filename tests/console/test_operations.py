@@ -1,5 +1,6 @@
 """The fleet, an agent's history, and what waits for a person, in Chromium against the real daemon."""
 
+import json
 import re
 import signal
 
@@ -9,7 +10,7 @@ from playwright.sync_api import expect
 from fleet.graphs import PREBUILT
 from support.browser import HTML, button, overflow, sign_in, visit
 from support.directory import OPEN, call, modify
-from support.provider import Answer
+from support.provider import Answer, by_default
 from support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -210,3 +211,29 @@ def test_each_role_sees_what_waits_and_does_only_what_it_may(agents, daemon, pag
 
     running.http.delete("/api/tokens/alex").raise_for_status()
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+
+
+def test_an_overdue_rollout_needs_attention_and_shows_what_the_judge_found(agents, provider, daemon, page):
+    def judging(body):
+        is_a_turn = body["messages"][-1]["content"] == "Hello"
+        return by_default(body) if is_a_turn else Answer(json.dumps({"met": "Rude." not in str(body), "reason": "So."}))
+
+    provider.respond = judging
+    rest = provider.model() + "rollout: {steps: [50], score_after: 0, judge: Polite., max_hours: 0.0000001}\n"
+    agents.write("shop.yaml", f"instructions: Kind.\n{rest}")
+    running, main = daemon(), page.locator("main")
+    agents.write("shop.yaml", f"instructions: Rude.\n{rest}")
+    wait_for(lambda: running.status("shop")["rollout"])
+    sides, visitors = set(), 0
+    while len(sides) < 2:
+        visitors += 1
+        sides.add("Rude." in running.say("shop", "Hello", f"visitor-{visitors}"))
+
+    sign_in(page, running)
+    expect(main).to_contain_text("1 in need of attention")
+    expect(page.locator(".trouble")).to_contain_text("The rollout has no verdict and is overdue.")
+    visit(page, "agents/shop/rollout", ".metric")
+    expect(main).to_contain_text(re.compile("It was due at .*, so it waits for a person"))
+    expect(page.locator(".metric", has_text="Judge").locator(".figure")).to_have_text(["100%", "0%"])
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert overflow(page) == 0
