@@ -67,6 +67,35 @@ def test_after_a_broken_file_and_a_kill_the_last_good_revision_serves(daemon, ag
     assert "Instructions: Be kind." in running.say("bot", "Hello")
 
 
+@pytest.mark.slow
+def test_status_names_failing_turns_and_misnamed_files_and_show_can_leave_out_defaults(daemon, agents, provider, cli):
+    agents.write("bot.yaml", provider.model())
+    agents.write("fine.yaml", "instructions: Be fine.\nbudget: {max_runs_per_day: 5}\n")
+    agents.write("My-Bot.yaml", OPEN)
+
+    def says_what_the_files_hold():
+        assert "My-Bot.yaml: ignored: a base file is NAME.yaml" in cli("status").out
+        assert "My-Bot.yaml" not in cli("status", "fine").out
+        assert cli("show", "fine", "--no-defaults").out == "instructions: Be fine.\nbudget:\n  max_runs_per_day: 5\n"
+        assert "execution_mode:" in cli("show", "fine").out
+
+    says_what_the_files_hold()
+    assert "No daemon is running yet" in cli("status").out
+    daemon()
+    says_what_the_files_hold()
+    provider.script.append(Answer(status=400))
+    assert cli("chat", "bot", "Hello").code == 1
+    assert re.search(r"^bot: its last turn failed, at .*400", wait_for(lambda: _if_failing(cli)), re.MULTILINE)
+    assert "failed" not in cli("status", "fine").out
+    assert cli("chat", "bot", "Hello again").code == 0
+    wait_for(lambda: not _if_failing(cli))
+
+
+def _if_failing(cli):
+    shown = cli("status").out
+    return "failed" in shown and shown
+
+
 def test_sigterm_lets_a_running_turn_finish(daemon, agents, provider):
     agents.write("bot.yaml", provider.model())
     running, release = daemon(), threading.Event()

@@ -81,6 +81,10 @@ class Offline:
         """The names of its agents."""
         return sorted(layout.agent_names((self.source or self.folder).names()))
 
+    def misnamed(self) -> list[str]:
+        """The YAML files that are no agents because of their names."""
+        return layout.misnamed(self.folder.names())
+
     def spec(self, name: str) -> Spec:
         """What would serve. Raises `ConfigError`."""
         source = self.source
@@ -134,10 +138,8 @@ class Offline:
 
     def check(self) -> Iterator[Finding]:
         """Validates all files."""
-        for file in layout.misnamed(self.folder.names()):
-            yield Finding(
-                "warning", ConfigError(file, None, f"ignored: a base file is NAME.yaml, in {layout.NAME_RULE}")
-            )
+        for file in self.misnamed():
+            yield Finding("warning", ConfigError(file, None, f"ignored: {layout.BASE_FILE_RULE}"))
         if not self.names():
             yield Finding("error", ConfigError(str(self.settings.dir), None, "there is no base file here"))
         for name in self.names():

@@ -19,6 +19,7 @@ from agentsd.cli import (
     reports,
     rollouts,
     run,
+    status,
     wait,
 )
 from agentsd.cli.calls import calls
@@ -32,7 +33,7 @@ from agentsd_watcher import GitError
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _COMMANDS = {
     "Run": (init.init, demo.demo, run.run, run.console, chat.chat),
-    "Look": (reports.status, reports.show, reports.log, reports.diff, reports.check, reports.schema),
+    "Look": (status.status, reports.show, reports.log, reports.diff, reports.check, reports.schema),
     "Change": (changes.rollback, changes.promote, changes.rename),
     "Review": (checks.test, proposals.proposals, proposals.approve, proposals.reject),
     "Trace": (blame.blame, blame.replay, blame.bisect),

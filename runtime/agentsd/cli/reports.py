@@ -10,7 +10,7 @@ from agentsd.cli.client import Client, agent_path
 from agentsd.cli.governance import from_store
 from agentsd.cli.options import Agent, AnyAgent, Dir, Env, Json
 from agentsd.cli.output import local_time, located, print_diff, print_json, say, short, table, warn
-from agentsd.cli.rollouts import rollout_line, warn_of_rollout
+from agentsd.cli.rollouts import warn_of_rollout
 from agentsd.config import layout
 from agentsd.config.editor_schema import json_schema
 from agentsd.config.emit import to_yaml
@@ -20,105 +20,23 @@ from agentsd.settings import Settings
 from agentsd.util.text import one_line
 
 
-def status(agent: AnyAgent = None, directory: Dir = None, as_json: Json = False) -> None:
-    """Show what each agent is running, and any edit that was rejected."""
-    offline = Offline(Settings.load(dir=directory))
-    if client := Client.find(offline):
-        statuses = [client.get(agent_path(agent))] if agent else client.get("/api/agents")
-    else:
-        statuses = offline.statuses([agent] if agent else offline.names())
-    if as_json:
-        return print_json(statuses[0] if agent else statuses)
-    table(("AGENT", "STATE", "MODE", "MODEL", "COMMIT", "OVERLAY", "REBUILDS", "MESSAGES"), map(_row, statuses))
-    for each in statuses:
-        if each["error"]:
-            say(f"{each['name']}: rejected {located(each['error'])}", "red")
-        if each["blocked"]:
-            say(f"{each['name']}: waiting: {each['blocked']}", "yellow")
-        if each["proposals"]:
-            say(f"{each['name']}: waiting for approval: {', '.join(each['proposals'])}", "yellow")
-        if line := rollout_line(each):
-            say(line, "yellow")
-        if each["calls"]:
-            say(f"{each['name']}: tool calls wait for approval: {', '.join(each['calls'])}", "yellow")
-        if each["cost_today"]:
-            say(f"{each['name']}: has cost {each['cost_today']:.4f} today")
-        if each["pinned"]:
-            until = (
-                "its files change upstream" if each["sync"] else "its own files are edited, or a rollback to the tip"
-            )
-            say(f"{each['name']}: pinned to {short(each['pinned'])} until {until}", "yellow")
-        if each["suspended"]:
-            say(f"{each['name']}: suspended by {each['suspended']['by']}: {each['suspended']['reason']}", "red")
-        if each["mission"] and each["mission"]["met"]:
-            say(f"{each['name']}: its mission is met, so its triggers have stopped: {each['mission']['reason']}")
-        if each["max_rebuilds"] is not None and each["rebuild_count"] > each["max_rebuilds"]:
-            say(f"{each['name']}: is past max_rebuilds, since an operator's rollback counts but is not refused")
-        for key, origin in each.get("overlay_commits", {}).items():
-            say(f"{each['name']}: its own {key} is from {short(origin['commit'])}, {local_time(origin['time'])}")
-        for name, trigger in each["triggers"].items():
-            if trigger.get("next"):
-                say(f"{each['name']}: triggers.{name} is next due at {local_time(trigger['next'])}")
-        for file in each["restart_needed"]:
-            say(f"{each['name']}: restart needed: {file} has changed since it was imported", "yellow")
-        for warning in each["warnings"]:
-            say(f"{each['name']}: warning: {located(warning)}", "yellow")
-        for model in each["models_down"]:
-            say(f"{each['name']}: the model {model} is down, and is left alone for a while", "yellow")
-        for tool, count in each["stuck_calls"].items():
-            say(f"{each['name']}: {tool} has {count} stuck call{'s' * (count != 1)}", "red")
-        for node, commit in (each["nodes"] or {}).items():
-            if commit != each["commit"]:
-                say(f"{each['name']}: the node {node} serves {short(commit) if commit else 'nothing'}", "yellow")
-        for what in ("mcp_servers", "triggers"):
-            for name, part in each[what].items():
-                if part["error"]:
-                    say(f"{each['name']}: {what}.{name} is down: {part['error']}", "red")
-                for warning in part.get("warnings", ()):
-                    say(f"{each['name']}: {what}.{name}: {warning}", "yellow")
-    sync = statuses[0]["sync"] if statuses else offline.sync()
-    if client and sync and not statuses:
-        sync = client.get("/api/sync")
-    if sync:
-        age = "" if sync["last_sync_age"] is None else f", fetched {sync['last_sync_age']:.0f} s ago"
-        commits = f"attempted {short(sync['attempted'])}, applied {short(sync['applied'])}"
-        say(f"Follows {sync['branch']} of {sync['url']}: {commits}{age}, {sync['unpushed']} unpushed")
-        if sync["error"]:
-            say(f"sync: {sync['error']}", "red")
-    if client and offline.settings.cluster_marker.exists():
-        table(("NODE", "COMMIT", "AGENTS", "STARTED", "LAST SEEN"), map(_node_row, client.get("/api/nodes")))
-    if not offline.holder():
-        say("No daemon is running; start one with `agentsd run`.")
-    return None
-
-
-def _row(status: dict[str, Any]) -> list[object]:
-    cap = "" if status["max_rebuilds"] is None else f"/{status['max_rebuilds']}"
-    return [
-        *(status[key] or "-" for key in ("name", "state", "execution_mode", "model")),
-        short(status["commit"]),
-        ",".join(status["overlay"]) or "-",
-        f"{status['rebuild_count']}{cap}",
-        status["conversation_messages"],
-    ]
-
-
-def _node_row(node: dict[str, Any]) -> list[object]:
-    serving = f"{sum(map(bool, node['agents'].values()))}/{len(node['agents'])}"
-    seen = "this node" if node["this"] else f"{node['last_seen_age']:.0f} s ago"
-    return [node["node"], short(node["commit"]), serving, local_time(node["started"]), seen]
-
-
-def show(agent: Agent, directory: Dir = None, as_json: Json = False, env: Env = None) -> None:
+def show(
+    agent: Agent,
+    defaults: Annotated[bool, typer.Option(help="Also print the values that are the default.")] = True,
+    directory: Dir = None,
+    as_json: Json = False,
+    env: Env = None,
+) -> None:
     """Print an agent's effective configuration: all its files merged, with where each value comes from."""
     offline = Offline(Settings.load(dir=directory, env=env))
     if client := Client.find_in_env(offline):
-        config, fields = (client.get(agent_path(agent, route)) for route in ("config", "fields"))
+        config = client.get(f"{agent_path(agent, 'config')}?defaults={defaults}")
+        fields = client.get(agent_path(agent, "fields"))
         if error := client.get(agent_path(agent))["error"]:
             warn(f"This is the last good revision. The files were rejected: {located(error)}")
     else:
         spec = offline.spec(agent)
-        config, fields = reports.effective_config(spec), reports.fields(spec)
+        config, fields = reports.effective_config(spec, defaults=defaults), reports.fields(spec)
     if as_json:
         print_json(config)
     else:

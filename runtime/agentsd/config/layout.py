@@ -9,6 +9,7 @@ from agentsd.errors import FieldError, InvalidInput
 
 NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,62}")
 NAME_RULE = "lower-case letters, digits, '-' and '_', at most 63, beginning with a letter or digit"
+BASE_FILE_RULE = f"a base file is NAME.yaml, in {NAME_RULE}"
 OVERLAYS = "overlays"
 PINS = ".pins"  # Hidden, so that no listing of the directory has the copies in it.
 _SUFFIXES = (".yaml", ".yml")

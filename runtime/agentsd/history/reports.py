@@ -17,9 +17,9 @@ from agentsd.history.source import Source
 from agentsd_watcher import Commit
 
 
-def effective_config(spec: Spec) -> dict[str, Any]:
+def effective_config(spec: Spec, *, defaults: bool = True) -> dict[str, Any]:
     """The effective configuration as JSON. `${VAR}` stays as it is written."""
-    return spec.config.model_dump(mode="json")
+    return spec.config.model_dump(mode="json") if defaults else spec.config.written()
 
 
 def fields(spec: Spec) -> list[dict[str, Any]]:

@@ -41,9 +41,9 @@ def add_routes(app: FastAPI, registry: Registry, governor: Governor, status_of: 
         return status_of(registry.get(name))
 
     @app.get("/api/agents/{name}/config")
-    async def config(name: str) -> dict[str, Any]:
+    async def config(name: str, defaults: bool = True) -> dict[str, Any]:
         """Get the configuration that serves."""
-        return reports.effective_config(registry.get(name).serving().spec)
+        return reports.effective_config(registry.get(name).serving().spec, defaults=defaults)
 
     @app.get("/api/agents/{name}/diff")
     async def diff(name: str) -> dict[str, Any]:

@@ -69,5 +69,4 @@ def add_routes(app: FastAPI, registry: Registry, source: Source, git: Worker, st
             files = layout.misnamed(await in_thread(source.names))
         except OSError as error:
             raise Unavailable(f"the directory can't be read: {error}") from None
-        reason = f"a base file is NAME.yaml, in {layout.NAME_RULE}"
-        return [{"file": well_formed(file), "reason": reason} for file in sorted(files)]
+        return [{"file": well_formed(file), "reason": layout.BASE_FILE_RULE} for file in sorted(files)]

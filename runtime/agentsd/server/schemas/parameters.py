@@ -24,6 +24,7 @@ _USUAL_MEANINGS = {
 }
 _MEANINGS = {
     "POST /hooks/{agent}/{trigger}": {"agent": _USUAL_MEANINGS["name"], "trigger": "The name of its webhook trigger."},
+    f"GET {_AGENT}/config": {"defaults": "`false` leaves out every value that is the default."},
     f"GET {_AGENT}/commits": {"since": "Keeps to the commits made at or after this Unix time."},
     f"GET {_AGENT}/activity": {"seconds": "How far to look back. That time is split into 60 equal spans."},
     f"GET {_AGENT}/conversations": {

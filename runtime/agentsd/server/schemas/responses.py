@@ -65,7 +65,7 @@ RESPONSES: dict[str, Success] = {
     "GET /api/agents": _json(list[agents.AgentStatus]),
     f"GET {_AGENT}": _json(agents.AgentStatus),
     f"GET {_AGENT}/config": _json(
-        ProcessConfig, "Every key, with defaults filled in. `${VAR}` stays as it is written."
+        ProcessConfig, "Every key, with defaults filled in unless they are left out. `${VAR}` stays as it is written."
     ),
     f"GET {_AGENT}/diff": _json(agents.OverlayDiff),
     f"GET {_AGENT}/fields": _json(list[agents.ConfigField]),

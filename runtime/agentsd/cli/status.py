@@ -1,0 +1,118 @@
+"""`status`: a row for each agent, and then a line for each thing that an operator should know."""
+
+from typing import Any
+
+from agentsd.app.offline import Offline
+from agentsd.cli.client import Client, agent_path
+from agentsd.cli.options import AnyAgent, Dir, Json
+from agentsd.cli.output import local_time, located, print_json, say, short, table
+from agentsd.cli.rollouts import rollout_line
+from agentsd.config import layout
+from agentsd.settings import Settings
+from agentsd.util.text import one_line
+
+
+def status(agent: AnyAgent = None, directory: Dir = None, as_json: Json = False) -> None:
+    """Show what each agent is running, and what is wrong: a rejected edit, failing turns, a misnamed file."""
+    offline = Offline(Settings.load(dir=directory))
+    if client := Client.find(offline):
+        statuses = [client.get(agent_path(agent))] if agent else client.get("/api/agents")
+    else:
+        statuses = offline.statuses([agent] if agent else offline.names())
+    if as_json:
+        return print_json(statuses[0] if agent else statuses)
+    table(("AGENT", "STATE", "MODE", "MODEL", "COMMIT", "OVERLAY", "REBUILDS", "MESSAGES"), map(_row, statuses))
+    failing = {each["agent"]: each for each in client.get("/api/failing")} if client else {}
+    for each in statuses:
+        if each["name"] in failing:
+            _print_failing(failing[each["name"]])
+        _print_remarks(each)
+    for file in () if agent else offline.misnamed():
+        say(f"{one_line(file)}: ignored: {layout.BASE_FILE_RULE}", "yellow")
+    sync = statuses[0]["sync"] if statuses else offline.sync()
+    if client and sync and not statuses:
+        sync = client.get("/api/sync")
+    if sync:
+        _print_sync(sync)
+    if client and offline.settings.cluster_marker.exists():
+        table(("NODE", "COMMIT", "AGENTS", "STARTED", "LAST SEEN"), map(_node_row, client.get("/api/nodes")))
+    if not offline.holder():  # One that was started a moment ago has yet to take the directory.
+        say("No daemon is running yet, so this is what the files say. `agentsd run` takes a few seconds to start one.")
+    return None
+
+
+def _print_failing(failing: dict[str, Any]) -> None:
+    turns = "turn" if failing["turns"] == 1 else f"{failing['turns']} turns"
+    latest = f"{local_time(failing['time'])}: {one_line(failing['error'])}"
+    say(f"{failing['agent']}: its last {turns} failed, at {latest}", "red")
+
+
+def _print_remarks(status: dict[str, Any]) -> None:
+    if status["error"]:
+        say(f"{status['name']}: rejected {located(status['error'])}", "red")
+    if status["blocked"]:
+        say(f"{status['name']}: waiting: {status['blocked']}", "yellow")
+    if status["proposals"]:
+        say(f"{status['name']}: waiting for approval: {', '.join(status['proposals'])}", "yellow")
+    if line := rollout_line(status):
+        say(line, "yellow")
+    if status["calls"]:
+        say(f"{status['name']}: tool calls wait for approval: {', '.join(status['calls'])}", "yellow")
+    if status["cost_today"]:
+        say(f"{status['name']}: has cost {status['cost_today']:.4f} today")
+    if status["pinned"]:
+        until = "its files change upstream" if status["sync"] else "its own files are edited, or a rollback to the tip"
+        say(f"{status['name']}: pinned to {short(status['pinned'])} until {until}", "yellow")
+    if status["suspended"]:
+        say(f"{status['name']}: suspended by {status['suspended']['by']}: {status['suspended']['reason']}", "red")
+    if status["mission"] and status["mission"]["met"]:
+        say(f"{status['name']}: its mission is met, so its triggers have stopped: {status['mission']['reason']}")
+    if status["max_rebuilds"] is not None and status["rebuild_count"] > status["max_rebuilds"]:
+        say(f"{status['name']}: is past max_rebuilds, since an operator's rollback counts but is not refused")
+    for key, origin in status.get("overlay_commits", {}).items():
+        say(f"{status['name']}: its own {key} is from {short(origin['commit'])}, {local_time(origin['time'])}")
+    for name, trigger in status["triggers"].items():
+        if trigger.get("next"):
+            say(f"{status['name']}: triggers.{name} is next due at {local_time(trigger['next'])}")
+    for file in status["restart_needed"]:
+        say(f"{status['name']}: restart needed: {file} has changed since it was imported", "yellow")
+    for warning in status["warnings"]:
+        say(f"{status['name']}: warning: {located(warning)}", "yellow")
+    for model in status["models_down"]:
+        say(f"{status['name']}: the model {model} is down, and is left alone for a while", "yellow")
+    for tool, count in status["stuck_calls"].items():
+        say(f"{status['name']}: {tool} has {count} stuck call{'s' * (count != 1)}", "red")
+    for node, commit in (status["nodes"] or {}).items():
+        if commit != status["commit"]:
+            say(f"{status['name']}: the node {node} serves {short(commit) if commit else 'nothing'}", "yellow")
+    for what in ("mcp_servers", "triggers"):
+        for name, part in status[what].items():
+            if part["error"]:
+                say(f"{status['name']}: {what}.{name} is down: {part['error']}", "red")
+            for warning in part.get("warnings", ()):
+                say(f"{status['name']}: {what}.{name}: {warning}", "yellow")
+
+
+def _print_sync(sync: dict[str, Any]) -> None:
+    age = "" if sync["last_sync_age"] is None else f", fetched {sync['last_sync_age']:.0f} s ago"
+    commits = f"attempted {short(sync['attempted'])}, applied {short(sync['applied'])}"
+    say(f"Follows {sync['branch']} of {sync['url']}: {commits}{age}, {sync['unpushed']} unpushed")
+    if sync["error"]:
+        say(f"sync: {sync['error']}", "red")
+
+
+def _row(status: dict[str, Any]) -> list[object]:
+    cap = "" if status["max_rebuilds"] is None else f"/{status['max_rebuilds']}"
+    return [
+        *(status[key] or "-" for key in ("name", "state", "execution_mode", "model")),
+        short(status["commit"]),
+        ",".join(status["overlay"]) or "-",
+        f"{status['rebuild_count']}{cap}",
+        status["conversation_messages"],
+    ]
+
+
+def _node_row(node: dict[str, Any]) -> list[object]:
+    serving = f"{sum(map(bool, node['agents'].values()))}/{len(node['agents'])}"
+    seen = "this node" if node["this"] else f"{node['last_seen_age']:.0f} s ago"
+    return [node["node"], short(node["commit"]), serving, local_time(node["started"]), seen]
