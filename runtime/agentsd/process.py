@@ -200,6 +200,14 @@ class AgentProcess:
         """Fold the overlay into the base file."""
         return await _answer(self._running().promoter.promote(self._handle))
 
+    async def preview_rollback(self, *, last: bool = False, to: str | None = None) -> dict[str, Any]:
+        """The `diff` and `notes` of a rollback, without making it."""
+        return await self._running().operations.preview_rollback(self._handle, Rollback(last, to))
+
+    async def preview_promotion(self) -> dict[str, Any]:
+        """The `diff` and `notes` of a promotion, without making it."""
+        return await self._running().operations.preview_promotion(self._handle)
+
     async def suspend(self, reason: str = "") -> None:
         """Refuses turns until `resume()`, also after a restart."""
         await self._running().governor.suspend(self._handle, reason, "a program")

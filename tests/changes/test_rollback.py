@@ -216,3 +216,25 @@ async def test_last_walks_on_through_the_changes_that_a_rollback_restored(runtim
     for instructions in ("Be terse.", "Be kind."):
         await roll_back(runtime, last=True)
         assert bot.config.instructions == instructions
+
+
+async def test_to_and_its_preview_name_the_rules_that_it_undoes(agents, start):
+    tool = "tools: {pay: {code: 'def run(amount: int): return amount'}}\n"
+    agents.write("prompt.md", "Prompted.")
+    agents.write("shared/base.yaml", "conversation_max_messages: 9\n")
+    agents.write("bot.yaml", OPEN + tool + "tool_rules: {pay: {approval: amount > 2}}\n")
+    runtime = await start()
+    bot, then = runtime["bot"], agents.head()
+    stricter = "  require_approval: true\ntool_rules: {pay: {approval: true}}\nbudget: {max_runs_per_day: 5}\n"
+    other_behaviour = OPEN.replace("instructions: Be terse.", "extends: shared/base.yaml\ninstructions_file: prompt.md")
+    agents.write("bot.yaml", other_behaviour + stricter + tool)
+    await until(lambda: bot.config.instructions == "Prompted.")
+
+    now, preview = agents.head(), await bot.preview_rollback(to=then)
+    assert agents.head() == now and "+instructions: Be terse." in preview["diff"]
+    with pytest.raises(InvalidInput):
+        await bot.preview_rollback(last=True, to=then)
+    [note] = (await roll_back(runtime, to=then)).notes
+    assert note in preview["notes"]
+    rules = note.removeprefix("also undoes edits of these rules: ").split(", ")
+    assert sorted(rules) == ["budget.max_runs_per_day", "open_mode.require_approval", "tool_rules.pay"]

@@ -91,6 +91,18 @@ def test_status_names_failing_turns_and_misnamed_files_and_show_can_leave_out_de
     wait_for(lambda: not _if_failing(cli))
 
 
+@pytest.mark.slow
+def test_a_dry_run_shows_a_rollback_or_a_promotion_and_makes_neither(daemon, agents, cli):
+    agents.write("bot.yaml", OPEN)
+    assert "needs a daemon" in cli("rollback", "bot", "--dry-run").err
+    daemon().say("bot", modify("Be kind."))
+    serving = agents.head()
+    assert "-instructions: Be kind.\n+instructions: Be terse." in cli("rollback", "bot", "--dry-run").out
+    assert "+instructions: Be kind." in cli("promote", "bot", "--dry-run", "--json").json()["diff"]
+    assert (agents.head(), agents.git("status", "--porcelain")) == (serving, "")
+    assert cli("calls", "list").out == cli("calls").out == "No call waits.\n"
+
+
 def _if_failing(cli):
     shown = cli("status").out
     return "failed" in shown and shown

@@ -92,11 +92,13 @@ def test_an_operator_tries_the_candidate_in_the_terminal_even_once_it_is_held(ag
     assert "no change is being rolled out" in cli("chat", "bot", "Hi", "--candidate").err
     agents.write("bot.yaml", base("New.", steps=[0.001]))
     wait_for(lambda: running.status("bot")["rollout"])
-    for _ in ("running", "held"):
-        tried = cli("chat", "bot", "Hi", "--candidate")
-        assert (instructions_in(tried.out), tried.err) == ("New.", "")
-        assert instructions_in(cli("chat", "bot", "Hi").out) == "Old."
-        cli("rollout", "abort", "bot")
+
+    def replies():
+        return [cli("chat", "bot", "Hi", *flags) for flags in (["--candidate"], [])]
+
+    during = replies()
+    assert "note: the edit is still in the files" in cli("rollout", "abort", "bot").out
+    assert [(instructions_in(each.out), each.err) for each in during + replies()] == [("New.", ""), ("Old.", "")] * 2
 
 
 @pytest.mark.slow
@@ -131,7 +133,8 @@ async def test_a_self_change_serves_its_own_conversation_and_an_abort_rolls_it_b
     change = agents.head()
     assert (await server.http.get(f"/api/revisions/{change}")).json()["state"] == "pending"
 
-    assert (await server.http.post("/api/agents/bot/rollout/abort")).json()["changed"]
+    aborted = (await server.http.post("/api/agents/bot/rollout/abort")).json()
+    assert aborted["changed"] and not aborted["notes"]
     assert (bot.status()["overlay"], bot.status()["held"]) == ([], None)
     assert (await server.http.get(f"/api/revisions/{change}")).json()["state"] == "rejected"
     assert "Rebuild successful" not in (await bot.send(modify("Mine."), "maker")).text

@@ -18,7 +18,7 @@ from agentsd.changes.planners.rollback import Rollback, plan_rollback
 from agentsd.changes.planners.self_change import SelfChange, plan_self_change
 from agentsd.changes.planners.verdict import Verdict, plan_verdict
 from agentsd.changes.reload.reloader import ConfigReloader
-from agentsd.errors import ConfigError, InvalidInput, Reason, Refusal
+from agentsd.errors import ConfigError, Reason, Refusal
 from agentsd.history.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd.registry.registry import Registry
@@ -58,8 +58,6 @@ class Operations:
 
     async def rollback(self, handle: AgentHandle, request: Rollback) -> Outcome:
         """Rolls an agent back."""
-        if request.last and request.to is not None:
-            raise InvalidInput("give either last or to, not both")
         return await self.submit(handle, self._planner(plan_rollback, handle, request), can_defer=True)
 
     async def end_rollout(self, handle: AgentHandle, verdict: Verdict) -> Outcome:

@@ -17,12 +17,19 @@ _Id = Annotated[str, typer.Argument(metavar="ID", help="From `agentsd calls`.")]
 
 
 @calls.callback()
-def list_(context: typer.Context, directory: Dir = None, as_json: Json = False) -> None:
+def _calls(context: typer.Context, directory: Dir = None, as_json: Json = False) -> None:
     """List, approve and reject the tool calls that wait for a person."""
-    if context.invoked_subcommand:
-        context.obj = directory
-        return None
-    found = daemon_or_host(directory, lambda client: client.get("/api/calls"), lambda host: host.calls.report())
+    context.obj = directory
+    if not context.invoked_subcommand:
+        list_(context, directory, as_json)
+
+
+@calls.command("list")
+def list_(context: typer.Context, directory: Dir = None, as_json: Json = False) -> None:
+    """List the calls that wait, as `calls` alone does."""
+    found = daemon_or_host(
+        directory or context.obj, lambda client: client.get("/api/calls"), lambda host: host.calls.report()
+    )
     if as_json:
         return print_json(found)
     for each in found:

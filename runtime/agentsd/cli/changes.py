@@ -13,10 +13,11 @@ from agentsd.app.directory_lock import Role
 from agentsd.app.offline import Offline
 from agentsd.changes.change import Outcome
 from agentsd.changes.planners.rollback import Rollback
-from agentsd.cli.client import agent_path, via_daemon_or_offline
+from agentsd.cli.client import Client, agent_path, via_daemon_or_offline
 from agentsd.cli.options import Agent, Dir, Json
-from agentsd.cli.output import print_json, say, short
+from agentsd.cli.output import print_diff, print_json, say, short
 from agentsd.cli.run import prepare_process
+from agentsd.errors import Unavailable
 from agentsd.settings import Settings
 from agentsd.telemetry.events import Events
 from agentsd.util.threads import in_thread
@@ -24,19 +25,24 @@ from agentsd.util.threads import in_thread
 if TYPE_CHECKING:
     from agentsd.app.host import Host
 
+_DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the diff and the notes, and change nothing.")]
+
 
 def rollback(
     agent: Agent,
     last: Annotated[bool, typer.Option("--last", help="Undo only the latest self-change.")] = False,
     to: Annotated[str | None, typer.Option(metavar="REV", help="Restore base and overlay as of this commit.")] = None,
     reason: Annotated[str, typer.Option(help="Why, for the commit message.")] = "",
+    dry_run: _DryRun = False,
     directory: Dir = None,
     as_json: Json = False,
 ) -> None:
     """Drop everything that an agent has changed about itself, in a new commit. Conversations stay."""
     asked = Rollback(last, to, by=who(), reason=reason)
     body = {"last": last, "to": to, "reason": reason}
-    change(
+    if dry_run:
+        return _preview(directory, as_json, agent, "rollback", body)
+    return change(
         directory,
         as_json,
         agent,
@@ -46,9 +52,11 @@ def rollback(
     )
 
 
-def promote(agent: Agent, directory: Dir = None, as_json: Json = False) -> None:
+def promote(agent: Agent, dry_run: _DryRun = False, directory: Dir = None, as_json: Json = False) -> None:
     """Fold an agent's overlay into its base file, keeping the file's comments and layout."""
-    change(
+    if dry_run:
+        return _preview(directory, as_json, agent, "promote", {})
+    return change(
         directory, as_json, agent, "promote", {}, lambda host: host.promoter.promote(host.registry.get(agent), who())
     )
 
@@ -82,6 +90,21 @@ def change(
         else outcome["message"]
     )
     for note in outcome["notes"]:
+        say(f"note: {note}", "yellow")
+    return None
+
+
+def _preview(directory: Path | None, as_json: bool, agent: str, route: str, body: dict[str, Any]) -> None:
+    client = Client.find(Offline(Settings.load(dir=directory)))
+    if client is None:  # Loading the agent here could itself make a commit.
+        raise Unavailable("--dry-run compares with what serves, so it needs a daemon; start one with `agentsd run`")
+    preview = client.post(agent_path(agent, route), {**body, "dry_run": True})
+    if as_json:
+        return print_json(preview)
+    say(f"{agent}: would {preview['message']}")
+    for diff in filter(None, (preview["diff"], preview.get("files_diff"))):
+        print_diff(diff)
+    for note in preview["notes"]:
         say(f"note: {note}", "yellow")
     return None
 

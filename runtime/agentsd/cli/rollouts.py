@@ -40,9 +40,9 @@ def feedback(
 
     body = {"id": reply, "score": score, "comment": comment}
     rated = daemon_or_host(directory, lambda client: client.post("/v1/feedback", body), here)
-    return (
-        print_json(rated) if as_json else say(f"{rated['agent']}: rated a reply of {short(rated['commit'])} {score:g}")
-    )
+    if as_json:
+        return print_json(rated)
+    return say(f"{rated['agent']}: rated a reply of {short(rated['commit'])} with {score:g}")
 
 
 def stats(agent: Agent, directory: Dir = None, as_json: Json = False) -> None:
@@ -102,7 +102,7 @@ def rollout_line(status: dict[str, Any]) -> str | None:
     """An agent's rollout, or its held edit, in one line."""
     if held := status["held"]:
         name, stable = status["name"], short(held["stable"])
-        advice = f"It is still in the files; `agentsd rollback {name} --to {stable}` takes it out"
+        advice = f"It is still in the files; `agentsd rollback {name} --to {stable}` undoes it and every later edit"
         return f"{name}: an edit was aborted, so {stable} serves until the behaviour changes. {advice}"
     if found := status["rollout"]:
         share = "some" if found["percent"] is None else f"{found['percent']:g}%"

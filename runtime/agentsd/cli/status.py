@@ -61,7 +61,8 @@ def _print_remarks(status: dict[str, Any]) -> None:
     if status["cost_today"]:
         say(f"{status['name']}: has cost {status['cost_today']:.4f} today")
     if status["pinned"]:
-        until = "its files change upstream" if status["sync"] else "its own files are edited, or a rollback to the tip"
+        locally = f"its own files are edited, or `agentsd rollback {status['name']} --to HEAD`"
+        until = "its files change upstream" if status["sync"] else locally
         say(f"{status['name']}: pinned to {short(status['pinned'])} until {until}", "yellow")
     if status["suspended"]:
         say(f"{status['name']}: suspended by {status['suspended']['by']}: {status['suspended']['reason']}", "red")

@@ -40,7 +40,8 @@ class HeldCalls:
         """Stores a call with its exact arguments."""
         turn = agent.caller.turn
         if turn is None or turn.conversation is None:
-            raise ToolError(f"{tool.name} was not called: it needs approval, and so a conversation to answer in")
+            why = "it needs approval, and so a conversation to answer in, which X-Conversation-Id names"
+            raise ToolError(f"{tool.name} was not called: {why}")
         expires = time.time() + rule.expires_after
         new = StoredCall(
             agent=agent.name,

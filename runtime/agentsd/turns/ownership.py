@@ -30,6 +30,6 @@ async def admit_user(
 
 
 def _not_found(agent: str, turn: Turn) -> NotFound:
-    return NotFound(
-        f"{agent} has no conversation {(turn.conversation or '').removeprefix(CHAT_PREFIX)!r} for this user"
-    )
+    name = (turn.conversation or "").removeprefix(CHAT_PREFIX)
+    advice = "begin one under another id, with `chat -c` or X-Conversation-Id"
+    return NotFound(f"{agent} has no conversation {name!r} for this user; {advice}")

@@ -4,7 +4,8 @@ from typing import Any
 
 from agentsd.changes.file_state import FileState
 from agentsd.changes.planners.promote import promoted_spec, require_in_order
-from agentsd.changes.planners.rollback import Rollback, Target, permissions_restored, pin_notes, target_of
+from agentsd.changes.planners.rollback import Rollback, Target, target_of
+from agentsd.changes.planners.rollback_notes import pin_notes, restored_notes
 from agentsd.changes.planners.uncommitted import may_be_secret
 from agentsd.config import layout
 from agentsd.errors import ConfigError, Reason, Refusal
@@ -23,7 +24,7 @@ def preview_rollback(source: Source, handle: AgentHandle, state: FileState, requ
         raise Refusal(Reason.INVALID, str(error)) from None
     diff = spec_diff(handle.baseline.spec if handle.baseline else None, target.spec, "live", "after")
     overwritten, lines = _overwritten(source, handle, target)
-    notes = [*permissions_restored(handle, target.spec), *pin_notes(target)]
+    notes = [*restored_notes(handle, target.spec), *pin_notes(target.spec.name, target.files)]
     notes += [
         f"overwrites {path}" + ", which does not serve" * _is_draft(handle, path, data)
         for path, data in overwritten.items()

@@ -7,10 +7,11 @@ from itertools import takewhile
 from agentsd.changes.change import RUNTIME, Change, Kind, Step
 from agentsd.changes.file_state import FileState
 from agentsd.changes.planners.deferred_rollback import disk_digest
+from agentsd.changes.planners.rollback_notes import pin_notes, restored_notes
 from agentsd.changes.planners.uncommitted import keep_uncommitted
 from agentsd.config import layout
 from agentsd.config.spec import Spec
-from agentsd.errors import NotFound, Reason, Refusal
+from agentsd.errors import InvalidInput, NotFound, Reason, Refusal
 from agentsd.history.ledger import Ledger, change_ids
 from agentsd.history.lineage import self_changes
 from agentsd.history.source import Source
@@ -30,6 +31,10 @@ class Rollback:
     expect: str | None = None  # the commit that served when a person was shown the diff
     automatic: bool = False
     blamed: str | None = None  # for an automatic one: the commit on which turns failed
+
+    def __post_init__(self) -> None:
+        if self.last and self.to is not None:
+            raise InvalidInput("give either last or to, not both")
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,7 @@ def plan_return(source: Source, handle: AgentHandle, target: Target, request: Ro
         raise GitBusy("an earlier rollback has yet to reach the branch")
     kept_files = keep_uncommitted(source, handle, () if obstacle else target.files)
     trailers = {**target.trailers, "Requested-By": request.by}
-    notes = [*permissions_restored(handle, target.spec), *kept_files.notes, *pin_notes(target)]
+    notes = [*restored_notes(handle, target.spec), *kept_files.notes, *pin_notes(target.spec.name, target.files)]
     if obstacle:
         trailers["Deferred"] = disk_digest(source, target.spec)
         trailers["Deferred-After"] = before.commit if before and handle.state.deferred else ""
@@ -169,20 +174,3 @@ def _self_changes(source: Source, handle: AgentHandle) -> Iterable[Commit]:
 
 def _ids(commits: Iterable[Commit]) -> list[str]:
     return [each for commit in commits for each in commit.trailers.get("Change", "").split()][::-1]
-
-
-def permissions_restored(handle: AgentHandle, spec: Spec) -> list[str]:
-    """A note for each permission that going to `spec` brings back."""
-    now = handle.baseline.spec.base.permissions() if handle.baseline else []
-    return [f"brings back the permission {each}" for each in spec.base.permissions() if each not in now]
-
-
-def pin_notes(target: Target) -> list[str]:
-    """A note if the rollback pins the agent."""
-    name = target.spec.name
-    if target.files.get(layout.pin_path(name)):
-        return [f"{name} is pinned until its files change upstream"]
-    if target.files.get(layout.local_pin_path(name)):
-        until = "until one of its own is edited, be it YAML, a prompt or Python"
-        return [f"{name} is pinned, since other agents share files that differ, {until}"]
-    return []

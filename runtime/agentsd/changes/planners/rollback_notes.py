@@ -1,0 +1,41 @@
+"""What a rollback does besides restoring behaviour, which whoever asks for it may not expect."""
+
+from typing import Any
+
+from agentsd.config import layout
+from agentsd.config.behaviour import BEHAVIOUR
+from agentsd.config.spec import Spec
+from agentsd.history.reports import flattened
+from agentsd.registry.handle import AgentHandle
+from agentsd_watcher import Files
+
+_PERMISSIONS = ("execution_mode", "open_mode.allow", "open_mode.sandbox_custom_tools")  # how their keys begin
+
+
+def restored_notes(handle: AgentHandle, target: Spec) -> list[str]:
+    """A note for each permission that going to `target` brings back, and one that names the other rules it changes."""
+    serving = handle.baseline.spec if handle.baseline else None
+    granted = serving.base.permissions() if serving else []
+    notes = [f"brings back the permission {each}" for each in target.base.permissions() if each not in granted]
+    if serving and (keys := _changed_rules(serving, target)):
+        notes.append(f"also undoes edits of these rules: {', '.join(keys)}")
+    return notes
+
+
+def pin_notes(name: str, files: Files) -> list[str]:
+    """A note if writing these files pins the agent."""
+    if files.get(layout.pin_path(name)):
+        return [f"{name} is pinned until its files change upstream"]
+    if files.get(layout.local_pin_path(name)):
+        return [f"{name} is pinned to earlier versions of shared files, until one of its own files is edited"]
+    return []
+
+
+def _changed_rules(serving: Spec, target: Spec) -> list[str]:
+    now, then = _rules(serving), _rules(target)
+    return [key for key in now | then if now.get(key) != then.get(key) and not key.startswith(_PERMISSIONS)]
+
+
+def _rules(spec: Spec) -> dict[str, Any]:
+    behaviour = (*BEHAVIOUR, "instructions_file")
+    return flattened({key: value for key, value in spec.base.written().items() if key not in behaviour})
