@@ -83,6 +83,7 @@ def pattern(shown):
     return ".*?".join(map(line, shown.splitlines()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if "```" in page.read_text()], ids=lambda page: page.name)
 def test_the_examples_work(page, monkeypatch, tmp_path_factory, request):
     cold, folders = page.name == "README.md", [str(Path(sys.executable).parent), os.environ["PATH"]]

@@ -4,6 +4,7 @@ import json
 import re
 import threading
 
+import pytest
 from playwright.sync_api import expect
 
 from support.browser import HTML, button, overflow, sign_in, visit
@@ -100,6 +101,7 @@ def test_an_operator_signs_in_chats_and_sees_edits_arrive(agents, provider, daem
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_each_action_shows_its_diff_and_then_acts(agents, daemon, page):
     agents.write("bot.yaml", OPEN + "  require_approval: true\n")
     running = daemon()
@@ -187,6 +189,7 @@ def test_each_action_shows_its_diff_and_then_acts(agents, daemon, page):
     assert instructions() == "Be terse."
 
 
+@pytest.mark.slow
 def test_a_cluster_shows_each_node_and_its_commit(postgres, daemon, page, tmp_path):
     forge, url = Forge(tmp_path), postgres.new_database()
     commit = forge.push({"bot.yaml": OPEN})

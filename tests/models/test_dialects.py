@@ -172,6 +172,7 @@ def providers(monkeypatch):
         yield {name: stack.enter_context(Provider(name, CONTEXT)) for name in DIALECTS}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 async def test_every_scenario_on_every_dialect(agents, start, providers, stream):
     for name, provider in providers.items():
