@@ -238,3 +238,9 @@ async def test_to_and_its_preview_name_the_rules_that_it_undoes(agents, start):
     assert note in preview["notes"]
     rules = note.removeprefix("also undoes edits of these rules: ").split(", ")
     assert sorted(rules) == ["budget.max_runs_per_day", "open_mode.require_approval", "tool_rules.pay"]
+
+
+async def test_a_promotion_can_be_previewed_too(agents, bot):
+    serving = await rewritten(bot, "Be kind.")
+    assert "-instructions: Be terse.\n+instructions: Be kind." in (await bot.preview_promotion())["diff"]
+    assert (agents.head(), agents.git("status", "--porcelain")) == (serving, "")

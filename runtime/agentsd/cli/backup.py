@@ -11,7 +11,7 @@ import typer
 from agentsd.app.directory_lock import DirectoryLock, Role, claim_state
 from agentsd.app.offline import Offline
 from agentsd.cli.options import Dir, Json
-from agentsd.cli.output import print_json, say
+from agentsd.cli.output import print_json, print_notes, say
 from agentsd.errors import InvalidInput, NotFound
 from agentsd.settings import Settings
 from agentsd.store.sqlite_peek import has_database
@@ -80,8 +80,7 @@ def migrate(
     if as_json:
         return print_json({"database": name, "rows": rows, "notes": notes})
     say(f"moved to {name}: " + ", ".join(f"{count:,} in {table}" for table, count in rows.items() if count))
-    for note in notes:
-        say(f"note: {note}", "yellow")
+    print_notes(notes)
     return None
 
 
@@ -97,6 +96,5 @@ def _report(verb: str, file: Path, manifest: dict[str, Any], notes: list[str], a
         )
     counts = (f"{manifest[key]:,} {key[:-1] if manifest[key] == 1 else key}" for key in ("messages", "conversations"))
     say(f"{verb} {file}: {' in '.join(counts)}, as of {manifest['time']}")
-    for note in notes:
-        say(f"note: {note}", "yellow")
+    print_notes(notes)
     return None

@@ -15,7 +15,7 @@ from agentsd.changes.change import Outcome
 from agentsd.changes.planners.rollback import Rollback
 from agentsd.cli.client import Client, agent_path, via_daemon_or_offline
 from agentsd.cli.options import Agent, Dir, Json
-from agentsd.cli.output import print_diff, print_json, say, short
+from agentsd.cli.output import print_diff, print_json, print_notes, say, short
 from agentsd.cli.run import prepare_process
 from agentsd.errors import Unavailable
 from agentsd.settings import Settings
@@ -89,8 +89,7 @@ def change(
         if outcome["changed"]
         else outcome["message"]
     )
-    for note in outcome["notes"]:
-        say(f"note: {note}", "yellow")
+    print_notes(outcome["notes"])
     return None
 
 
@@ -104,8 +103,7 @@ def _preview(directory: Path | None, as_json: bool, agent: str, route: str, body
     say(f"{agent}: would {preview['message']}")
     for diff in filter(None, (preview["diff"], preview.get("files_diff"))):
         print_diff(diff)
-    for note in preview["notes"]:
-        say(f"note: {note}", "yellow")
+    print_notes(preview["notes"])
     return None
 
 

@@ -9,7 +9,7 @@ from agentsd.app.directory_lock import Role
 from agentsd.app.offline import Offline
 from agentsd.changes.change import Outcome
 from agentsd.cli.client import Client
-from agentsd.cli.output import print_json, say
+from agentsd.cli.output import print_json, print_notes, say
 from agentsd.settings import Settings
 from agentsd.telemetry.events import Events
 
@@ -43,6 +43,5 @@ def print_outcome(outcome: dict[str, Any], as_json: bool) -> None:
     if as_json:
         return print_json(outcome)
     say(outcome["message"])
-    for note in outcome["notes"]:
-        say(f"note: {note}", "yellow")
+    print_notes(outcome["notes"])
     return None

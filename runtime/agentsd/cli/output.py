@@ -42,6 +42,12 @@ def print_diff(diff: str) -> None:
         say(line, {"+": "green", "-": "red", "@": "cyan"}.get(line[:1]))
 
 
+def print_notes(notes: Iterable[str]) -> None:
+    """Prints what a command did besides, or what is left to do."""
+    for note in notes:
+        say(f"note: {note}", "yellow")
+
+
 def short(commit: str | None) -> str:
     """A commit id's first seven characters, or `-` for no commit."""
     return commit[:7] if commit else "-"

@@ -8,7 +8,7 @@ import typer
 
 from agentsd.app.offline import Offline
 from agentsd.cli.options import Dir, Env, Json
-from agentsd.cli.output import located, print_diff, print_json, say, warn
+from agentsd.cli.output import located, print_diff, print_json, print_notes, say, warn
 from agentsd.errors import NotFound
 from agentsd.gitops import plan as planning
 from agentsd.settings import Settings
@@ -46,8 +46,7 @@ def plan(
             alike.setdefault(_what_changes(agent), []).append(agent)
         for group in alike.values():
             _print_plan(group[0] | {"agent": ", ".join(each["agent"] for each in group)})
-        for note in found["notes"]:
-            say(f"note: {note}", "yellow")
+        print_notes(found["notes"])
     raise typer.Exit(0 if found["ok"] else 1)
 
 

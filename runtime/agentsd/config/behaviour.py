@@ -9,6 +9,7 @@ BEHAVIOUR = (
     *("instructions", "model", "tools", "mcp_servers", "graph", "skills", "delegates"),
     *("output_schema", "conversation_max_messages", "knowledge", "conversation_summary", "conversation_search"),
 )
+BEHAVIOUR_IN_FILES = (*BEHAVIOUR, "instructions_file")  # A base file has two ways to give the instructions.
 
 
 def behaviour_digest(spec: Spec) -> str:
@@ -24,7 +25,7 @@ def stable_side(stable: Spec, entries: Entries, newest: Spec) -> Spec:
     if newest.base.rollout and newest.base.rollout.of == "self_changes":
         return newest.with_entries(entries)
     # Its own tool rules stay with its tools. The newest hold as well, through `Revision.rule_for`.
-    own = {key: getattr(stable.base, key) for key in (*BEHAVIOUR, "instructions_file", "tool_rules")}
+    own = {key: getattr(stable.base, key) for key in (*BEHAVIOUR_IN_FILES, "tool_rules")}
     base = newest.base.model_copy(update=own)
     return replace(stable, name=newest.name, base=base, overlay=Overlay.of(entries, base))
 

@@ -14,6 +14,7 @@ from agentsd.history.rollout import THIS, Rollout, is_recorded, recorded_rollout
 from agentsd.history.source import Source
 from agentsd.registry.handle import AgentHandle
 
+_BEGINS_THE_HOLD = "the edit is still in the files, and is held: {stable} serves until the behaviour changes again"
 _ENDS_THE_HOLD = "this starts a new rollout, and whatever is left of the aborted edit is in its candidate"
 
 
@@ -26,6 +27,8 @@ def with_rollout(source: Source, handle: AgentHandle, change: Change) -> Change:
     earlier = handle.baseline.rollout if handle.baseline else None
     if earlier and earlier.is_aborted and rollout and not rollout.is_aborted:
         change = replace(change, notes=(*change.notes, _ENDS_THE_HOLD))
+    if rollout and change.verdict == "aborted":
+        change = replace(change, notes=(*change.notes, _BEGINS_THE_HOLD.format(stable=rollout.stable[:7])))
     has_own_commit = any(not step.shared for step in change.steps)
     takes_snapshot = not change.steps and source.repo.differing(head, spec.files)
     if has_own_commit or takes_snapshot or source.repo.obstacle() or is_recorded(source, spec, rollout, head):

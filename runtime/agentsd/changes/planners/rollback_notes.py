@@ -3,7 +3,7 @@
 from typing import Any
 
 from agentsd.config import layout
-from agentsd.config.behaviour import BEHAVIOUR
+from agentsd.config.behaviour import BEHAVIOUR_IN_FILES
 from agentsd.config.spec import Spec
 from agentsd.history.reports import flattened
 from agentsd.registry.handle import AgentHandle
@@ -37,5 +37,4 @@ def _changed_rules(serving: Spec, target: Spec) -> list[str]:
 
 
 def _rules(spec: Spec) -> dict[str, Any]:
-    behaviour = (*BEHAVIOUR, "instructions_file")
-    return flattened({key: value for key, value in spec.base.written().items() if key not in behaviour})
+    return flattened({key: value for key, value in spec.base.written().items() if key not in BEHAVIOUR_IN_FILES})

@@ -5,8 +5,6 @@ from itertools import takewhile
 
 from agentsd.changes.change import RUNTIME, Change, Kind, Step
 from agentsd.changes.planners.rollback import Rollback, Target, plan_return
-from agentsd.config.behaviour import behaviour_digest
-from agentsd.config.spec import Spec
 from agentsd.errors import Reason, Refusal
 from agentsd.history.baseline import Baseline
 from agentsd.history.lineage import self_changes
@@ -42,18 +40,11 @@ def plan_verdict(source: Source, handle: AgentHandle, verdict: Verdict) -> Chang
     summary = f"{'finish' if verdict.finishes else 'abort'} the rollout of {before.commit[:7]}"
     if not verdict.finishes and (target := _without_self_changes(source, before, rollout, summary, trailers)):
         request = Rollback(by=verdict.by, reason=verdict.evidence, automatic=verdict.by == AUTOMATIC)
-        return _aborting(plan_return(source, handle, target, request), rollout, target.spec)
+        return replace(plan_return(source, handle, target, request), verdict="aborted")
     author = RUNTIME if verdict.by == AUTOMATIC else source.repo.user
     step = Step("rollout", summary, {}, author, body=verdict.evidence, trailers=trailers | {"Requested-By": verdict.by})
     change = Change(Kind.RECORD, summary, before.spec, before.ledger, (step,))
-    return replace(change, verdict="finished") if verdict.finishes else _aborting(change, rollout, before.spec)
-
-
-def _aborting(change: Change, rollout: Rollout, in_files: Spec) -> Change:
-    """Marks a change as an abort, with a note if it leaves a person's edit behind."""
-    is_held = behaviour_digest(in_files) != behaviour_digest(rollout.beside(in_files))
-    held = f"the edit is still in the files, and is held: {rollout.stable[:7]} serves until the behaviour changes again"
-    return replace(change, verdict="aborted", notes=(*change.notes, held) if is_held else change.notes)
+    return replace(change, verdict="finished" if verdict.finishes else "aborted")
 
 
 def _without_self_changes(
