@@ -1,7 +1,7 @@
 # Save this file and the running agent changes. `agentsd schema` lists every key.
 description: Helps whoever is on call, and may rewrite its own instructions.
 
-# echo is an offline stand-in. For a real model: export AGENTSD_MODEL=openai:gpt-5-mini
+# echo is an offline stand-in. For a real model: export AGENTSD_MODEL=openai:gpt-6-luna
 model: ${AGENTSD_MODEL:-echo}
 
 instructions: |

@@ -32,7 +32,7 @@ def init(directory: Dir = None) -> None:
         say(f"wrote {target / file}")
     where = f" --dir {shlex.quote(str(target))}" if directory else ""
     say(f"\nStart it:    agentsd run{where}\nTalk to it:  agentsd chat incident-bot{where}")
-    say("For a real model, set AGENTSD_MODEL=openai:gpt-5-mini and OPENAI_API_KEY.")
+    say("For a real model, set AGENTSD_MODEL=openai:gpt-6-luna and OPENAI_API_KEY.")
 
 
 def _starter_files() -> dict[Path, str]:

@@ -55,7 +55,7 @@ class ModelConfig(Section):
     """A model, and how to connect to its provider."""
 
     name: str = Field(min_length=1)
-    """`provider:NAME`, such as `openai:gpt-5-mini`, or `echo`, the offline stand-in."""
+    """`provider:NAME`, such as `openai:gpt-6-luna`, or `echo`, the offline stand-in."""
     base_url: str | None = None
     """The provider's address, for a gateway or a local server."""
     api_key: str | None = None
