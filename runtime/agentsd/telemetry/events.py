@@ -1,10 +1,14 @@
 """Events, and the bus that passes them to listeners."""
 
+import logging
+import traceback
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
+
+log = logging.getLogger(__name__)
 
 ROUTINE = ("turn", "turn_refused", "tool_call", "tool_failed", "mission_judged")
 """The kinds of event that only the journal shows."""
@@ -74,13 +78,18 @@ class Events:
         return lambda: self._listeners.remove(listener)
 
     def publish(self, event: Event) -> None:
-        """Passes an event to every listener, with the known secrets removed."""
+        """Passes an event to every listener, with the known secrets removed. A listener's error is only logged."""
         data = {key: self._scrubbed(value) for key, value in event.data.items()}
         if "conversation" in data and (user := OWNER.get()):
             data.setdefault("user", user)
         event = replace(event, message=self.scrub(event.message), data=data)
         for listener in list(self._listeners):
-            listener(event)
+            try:
+                listener(event)
+            except (Exception, SystemExit):  # noqa: BLE001 - what has happened must not be reported as failed
+                log.error(
+                    "a listener failed on a %s event\n%s", event.kind, self.scrub(traceback.format_exc().rstrip())
+                )
 
     def _scrubbed(self, value: Any) -> Any:
         if isinstance(value, list):
