@@ -1,5 +1,6 @@
 """Tools for `import:`. Those that wait are steered through files in the working directory, so any process can."""
 
+import argparse
 import asyncio
 import functools
 import json
@@ -95,6 +96,38 @@ def runs_dry():
 
 async def exits_later():
     sys.exit(3)
+
+
+@tool
+async def parses_flags() -> str:
+    """Run a command line."""
+    return str(argparse.ArgumentParser().parse_args(["--unknown"]))
+
+
+async def exits_in_a_task():
+    await asyncio.gather(exits_later(), asyncio.sleep(0))
+
+
+async def exits_in_a_task_group():
+    async with asyncio.TaskGroup() as group:
+        group.create_task(exits_later())
+
+
+async def exits_in_a_callback():
+    asyncio.get_running_loop().call_soon(sys.exit, 3)
+    return "scheduled"
+
+
+async def interrupts():
+    raise KeyboardInterrupt
+
+
+class Abort(BaseException):
+    pass
+
+
+async def aborts():
+    raise Abort
 
 
 async def times_out_itself():

@@ -1,10 +1,17 @@
 """`import:` tools, and calls that go wrong."""
 
+import asyncio
+import sys
+import threading
+from pathlib import Path
+
 import pytest
 
-from agent.sample_tools import section
-from support.directory import call
+from agent.sample_tools import holds, release, section
+from agentsd.util.threads import Pool
+from support.directory import call, use
 from support.provider import Answer
+from support.waiting import until
 
 
 async def result(process, provider, message):
@@ -29,6 +36,11 @@ async def test_whatever_a_tool_raises_is_a_result_for_the_model(bot, provider):
         "fails": "ValueError: no such account",
         "exits": "exit(3)",
         "exits_later": "exit(3)",
+        "parses_flags": "exit(2)",
+        "exits_in_a_task": "exit(3)",
+        "exits_in_a_task_group": "TaskGroup",
+        "interrupts": "KeyboardInterrupt",
+        "aborts": "Abort",
         "runs_dry": "StopIteration",
         "times_out_itself": "the pager is slow",
         "awaits_the_cancelled": "was cancelled",
@@ -37,6 +49,64 @@ async def test_whatever_a_tool_raises_is_a_result_for_the_model(bot, provider):
     for name, cause in causes.items():
         told = await result(process, provider, call(name))
         assert told.startswith("Error:") and cause in told
+
+
+def test_no_exit_in_a_tool_ends_the_daemon(agents, daemon):
+    agents.write("bot.yaml", section("parses_flags", "exits_in_a_callback"))
+    running = daemon(env={"PYTHONPATH": str(Path(__file__).parents[1])})
+    assert "exit(2)" in running.say("bot", call("parses_flags"))
+    assert "scheduled" in running.say("bot", call("exits_in_a_callback"))
+    assert running.stop() == 0 and "a callback failed: the code called exit(3)" in running.output
+
+
+async def test_a_listener_that_raises_is_logged_and_changes_no_result(bot, provider, caplog):
+    process, heard = await bot(tools=["add"]), []
+    process.events.subscribe(lambda event: 1 / 0)
+    process.events.subscribe(lambda event: sys.exit(1))
+    process.events.subscribe(lambda event: heard.append(event.kind))
+    assert await result(process, provider, call("add", a=2, b=3)) == "5"
+    assert heard == ["tool_call", "turn"] and "ZeroDivisionError" in caplog.text
+
+
+@pytest.fixture
+def room_for_threads(monkeypatch):
+    """`room_for_threads(name, count)` has the system refuse any more threads of that name, as under `ulimit -v`."""
+    room, start = {}, threading.Thread.start
+
+    def start_if_there_is_room(thread):
+        name = thread.name.partition("_")[0]
+        if room.get(name) == 0:
+            raise RuntimeError("can't start new thread")
+        if name in room:
+            room[name] -= 1
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", start_if_there_is_room)
+    return room.__setitem__
+
+
+async def test_a_call_for_which_no_thread_can_start_waits_or_does_not_run(bot, provider, room_for_threads):
+    process = await bot(tools=["hold"])
+    room_for_threads("agentsd-tool", 0)
+    assert "did not run" in await result(process, provider, call("hold"))
+    room_for_threads("agentsd-tool", 2)
+    turns = [asyncio.create_task(use(process, "hold", f"c{number}")) for number in range(5)]
+    await until(lambda: holds() == 2 and len(provider.requests) == 7)
+    release()
+    assert (await asyncio.gather(*turns), holds()) == (["released"] * 5, 5)
+
+
+def test_so_does_the_runtimes_own_work(room_for_threads):
+    ran, go = [], threading.Event()
+    with Pool(4, "pool") as pool:
+        room_for_threads("pool", 0)
+        with pytest.raises(RuntimeError):
+            pool.submit(ran.append, "refused")
+        room_for_threads("pool", 1)
+        pool.submit(ran.append, "first").result()
+        futures = [pool.submit(go.wait), pool.submit(ran.append, "waited")]
+        go.set()
+    assert (ran, [future.result() for future in futures]) == (["first", "waited"], [True, None])
 
 
 @pytest.mark.parametrize("name", ["hold", "hangs"])

@@ -22,7 +22,7 @@ from agentsd.errors import AgentsdError, InvalidInput, Unavailable
 from agentsd.server.tokens import operator_token, sign_in_link
 from agentsd.settings import Settings
 from agentsd.telemetry.events import Event, Events
-from agentsd.util.threads import in_thread
+from agentsd.util.threads import as_ordinary, in_thread
 from agentsd_watcher import GitError
 
 if TYPE_CHECKING:
@@ -109,15 +109,22 @@ def _run(settings: Settings, events: Events, log: Log) -> None:
 
 
 def _run_loop(daemon: Coroutine[None, None, None]) -> None:
-    """As `asyncio.run`, which would wait for ever for a tool that hangs."""
+    """As `asyncio.run`, which would wait for ever for a tool that hangs, and end if a tool's callback exits."""
     import uvloop
 
     from agentsd.tools.isolation import DefaultExecutor
 
     loop = uvloop.new_event_loop()
     loop.set_default_executor(DefaultExecutor())
+    main = loop.create_task(daemon)
     try:
-        loop.run_until_complete(daemon)
+        while not main.done():
+            try:
+                loop.run_until_complete(main)
+            except (SystemExit, KeyboardInterrupt) as error:  # Not a signal: `_serve` has handlers for those.
+                if not main.done():
+                    logging.getLogger(__name__).error("a callback failed: %s", as_ordinary(error))
+        main.result()
     finally:
         if left := [task for task in asyncio.all_tasks(loop) if task.cancel()]:
             loop.run_until_complete(asyncio.wait(left, timeout=_LAST_TASKS_SECONDS))

@@ -7,7 +7,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -17,7 +17,7 @@ from sqlalchemy.exc import DBAPIError
 
 from agentsd.errors import Unavailable
 from agentsd.store.group_commit import GroupCommit
-from agentsd.util.threads import Worker, in_thread
+from agentsd.util.threads import Pool, Worker, in_thread
 
 if TYPE_CHECKING:
     from agentsd.store.postgres import Postgres
@@ -48,7 +48,7 @@ class Database:
         self.engine = postgres.engine(_THREADS) if postgres else _sqlite_engine(self.name)
         self._worker = Worker("store")
         self._groups = GroupCommit(self._worker, self.transact, self._explained)
-        self._pool = ThreadPoolExecutor(_THREADS, "agentsd-store") if postgres else None
+        self._pool = Pool(_THREADS, "agentsd-store") if postgres else None
         self._enqueued: list[Future[Any]] = []
         self._closed = False
         self._file: os.stat_result | None = None  # SQLite's, as it was opened

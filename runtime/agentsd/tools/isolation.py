@@ -4,13 +4,13 @@ import asyncio
 import contextvars
 import threading
 from collections import defaultdict, deque
-from collections.abc import Awaitable, Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
 from agentsd.tools.tool import Tool, ToolError
-from agentsd.util.threads import settle
+from agentsd.util.threads import Pool, as_ordinary, settle, without_exit
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -21,25 +21,34 @@ class _Threads:
     """Up to `limit` threads, which end when idle. Unlike an executor's, they do not keep the process from exiting."""
 
     def __init__(self, limit: int) -> None:
-        self._spare = limit
+        self._limit = limit
+        self._running = 0
         self._waiting: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
         self._lock = threading.Lock()
 
     def submit(self, function: Callable[[], T]) -> Future[T]:
-        """Queues a function, and starts a thread for it if the limit allows."""
+        """Queues a function, and starts a thread for it if it can. Raises `ToolError` if no thread will take it."""
         future: Future[T] = Future()
         with self._lock:
+            if self._running < self._limit:
+                self._add_thread()
             self._waiting.append((future, function))
-            if self._spare:
-                self._spare -= 1
-                threading.Thread(target=self._work, name="agentsd-tool", daemon=True).start()
         return future
+
+    def _add_thread(self) -> None:
+        try:
+            threading.Thread(target=self._work, name="agentsd-tool", daemon=True).start()
+        except RuntimeError:
+            if not self._running:
+                raise ToolError("the call did not run: the system has no room for another thread") from None
+        else:
+            self._running += 1
 
     def _work(self) -> None:
         while True:
             with self._lock:
                 if not self._waiting:
-                    self._spare += 1
+                    self._running -= 1
                     return
                 future, function = self._waiting.popleft()
             settle(future, function)
@@ -68,10 +77,34 @@ class _Call:
 
     async def _run(self, run: Callable[[], Awaitable[Any]]) -> Any:
         _CURRENT.set(self)
-        return await run()
+        return await without_exit(run())
 
 
 _CURRENT: contextvars.ContextVar[_Call | None] = contextvars.ContextVar("tool_call", default=None)
+
+
+class _TaskFactory:
+    """Makes a loop's tasks as before, except that `exit()` in a task that a tool has started is an ordinary error."""
+
+    def __init__(self, previous: Callable[..., Any] | None) -> None:
+        self._previous = previous
+
+    def __call__(self, loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> Any:
+        if _CURRENT.get() is None or not isinstance(work, Coroutine):
+            return self._make(loop, work, options)
+        task = self._make(loop, without_exit(work), options)
+        task.add_done_callback(lambda _: work.close())  # If it is cancelled before it begins, nothing awaits `work`.
+        return task
+
+    def _make(self, loop: asyncio.AbstractEventLoop, work: Any, options: dict[str, Any]) -> Any:
+        return self._previous(loop, work, **options) if self._previous else asyncio.Task(work, loop=loop, **options)
+
+
+def contain_exits() -> None:
+    """Keeps the tasks that tools start from ending the running loop, as asyncio does when a task calls `exit()`."""
+    loop = asyncio.get_running_loop()
+    if not isinstance(factory := loop.get_task_factory(), _TaskFactory):
+        loop.set_task_factory(_TaskFactory(factory))
 
 
 async def in_tool_thread(function: Callable[[], T]) -> T:
@@ -80,7 +113,7 @@ async def in_tool_thread(function: Callable[[], T]) -> T:
     return await asyncio.wrap_future(call.submit(partial(contextvars.copy_context().run, function)))
 
 
-class DefaultExecutor(ThreadPoolExecutor):
+class DefaultExecutor(Pool):
     """The daemon's default executor. What a tool gives to `asyncio.to_thread` runs in that tool's threads."""
 
     def submit(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
@@ -121,4 +154,6 @@ class ToolRunner:
             raise ToolError(f"{tool.name} timed out after {seconds:g} seconds; its outcome is unknown")
         if call.task.cancelled():
             raise ToolError(f"{tool.name} was cancelled; its outcome is unknown")
+        if error := call.task.exception():
+            raise as_ordinary(error)
         return call.task.result()

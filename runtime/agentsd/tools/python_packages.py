@@ -100,7 +100,7 @@ class PythonPackage(importlib.abc.Loader):
             try:
                 with self.held():
                     return work()
-            except (Exception, SystemExit) as error:
+            except BaseException as error:
                 raise LoadError(self.describe(error), self.place_of(error)) from error
             finally:
                 with _LOCK:

@@ -7,8 +7,8 @@ import logging
 import pkgutil
 import threading
 import traceback
-from collections.abc import Awaitable, Callable, Iterator
-from functools import lru_cache, partial, wraps
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
 from typing import Any
 
 from langchain_core.tools import BaseTool, StructuredTool
@@ -17,10 +17,9 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from agentsd.config.tool_schema import ToolConfig
 from agentsd.errors import FieldError
 from agentsd.tools import imported_modules
-from agentsd.tools.isolation import in_tool_thread
+from agentsd.tools.isolation import contain_exits, in_tool_thread
 from agentsd.tools.python_packages import PythonPackage
 from agentsd.tools.tool import Tool, ToolError, error_text
-from agentsd.util.threads import as_ordinary
 
 _INVALIDATING = threading.Lock()  # Two threads in `invalidate_caches` can delete the same entry, and one fails.
 
@@ -33,7 +32,7 @@ def import_tool(name: str, config: ToolConfig) -> Tool:
     target = config.import_ or ""
     try:
         loaded = _import(target)
-    except (Exception, SystemExit) as error:
+    except BaseException as error:
         message = f"tools.{name}: could not import {target}: {type(error).__name__}: {error}"
         if isinstance(error, ModuleNotFoundError):
             message += "; install it, or put its folder on PYTHONPATH"
@@ -81,6 +80,7 @@ def _as_tool(
             return tool.invoke(arguments)
 
     async def run(arguments: dict[str, Any]) -> Any:
+        contain_exits()
         result = tool.ainvoke(arguments) if _is_async(tool) else await in_tool_thread(partial(run_blocking, arguments))
         if not inspect.isawaitable(result):  # A plain decorator can hide an `async def`.
             return result
@@ -103,22 +103,9 @@ def _described(found: Any, target: str) -> _Loaded:
         if not callable(found) or inspect.isclass(found):
             raise TypeError("it is neither a function nor an instance of a LangChain tool")
         name = target.rpartition(":")[2]
-        function, coroutine = (None, _contained(found)) if inspect.iscoroutinefunction(found) else (found, None)
+        function, coroutine = (None, found) if inspect.iscoroutinefunction(found) else (found, None)
         found = StructuredTool.from_function(function, coroutine, name, inspect.getdoc(found) or name)
     return found, convert_to_openai_tool(found)["function"]
-
-
-def _contained(function: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
-    """Makes `exit()` in a coroutine an ordinary error. In LangChain's task for it, it would end the event loop."""
-
-    @wraps(function)
-    async def call(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return await function(*args, **kwargs)
-        except SystemExit as error:
-            raise as_ordinary(error) from None
-
-    return call
 
 
 def _is_async(tool: BaseTool) -> bool:

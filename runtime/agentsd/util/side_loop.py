@@ -29,7 +29,9 @@ async def on_side_loop(work: Coroutine[Any, Any, T]) -> T:
     async def contained() -> T:
         try:
             return await work
-        except SystemExit as error:
+        except (Exception, asyncio.CancelledError):
+            raise
+        except BaseException as error:
             raise as_ordinary(error) from error
 
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(contained(), _loop()))

@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import logging
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
@@ -12,7 +12,31 @@ from typing import Any, ParamSpec, TypeVar
 P = ParamSpec("P")
 T = TypeVar("T")
 log = logging.getLogger(__name__)
-_POOL = ThreadPoolExecutor(16, "agentsd")
+
+
+class Pool(ThreadPoolExecutor):
+    """A thread pool in which work waits, or does not run, when the system refuses another thread.
+
+    `ThreadPoolExecutor` raises then, and still runs the work.
+    """
+
+    def __init__(self, limit: int | None = None, name: str = "") -> None:
+        self._has_thread = threading.Event()
+        super().__init__(limit, name, initializer=self._has_thread.set)
+
+    def submit(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        """Queues a call. Raises `RuntimeError` only if it will never run."""
+        future: Future[T] = Future()
+        try:
+            super().submit(settle, future, partial(function, *args, **kwargs))
+        except RuntimeError as error:
+            will_run = self._has_thread.is_set() and "new thread" in str(error)
+            if not will_run and future.cancel():
+                raise
+        return future
+
+
+_POOL = Pool(16, "agentsd")
 
 
 async def in_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -24,7 +48,7 @@ class Worker:
     """One thread that runs what it is given, in order."""
 
     def __init__(self, name: str) -> None:
-        self._executor = ThreadPoolExecutor(1, f"agentsd-{name}")
+        self._executor = Pool(1, f"agentsd-{name}")
 
     def submit(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         """Queues a call on the thread, and returns its future."""
@@ -62,6 +86,14 @@ def as_ordinary(error: BaseException) -> Exception:
     if isinstance(error, StopIteration | CancelledError) or not isinstance(error, Exception):
         return RuntimeError(f"the code raised {type(error).__name__}")
     return error
+
+
+async def without_exit(work: Awaitable[T]) -> T:
+    """Awaits anyone's code. The two errors at which asyncio ends the event loop become ordinary ones."""
+    try:
+        return await work
+    except (SystemExit, KeyboardInterrupt) as error:
+        raise as_ordinary(error) from error
 
 
 def being_cancelled() -> bool:
