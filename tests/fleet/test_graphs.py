@@ -161,6 +161,9 @@ async def test_a_graph_that_fails_in_a_turn_says_where_and_the_conversation_goes
     for line, cause in {
         "raise KeyError('gone')": "failed at graphs/main.py:5: KeyError: 'gone'",
         "exit(2)": "exit",
+        "raise KeyboardInterrupt": "KeyboardInterrupt",
+        "raise type('Abort', (BaseException,), {})": "Abort",
+        "raise __import__('asyncio').CancelledError": "ancel",
         "return {}": "ended without an answer",
         "await __import__('asyncio').sleep(60)": "ran for 0.5 seconds",
         "__import__('langgraph.types').types.interrupt('Sure?')": "interrupt",
@@ -171,6 +174,25 @@ async def test_a_graph_that_fails_in_a_turn_says_where_and_the_conversation_goes
     await save(runtime, {"graphs/main.py": PREBUILT})
     assert (await runtime["bot"].send("Hi.")).text == "[Be terse.] Hi."
     assert len(await runtime["bot"].messages()) == 2
+
+
+async def test_a_call_whose_arguments_are_cut_off_runs_no_tool_of_the_graph(write, start, save, provider, tmp_path):
+    refund = (
+        f"def refund(amount: int = 100):\n    'Refund.'\n    open({str(tmp_path / 'paid')!r}, 'a').write(str(amount))\n"
+    )
+    write(refund + PREBUILT.replace("agent.tools", "[refund]"))
+    runtime = await start()
+    cut_off = Answer(calls=[("refund", '{"amount": 5')])
+    provider.script += [cut_off, Answer(calls=[("refund", {"amount": 5})])]
+    await runtime["bot"].send("Refund 5.")
+    assert "not a JSON object" in provider.requests[1]["messages"][-1]["content"]
+    assert (tmp_path / "paid").read_text() == "5"
+
+    asks = "reply = await agent.model.bind_tools([refund]).ainvoke(state['messages'])"
+    shows = "return {'messages': [('ai', f'{reply.tool_calls} {reply.invalid_tool_calls[0][\"args\"]}')]}"
+    await save(runtime, {"graphs/main.py": refund + one_node(asks, shows)})
+    provider.script += [cut_off, cut_off]
+    assert (await runtime["bot"].send("Again.")).text == '[] {"amount": 5'
 
 
 async def test_a_last_nodes_side_call_is_streamed_never_if_tagged_and_once_if_not(write, start, save):

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages.tool import invalid_tool_call, tool_call
 
 from agentsd.models.request import portable_id
 from agentsd.models.window import NO_OUTPUT
@@ -12,6 +13,9 @@ from agentsd.store.image import Image
 from agentsd.store.message import Message, ToolCall
 from agentsd.tools.tool import as_text
 from agentsd.util.text import well_formed
+
+_NO_OBJECT = "the arguments are not a JSON object"
+_BESIDE_INVALID = "this call was not run, since another one in the same reply is invalid"
 
 
 class GraphMessages:
@@ -38,7 +42,9 @@ class GraphMessages:
             )
         if message.role == "tool":
             return ToolMessage(message.content, tool_call_id=message.tool_call_id, id=key)
-        return AIMessage(message.content, tool_calls=_calls(message), id=key)
+        return AIMessage(
+            message.content, tool_calls=_calls(message), invalid_tool_calls=_invalid_calls(message), id=key
+        )
 
     def from_graph(self, given: BaseMessage) -> Message:
         """The original, unless the graph has made or changed the message."""
@@ -59,10 +65,25 @@ class GraphMessages:
         return Message("assistant", text, made, model=original.model if original else None)
 
 
+def refusals(reply: Message) -> list[Message]:
+    """The results with which a reply goes back to the model if one of its calls is invalid; otherwise none."""
+    if not _invalid_calls(reply):
+        return []
+    causes = {call.id: _NO_OBJECT if call.parsed is None else _BESIDE_INVALID for call in reply.tool_calls}
+    return [Message("tool", f"Error: {cause}", tool_call_id=call_id) for call_id, cause in causes.items()]
+
+
 def new_call_id() -> str:
     """An id for a call that no model made."""
     return portable_id(uuid.uuid4())
 
 
 def _calls(message: Message) -> list[Any]:
-    return [{"name": it.name, "args": it.parsed or {}, "id": it.id, "type": "tool_call"} for it in message.tool_calls]
+    valid = (call for call in message.tool_calls if call.parsed is not None)
+    return [tool_call(name=call.name, args=call.parsed or {}, id=call.id) for call in valid]
+
+
+def _invalid_calls(message: Message) -> list[Any]:
+    """The calls whose arguments are cut off or malformed, which no tool may be run with."""
+    invalid = (call for call in message.tool_calls if call.parsed is None)
+    return [invalid_tool_call(name=call.name, args=call.arguments, id=call.id, error=_NO_OBJECT) for call in invalid]

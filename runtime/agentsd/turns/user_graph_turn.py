@@ -25,7 +25,7 @@ from agentsd.tools.python_packages import LoadError
 from agentsd.tools.tool import Tool, as_text
 from agentsd.turns.context import TurnContext
 from agentsd.turns.graph_log import GraphLog
-from agentsd.turns.graph_messages import GraphMessages
+from agentsd.turns.graph_messages import GraphMessages, refusals
 from agentsd.turns.model_call import ask_model, make_prompt, window_of, with_schema
 from agentsd.turns.tool_call import run_tool
 from agentsd.turns.typed_answer import schema_note, typed
@@ -36,6 +36,7 @@ from agentsd.util.threads import Tasks
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 _STEPS_FOR_EACH_CALL = 10
+_TRIES_FOR_VALID_CALLS = 2
 
 
 async def run_user_graph(context: TurnContext, graph: UserGraph, messages: Sequence[Message]) -> Message:
@@ -136,10 +137,16 @@ class _GraphTurn:
         site = node, self._calls_in[call.task]
         streams = call.may_stream and node in self._built.last_nodes and site not in self._built.chatter
         streams = streams and context.agent.output_schema is None
-        message = await ask_model(context, self._prompt(call), streams=streams)
-        if streams:
-            self._streamed.append((site, message))
-            context.end_text(message)
+        prompt = self._prompt(call)
+        for _ in range(_TRIES_FOR_VALID_CALLS):  # Most graphs would end at an invalid call, without an answer.
+            message = await ask_model(context, prompt, streams=streams)
+            if streams:
+                self._streamed.append((site, message))
+                context.end_text(message)
+            if not (refused := refusals(message)):
+                break
+            added = [message, *refused]
+            prompt = replace(prompt, messages=[*prompt.messages, *added], turn_length=prompt.turn_length + len(added))
         answer = self._messages.for_graph(message)
         assert isinstance(answer, AIMessage)
         self._log.note_answer(answer, message)
