@@ -1,6 +1,8 @@
 """On SQLite, the writes that wait together share one transaction, and each still stands or falls alone."""
 
 import asyncio
+import contextlib
+import sqlite3
 import threading
 
 import pytest
@@ -60,3 +62,27 @@ async def test_no_write_succeeds_if_their_commit_fails(database):
     outcomes = await together(database, insert(1), undo_everything)
     assert [type(each) for each in outcomes] == [Unavailable, Unavailable]
     assert await stored(database) == []
+
+
+def read(db):
+    return list(db.scalars(text("SELECT n FROM numbers")))
+
+
+async def test_a_read_gets_its_answer_beside_a_write_that_fills_the_disk(database):
+    def fill(db):
+        db.execute(text("PRAGMA max_page_count = 200"))
+        db.execute(text("INSERT INTO numbers VALUES (zeroblob(4000000))"))
+
+    await database.run(insert(1))
+    before, written, between, failed = await together(database, read, insert(2), read, fill)
+    assert "disk is full" in str(failed) and "disk is full" in str(written)
+    assert before == between == [1]  # and not what was undone
+    assert await database.run(insert(3)) == [1]
+
+
+async def test_a_read_gets_its_answer_while_another_process_holds_the_write_lock(database):
+    await database.run(lambda db: db.execute(text("PRAGMA busy_timeout = 0")))
+    with contextlib.closing(sqlite3.connect(database.name)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        answer, refused = await together(database, read, insert(1))
+    assert answer == [] and "locked" in str(refused)

@@ -1,5 +1,6 @@
 """Group commit for SQLite: the pieces of work that wait together share one transaction, and so one sync."""
 
+import sqlite3
 import time
 from collections import deque
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
 
 from agentsd.util.threads import Worker
 
@@ -27,7 +29,7 @@ class _Piece:
 
 
 class GroupCommit:
-    """Runs work on one thread, in order. A piece that fails is undone alone."""
+    """Runs work on one thread, in order. A piece that fails is undone alone, and no read fails with a write."""
 
     def __init__(
         self, worker: Worker, transact: Callable[[Work], Any], explain: Callable[[Exception], Exception]
@@ -48,14 +50,17 @@ class GroupCommit:
         if (first := self._next()) is None:
             return  # An earlier group has taken it.
         group = [first]
+        is_shared = bool(self._waiting)
         try:
-            if self._waiting:
+            if is_shared:
                 self._transact(partial(self._run_each, group))
             else:
                 first.result = self._transact(first.work)
         except Exception as error:  # noqa: BLE001 - handed to the callers
             for piece in group:
                 piece.error = piece.error or error
+                if is_shared:
+                    self._read_again(piece)
         for piece in group:
             if piece.error:
                 piece.future.set_exception(piece.error)
@@ -81,6 +86,23 @@ class GroupCommit:
             if time.monotonic() > deadline or (following := self._next()) is None:
                 return
             group.append(following)
+
+    def _read_again(self, piece: _Piece) -> None:
+        """Runs a piece of a failed group alone, since what it saw there is undone. If it writes, its error stays."""
+
+        def without_writing(db: Connection) -> Any:
+            driver: Any = db.connection.driver_connection
+            driver.execute("PRAGMA query_only = ON")
+            try:
+                return piece.work(db)
+            finally:
+                driver.execute("PRAGMA query_only = OFF")
+
+        try:
+            piece.result, piece.error = self._transact(without_writing), None
+        except Exception as error:  # noqa: BLE001 - handed to the caller
+            if not isinstance(error.__cause__, DBAPIError | sqlite3.Error):
+                piece.error = error
 
     def _next(self) -> _Piece | None:
         while self._waiting:
