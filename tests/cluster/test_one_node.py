@@ -2,14 +2,17 @@
 
 import asyncio
 import contextlib
+import threading
 import time
 
 import pytest
+from dbos import DBOS
 from sqlalchemy import func, insert, select
 
 from agentsd import Runtime, Settings
 from agentsd.agent.turn import Piece
 from agentsd.cluster.dispatcher import _Stream
+from agentsd.cluster.job_queue import Jobs
 from agentsd.cluster.members import Members
 from agentsd.cluster.shared_history import SharedHistory
 from agentsd.errors import AgentsdError, DatabaseAway, InvalidInput, Superseded, TurnError, Unavailable, Undecided
@@ -21,7 +24,16 @@ from agentsd.store.store import Store
 from agentsd_watcher import Identity, Moved
 from support.changing import rewrite, rewritten
 from support.directory import OPEN, use
-from support.internals import CommandHost, handle_of, release_requests, roll_back, store_of, sync, triggers_of
+from support.internals import (
+    CommandHost,
+    handle_of,
+    inbox_is_empty,
+    release_requests,
+    roll_back,
+    store_of,
+    sync,
+    triggers_of,
+)
 from support.postgres import PASSWORD, query
 from support.waiting import until
 
@@ -308,3 +320,34 @@ async def test_a_late_tick_fires_the_latest_slot_and_waits_out_an_outage(postgre
         minute = time.time() // 60 * 60
         await triggers_of(runtime).tick(minute - 180)
         assert keys.count(keys[0]) >= 2 and min(keys) >= minute
+
+
+async def test_a_delivery_that_waits_while_the_queue_starts_is_answered(postgres, forge, tmp_path, monkeypatch, caplog):
+    """The triggers start before DBOS has launched. Here it launches only once their first offer has had its chance."""
+    forge.push({"bot.yaml": "triggers: {hook: {type: webhook, message: Look.}}\n"})
+    following = {"follow": forge.url, "database_url": postgres.new_database()}
+    async with Runtime(tmp_path / "clone", **following) as runtime:
+        await runtime["bot"].suspend("a drill")
+        triggers = triggers_of(runtime)
+        await triggers.accept(triggers.find("bot", "hook"), None, "The disk is full.")
+    launching, offered, launch, offer = threading.Event(), threading.Event(), DBOS.launch, Jobs.offer
+
+    def slow_launch():
+        launching.set()
+        offered.wait(0.5)
+        launch()
+
+    async def late_offer(*arguments):
+        await until(launching.is_set)
+        try:
+            await offer(*arguments)
+        finally:
+            offered.set()
+
+    monkeypatch.setattr(DBOS, "launch", slow_launch)
+    monkeypatch.setattr(Jobs, "offer", late_offer)
+    async with Runtime(tmp_path / "clone", **following) as runtime:
+        await runtime["bot"].resume()
+        await until(lambda: inbox_is_empty(runtime))
+        assert "The disk is full." in (await runtime["bot"].messages("trigger:hook"))[-1]["content"]
+    assert "a background task failed" not in caplog.text

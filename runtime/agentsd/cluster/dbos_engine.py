@@ -103,7 +103,9 @@ class Engine:
             lazy=True,
             retry_connection_errors=False,
         )
-        self.running = False
+        self.running = False  # from the end of `launch` to the beginning of `stop`
+        self._has_instance = False
+        self._waking = threading.Lock()  # DBOS raises if it is woken while it stops.
 
     def launch(self, work: Work, ended: Callable[[str, dict[str, Any]], None]) -> None:
         """Starts DBOS, which calls `work` for each job, and `ended` once the job's outcome is stored.
@@ -112,7 +114,7 @@ class Engine:
         """
         if not _ONE_PER_PROCESS.acquire(blocking=False):
             raise Unavailable("a process can be one node of a cluster, and this one is already")
-        self.running = True
+        self._has_instance = True
         DBOS(
             config={
                 "name": _APPLICATION,
@@ -141,12 +143,14 @@ class Engine:
         DBOS.workflow(name="tick", max_recovery_attempts=_ATTEMPTS)(tick)
         DBOS.launch()
         DBOS.register_queue(_QUEUE, partition_concurrency=1, polling_interval_sec=_POLL_SECONDS)
-        self._patient = True
+        self.running = self._patient = True
 
     def stop(self, seconds: int) -> None:
         """Stops taking jobs. Those that have not ended within `seconds` are cancelled, and left for other nodes."""
-        if self.running:
+        with self._waking:
             self.running = self._patient = False
+        if self._has_instance:
+            self._has_instance = False
             DBOS.destroy(destroy_registry=True, workflow_completion_timeout_sec=seconds)
             _ONE_PER_PROCESS.release()
 
@@ -157,8 +161,9 @@ class Engine:
 
     def wake(self) -> None:
         """Makes DBOS poll the queue now. It is the one method that does not block."""
-        if self.running:
-            DBOS.wake_queue(_QUEUE)
+        with self._waking:
+            if self.running:
+                DBOS.wake_queue(_QUEUE)
 
     def in_line(self, db: Connection, line: str) -> list[str]:
         """The status of each job that waits or runs in a partition of the queue."""

@@ -7,7 +7,7 @@ import logging
 import math
 import time
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
@@ -85,6 +85,7 @@ class Jobs:
         self._tasks = Tasks()
         self._letting_go = False
         self._stopping = False
+        self._launch_is_over = asyncio.Event()  # Until then DBOS's tables may be missing, or being migrated.
         self._notifications.listeners["ended"] = self._on_ended
         self._notifications.listeners["wake"] = self.engine.wake
 
@@ -102,10 +103,12 @@ class Jobs:
             loop.call_soon_threadsafe(self._announce, job_id, job.get("caller"), context=contextvars.Context())
 
         await self.ask(self.engine.launch, work, ended)
+        self._launch_is_over.set()
 
     async def stop(self, seconds: float) -> None:
         """Stops taking jobs, and gives the running ones `seconds` to finish."""
         self._stopping = True
+        self._launch_is_over.set()
         stopped = asyncio.ensure_future(in_thread(self.engine.stop, math.ceil(seconds)))
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._tasks.drain(), seconds)
@@ -142,8 +145,14 @@ class Jobs:
             if "ENQUEUED" not in self.engine.in_line(db, line):
                 self.engine.enqueue(db, line, uuid.uuid4().hex, job)
 
+        await self._launch_is_over.wait()
         await self._database.write(f"line {line}", write)
         self.engine.wake()
+
+    async def tick_at(self, seconds: Iterable[int]) -> None:
+        """Schedules a `tick` job at these seconds of every minute, and at no others."""
+        await self._launch_is_over.wait()
+        await self.ask(self.engine.tick_at, seconds)
 
     async def call(self, line: str, job: Job, room: int) -> Job:
         """Enqueues a job, and returns its answer or raises its error. The job goes on if the caller is cancelled."""

@@ -72,7 +72,7 @@ class ClusterScheduler:
         elsewhere = [config for handle in self._unbuilt.handles() for config in _cron_triggers(handle)]
         configs = [*self._triggers.configs(), *elsewhere]
         schedules = {config.schedule: config for config in configs if config.type == "cron"}
-        await self._jobs.ask(self._jobs.engine.tick_at, {0}.union(*map(cron.seconds_of, schedules.values())))
+        await self._jobs.tick_at({0}.union(*map(cron.seconds_of, schedules.values())))
 
     def _soon(self, work: Coroutine[Any, Any, None]) -> None:
         async def attempt() -> None:
