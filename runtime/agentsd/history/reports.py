@@ -152,7 +152,7 @@ def _commits(source: Source, name: str | None, limit: int) -> Iterator[Commit]:
         source.serving_ref(name or ""),
         source.kept_ref(name, "") if name else f"{source.namespace}kept",
     ]
-    aside = {tip for prefix in prefixes for tip in repo.refs.under(prefix, newest=2 * limit).values()}
+    aside = dict.fromkeys(tip for prefix in prefixes for tip in repo.refs.under(prefix, newest=2 * limit).values())
     pending = repo.refs.under(source.pending_ref(name or "")).values()
     tips = [tip for tip in (repo.head(), *pending, *filter(source.is_snapshot, aside)) if tip]
     while tips:
