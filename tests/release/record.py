@@ -1,16 +1,19 @@
 """Records what a release writes and what it offers, for the tests in this folder.
 
-    mkdir release && git archive 721e224 | tar -x -C release
-    .venv/bin/python tests/release/record.py release
+    mkdir 51982bc && git archive 51982bc | tar -x -C 51982bc
+    .venv/bin/python tests/release/record.py 51982bc
 
-It needs PostgreSQL, and runs the release with the release's own test support. It writes into `recorded/`:
+It needs PostgreSQL, and runs the release with the release's own test support. It writes into the folder of the same
+name under `recorded/`:
 
     directory.tar.xz  an agents directory with its repository and its SQLite database, as a daemon left them
     backup.tar.gz     what `agentsd backup` made of that directory
     cluster.tar.xz    a cluster's remote, and a dump of its database
+    larger.tar.xz     a larger repository around an agents directory, whose edits nobody has committed
     surface.json      the public surface
 
-The first and the third also hold `answers.json`, which has what the release last answered to each of `ASKED`.
+Each but the backup also holds `answers.json`, which has what the release last answered, by path. Its `tokens` are the
+named tokens, and its `sides` say who got which side of the rollout. The first release has nothing of `customers.py`.
 """
 
 import asyncio
@@ -24,10 +27,14 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
-RECORDED = Path(__file__).resolve().with_name("recorded")
+import customers
+from customers import post
+
+FIRST_RELEASE = "721e224"
 # A node's id has the host's name in it, and a backup has the name of its files' owner.
 ANONYMOUS = "import socket, tarfile; socket.gethostname = lambda: 'node'; tarfile.pwd = tarfile.grp = None"
 FILES = {
@@ -73,15 +80,18 @@ def main(checkout):
 
     assert Path(agentsd.__file__).is_relative_to(checkout), f"{checkout} is no checkout of agentsd"
     support.daemon.AGENTSD[1:] = ["-c", f"{ANONYMOUS}; from agentsd.__main__ import main; main()"]
-    RECORDED.mkdir(exist_ok=True)
+    into, has_customers = Path(__file__).resolve().with_name("recorded") / checkout.name, checkout.name != FIRST_RELEASE
+    into.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         private = [scratch, str(checkout), sys.prefix, socket.gethostname()]
         socket.gethostname = lambda: "node"
         isolate(Path(scratch), os.pathsep.join(folders))
-        record_directory(Path(scratch, "directory"))
-        record_cluster(Path(scratch, "cluster"))
-        record_surface()
-        for archive in RECORDED.glob("*.tar.*"):
+        record_directory(Path(scratch, "directory"), into, has_customers)
+        record_cluster(Path(scratch, "cluster"), into, has_customers)
+        if has_customers:
+            record_larger_repository(Path(scratch, "larger"), into)
+        record_surface(into, has_customers)
+        for archive in into.glob("*.tar.*"):
             require_anonymous(archive, private)
 
 
@@ -103,30 +113,48 @@ def isolate(scratch, python_path):
     )
 
 
-def record_directory(folder):
+def record_directory(folder, into, has_customers):
     from support.daemon import Daemon
     from support.directory import Directory
 
     agents = Directory(folder / "agents.d").init()
-    for name, text in FILES.items():
+    for name, text in (FILES | (customers.FILES if has_customers else {})).items():
         agents.write(name, text)
     agents.commit("Add the agents")
     asyncio.run(set_context(agents))
     with contextlib.closing(Daemon(agents, cold=True)) as daemon:
         use(daemon.start())
-        save_answers(daemon, folder)
-        done = daemon.command("backup", RECORDED / "backup.tar.gz", cold=True)
+        more = use_with_customers(daemon, partial(save, daemon, agents)) if has_customers else {}
+        save_answers(folder, answers_to(daemon, ASKED) | more)
+        done = daemon.command("backup", into / "backup.tar.gz", cold=True)
         assert (done.returncode, daemon.stop()) == (0, 0), done.stderr + daemon.output
-    pack(folder, "agents.d", "answers.json")
+    pack(folder, into, "agents.d", "answers.json")
 
 
-def record_cluster(folder):
+def record_larger_repository(folder, into):
+    from support.daemon import Daemon
+    from support.directory import Directory
+
+    project, agents = Directory(folder / "project").init(), Directory(folder / "project" / "agents.d")
+    for name, text in customers.CHANGING.items():
+        agents.write(name, text)
+    project.commit("Add the agents")
+    with contextlib.closing(Daemon(agents, cold=True)) as daemon:
+        sides = customers.change(daemon.start(), partial(save, daemon, agents))
+        save_answers(
+            folder, answers_to(daemon, customers.asked(daemon, agents_of(customers.CHANGING))) | {"sides": sides}
+        )
+        assert daemon.stop() == 0, daemon.output
+    pack(folder, into, "project", "answers.json")
+
+
+def record_cluster(folder, into, has_customers):
     from support.daemon import Daemon
     from support.forge import Forge
     from support.postgres import INITDB, Postgres
 
     forge = Forge(folder)
-    first = forge.push(FILES, "Add the agents")
+    first = forge.push(FILES | (customers.FILES if has_customers else {}), "Add the agents")
     forge.push({"versioned.yaml": "instructions: Be the second.\n"}, "Edit an agent")
     with Postgres() as postgres:
         url = postgres.new_database()
@@ -135,12 +163,13 @@ def record_cluster(folder):
         with contextlib.closing(Daemon(folder / "clone", "--follow", forge.url, env=env, cold=True)) as node:
             use(node.start())
             post(node, "/api/agents/versioned/rollback", to=first)
+            more = use_with_customers(node, partial(push, node, forge)) if has_customers else {}
             assert post(node, "/api/sync")["unpushed"] == 0
-            save_answers(node, folder)
+            save_answers(folder, answers_to(node, ASKED) | more)
             assert node.stop() == 0, node.output
         dump = subprocess.check_output([Path(INITDB).with_name("pg_dump"), "--inserts", "--no-owner", url], text=True)
     (folder / "database.sql").write_text(re.sub(r"(?m)^(\\(un)?restrict |-- Dumped ).*\n", "", dump))
-    pack(folder, "remote.git", "database.sql", "answers.json")
+    pack(folder, into, "remote.git", "database.sql", "answers.json")
 
 
 async def set_context(directory, **settings):
@@ -178,23 +207,44 @@ def use(daemon):
     assert post(daemon, "/hooks/paused/hook", alert="The disk is full.")["accepted"]
 
 
-def post(daemon, path, **body):
-    return daemon.http.post(path, json=body).raise_for_status().json()
+def use_with_customers(daemon, edit):
+    found = {"tokens": customers.use(daemon), "sides": customers.change(daemon, edit)}
+    return found | answers_to(daemon, customers.asked(daemon, agents_of(customers.FILES)))
 
 
-def save_answers(daemon, folder):
-    answers = {path: daemon.http.get(path).raise_for_status().json() for path in ASKED}
-    for name in FILES:
+def agents_of(files):
+    return [name.removesuffix(".yaml") for name in files if name.endswith(".yaml")]
+
+
+def save(daemon, agents, files):
+    for name, text in files.items():
+        agents.write(name, text)
+    for name in agents_of(customers.CHANGING):
+        post(daemon, f"/api/agents/{name}/reload")
+
+
+def push(node, forge, files):
+    commit = forge.push(files, "Edit an agent")
+    assert post(node, "/api/sync")["applied"] == commit
+
+
+def answers_to(daemon, paths):
+    answers = {path: daemon.http.get(path).raise_for_status().json() for path in paths}
+    for status in (answer for path, answer in answers.items() if re.fullmatch("/api/agents/[^/]+", path)):
         for field in ("nodes", "sync", "reload_count"):  # These tell of the process, and end with it.
-            del answers[f"/api/agents/{Path(name).stem}"][field]
+            del status[field]
+    return answers
+
+
+def save_answers(folder, answers):
     (folder / "answers.json").write_text(json.dumps(answers, indent=1))
 
 
-def pack(folder, *names):
+def pack(folder, into, *names):
     def without_owner(member):
         return member.replace(uid=0, gid=0, uname="", gname="", mtime=int(member.mtime), deep=False)
 
-    with tarfile.open(RECORDED / f"{folder.name}.tar.xz", "w:xz") as archive:
+    with tarfile.open(into / f"{folder.name}.tar.xz", "w:xz") as archive:
         for name in names:
             archive.add(folder / name, name, filter=without_owner)
 
@@ -217,7 +267,7 @@ def require_anonymous(archive, private):
         assert not re.search(pattern, run), f"{archive.name} holds {run[:300]}"
 
 
-def record_surface():
+def record_surface(into, describes_itself):
     import surface
 
     from support.daemon import agentsd
@@ -229,22 +279,33 @@ def record_surface():
         "exported_names": surface.exported_names(),
         "members": surface.members(),
         "commands": surface.commands(run),
-        "routes": routes(),
+        "routes": described_routes() if describes_itself else routes(),
         "status_fields": asyncio.run(surface.status_fields()),
         "settings": surface.settings(),
         "yaml_keys": surface.yaml_keys(run),
         "meta_tools": asyncio.run(surface.meta_tools()),
         "error_names": surface.error_names(),
     }
-    (RECORDED / "surface.json").write_text(json.dumps(found, indent=2) + "\n")
+    (into / "surface.json").write_text(json.dumps(found, indent=2) + "\n")
+
+
+def described_routes():
+    from support.daemon import Daemon
+
+    Path("empty").mkdir()
+    with contextlib.closing(Daemon("empty", cold=True)) as daemon:
+        return listed(daemon.start().get("/api/openapi.json")["paths"])
 
 
 def routes():
-    """The release's routes. No server lists its own, so this alone reaches into the release."""
+    """The first release's routes. Its server does not list them, so this alone reaches into the release."""
     from agentsd import Settings
     from agentsd.server.app import create_app
 
-    paths = create_app(SimpleNamespace(node=None, settings=Settings()), None, None).openapi()["paths"]
+    return listed(create_app(SimpleNamespace(node=None, settings=Settings()), None, None).openapi()["paths"])
+
+
+def listed(paths):
     return [f"{method.upper()} {path}" for path in sorted(paths) for method in sorted(paths[path])]
 
 

@@ -1,4 +1,4 @@
-"""Today's agentsd has at least the public surface of the last release. `record.py` wrote that down."""
+"""Today's agentsd has at least the public surface of each release. `record.py` wrote that down."""
 
 import ast
 import json
@@ -9,12 +9,17 @@ import pytest
 
 from release import surface
 
-RELEASED = json.loads((Path(__file__).with_name("recorded") / "surface.json").read_text())
+RELEASES = [json.loads(file.read_text()) for file in Path(__file__).with_name("recorded").glob("*/surface.json")]
 
 
-def missing(released, present):
-    assert released
-    return sorted(set(released) - set(present))
+def released(part):
+    """The names that any release had."""
+    return sorted({name for release in RELEASES for name in release[part]})
+
+
+def missing(names, present):
+    assert names
+    return sorted(set(names) - set(present))
 
 
 @pytest.fixture
@@ -32,33 +37,34 @@ def run(cli, monkeypatch):
 @pytest.mark.parametrize("part", ["exported_names", "settings", "error_names"])
 def test_no_name_is_gone(part):
     """An error crosses a cluster's nodes as its name, also while they run different releases."""
-    assert missing(RELEASED[part], getattr(surface, part)()) == []
+    assert missing(released(part), getattr(surface, part)()) == []
 
 
 def test_no_command_or_flag_is_gone(run):
-    assert missing(RELEASED["commands"], surface.commands(run)) == []
+    assert missing(released("commands"), surface.commands(run)) == []
 
 
 def test_no_yaml_key_is_gone(run):
-    assert missing(RELEASED["yaml_keys"], surface.yaml_keys(run)) == []
+    assert missing(released("yaml_keys"), surface.yaml_keys(run)) == []
 
 
 async def test_no_status_field_is_gone():
-    assert missing(RELEASED["status_fields"], await surface.status_fields()) == []
+    assert missing(released("status_fields"), await surface.status_fields()) == []
 
 
 async def test_the_meta_tools_take_the_calls_that_they_took():
     present = await surface.meta_tools()
-    assert missing(RELEASED["meta_tools"], present) == []
-    for name, released in RELEASED["meta_tools"].items():
-        assert set(released["parameters"]) <= set(present[name]["parameters"]), name
-        assert set(present[name]["required"]) <= set(released["required"]), name
+    assert missing(released("meta_tools"), present) == []
+    for name, old in (each for release in RELEASES for each in release["meta_tools"].items()):
+        assert set(old["parameters"]) <= set(present[name]["parameters"]), name
+        assert set(present[name]["required"]) <= set(old["required"]), name
 
 
 def test_the_methods_take_the_calls_that_they_took():
     present = surface.members()
-    assert missing(RELEASED["members"], present) == []
-    broken = {name: present[name] for name, old in RELEASED["members"].items() if not extends(present[name], old)}
+    assert missing(released("members"), present) == []
+    signatures = [each for release in RELEASES for each in release["members"].items()]
+    broken = {name: present[name] for name, old in signatures if not extends(present[name], old)}
     assert broken == {}
 
 
@@ -118,4 +124,4 @@ async def test_no_route_is_gone(serve):
 
     never = ["GET /gone", "GET /api/agents/{name}/gone", "POST /v1/gone", "POST /hooks/gone", "PUT /api/agents/{name}"]
     assert [route for route in never if await exists(route)] == []
-    assert missing(RELEASED["routes"], [route for route in RELEASED["routes"] if await exists(route)]) == []
+    assert missing(released("routes"), [route for route in released("routes") if await exists(route)]) == []

@@ -1,70 +1,20 @@
-"""Today's agentsd opens what the last release wrote, and goes on from there. `record.py` made the recordings."""
+"""Today's agentsd opens what each release wrote, and goes on from there."""
 
-import contextlib
-import json
 import re
-import sqlite3
-import tarfile
-from datetime import UTC, datetime
-from pathlib import Path
-from types import SimpleNamespace
+from functools import partial
 
 import pytest
 
+from release import customers
+from release.customers import ANN, post, say, sides, text
+from support.daemon import CHAT_TOKEN
 from support.directory import Directory, call, modify
-from support.postgres import query
 from support.waiting import wait_for
 
-RECORDED = Path(__file__).with_name("recorded")
 
-
-def unpack(name, folder):
-    """Returns what the release answered, by path."""
-    with tarfile.open(RECORDED / name) as archive:
-        archive.extractall(folder, filter="data")
-    return json.loads((folder / "answers.json").read_text())
-
-
-def spend_today(answers):
-    """A budget counts one day. Moves the answers to today, and returns the SQL that does so with the spending."""
-    today = answers["/api/agents/thrifty"]["budget"]["day"] = datetime.now(UTC).date().isoformat()
-    return f"UPDATE spending SET day = '{today}'"
-
-
-def on_sqlite(daemon, directory, answers):
-    [file] = directory.glob(".git/agentsd/*/state.db")
-    with contextlib.closing(sqlite3.connect(file)) as database, database:
-        database.execute(spend_today(answers))
-    return SimpleNamespace(daemon=daemon(directory=directory), answers=answers, repository=Directory(directory))
-
-
-@pytest.fixture
-def directory(daemon, tmp_path):
-    return on_sqlite(daemon, tmp_path / "old" / "agents.d", unpack("directory.tar.xz", tmp_path / "old"))
-
-
-@pytest.fixture
-def backup(daemon, cli, tmp_path):
-    restored = cli("restore", RECORDED / "backup.tar.gz", "--dir", tmp_path / "restored")
-    assert restored.code == 0, restored.err
-    return on_sqlite(daemon, tmp_path / "restored", unpack("directory.tar.xz", tmp_path / "old"))
-
-
-@pytest.fixture
-def cluster(daemon, postgres, tmp_path):
-    answers, url = unpack("cluster.tar.xz", tmp_path), postgres.new_database()
-    query(url, (tmp_path / "database.sql").read_text())
-    query(url, spend_today(answers))
-    env = {"AGENTSD_DATABASE_URL": url, "AGENTSD_DRAIN_SECONDS": "0"}
-    node = daemon("--follow", tmp_path / "remote.git", directory=tmp_path / "clone", env=env)
-    return SimpleNamespace(daemon=node, answers=answers, repository=Directory(tmp_path / "clone"))
-
-
-@pytest.fixture
-def upgraded(request):
-    upgraded = request.getfixturevalue(request.param)
-    yield upgraded
-    assert "Traceback" not in upgraded.daemon.output
+def recordings(*quick, slow=()):
+    marked = [pytest.param(each, marks=pytest.mark.slow) for each in slow]
+    return pytest.mark.parametrize("upgraded", [*quick, *marked], indirect=True)
 
 
 def cut_to(old, new):
@@ -76,24 +26,26 @@ def cut_to(old, new):
     return new
 
 
-@pytest.mark.parametrize("upgraded", ["directory", "backup", "cluster"], indirect=True)
-def test_it_answers_as_the_release_did(upgraded):
+@recordings(
+    *(f"{release}/{kind}" for release in ("721e224", "51982bc") for kind in ("directory", "backup", "cluster")),
+    "51982bc/larger",
+)
+def test_it_answers_as_the_release_did(upgraded, request):
     for path, old in upgraded.answers.items():
         new = upgraded.daemon.http.get(path).raise_for_status().json()
         if path.startswith("/api/events"):
             new = new[: len(old)]  # The journal has gone on.
-        if path.endswith("/log"):  # The release also starred the commits that other agents served from.
+        if path.endswith("/log") and "721e224" in request.node.name:  # It also starred other agents' commits.
             own = next(each["commit"] for each in old if each["serving"])
             old = [each | {"serving": each["commit"] == own} for each in old]
         assert cut_to(old, new) == old, path
 
 
-@pytest.mark.parametrize("upgraded", ["directory", "cluster"], indirect=True)
+@recordings("721e224/directory", "721e224/cluster", slow=["51982bc/directory", "51982bc/cluster"])
 def test_the_agents_go_on(upgraded):
     daemon, before = upgraded.daemon, upgraded.answers["/api/agents/bot"]
 
-    def post(path, **body):
-        return daemon.http.post(path, json=body).raise_for_status().json()
+    post = partial(customers.post, daemon)
 
     ticket = upgraded.answers["/api/agents/bot/conversations/ticket-7"]["messages"]
     assert "ticket-7" in [
@@ -104,7 +56,8 @@ def test_the_agents_go_on(upgraded):
         assert shown in reply
     assert daemon.say("bot", call("double", n=50), "ticket-7").endswith("The last: 100")
     assert [each["seq"] for each in daemon.messages("bot", "ticket-7")] == list(range(1, len(ticket) + 7))
-    assert "Stored as memory 2" in daemon.say("bot", call("store_memory", content="Dana owns billing."))
+    stored = 1 + sum(len(answer) for path, answer in upgraded.answers.items() if path.endswith("/memories"))
+    assert f"Stored as memory {stored}" in daemon.say("bot", call("store_memory", content="Dana owns billing."))
     assert post("/api/events/news", headline="An upgrade.")["triggers"]
     wait_for(lambda: has_answered(daemon, "bot", "trigger:news", "An upgrade."))
 
@@ -133,14 +86,74 @@ def test_the_agents_go_on(upgraded):
     upgraded.repository.git("fsck", "--strict")
 
 
+@recordings("51982bc/directory", "51982bc/cluster")
+def test_the_customers_go_on(upgraded):
+    daemon, ann, bob = upgraded.daemon, ("ann", CHAT_TOKEN), ("bob", CHAT_TOKEN)
+
+    def status_of(path, token):
+        return daemon.http.get(path, headers={"Authorization": f"Bearer {upgraded.tokens[token]}"}).status_code
+
+    assert [status_of("/api/agents/shop", name) for name in ("maria", "auditor", "gone")] == [200, 200, 401]
+    assert status_of("/api/agents/desk", "maria") in (403, 404)
+
+    [image] = daemon.messages("shop", "chat:order-1")[0]["images"]
+    assert daemon.http.get(f"/api/agents/shop/images/{image['digest']}").content == customers.PIXEL_BYTES
+    assert f"{ANN} 6" in text(say(daemon, "shop", "Where do her parcels go?", "order-1", *ann))
+    reply = text(say(daemon, "shop", "Where do his parcels go?", "order-2", *bob))
+    assert "Birkenweg" in reply and ANN not in reply
+    as_bob = {"headers": {"Authorization": f"Bearer {CHAT_TOKEN}"}, "user": "bob"}
+    assert daemon.post_chat("shop", "What did she say?", "order-1", **as_bob).status_code == 404
+    assert "opens at nine" in daemon.say("desk", "When does the shop open?", "walk-in")
+    assert "I see 3 messages" in text(say(daemon, "desk", "Still there?", "named", "ann"))
+    assert "I see 3 messages" in text(say(daemon, "shop.helper", "Still there?", "aside", *ann))
+
+    calls = {(each["tool"], each["state"]): each for each in daemon.get("/api/calls", decided=True)}
+    for state in ("approved", "rejected"):
+        assert daemon.http.post(f"/api/calls/{calls['refund', state]['id']}/approve").status_code == 409
+    for tool, outcome in (("refund", "Refunded 30 to bob"), ("reroute", "Rerouted to Birkenweg")):
+        waiting = calls[tool, "pending"]
+        post(daemon, f"/api/calls/{waiting['id']}/approve")
+        wait_for(lambda: has_answered(daemon, waiting["agent"], waiting["conversation"], outcome))  # noqa: B023
+
+    [proposal] = daemon.status("learner")["proposals"]
+    assert post(daemon, f"/api/proposals/{proposal}/approve")["changed"]
+    assert "Instructions: Learn faster." in text(say(daemon, "learner", "Who?", "lesson-2", "bob"))
+
+    daemon.http.delete("/api/users/ann").raise_for_status()
+    assert daemon.http.get("/api/users/ann").status_code == 404
+    for path in ("shop/conversations/chat:order-1", "learner/conversations/lesson-1", "shop/memories"):
+        assert ANN not in daemon.http.get(f"/api/agents/{path}").text, path
+    assert "Birkenweg" in str(daemon.get("/api/users/bob")["memories"])
+
+
+@recordings("51982bc/directory", "51982bc/cluster", "51982bc/larger")
+def test_the_rollouts_and_the_pin_go_on(upgraded):
+    daemon = upgraded.daemon
+    assert customers.scored(daemon) == len(customers.CROWD)
+    assert sides(daemon, "trial") == upgraded.sides
+    assert set(sides(daemon, "held").values()) == {"Be stable."}
+    assert "Instructions: Be early." in daemon.say("pinned", "Who?")
+    assert "Instructions: Be late." in daemon.say("sharing", "Who?")
+
+    post(daemon, "/api/agents/trial/rollout/abort")
+    assert set(sides(daemon, "trial").values()) == {"Be stable."}
+    post(daemon, "/api/agents/held/rollout/finish")
+    assert set(sides(daemon, "held").values()) == {"Be aborted."}
+    assert daemon.stop() == 0
+    daemon.start()
+    assert [set(sides(daemon, agent).values()) for agent in ("trial", "held")] == [{"Be stable."}, {"Be aborted."}]
+    upgraded.repository.git("fsck", "--strict")
+
+
 def has_answered(daemon, agent, conversation, text):
     messages = daemon.http.get(f"/api/agents/{agent}/conversations/{conversation}").json().get("messages", ())
     return any(each["role"] == "assistant" and text in each["content"] for each in messages)
 
 
-def test_a_pin_holds_until_the_agent_changes_upstream(daemon, tmp_path):
+@pytest.mark.parametrize("release", ["721e224", pytest.param("51982bc", marks=pytest.mark.slow)])
+def test_a_pin_holds_until_the_agent_changes_upstream(release, unpack, daemon, tmp_path):
     """With an empty disk and no database, so all that the daemon knows is what the release pushed."""
-    answers = unpack("cluster.tar.xz", tmp_path)
+    answers = unpack(release, "cluster")
     running = daemon("--follow", tmp_path / "remote.git", directory=tmp_path / "clone")
     person, remote = Directory(tmp_path / "person"), Directory(tmp_path / "remote.git")
     person.git("clone", "--quiet", remote.path, ".")
