@@ -120,6 +120,22 @@ async def test_to_keeps_bytes_that_may_be_secret_out_of_git(agents, runtime, mon
     assert agents.git("status", "--porcelain") == ""
 
 
+@pytest.mark.parametrize("refused_by", ["the build", "git"])
+async def test_a_refused_rollback_leaves_no_copy_of_such_bytes(agents, runtime, refused_by):
+    draft = "model: {name: 'openai:x', api_key: sk-0123456789abcdefghij}\n"
+    agents.write(
+        "bot.yaml", "tools: {gone: {import: 'no_such_module:f'}}\n" if refused_by == "the build" else base("Old.")
+    )
+    target = agents.commit()
+    agents.write("bot.yaml", draft)
+    await until(lambda: "secret" in str(runtime["bot"].status()["error"]))
+    if refused_by == "git":  # A ref that the rollback has to move is locked.
+        (agents / ".git/refs/agentsd/root/serving/bot.lock").touch()
+    with pytest.raises(Refusal):
+        await roll_back(runtime, to=target)
+    assert (agents.read("bot.yaml"), list(agents.path.glob(".git/agentsd/*/kept-*"))) == (draft, [])
+
+
 async def test_a_target_that_can_not_serve_changes_nothing(agents, start):
     empty = agents.init().commit()
     agents.write("bot.yaml", "oops: [")

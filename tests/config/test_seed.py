@@ -23,6 +23,12 @@ async def test_a_file_that_means_the_same_keeps_its_comments(agents):
         assert agents.read("bot.yml") == "model: echo\ninstructions: Be kind.\n"
 
 
+async def test_a_file_that_git_may_not_have_is_copied_before_it_is_overwritten(agents):
+    agents.write("bot.yaml", draft := "instructions: Be terse.\n# api_key: sk-0123456789abcdefghij\n")
+    async with AgentProcess("bot", ProcessConfig(instructions="Be kind."), agents):
+        assert [copy.read_text() for copy in agents.path.glob(".git/agentsd/*/kept-*/*")] == [draft]
+
+
 async def test_an_unfinished_edit_is_not_overwritten(agents):
     agents.write("bot.yaml", "instructions: [half\n")
     with pytest.raises(ConfigError, match=r"bot\.yaml:1"):

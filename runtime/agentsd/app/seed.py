@@ -3,6 +3,7 @@
 from typing import Any
 
 from agentsd.changes.planners.uncommitted import keep_uncommitted
+from agentsd.changes.set_aside import set_aside
 from agentsd.config import layout
 from agentsd.config.emit import to_yaml
 from agentsd.config.schema import ProcessConfig
@@ -23,9 +24,14 @@ def seed(source: Source, name: str, config: ProcessConfig) -> None:
     present = source.loader.load(name, lambda each: None if each == overlay else folder.read(each))
     is_same = present and given and present.base_digest == given.base_digest
     if not is_same or ((config.extends or config.environments) and folder.read(path) != data):
-        if kept := keep_uncommitted(source, AgentHandle(name), [path]).refs:
-            source.repo.refs.update(kept, "keep uncommitted files")
-        folder.target(path).write_bytes(data)
+        kept = keep_uncommitted(source, AgentHandle(name), [path])
+        if kept.refs:
+            source.repo.refs.update(kept.refs, "keep uncommitted files")
+        with set_aside(kept.copies):
+            if kept.copies:
+                folder.replace(path, data)  # The copy may be a hard link, which writing in place would change too.
+            else:
+                folder.target(path).write_bytes(data)
 
 
 def _as_written(config: ProcessConfig) -> dict[str, Any]:

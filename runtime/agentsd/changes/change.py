@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from enum import Enum, StrEnum, auto
+from pathlib import Path
 from typing import Any, Literal
 
 from agentsd.config.spec import Spec
@@ -62,6 +63,7 @@ class Change:
     from_disk: bool = False  # `spec` is what `snapshot` gave, so nothing on disk is in error
     commit: str | None = None  # a commit that is known to hold `spec`
     refs: Mapping[str, str | None] = field(default_factory=dict)  # to move along with it
+    copies: Mapping[Path, Path] = field(default_factory=dict)  # of files to be overwritten that git can't have
     defer: bool = False  # git is stuck: the steps go under refs/agentsd/ for now
     blocked_reason: str | None = None  # why steps that belong to it have to wait
     capped: bool = False  # `max_rebuilds` applies

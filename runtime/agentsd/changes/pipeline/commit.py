@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from agentsd.changes.change import RUNTIME, Change, Kind, Step
 from agentsd.changes.pipeline.ref_batch import RefMove
+from agentsd.changes.set_aside import set_aside
 from agentsd.history.rollout import SETTLED
 from agentsd.history.source import Source
 from agentsd.registry.handle import AgentHandle
@@ -56,7 +57,8 @@ def commit(source: Source, handle: AgentHandle, change: Change) -> tuple[Committ
     elif tip and change.steps:
         written = {path: data for step in change.steps if step.write for path, data in step.files.items()}
         paths = frozenset(path for step in change.steps for path in step.files)
-        repo.advance(Advance(head, tip, paths, frozenset(written), holds), refs)
+        with set_aside(change.copies):
+            repo.advance(Advance(head, tip, paths, frozenset(written), holds), refs)
         head = tip
     elif not holds():
         raise Moved("the files changed meanwhile")

@@ -1,6 +1,7 @@
 """Brings rollbacks to the branch that were made while git was stuck."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from agentsd.changes.change import Change, Kind, Step
 from agentsd.changes.planners.uncommitted import keep_uncommitted
@@ -43,7 +44,8 @@ def plan_deferred_rollback(source: Source, handle: AgentHandle) -> Change | None
     spec, ledger = handle.baseline.spec, handle.baseline.ledger
     summary = "the rollback has reached the branch"
     notes += kept_files.notes
-    return Change(Kind.RECORD, summary, spec, ledger, tuple(steps), kept_files.snapshot, refs=refs, notes=tuple(notes))
+    change = Change(Kind.RECORD, summary, spec, ledger, tuple(steps), kept_files.snapshot, refs=refs)
+    return replace(change, copies=kept_files.copies, notes=tuple(notes))
 
 
 def _deferred(source: Source, name: str) -> Iterator[Commit]:

@@ -89,6 +89,7 @@ def plan_return(source: Source, handle: AgentHandle, target: Target, request: Ro
         (Step("rollback", target.summary, target.files, author, body=request.reason, trailers=trailers),),
         snapshot=None if obstacle else kept_files.snapshot,
         refs=kept_files.refs,
+        copies=kept_files.copies,
         defer=bool(obstacle),
         capped=request.capped,
         notes=tuple(notes),

@@ -1,7 +1,6 @@
 """Keeps bytes that are about to be overwritten, if no commit has them."""
 
-import shutil
-import tempfile
+import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,11 +20,12 @@ class KeptFiles:
 
     snapshot: FileSnapshot  # the files as they were found
     refs: dict[str, str | None] = field(default_factory=dict)
+    copies: dict[Path, Path] = field(default_factory=dict)  # where each file goes that git can't have
     notes: list[str] = field(default_factory=list)
 
 
 def keep_uncommitted(source: Source, handle: AgentHandle, paths: Iterable[str]) -> KeptFiles:
-    """Saves what no commit has of `paths`: in a commit of its own, or else beside the repository."""
+    """Plans to keep what no commit has of `paths`: in a commit of its own, or else beside the repository."""
     repo, head = source.repo, source.repo.head()
     kept_files = KeptFiles(FileSnapshot(source.reader(handle.name)))
     serving = handle.baseline.spec.files if handle.baseline else {}
@@ -36,11 +36,11 @@ def keep_uncommitted(source: Source, handle: AgentHandle, paths: Iterable[str]) 
         except OSError:
             data = None
             if (file := source.folder.path / path).is_file() and not file.is_symlink():
-                kept_files.notes.append(_set_aside(source, file))
+                _plan_copy(source, file, kept_files)
         if data is None or data == serving.get(path) or not repo.differing(head, {path: data}):
             continue
         if may_be_secret(source, path, data):
-            kept_files.notes.append(_set_aside(source, source.folder.target(path)))
+            _plan_copy(source, source.folder.target(path), kept_files)
         else:
             loose[path] = data
     if loose:
@@ -61,11 +61,7 @@ def may_be_secret(source: Source, path: str, data: bytes) -> bool:
     return source.loader.environment.find_secret(text) is not None or may_hold_credential(text)
 
 
-def _set_aside(source: Source, file: Path) -> str:
-    """For what must not, or can't, go into git."""
-    kept = Path(tempfile.mkdtemp(prefix="kept-", dir=source.location.private_dir), file.name)
-    try:
-        kept.hardlink_to(file)  # It needs no right to read the file, and no room.
-    except OSError:
-        shutil.copyfile(file, kept)
-    return f"the uncommitted {file.name} can't go into git, and is kept as {kept}"
+def _plan_copy(source: Source, file: Path, kept_files: KeptFiles) -> None:
+    """For what must not, or can't, go into git. Only the commit stage makes the copy, so a refusal leaves none."""
+    copy = kept_files.copies[file] = source.location.private_dir / f"kept-{secrets.token_hex(4)}" / file.name
+    kept_files.notes.append(f"the uncommitted {file.name} can't go into git, and is kept as {copy}")
