@@ -1,7 +1,11 @@
-"""The first start of many agents, whose refs move together."""
+"""A first start: the refs of many agents move together, and nothing serves that a save would reject."""
+
+import pytest
 
 from agentsd_watcher.location import locate
 from agentsd_watcher.refs import Refs
+from fleet.graphs import PREBUILT, one_node
+from support.waiting import until
 
 NAMES = [f"bot-{number}" for number in range(30)]
 
@@ -33,3 +37,34 @@ async def test_a_ref_that_can_not_be_written_holds_up_only_its_agent(agents, sta
     agents.git("update-ref", in_the_way, "HEAD")
     await start()
     assert serving_refs(agents) == set(NAMES) - {"bot-7"}
+
+
+MISSPELT = one_node("return {'messages': [('ai', 'Hi.')]}").replace("add_edge('node', END)", "add_edge('nod', END)")
+
+
+@pytest.mark.parametrize("follows", [False, True], ids=["work tree", "follow"])
+async def test_code_that_a_save_would_reject_is_rejected_when_it_is_committed_already(agents, serve, tmp_path, follows):
+    agents.init()
+    agents.write("bot.yaml", "graph: graphs/main.py:build\n")
+    agents.write("graphs/main.py", MISSPELT)
+    agents.write("coder.yaml", "tools: {broken: {code: 'def run(): return 1\n\n  raise ValueError'}}\n")
+    commit = agents.commit()
+    server = await (serve(directory=tmp_path / "clone", follow=str(agents.path)) if follows else serve())
+    for name, cause in (("bot", "nod"), ("coder", "the code does not load")):
+        status = server.runtime[name].status()
+        assert status["state"] == "failed" and cause in status["error"]["message"]
+    assert (await server.http.get("/readyz")).status_code == 503
+
+    async def verdict():
+        return (await server.http.get(f"/api/revisions/{commit}")).json()["state"].replace("pending", "")
+
+    assert await until(verdict) == "rejected"
+
+
+async def test_a_graph_that_has_served_is_built_again_at_a_restart(agents, start, monkeypatch):
+    agents.write("bot.yaml", "graph: graphs/main.py:build\n")
+    agents.write("graphs/main.py", PREBUILT)
+    await (await start()).stop()
+    monkeypatch.setattr("langchain.agents.create_agent", lambda model: None)  # as after an upgrade
+    status = (await start())["bot"].status()
+    assert status["state"] == "failed" and "TypeError" in status["error"]["message"]

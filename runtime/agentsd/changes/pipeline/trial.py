@@ -48,7 +48,7 @@ class TrialStage:
         """The trial that the change has yet to pass, if any."""
         if change.spec is None or change.kind not in (Kind.START, Kind.RELOAD, Kind.SELF_CHANGE):
             return None
-        parts = self._new_parts(handle.baseline, change, change.spec)
+        parts = self._new_parts(handle, change, change.spec)
         runs_checks = self._needs_checks(handle.baseline, change, change.spec)
         if not (parts or runs_checks):
             return None
@@ -70,13 +70,17 @@ class TrialStage:
     async def _build_and_hold(self, spec: Spec) -> None:
         self._held.append(await self.build.builder.build(spec))
 
-    def _new_parts(self, before: Baseline | None, change: Change, spec: Spec) -> Parts:
-        if change.commit or not (self.build.live or before):
+    def _new_parts(self, handle: AgentHandle, change: Change, spec: Spec) -> Parts:
+        """What has not been proved. A commit that a start falls back on counts as proved only if it has served."""
+        before, builder = handle.baseline, self.build.builder
+        if not (self.build.live or before) or (change.commit and not self.build.live):
             return {}
-        builder = self.build.builder
-        known = {*self._passed, *(builder.parts(before.spec) if before else ())}
-        new = {key: part for key, part in builder.parts(spec).items() if key not in known}
-        if change.phase is StartPhase.RUNNING:
+        proved = builder.parts(before.spec) if before else {}
+        if self.build.live and handle.revision is None and not spec.config.mcp_servers:
+            # An upgraded package can break a graph. With servers, it may only lack the tools of one that is down.
+            proved = {key: part for key, part in proved.items() if part.section != "graph"}
+        new = {key: part for key, part in builder.parts(spec).items() if key not in proved and key not in self._passed}
+        if change.phase is StartPhase.RUNNING and not change.commit:
             return new
         return {key: part for key, part in new.items() if part.section != "mcp_servers"}
 
