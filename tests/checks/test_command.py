@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import pytest
 from ruamel.yaml import YAML
 
+from fleet.graphs import PREBUILT
 from support.changing import base, rewritten
 from support.daemon import TOKEN
 from support.directory import call
@@ -105,3 +106,23 @@ async def test_a_secret_that_was_said_stays_out_of_the_check(agents, run, serve,
     await (await serve()).runtime["bot"].send("Account 4471 has the key pk-0123456789abcdef")
     done = await run("checks", "add", "bot", "default")
     assert done.code == 0 and "4471" in done.out and "0123456789" not in done.out + agents.read("bot.yaml")
+
+
+async def test_an_agent_without_checks_is_loaded_and_needs_no_key_or_server(agents, run):
+    needs = "model: {name: 'openai:x', api_key: '${UNSET}'}\nmcp_servers: {crm: {command: no-such-program}}\n"
+    agents.write("bot.yaml", needs + TOOL)
+    agents.write("graph.yaml", "graph: graphs/main.py:build\n")
+    agents.write("graphs/main.py", PREBUILT)
+    done = await run("test")
+    assert (done.code, done.out) == (0, "There are no checks. The code loads.\n")
+
+    agents.write("bot.yaml", needs + "tools: {lookup: {file: 'tools/crm.py:lookup'}}\n")
+    agents.write("tools/crm.py", "import no_such_package\n")
+    agents.write("graphs/main.py", PREBUILT.replace("agent.tools", "agent.tool"))
+    agents.write("coder.yaml", "tools: {broken: {code: 'def run(): return 1\n\n  raise ValueError'}}\n")
+    agents.write("checked.yaml", agents.read("coder.yaml") + "checks: {any: {say: hello, expect: {contains: hello}}}\n")
+    done = await run("test", "--json")
+    reasons = {each["agent"]: each["reason"] for each in done.json()["results"]}
+    assert done.code == 1 and "tools/crm.py:1" in reasons["bot"] and "no_such_package" in reasons["bot"]
+    assert "graphs/main.py:4" in reasons["graph"]
+    assert "does not load" in reasons["coder"] and "does not load" in reasons["checked"]

@@ -99,20 +99,43 @@ class Builder:
             packages = tuple(self._python.hold(folder) for folder in spec.python)
             for package in packages:
                 on_failure.callback(package.release)
-            own = {name: await self._tool(name, tool, config, packages) for name, tool in config.tools.items()}
-            own = {name: replace(tool, version=_version(spec, name)) for name, tool in own.items()}
-            for name in config.tool_rules.keys() & spec.base.tools.keys():
-                for fault in argument_faults(config.tool_rules[name], own[name]):
-                    raise fault
+            own = await self._own_tools(spec, packages)
             graph = await self._graph(config, config.graph, packages) if config.graph else None
             on_failure.pop_all()
-        built_in = delegate_tools(config, self._settings.model_timeout)
-        built_in |= {LOAD_SKILL: load_skill_tool(spec)} if config.skills else {}
+        built_in = self._built_in_tools(spec)
         secrets = {name: self._environment.expand(secret.value) for name, secret in config.secrets.items()}
         servers = {name: self._pool.hold(target) for name, target in self._targets(spec).items()}
         return Resources(
             model, Toolbox(spec, own, servers, secrets, self._pool, built_in), packages, graph, self._sandbox
         )
+
+    async def load_code(self, spec: Spec) -> None:
+        """Loads a spec's tools and graph, which takes no key, variable or server. Raises `FieldError`."""
+        config = spec.config
+        with contextlib.ExitStack() as held:
+            packages = tuple(self._python.hold(folder) for folder in spec.python)
+            for package in packages:
+                held.callback(package.release)
+            tools = await self._own_tools(spec, packages) | self._built_in_tools(spec)
+            for name in (name for name, tool in config.tools.items() if tool.code):
+                await self._prove_code(config, name)
+            graph = await self._graph(config, config.graph, packages) if config.graph else None
+            if graph and not config.mcp_servers:  # Its function may look for a server's tool.
+                with in_field("graph"):
+                    await graph.compiled(tools)
+
+    async def _own_tools(self, spec: Spec, packages: Sequence[PythonPackage]) -> dict[str, Tool]:
+        config = spec.config
+        own = {name: await self._tool(name, tool, config, packages) for name, tool in config.tools.items()}
+        own = {name: replace(tool, version=_version(spec, name)) for name, tool in own.items()}
+        for name in config.tool_rules.keys() & spec.base.tools.keys():
+            for fault in argument_faults(config.tool_rules[name], own[name]):
+                raise fault
+        return own
+
+    def _built_in_tools(self, spec: Spec) -> dict[str, Tool]:
+        skills = {LOAD_SKILL: load_skill_tool(spec)} if spec.config.skills else {}
+        return delegate_tools(spec.config, self._settings.model_timeout) | skills
 
     def child_resources(self, spec: Spec, parent: Resources) -> Resources:
         """The resources of a child: its parent's model, and no tools."""

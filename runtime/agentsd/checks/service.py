@@ -55,7 +55,10 @@ class CheckService:
         self._on_disk, self._live, self._runner = on_disk, live, CheckRunner(services)
 
     async def test(self, names: Sequence[str], at: str | None) -> Progress:
-        """Runs the agents' checks. They are today's, also `at` a commit from before they were written."""
+        """Runs the agents' checks. They are today's, also `at` a commit from before they were written.
+
+        An agent without checks has its code loaded all the same, since a daemon would reject it if that fails.
+        """
         for name in names:
             try:
                 spec, commit, checks = await self._git.run(self._subject, name, at)
@@ -66,6 +69,9 @@ class CheckService:
                         results = self._runner.results(handle.serving(), self._payer(handle), checks)
                         async for result in await stack.enter_async_context(contextlib.aclosing(results)):
                             yield {"event": "result", **asdict(result)}
+                    else:
+                        async with with_location(spec, self._services.environment.scrub):
+                            await self._builder.load_code(spec)
             except ConfigError as error:
                 yield {"event": "result", **asdict(Result(name, "(configuration)", "error", str(error), 0, 0, 0))}
 
@@ -213,8 +219,8 @@ class CheckService:
         try:
             await resources.servers_tried(self._services.settings.mcp_connect_seconds)
             async with with_location(spec, self._services.environment.scrub):
-                graphs = {key: part for key, part in self._builder.parts(spec).items() if part.section == "graph"}
-                await self._builder.prove(spec, resources, graphs)
+                code = {key: part for key, part in self._builder.parts(spec).items() if part.section != "mcp_servers"}
+                await self._builder.prove(spec, resources, code)
             yield stand_in(spec, commit, resources)
         finally:
             resources.release()

@@ -50,7 +50,7 @@ def test(
     as_json: Json = False,
     env: Env = None,
 ) -> None:
-    """Run the checks on the real model, with no side effects. Exits with 1 unless all pass."""
+    """Load each agent's code, and run its checks on the real model, with no side effects. Exits with 1 if any fails."""
     offline, results = Offline(Settings.load(dir=directory, env=env)), []
     show = warn if as_json else say
     for name in [agent] if agent else _agents(offline, at):
@@ -75,7 +75,7 @@ def test(
         say(
             "{passed} passed, {failed} failed, {error} could not be checked".format(**counts)
             if results
-            else "There are no checks."
+            else "There are no checks. The code loads."
         )
     raise typer.Exit(0 if ok else 1)
 
