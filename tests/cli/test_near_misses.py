@@ -61,3 +61,12 @@ def test_reports_tell_of_a_held_edit_and_how_to_get_back(cli, agents, daemon, mo
     body = {"model": "bot", "messages": [{"role": "user", "content": "Hello."}]}
     running.http.post("/v1/chat/completions", json=body, headers=headers).raise_for_status()
     assert "did you mean 'chat:b1'" in cli("conversations", "show", "bot", "b1").err
+
+
+def test_check_and_status_name_a_file_that_was_meant_as_an_agent(agents, cli):
+    for name in ("bot.yaml", "porter.agent", "notepad.yaml.txt", "notes.txt"):
+        agents.write(name, "model: echo\n")
+    for command in ("check", "status"):
+        done = cli(command, "--dir", agents.path)
+        assert "porter.agent" in done.out and "promptise" in done.out, done
+        assert "notepad.yaml.txt" in done.out and "notes.txt" not in done.out

@@ -82,7 +82,7 @@ class Offline:
         return sorted(layout.agent_names((self.source or self.folder).names()))
 
     def misnamed(self) -> list[str]:
-        """The YAML files that are no agents because of their names."""
+        """The files that are no agents because of their names."""
         return layout.misnamed(self.folder.names())
 
     def spec(self, name: str) -> Spec:
@@ -139,7 +139,7 @@ class Offline:
     def check(self) -> Iterator[Finding]:
         """Validates all files."""
         for file in self.misnamed():
-            yield Finding("warning", ConfigError(file, None, f"ignored: {layout.BASE_FILE_RULE}"))
+            yield Finding("warning", ConfigError(file, None, f"ignored: {layout.why_ignored(file)}"))
         if not self.names():
             yield Finding("error", ConfigError(str(self.settings.dir), None, "there is no base file here"))
         for name in self.names():

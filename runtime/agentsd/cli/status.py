@@ -28,7 +28,7 @@ def status(agent: AnyAgent = None, directory: Dir = None, as_json: Json = False)
             _print_failing(failing[each["name"]])
         _print_remarks(each)
     for file in () if agent else offline.misnamed():
-        say(f"{one_line(file)}: ignored: {layout.BASE_FILE_RULE}", "yellow")
+        say(f"{one_line(file)}: ignored: {layout.why_ignored(file)}", "yellow")
     sync = statuses[0]["sync"] if statuses else offline.sync()
     if client and sync and not statuses:
         sync = client.get("/api/sync")

@@ -9,10 +9,10 @@ from agentsd.errors import FieldError, InvalidInput
 
 NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,62}")
 NAME_RULE = "lower-case letters, digits, '-' and '_', at most 63, beginning with a letter or digit"
-BASE_FILE_RULE = f"a base file is NAME.yaml, in {NAME_RULE}"
 OVERLAYS = "overlays"
 PINS = ".pins"  # Hidden, so that no listing of the directory has the copies in it.
 _SUFFIXES = (".yaml", ".yml")
+_NEAR_SUFFIXES = (*_SUFFIXES, ".yaml.txt", ".yml.txt", ".agent")  # Notepad adds `.txt`, and `.agent` is promptise's.
 
 
 def checked_name(name: str) -> str:
@@ -67,7 +67,14 @@ def agent_names(files: Iterable[str]) -> set[str]:
 def misnamed(files: Iterable[str]) -> list[str]:
     """Files that someone probably meant as base files."""
     visible = (file for file in files if not file.startswith((".", "#", "~", "_")))
-    return [file for file in visible if file.lower().endswith(_SUFFIXES) and not agent_name(file)]
+    return [file for file in visible if file.lower().endswith(_NEAR_SUFFIXES) and not agent_name(file)]
+
+
+def why_ignored(file: str) -> str:
+    """What to tell a person of a misnamed file."""
+    if file.lower().endswith(".agent"):
+        return "a base file is NAME.yaml; to bring a promptise manifest over, see docs/coming-from.md"
+    return f"a base file is NAME.yaml, in {NAME_RULE}"
 
 
 def referred_path(field: str, written: str, where: tuple[str | int, ...] = ()) -> str:

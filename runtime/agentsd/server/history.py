@@ -64,9 +64,9 @@ def add_routes(app: FastAPI, registry: Registry, source: Source, git: Worker, st
 
     @app.get("/api/ignored")
     async def ignored() -> list[dict[str, str]]:
-        """List the YAML files that are no agents because of their names."""
+        """List the files that are no agents because of their names."""
         try:
             files = layout.misnamed(await in_thread(source.names))
         except OSError as error:
             raise Unavailable(f"the directory can't be read: {error}") from None
-        return [{"file": well_formed(file), "reason": layout.BASE_FILE_RULE} for file in sorted(files)]
+        return [{"file": well_formed(file), "reason": layout.why_ignored(file)} for file in sorted(files)]

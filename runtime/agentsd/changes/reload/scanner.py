@@ -83,7 +83,7 @@ class FileScanner:
                 self.obstacle = f"the directory can't be read: {error}"
                 continue
             for file in misnamed - self._misnamed:
-                self._pipeline.events.publish(Event(file, "ignored", layout.BASE_FILE_RULE))
+                self._pipeline.events.publish(Event(file, "ignored", layout.why_ignored(file)))
             self._misnamed = misnamed
             if changed - reloader.busy() and not was_prompted and self._has_events:
                 await self._watch.arm()  # No event told of this, so the watch may have gone deaf.
