@@ -83,6 +83,28 @@ async def test_git_verifies_our_commits_and_an_unsigned_look_alike_is_not_follow
     assert (await follow(signing_key=keys.key("daemon-key")))["bot"].config.instructions == "Be kind."
 
 
+async def test_without_a_signing_key_no_unsigned_commit_changes_an_agent(forge, follow, keys, tmp_path):
+    keys.push("Be terse.")
+    runtime = await follow(tmp_path / "old", verify_signatures=keys.signers)
+    own = await rewritten(runtime["bot"], "Be kind.")
+    await internals.sync(runtime)
+    forge.person.git("config", "user.name", "agentsd")
+    message = forge.bare.git("log", "-1", "--format=%B", own)
+    forge.push({OVERLAY: forge.read(OVERLAY).replace("kind", "rude")}, message, "agentsd/live")
+
+    new = await follow(verify_signatures=keys.signers, push=False)
+    for _ in range(2):  # The second time, the look-alike is an ancestor of the live branch.
+        for each in (new, runtime):
+            await internals.sync(each)
+            await internals.reconcile_all(each)
+        assert [each["bot"].config.instructions for each in (runtime, new)] == ["Be kind.", "Be terse."]
+    await runtime.stop()
+    runtime = await follow(tmp_path / "old", verify_signatures=keys.signers)
+    await rewritten(runtime["bot"], "Be brief.")
+    await internals.sync(runtime)
+    assert "Be brief." in forge.read(OVERLAY) and runtime["bot"].status()["sync"]["error"] is None
+
+
 async def test_our_merge_on_the_followed_branch_does_not_hide_a_signed_commit(forge, follow, keys):
     settings = {"verify_signatures": keys.signers, "signing_key": keys.key("daemon-key"), "push_branch": "main"}
     keys.push("Be terse.")

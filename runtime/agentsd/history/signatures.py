@@ -10,6 +10,8 @@ from agentsd_watcher.clone import Clone
 from agentsd_watcher.repository import SELF
 from agentsd_watcher.signing import public_key
 
+_LONGEST_LINE = 10_000
+
 
 class Signatures:
     """Verifies commits against the allowed signers, and tells a daemon's from a person's."""
@@ -17,6 +19,7 @@ class Signatures:
     def __init__(self, settings: Settings, repo: Repository) -> None:
         self._repo, self._clone, self._allowed = repo, Clone(repo), settings.verify_signatures
         self._signed = lru_cache(1024)(self._is_signed)
+        self._line = lru_cache(1)(self._first_parents)
 
     @property
     def verifies(self) -> bool:
@@ -40,11 +43,17 @@ class Signatures:
         return "Proposed" not in self._repo.commit(commit_id).trailers and self.made_by_a_daemon(commit_id)
 
     def made_by_a_daemon(self, commit_id: str) -> bool:
-        """True if a daemon made the commit. Without a signing key this takes the commit's word."""
+        """True if a daemon made the commit. With neither a signing key nor signers, this takes the commit's word."""
         commit = self._repo.commit(commit_id)
         if commit.committer.name != SELF.name or "Action" not in commit.trailers:
             return False
-        return self._own is None or any(self._by(commit_id, each) for each in (self._own, self._allowed) if each)
+        if self._own is None and (self._allowed is None or commit_id in self._line(self._repo.head())):
+            return True
+        return any(self._by(commit_id, each) for each in (self._own, self._allowed) if each)
+
+    def _first_parents(self, head: str | None) -> frozenset[str]:
+        """The commits that this clone made or took. What it turned away is an ancestor only by a second parent."""
+        return frozenset(self._clone.commits(head, limit=_LONGEST_LINE) if head else ())
 
     @cached_property
     def _own(self) -> Path | None:
