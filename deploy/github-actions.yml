@@ -1,7 +1,7 @@
 # Copy to .github/workflows/agents.yml in the repository that holds your agents, and set there:
 #   variable RUNTIME_GIT_URL  the git URL of agentsd itself, ending in @TAG or @COMMIT
 #   variable DAEMON_URL       optional: the daemon to wait for after a merge
-#   secret   AGENTSD_TOKEN    that daemon's token
+#   secret   AGENTSD_TOKEN    a token of that daemon, from `agentsd tokens create ci --role viewer`
 #   secret   OPENAI_API_KEY   or whichever variables the agents that have checks need; list them in the step Test
 name: agents
 
@@ -42,7 +42,7 @@ jobs:
           agentsd plan HEAD | tee "$RUNNER_TEMP/plan.txt"
           sed 's/^/    /' "$RUNNER_TEMP/plan.txt" >> "$GITHUB_STEP_SUMMARY"
       # Checks run on the real model, and one that lacks its key fails. This step also runs the pull request's
-      # `import:` tools and MCP servers, so give it keys of its own, and never the daemon's token.
+      # Python and MCP servers, so give it keys of its own, and never the daemon's token.
       - name: Test
         env:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
@@ -62,4 +62,4 @@ jobs:
         env:
           AGENTSD_TOKEN: ${{ secrets.AGENTSD_TOKEN }}
           DAEMON_URL: ${{ vars.DAEMON_URL }}
-        run: agentsd wait "$GITHUB_SHA" --url "$DAEMON_URL" --timeout 300
+        run: agentsd wait "$GITHUB_SHA" --url "$DAEMON_URL" --until-rollout --timeout 300

@@ -16,7 +16,7 @@ from ruamel.yaml import YAML
 
 from agentsd import Settings
 from agentsd.cli.main import app
-from support.daemon import TOKEN, warm_command
+from support.daemon import warm_command
 from support.forge import Forge
 from support.provider import Answer, by_default
 
@@ -101,10 +101,12 @@ async def test_the_probes_answer_and_the_workflow_waits_for_a_merge(serve, forge
     for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
         response = await server.http.get(CONTAINER[probe]["httpGet"]["path"], headers={"Authorization": ""})
         assert response.status_code == 200
-    commit = forge.push({"bot.yaml": "instructions: Be kind.\n"})
-    variables = {"GITHUB_SHA": commit, "DAEMON_URL": server.url, "AGENTSD_TOKEN": TOKEN, "no_proxy": "127.0.0.1"}
-    done = await asyncio.to_thread(run_step, "Wait", tmp_path, **variables)
-    assert done.returncode == 0 and "is serving" in done.stdout, done.stdout
+    viewer = (await server.http.post("/api/tokens", json={"name": "ci", "role": "viewer"})).json()["token"]
+    for instructions, shown in (("Be terse.", "is serving"), ("Be kind.", "has begun to serve")):
+        commit = forge.push({"bot.yaml": f"instructions: {instructions}\nrollout: {{steps: [10]}}\n"})
+        variables = {"GITHUB_SHA": commit, "DAEMON_URL": server.url, "AGENTSD_TOKEN": viewer, "no_proxy": "127.0.0.1"}
+        done = await asyncio.to_thread(run_step, "Wait", tmp_path, **variables)
+        assert done.returncode == 0 and shown in done.stdout, done.stdout
 
 
 async def test_the_alerts_use_metrics_and_labels_that_exist(serve, forge, tmp_path):

@@ -114,3 +114,20 @@ async def test_a_daemon_that_follows_nothing_answers_for_its_own_branch(agents, 
     agents.write("bot.yaml", "modle: x\n")
     agents.commit()
     assert (await wait("HEAD", directory=agents.path)).code == 1
+
+
+async def test_a_viewer_waits_for_the_branchs_tip_until_its_rollout_begins(forge, deploy, wait, monkeypatch):
+    def push(instructions):
+        return forge.push({"bot.yaml": base(instructions) + "rollout: {steps: [10]}\n"})
+
+    push("Old.")
+    server = await deploy()
+    viewer = (await server.http.post("/api/tokens", json={"name": "ci", "role": "viewer"})).json()["token"]
+    monkeypatch.setenv("AGENTSD_TOKEN", viewer)
+    commit, remote = push("New."), ("--url", server.url)
+    done = await wait("main", "--until-rollout", "--json", *remote)
+    assert (done.code, done.json()["commit"], done.json()["rolling_out"]) == (0, commit, ["bot"])
+    assert (await wait(commit, "--until-rollout", *remote)).out.startswith(f"{commit[:7]} has begun")
+    assert (await server.http.get(f"/api/revisions/{commit}")).json()["state"] == "pending"
+    (await server.http.post("/api/agents/bot/rollout/abort", json={})).raise_for_status()
+    assert (await wait(commit, "--until-rollout", *remote)).code == 1

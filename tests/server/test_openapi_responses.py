@@ -260,6 +260,7 @@ async def roll_out(server, agents):
     await ask(server, "POST /api/agents/tried/reload")
     await say(server, "tried", "Hello")
     await until(is_scored)
+    await ask(server, f"GET /api/revisions/{agents.head()}")
     await ask(server, "POST /api/agents/tried/rollout/abort")
     await ask(server, "GET /api/agents/tried/rollout")
     await ask(server, "GET /api/agents/tried")

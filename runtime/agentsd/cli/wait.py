@@ -25,7 +25,13 @@ _AGE_ROUNDING_SECONDS = 0.1
 def wait(
     revision: Annotated[str, typer.Argument(metavar="REV")],
     timeout: Annotated[float, typer.Option(metavar="SECONDS", min=0, help="How long to wait.")] = 300,
-    url: Annotated[str | None, typer.Option(help="A daemon on another machine; it needs AGENTSD_TOKEN.")] = None,
+    url: Annotated[
+        str | None, typer.Option(help="A daemon on another machine; it needs AGENTSD_TOKEN, which may be a viewer's.")
+    ] = None,
+    until_rollout: Annotated[
+        bool,
+        typer.Option("--until-rollout", help="Succeed once its rollout has begun, without waiting for the verdict."),
+    ] = False,
     directory: Dir = None,
     as_json: Json = False,
 ) -> None:
@@ -35,12 +41,18 @@ def wait(
         raise InvalidInput("--url takes an http:// or https:// address without a password, and needs AGENTSD_TOKEN")
     asking = _Asking(directory, url, _in_this_checkout(settings, revision) if url else revision)
     deadline = time.monotonic() + timeout
-    while (found := asking.ask(deadline))["state"] == "pending" and time.monotonic() < deadline:
+    while True:
+        found = asking.ask(deadline)
+        has_begun = until_rollout and bool(found.get("rolling_out"))
+        if has_begun or found["state"] != "pending" or time.monotonic() >= deadline:
+            break
         time.sleep(_POLL_SECONDS)
     if as_json:
         print_json(found)
     else:
         state = f"is still pending after {timeout:g} seconds" if found["state"] == "pending" else f"is {found['state']}"
+        if has_begun:
+            state = "has begun to serve"
         if found["state"] == "rejected" and found.get("serves"):
             rejecting = dict.fromkeys(problem.partition(":")[0] for problem in found["problems"])
             state = f"is rejected by {', '.join(rejecting)}, and serves {', '.join(found['serves'])}"
@@ -53,7 +65,7 @@ def wait(
                 ]
             )
         )
-    raise typer.Exit({"serving": 0, "rejected": 1, "pending": 3}[found["state"]])
+    raise typer.Exit(0 if has_begun else {"serving": 0, "rejected": 1, "pending": 3}[found["state"]])
 
 
 @dataclass(eq=False, repr=False)
@@ -96,7 +108,7 @@ class _Asking:
             return
         if self._revision.removeprefix("origin/") != sync["branch"]:
             return
-        sync = client.post("/api/sync", {}) if fetch else sync
+        sync = client.get("/api/sync?fetch=true") if fetch else sync
         age, waited = sync["last_sync_age"], time.monotonic() - self._begun + _AGE_ROUNDING_SECONDS
         if age is None or age > waited or not sync["attempted"] or not fetch:
             raise Unavailable(sync["error"] or f"{sync['branch']} has not been fetched yet")

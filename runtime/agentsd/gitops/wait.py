@@ -64,9 +64,9 @@ async def verdict(
     )
     problems = known or await git.run(lambda: list(_problems(source, agents, commit)))
     waiting, aborted = await git.run(_rollouts_of, source, registry, commit)
+    problems = [*problems, *aborted]
     if waiting and not problems:
-        return answer("pending", *waiting)
-    problems += aborted
+        return answer("pending", *waiting) | {"rolling_out": [line.partition(":")[0] for line in waiting]}
     serves = layout.agent_names(await git.run(repo.names, commit)) - {each.partition(":")[0] for each in problems}
     await in_thread(check_imports)
     stale = {spec.name: changed_imports(spec.config) for spec in registry.specs()}

@@ -45,8 +45,10 @@ def add_routes(
         return JSONResponse({"accepted": True}, 202)
 
     @app.get("/api/sync")
-    async def sync_status() -> dict[str, Any]:
+    async def sync_status(fetch: bool = False) -> dict[str, Any]:
         """Get the state of the followed remote."""
+        if fetch:
+            await following().sync()
         return following().status()
 
     @app.post("/api/sync")

@@ -43,6 +43,8 @@ class RevisionState(Schema):
     """Why it was rejected, or what it waits for."""
     serves: list[str]
     """The agents that have taken it."""
+    rolling_out: Omittable[list[str]]
+    """The agents that roll it out, if their verdicts are all that it waits for."""
     notes: Omittable[list[str]]
 
 

@@ -48,6 +48,7 @@ _MEANINGS = {
     },
     "GET /api/users": {"query": "Keeps to the users whose id contains this, whatever its case."},
     "GET /api/users/{user}": {"brief": "Gives the memories and a preview of each conversation, and not the export."},
+    "GET /api/sync": {"fetch": "Waits for a fetch of the followed remote first."},
     "GET /api/revisions/{revision}": {"fetch": "Starts a fetch of the followed remote if the commit is pending."},
 }
 
