@@ -48,6 +48,12 @@ class TurnError(AgentsdError):
     """A turn ended without an answer. The conversation can go on."""
 
 
+class Stopped(TurnError):
+    """A person has stopped the turn, so nothing is to try it again."""
+
+    ran_tools = True
+
+
 class ProviderError(TurnError):
     """The model's provider failed or refused."""
 

@@ -88,7 +88,7 @@ async def test_loose_objects_are_packed_in_the_background(agents, start, monkeyp
     agents.write("bot.yaml", base())
     bot = (await start())["bot"]
     await rewritten(bot, *(f"Number {number}." for number in range(21)))
-    await until(lambda: int(agents.git("count-objects").split()[0]) < 44)  # Without packing there would be 87.
+    await until(lambda: agents.git("count-objects").startswith("0 "))  # Until then, fsck would race with the pruning.
     await rewritten(bot, "After the packing.")
     assert agents.git("fsck", "--no-dangling") == "" and len(agents.subjects()) == 23
 

@@ -389,8 +389,8 @@ def let_the_overlay_outrank_people(monkeypatch):
 def drop_replies(monkeypatch):
     honest = Conversations._begin_append
 
-    def dropping(self, agent, name, new, retract):
-        write = honest(self, agent, name, new, retract)
+    def dropping(self, agent, name, new, *more):
+        write = honest(self, agent, name, new, *more)
         return (lambda connection: None) if new[-1].content.startswith("[echo") else write
 
     monkeypatch.setattr(Conversations, "_begin_append", dropping)

@@ -105,7 +105,9 @@ def test_the_customers_go_on(upgraded):
     assert daemon.post_chat("shop", "What did she say?", "order-1", **as_bob).status_code == 404
     assert "opens at nine" in daemon.say("desk", "When does the shop open?", "walk-in")
     assert "I see 3 messages" in text(say(daemon, "desk", "Still there?", "named", "ann"))
-    assert "I see 3 messages" in text(say(daemon, "shop.helper", "Still there?", "aside", *ann))
+    # The release did not record whose this is, and a child now has its parent's `users`: it is the operator's to read.
+    assert daemon.post_chat("shop.helper", "What did she say?", "aside", **as_bob).status_code == 404
+    assert len(daemon.messages("shop.helper", "chat:aside")) == 2
 
     calls = {(each["tool"], each["state"]): each for each in daemon.get("/api/calls", decided=True)}
     for state in ("approved", "rejected"):
@@ -121,8 +123,11 @@ def test_the_customers_go_on(upgraded):
 
     daemon.http.delete("/api/users/ann").raise_for_status()
     assert daemon.http.get("/api/users/ann").status_code == 404
-    for path in ("shop/conversations/chat:order-1", "learner/conversations/lesson-1", "shop/memories"):
+    erased = ("shop/conversations/chat:order-1", "learner/conversations/lesson-1", "desk/conversations/named")
+    for path in (*erased, "shop/conversations/trigger:review", "shop/memories"):
         assert ANN not in daemon.http.get(f"/api/agents/{path}").text, path
+    assert ANN not in str(daemon.get("/api/proposals", decided=True)) and calls["refund", "approved"]["outcome"] == "ok"
+    assert ANN not in upgraded.repository.git("log", "--patch", "--glob=refs/agentsd/*")
     assert "Birkenweg" in str(daemon.get("/api/users/bob")["memories"])
 
 

@@ -141,6 +141,7 @@ async def test_every_answer_fits_its_schema(agents, serve, provider, tmp_path):
         "shop.yaml": provider.model() + SHOP,
         "shop.py": "def refund(amount: int) -> str:\n    'Pay back.'\n    return 'paid'\n",
         "tried.yaml": TRIED,
+        "team.yaml": provider.model() + "users: {shared: true}",
         "Bad Name.yaml": "",
     }
     for name, text in files.items():
@@ -247,6 +248,12 @@ async def serve_a_user(server, provider):
         return (await ask(server, "GET /api/agents/shop/conversations/default"))["summary"]
 
     await until(is_summarised)
+    for user, text in (("bob", "A zebra."), ("ann", "Hello"), ("ann", "A giraffe.")):
+        await say(server, "team", text, user=user)
+    provider.script.append(Answer("It was a zebra."))
+    await say(server, "team", "What did he see?", user="ann")
+    await ask(server, "DELETE /api/users/bob")
+    await ask(server, "GET /api/agents/team/conversations/default")
     for path in ("calls?decided=true", "agents/shop/memories", "users", "users/ann?brief=true", "users/ann"):
         await ask(server, f"GET /api/{path}")
     await ask(server, "DELETE /api/users/ann")

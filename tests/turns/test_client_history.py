@@ -141,3 +141,16 @@ async def test_a_stream_is_kept_alive_while_a_tool_runs(server, provider, monkey
     assert "released" in "".join(lines) and "data: [DONE]" in lines
     stream = await server.sdk(TOKEN).chat.completions.create(**body)
     assert "".join([chunk.choices[0].delta.content or "" async for chunk in stream]) == "[] released"
+
+
+async def test_a_reply_that_a_person_added_in_the_client_is_kept_once(server, provider):
+    def said(*texts):
+        return [{"role": "user" if text.endswith("?") else "assistant", "content": text} for text in texts]
+
+    first = ("Help?", "[] Help?.", "Maria: a 30 EUR voucher", "Really?")
+    for texts in (first[:1], first, (*first, "[] Really?.", "And?"), ("Maria: and free shipping", "Thanks?")):
+        (await server.chat(said(*texts))).raise_for_status()
+    shown = " ".join(message["content"] for message in provider.requests[-1]["messages"])
+    assert (shown.count("30 EUR voucher"), shown.count("free shipping")) == (1, 1)
+    kept = [each["content"] for each in await server.runtime["bot"].messages() if each.get("source") == "client"]
+    assert kept == ["Maria: a 30 EUR voucher", "Maria: and free shipping"]

@@ -55,7 +55,10 @@ async def test_an_error_in_the_expression_means_yes(shop, start):
     bot = (await start())["bot"]
     await bot.send(refund(5), "a", user={"id": "c-1", "plan": "gold"})
     await held(bot, 6)
-    assert "Pending" in (await bot.send(refund("lots"), "a", user={"id": "c-1", "plan": "gold"})).text
+    assert (
+        "invalid arguments: amount_eur"
+        in (await bot.send(refund("lots"), "a", user={"id": "c-1", "plan": "gold"})).text
+    )
     assert refunds() == ["c-1 5"]
 
 

@@ -87,7 +87,7 @@ async def test_ownership_outlasts_its_keys_and_an_older_conversation_is_the_oper
     agents.write("bot.yaml", "instructions: Hi.\n")
     runtime = await start()
     bot = runtime["bot"]
-    await bot.send("Before.", "old", user="c-1")
+    await bot.send("Before.", "old")
     agents.write("bot.yaml", "users: {}\n")
     await reconcile_all(runtime)
     await bot.send("Mine.", "new", user="c-1")

@@ -17,6 +17,11 @@ class TurnInfo:
     commit: str
     id: str
 
+    @property
+    def configurable(self) -> dict[str, str | None]:
+        """The ids by which LangChain's tools and graphs keep users and conversations apart."""
+        return {"thread_id": self.conversation or self.id, "user_id": self.user.id if self.user else None}
+
 
 CURRENT_TURN: ContextVar[TurnInfo] = ContextVar("current_turn")
 

@@ -67,7 +67,7 @@ class Turn:
     request: RequestInfo | None = None
     depth: int = 0  # how many agents have delegated on the way to this turn
     user: User | None = None
-    is_owned: bool = False  # What it stores belongs to its user. The runner decides that.
+    is_shared: bool = False  # Several users speak in its conversation. The runner decides that.
     asked: float = field(default_factory=time.time)  # An erasure of its user after this time ends it.
     output_schema: Mapping[str, Any] | None = None  # the request's, which counts where the agent's file has none
     call: str | None = None  # the decided tool call whose outcome is its message
@@ -82,7 +82,12 @@ class Turn:
     @property
     def owner(self) -> str | None:
         """The user whose data its messages are."""
-        return self.user.id if self.is_owned and self.user else None
+        return self.user.id if self.user else None
+
+    @property
+    def faces_users(self) -> bool:
+        """True if it is a user's turn, or users read its conversation."""
+        return bool(self.user or self.is_shared)
 
     def __post_init__(self) -> None:
         if not any(message.content.strip() or message.images for message in self.messages):

@@ -212,7 +212,7 @@ def _open_turn_services(base: Foundation, changes: ChangeServices) -> TurnServic
     scheduler = node.scheduler(deliveries) if node else LocalScheduler(deliveries)
     triggers = Triggers(settings, base.source, store.inbox, governor, scheduler)
 
-    calls = CallApprovals(store, registry, turns, base.events, environment, base.live)
+    calls = CallApprovals(store, registry, turns, governor, environment, base.live)
     stack.callback(base.events.subscribe(calls.on_event))
 
     # From the bottom: no new work is taken, running turns end, and what they caused is stored.
@@ -231,7 +231,7 @@ def _open_turn_services(base: Foundation, changes: ChangeServices) -> TurnServic
         triggers,
         renamer,
         calls,
-        UserData(store, turns, base.events),
+        UserData(store, turns, base.events, changes.approvals.forget, governor.missions),
         rollouts,
         Ratings(store, registry, base.events),
     )

@@ -1,5 +1,6 @@
 """`ProposalBook`: the proposals that are open, the decisions on record, and what each agent is told of them."""
 
+from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -28,6 +29,10 @@ class ProposalBook:
         """The latest decisions on an agent's proposals, oldest first."""
         return list(self._agent_state.get(agent, "proposals") or ())
 
+    def agents(self) -> list[str]:
+        """The agents that have decisions on record."""
+        return list(self._agent_state.of_all("proposals"))
+
     def is_decided(self, proposal: Proposal) -> bool:
         """True if a decision on it is on record."""
         return _has(self.decisions(proposal.agent), proposal)
@@ -41,6 +46,16 @@ class ProposalBook:
             return known if _has(known, proposal) else [*(known or ()), decision][-_REMEMBERED:]
 
         return not _has(await self._agent_state.update(proposal.agent, "proposals", add), proposal)
+
+    async def forget(self, agent: str, turns: Collection[str]) -> None:
+        """Leaves only digests of the decisions on the proposals that these turns made."""
+        blank = {"summary": "(erased)", "key": "", "reason": "", "conversation": None}
+
+        def erase(known: list[Decision] | None) -> list[Decision] | None:
+            return known and [each | blank if each["turn"] in turns else each for each in known]
+
+        if any(each["turn"] in turns for each in self.decisions(agent)):
+            await self._agent_state.update(agent, "proposals", erase)
 
     def news(self, handle: AgentHandle) -> list[str]:
         """A line for each of an agent's recent proposals, for its model."""

@@ -10,23 +10,20 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
-from agentsd.agent.revision import Revision
-from agentsd.agent.turn import Origin, Reply, Turn
-from agentsd.agent.user import User
+from agentsd.agent.turn import Reply
 from agentsd.changes.change import Outcome
 from agentsd.config.variables import Environment
-from agentsd.errors import AgentsdError, InvalidInput, NotFound, Overloaded, Reason, Refusal, Unavailable
-from agentsd.meta_tools.catalogue import described
+from agentsd.errors import AgentsdError, InvalidInput, NotFound, Overloaded, Reason, Refusal, Stopped, Unavailable
+from agentsd.governance.governor import Governor
 from agentsd.registry.handle import AgentHandle
 from agentsd.registry.registry import Registry
 from agentsd.store.calls import State, StoredCall
-from agentsd.store.message import Message
 from agentsd.store.store import Store
-from agentsd.telemetry.events import Event, Events
+from agentsd.telemetry.events import Event
 from agentsd.triggers.markup import as_plain_text
 from agentsd.triggers.notify import Notifier
 from agentsd.turns.dispatcher import TurnDispatcher
-from agentsd.turns.held_calls import call_event, is_stale
+from agentsd.turns.held_calls import call_event, has_changed, outcome_turn
 from agentsd.util.text import one_line, well_formed
 from agentsd.util.threads import Tasks
 
@@ -44,12 +41,13 @@ class CallApprovals:
     _store: Store
     _registry: Registry
     _turns: TurnDispatcher
-    _events: Events
+    _governor: Governor
     _environment: Environment
     _live: bool
 
     def __post_init__(self) -> None:
         self._calls = self._store.calls
+        self._events = self._governor.events
         self._unsettled: list[StoredCall] = []
         self._changed = asyncio.Event()
         self._delivering: dict[str, asyncio.Task[None]] = {}
@@ -64,7 +62,7 @@ class CallApprovals:
         """The calls that wait, oldest first, and if asked the latest `decided` ones before them."""
         waiting = [call for call in await self._calls.unsettled() if call.state == "pending"]
         earlier = await self._calls.latest(_DECIDED_SHOWN) if decided else []
-        settled = [call.as_dict() | {"waits": False} for call in earlier if call.state != "pending"]
+        settled = [call.as_dict() | {"waits": False} for call in earlier]
         # A call that has lapsed can't be approved, but its conversation waits until it is rejected or expires.
         return settled + [
             call.as_dict() | {"waits": True, "state": self._lapsed(call) or "pending"} for call in waiting
@@ -83,10 +81,11 @@ class CallApprovals:
         if lapsed:
             why = "its tool has changed since" if lapsed == "stale" else "it was not decided in time"
             raise Refusal(Reason.STALE, f"the call {call.id} is {lapsed}: {why}")
+        note: str | None = "its conversation is told, and an approved call runs, at the next start"
         if self._live:
             await asyncio.wait([self._deliver_soon(call)], timeout=_ANSWER_SECONDS)
-        notes = () if self._live else ("its conversation is told, and an approved call runs, at the next start",)
-        return Outcome(True, f"{state} the call {call.id} of {call.tool}", None, notes)
+            note = _note_on(await self._calls.get(call.id))
+        return Outcome(True, f"{state} the call {call.id} of {call.tool}", None, (note,) if note else ())
 
     def on_event(self, event: Event) -> None:
         """Looks again when a call begins to wait, or calls may have been deleted or moved."""
@@ -126,15 +125,17 @@ class CallApprovals:
         if handle is None or not handle.revisions:
             return None
         with contextlib.suppress(Unavailable):  # It is looked at again before it runs.
-            return "stale" if all(_has_changed(call, each) for each in handle.revisions) else None
+            return "stale" if all(has_changed(call, each) for each in handle.revisions) else None
         return None
 
     async def _settle(self, call: StoredCall, state: State, by: str | None = None, reason: str = "") -> StoredCall:
+        now = time.time()
+
         def decided(stored: StoredCall) -> StoredCall:
             if stored.state != "pending":
                 whom = f", by {stored.by}" if stored.by else ""
                 raise Refusal(Reason.CONFLICT, f"the call {stored.id} was {stored.state} already{whom}")
-            return replace(stored, state=state, by=by, reason=reason, due=time.time())
+            return replace(stored, state=state, by=by, reason=reason, due=now, decided=now)
 
         call = decided(await self._calls.change(call.id, decided))
         self._unsettled = [call if each.id == call.id else each for each in self._unsettled]
@@ -165,51 +166,67 @@ class CallApprovals:
         self._changed.set()
 
     async def _tell(self, call: StoredCall) -> None:
-        user = User.of(call.asker) if call.asker else None
-        turn = Turn([Message("user", f"The call {call.id} is decided.")], call.conversation, origin=Origin(call.origin))
-        turn = replace(
-            turn, request_key=f"call:{call.id}", call=call.id, depth=call.depth, user=user, is_owned=bool(call.user)
-        )
-        handle = self._registry.get(call.agent)
+        agent, conversation = await self._store.conversations.asked_in(call.agent, call.conversation)
         try:
-            reply = await self._turns.run(handle, replace(turn, wants_candidate=_is_for_candidate(call, handle)))
-        except (Overloaded, Unavailable):
-            return  # It is suspended, or its budget is spent. That is no attempt.
+            handle = await self._require_ready(call, agent)
+            turn = outcome_turn(call, handle, conversation)
+        except AgentsdError as error:  # It waits, and leaves no refused turn in the journal each time that it looks.
+            return await self._note_blocked(call, str(error))
+        try:
+            reply = await self._turns.run(handle, turn)
+        except (Overloaded, Unavailable) as error:  # That is no attempt.
+            return await self._note_blocked(call, str(error))
         except AgentsdError as error:
-            is_hopeless = isinstance(error, InvalidInput | NotFound) or call.attempts + 1 >= len(_RETRY_SECONDS)
+            is_over = isinstance(error, InvalidInput | NotFound | Stopped) or call.attempts + 1 >= len(_RETRY_SECONDS)
             await self._calls.change(
-                call.id, lambda it: replace(it, attempts=it.attempts + 1, due=None if is_hopeless else it.due)
+                call.id, lambda it: replace(it, attempts=it.attempts + 1, due=None if is_over else it.due)
             )
-            return
-        if (await self._calls.get(call.id)).due is not None:
-            await self._notify(handle, await self._calls.get(call.id), reply)
+            return await self._note_blocked(call, str(error))
+        if (call := await self._calls.get(call.id)).due is not None:
+            await self._notify(call, agent, conversation, reply)
             await self._calls.change(call.id, lambda it: replace(it, due=None))
+        return None
 
-    async def _notify(self, handle: AgentHandle, call: StoredCall, reply: Reply) -> None:
-        rule = handle.serving().config.tool_rules.get(call.tool)
+    async def _require_ready(self, call: StoredCall, asked: str) -> AgentHandle:
+        """The agent that was `asked`. Raises if it, or the delegate that made the call, would refuse the turn now."""
+        for name in dict.fromkeys([call.agent, asked]):
+            handle = self._registry.get(name)
+            await self._governor.require_ready(handle, call.user)
+        if call.state == "approved" and not call.started:
+            maker = self._registry.get(call.agent)
+            has_changed(call, maker.serving())  # It raises while the tool's server is down.
+            await self._governor.budget(maker, call.user).require_left("tool_calls")
+        return handle
+
+    async def _note_blocked(self, call: StoredCall, why: str) -> None:
+        """Records why an approved call has not run, and tells the journal once for each new reason."""
+
+        def block(stored: StoredCall) -> StoredCall:
+            return replace(stored, blocked=why) if stored.state == "approved" and not stored.started else stored
+
+        why = one_line(self._events.scrub(why))
+        if block(was := await self._calls.change(call.id, block)) != was:
+            self._events.publish(call_event(call, f"is approved, and has not run yet: {why}", "call_blocked"))
+
+    async def _notify(self, call: StoredCall, agent: str, conversation: str, reply: Reply) -> None:
+        maker = self._registry.get(call.agent)
+        rule = next(filter(None, (each.config.tool_rules.get(call.tool) for each in maker.revisions)), None)
         if url := self._environment.expand(rule.notify or "") if rule else "":
-            about = {
-                "agent": call.agent,
-                "conversation": call.conversation,
-                "user": call.user,
-                "call": call.id,
-                "state": call.state,
-            }
-            body = {"text": as_plain_text(reply.text, url, None), **about, "commit": reply.commit}
+            about = {"agent": agent, "conversation": conversation, "user": call.user, "call": call.id}
+            about |= {"state": call.state, "outcome": call.outcome, "commit": reply.commit}
+            body = {"text": as_plain_text(reply.text, url, None), **about}
             if problem := await self._notifier.post(url, body, {"Idempotency-Key": f"call:{call.id}"}):
                 self._events.publish(
                     Event(call.agent, "notify_failed", f"the call {call.id}: {problem}", data={"call": call.id})
                 )
 
 
-def _has_changed(call: StoredCall, revision: Revision) -> bool:
-    tools = {**revision.resources.tools, **{tool.name: tool for tool in described(revision.config)}}
-    return is_stale(call, revision, tools.get(call.tool))
-
-
-def _is_for_candidate(call: StoredCall, handle: AgentHandle) -> bool:
-    """Under a rollout, a call runs on the side that made it, wherever its user is by now."""
-    state = handle.state
-    if not (state.rollout and state.stable and state.revision) or state.rollout.is_aborted:
-        return False
-    return call.commit != state.stable.commit and not _has_changed(call, state.revision)
+def _note_on(call: StoredCall) -> str | None:
+    """What whoever has just approved a call must know, unless it has simply run."""
+    if call.state == "stale":
+        return "it has not run, and will not: its tool has changed since"
+    if call.state != "approved" or call.outcome == "ok":
+        return None
+    if call.outcome:
+        return "the tool failed" if call.outcome == "error" else "it was cut short, and its outcome is unknown"
+    return "it is still running" if call.started else f"it has not run yet: {call.blocked or 'it waits for its turn'}"

@@ -1,5 +1,6 @@
 """Self-changes that wait for a person. Each is one commit on a branch of its own. Every function blocks."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -123,6 +124,19 @@ def close(source: Source, proposal: Proposal) -> None:
     tip = next((each for each in tips if each != proposal.commit.id), proposal.commit.id)
     kept = {decided: tip}
     refs.update(kept if refs.branch() == branch else {**kept, branch: None}, "close a proposal")
+
+
+def drop_texts(source: Source, turns: Collection[str]) -> None:
+    """Lets git drop the closed proposals that these turns made. Their refs then only say that they are closed."""
+    repo, moves = source.repo, dict[str, str | None]()
+    for kind in ("decided/", "restored/"):
+        for name, tip in repo.refs.under(source.namespace + kind).items():
+            # A ref is named after its proposal, and a reviewer may have committed on top of that.
+            commit = repo.commit(repo.resolve(name) or tip)
+            if "Proposed" in commit.trailers and commit.trailers.get("Turn") in turns and tip != commit.parents[0]:
+                moves[source.namespace + kind + name] = commit.parents[0]
+    if moves:
+        repo.refs.update(moves, "erase a user")
 
 
 def is_closed(source: Source, proposal: Proposal) -> bool:

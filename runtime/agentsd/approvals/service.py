@@ -63,6 +63,23 @@ class Approvals:
             await self._decide(proposal, "rejected", by, reason)
             return Outcome(True, f"rejected: {proposal.summary}", proposal.commit.id)
 
+    async def forget(self, turns: Collection[str]) -> None:
+        """Withdraws the proposals that an erased user's turns made, and leaves only digests of them."""
+        if not turns:
+            return
+        async with self._pipeline.peers.lock("proposals"):
+            await self.review()
+            try:
+                for proposal in [each for each in self.book.open if each.commit.trailers.get("Turn") in turns]:
+                    await self._pipeline.move_refs(partial(proposals.close, self._source, proposal))
+                    await self._decide(proposal, "rejected", "an erasure")
+                await self._pipeline.move_refs(partial(proposals.drop_texts, self._source, turns))
+            except GitBusy as busy:
+                raise Refusal(Reason.GIT_BUSY, f"git is busy, so the erasure is not complete: {busy}") from None
+            for agent in self.book.agents():
+                await self.book.forget(agent, turns)
+            await self._pipeline.peers.drop_unreachable()
+
     def on_event(self, event: Event) -> None:
         """Reviews the proposals after a new one, or after a change to an agent that has any."""
         is_change = event.kind in ("reload", "rollback", "self_change", "promote", "remove", "start")
@@ -127,7 +144,8 @@ class Approvals:
             return
         await self._close(proposal)
         message = f"{proposal.id} ({proposal.summary}), by {by}" + (f": {reason}" if reason else "")
-        events.publish(Event(proposal.agent, f"proposal_{state}", message, data={"proposal": proposal.id, "by": by}))
+        data = {"proposal": proposal.id, "by": by, "turn": proposal.commit.trailers.get("Turn")}
+        events.publish(Event(proposal.agent, f"proposal_{state}", message, data=data))
 
     async def _close(self, proposal: Proposal) -> None:
         with contextlib.suppress(GitBusy):  # The decision is on record, and the next review closes the branch.

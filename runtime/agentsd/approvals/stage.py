@@ -40,7 +40,7 @@ class ProposalStage:
     async def propose(self, handle: AgentHandle, change: Change) -> Outcome:
         """Commits the change to a branch of its own."""
         proposal = await self.git.run(propose, self.source, handle, change)
-        data = {"proposal": proposal.id, "branch": proposal.branch}
+        data = {"proposal": proposal.id, "branch": proposal.branch, "turn": proposal.commit.trailers.get("Turn")}
         self.events.publish(Event(handle.name, "proposed", f"{proposal.id} ({change.summary})", data=data))
         return _pending(proposal)
 

@@ -9,7 +9,6 @@ from typing import Any
 from agentsd.agent.revision import Revision
 from agentsd.agent.turn import Reply, Turn
 from agentsd.agent.user import User
-from agentsd.config.user_schema import ToolRule
 from agentsd.config.variables import Environment
 from agentsd.governance.governor import Governor
 from agentsd.governance.limits import TurnLimits
@@ -28,6 +27,7 @@ from agentsd.turns.answering import answer_turn
 from agentsd.turns.context import TurnContext
 from agentsd.turns.held_calls import PENDING
 from agentsd.turns.serving import ServingAgent
+from agentsd.turns.tool_rules import RuledCall
 from agentsd.turns.transcript import ScratchTranscript
 
 Answers = Callable[[str, dict[str, Any]], str | None]
@@ -80,7 +80,7 @@ class Rehearsal:
     async def say(self, *texts: str) -> Reply:
         """One turn."""
         services, settings = self._services, self._services.settings
-        turn = Turn([Message("user", text) for text in texts], "rehearsal", user=self._user, is_owned=bool(self._user))
+        turn = Turn([Message("user", text) for text in texts], "rehearsal", user=self._user)
         caller = Caller(
             self._handle,
             self._revision,
@@ -131,8 +131,8 @@ class Rehearsal:
         return replace(tool, run=run)
 
 
-async def _held(agent: ServingAgent, tool: Tool, rule: ToolRule, arguments: dict[str, Any]) -> str:
-    return PENDING.format(f"the call of {tool.name}")
+async def _held(agent: ServingAgent, call: RuledCall) -> str:
+    return PENDING.format(f"the call of {call.tool.name}")
 
 
 def given_results(results: Mapping[str, Any]) -> Answers:

@@ -81,7 +81,7 @@ class CheckService:
         turns = turns_of(await self._services.store.conversations.tail(name, conversation, _REPLAYED_MESSAGES))
         if not turns:
             raise NotFound(f"{name} has no conversation {conversation[:200]!r}")
-        _, owner = await self._services.store.conversations.owner(name, conversation)
+        owner = await self._services.store.conversations.owner(name, conversation)
         recording, history = Recording(turns), [message for turn in turns[:-limit] for message in turn.messages]
         yield {"event": "begin", "agent": name, "commit": commit, "turns": len(turns[-limit:])}
         async with self._built(spec, commit) as handle:
@@ -91,7 +91,7 @@ class CheckService:
                 self._payer(handle),
                 recording.answers,
                 history,
-                User(owner) if owner else None,
+                User(owner.user) if owner and owner.user else None,
             )
             for turn in turns[-limit:]:
                 recording.begin(turn)

@@ -9,38 +9,42 @@ import typer
 from agentsd.cli.changes import who
 from agentsd.cli.daemon_or_host import daemon_or_host, print_outcome
 from agentsd.cli.options import Dir, Json
-from agentsd.cli.output import print_json, say
+from agentsd.cli.output import decision_in_words, print_json, say
 from agentsd.util.text import one_line
 
 calls = typer.Typer(invoke_without_command=True, help="List, approve and reject the tool calls that wait for a person.")
 _Id = Annotated[str, typer.Argument(metavar="ID", help="From `agentsd calls`.")]
 
 
+_Decided = Annotated[bool, typer.Option("--decided", help="Also list the latest calls that no longer wait.")]
+
+
 @calls.callback()
-def _calls(context: typer.Context, directory: Dir = None, as_json: Json = False) -> None:
+def _calls(context: typer.Context, directory: Dir = None, as_json: Json = False, decided: _Decided = False) -> None:
     """List, approve and reject the tool calls that wait for a person."""
     context.obj = directory
     if not context.invoked_subcommand:
-        list_(context, directory, as_json)
+        list_(context, directory, as_json, decided)
 
 
 @calls.command("list")
-def list_(context: typer.Context, directory: Dir = None, as_json: Json = False) -> None:
+def list_(context: typer.Context, directory: Dir = None, as_json: Json = False, decided: _Decided = False) -> None:
     """List the calls that wait, as `calls` alone does."""
     found = daemon_or_host(
-        directory or context.obj, lambda client: client.get("/api/calls"), lambda host: host.calls.report()
+        directory or context.obj,
+        lambda client: client.get("/api/calls?decided=true"),
+        lambda host: host.calls.report(decided=True),
     )
     if as_json:
-        return print_json(found)
+        return print_json([each for each in found if each["waits"] or decided])
+    found = [each for each in found if each["waits"] or decided or (each["blocked"] and each["arguments"])]
     for each in found:
         whom = f"for {each['user']}, " if each["user"] else ""
-        say(
-            one_line(
-                f"{each['id']}  {each['agent']}: {each['tool']} ({each['state']}; {whom}in {each['conversation']})", 600
-            ),
-            bold=True,
-        )
+        place = f"{each['state']}; {whom}in {each['conversation'] or 'an erased conversation'}"
+        say(one_line(f"{each['id']}  {each['agent']}: {each['tool']} ({place})", 600), bold=True)
         say(f"  {json.dumps(each['arguments'], ensure_ascii=False)}")
+        if not each["waits"]:
+            say(f"  {decision_in_words(each)}")
     return None if found else say("No call waits.")
 
 

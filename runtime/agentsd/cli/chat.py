@@ -104,7 +104,7 @@ def _recall(client: Client, agent: str, conversation: str) -> None:
     with contextlib.suppress(AgentsdError):  # A new conversation has nothing to show.
         after = max(0, client.get(f"{path}?limit=1")["total"] - _RECALLED)
         for message in client.get(f"{path}?after={after}")["messages"]:
-            if message["role"] != "tool" and message["content"]:
+            if message["role"] != "tool" and message["content"] and "decision" not in message:
                 say("> " * (message["role"] == "user") + message["content"], "bright_black")
 
 

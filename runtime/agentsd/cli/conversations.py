@@ -16,7 +16,7 @@ from agentsd.cli.changes import in_a_host, who
 from agentsd.cli.client import Client, agent_path
 from agentsd.cli.governance import from_store
 from agentsd.cli.options import Agent, AnyAgent, Conversation, Dir, Json
-from agentsd.cli.output import local_time, print_json, say, short, table
+from agentsd.cli.output import decision_in_words, local_time, print_json, say, short, table
 from agentsd.errors import NotFound
 from agentsd.settings import Settings
 
@@ -72,7 +72,10 @@ def show(agent: Agent, conversation: Conversation, directory: Dir = None, as_jso
     for message in messages:
         if message["commit"] != commit:
             say(f"--- {'now ' * bool(commit)}at {short(commit := message['commit'])} ---", "yellow")
-        say(f"{local_time(message['created'])} {message['role']}{_remarks(message)}", "cyan")
+        if decision := message.get("decision"):
+            say(f"--- the call {decision['call']} of {decision['tool']}: {decision_in_words(decision)} ---", "yellow")
+        speaker = "agentsd" if decision else message["role"]
+        say(f"{local_time(message['created'])} {speaker}{_remarks(message)}", "cyan")
         calls = (f"calls {c['function']['name']} {c['function']['arguments']}" for c in message.get("tool_calls", ()))
         for line in "\n".join(filter(None, [message["content"], *calls])).split("\n"):
             say(f"  {line}")
@@ -80,10 +83,10 @@ def show(agent: Agent, conversation: Conversation, directory: Dir = None, as_jso
 
 
 def _remarks(message: dict[str, Any]) -> str:
-    remarks = [message.get("model"), message.get("finish")]
+    remarks = [message["role"] == "user" and message.get("user"), message.get("model"), message.get("finish")]
     if message.get("source") == "client":
         remarks.append("from the client's history")
-    if message.get("retracted"):
+    if message.get("retracted") and not message.get("erased"):
         remarks.append("taken back by the client")
     return f" ({'; '.join(filter(None, remarks))})" if any(remarks) else ""
 

@@ -62,3 +62,17 @@ def located(error: Mapping[str, Any]) -> str:
     """Formats a configuration error as `file:line: message`."""
     place = error["file"] + (f":{error['line']}" if error["line"] else "")
     return f"{place}: {error['message']}"
+
+
+_OUTCOMES = {"ok": "it ran", "error": "it failed", "unknown": "its outcome is unknown"}
+
+
+def decision_in_words(call: dict[str, Any]) -> str:
+    """Who decided a tool call and when, and what came of it."""
+    words: str = call["state"] + (f" by {call['by']}" if call["by"] and call["state"] != "stale" else "")
+    words += f" at {local_time(call['decided'])}" if call["decided"] else ""
+    words += f": {call['reason']}" if call["reason"] else ""
+    if call["state"] != "approved":
+        return words
+    not_run = "it has not run" + (f": {call['blocked']}" if call.get("blocked") else " yet")
+    return f"{words}; {_OUTCOMES.get(call['outcome'], not_run)}"

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import zip_longest
+from typing import Any
 
 from agentsd.agent.turn import Origin, Piece, Reply, RequestInfo, Turn, cut_short
 from agentsd.agent.user import User
@@ -21,7 +22,7 @@ from agentsd.telemetry.events import CHAIN
 from agentsd.turns.runner import TurnRunner
 from agentsd.util.threads import Tasks, in_thread
 
-_LATER_FIELDS = ("asked", "output_schema", "call", "depth", "is_owned", "wants_candidate")  # Older nodes send none.
+_LATER_FIELDS = ("asked", "output_schema", "call", "depth", "wants_candidate")  # Older nodes send none.
 _NOTE_CHARS = 600  # JSON may take 12 bytes for one
 
 
@@ -59,7 +60,7 @@ class ClusterDispatcher:
 
     def __post_init__(self) -> None:
         self._streams: dict[str, _Stream] = {}
-        self._jobs.handlers |= {"turn": self._answer, "deletion": self._delete}
+        self._jobs.handlers |= {"turn": self._answer, "deletion": self._delete, "redaction": self._redact}
         self._notifications.listeners["piece"] = self._on_piece
         self._tasks = Tasks()
         self._notifications.listeners["erasure"] = lambda user: self._tasks.start(self._runner.end_turns_of(user))
@@ -102,7 +103,7 @@ class ClusterDispatcher:
             "images": [[image.base64 for image in message.images] for message in turn.messages],
             "texts": [message.content for message in turn.messages],
             "note": turn.messages[-1].note,
-            "history": [message.wire for message in turn.history],
+            "history": [_with_images(message) for message in turn.history],
             "request": turn.request and asdict(turn.request),
             "key": turn.request_key or f"turn:{turn.id}",  # By this a second attempt finds what the first has stored.
         }
@@ -135,10 +136,11 @@ class ClusterDispatcher:
 
         images = await in_thread(_decoded, job["images"]) if any(job.get("images", ())) else []
         said = [Message("user", text, images=each or ()) for text, each in zip_longest(job["texts"], images)]
+        history = job.get("history", ())
         turn = Turn(
             [*said[:-1], replace(said[-1], note=job.get("note", ""))],
             job["conversation"],
-            [Message.from_wire(message) for message in job.get("history", ())],
+            await in_thread(lambda: [*map(Message.from_wire, history)]) if history else (),
             request=RequestInfo(**job["request"]) if job.get("request") else None,
             origin=Origin(job["origin"]),
             request_key=job["key"],
@@ -168,6 +170,14 @@ class ClusterDispatcher:
     async def _delete(self, job: Job) -> Job:
         return {"found": await self._runner.delete_conversation(*job["of"])}
 
+    async def redact(self, agent: str, conversation: str, user: str) -> None:
+        job = {"kind": "redaction", "of": [agent, conversation, user]}
+        await self._jobs.call(_line(agent, conversation), job, self._room)
+
+    async def _redact(self, job: Job) -> Job:
+        await self._runner.redact(*job["of"])
+        return {"done": True}
+
     async def _handle(self, name: str) -> AgentHandle:
         if handle := await self._current(name):
             return handle
@@ -176,6 +186,12 @@ class ClusterDispatcher:
 
 def _decoded(images: list[list[str]]) -> list[tuple[Image, ...]]:
     return [tuple(map(Image.from_base64, each)) for each in images]
+
+
+def _with_images(message: Message) -> dict[str, Any]:
+    """A message of a client's history, as the client sent it."""
+    images = [{"type": "image_url", "image_url": {"url": image.url}} for image in message.images]
+    return message.wire | ({"content": [{"type": "text", "text": message.content}, *images]} if images else {})
 
 
 def _line(agent: str, conversation: str) -> str:

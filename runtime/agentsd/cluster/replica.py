@@ -71,6 +71,9 @@ class Replica(Peers):
         """Folds the history's packs into one, once there are many."""
         await self._git.run(self.history.compact)
 
+    async def drop_unreachable(self) -> None:
+        await self._git.run(self.history.compact, now=True)
+
     @contextlib.asynccontextmanager
     async def lock(self, name: LockName) -> AsyncIterator[None]:
         async with self._locks[name].held():

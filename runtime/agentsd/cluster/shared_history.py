@@ -82,10 +82,14 @@ class SharedHistory:
                 Clone(self._repo).check_out()
         return set(moved)
 
-    def compact(self) -> None:
-        """Folds many packs into one, so that a new node need not read one for each change ever made."""
+    def compact(self, *, now: bool = False) -> None:
+        """Folds many packs into one, so that a new node need not read one for each change ever made.
+
+        With `now` it folds however few there are, which leaves out what no ref leads to any more.
+        """
         older = git_packs.c.version <= self.version
-        if self._database.transact(lambda db: db.execute(select(func.count()).where(older)).scalar_one()) < _MOST_PACKS:
+        count = self._database.transact(lambda db: db.execute(select(func.count()).where(older)).scalar_one())
+        if count < (1 if now else _MOST_PACKS):
             return
         whole = pack_between(self._repo, (), set(self._refs.values()))
 

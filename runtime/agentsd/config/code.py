@@ -1,6 +1,8 @@
 """Static analysis of a `code` tool: its entry point, imports and parameters."""
 
 import ast
+import contextlib
+import json
 import warnings
 from functools import lru_cache
 from typing import Any
@@ -69,6 +71,21 @@ def parameters_of(code: str) -> dict[str, Any]:
         "properties": {a.arg: {"type": kinds[a.arg]} if kinds.get(a.arg) else {} for a in arguments},
         "required": [a.arg for a, has_default in zip(arguments, optional, strict=False) if not has_default],
     }
+
+
+def literal_defaults(code: str) -> dict[str, Any]:
+    """The defaults of `run` that are written out as JSON would have them."""
+    given = entry_point(code).args
+    pairs = [
+        *zip(given.args[::-1], given.defaults[::-1], strict=False),
+        *zip(given.kwonlyargs, given.kw_defaults, strict=True),
+    ]
+    found = {}
+    for argument, default in pairs:
+        with contextlib.suppress(ValueError, TypeError):
+            if default and json.loads(json.dumps(value := ast.literal_eval(default))) == value:
+                found[argument.arg] = value
+    return found
 
 
 def check_parameters(code: str, parameters: dict[str, Any]) -> None:

@@ -297,7 +297,7 @@ class ProcessConfig(Section):
 
     @property
     def has_users(self) -> bool:
-        """True if its conversations belong to users. Any key that speaks of users says so."""
+        """True if the file speaks of users, by any key. A conversation that has no owner is then closed to them."""
         binds = any(rule.bind for rule in self.tool_rules.values())
         return bool(self.users or binds or self.memory.scope == "user" or (self.budget and self.budget.per_user))
 

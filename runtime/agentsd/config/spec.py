@@ -14,6 +14,7 @@ from agentsd.config.overlay import Entries, Overlay, digest
 from agentsd.config.python_files import PythonFolder
 from agentsd.config.schema import ProcessConfig
 from agentsd.config.skills import SKILL_FILE, body_of
+from agentsd.config.user_schema import UsersConfig
 from agentsd.errors import ConfigError, FieldError
 
 
@@ -113,6 +114,7 @@ class Spec:
     def children(self) -> dict[str, "Spec"]:
         """The specs of its children, by full name. They are recorded in this agent's files."""
         shared = {key: getattr(self.base, key) for key in ("model", "conversation_max_messages", "health")}
+        shared["users"] = (self.base.users or UsersConfig()) if self.base.has_users else None
         return {
             f"{self.name}.{name}": replace(
                 self,

@@ -22,6 +22,8 @@ class UsersConfig(Section):
 
     required: bool = False
     """A request that names no user gets 400. Triggers need none."""
+    shared: bool = False
+    """Several users may speak in one conversation, such as a team's thread, if it began under this or has no owner."""
     show: Texts = Field(default_factory=list)
     """The user's attributes that the model is told with each message, as data. `id` is one."""
 
@@ -39,7 +41,7 @@ class ToolRule(Section):
     """Seconds that such a call waits."""
     notify: str | None = None
     """A URL to which the reply that follows the decision is posted, as JSON with `text`, `agent`, `conversation`,
-    `user`, `call`, `state` and `commit`."""
+    `user`, `call`, `state`, `outcome` and `commit`. For a delegate's call, it names the conversation of the user."""
 
     @model_validator(mode="after")
     def _can_be_applied(self) -> Self:

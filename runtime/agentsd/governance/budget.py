@@ -53,18 +53,17 @@ class Budget:
             if not await self._spending.take(account, counter, 1, _limit(limits, counter)):
                 raise self._spent(limits, counter)
 
-    def require(self, counter: Counter) -> None:
-        """Raises `BudgetSpent` if nothing is left of one of the agent's counters."""
-        if self.limits:
-            self._require(self.limits, counter, self._spending.spent(self._owner.name))
+    async def require_left(self, *counters: Counter) -> None:
+        """Raises `BudgetSpent` if the agent or the user has nothing left of one of these. It spends nothing."""
+        for account, limits in self._accounts():
+            if limited := [each for each in counters if _limit(limits, each) is not None]:
+                spent = self._spending.spent(account) if limits is self.limits else await self._spending.read(account)
+                for counter in limited:
+                    self._require(limits, counter, spent)
 
     async def require_model_call(self) -> None:
         """Raises `BudgetSpent` if the agent or the user has no tokens or no money left."""
-        for account, limits in self._accounts():
-            if limits.max_tokens_per_day is not None or limits.max_cost_per_day is not None:
-                spent = self._spending.spent(account) if limits is self.limits else await self._spending.read(account)
-                self._require(limits, "tokens", spent)
-                self._require(limits, "cost", spent)
+        await self.require_left("tokens", "cost")
 
     async def ask(self, model: ModelChain, prompt: Prompt, on_text: OnText | None = None) -> Answer:
         """Calls a model, and pays for it. The cost is known only afterwards, so calls under way may pass the limit."""

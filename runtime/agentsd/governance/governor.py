@@ -41,6 +41,12 @@ class Governor:
         """The budget that an agent spends."""
         return Budget(self._store.spending, handle, user)
 
+    async def require_ready(self, handle: AgentHandle, user: str | None = None) -> None:
+        """Raises if a turn would be refused now: the agent does not serve, is suspended, or has no budget left."""
+        handle.serving()
+        self.suspensions.require_active(handle)
+        await self.budget(handle, user).require_left("runs", "tokens", "cost")
+
     def status(self, handle: AgentHandle) -> dict[str, Any]:
         """Its part of an agent's status."""
         budget, mission = self.budget(handle).report(), self.missions.report(handle)

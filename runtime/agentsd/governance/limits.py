@@ -40,6 +40,10 @@ class TurnLimits:
         self.window_front = answer.window_front
         return answer.message
 
+    def admitting(self, call: ToolCall) -> contextlib.AbstractContextManager[None]:
+        """Goes around all that comes before a tool call starts. A call that only begins to wait costs nothing."""
+        return contextlib.nullcontext()
+
     async def call(self, call: ToolCall, run: Callable[[], Awaitable[object]]) -> object:
         """Pays for a tool call, and runs it."""
         if call.name == "check_budget":

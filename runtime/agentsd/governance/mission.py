@@ -10,6 +10,7 @@ from agentsd.errors import Overloaded, TurnError
 from agentsd.governance.budget import Budget
 from agentsd.models.judge import NoVerdict, judge
 from agentsd.registry.handle import AgentHandle
+from agentsd.store.erasures import user_digest
 from agentsd.store.store import Store
 from agentsd.telemetry.events import Event, Events
 
@@ -51,6 +52,19 @@ class Missions:
         """Forgets the judgements so far."""
         await self._store.agent_state.put(handle.name, "mission", None)
 
+    async def forget_user(self, user: str) -> None:
+        """Drops the reasons of the judgements that may quote a user: those not known to be about someone else."""
+
+        def without_reason(stored: Any) -> Any:
+            return stored | {"reason": None, "about": None} if stored and may_quote(stored) else stored
+
+        def may_quote(stored: dict[str, Any]) -> bool:
+            return bool(stored["reason"]) and stored.get("about") in (None, user_digest(user))
+
+        for agent, stored in self._store.agent_state.of_all("mission").items():
+            if may_quote(stored) or self._store.database.shared:
+                await self._store.agent_state.update(agent, "mission", without_reason)
+
     async def after_turn(self, handle: AgentHandle, revision: Revision, conversation: str) -> None:
         """Counts a turn, and has the mission judged if that is due. Turns that end meanwhile share the next one."""
         if (mission := _mission(handle)) is None or self._progress(handle.name, mission)["met"]:
@@ -78,7 +92,9 @@ class Missions:
         try:
             verdict = await judge(ask, statement(mission), messages)
             message = self._events.scrub(verdict.reason)
-            changes |= {"met": verdict.met, "reason": message}
+            owner = await self._store.conversations.owner(handle.name, conversation)
+            about = user_digest(owner.user) if owner and owner.user else None
+            changes |= {"met": verdict.met, "reason": message, "about": about}
         except (TurnError, Overloaded) as error:
             message = f"could not judge: {error}"
             if not isinstance(error, NoVerdict):

@@ -5,7 +5,7 @@ import contextlib
 import json
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -66,15 +66,31 @@ class SupervisedTurn(TurnLimits):
             current.set_attributes({**model_attributes(self._model), **_usage_attributes(self.usage, before)})
         return answer
 
-    async def call(self, call: ToolCall, run: Callable[[], Awaitable[object]]) -> object:
-        """Runs a tool. The journal gets its name; arguments and results are in the conversation alone."""
-        begun = time.monotonic()
-        name = one_line(self._governor.scrub(call.name), 64)
-        try:
-            with self._span("execute_tool", name, {"gen_ai.tool.name": name, "gen_ai.tool.call.id": call.id}):
+    @contextlib.contextmanager
+    def admitting(self, call: ToolCall) -> Iterator[None]:
+        """Refuses a call while the agent is suspended, or the turn loops."""
+        with self._failure_recorded(call):
+            try:
                 self._governor.suspensions.require_active(self._handle)
                 self._require_no_loop(call)
-                result = await super().call(call, run)
+                yield
+            except Exception:
+                with self._tool_span(call):  # A trace shows a refused call too, and none that only waits.
+                    raise
+
+    async def call(self, call: ToolCall, run: Callable[[], Awaitable[object]]) -> object:
+        """Runs a tool. The journal gets its name; arguments and results are in the conversation alone."""
+        begun, name = time.monotonic(), self._name_of(call)
+        with self._failure_recorded(call), self._tool_span(call):
+            result = await super().call(call, run)
+        self._publish("tool_call", name, tool=name, seconds=_since(begun))
+        return result
+
+    @contextlib.contextmanager
+    def _failure_recorded(self, call: ToolCall) -> Iterator[None]:
+        begun, name = time.monotonic(), self._name_of(call)
+        try:
+            yield
         except Exception as error:
             cause = one_line(self._governor.scrub(error_text(error)), 200).removeprefix("Error: ")
             self._publish("tool_failed", f"{name}: {cause}", tool=name, seconds=_since(begun))
@@ -82,8 +98,13 @@ class SupervisedTurn(TurnLimits):
         except asyncio.CancelledError:
             self._publish("tool_failed", f"{name}: cancelled; its outcome is unknown", tool=name, seconds=_since(begun))
             raise
-        self._publish("tool_call", name, tool=name, seconds=_since(begun))
-        return result
+
+    def _tool_span(self, call: ToolCall) -> contextlib.AbstractContextManager[Span]:
+        name = self._name_of(call)
+        return self._span("execute_tool", name, {"gen_ai.tool.name": name, "gen_ai.tool.call.id": call.id})
+
+    def _name_of(self, call: ToolCall) -> str:
+        return one_line(self._governor.scrub(call.name), 64)
 
     async def _admit_turn(self) -> None:
         await self._governor.suspensions.end_if_lapsed(self._handle)

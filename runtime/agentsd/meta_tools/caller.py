@@ -55,17 +55,23 @@ class Caller:
     def is_trusted(self) -> bool:
         """True for the operator and a trusted trigger, unless the turn is an end user's or a rehearsal."""
         is_inside = self.turn is None or (
-            self.turn.origin in (Origin.OPERATOR, Origin.TRUSTED_TRIGGER) and not self.turn.user
+            self.turn.origin in (Origin.OPERATOR, Origin.TRUSTED_TRIGGER) and not self.turn.faces_users
         )
         return is_inside and self.operations is not None
+
+    async def note_left_behind(self) -> None:
+        """Records whose words this turn holds, before it leaves a lasting memory or a proposal."""
+        if self.turn and self.operations:
+            await self.store.attributions.note_left_behind(self.handle.name, self.turn.id, self.turn.owner)
 
     async def change(self, tool: "MetaTool[Any]", summary: str, edit: Callable[[Spec], Entries]) -> str:
         """Makes or proposes a self-change, and returns what the model is told."""
         assert tool.permission and self.operations
         turn, private = self.turn, tuple[str, ...]()
         conversation = turn.conversation if turn else None
-        if turn and turn.owner:  # Git can't forget.
-            private = (turn.owner, (conversation or "").removeprefix(CHAT_PREFIX))
+        await self.note_left_behind()
+        if turn and turn.faces_users:  # Git can't forget.
+            private = (turn.owner or "", (conversation or "").removeprefix(CHAT_PREFIX))
             conversation = conversation and await self.store.conversations.alias(self.handle.name, conversation)
         where = (conversation, turn.id if turn else None, private)
         request = SelfChange(tool.name, tool.permission, summary, edit, self.revision.epoch, *where)
@@ -169,7 +175,10 @@ class MetaTool(Generic[A]):
         async def run(arguments: dict[str, Any]) -> Any:
             return await self.run(caller, self.arguments.model_validate(arguments))
 
+        async def convert(arguments: dict[str, Any]) -> dict[str, Any]:
+            return self.arguments.model_validate(arguments).model_dump(mode="json", by_alias=True)
+
         # Each turn and verdict of a check has a limit of its own, and checks may wait for each other.
         settings, runs = caller.settings, sum(check.repeat for check in caller.config.checks.values())
         seconds = settings.tool_timeout + self.changes_config * runs * settings.check_timeout
-        return Tool(self.name, self.description, self.parameters, run, seconds)
+        return Tool(self.name, self.description, self.parameters, run, seconds, convert=convert)

@@ -19,6 +19,7 @@ class _Review(Arguments):
 async def _review_feedback(caller: Caller, given: _Review) -> str:
     store, exchanges = caller.store, []
     for rating in await store.feedback.worst(caller.handle.name, given.limit, since=time.time() - _RECENT_SECONDS):
+        await _note_whose(caller, rating["id"])
         if messages := await store.conversations.by_turn(rating["agent"], rating["conversation"], rating["id"]):
             texts = {"asked": messages[0].content, "answered": messages[-1].content, "comment": rating["comment"]}
             exchanges.append(
@@ -27,6 +28,18 @@ async def _review_feedback(caller: Caller, given: _Review) -> str:
     if not exchanges:
         return "No recent reply was rated badly."
     return as_data("What users said and how they rated it", json.dumps(exchanges, ensure_ascii=False, indent=1))
+
+
+async def _note_whose(caller: Caller, rated_turn: str) -> None:
+    """Records the copy before the words are read, so that an erasure either finds it or has left nothing to read."""
+    store, turn = caller.store, caller.turn
+    if turn and (reply := await store.feedback.find_reply(rated_turn)):
+        # A reply may repeat whatever else its conversation holds.
+        others = [
+            await store.attributions.users_in(reply.agent, reply.conversation, speakers=it) for it in (True, False)
+        ]
+        users = {*filter(None, [reply.owner])}.union(*others)
+        await store.attributions.note_quotes(caller.handle.name, turn.conversation, turn.id, users)
 
 
 REVIEW_FEEDBACK = MetaTool(

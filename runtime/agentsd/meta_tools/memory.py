@@ -15,11 +15,13 @@ from agentsd.util.text import well_formed
 def _scope(caller: Caller) -> str | None:
     """Whose memories a turn has. None where it would be the conversation's, and there is none."""
     turn, user = caller.turn, caller.turn.owner if caller.turn else None
-    by_default = "conversation" if turn and turn.origin is Origin.CHAT else "user" if user else "agent"
+    is_shared = bool(turn and turn.is_shared)
+    is_public = is_shared or (turn and turn.origin is Origin.CHAT)
+    by_default = "conversation" if is_public else "user" if user else "agent"
     scope = caller.config.memory.scope or by_default
     if scope == "agent":
         return WHOLE_AGENT
-    if scope == "user" and user:
+    if scope == "user" and user and not is_shared:
         return user_scope(user)
     return turn.conversation if turn else "default"
 
@@ -33,7 +35,11 @@ def _required_scope(caller: Caller) -> str:
 async def _matching(caller: Caller, scope: str, query: str, limit: int, *, common: bool) -> list[dict[str, Any]]:
     if isinstance(caller.memory, ScratchMemory):
         return await caller.memory.search(caller.handle.name, scope, query, limit, common=common)
-    return await caller.search.memories(caller.revision.spec, scope, query, limit, common=common)
+    found = await caller.search.memories(caller.revision.spec, scope, query, limit, common=common)
+    if scope == WHOLE_AGENT and (turn := caller.turn):
+        ids = [each["id"] for each in found]
+        await caller.store.attributions.note_recall(caller.handle.name, turn.conversation, turn.id, ids)
+    return found
 
 
 async def recall(caller: Caller, text: str) -> str | None:
@@ -61,8 +67,11 @@ async def _store(caller: Caller, given: _NewMemory) -> str:
     content, tags = well_formed(given.content).strip(), [well_formed(tag) for tag in given.tags or ()]
     if not content:
         raise Refusal(Reason.INVALID, "content is empty")
-    room = caller.config.memory.max_entries
-    memory_id = await caller.memory.store(caller.handle.name, _required_scope(caller), content, tags, room)
+    scope, room = _required_scope(caller), caller.config.memory.max_entries
+    if scope == WHOLE_AGENT:
+        await caller.note_left_behind()
+    turn = caller.turn.id if caller.turn else None
+    memory_id = await caller.memory.store(caller.handle.name, scope, content, tags, room, turn)
     return f"Stored as memory {memory_id}"
 
 

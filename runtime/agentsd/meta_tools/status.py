@@ -27,7 +27,7 @@ async def _check_mission(caller: Caller, _: Arguments) -> dict[str, Any] | None:
     # The judge's reason may quote someone else's conversation.
     return (
         report | {"reason": None}
-        if report and caller.turn and (caller.turn.origin is Origin.CHAT or caller.turn.owner)
+        if report and caller.turn and (caller.turn.origin is Origin.CHAT or caller.turn.faces_users)
         else report
     )
 

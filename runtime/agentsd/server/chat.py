@@ -48,7 +48,7 @@ def add_routes(app: FastAPI, registry: Registry, turns: TurnDispatcher, settings
         body = await body_of(request, ChatRequest)
         principal_of(request).require(body.model)
         handle = await turns.find(body.model)
-        turn = await turn_of(request, body, has_users=bool(handle.baseline and handle.baseline.spec.base.has_users))
+        turn = await turn_of(request, body)
         require_images_within(turn, settings)
         head = {"id": f"chatcmpl-{turn.id}", "created": int(time.time()), "model": body.model}
 

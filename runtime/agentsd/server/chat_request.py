@@ -41,21 +41,18 @@ class ChatRequest(BaseModel):
     stream_options: _StreamOptions | None = None
     n: Literal[1] | None = None
     user: Any = None
+    safety_identifier: Any = None
     metadata: Any = None
     response_format: Any = None
 
 
-async def turn_of(request: Request, body: ChatRequest, *, has_users: bool) -> Turn:
+async def turn_of(request: Request, body: ChatRequest) -> Turn:
     """The turn that a request asks for. Raises `InvalidInput`."""
     is_long = (
         len(body.messages) > _CONVERTED_IN_PLACE or body.response_format or len(await request.body()) > _BYTES_IN_PLACE
     )
     turn = await in_thread(_turn, request, body) if is_long else _turn(request, body)
-    try:
-        turn = replace(turn, user=user_of(request, body.user, body.metadata))
-    except InvalidInput:
-        if has_users:  # Any other agent has always ignored these fields.
-            raise
+    turn = replace(turn, user=user_of(request, body.user, body.safety_identifier, body.metadata))
     if wanted := header(request, "X-Agentsd-Revision"):
         if turn.origin is Origin.CHAT:
             raise Forbidden("X-Agentsd-Revision needs an operator's token")
@@ -94,17 +91,19 @@ def _turn(request: Request, body: ChatRequest) -> Turn:
     return Turn(new, conversation_name(conversation, origin), _readable(said[:start]), origin, output_schema=schema)
 
 
-def user_of(request: Request, user: object, metadata: object) -> User | None:
+def user_of(request: Request, user: object, safety_identifier: object, metadata: object = None) -> User | None:
     """The user that the caller vouches for. Raises `InvalidInput` if the request names two."""
     given = (user, header(request, "X-User-Id"), header(request, "X-OpenWebUI-User-Id"))
     users = {User.of(each).id for each in given if each not in (None, "")}
     if len(users) > 1:
         raise InvalidInput("the request names two different users")
+    if not users and safety_identifier in (None, ""):
+        return None
     if not isinstance(metadata, dict | None):
         raise InvalidInput("metadata must be an object")
     known = {name: header(request, f"X-OpenWebUI-User-{name}") for name in ("name", "email", "role")}
     attributes = {name: unquote(value) for name, value in known.items() if value} | (metadata or {})
-    return User.of(users.pop(), attributes) if users else None
+    return User.of(users.pop() if users else safety_identifier, attributes)
 
 
 def _output_schema(asked: Any) -> dict[str, Any] | None:

@@ -119,6 +119,7 @@ def _describe_details(details: ConversationDetails, reader: Principal) -> dict[s
         "total": details.total,
         "updated": details.updated,
         "user": details.user,
+        "shared": details.is_shared,
         "caller": details.caller if details.caller and reader.sees(details.caller["agent"]) else None,
         "delegates": [each for each in details.delegates if reader.sees(each["agent"])],
         "feedback": [_describe_rating(each, details.user, reader) for each in details.feedback],

@@ -18,6 +18,7 @@ class _Rating(Asked):
     score: float
     comment: str | None = None
     user: Any = None
+    safety_identifier: Any = None
 
 
 class _Ending(Asked):
@@ -33,7 +34,7 @@ def add_routes(app: FastAPI, registry: Registry, rollouts: Rollouts, ratings: Ra
         body, caller = await body_of(request, _Rating), principal_of(request)
         is_chat = caller.role == "chat"
         name = caller.name or ("chat" if is_chat else "operator")
-        rater = Rater(name, user_of(request, body.user, None), is_chat, caller.agents)
+        rater = Rater(name, user_of(request, body.user, body.safety_identifier), is_chat, caller.agents)
         return await ratings.rate(body.id, body.score, body.comment or "", rater)
 
     @app.get("/api/agents/{name}/stats")

@@ -4,19 +4,28 @@ import asyncio
 import json
 import secrets
 import time
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Collection
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Connection, Row, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, select, update
 
 from agentsd.errors import NotFound, Overloaded
 from agentsd.store.database import Database
 from agentsd.store.tables import calls
 
 State = Literal["pending", "approved", "rejected", "expired", "stale"]
-_COLUMNS = ("id", "agent", "conversation", "user", "state", "created", "due")
+CallOutcome = Literal["ok", "error", "unknown"]
+
+_COLUMNS = ("id", "agent", "conversation", "user", "state", "created", "due", "decided")
+_SHOWN = (
+    *("id", "agent", "conversation", "user", "tool", "arguments", "state"),
+    *("commit", "by", "reason", "result", "outcome", "blocked"),
+)
+
+
+_when = func.coalesce(calls.c.decided, calls.c.created)
 
 
 @dataclass(frozen=True)
@@ -26,7 +35,7 @@ class StoredCall:
     agent: str
     conversation: str
     tool: str
-    arguments: dict[str, Any]  # exactly as it will run; a secret is still its handle
+    arguments: dict[str, Any]  # as the tool will see them; a secret is still its handle
     fingerprint: str  # of the tool as it was
     commit: str
     origin: str
@@ -43,29 +52,31 @@ class StoredCall:
     started: bool = False  # It is set before the tool runs, so that no crash makes it run twice.
     result: str | None = None
     attempts: int = 0  # at delivering its outcome
+    decided: float | None = None  # when it stopped waiting for a person
+    outcome: CallOutcome | None = None
+    blocked: str | None = None  # why it has not run, although it is approved
+    unconverted: dict[str, Any] | None = None  # what to pass to a tool that would convert `arguments` a second time
+    turn: str | None = None  # that asked for it
 
     def as_dict(self) -> dict[str, Any]:
         """As JSON, for a person who is to decide it."""
-        shown = (
-            "id",
-            "agent",
-            "conversation",
-            "user",
-            "tool",
-            "arguments",
-            "state",
-            "commit",
-            "by",
-            "reason",
-            "result",
-        )
-        times = {
-            key: datetime.fromtimestamp(getattr(self, key), UTC).isoformat(timespec="seconds")
-            for key in ("created", "expires")
-        }
+        times = {"created": _iso(self.created), "expires": _iso(self.expires), "decided": _iso(self.decided)}
         # As text too, since a reader such as JavaScript rounds a long number while it parses.
         exact = {"arguments_text": json.dumps(self.arguments, ensure_ascii=False, indent=2)}
-        return {key: getattr(self, key) for key in shown} | times | exact
+        return {key: getattr(self, key) for key in _SHOWN} | times | exact
+
+    def decision(self) -> dict[str, Any]:
+        """What its conversation shows of it once it is decided."""
+        facts = {key: getattr(self, key) for key in ("agent", "tool", "state", "by", "reason", "outcome")}
+        return {"call": self.id, **facts, "decided": _iso(self.decided)}
+
+    def without_words(self) -> "StoredCall":
+        """The record that outlives its conversation: who decided what and when, with nothing that was said."""
+        has_not_run = self.state == "approved" and not self.started
+        blocked = "its conversation was deleted before it could run" if has_not_run else None
+        outcome = self.outcome or ("unknown" if self.started else None)
+        emptied = replace(self, arguments={}, unconverted=None, result=None, asker=None)
+        return replace(emptied, due=None, blocked=blocked, outcome=outcome)
 
 
 class Calls:
@@ -81,7 +92,9 @@ class Calls:
         def write(db: Connection) -> StoredCall:
             waiting = [_call(row) for row in db.execute(select(calls).where(*here))]
             for each in waiting:
-                if (each.tool, each.arguments, each.fingerprint) == (call.tool, call.arguments, call.fingerprint):
+                if all(
+                    getattr(each, key) == getattr(call, key) for key in ("tool", "arguments", "fingerprint", "user")
+                ):
                     return each
             if len(waiting) >= room:
                 raise Overloaded(f"{room} calls wait for approval in this conversation already, which is the limit")
@@ -110,16 +123,41 @@ class Calls:
         return await self._select(calls.c.due.is_not(None))
 
     async def latest(self, limit: int) -> list[StoredCall]:
-        """The newest calls, oldest first."""
-        return await self._select(calls.c.id.in_(select(calls.c.id).order_by(calls.c.created.desc()).limit(limit)))
+        """The calls that were decided last, in that order."""
+        newest = select(calls.c.id).where(calls.c.state != "pending").order_by(_when.desc()).limit(limit)
+        return await self._select(calls.c.id.in_(newest))
 
     async def of_user(self, user: str) -> list[StoredCall]:
         """A user's calls, oldest first."""
         return await self._select(calls.c.user == user)
 
     async def _select(self, which: ColumnElement[bool]) -> list[StoredCall]:
-        query = select(calls).where(which).order_by(calls.c.created)
+        query = select(calls).where(which).order_by(_when)
         return await self._database.run(lambda db: [_call(row) for row in db.execute(query)])
+
+
+def close_calls(db: Connection, agent: str, conversation: str, turns: Collection[str] | None = None) -> None:
+    """Drops the waiting calls of a conversation, or of some of its turns, and leaves only a record of the others."""
+    for row in db.execute(select(calls).where(calls.c.agent == agent, calls.c.conversation == conversation)).all():
+        if turns is None or _call(row).turn in turns:
+            _close(db, _call(row))
+
+
+def forget_calls(db: Connection, user: str) -> None:
+    """As `close_calls` for a user's calls, whose records then name neither the user nor the conversation."""
+    for row in db.execute(select(calls).where(calls.c.user == user)).all():
+        _close(db, replace(_call(row), user=None, conversation="", reason=""))
+
+
+def _close(db: Connection, call: StoredCall) -> None:
+    if call.state == "pending":
+        db.execute(delete(calls).where(calls.c.id == call.id))
+    else:
+        db.execute(update(calls).where(calls.c.id == call.id).values(_row(call.without_words())))
+
+
+def _iso(moment: float | None) -> str | None:
+    return None if moment is None else datetime.fromtimestamp(moment, UTC).isoformat(timespec="seconds")
 
 
 def _read(db: Connection, call_id: str) -> StoredCall:

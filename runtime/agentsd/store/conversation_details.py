@@ -18,6 +18,7 @@ class ConversationDetails:
     total: int = 0
     updated: str | None = None
     user: str | None = None
+    is_shared: bool = False
     caller: dict[str, str] | None = None  # the `agent` and `id` of the conversation for which a delegate answers here
     delegates: list[dict[str, str]] = field(default_factory=list)  # those in which delegates answer for this one
     feedback: list[dict[str, Any]] = field(default_factory=list)  # oldest first; each `rater` is a digest
@@ -34,6 +35,7 @@ def read_details(db: Connection, agent: str, name: str) -> ConversationDetails:
         total=row.length,
         updated=described["updated"],
         user=described["user"],
+        is_shared=bool(row.shared),
         caller=callers[0] if callers else None,
         delegates=_links(db, conversations.c.name == linked_name(row.id)),
         feedback=_ratings(db, row.id),

@@ -6,6 +6,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, func, null, or_, select
 
+from agentsd.store.attributions import has_spoken_in
 from agentsd.store.conversations import describe_conversation
 from agentsd.store.message_index import best_matches
 from agentsd.store.paging import Page, read_page
@@ -61,7 +62,8 @@ def _conditions(which: ConversationFilter) -> list[ColumnElement[bool]]:
     if which.agent is not None:
         conditions.append(conversations.c.agent == which.agent)
     if which.user is not None:
-        conditions.append(conversations.c.user == which.user)
+        is_speaker = has_spoken_in(which.user, conversations.c.agent, conversations.c.name)
+        conditions.append((conversations.c.user == which.user) | (conversations.c.shared & is_speaker))
     if which.badly_rated:
         conditions.append(conversations.c.id.in_(select(feedback.c.conversation).where(feedback.c.score < _BAD_BELOW)))
     return conditions

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from cachetools import LRUCache
 from sqlalchemy import Connection, Row, Select, bindparam, func, insert, select, update
 
+from agentsd.store.attributions import attribute
 from agentsd.store.database import Database
 from agentsd.store.images import add_images
 from agentsd.store.message import Message
@@ -33,14 +34,15 @@ _grow = (
     update(conversations)
     .where(_named)
     .values(length=conversations.c.length + bindparam("more"), updated=bindparam("now"))
-    .returning(conversations.c.id, conversations.c.length)
+    .returning(conversations.c.id, conversations.c.length, conversations.c.user, conversations.c.shared)
 )
 _add = insert(messages)
-_lengths = select(conversations.c.agent, conversations.c.name, conversations.c.length, conversations.c.user)
+_owner_columns = (conversations.c.user, conversations.c.shared)
+_lengths = select(conversations.c.agent, conversations.c.name, conversations.c.length, *_owner_columns)
 _in_conversation = messages.c.conversation == select(conversations.c.id).where(_named).scalar_subquery()
 _rows = select(messages).where(_in_conversation)
 _begin = insert(conversations).returning(conversations.c.id, conversations.c.length)
-_user = select(conversations.c.user).where(_named)
+_owner = select(*_owner_columns).where(_named)
 _before = (
     _rows.where(messages.c.seq < bindparam("end"), messages.c.retracted.is_(None))
     .order_by(messages.c.seq.desc())
@@ -49,6 +51,21 @@ _before = (
 _of_request = messages.c.request_key == bindparam("key")
 _by_request = _rows.where(_of_request).order_by(messages.c.seq)
 _forget_request = update(messages).where(_in_conversation, _of_request).values(request_key=None)
+
+
+class Owner(NamedTuple):
+    """Whose a conversation is: one user's, shared by several, or nobody's."""
+
+    user: str | None = None  # empty if it was begun without a user on an agent that has `users`
+    is_shared: bool = False
+
+    @property
+    def is_somebody(self) -> bool:
+        """True if the conversation is a user's, or shared."""
+        return bool(self.user or self.is_shared)
+
+
+NOBODY = Owner()
 
 
 class _Tail(NamedTuple):
@@ -70,7 +87,7 @@ class Conversations:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._lengths: dict[str, dict[str, int]] = defaultdict(dict)
         self._tails: LRUCache[tuple[str, str], _Tail] = LRUCache(_CACHED_CHARS, _Tail.weight)
-        self._owners: dict[tuple[str, str], str] = {}
+        self._owners: dict[tuple[str, str], Owner] = {}
         self._counted = 0.0
 
     async def load(self) -> None:
@@ -80,16 +97,18 @@ class Conversations:
         rows = await self._database.run(lambda connection: connection.execute(_lengths).all())
         self._lengths.clear()
         self._tails.clear()
-        self._owners = {(agent, name): user for agent, name, _, user in rows if user is not None}
-        for agent, name, length, _ in rows:
+        self._owners.clear()
+        for agent, name, length, user, shared in rows:
             self._lengths[agent][name] = length
+            if user is not None or shared:
+                self._owners[agent, name] = Owner(user, bool(shared))
 
     async def recount(self) -> None:
         """Bring the lengths up to what other nodes have written. Only a deletion makes it read them all."""
         since, self._counted = self._counted - _CLOCK_SLACK_SECONDS, time.time()
         recent, total = _lengths.where(conversations.c.updated > since), select(func.count()).select_from(conversations)
         rows, count = await self._database.run(lambda db: (db.execute(recent).all(), db.scalar(total)))
-        for agent, name, length, _ in rows:
+        for agent, name, length, *_ in rows:
             self._lengths[agent][name] = length
         if count != sum(map(len, self._lengths.values())):
             await self.load()
@@ -112,24 +131,27 @@ class Conversations:
                 self._owners[new, name] = owner
 
     async def append(
-        self, agent: str, name: str, new: Sequence[Message], retract: Collection[int] = (), owner: str | None = None
+        self, agent: str, name: str, new: Sequence[Message], retract: Collection[int] = (), owner: Owner = NOBODY
     ) -> None:
         """Appends messages, and returns once they are on disk. The same step marks those to `retract`, by `seq`.
 
-        If they begin the conversation, it is `owner`'s.
+        A conversation that is new, or is nobody's, becomes `owner`'s.
         """
-        if owner is not None:
+        if owner != NOBODY:
             self._owners[agent, name] = owner
-        elif self._database.shared:
-            self._owners.pop((agent, name), None)  # Another node may have deleted it.
-        await asyncio.shield(self._append(agent, name, new, self._database.submit, retract))
+        await asyncio.shield(self._append(agent, name, new, self._database.submit, retract, owner))
 
-    async def owner(self, agent: str, name: str) -> tuple[bool, str | None]:
-        """Whether a conversation exists, and its `user` column."""
+    async def owner(self, agent: str, name: str) -> Owner | None:
+        """Whose a conversation is. None if it is not stored."""
         if not self._database.shared:
-            return name in self.lengths(agent), self._owners.get((agent, name))
-        row = await self._database.run(lambda db: db.execute(_user, {"of_agent": agent, "of_name": name}).first())
-        return row is not None, row.user if row else None
+            return self._owners.get((agent, name), NOBODY) if name in self.lengths(agent) else None
+        row = await self._database.run(lambda db: db.execute(_owner, {"of_agent": agent, "of_name": name}).first())
+        return Owner(row.user, bool(row.shared)) if row else None
+
+    async def was_triggered(self, agent: str, name: str) -> bool:
+        """True if a trigger has had a turn in a conversation."""
+        query, which = _rows.where(messages.c.request_key.startswith("delivery:")), {"of_agent": agent, "of_name": name}
+        return await self._database.run(lambda db: db.execute(query.limit(1), which).first() is not None)
 
     async def alias(self, agent: str, name: str) -> str | None:
         """What stands for a user's conversation in commits."""
@@ -204,6 +226,10 @@ class Conversations:
             self._owners.pop((agent, name), None)
         self._tails.pop((agent, name), None)
 
+    def rewritten(self, agent: str, name: str) -> None:
+        """Updates the cache after stored messages of a conversation have changed."""
+        self._tails.pop((agent, name), None)
+
     async def by_request(self, agent: str, name: str, key: str) -> list[Message]:
         """The messages of the turn that carried this idempotency key."""
         return await self._select(agent, name, _by_request, key=key)
@@ -227,6 +253,20 @@ class Conversations:
 
         return await self._database.run(read)
 
+    async def asked_in(self, agent: str, name: str) -> tuple[str, str]:
+        """The agent and conversation for which a delegate's conversation answers, through any chain of delegates."""
+
+        def read(db: Connection) -> tuple[str, str]:
+            found = agent, name
+            seen = set()
+            while (row := row_of_caller(found[1])) is not None and row not in seen:
+                seen.add(row)
+                caller = db.execute(select(conversations).where(conversations.c.id == row)).first()
+                found = (caller.agent, caller.name) if caller else found
+            return found
+
+        return (agent, name) if row_of_caller(name) is None else await self._database.run(read)
+
     async def forget_request(self, agent: str, name: str, key: str) -> None:
         """Takes a request's key off its messages, so that no retry finds them."""
         which = {"of_agent": agent, "of_name": name, "key": key}
@@ -245,25 +285,28 @@ class Conversations:
         new: Sequence[Message],
         send: Callable[[str, _Write], Future[None]],
         retract: Collection[int] = (),
+        owner: Owner = NOBODY,
     ) -> asyncio.Future[None]:
         def take_back(done: asyncio.Future[None]) -> None:
             if done.exception():
                 self.deleted(agent, name, len(new))
 
-        sent = send(f"conversation {agent}/{name}", self._begin_append(agent, name, new, retract))
+        sent = send(f"conversation {agent}/{name}", self._begin_append(agent, name, new, retract, owner))
         written = asyncio.wrap_future(sent, loop=self._loop)
         written.add_done_callback(take_back)
         return written
 
-    def _begin_append(self, agent: str, name: str, new: Sequence[Message], retract: Collection[int]) -> _Write:
+    def _begin_append(
+        self, agent: str, name: str, new: Sequence[Message], retract: Collection[int], owner: Owner
+    ) -> _Write:
         length = self._lengths[agent].get(name, 0)
         self._lengths[agent][name] = length + len(new)
         if (tail := self._tails.pop((agent, name), None)) and not retract:
             numbered = [_as_stored(message, seq) for seq, message in enumerate(new, length + 1)]
             self._remember((agent, name), _Tail([*tail.messages, *numbered], tail.is_whole))
 
-        owner = self._owners.get((agent, name))
-        alias = ALIAS_PREFIX + secrets.token_hex(8) if owner else None
+        alias = ALIAS_PREFIX + secrets.token_hex(8) if owner.is_somebody else None
+        whose = {"user": owner.user, "shared": owner.is_shared or None, "alias": alias}
 
         def write(connection: Connection) -> None:
             now = time.time()
@@ -271,11 +314,15 @@ class Conversations:
                 _grow, {"of_agent": agent, "of_name": name, "more": len(new), "now": now}
             ).first()
             if grown is None:
-                row = {"agent": agent, "name": name, "length": len(new), "updated": now, "user": owner, "alias": alias}
+                row = {"agent": agent, "name": name, "length": len(new), "updated": now, **whose}
                 grown = connection.execute(_begin, row).one()
+            elif owner.is_somebody and not (grown.user or grown.shared):
+                claim = update(conversations).where(conversations.c.id == grown.id)
+                connection.execute(claim.values(**whose, claimed_after=grown.length - len(new)))
             numbered = enumerate(new, grown.length - len(new) + 1)
             connection.execute(_add, [{**m.as_row(), "conversation": grown.id, "seq": seq} for seq, m in numbered])
             add_images(connection, grown.id, (image for message in new for image in message.images))
+            attribute(connection, agent, name, ((m.user, m.turn) for m in new if m.user and m.turn), is_speaker=True)
             if retract:
                 drop_summary_from(connection, grown.id, min(retract))
                 taken_back = (messages.c.conversation == grown.id) & messages.c.seq.in_(retract)

@@ -8,8 +8,15 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, literal, select
 
+from agentsd.store.attributions import turns_with_words_of
 from agentsd.store.database import Database
-from agentsd.store.tables import conversations, feedback, messages
+from agentsd.store.tables import attributions, conversations, feedback, messages
+
+
+def _user_of(turn: ColumnElement[str]) -> ColumnElement[str]:
+    speaker = select(attributions.c.user).where(attributions.c.turn == turn, attributions.c.is_speaker)
+    return func.coalesce(speaker.limit(1).scalar_subquery(), conversations.c.user)
+
 
 _RATED = select(feedback, conversations.c.agent, conversations.c.name).join(conversations)
 
@@ -21,7 +28,7 @@ class StoredReply:
     turn: str
     agent: str
     conversation: str
-    owner: str | None
+    owner: str | None  # its conversation's user, or in a shared one the user who was answered
     commit: str
     row: int  # of the conversation
 
@@ -34,7 +41,7 @@ class Feedback:
 
     async def find_reply(self, turn: str) -> StoredReply | None:
         """The reply of the turn with this id, if it is stored."""
-        where = (conversations.c.agent, conversations.c.name, conversations.c.user, messages.c.commit)
+        where = (conversations.c.agent, conversations.c.name, _user_of(messages.c.turn), messages.c.commit)
         query = (
             select(*where, conversations.c.id)
             .join(messages)
@@ -64,8 +71,9 @@ class Feedback:
         return await self._select([*which, *([conversations.c.name == within] if within else [])], limit)
 
     async def of_user(self, user: str) -> list[dict[str, Any]]:
-        """The ratings in a user's conversations."""
-        return await self._select([conversations.c.user == user], None)
+        """The ratings of the replies that a user got."""
+        spoken = turns_with_words_of(user).where(attributions.c.is_speaker)
+        return await self._select([(conversations.c.user == user) | feedback.c.turn.in_(spoken)], None)
 
     async def by_commit(self, agent: str) -> dict[str, tuple[int, float]]:
         """How many ratings each commit of an agent has, and their sum."""

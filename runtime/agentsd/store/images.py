@@ -44,9 +44,9 @@ def add_images(db: Connection, conversation: int, new: Iterable[Image]) -> None:
         )
 
 
-def remove_images(db: Connection, conversation: int) -> None:
-    """Deletes the images that only this conversation has, within the caller's transaction."""
-    own = image_uses.c.conversation == conversation
+def remove_images(db: Connection, conversation: int, but: Collection[str] = ()) -> None:
+    """Deletes the images that only this conversation has, `but` for some digests, within the caller's transaction."""
+    own = (image_uses.c.conversation == conversation) & image_uses.c.digest.not_in(but)
     for digest in db.scalars(delete(image_uses).where(own).returning(image_uses.c.digest)).all():
         take_lock(db, "images")
         is_used = select(image_uses).where(image_uses.c.digest == digest).exists()

@@ -29,11 +29,12 @@ from sqlalchemy import (
 from agentsd.store.database import Database
 from agentsd.store.erasures import erased_lately
 from agentsd.store.tables import journal
-from agentsd.telemetry.events import Event, without_user
+from agentsd.telemetry.events import ABOUT_A_USER, Event, without_user
 from agentsd.util.text import well_formed
 
 T = TypeVar("T")
 _POLL_SECONDS = 0.5  # for what other nodes write
+_MAY_QUOTE = ("tool_failed", "turn_failed", "refused", "proposed", "proposal_rejected", "mission_judged", "mission_met")
 _BUCKETS, _PLOTTED = 60, 20_000
 _BATCH_SECONDS = 0.05  # Entries are written together, so that no turn waits for the journal's disk writes.
 
@@ -166,6 +167,14 @@ def erase_from_journal(db: Connection, user: str) -> None:
         message, data = without_user(row.kind, **json.loads(row.body))
         body = json.dumps({"message": message, "data": data}, ensure_ascii=False)
         db.execute(update(journal).where(journal.c.id == row.id).values(user=None, body=body))
+
+
+def erase_quotes(db: Connection, key: str, values: Collection[str]) -> None:
+    """Takes out the free text of the entries that have one of `values` under a `key` of their data."""
+    for row in db.execute(select(journal).where(journal.c.kind.in_(_MAY_QUOTE))).all() if values else ():
+        if (data := json.loads(row.body)["data"]).get(key) in values:
+            body = json.dumps({"message": ABOUT_A_USER, "data": data}, ensure_ascii=False)
+            db.execute(update(journal).where(journal.c.id == row.id).values(body=body))
 
 
 def _outcomes(after: int, until: int) -> Select[Any, Any, Any, Any]:

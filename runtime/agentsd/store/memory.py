@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, func, insert, select
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, select
 
 from agentsd.errors import Overloaded
 from agentsd.store import memory_index
+from agentsd.store.attributions import turns_with_words_of
 from agentsd.store.database import Database
 from agentsd.store.paging import Page, read_page
 from agentsd.store.tables import conversations, memories
@@ -40,7 +41,9 @@ class Memory:
         found = await self._database.run(lambda db: set(db.scalars(select(memories.c.agent).distinct())))
         self._agents |= found
 
-    async def store(self, agent: str, scope: str, content: str, tags: Sequence[str], room: int) -> int:
+    async def store(
+        self, agent: str, scope: str, content: str, tags: Sequence[str], room: int, turn: str | None = None
+    ) -> int:
         """Stores a memory, and returns its id. A duplicate keeps its id. Raises `Overloaded` past `room` entries."""
         body = json.dumps({"content": content, "tags": list(tags)})
         mine = (memories.c.agent == agent, memories.c.scope == scope)
@@ -50,7 +53,7 @@ class Memory:
                 return int(known)
             if db.execute(select(func.count()).where(*mine)).scalar_one() >= room:
                 raise Overloaded(f"memory is full at {room:,} entries; forget some first")
-            row = insert(memories).values(agent=agent, scope=scope, body=body, created=time.time())
+            row = insert(memories).values(agent=agent, scope=scope, body=body, created=time.time(), turn=turn)
             new: int = db.execute(row.returning(memories.c.id)).scalar_one()
             memory_index.add(db, new, body)
             return new
@@ -114,10 +117,10 @@ class Memory:
         return await self._database.write(f"memory {agent}", lambda db: _forget(db, which))
 
     async def of_user(self, user: str) -> list[dict[str, Any]]:
-        """All of a user's memories, with every agent: the user's own, and those of the user's conversations."""
+        """All of a user's memories, with every agent: her own, her conversations', and those made from her words."""
         same = (conversations.c.agent == memories.c.agent, conversations.c.name == memories.c.scope)
         in_conversation = select(conversations).where(conversations.c.user == user, *same).exists()
-        query = select(memories).where((memories.c.scope == user_scope(user)) | in_conversation).order_by(memories.c.id)
+        query = select(memories).where(_of_user(user) | in_conversation).order_by(memories.c.id)
         return await self._database.run(lambda db: [{"agent": row.agent, **_entry(row)} for row in db.execute(query)])
 
     async def _has_any(self, agent: str) -> bool:
@@ -135,7 +138,9 @@ class ScratchMemory:
         self._entries: dict[int, dict[str, Any]] = {}
         self._ids = itertools.count(1)
 
-    async def store(self, agent: str, scope: str, content: str, tags: Sequence[str], room: int) -> int:
+    async def store(
+        self, agent: str, scope: str, content: str, tags: Sequence[str], room: int, turn: str | None = None
+    ) -> int:
         """Keeps a memory, and returns its id."""
         new = next(self._ids)
         self._entries[new] = {"id": new, "content": content, "tags": list(tags)}
@@ -164,8 +169,12 @@ def forget_scope(db: Connection, agent: str, scope: str) -> None:
 
 
 def forget_user(db: Connection, user: str) -> None:
-    """Deletes a user's own memories with every agent, within the caller's transaction."""
-    _forget(db, [memories.c.scope == user_scope(user)])
+    """Deletes a user's own memories, and those made from her words, within the caller's transaction."""
+    _forget(db, [_of_user(user)])
+
+
+def _of_user(user: str) -> ColumnElement[bool]:
+    return (memories.c.scope == user_scope(user)) | memories.c.turn.in_(turns_with_words_of(user))
 
 
 def _forget(db: Connection, which: list[Any]) -> bool:

@@ -16,7 +16,7 @@ from agentsd.util.token_count import estimate_tokens
 
 _FRAME_TOKENS = 5  # what a chat template puts around a message
 _OWN_KEYS = ("request:", "turn:", "delivery:", "call:")
-_OPTIONAL = ("tool_call_id", "signed", "model", "finish", "reasoning", "source")
+_OPTIONAL = ("tool_call_id", "signed", "model", "finish", "reasoning", "source", "user", "decision", "erased")
 
 Finish = Literal["stop", "length", "content_filter"]
 """Why a model ended its reply, in the words of OpenAI's chat API. A refusal is `content_filter`."""
@@ -69,6 +69,9 @@ class Message:
     seq: int = field(default=0, compare=False)  # its place in the log, from 1, once it is stored
     retracted: bool = False  # A client has taken it back, so the model no longer sees it.
     images: tuple[Image, ...] = ()  # from a user or a tool
+    user: str | None = None  # in a shared conversation: whose turn it belongs to
+    decision: Mapping[str, Any] | None = None  # in the notice of a decided call: who decided, when, and its outcome
+    erased: bool = False  # It held the words of a user who has been erased, and only its place is left.
 
     @property
     def is_answer(self) -> bool:
@@ -147,7 +150,7 @@ class Message:
             "finish": self.finish != "stop" and self.finish,
             "reasoning": self.reasoning,
         }
-        known["source"] = self.source
+        known |= {"source": self.source, "user": self.user, "decision": self.decision, "erased": self.erased}
         known["images"] = [{"digest": each.digest, "media_type": each.media_type} for each in self.images]
         return {key: value for key, value in known.items() if value}
 

@@ -2,20 +2,28 @@
 
 import asyncio
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Table, delete, func, insert, literal, select, update
+from sqlalchemy import ColumnElement, Connection, Row, Table, delete, func, insert, literal, select, update
 
 from agentsd.settings import Settings
 from agentsd.store import tables
 from agentsd.store.agent_state import AgentState
-from agentsd.store.calls import Calls
+from agentsd.store.attributions import (
+    Attributions,
+    forget_attributions,
+    is_in_a_conversation,
+    remove_attributions,
+    turns_with_words_of,
+)
+from agentsd.store.calls import Calls, close_calls, forget_calls
 from agentsd.store.context import Context, Contexts
-from agentsd.store.conversations import Conversations
-from agentsd.store.database import Database
+from agentsd.store.conversations import Conversations, linked_name
+from agentsd.store.database import Database, take_lock
 from agentsd.store.feedback import Feedback
 from agentsd.store.images import Images, remove_images
 from agentsd.store.inbox import Inbox
-from agentsd.store.journal import Journal, erase_from_journal
+from agentsd.store.journal import Journal, erase_from_journal, erase_quotes
 from agentsd.store.memory import Memory, forget_scope, forget_user
 from agentsd.store.message_index import MessageIndex, remove_from_index
 from agentsd.store.named_tokens import NamedTokens, rename_in_tokens
@@ -49,6 +57,7 @@ class Store:
         self.vectors = Vectors(self.database)
         self.summaries = Summaries(self.database)
         self.calls = Calls(self.database)
+        self.attributions = Attributions(self.database)
         self.tokens = NamedTokens(self.database)
         self._contexts = Contexts(self.database)
 
@@ -80,35 +89,51 @@ class Store:
         return await self.database.run(lambda db: any(db.execute(query).first() for query in queries))
 
     async def delete_conversation(self, agent: str, name: str, idle_since: float | None) -> bool:
-        """Deletes a conversation with its memories, images and calls. False if there is none as idle as that."""
+        """Deletes a conversation with its memories, its images and its delegates' conversations.
+
+        False if there is none as idle as that. Of its decided calls, the record of the decision stays.
+        """
         table = tables.conversations
         idle = [] if idle_since is None else [table.c.updated < idle_since]
-        query = select(table.c.id, table.c.length).where(table.c.agent == agent, table.c.name == name, *idle)
+        query = select(table).where(table.c.agent == agent, table.c.name == name, *idle)
 
-        def write(db: Connection) -> int | None:
-            if (row := db.execute(query).first()) is None:
-                return None
-            remove_images(db, row.id)
-            remove_from_index(db, row.id)
-            db.execute(delete(table).where(table.c.id == row.id))
-            db.execute(delete(tables.calls).where(tables.calls.c.agent == agent, tables.calls.c.conversation == name))
-            forget_scope(db, agent, name)
-            return int(row.length)
+        def write(db: Connection) -> list[Row[Any]]:
+            rows = list(db.execute(query))
+            for row in rows:
+                rows += db.execute(select(table).where(table.c.name == linked_name(row.id)))
+                remove_images(db, row.id)
+                remove_from_index(db, row.id)
+                db.execute(delete(table).where(table.c.id == row.id))
+                close_calls(db, row.agent, row.name)
+                forget_scope(db, row.agent, row.name)
+                remove_attributions(db, row.agent, row.name)
+            return rows
 
-        if (length := await self.database.write(f"conversation {agent}/{name}", write)) is not None:
-            self.conversations.deleted(agent, name, length)
-        return length is not None
+        deleted = await self.database.write(f"conversation {agent}/{name}", write)
+        for row in deleted:
+            self.conversations.deleted(row.agent, row.name, row.length)
+        return bool(deleted)
 
-    async def forget_user(self, user: str) -> None:
-        """Deletes what is a user's beside the conversations: memories, spending, and the ids in the journal."""
+    async def forget_user(self, user: str) -> bool:
+        """Deletes what is a user's beside the conversations: memories, calls, spending, and the ids in the journal.
 
-        def write(db: Connection) -> None:
+        False, with nothing deleted, while some other conversation still holds the user's words.
+        """
+
+        def write(db: Connection) -> bool:
+            take_lock(db, "attributions")
+            if is_in_a_conversation(db, user):
+                return False
             forget_user(db, user)
+            forget_calls(db, user)
             forget_spending(db, user)
             erase_from_journal(db, user)
+            erase_quotes(db, "turn", set(db.scalars(turns_with_words_of(user))))
+            forget_attributions(db, user)
+            return True
 
         await self.journal.of_user(user)  # It waits until what is queued has been written.
-        await self.database.write("journal", write)
+        return await self.database.write("journal", write)
 
     async def begin_rename(self, old: str, new: str) -> None:
         """Notes that an agent is about to be renamed."""
@@ -125,7 +150,7 @@ class Store:
             moved: set[str] = set()
             for table in tables.BOOKKEEPING if happened else ():
                 db.execute(delete(table).where(_family(table, new)))
-            for table in (*tables.OWNED, *tables.BOOKKEEPING, tables.journal) if happened else ():
+            for table in (*tables.OWNED, *tables.BOOKKEEPING, *tables.RECORDS) if happened else ():
                 moved.update(db.scalars(select(table.c.agent).where(_family(table, old)).distinct()))
                 renamed = literal(new).concat(func.substr(table.c.agent, len(old) + 1))
                 db.execute(update(table).where(_family(table, old)).values(agent=renamed))

@@ -35,6 +35,8 @@ conversations = Table(
     Column("user", Text),  # its owner; empty if it was begun under `users` by nobody, and null if without `users`
     Column("alias", Text),  # stands for a user's conversation in commits
     Column("indexed", Integer, nullable=False, server_default="0"),  # how many of its messages `message_index` has
+    Column("shared", Boolean),  # true if several users may speak in it, and otherwise null
+    Column("claimed_after", Integer),  # how many messages it had when it became a user's, or shared
     UniqueConstraint("agent", "name", name="conversations_by_name"),
     Index("conversations_by_user", "user"),
     Index("conversations_by_alias", "alias"),
@@ -109,7 +111,9 @@ memories = Table(
     Column("id", RowId, primary_key=True),
     *_text("agent", "scope", "body"),
     Column("created", Double, nullable=False),
+    Column("turn", Text),  # that stored it
     Index("memories_by_scope", "agent", "scope", "id"),
+    Index("memories_by_turn", "turn"),
     sqlite_autoincrement=True,
 )
 
@@ -136,8 +140,21 @@ calls = Table(
     Column("user", Text),
     Column("created", Double, nullable=False),
     Column("due", Double),  # when it expires, or its outcome is next to be delivered; null once that is done
+    Column("decided", Double),
     Index("calls_by_due", "due"),
     Index("calls_by_conversation", "agent", "conversation"),
+)
+
+# The turns that hold a user's words outside that user's own conversations. Erasure follows these rows.
+attributions = Table(
+    "attributions",
+    metadata,
+    *_text("user", "turn", primary_key=True),
+    *_text("conversation", primary_key=True),  # empty for what the turn left behind: a memory or a proposal
+    *_text("agent"),
+    Column("is_speaker", Boolean, nullable=False),  # false where the runtime copied the words into the turn
+    Index("attributions_by_turn", "turn"),
+    Index("attributions_by_conversation", "agent", "conversation"),
 )
 
 tokens = Table(
@@ -250,8 +267,10 @@ git_packs = Table(
     Column("pack", LargeBinary, nullable=False),
 )
 
-OWNED = (conversations, context, memories, calls)
+OWNED = (conversations, context, memories)
 """The tables whose rows follow an agent to its new name, which must have none."""
 
 BOOKKEEPING = (spending, standing, deliveries)
 """Those whose rows follow it in place of any that an earlier agent left there."""
+RECORDS = (journal, calls, attributions)
+"""Those whose rows follow it, and join any that an earlier agent left there."""

@@ -38,6 +38,11 @@ def stored_terms(text: str) -> list[str]:
     return _terms(text, _SYLLABLE)
 
 
+def telling_terms(text: str) -> set[str]:
+    """The terms by which a text could be recognised in another: neither very common nor very short ones."""
+    return {term for term in stored_terms(text) if term not in _COMMON and (len(term) > 2 or not term.isascii())}
+
+
 def query_terms(text: str, *, common: bool) -> list[str]:
     """The terms to search for. Words such as "the" count only if `common` is set and there are no others."""
     terms = [*dict.fromkeys(_terms(text[:_QUERY_CHARS], _LONE_HAN))]

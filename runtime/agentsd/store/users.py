@@ -7,7 +7,7 @@ from sqlalchemy import Connection, Row, Text, func, literal_column, select, unio
 
 from agentsd.store.memory import user_scope
 from agentsd.store.paging import Page, read_page
-from agentsd.store.tables import conversations, memories
+from agentsd.store.tables import attributions, conversations, memories
 
 
 def list_users(db: Connection, containing: str, limit: int, offset: int) -> Page:
@@ -27,7 +27,13 @@ def list_users(db: Connection, containing: str, limit: int, offset: int) -> Page
         literal_column("1"),
         memories.c.created,
     ).where(memories.c.scope.startswith(scope_prefix))
-    stored = union_all(from_conversations, from_memories).subquery()
+    same = (attributions.c.agent == conversations.c.agent) & (attributions.c.conversation == conversations.c.name)
+    from_shared: Any = (
+        select(attributions.c.user, literal_column("1"), literal_column("0"), func.max(conversations.c.updated))
+        .join(conversations, same & attributions.c.is_speaker)
+        .group_by(attributions.c.user, conversations.c.id)
+    )
+    stored = union_all(from_conversations, from_memories, from_shared).subquery()
     updated = func.max(stored.c.updated).label("updated")
     query = (
         select(

@@ -26,7 +26,8 @@ KINDS = (
         "rollout_finished",
         "rollout_aborted",
     ),
-    *("call_pending", "call_approved", "call_rejected", "call_expired", "call_stale", "erased", "token"),
+    *("call_pending", "call_approved", "call_rejected", "call_expired", "call_stale", "call_blocked"),
+    *("erased", "token"),
     *("proposed", "proposal_approved", "proposal_rejected", "deleted"),
     *("turn_failed", "suspended", "resumed", "mission_met", "trigger_dropped", "notify_failed"),
     *ROUTINE,
@@ -40,6 +41,9 @@ CHAIN: ContextVar[tuple[str, ...]] = ContextVar("chain", default=())
 
 OWNER: ContextVar[str | None] = ContextVar("owner", default=None)
 """The user whose turn is running. An event that names a conversation names that user too, so that it can be erased."""
+
+ABOUT_A_USER = "(about a user)"
+"""What is left of a message that may have quoted a user."""
 
 _FREE_OF_USERS = ("turn", "tool_call", "feedback", "call_pending", "call_approved", "call_expired", "call_stale")
 
@@ -102,4 +106,4 @@ def without_user(kind: str, message: str, data: Mapping[str, Any]) -> tuple[str,
     if "user" not in data:
         return message, dict(data)
     kept = {key: value for key, value in data.items() if key not in ("user", "conversation")}
-    return message if kind in _FREE_OF_USERS else "(about a user)", kept
+    return message if kind in _FREE_OF_USERS else ABOUT_A_USER, kept

@@ -1,16 +1,15 @@
 """Makes a tool of a `code` entry."""
 
 import ast
-import contextlib
 import json
 from typing import Any, Protocol
 
-from agentsd.config.code import entry_point, parameters_of
+from agentsd.config.code import entry_point, literal_defaults, parameters_of
 from agentsd.config.tool_schema import ToolConfig
+from agentsd.tools.arguments import checked_by_schema, converted_by_schema
 from agentsd.tools.tool import Tool
 
 _GRACE_SECONDS = 5  # The interpreter's own limit comes first, and says more than the loop's.
-_NOT_TEXT = {"integer": (int,), "number": (int, float), "boolean": (bool,), "array": (list,), "object": (dict,)}
 
 
 class Interpreter(Protocol):
@@ -31,18 +30,11 @@ def code_tool(name: str, config: ToolConfig, interpreter: Interpreter, default_s
     parameters: dict[str, Any] = config.parameters or parameters_of(code)
 
     async def run(arguments: dict[str, Any]) -> str:
-        declared = parameters.get("properties", {})
-        typed = {key: _as_declared(value, declared.get(key)) for key, value in arguments.items()}
-        return await interpreter.call(code, json.dumps(typed), seconds)
+        return await interpreter.call(code, json.dumps(converted_by_schema(arguments, parameters)), seconds)
 
+    async def convert(arguments: dict[str, Any]) -> dict[str, Any]:
+        return defaults | checked_by_schema(arguments, parameters)
+
+    defaults = literal_defaults(code)
     description = config.description or ast.get_docstring(entry_point(code)) or name
-    return Tool(name, description, parameters, run, 2 * seconds + _GRACE_SECONDS)
-
-
-def _as_declared(value: Any, schema: Any) -> Any:
-    """Parses a quoted argument to its declared type. Models quote numbers, and `"2" + "3"` would be silently wrong."""
-    if isinstance(value, str) and isinstance(schema, dict) and (wanted := _NOT_TEXT.get(str(schema.get("type")))):
-        with contextlib.suppress(ValueError, RecursionError):
-            if type(parsed := json.loads(value)) in wanted:
-                return parsed
-    return value
+    return Tool(name, description, parameters, run, 2 * seconds + _GRACE_SECONDS, convert=convert)

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
-from agentsd.tools.tool import Tool, ToolError
+from agentsd.tools.tool import OutcomeUnknown, Tool, ToolError
 from agentsd.util.threads import Pool, as_ordinary, settle, without_exit
 
 P = ParamSpec("P")
@@ -151,9 +151,9 @@ class ToolRunner:
                 self._given_up.setdefault(agent, {}).setdefault(tool.name, []).append(call)
                 await asyncio.wait([call.task], timeout=_CLEANUP_SECONDS)
         if unfinished:
-            raise ToolError(f"{tool.name} timed out after {seconds:g} seconds; its outcome is unknown")
+            raise OutcomeUnknown(f"{tool.name} timed out after {seconds:g} seconds; its outcome is unknown")
         if call.task.cancelled():
-            raise ToolError(f"{tool.name} was cancelled; its outcome is unknown")
+            raise OutcomeUnknown(f"{tool.name} was cancelled; its outcome is unknown")
         if error := call.task.exception():
             raise as_ordinary(error)
         return call.task.result()

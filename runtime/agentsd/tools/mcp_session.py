@@ -19,7 +19,7 @@ from agentsd.tools.mcp_refusals import RateLimited, Refused, SessionExpired
 from agentsd.tools.mcp_results import result_images, result_text
 from agentsd.tools.mcp_target import Target
 from agentsd.tools.mcp_transport import Transport, ssl_context
-from agentsd.tools.tool import Illustrated, ToolError
+from agentsd.tools.tool import Illustrated, OutcomeUnknown, ToolError
 from agentsd.util.threads import in_thread
 
 _MAX_TOOLS = 1000
@@ -128,7 +128,7 @@ class Session:
             self._on_doubt()
             if isinstance(error, SessionExpired):
                 raise
-            raise ToolError(_call_failure(error)) from None
+            raise _call_failure(error) from None
         finally:
             _OURS.reset(before)
         text = "".join(block.text for block in result.content if isinstance(block, types.TextContent))
@@ -180,11 +180,11 @@ async def _lenient(message: Any, call_next: Callable[[Any], Awaitable[dict[str, 
     return result
 
 
-def _call_failure(error: MCPError | Refused) -> str:
+def _call_failure(error: MCPError | Refused) -> ToolError:
     if isinstance(error, RateLimited):
-        return f"the call was not made: {error}"
+        return ToolError(f"the call was not made: {error}")
     if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
-        return "the MCP server can't be reached, so the call was not made"
+        return ToolError("the MCP server can't be reached, so the call was not made")
     if isinstance(error, ConnectionClosedError):
-        return "the connection to the MCP server was lost; the call's outcome is unknown"
-    return str(error)
+        return OutcomeUnknown("the connection to the MCP server was lost; the call's outcome is unknown")
+    return ToolError(str(error))

@@ -11,15 +11,18 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from typing import Any
 
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
+from pydantic import BaseModel
 
 from agentsd.config.tool_schema import ToolConfig
 from agentsd.errors import FieldError
 from agentsd.tools import imported_modules
+from agentsd.tools.arguments import as_json_values, checked_by_schema, declared_only
 from agentsd.tools.isolation import contain_exits, in_tool_thread
 from agentsd.tools.python_packages import PythonPackage
-from agentsd.tools.tool import Tool, ToolError, error_text
+from agentsd.tools.tool import CONFIGURABLE, Tool, ToolError, error_text
 
 _INVALIDATING = threading.Lock()  # Two threads in `invalidate_caches` can delete the same entry, and one fails.
 
@@ -77,17 +80,39 @@ def _as_tool(
 
     def run_blocking(arguments: dict[str, Any]) -> Any:
         with around():  # on the thread, which may outlast the call's deadline
-            return tool.invoke(arguments)
+            return tool.invoke(arguments, _config())
 
     async def run(arguments: dict[str, Any]) -> Any:
         contain_exits()
-        result = tool.ainvoke(arguments) if _is_async(tool) else await in_tool_thread(partial(run_blocking, arguments))
+        result = (
+            tool.ainvoke(arguments, _config())
+            if _is_async(tool)
+            else await in_tool_thread(partial(run_blocking, arguments))
+        )
         if not inspect.isawaitable(result):  # A plain decorator can hide an `async def`.
             return result
         with around():
             return await result
 
-    return Tool(name, config.description or schema.get("description", name), schema["parameters"], run, config.timeout)
+    async def convert(arguments: dict[str, Any]) -> dict[str, Any]:
+        return await in_tool_thread(partial(_validated, tool, schema["parameters"], arguments))
+
+    description = config.description or schema.get("description", name)
+    return Tool(name, description, schema["parameters"], run, config.timeout, convert=convert)
+
+
+def _config() -> RunnableConfig:
+    return {"configurable": dict(CONFIGURABLE.get({}))}
+
+
+def _validated(tool: BaseTool, parameters: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments as the tool's own validation leaves them, under the names that the model knows."""
+    model, given = tool.args_schema, declared_only(arguments, parameters)
+    if not (isinstance(model, type) and issubclass(model, BaseModel)):
+        return checked_by_schema(given, parameters)
+    valid = model.model_validate(given)
+    values = as_json_values(valid) | as_json_values(dict(valid))
+    return {name: values[name] for name in parameters.get("properties", ()) if name in values}
 
 
 @lru_cache(1024)

@@ -28,7 +28,7 @@ def portable(schema: Schema) -> Schema:
     flat = _flattened(schema, schema, itertools.count())
 
     def mend(part: Schema) -> Schema:
-        if "$ref" in part and _resolve(flat, part["$ref"]) is None:
+        if "$ref" in part and resolve_reference(flat, part["$ref"]) is None:
             del part["$ref"]
         kind = part.get("type")
         if "array" in (kind if isinstance(kind, list) else [kind]):
@@ -68,7 +68,7 @@ def _each_part(schema: Any, change: Callable[[Schema], Schema]) -> Any:
     return change(copy)
 
 
-def _resolve(root: Schema, reference: Any) -> Any:
+def resolve_reference(root: Schema, reference: Any) -> Any:
     """What a pointer such as `#/$defs/Order` leads to, or None."""
     start, *steps = unquote(str(reference)).split("/")
     found: Any = root if start == "#" else None
@@ -88,7 +88,7 @@ def _flattened(schema: Any, root: Schema, followed: Iterator[int]) -> Schema:
     flat.setdefault("properties", {})
     parts = list(schema.get("allOf", ()))
     if "$ref" in schema and next(followed) < _MAX_REFERENCES:
-        parts.append(_resolve(root, schema["$ref"]))
+        parts.append(resolve_reference(root, schema["$ref"]))
     parts = [_flattened(part, root, followed) for part in parts]
     for keyword in ("anyOf", "oneOf"):
         if forms := [_flattened(form, root, followed) for form in schema.get(keyword, ())]:

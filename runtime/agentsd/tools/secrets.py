@@ -1,12 +1,13 @@
 """Secrets that a model uses without seeing them: it passes a handle, and the tool gets the value."""
 
+import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from agentsd.config.variables import spellings
-from agentsd.tools.tool import Illustrated, Tool, ToolError, as_text, error_text, images_of
+from agentsd.tools.tool import Illustrated, OutcomeUnknown, Tool, ToolError, as_text, error_text, images_of
 
 _HANDLE = re.compile(r"\{\{ ?secret:([\w-]+) ?\}\}")
 
@@ -21,24 +22,44 @@ def with_secrets(tool: Tool, values: Mapping[str, str]) -> Tool:
 
     The values are removed from this tool's results, even those too short to be scrubbed everywhere else.
     """
-    hidden = sorted({each for value in values.values() if value for each in spellings(value)}, key=len, reverse=True)
+    handles = {each: secret_handle(name) for name, value in values.items() if value for each in spellings(value)}
+    hidden = sorted(handles, key=len, reverse=True)
 
     def scrubbed(text: str) -> str:
         return re.sub("|".join(map(re.escape, hidden)), "[secret]", text) if hidden else text
 
-    async def run(arguments: dict[str, Any]) -> str:
+    @contextlib.contextmanager
+    def errors_scrubbed() -> Iterator[None]:
         try:
-            result = await tool.run(_filled(arguments, values))
-            return Illustrated(scrubbed(as_text(result)), images_of(result))
+            yield
         except Exception as error:  # noqa: BLE001 - any error may quote its arguments
-            raise ToolError(scrubbed(error_text(error)).removeprefix("Error: ")) from None
+            kind = OutcomeUnknown if isinstance(error, OutcomeUnknown) else ToolError
+            raise kind(scrubbed(error_text(error)).removeprefix("Error: ")) from None
 
-    return replace(tool, run=run) if values else tool
+    def with_values(text: str) -> str:
+        return _HANDLE.sub(lambda found: values.get(found[1], found[0]), text)
+
+    def with_handles(text: str) -> str:
+        return re.sub("|".join(map(re.escape, hidden)), lambda found: handles[found[0]], text) if hidden else text
+
+    async def run(arguments: dict[str, Any]) -> str:
+        with errors_scrubbed():
+            result = await tool.run(_each_text(arguments, with_values))
+            return Illustrated(scrubbed(as_text(result)), images_of(result))
+
+    async def convert(arguments: dict[str, Any]) -> Any:
+        with errors_scrubbed():
+            converted = await tool.converted(_each_text(arguments, with_values))
+        # A tool may change a value beyond recognition, so an argument that was a text with a handle stays as it was.
+        kept = {name: text for name, text in arguments.items() if isinstance(text, str) and with_values(text) != text}
+        return _each_text(converted, with_handles) | kept
+
+    return replace(tool, run=run, convert=convert) if values else tool
 
 
-def _filled(data: Any, values: Mapping[str, str]) -> Any:
+def _each_text(data: Any, change: Callable[[str], str]) -> Any:
     if isinstance(data, dict):
-        return {key: _filled(item, values) for key, item in data.items()}
+        return {key: _each_text(item, change) for key, item in data.items()}
     if isinstance(data, list):
-        return [_filled(item, values) for item in data]
-    return _HANDLE.sub(lambda found: values.get(found[1], found[0]), data) if isinstance(data, str) else data
+        return [_each_text(item, change) for item in data]
+    return change(data) if isinstance(data, str) else data

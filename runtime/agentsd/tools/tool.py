@@ -1,7 +1,8 @@
 """The one type that the agent loop sees for every kind of tool, and how results and errors become text."""
 
 import json
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Self
@@ -12,12 +13,20 @@ from pydantic_core import to_jsonable_python
 from agentsd.config.section import describe
 from agentsd.errors import AgentsdError
 from agentsd.store.image import Image
+from agentsd.tools.arguments import checked_by_schema, declared_only
 from agentsd.tools.schemas import portable
 from agentsd.util.token_count import estimate_tokens
+
+CONFIGURABLE: ContextVar[Mapping[str, Any]] = ContextVar("configurable")
+"""What a LangChain tool finds in `config["configurable"]` during the call that is running."""
 
 
 class ToolError(AgentsdError):
     """A call failed in a way that the model should hear about, in these words."""
+
+
+class OutcomeUnknown(ToolError):
+    """A call was cut short, and may have taken effect."""
 
 
 class Illustrated(str):
@@ -47,6 +56,8 @@ class Tool:
     timeout: float | None = None
     is_harmless: bool = False  # It changes nothing, so it may run in a rehearsal.
     version: str = ""  # changes with the code or the server behind it
+    # Gives the arguments as the tool will see them, with its defaults. None where `parameters` says all that is known.
+    convert: Callable[[dict[str, Any]], Awaitable[dict[str, Any]]] | None = None
 
     @classmethod
     def described(cls, name: str, description: str, parameters: dict[str, Any]) -> Self:
@@ -56,6 +67,12 @@ class Tool:
             raise ToolError(f"{name} can't be called here")
 
         return cls(name, description, parameters, refuse)
+
+    async def converted(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The arguments in their declared types, with the defaults filled in. Raises for those that do not fit."""
+        if self.convert:
+            return await self.convert(arguments)
+        return checked_by_schema(declared_only(arguments, self.parameters), self.parameters)
 
     @cached_property
     def wire(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from agentsd.settings import Settings
 from agentsd.tools.sandbox import too_much_output
-from agentsd.tools.tool import ToolError
+from agentsd.tools.tool import OutcomeUnknown, ToolError
 
 _INHERITED = ("PATH", "HOME", "LANG", "TZ", "TMPDIR")
 _RUNNER = """
@@ -72,9 +72,9 @@ class Unsandboxed:
                 process.stdin.close()
                 worked, text = json.loads(await process.stdout.readline())
         except TimeoutError:
-            raise ToolError(f"the code ran for longer than the limit of {seconds:g} seconds") from None
+            raise OutcomeUnknown(f"the code ran for longer than the limit of {seconds:g} seconds") from None
         except ValueError:
-            raise ToolError("the code ended its process without a result") from None
+            raise OutcomeUnknown("the code ended its process without a result") from None
         finally:
             with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS says the latter of a dead group.
                 os.killpg(process.pid, signal.SIGKILL)  # With whatever it started.

@@ -96,7 +96,7 @@ class DeliveryDispatcher:
         once = config.type == "cron"
         if delivery.attempts > (0 if once and not self._has_peers else len(_RETRY_SECONDS)):
             return await self._give_up(agent, trigger, delivery, "its turn was cut short")
-        if held := self._held(handle):
+        if held := await self._held(handle):
             return await self._give_up(agent, trigger, delivery, held) if once else _HOLD_SECONDS
         await self._inbox.set_attempts(delivery, delivery.attempts + 1)
         try:
@@ -123,13 +123,9 @@ class DeliveryDispatcher:
             return _RETRY_SECONDS[delivery.attempts]
         return None
 
-    def _held(self, handle: AgentHandle) -> str | None:
-        budget = self._governor.budget(handle)
+    async def _held(self, handle: AgentHandle) -> str | None:
         try:
-            self._governor.suspensions.require_active(handle)
-            budget.require("runs")
-            budget.require("tokens")
-            budget.require("cost")
+            await self._governor.require_ready(handle)
         except AgentsdError as error:
             return str(error)
         return None

@@ -24,7 +24,7 @@ async def answer_turn(context: TurnContext, begun: Sequence[Message] = ()) -> Re
     try:
         async with context.limits.running():
             if context.opening and not begun:
-                begun = [await context.store(await context.opening(context))]
+                begun = [await context.opening(context)]
             return context.reply(await _run(context, await _with_notes(context, begun)))
     except AgentsdError as error:
         error.ran_tools = context.ran_tools

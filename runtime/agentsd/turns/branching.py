@@ -34,27 +34,46 @@ class _Exchange:
 
 def continues(sent: Sequence[Message], recent: Sequence[Message]) -> bool:
     """True if the client's history ends as the log does, which is the usual case."""
-    ours = _exchanges(split_turns(recent))
-    theirs = _exchanges(split_turns(sent)[-2 * len(recent) :])
-    return bool(ours and theirs) and all(a.matches(b) for a, b in zip(ours[::-1], theirs[::-1], strict=False))
+    our_turns, their_turns = split_turns(recent), split_turns(sent)[-2 * len(recent) :]
+    ours, theirs = _exchanges(our_turns), _exchanges(their_turns)
+    if not (ours and theirs and all(a.matches(b) for a, b in zip(ours[::-1], theirs[::-1], strict=False))):
+        return False
+    return not _added(their_turns[theirs[-1].index], our_turns[ours[-1].index :])
 
 
-def branch(sent: Sequence[Message], stored: Sequence[Message]) -> Branch:
+def branch(sent: Sequence[Message], stored: Sequence[Message], speaker: str | None = None) -> Branch:
     """Works out which stored messages to retract, and which of the client's to import, so that the log matches it.
 
     Where the client's history matches the log and then differs or stops, the log's turns from there are retracted.
-    Turns that the runtime began stay, since no client has them. A history that matches nowhere changes nothing.
+    Turns that the runtime began stay, since no client has them, and so do those of any other user than the `speaker`
+    of a shared conversation. A history that matches nowhere changes nothing.
     """
     our_turns, their_turns = split_turns(stored), split_turns(sent)
     ours, theirs = _exchanges(our_turns), _exchanges(their_turns)
     if not stored:
         return Branch(imported=_imported([sent]))
+    if not any(message.role == "user" for message in sent):  # The client sends only what is new.
+        return Branch(imported=_imported([_added(sent, our_turns)]))
     if not ours or not theirs or not (last := _last_match(ours, theirs)):
         return Branch()
     mine, other = last
     later = our_turns[mine.index + 1 :] if mine is not ours[-1] else []
-    retracted = frozenset(message.seq for turn in later if not turn[0].is_from_runtime for message in turn)
-    return Branch(retracted, _imported(their_turns[other.index + 1 :]) if other is not theirs[-1] else ())
+    own = (turn for turn in later if not turn[0].is_from_runtime and turn[0].user == speaker)
+    retracted = frozenset(message.seq for turn in own for message in turn)
+    added = _added(their_turns[other.index], our_turns[mine.index :])
+    return Branch(retracted, _imported([added, *(their_turns[other.index + 1 :] if other is not theirs[-1] else ())]))
+
+
+def _added(their_turn: Sequence[Message], our_turns: Sequence[Sequence[Message]]) -> list[Message]:
+    """The replies in a client's turn that the log lacks, such as those of a person who has stepped in."""
+    ours = [each.content for turn in our_turns for each in turn if each.role == "assistant" and each.content.strip()]
+    whole, added = " ".join(" ".join(ours).split()), []
+    for message in (each for each in their_turn if each.is_answer and each.content.strip()):
+        if (same := next((text for text in ours if _overlap(text, message.content)), None)) is not None:
+            ours.remove(same)
+        elif " ".join(message.content.split()) not in whole:  # A front end may split a reply into several.
+            added.append(message)
+    return added
 
 
 def _last_match(ours: list[_Exchange], theirs: list[_Exchange]) -> tuple[_Exchange, _Exchange] | None:

@@ -26,7 +26,7 @@ class TurnContext:
     settings: Settings
     scrub: Callable[[str], str]  # takes the known secrets out of a text
     images: Images
-    opening: Callable[["TurnContext"], Awaitable[Message]] | None = None  # makes its message, once it is admitted
+    opening: Callable[["TurnContext"], Awaitable[Message]] | None = None  # stores its message, once it is admitted
     summary: str = ""  # of what has left the window
     ran_tools: bool = False
     _gap: str = ""  # goes before the next piece, to part the texts of two model calls
@@ -43,8 +43,10 @@ class TurnContext:
             self._gap = "\n\n"
 
     def stamped(self, message: Message) -> Message:
-        """The message, marked with its turn and the commit that serves."""
-        return replace(message, commit=self.agent.revision.commit, turn=self.turn.id, request_key=self.turn.request_key)
+        """The message, marked with its turn, the commit that serves, and in a shared conversation its user."""
+        turn, commit = self.turn, self.agent.revision.commit
+        speaker = turn.owner if turn.is_shared else None
+        return replace(message, commit=commit, turn=turn.id, request_key=turn.request_key, user=speaker)
 
     def info(self) -> TurnInfo:
         """What the turn's tools and graph may know of it."""

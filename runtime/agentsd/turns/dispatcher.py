@@ -18,6 +18,9 @@ class TurnDispatcher(Protocol):
     async def delete_conversation(self, agent: str, conversation: str, idle_since: float | None) -> bool:
         """Deletes a conversation between two turns. False if there is none, or it was spoken to after `idle_since`."""
 
+    async def redact(self, agent: str, conversation: str, user: str) -> None:
+        """Takes a user's words out of a conversation that is not her own, between two turns."""
+
     async def is_running(self, agent: str, conversation: str) -> bool:
         """True if a turn of the conversation runs, or waits to."""
 

@@ -1,6 +1,7 @@
 """Export and erasure of all that is stored of one user."""
 
 import base64
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from agentsd.agent.user import User
 from agentsd.changes.change import Outcome
 from agentsd.errors import NotFound
+from agentsd.governance.mission import Missions
 from agentsd.store.conversation_list import ConversationFilter, list_conversations
 from agentsd.store.erasures import record_erasure, user_digest
 from agentsd.store.store import Store
@@ -25,22 +27,26 @@ class UserData:
     store: Store
     turns: TurnDispatcher
     events: Events
+    forget_proposals: Callable[[Collection[str]], Awaitable[None]]  # those that these turns made
+    missions: Missions
 
     async def overview(self, user: str) -> dict[str, Any]:
         """The user's memories, and a preview of each conversation. Both lists may be empty."""
         user = User.of(user).id
-        which = ConversationFilter(user=user)
-        page = await self.store.database.run(lambda db: list_conversations(db, which, None, limit=None, offset=0))
-        return {"user": user, "conversations": page.entries, "memories": await self.store.memory.of_user(user)}
+        memories = await self.store.memory.of_user(user)
+        return {"user": user, "conversations": await self._conversations(user), "memories": memories}
 
     async def export(self, user: str) -> dict[str, Any]:
         """All of it as JSON, with images in base64. Raises `NotFound` if there is nothing."""
         store, user = self.store, User.of(user).id
-        conversations, digests = await store.conversations.listing(None, user=user), set[str]()
+        conversations, digests = await self._conversations(user), set[str]()
         for each in conversations:
+            del each["preview"], each["lowest_score"]
             messages = await store.conversations.page(each["agent"], each["id"], 0, _ALL)
-            digests.update(image.digest for message in messages for image in message.images)
             summary = await store.summaries.get(each["agent"], each["id"])
+            if each["user"] != user:  # The rest of a shared conversation is other people's.
+                messages, summary = [message for message in messages if message.user == user], None
+            digests.update(image.digest for message in messages for image in message.images)
             each["summary"] = asdict(summary) if summary else None
             each["messages"] = [message.as_dict() for message in messages]
         found = {
@@ -64,14 +70,32 @@ class UserData:
             await store.database.run(partial(record_erasure, user=user))
         await self.turns.end_turns_of(user_digest(user))
         memories, events = await store.memory.of_user(user), await store.journal.of_user(user)
-        conversations = await store.conversations.listing(None, user=user)
+        conversations, copies = await self._conversations(user), await store.attributions.turns_of(user)
         for each in conversations:
-            await store.delete_conversation(each["agent"], each["id"], None)
-        await store.forget_user(user)
+            if each["user"] == user:
+                await store.delete_conversation(each["agent"], each["id"], None)
+        await self._erase_copies(user)
+        await self.missions.forget_user(user)
         await store.database.wipe_deleted()
-        if not (conversations or memories or events):
+        if not (conversations or memories or events or copies):
             return Outcome(False, "nothing is stored of that user", None)
         counts = {"conversations": len(conversations), "memories": len(memories)}
         message = f"erased a user: {', '.join(f'{what}: {count}' for what, count in counts.items())}"
         self.events.publish(Event("(users)", "erased", message, data={"by": one_line(by), **counts}))
         return Outcome(True, message, None)
+
+    async def _erase_copies(self, user: str) -> None:
+        """Follows the attributions. They go last, and not while a turn that runs meanwhile has made a new one."""
+        while True:
+            await self.store.journal.of_user(user)  # It waits until what is queued has been written.
+            for agent, conversation in await self.store.attributions.conversations_of(user):
+                await self.turns.redact(agent, conversation, user)
+            await self.forget_proposals(await self.store.attributions.turns_of(user))
+            if await self.store.forget_user(user):
+                return
+
+    async def _conversations(self, user: str) -> list[dict[str, Any]]:
+        """The user's own conversations, and the shared ones in which she has spoken."""
+        which = ConversationFilter(user=user)
+        page = await self.store.database.run(lambda db: list_conversations(db, which, None, limit=None, offset=0))
+        return page.entries

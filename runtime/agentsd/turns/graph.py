@@ -31,7 +31,7 @@ async def call_model(state: TurnState, runtime: Runtime[TurnContext]) -> Command
     context = runtime.context
     agent, turn = context.agent, state["messages"]
     agent.take_newest_revision()
-    window, tools = await window_of(context, turn), list(agent.tools.values())
+    window, tools = await window_of(context, turn), list(agent.shown_tools.values())
     prompt = make_prompt(context, agent.revision.config.instructions, window, tools, len(paired(turn)))
     answer = await ask_model(context, with_schema(context, prompt))
     if agent.output_schema is None:

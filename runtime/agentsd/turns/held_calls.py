@@ -1,26 +1,33 @@
 """A turn's side of the tool calls that wait for a person: it stores one, and later runs it and tells its outcome."""
 
-import json
+import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 from agentsd.agent.revision import Revision
-from agentsd.config.user_schema import ToolRule
-from agentsd.errors import Unavailable
+from agentsd.agent.turn import Origin, Turn
+from agentsd.agent.user import User
+from agentsd.errors import InvalidInput, Superseded, TurnError, Unavailable
+from agentsd.meta_tools.catalogue import described
 from agentsd.models.window import OUTCOME_UNKNOWN
-from agentsd.store.calls import Calls, StoredCall
+from agentsd.registry.handle import AgentHandle
+from agentsd.store.calls import CallOutcome, Calls, StoredCall
 from agentsd.store.image import Image
 from agentsd.store.message import Message, ToolCall
 from agentsd.telemetry.events import Event, Events
 from agentsd.tools.rules import fingerprint
-from agentsd.tools.tool import Tool, ToolError
+from agentsd.tools.tool import OutcomeUnknown, Tool, ToolError, error_text
 from agentsd.turns.context import TurnContext
 from agentsd.turns.serving import ServingAgent
-from agentsd.turns.tool_call import run_tool
+from agentsd.turns.tool_call import result_message, start_tool
+from agentsd.turns.tool_rules import RuledCall
 from agentsd.util.text import as_data
 
 PENDING = "Pending approval: {} has not run. A person will decide, and you will be told the outcome in a later message."
+TellDelegate = Callable[[StoredCall], Awaitable[str]]
+"""Runs the turn that tells a delegate of its decided call, and returns its reply."""
+
 _NOT_RUN = {
     "rejected": "was rejected by a person",
     "expired": "was not decided in time",
@@ -36,22 +43,24 @@ class HeldCalls:
     events: Events
     room: int
 
-    async def hold(self, agent: ServingAgent, tool: Tool, rule: ToolRule, arguments: dict[str, Any]) -> str:
+    async def hold(self, agent: ServingAgent, ruled: RuledCall) -> str:
         """Stores a call with its exact arguments."""
-        turn = agent.caller.turn
+        turn, tool = agent.caller.turn, ruled.tool
         if turn is None or turn.conversation is None:
             why = "it needs approval, and so a conversation to answer in, which X-Conversation-Id names"
             raise ToolError(f"{tool.name} was not called: {why}")
-        expires = time.time() + rule.expires_after
+        expires = time.time() + ruled.rule.expires_after
         new = StoredCall(
             agent=agent.name,
             conversation=turn.conversation,
             tool=tool.name,
-            arguments=arguments,
-            fingerprint=fingerprint(tool, rule),
+            arguments=ruled.arguments,
+            unconverted=ruled.unconverted,
+            fingerprint=fingerprint(tool, ruled.rule),
             commit=agent.revision.commit,
             origin=turn.origin,
             depth=turn.depth,
+            turn=turn.id,
             user=turn.owner,
             asker=turn.user.as_dict() if turn.user else None,
             expires=expires,
@@ -62,37 +71,113 @@ class HeldCalls:
             self.events.publish(call_event(call, "waits for approval"))
         return PENDING.format(f"the call {call.id} of {tool.name}")
 
-    async def outcome(self, context: TurnContext, call_id: str) -> Message:
-        """The message that tells what became of a decided call. An approved one runs first, unless it ever has."""
-        call, images = await self.calls.get(call_id), tuple[Image, ...]()
-        if call.state == "approved" and not call.started:
-            images = await self._run(context, call)
-            call = await self.calls.get(call_id)
-        shown = f"The call {call.id} of {call.tool}, which waited for approval,"
-        if call.state != "approved":
-            text = f"{shown} {_NOT_RUN[call.state]}, and has not run." + (
-                f" The reason: {call.reason}" if call.reason else ""
-            )
-        else:
-            text = f"{shown} was approved. " + as_data(
-                "Its result", OUTCOME_UNKNOWN if call.result is None else call.result
-            )
-        return Message("user", f"{text}\nTell the user.", source="runtime", images=images)
+    async def open_turn(self, context: TurnContext, call_id: str, tell_delegate: TellDelegate) -> Message:
+        """Stores the notice of what became of a decided call. An approved one runs first, unless it ever has.
+
+        A delegate's call runs in a turn of that delegate, whose reply then goes into the notice.
+        """
+        call, images, relayed = await self.calls.get(call_id), tuple[Image, ...](), None
+        try:
+            if (call.agent, call.conversation) != (context.agent.name, context.turn.conversation):
+                relayed = await self._relay(call, tell_delegate)
+            elif call.state == "approved" and not call.started:
+                images = await self._run(context, call)
+        except asyncio.CancelledError:  # Nothing tries a stopped turn again, so this is the last chance to tell.
+            if (await self.calls.get(call_id)).started:
+                await context.store(_notice(await self._settled(call_id), None, ()))
+            raise
+        return await context.store(_notice(await self._settled(call_id), relayed, images))
+
+    async def _relay(self, call: StoredCall, tell_delegate: TellDelegate) -> str | None:
+        try:
+            return await tell_delegate(call)
+        except (TurnError, InvalidInput):
+            if (call := await self.calls.get(call.id)).state == "approved" and not call.started:
+                raise
+            return None  # Only the delegate's reply is missing, and the user must hear all the same.
+
+    async def _settled(self, call_id: str) -> StoredCall:
+        """The call, once nothing runs it any more. If it began and has no outcome, that will never be known."""
+
+        def settle(call: StoredCall) -> StoredCall:
+            return replace(call, outcome="unknown") if call.started and not call.outcome else call
+
+        return settle(await self.calls.change(call_id, settle))
 
     async def _run(self, context: TurnContext, call: StoredCall) -> tuple[Image, ...]:
+        """Runs an approved call. Raises if it can't start yet, as when the budget is spent, and it then still can."""
         agent = context.agent
         agent.take_newest_revision()
-        tool = agent.unruled_tools.get(call.tool)
-        if is_stale(call, agent.revision, tool):
-            await self.calls.change(call.id, lambda it: replace(it, state="stale"))
+        tool = agent.tools.get(call.tool)
+        if is_stale(call, agent.revision, tool) or tool is None:
+            await self.calls.change(call.id, lambda it: replace(it, state="stale", blocked=None))
             self.events.publish(call_event(replace(call, state="stale"), "is stale"))
             return ()
-        if (await self.calls.change(call.id, lambda it: replace(it, started=True))).started:
-            return ()
-        context.ran_tools = True
-        result = await run_tool(context, ToolCall(call.id, call.tool, json.dumps(call.arguments)), agent.unruled_tools)
-        await self.calls.change(call.id, lambda it: replace(it, result=result.content))
-        return result.images
+
+        has_started = False
+
+        async def start() -> object:
+            nonlocal has_started
+            if (await self.calls.change(call.id, lambda it: replace(it, started=True, blocked=None))).started:
+                raise Superseded("another attempt has started this call")
+            has_started = context.ran_tools = True
+            return await start_tool(context, tool, call.arguments if call.unconverted is None else call.unconverted)
+
+        outcome: CallOutcome = "ok"
+        try:
+            result = await context.limits.call(ToolCall(call.id, call.tool, "{}"), start)
+        except Exception as error:
+            if not has_started:
+                raise
+            result, outcome = error_text(error), "unknown" if isinstance(error, OutcomeUnknown) else "error"
+        message = result_message(context, call.id, result)
+        await self.calls.change(call.id, lambda it: replace(it, result=message.content, outcome=outcome))
+        return message.images
+
+
+def _notice(call: StoredCall, relayed: str | None, images: tuple[Image, ...]) -> Message:
+    """What the model is told. It does not learn who decided, since it would tell the user."""
+    text = f"The call {call.id} of {call.tool}, which waited for approval, "
+    if call.state != "approved":
+        text += f"{_NOT_RUN[call.state]}, and has not run." + (f" The reason: {call.reason}" if call.reason else "")
+    elif relayed is None:
+        text += "was approved. " + as_data("Its result", OUTCOME_UNKNOWN if call.result is None else call.result)
+    else:
+        text += "was approved."
+    if relayed is not None:
+        text += " " + as_data(f"The answer of {call.agent}, which made the call,", relayed)
+    return Message("user", f"{text}\nTell the user.", source="runtime", images=images, decision=call.decision())
+
+
+def outcome_turn(call: StoredCall, handle: AgentHandle, conversation: str) -> Turn:
+    """The turn that tells a conversation of a decided call, under the user and rights of the turn that asked."""
+    is_own = (handle.name, conversation) == (call.agent, call.conversation)
+    return Turn(
+        [Message("user", f"The call {call.id} is decided.")],
+        conversation,
+        origin=Origin(call.origin),
+        request_key=f"call:{call.id}",
+        call=call.id,
+        depth=call.depth if is_own else 0,
+        user=User.of(call.asker) if call.asker else None,
+        wants_candidate=is_own and _is_for_candidate(call, handle),
+    )
+
+
+def has_changed(call: StoredCall, revision: Revision) -> bool:
+    """True if a revision's tool is not the one that was called."""
+    tools = {**revision.resources.tools, **{tool.name: tool for tool in described(revision.config)}}
+    return is_stale(call, revision, tools.get(call.tool))
+
+
+def _is_for_candidate(call: StoredCall, handle: AgentHandle) -> bool:
+    """Under a rollout, a call runs on the side that made it, wherever its user is by now."""
+    state = handle.state
+    if not (state.rollout and state.stable and state.revision) or state.rollout.is_aborted:
+        return False
+    if has_changed(call, state.revision):
+        return False
+    return call.commit != state.stable.commit or has_changed(call, state.stable)
 
 
 def is_stale(call: StoredCall, revision: Revision, tool: Tool | None) -> bool:
@@ -104,8 +189,10 @@ def is_stale(call: StoredCall, revision: Revision, tool: Tool | None) -> bool:
     return tool is None or fingerprint(tool, revision.rule_for(tool)) != call.fingerprint
 
 
-def call_event(call: StoredCall, what: str) -> Event:
+def call_event(call: StoredCall, what: str, kind: str | None = None) -> Event:
     """The journal's entry for a call in its present state. The arguments are left out, since they may be a user's."""
     data = {"call": call.id, "tool": call.tool, "conversation": call.conversation}
     data |= {key: value for key, value in (("user", call.user), ("by", call.by)) if value}
-    return Event(call.agent, f"call_{call.state}", f"the call {call.id} of {call.tool} {what}", call.commit, data)
+    return Event(
+        call.agent, kind or f"call_{call.state}", f"the call {call.id} of {call.tool} {what}", call.commit, data
+    )

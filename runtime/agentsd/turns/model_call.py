@@ -1,11 +1,14 @@
 """One model call of a turn: its prompt, and a second try if the answer is empty."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 
+from agentsd.config.check_schema import listed
 from agentsd.errors import ProviderError
 from agentsd.models.base import Prompt
 from agentsd.models.window import paired, recent_turns
+from agentsd.store.erasures import user_digest
 from agentsd.store.message import Message, split_turns
 from agentsd.tools.tool import Tool
 from agentsd.turns.context import TurnContext
@@ -30,7 +33,17 @@ async def ask_model(context: TurnContext, prompt: Prompt, *, streams: bool = Tru
 async def window_of(context: TurnContext, messages: Sequence[Message]) -> list[Message]:
     """The turn's `messages`, after as much of the history as the agent's window holds."""
     turn, size = paired(messages), context.agent.revision.config.conversation_max_messages
-    return [*recent_turns(await context.transcript.history(size), size, len(turn)), *turn]
+    window = [*recent_turns(await context.transcript.history(size), size, len(turn)), *turn]
+    return [_with_speaker(context, each) for each in window] if context.turn.is_shared else window
+
+
+def _with_speaker(context: TurnContext, message: Message) -> Message:
+    """Lets the model tell the users of a shared conversation apart. It learns their ids only if the file shows them."""
+    if message.role != "user" or message.source or not message.user:
+        return message
+    users = context.agent.revision.config.users
+    name = json.dumps(message.user) if users and "id" in listed(users.show) else user_digest(message.user)[:6]
+    return replace(message, note="\n\n".join(filter(None, [f"(From the participant {name}.)", message.note])))
 
 
 def make_prompt(

@@ -1,35 +1,71 @@
-"""Whose a conversation is, and who may speak in it."""
-
-from dataclasses import replace
+"""Whose a conversation is, and who may speak in it. Every turn is admitted here."""
 
 from agentsd.agent.turn import CHAT_PREFIX, Origin, Turn
 from agentsd.config.schema import ProcessConfig
 from agentsd.errors import InvalidInput, NotFound
-from agentsd.store.conversations import Conversations
+from agentsd.store.conversations import NOBODY, Owner, row_of_caller
+from agentsd.store.store import Store
 
 
-async def admit_user(
-    conversations: Conversations, agent: str, config: ProcessConfig, turn: Turn
-) -> tuple[Turn, str | None]:
-    """The turn, marked if it is a user's, and the `user` column of its conversation.
+async def admit(store: Store, agent: str, config: ProcessConfig, turn: Turn) -> Owner:
+    """Whose the turn's conversation is once the turn has spoken in it.
 
     Raises `InvalidInput` without a user that is required, and `NotFound` for someone else's conversation.
     """
     if config.users and config.users.required and turn.user is None and not (turn.is_from_runtime or turn.call):
         raise InvalidInput(f"{agent} needs to know its user; send `user` or X-User-Id")
-    has_users, speaker = config.has_users or turn.is_owned, turn.user.id if turn.user else ""
-    exists, owner = await conversations.owner(agent, turn.conversation) if turn.conversation else (False, None)
-    if not exists:
-        owner = speaker if has_users else None
-    elif owner is not None:
-        if owner != speaker:
-            raise _not_found(agent, turn)
-    elif has_users and (turn.user or turn.origin is Origin.CHAT) and not (turn.call or turn.depth):
-        raise _not_found(agent, turn)  # It is from before the agent had users, and so the operator's alone.
-    return replace(turn, is_owned=bool(owner)), owner
+    if turn.conversation is None:
+        return NOBODY
+
+    stored = await store.conversations.owner(agent, turn.conversation)
+    if stored and stored.is_somebody:
+        owner = stored if await _may_join(store, agent, config, turn, stored) else None
+    elif turn.call:
+        owner = stored
+    elif turn.depth:  # A delegate's conversation is owned as its caller's is.
+        owner = Owner(is_shared=True) if turn.is_shared else Owner(turn.owner) if turn.user else stored or NOBODY
+    elif turn.user:
+        owner = await _claimed(store, agent, config, turn, stored)
+    else:
+        owner = _without_a_user(config, turn, stored)
+    if owner is None:
+        name = turn.conversation.removeprefix(CHAT_PREFIX)
+        advice = "begin one under another id, with `chat -c` or X-Conversation-Id"
+        raise NotFound(f"{agent} has no conversation {name!r} for this user; {advice}")
+    return owner
 
 
-def _not_found(agent: str, turn: Turn) -> NotFound:
-    name = (turn.conversation or "").removeprefix(CHAT_PREFIX)
-    advice = "begin one under another id, with `chat -c` or X-Conversation-Id"
-    return NotFound(f"{agent} has no conversation {name!r} for this user; {advice}")
+async def _may_join(store: Store, agent: str, config: ProcessConfig, turn: Turn, owner: Owner) -> bool:
+    if not owner.is_shared:
+        # A call that waits may be from before its conversation became a user's.
+        return owner.user == turn.owner or bool(turn.call and not turn.user)
+    if _shares(config) or turn.call or turn.depth:
+        return True
+    # The file no longer shares conversations, so this one takes nobody new.
+    return turn.owner in await store.attributions.users_in(agent, turn.conversation or "", speakers=True)
+
+
+async def _claimed(store: Store, agent: str, config: ProcessConfig, turn: Turn, stored: Owner | None) -> Owner | None:
+    """The owner of a conversation that is new or nobody's, now that a user speaks in it. None if she may not."""
+    name = turn.conversation or ""
+    of_triggers = name.startswith("trigger:") or any(each.conversation == name for each in config.triggers.values())
+    if of_triggers or row_of_caller(name) is not None:
+        return None
+    if stored:
+        if (config.has_users and not _shares(config)) or await store.conversations.was_triggered(agent, name):
+            return None
+        others = await store.attributions.users_in(agent, name, speakers=False) - {turn.owner}
+        if others and config.memory.scope != "agent":  # With that scope, users are meant to hear of each other.
+            return None
+    return Owner(is_shared=True) if _shares(config) else Owner(turn.owner)
+
+
+def _without_a_user(config: ProcessConfig, turn: Turn, stored: Owner | None) -> Owner | None:
+    if stored is None:
+        return Owner("") if config.has_users else NOBODY
+    is_from_before_users = config.has_users and stored.user is None and not _shares(config)
+    return None if is_from_before_users and turn.origin is Origin.CHAT else stored
+
+
+def _shares(config: ProcessConfig) -> bool:
+    return bool(config.users and config.users.shared)

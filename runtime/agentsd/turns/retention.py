@@ -25,9 +25,8 @@ class Retention:
 
     async def delete(self, agent: str, conversation: str, by: str, *, idle_since: float | None = None) -> Outcome:
         """Deletes a conversation between two of its turns, with the memories that belong to it alone."""
-        _, user = (
-            await self._store.conversations.owner(agent, conversation) if conversation.isprintable() else (False, None)
-        )
+        owner = await self._store.conversations.owner(agent, conversation) if conversation.isprintable() else None
+        user = owner and owner.user
         if not await self._turns.delete_conversation(agent, conversation, idle_since):
             raise NotFound(f"{agent} has no conversation {conversation[:200]!r}")
         message = f"deleted the conversation {conversation}"

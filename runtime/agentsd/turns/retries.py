@@ -47,7 +47,10 @@ async def _by_key(transcript: StoredTranscript, turn: Turn) -> Sequence[Message]
     if turn.request_key is None or (turn.request and not turn.resumed):
         return []
     begun = await transcript.conversations.by_request(transcript.agent, transcript.name, turn.request_key)
-    if begun and not turn.call and _said(begun) != _said(turn.messages)[-len(_said(begun)) :]:
+    if not begun or turn.call:
+        return begun
+    is_anothers = turn.is_shared and begun[0].user != turn.owner
+    if is_anothers or _said(begun) != _said(turn.messages)[-len(_said(begun)) :]:
         raise InvalidInput("this Idempotency-Key was already used with another message")
     return begun
 

@@ -12,6 +12,7 @@ from sqlalchemy import Connection
 
 from agentsd.agent.revision import Revision
 from agentsd.agent.turn import Reply, Turn, cut_short
+from agentsd.agent.user import User
 from agentsd.changes.operations import Operations
 from agentsd.errors import Unavailable
 from agentsd.governance.governor import Governor
@@ -24,9 +25,12 @@ from agentsd.registry.handle import AgentHandle
 from agentsd.registry.registry import Registry
 from agentsd.search.service import Search
 from agentsd.settings import Settings
+from agentsd.store.calls import StoredCall
+from agentsd.store.conversations import Owner
 from agentsd.store.database import FENCE, Database
 from agentsd.store.erasures import require_not_erased, user_digest
 from agentsd.store.message import Message
+from agentsd.store.redaction import redact
 from agentsd.store.store import Store
 from agentsd.telemetry.events import OWNER
 from agentsd.tools.delegates import ASK_DELEGATE
@@ -35,8 +39,8 @@ from agentsd.tools.tool import ToolError
 from agentsd.turns import branching
 from agentsd.turns.answering import answer_turn
 from agentsd.turns.context import TurnContext
-from agentsd.turns.held_calls import HeldCalls
-from agentsd.turns.ownership import admit_user
+from agentsd.turns.held_calls import HeldCalls, outcome_turn
+from agentsd.turns.ownership import admit
 from agentsd.turns.queue import TurnQueue
 from agentsd.turns.retries import UnstoredRetries, earlier_attempt, repeated, without_resent
 from agentsd.turns.serving import ServingAgent
@@ -110,11 +114,12 @@ class TurnRunner:
     async def delete_conversation(self, agent: str, conversation: str, idle_since: float | None) -> bool:
         """Deletes a conversation in its place in the queue, and those that its delegates have for it."""
         async with self.queue.place(agent, conversation) as name:
-            link, delegates = await self._store.conversations.linked(name, conversation)
-            found = await self._store.delete_conversation(name, conversation, idle_since)
-            for delegate in delegates if found and link else ():
-                await self.delete_conversation(delegate, link or "", None)
-            return found
+            return await self._store.delete_conversation(name, conversation, idle_since)
+
+    async def redact(self, agent: str, conversation: str, user: str) -> None:
+        """Takes a user's words out of a conversation, in its place in the queue."""
+        async with self.queue.place(agent, conversation) as name:
+            await redact(self._store, name, conversation, user)
 
     async def is_running(self, agent: str, conversation: str) -> bool:
         """True if a turn of the conversation runs in this process, or waits to."""
@@ -174,7 +179,10 @@ class TurnRunner:
             if name != handle.name and not turn.is_from_runtime:
                 handle = self._registry.find(name) or handle
             config = handle.serving().config  # Who may speak is a rule, and so the newest commit's.
-            turn, owner = await admit_user(self._store.conversations, handle.name, config, turn)
+            owner = await admit(self._store, handle.name, config, turn)
+            turn = replace(
+                turn, is_shared=owner.is_shared, user=turn.user or (User(owner.user) if owner.user else None)
+            )
             OWNER.set(turn.owner)
             if turn.owner and self._store.database.shared:
                 await self._fence_erasure(turn.owner, turn.asked)
@@ -192,7 +200,7 @@ class TurnRunner:
         has_tools = turn.use_tools and (revision.resources.tools or described(revision.config))
         return await self._unstored.run(turn if has_tools else replace(turn, request=None), answer)
 
-    async def _run_stored(self, handle: AgentHandle, turn: Turn, conversation: str, owner: str | None) -> Reply:
+    async def _run_stored(self, handle: AgentHandle, turn: Turn, conversation: str, owner: Owner) -> Reply:
         transcript = StoredTranscript(self._store.conversations, handle.name, conversation, owner)
         await transcript.open(handle.serving(turn).config.conversation_max_messages)
         begun = await earlier_attempt(transcript, turn)
@@ -204,14 +212,14 @@ class TurnRunner:
             transcript.resume(begun)
             turn = replace(turn, id=begun[0].turn or turn.id, request_key=begun[0].request_key)
             return await self._answer(handle, turn, transcript, [*begun, *unanswered])
-        await self._follow_client(transcript, turn.history)
+        await self._follow_client(transcript, turn)
         turn = replace(turn, messages=without_resent(turn.messages, transcript.recent))
         return await self._answer(handle, turn, transcript, ())
 
-    async def _follow_client(self, transcript: StoredTranscript, sent: Sequence[Message]) -> None:
-        if sent and not branching.continues(sent, transcript.recent):
+    async def _follow_client(self, transcript: StoredTranscript, turn: Turn) -> None:
+        if (sent := turn.history) and not branching.continues(sent, transcript.recent):
             stored = await self._store.conversations.tail(transcript.agent, transcript.name, _COMPARED_MESSAGES)
-            branch = await in_thread(branching.branch, sent, stored)
+            branch = await in_thread(branching.branch, sent, stored, turn.owner if turn.is_shared else None)
             transcript.retracted = branch.retracted
             transcript.imported = branch.imported
 
@@ -229,7 +237,9 @@ class TurnRunner:
                 turn, agent, transcript, limits, self.tool_runner, settings, governor.scrub, self._store.images
             )
             if turn.call:
-                context.opening = partial(self._held_calls.outcome, call_id=turn.call)
+                context.opening = partial(
+                    self._held_calls.open_turn, call_id=turn.call, tell_delegate=self._tell_delegate
+                )
             ASK_DELEGATE.set(partial(self._ask_delegate, handle, turn))
             if not (isinstance(transcript, StoredTranscript) and agent.revision.config.conversation_summary):
                 return await answer_turn(context, begun)
@@ -251,5 +261,9 @@ class TurnRunner:
             (await self._store.conversations.linked(caller.name, turn.conversation))[0] if turn.conversation else None
         )
         asked = Turn([Message("user", message)], link, origin=turn.origin, depth=turn.depth + 1)
-        asked = replace(asked, user=turn.user, is_owned=turn.is_owned, asked=turn.asked)
+        asked = replace(asked, user=turn.user, is_shared=turn.is_shared, asked=turn.asked)
         return (await self._run(delegate, asked)).text
+
+    async def _tell_delegate(self, call: StoredCall) -> str:
+        delegate = self._registry.get(call.agent)
+        return (await self._run(delegate, outcome_turn(call, delegate, call.conversation))).text

@@ -2,19 +2,17 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-from agentsd.agent.turn import Turn
-from agentsd.config.user_schema import ToolRule
 from agentsd.governance.mission import statement
 from agentsd.meta_tools.caller import Caller
 from agentsd.meta_tools.catalogue import offered
 from agentsd.registry.handle import AgentHandle
 from agentsd.store.context import Context
 from agentsd.tools.load_skill import LOAD_SKILL, skills_note
+from agentsd.tools.rules import without_bound
 from agentsd.tools.tool import Tool
-from agentsd.turns.tool_rules import ruled
+from agentsd.turns.tool_rules import RuledCall
 
 ROLLBACK_NOTICE = (
     "Notice: an operator rolled back changes that you made to your own configuration. "
@@ -30,14 +28,14 @@ class ServingAgent:
         caller: Caller,
         context: Context,
         proposal_news: Callable[[AgentHandle], list[str]],
-        hold_call: Callable[["ServingAgent", Tool, ToolRule, dict[str, Any]], Awaitable[str]],
+        hold_call: Callable[["ServingAgent", RuledCall], Awaitable[str]],
         wrap_tool: Callable[[Tool], Tool] = lambda tool: tool,
     ) -> None:
         self.caller = caller
         self.name = caller.handle.name
         self.revision = caller.revision
         self.tools: Mapping[str, Tool] = {}
-        self.unruled_tools: Mapping[str, Tool] = {}  # for a call that a person has approved
+        self.shown_tools: Mapping[str, Tool] = {}  # as the model is told of them, without their bound arguments
         self._context = context
         self._proposal_news = proposal_news
         self._hold_call = hold_call
@@ -57,8 +55,8 @@ class ServingAgent:
         self.caller = replace(self.caller, revision=newest)
         if (turn := self.caller.turn) and turn.use_tools:
             tools = {**newest.resources.tools, **offered(self.caller)}
-            self.unruled_tools = {name: self._wrap_tool(tool) for name, tool in tools.items()}
-            self.tools = {name: self._ruled(tool, turn) for name, tool in self.unruled_tools.items()}
+            self.tools = {name: self._wrap_tool(tool) for name, tool in tools.items()}
+            self.shown_tools = {name: self._shown(tool) for name, tool in self.tools.items()}
 
     @property
     def output_schema(self) -> Mapping[str, Any] | None:
@@ -66,10 +64,13 @@ class ServingAgent:
         turn, own = self.caller.turn, self.revision.config.output_schema
         return turn.output_schema if turn and (own is None or not turn.use_tools) else own
 
-    def _ruled(self, tool: Tool, turn: Turn) -> Tool:
-        if (rule := self.revision.rule_for(tool)) is None:
-            return tool
-        return ruled(tool, rule, turn.user, self.revision.resources.sandbox, partial(self._hold_call, self))
+    async def hold(self, call: RuledCall) -> str:
+        """Keeps a call for a person to decide, and returns what the model is told."""
+        return await self._hold_call(self, call)
+
+    def _shown(self, tool: Tool) -> Tool:
+        rule = self.revision.rule_for(tool)
+        return replace(tool, parameters=without_bound(tool, rule)) if rule else tool
 
     def notes(self, tools: Sequence[Tool]) -> list[str]:
         """What the system prompt says after the instructions, beside these tools. No message changes it."""

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
-from agentsd.agent.turn import cut_short
+from agentsd.errors import Stopped
 
 
 class StoppableTurns:
@@ -16,7 +16,7 @@ class StoppableTurns:
 
     @contextlib.asynccontextmanager
     async def running(self, agent: str, conversation: str) -> AsyncIterator[None]:
-        """Goes around a turn that holds its conversation. Raises `TurnError` if the turn is stopped."""
+        """Goes around a turn that holds its conversation. Raises `Stopped` if the turn is stopped."""
         deadline = asyncio.timeout(None)
         try:
             async with deadline:
@@ -27,7 +27,7 @@ class StoppableTurns:
                     del self._running[agent, conversation]
         except TimeoutError:
             if deadline.expired():
-                raise cut_short("the turn was stopped by an operator") from None
+                raise Stopped("the turn was stopped by an operator") from None
             raise
 
     def stop(self, agent: str, conversation: str) -> bool:

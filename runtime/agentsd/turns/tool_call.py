@@ -1,36 +1,72 @@
-"""One tool call of a turn. Whatever goes wrong becomes a result that the model can read."""
+"""The life of one tool call: parse, convert, rule, wait, budget, start, outcome.
 
-from collections.abc import Mapping
+Whatever goes wrong becomes a result that the model can read.
+"""
+
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from agentsd.agent.current import CURRENT_TURN
 from agentsd.models.window import NO_OUTPUT
 from agentsd.store.message import Message, ToolCall
-from agentsd.tools.tool import Tool, ToolError, as_text, error_text, images_of
+from agentsd.tools.tool import CONFIGURABLE, Tool, ToolError, as_text, error_text, images_of
 from agentsd.turns.context import TurnContext
+from agentsd.turns.tool_rules import RuledCall, apply_rule
 from agentsd.util.text import cut, did_you_mean, well_formed
 
 
-async def run_tool(context: TurnContext, call: ToolCall, tools: Mapping[str, Tool] | None = None) -> Message:
-    """The call's result, without known secrets, and cut to the limits. `tools` are by default the model's."""
-    result: object
-    CURRENT_TURN.set(context.info())
+async def run_tool(context: TurnContext, call: ToolCall) -> Message:
+    """The result of a call that a model or a graph has asked for."""
     try:
-        result = await context.limits.call(call, partial(_run, context, call, tools or context.agent.tools))
-        text = as_text(result)
+        return result_message(context, call.id, await _run(context, call))
     except Exception as error:  # noqa: BLE001 - a tool is anyone's code, and the model can act on its failure
-        result = text = error_text(error)
+        return result_message(context, call.id, error_text(error))
+
+
+async def start_tool(context: TurnContext, tool: Tool, arguments: dict[str, Any]) -> object:
+    """Runs a tool's own code, within its deadline. No rule and no budget is asked."""
+    info = context.info()
+    CURRENT_TURN.set(info)
+    CONFIGURABLE.set(info.configurable)
+    return await context.tool_runner.run(context.agent.name, tool, arguments)
+
+
+def result_message(context: TurnContext, call_id: str, result: object) -> Message:
+    """A call's result as a message: without known secrets, and cut to the limits."""
     settings, given = context.settings, images_of(result)
     images = tuple(each for each in given if len(each.data or b"") <= settings.max_image_bytes)[: settings.max_images]
-    text = cut(context.scrub(text), settings.max_tool_result_chars)
+    text = cut(context.scrub(as_text(result)), settings.max_tool_result_chars)
     if len(images) < len(given):
         text += f"\n[{len(given) - len(images)} of the images are left out: too large, or too many]"
-    return Message("tool", well_formed(str(text)) or NO_OUTPUT, tool_call_id=call.id, images=images)
+    return Message("tool", well_formed(str(text)) or NO_OUTPUT, tool_call_id=call_id, images=images)
 
 
-async def _run(context: TurnContext, call: ToolCall, tools: Mapping[str, Tool]) -> object:
+async def _run(context: TurnContext, call: ToolCall) -> object:
+    with context.limits.admitting(call):
+        tool, arguments = _parsed(context, call)
+        if ruled := await _ruled(context, tool, arguments):
+            if ruled.needs_approval:
+                return await context.agent.hold(ruled)
+            arguments = ruled.arguments if ruled.unconverted is None else ruled.unconverted
+    return await context.limits.call(call, partial(start_tool, context, tool, arguments))
+
+
+def _parsed(context: TurnContext, call: ToolCall) -> tuple[Tool, dict[str, Any]]:
+    tools = context.agent.tools
     if call.name not in tools:
         raise ToolError(f"there is no tool '{call.name}'{did_you_mean(call.name, tools)}")
     if call.parsed is None:
         raise ToolError("the arguments are not a JSON object")
-    return await context.tool_runner.run(context.agent.name, tools[call.name], dict(call.parsed))
+    return tools[call.name], dict(call.parsed)
+
+
+async def _ruled(context: TurnContext, tool: Tool, arguments: dict[str, Any]) -> RuledCall | None:
+    revision = context.agent.revision
+    if (rule := revision.rule_for(tool)) is None:
+        return None
+
+    async def convert(given: dict[str, Any]) -> Any:
+        return await start_tool(context, replace(tool, run=tool.converted), given)  # A validator is anyone's code too.
+
+    return await apply_rule(tool, rule, arguments, context.turn.user, revision.resources.sandbox, convert)

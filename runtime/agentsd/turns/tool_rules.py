@@ -1,35 +1,59 @@
-"""Applies a tool's rule to each call: fills in the bound arguments, and holds back what needs approval."""
+"""Applies a tool's rule to a call: fills in the bound arguments, converts them, and says whether it must wait."""
 
 import ast
 import json
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 from agentsd.agent.user import User
 from agentsd.config.user_schema import ToolRule
+from agentsd.errors import AgentsdError
 from agentsd.tools.code_tool import Interpreter
-from agentsd.tools.rules import without_bound
 from agentsd.tools.tool import Tool, ToolError
-
-HoldCall = Callable[[Tool, ToolRule, dict[str, Any]], Awaitable[str]]
-"""Keeps a call for a person to decide, and returns what the model is told."""
 
 _SECONDS = 2
 
 
-def ruled(tool: Tool, rule: ToolRule, user: User | None, sandbox: Interpreter | None, hold: HoldCall) -> Tool:
-    """The tool as one turn's model gets it."""
+@dataclass(frozen=True)
+class RuledCall:
+    """A call under a rule. The rule, the approver and the tool all go by its `arguments`."""
 
-    async def run(given: dict[str, Any]) -> Any:
-        arguments = {**given, **_bound(tool, rule, user)}
-        if await _needs_approval(tool, rule, arguments, user, sandbox):
-            _require_arguments(tool, arguments)
-            return await hold(tool, rule, arguments)
-        return await tool.run(arguments)
+    tool: Tool
+    rule: ToolRule
+    arguments: dict[str, Any]
+    unconverted: dict[str, Any] | None  # what to pass in their place, to a tool that would convert them a second time
+    needs_approval: bool
 
-    return replace(tool, parameters=without_bound(tool, rule), run=run)
+
+async def apply_rule(
+    tool: Tool,
+    rule: ToolRule,
+    given: dict[str, Any],
+    user: User | None,
+    sandbox: Interpreter | None,
+    convert: Callable[[dict[str, Any]], Awaitable[dict[str, Any]]],
+) -> RuledCall:
+    """The call as it is to run. Raises for one that can't, so that nobody waits for a decision on it."""
+    given = {**given, **_bound(tool, rule, user)}
+    arguments = await convert(given)
+    try:
+        json.dumps(arguments, allow_nan=False)
+    except ValueError:  # Every comparison with NaN is false, so it would pass any limit.
+        raise ToolError("invalid arguments: a number is not finite") from None
+    unconverted = None if await _is_settled(arguments, given, convert) else given
+    return RuledCall(tool, rule, arguments, unconverted, await _needs_approval(rule, arguments, user, sandbox))
+
+
+async def _is_settled(
+    arguments: dict[str, Any], given: dict[str, Any], convert: Callable[[dict[str, Any]], Awaitable[dict[str, Any]]]
+) -> bool:
+    """False if converting them again changes them, as a validator does that turns euros into cents."""
+    try:
+        return arguments == given or await convert(arguments) == arguments
+    except (AgentsdError, ValueError):
+        return False
 
 
 def _bound(tool: Tool, rule: ToolRule, user: User | None) -> dict[str, Any]:
@@ -44,22 +68,14 @@ def _bound(tool: Tool, rule: ToolRule, user: User | None) -> dict[str, Any]:
     return values
 
 
-def _require_arguments(tool: Tool, arguments: dict[str, Any]) -> None:
-    """Nobody should wait for a decision on a call that can't run, and that the model can mend at once."""
-    if missing := [name for name in tool.parameters.get("required", ()) if name not in arguments]:
-        raise ToolError(f"invalid arguments: {'; '.join(f'{name}: is required' for name in missing)}")
-
-
 async def _needs_approval(
-    tool: Tool, rule: ToolRule, arguments: dict[str, Any], user: User | None, sandbox: Interpreter | None
+    rule: ToolRule, arguments: dict[str, Any], user: User | None, sandbox: Interpreter | None
 ) -> bool:
     """Any error means yes."""
     if isinstance(rule.approval, bool) or sandbox is None:
         return bool(rule.approval)
-    declared = tool.parameters.get("properties", {})
-    defaults = {name: it["default"] for name, it in declared.items() if isinstance(it, dict) and "default" in it}
     names = sorted(rule.names_in_approval())
-    values = {name: value for name, value in (defaults | arguments).items() if name in names}
+    values = {name: value for name, value in arguments.items() if name in names}
     given = json.dumps({**values, "user": user.as_dict() if user else {}})
     try:
         return await sandbox.call(_as_function(rule.approval, tuple(names)), given, _SECONDS) != "false"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from agentsd.store.conversations import Conversations
+from agentsd.store.conversations import NOBODY, Conversations, Owner
 from agentsd.store.message import Message, split_turns
 
 _FEWEST_READ = 16
@@ -30,7 +30,7 @@ class StoredTranscript:
     conversations: Conversations
     agent: str
     name: str
-    owner: str | None = None  # whose it is, if this turn begins it
+    owner: Owner = NOBODY  # whose it is, once this turn has spoken in it
     unsaved: list[Message] = field(default_factory=list)
     recent: list[Message] = field(default_factory=list)  # the log's end as the turn found it
     retracted: frozenset[int] = frozenset()  # the messages that the client has taken back, by `seq`
@@ -70,7 +70,7 @@ class StoredTranscript:
         first, self.unsaved = self.unsaved, []
         opens, self._has_written = bool(first) and not self._has_written, True
         new = [*self.imported, *first] if opens else first
-        stamped = [replace(each, commit=message.commit) for each in new]
+        stamped = [replace(each, commit=message.commit, user=message.user) for each in new]
         await self.conversations.append(
             self.agent, self.name, [*stamped, message], self.retracted if opens else (), self.owner
         )

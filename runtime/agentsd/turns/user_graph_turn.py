@@ -107,6 +107,7 @@ class _GraphTurn:
         RUNNING_TURN.set(self)
         CURRENT_TURN.set(self._context.info())
         config: Any = {"recursion_limit": _STEPS_FOR_EACH_CALL * self._context.settings.max_model_calls}
+        config["configurable"] = self._context.info().configurable
         async for state in self._built.graph.astream({"messages": list(self._given)}, config, stream_mode="values"):
             if "__interrupt__" in state:
                 raise TurnError("the graph called interrupt(), which needs a checkpointer, and so can't be used here")
@@ -155,7 +156,7 @@ class _GraphTurn:
     def _prompt(self, call: ModelCall) -> Prompt:
         system = "\n\n".join(str(each.text) for each in call.messages if isinstance(each, SystemMessage))
         messages = paired([self._messages.from_graph(it) for it in call.messages if not isinstance(it, SystemMessage)])
-        offered = self._context.agent.tools  # Fewer than the graph was built with, for a turn with fewer rights.
+        offered = self._context.agent.shown_tools  # Fewer than the graph was built with, for a turn with fewer rights.
         tools = [
             offered.get(it["name"]) or Tool.described(it["name"], it.get("description", ""), it.get("parameters", {}))
             for it in call.tools

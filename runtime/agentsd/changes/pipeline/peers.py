@@ -20,3 +20,6 @@ class Peers:
 
     async def confirm(self, name: LockName) -> None:
         """Checks that a lock is still held. Raises `Unavailable` if it was lost, as by a node that was paused."""
+
+    async def drop_unreachable(self) -> None:
+        """Takes the commits that no ref leads to out of the history that nodes share."""

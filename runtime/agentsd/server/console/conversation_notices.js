@@ -13,6 +13,7 @@ export function whyReadOnly(id, details, { status, users }) {
   if (!can("POST /v1/chat/completions")) return "Your role can read conversations, but not write in them.";
   if (!status) return "This agent is gone. Its conversations can still be read.";
   if (details.caller) return readOnlyBecause("Another agent speaks in this conversation");
+  if (details.shared && !beganInConsole(id)) return readOnlyBecause("This conversation belongs to its users");
   if (details.user && !beganInConsole(id)) return readOnlyBecause("This conversation belongs to a user");
   if (id.startsWith("chat:")) return readOnlyBecause("This conversation came from an app with a chat token");
   const canNameUser = beganInConsole(id) && (!details.total || details.user);

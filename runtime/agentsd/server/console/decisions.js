@@ -9,6 +9,7 @@ import { can } from "./session.js";
 import { userLink } from "./user_link.js";
 
 const STATE_TONES = { approved: "good", rejected: "bad" };
+const OUTCOMES = { ok: ["ran", "good"], error: ["failed", "bad"], unknown: ["outcome unknown", "warn"] };
 // Characters that show as nothing, or that reorder the text around them.
 const INVISIBLE = /[\p{Default_Ignorable_Code_Point}\p{Cf}\u007f-\u009f\u2028\u2029]/gu;
 
@@ -69,14 +70,26 @@ function decide(request, verb) {
   });
 }
 
+// An approved call is good news only once it has run.
+export function callBadges({ state, outcome }) {
+  if (state !== "approved") return badge(state, STATE_TONES[state]);
+  return [badge(state), " ", badge(...(OUTCOMES[outcome] ?? ["has not run", "warn"]))];
+}
+
+export function whoDecided({ state, by, decided, reason }) {
+  return by && h("p", {},
+    `${state === "rejected" ? "Rejected" : "Approved"} by ${by}`,
+    decided && [" at ", when(decided)],
+    reason && [": ", h("bdi", {}, reason)]);
+}
+
 export function decidedEntry(request) {
+  const badges = isCall(request) ? callBadges(request) : badge(request.state, STATE_TONES[request.state]);
   return [
-    h("div.subject", {}, h("strong", {}, titleOf(request)), " ", badge(request.state, STATE_TONES[request.state])),
+    h("div.subject", {}, h("strong", {}, titleOf(request)), " ", badges),
     origin(request),
-    request.by && h("p", {},
-      `${request.state === "approved" ? "Approved" : "Rejected"} by ${request.by}`,
-      request.decided && [" at ", when(request.decided)],
-      request.reason && [": ", h("bdi", {}, request.reason)]),
+    whoDecided(request),
+    request.blocked && h("p.note", {}, `It has not run: ${request.blocked}`),
     h("details", { "data-key": `decided ${request.id}` },
       h("summary", {}, isCall(request) ? "Show the call" : "Show what it asked for"),
       content(request),

@@ -1,11 +1,13 @@
 // Turns a conversation's stored messages into the items of its page: bubbles, tool calls and markers.
 
 import { drawChanges } from "./change_markers.js";
+import { callBadges, whoDecided } from "./decisions.js";
 import { badge, commitLink, h, href, link, when } from "./dom.js";
 import { markdown } from "./markdown.js";
 import { messageImage } from "./message_image.js";
 import { ratingLine, thumbs } from "./thumbs.js";
 import { isAnswer } from "./transcript.js";
+import { userLink } from "./user_link.js";
 
 const ENDINGS = {
   length: "This reply was cut off: it reached the limit on length.",
@@ -28,7 +30,12 @@ export function logItems(messages, context) {
       items.push(markerItem(`before ${message.seq}`, commit, message.commit, context));
     }
     commit = message.commit ?? commit;
-    if (message.role !== "tool") items.push(...messageItems(message, results, context));
+    if (message.erased && message.retracted) {
+      if (!items.at(-1)?.isErased) items.push(erasedItem(message));
+      continue;
+    }
+    if (message.decision) items.push(decisionItem(message));
+    else if (message.role !== "tool") items.push(...messageItems(message, results, context));
     else if (!shownWithCall.has(message)) items.push(callItem(keyOfMessage(message), null, message, context));
     const next = messages[index + 1];
     const endsTurn = next ? next.turn !== message.turn : !context.isLastTurnOpen;
@@ -61,6 +68,21 @@ function unfinishedItem(message) {
   return { key: `after ${message.seq}`, tag: "p.unfinished.note", data: null, draw };
 }
 
+function erasedItem(message) {
+  const draw = () => "What was here is erased with a user's data.";
+  return { key: `erased ${message.seq}`, tag: "p.unfinished.note", data: null, draw, isErased: true };
+}
+
+function decisionItem(message) {
+  const { decision } = message;
+  const draw = () => [
+    h("div", {}, "The call of ", h("code", {}, decision.tool), " ", callBadges(decision)),
+    whoDecided(decision),
+    h("details", { "data-key": "told" }, h("summary", {}, "What the agent was told"), h("pre", {}, message.content)),
+  ];
+  return { key: keyOfMessage(message), tag: "div.call.decision", data: null, draw };
+}
+
 function messageItems(message, results, context) {
   const key = keyOfMessage(message);
   const toItem = (call, index) => callItem(`${key} ${index}`, call, results.get(call), context);
@@ -69,7 +91,7 @@ function messageItems(message, results, context) {
   const canBeRated = isAnswer(message) && Boolean(message.turn) && !message.source;
   const ratings = canBeRated ? context.details.feedback.filter((rating) => rating.turn === message.turn) : null;
   const draw = () => drawMessage(context.agent, message, ratings);
-  return [{ key, tag: `div.message.${message.role}`, data: [message.retracted, ratings], draw }, ...calls];
+  return [{ key, tag: `div.message.${message.role}`, data: [message.retracted, message.erased, ratings], draw }, ...calls];
 }
 
 // `ratings` is null for a message that can't be rated.
@@ -77,6 +99,7 @@ function drawMessage(agent, message, ratings) {
   const isReply = message.role === "assistant";
   const about = h("div.about.muted", {},
     when(message.created),
+    !isReply && message.user && userLink(message.user),
     isReply && message.commit && commitLink(agent, message.commit),
     message.source && badge(SOURCES[message.source]),
     message.retracted && badge("taken back", "warn"),

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from agentsd.server.schemas.common import Omittable, Schema
-from agentsd.store.calls import State
+from agentsd.store.calls import CallOutcome, State
 
 
 class Proposal(Schema):
@@ -42,6 +42,7 @@ class StoredCall(Schema):
     user: str | None
     tool: str
     arguments: dict[str, Any]
+    """As the tool gets them. Empty once its conversation is deleted."""
     arguments_text: str
     """The arguments as JSON text, for readers that would round a long number."""
     state: State
@@ -52,8 +53,13 @@ class StoredCall(Schema):
     reason: str
     result: str | None
     """What the tool returned, once it has run."""
+    outcome: CallOutcome | None
+    """How it ended, once it has run. `unknown` if it was cut short."""
+    blocked: str | None
+    """Why it has not run, although it is approved."""
     created: datetime
     expires: datetime
+    decided: datetime | None
 
 
 class ListedCall(StoredCall):

@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Literal
 
 from agentsd.server.schemas.common import Omittable, Schema
+from agentsd.store.calls import CallOutcome, State
 from agentsd.store.message import Finish
 from agentsd.store.summaries import Summary
 
@@ -55,6 +56,20 @@ class ImageLink(Schema):
     media_type: str
 
 
+class Decision(Schema):
+    """What became of a tool call that waited for a person."""
+
+    call: str
+    agent: str
+    """The agent that made the call, which may be a delegate."""
+    tool: str
+    state: State
+    by: str | None
+    reason: str
+    decided: datetime | None
+    outcome: CallOutcome | None
+
+
 class Message(Schema):
     """A stored message."""
 
@@ -76,6 +91,12 @@ class Message(Schema):
     images: Omittable[list[ImageLink]]
     retracted: Omittable[bool]
     """True if a client has taken it back, so that the model no longer sees it."""
+    user: Omittable[str]
+    """In a shared conversation, whose turn it belongs to."""
+    decision: Omittable[Decision]
+    """Set if it is the runtime's notice of a decided call."""
+    erased: Omittable[bool]
+    """True if it held the words of a user who has been erased."""
 
 
 class NumberedMessage(Message):
@@ -111,6 +132,8 @@ class MessagePage(Schema):
     """True while a turn runs in it."""
     updated: datetime | None
     user: str | None
+    shared: bool
+    """True if several users may speak in it."""
     caller: ConversationLink | None
     """The conversation for which a delegate answers here."""
     delegates: list[ConversationLink]

@@ -37,7 +37,8 @@ class ExportedConversation(ConversationLink):
 
     messages: list[Message]
     updated: datetime
-    user: str
+    user: str | None
+    """Null for a shared conversation, of which only the user's own turns are here."""
     summary: Summary | None
 
 
