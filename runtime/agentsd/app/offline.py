@@ -72,6 +72,13 @@ class Offline:
         self._location = self._location or locate(self.folder.path)  # A daemon that is starting may have made it.
         return DirectoryLock(self._location).holder() if self._location else None
 
+    def require_state(self) -> None:
+        """Raises `Unavailable` if the directory has moved, and its state has yet to follow."""
+        if self.source and not (self.source.state_dir.exists() and self.source.location.private_dir.exists()):
+            from agentsd.app.moves import require_state_here  # Slow to import, and seldom needed.
+
+            require_state_here(self.settings, self.source)
+
     def require(self, name: str) -> None:
         """Raises `NotFound` unless there is such an agent."""
         if name.partition(".")[0] not in self.names():

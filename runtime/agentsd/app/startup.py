@@ -16,6 +16,7 @@ from agentsd.app.directory_lock import DirectoryLock, Role, claim_state
 from agentsd.app.environments import remember_env, remembered_env, require_known_env
 from agentsd.app.host import ChangeServices, Foundation, Host, Promoter, TurnServices
 from agentsd.app.lifetime import Lifetime
+from agentsd.app.moves import note_clone, require_state_here, take_state_along
 from agentsd.app.rename import Renamer
 from agentsd.app.repacker import Repacker
 from agentsd.approvals.book import ProposalBook
@@ -113,10 +114,12 @@ async def _open_foundation(
     stack.callback(git.close)
     source = await git.run(_open_source, settings, role)
     stack.push_async_callback(git.run, source.close)
+    await git.run(require_state_here if role is Role.COMMAND else take_state_along, settings, source)
     lock = DirectoryLock(source.location)
     await git.run(lock.acquire, role)
     stack.callback(lock.release)
     stack.enter_context(await git.run(claim_state, source.state_dir))
+    await git.run(note_clone, settings, source)
     if prepare:
         await git.run(prepare, source)
     events.scrub = source.loader.environment.scrub

@@ -29,6 +29,7 @@ def backup(
     _require_no_cluster(offline.settings)
     if offline.source is None:
         raise NotFound(f"nothing has run in {offline.settings.dir}, so there is nothing to back up")
+    offline.require_state()
     file = file / name if file and file.is_dir() else file or Path(name)
     file.parent.mkdir(parents=True, exist_ok=True)
     _report("wrote", file, back_up(offline.settings, offline.source, file.absolute()), [], as_json)

@@ -116,6 +116,7 @@ def memory(
 
 def from_store(offline: Offline, work: Callable[["Store"], Awaitable[Any]]) -> Any:
     """For the journal and memories alone. None if nothing has been stored yet."""
+    offline.require_state()
     # Decided before the slow import, during which a daemon may begin to build the database.
     if offline.source is None or not (offline.settings.shared_database() or has_database(offline.source.state_dir)):
         return None

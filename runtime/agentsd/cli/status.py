@@ -8,6 +8,7 @@ from agentsd.cli.options import AnyAgent, Dir, Json
 from agentsd.cli.output import local_time, located, print_json, say, short, table
 from agentsd.cli.rollouts import rollout_line
 from agentsd.config import layout
+from agentsd.errors import Unavailable
 from agentsd.settings import Settings
 from agentsd.util.text import one_line
 
@@ -38,6 +39,10 @@ def status(agent: AnyAgent = None, directory: Dir = None, as_json: Json = False)
         table(("NODE", "COMMIT", "AGENTS", "STARTED", "LAST SEEN"), map(_node_row, client.get("/api/nodes")))
     if not offline.holder():  # One that was started a moment ago has yet to take the directory.
         say("No daemon is running yet, so this is what the files say. `agentsd run` takes a few seconds to start one.")
+        try:
+            offline.require_state()
+        except Unavailable as error:
+            say(str(error), "yellow")
     return None
 
 

@@ -24,7 +24,10 @@ def open_clone(settings: Settings) -> Location:
         create_clone(root)
     was = settings.remembered().get("path", settings.path)
     if was != settings.path and (root / ".git" / "index").exists():
-        raise InvalidInput(f"{root} follows the path {was or '.'!r}; use another --dir for another --path")
+        raise InvalidInput(
+            f"{root} follows the path {was or '.'!r}; use another --dir for another --path. If the agents have moved "
+            "there, delete this clone and keep the --dir, and their conversations follow"
+        )
     settings.agents_dir.mkdir(parents=True, exist_ok=True)
     return Location(root / settings.path, root, root / ".git", root / ".git")
 
