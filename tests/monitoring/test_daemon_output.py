@@ -1,6 +1,9 @@
 """What a real daemon prints and exports."""
 
 import json
+import os
+import pty
+import signal
 import socket
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -8,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from support import warm
 from support.daemon import CHAT_TOKEN, TOKEN, agentsd
 from support.directory import OPEN, modify
 from support.provider import Answer
@@ -83,3 +87,18 @@ def test_a_failure_to_start_is_json_too(agents):
     line = json.loads(done.stdout)
     assert (done.returncode, done.stderr, line["level"]) == (1, "", "error")
     assert "can't listen" in line["message"]
+
+
+def test_the_sign_in_link_is_shown_in_a_terminal_and_written_to_no_log(agents, daemon):
+    agents.write("bot.yaml", "model: echo\n")
+    logged = daemon()
+    assert logged.stop() == 0 and "#code=" not in logged.output and "`agentsd console` prints" in logged.output
+    screen, terminal = pty.openpty()
+    process = warm.Warm(["run", "--dir", os.fspath(agents), "--port", "0"], dict(os.environ), [terminal] * 3)
+    os.close(terminal)
+    with open(screen) as lines:  # noqa: PTH123
+        try:
+            assert "#code=" in next(line for line in lines if "console  " in line)
+        finally:
+            process.send_signal(signal.SIGKILL)
+            process.wait(30)

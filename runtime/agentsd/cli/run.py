@@ -165,8 +165,8 @@ async def _serve(settings: Settings, events: Events, log: Log) -> None:
                 token = await in_thread(operator_token, settings, host.source.state_dir)
                 unsubscribe()
                 _print_banner(host, log.line)
-                # JSON goes to a log store, whose readers the link would make operators.
-                link = f"{url}/ (`agentsd console` prints a sign-in link)" if log.as_json else sign_in_link(url, token)
+                is_logged = log.as_json or not sys.stdout.isatty()  # The link would make a log's readers operators.
+                link = f"{url}/ (`agentsd console` prints a sign-in link)" if is_logged else sign_in_link(url, token)
                 log.line(f"console  {link}")
                 events.subscribe(log.event)
                 for event in early:
