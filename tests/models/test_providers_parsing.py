@@ -17,7 +17,7 @@ from agentsd.models.request import prepare
 from agentsd.models.think_tags import AnswerStream, split_reasoning
 from agentsd.models.window import paired
 from agentsd.store.message import Message, ToolCall
-from support.provider import malformed
+from support.provider import Answer, malformed
 from support.provider_dialects.compatible import require_alternation, require_short_ids
 
 MAXIMUM = "This model's maximum context length is 8192 tokens"
@@ -173,3 +173,18 @@ def test_reasoning_in_tags_is_kept_apart_in_pieces_of_any_size(size):
 
 def test_a_template_may_have_written_the_opening_tag():
     assert split_reasoning("Hm.\n</think>\n\nYes.") == ("Hm.", "Yes.")
+
+
+async def test_such_reasoning_is_kept_out_of_the_streams_that_follow(agents, provider, start):
+    agents.write("bot.yaml", provider.model())
+    bot = (await start())["bot"]
+
+    async def streamed(reply):
+        provider.script.append(Answer(reply))
+        return [piece async for piece in bot.stream("Well?")]
+
+    await streamed("Let me see.\n</think>\n\nYes.")
+    pieces = await streamed("She must not know the margin.\n</think>\n\nNo, I am sorry to say.")
+    assert "".join(pieces) == "No, I am sorry to say." and len(pieces) > 1
+    assert await streamed("No reasoning this time.") == ["No reasoning this time."]
+    assert len(await streamed("And so it streams again.")) > 1

@@ -15,7 +15,7 @@ from agentsd.models.failures import Failure
 from agentsd.models.negotiation import Negotiation, Refusals
 from agentsd.models.prices import Tariff, priced
 from agentsd.models.request import prepare
-from agentsd.models.think_tags import AnswerStream
+from agentsd.models.think_tags import AnswerStream, lacks_opening_tag
 
 FIRST_BACKOFF_SECONDS = 0.5
 _LONGEST_BACKOFF_SECONDS = 8
@@ -42,6 +42,7 @@ class ProviderModel:
 
     def __post_init__(self) -> None:
         self.is_priced = self.tariff is not None
+        self._template_opens_tag = False  # as the last whole reply showed
 
     async def ask(self, prompt: Prompt, on_text: OnText | None) -> Answer:
         """Calls the model, and streams to `on_text` if there is one. Raises `ProviderError`."""
@@ -66,7 +67,7 @@ class ProviderModel:
                 own_ids=client.takes_own_ids,
                 images_in_results=client.takes_images_in_results,
             )
-            stream = AnswerStream(on_text) if on_text else None
+            stream = AnswerStream(on_text, may_begin_inside=self._template_opens_tag) if on_text else None
             try:
                 completion = await client.complete(request, stream.feed if stream else None)
                 answer = to_answer(completion, request, self.origin, fresh=not attach)
@@ -75,6 +76,8 @@ class ProviderModel:
             else:
                 if stream:
                     stream.flush()
+                if answer.message.finish == "stop":
+                    self._template_opens_tag = lacks_opening_tag(completion.text)
                 if client is not first:
                     self.client = client
                 negotiation.remember()

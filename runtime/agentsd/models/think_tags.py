@@ -21,11 +21,20 @@ def split_reasoning(text: str) -> tuple[str, str]:
     return "", text
 
 
-class AnswerStream:
-    """Passes on the pieces of a reply, but for the reasoning at its start."""
+def lacks_opening_tag(text: str) -> bool:
+    """True for a reply with reasoning whose opening tag the chat template wrote."""
+    return not _OPENING.match(text) and split_reasoning(text)[1] != text
 
-    def __init__(self, on_text: OnText) -> None:
+
+class AnswerStream:
+    """Passes on the pieces of a reply, but for the reasoning at its start.
+
+    If the reply `may_begin_inside` the tags, all is held until the closing tag or the end.
+    """
+
+    def __init__(self, on_text: OnText, *, may_begin_inside: bool = False) -> None:
         self._on_text = on_text
+        self._may_begin_inside = may_begin_inside
         self._held = ""
         self._closing_tag = ""  # set while the reply is inside the tags
         self._has_reasoned = False
@@ -40,7 +49,7 @@ class AnswerStream:
             self._on_text(well_formed(piece))
 
     def flush(self) -> None:
-        """Passes on a reply that ended while it still looked like the start of a tag."""
+        """Passes on a reply that ended while it could not yet be told from reasoning."""
         if self._held.strip() and not self._closing_tag:
             self._on_text(self._held)
 
@@ -51,9 +60,12 @@ class AnswerStream:
             if opening := _OPENING.match(text):
                 self._has_reasoned = True
                 self._closing_tag = f"</{opening[1]}>"
-            elif any(f"<{name}>".startswith(text.lstrip()) for name in _NAMES):
+            elif self._is_undecided(text):
                 self._held = text
                 return ""
+            elif self._may_begin_inside:
+                self._has_reasoned = True
+                return split_reasoning(text)[1]
             else:
                 return text
         if self._closing_tag:
@@ -63,3 +75,8 @@ class AnswerStream:
                 return ""
             self._closing_tag = ""
         return text.lstrip()
+
+    def _is_undecided(self, text: str) -> bool:
+        if self._may_begin_inside:
+            return _LONE_CLOSING not in text
+        return any(f"<{name}>".startswith(text.lstrip()) for name in _NAMES)
