@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import threading
 import time
+from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 from dbos import DBOS
@@ -19,8 +21,10 @@ from agentsd.errors import AgentsdError, DatabaseAway, InvalidInput, Superseded,
 from agentsd.gitops.clone import open_clone
 from agentsd.history.opening import open_source
 from agentsd.store import tables
+from agentsd.store.erasures import record_erasure
 from agentsd.store.postgres import Postgres
 from agentsd.store.store import Store
+from agentsd.telemetry.events import Event
 from agentsd_watcher import Identity, Moved
 from support.changing import rewrite, rewritten
 from support.directory import OPEN, use
@@ -351,3 +355,18 @@ async def test_a_delivery_that_waits_while_the_queue_starts_is_answered(postgres
         await until(lambda: inbox_is_empty(runtime))
         assert "The disk is full." in (await runtime["bot"].messages("trigger:hook"))[-1]["content"]
     assert "a background task failed" not in caplog.text
+
+
+async def test_journal_entries_outlast_an_outage_but_not_their_users_erasure(postgres, tmp_path):
+    url = postgres.new_database()
+    store = Store(tmp_path, Settings(database_url=url), "under test")
+    await store.open()
+    await store.database.run(partial(record_erasure, user="ann"))
+    query(url, "UPDATE erasures SET time = time - 300")
+    query(url, "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE application_name = 'under test'")
+    for user in ("ann", "bob"):
+        then = datetime.now(UTC) - timedelta(minutes=10)
+        store.journal.record(Event("bot", "call_approved", "approved", data={"user": user}, time=then))
+    entries = await until(lambda: store.journal.read(None, 0, 10))
+    await store.close()
+    assert [entry["data"] for entry in entries] == [{}, {"user": "bob"}]

@@ -34,10 +34,10 @@ def require_not_erased(db: Connection, user: str, since: float) -> None:
         raise NotFound("the user was erased, which has ended this turn")
 
 
-def erased_lately(db: Connection, users: Collection[str]) -> list[str]:
-    """Those of the users who were erased in the last minute."""
+def erased_lately(db: Connection, users: Collection[str], moment: float) -> list[str]:
+    """Those of the users who were erased a minute before `moment`, or later."""
     if not (users and is_postgres(db)):
         return []
     digests = {user_digest(user): user for user in users}
-    lately = (erasures.c.user.in_(digests), erasures.c.time > time.time() - _LATELY_SECONDS)
+    lately = (erasures.c.user.in_(digests), erasures.c.time > moment - _LATELY_SECONDS)
     return [digests[each] for each in db.scalars(select(erasures.c.user).where(*lately))]

@@ -1,11 +1,13 @@
 """The journal: every event, in order."""
 
 import asyncio
+import contextlib
 import json
 import time
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, TypeVar
 
 from sqlalchemy import (
@@ -26,6 +28,7 @@ from sqlalchemy import (
     update,
 )
 
+from agentsd.errors import DatabaseAway, Unavailable
 from agentsd.store.database import Database
 from agentsd.store.erasures import erased_lately
 from agentsd.store.tables import journal
@@ -35,6 +38,7 @@ from agentsd.util.text import well_formed
 T = TypeVar("T")
 _POLL_SECONDS = 0.5  # for what other nodes write
 _MAY_QUOTE = ("tool_failed", "turn_failed", "refused", "proposed", "proposal_rejected", "mission_judged", "mission_met")
+_RETRY_SECONDS = 2
 _BUCKETS, _PLOTTED = 60, 20_000
 _BATCH_SECONDS = 0.05  # Entries are written together, so that no turn waits for the journal's disk writes.
 
@@ -62,8 +66,20 @@ class Journal:
         if events:
             # The lock makes ids appear in order, so that a reader who goes on from one misses none.
             self._written = self._database.enqueue("journal", lambda db: self._write(db, events), awaited=False)
+            asyncio.wrap_future(self._written).add_done_callback(partial(self._keep_if_away, events))
         self._grown.set()
         self._grown = asyncio.Event()
+
+    def _keep_if_away(self, events: list[Event], written: asyncio.Future[None]) -> None:
+        """Queues a batch again if a cluster's database was away."""
+
+        def retry() -> None:
+            with contextlib.suppress(Unavailable):  # The store has been closed meanwhile.
+                self.flush()
+
+        if isinstance(written.exception(), DatabaseAway):
+            self._unwritten = [*events, *self._unwritten][-self._max_entries :]
+            self._timer = self._timer or asyncio.get_running_loop().call_later(_RETRY_SECONDS, retry)
 
     async def read(
         self, agent: str | None, after: int | None, limit: int, wait: float = 0, *, only: Collection[str] | None = None
@@ -155,7 +171,8 @@ class Journal:
 
     def _write(self, db: Connection, events: list[Event]) -> None:
         db.execute(insert(journal), [_row(event) for event in events])
-        for user in erased_lately(db, {event.data["user"] for event in events if "user" in event.data}):
+        users = {event.data["user"] for event in events if "user" in event.data}
+        for user in erased_lately(db, users, events[0].time.timestamp()):
             erase_from_journal(db, user)  # Another node has erased the user while this one still had a turn.
         oldest_kept = select(func.max(journal.c.id) - self._max_entries).scalar_subquery()
         db.execute(delete(journal).where(journal.c.id <= oldest_kept))
