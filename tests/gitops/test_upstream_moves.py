@@ -128,3 +128,20 @@ async def test_an_overlay_from_upstream_serves_and_stays_rolled_back_when_histor
     force(forge, unrelated(forge, commit))
     await deployed(forge, runtime)
     assert (runtime["bot"].config.instructions, forge.read(OVERLAY)) == ("Be terse.", "")
+
+
+@pytest.mark.parametrize("machine", ["the same", "a new one"])
+async def test_a_squash_of_the_live_branch_brings_back_nothing_that_was_rolled_back(forge, follow, machine):
+    forge.push({"bot.yaml": base()})
+    runtime = await follow()
+    await rewritten(runtime["bot"], "Be rude.")
+    await sync(runtime)
+    squashed = forge.read(OVERLAY) + "\n"
+    await roll_back(runtime)
+    await sync(runtime)
+    if machine == "a new one":
+        await runtime.stop()
+    forge.push({OVERLAY: squashed}, "Squash the live branch")
+    runtime = await follow() if machine == "a new one" else runtime
+    await deployed(forge, runtime)
+    assert runtime["bot"].config.instructions == "Be terse."

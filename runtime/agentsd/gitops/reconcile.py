@@ -152,7 +152,19 @@ class Reconciler:
         base = self._overlays.at(self._clone.merge_base(upstream, parents))
         # Rewritten history adds its overlays once more, and that must not bring back what was rolled back.
         base |= {file: blob for file, blob in theirs.items() if known.get(file) == blob}
+        # So does a squash of the live branch, which has what an agent wrote without the commit in which it did.
+        changed = {file: blob for file, blob in theirs.items() if base.get(file) != blob}
+        base |= {file: blob for file, blob in changed.items() if self._is_squashed(file, blob, was, parents)}
         return [*parents, upstream], self._overlays.merged(base, overlays, theirs)
+
+    def _is_squashed(self, file: str, blob: str, was: str | None, parents: list[str]) -> bool:
+        """True for an overlay that the live branch has had, and that is new to upstream."""
+
+        def has_had(tip: str) -> bool:
+            commits = self._repo.log([tip], [f"{layout.OVERLAYS}/{file}"], SEARCH_DEPTH, first_parent=True)
+            return any(self._overlays.at(commit.id).get(file) == blob for commit in commits)
+
+        return not self._one_branch and not (was and has_had(was)) and bool(parents) and has_had(parents[0])
 
     def _with_valid_pins(self, overlays: Blobs, head: str | None, result: Reconciled) -> Blobs:
         kept, before = dict(overlays), self._overlays.at(head)
