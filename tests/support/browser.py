@@ -1,16 +1,12 @@
 """What the tests of the console do in a browser."""
 
-import re
-
 from playwright.sync_api import expect
-
-from support.waiting import wait_for
 
 HTML = "<img src=x onerror=alert(1)><b>bold</b>"
 
 
 def sign_in(page, running):
-    page.goto(wait_for(lambda: re.search(r"console +(http\S+)", running.output))[1])
+    page.goto(running.command("console", check=True).stdout.strip())
     expect(page.get_by_role("heading", name="Agents")).to_be_visible()
 
 
