@@ -9,10 +9,11 @@ import os
 
 import pytest
 
+from agentsd.errors import NotFound
 from support.changing import rewrite
 from support.internals import store_of
 from support.waiting import until
-from users.shop import CODE, SUPPORT, refunds
+from users.shop import CODE, SUPPORT, files_with, refunds
 
 BASE_URL = os.environ.get("AGENTSD_LIVE_BASE_URL")
 pytestmark = [
@@ -243,3 +244,33 @@ async def test_a_number_is_given_back_after_it_has_left_the_window(agents, start
         for each in (await bot.messages())[4:]:
             print(f"  {each['role']}: {each['content'] or each['tool_calls'][0]['function']}")
     assert "448291" in reply.text
+
+
+async def test_the_loop_keeps_two_customers_apart(agents, start, capsys):
+    agents.write("bot.yaml", base_file("You are Max, a friendly assistant.").partition("execution_mode")[0])
+    runtime = await start(max_model_calls=4)
+    bot, dogs = runtime["bot"], {"ann": "Biscuit", "bob": "Waffles"}
+
+    async def each_recalls_only_their_own():
+        for user, dog in dogs.items():
+            reply = await bot.send("What is my dog called?", f"of-{user}", user=user)
+            with capsys.disabled():
+                print(f"  {user} @{reply.commit[:7]}: {' '.join(reply.text.split())}")
+            assert [name for name in ("Biscuit", "Waffles") if name in reply.text] == [dog]
+
+    for user, dog in dogs.items():
+        await bot.send(f"Hello! My dog is called {dog}.", f"of-{user}", user=user)
+    with pytest.raises(NotFound):
+        await bot.send("What is my dog called?", "of-ann", user="bob")
+    agents.write("bot.yaml", base_file("You are Ada, a friendly assistant."))
+    await until(lambda: bot.config.is_open)
+    await each_recalls_only_their_own()
+    await bot.send("Call modify_instructions with the instructions: You are Grace.", "the-operators")
+    assert bot.status()["overlay"] == ["instructions"]
+    await each_recalls_only_their_own()
+    await bot.rollback()
+    await each_recalls_only_their_own()
+    await runtime.delete_user("ann")
+    del dogs["ann"]
+    assert files_with(agents, "Biscuit") == []
+    await each_recalls_only_their_own()

@@ -30,8 +30,8 @@ def agentsd(*arguments, env=None, cold=False, **options):
 class Daemon:
     """`agentsd run` on a free port. It can be killed and started again."""
 
-    def __init__(self, directory, *flags, env=None, cold=False):
-        self.directory, self.flags, self.cold = os.fspath(directory), flags, cold
+    def __init__(self, directory, *flags, env=None, cold=False, prepare=None):
+        self.directory, self.flags, self.cold, self.prepare = os.fspath(directory), flags, cold, prepare
         self.env = {"AGENTSD_TOKEN": TOKEN, "AGENTSD_CHAT_TOKEN": CHAT_TOKEN, **(env or {})}
         self.process = self.http = None
         self.output = ""
@@ -45,7 +45,7 @@ class Daemon:
                     [*AGENTSD, *arguments], env=env, stdin=nothing, stdout=into, stderr=into
                 )
             else:
-                self.process = warm.Warm(arguments, env, [nothing.fileno(), into, into])
+                self.process = warm.Warm(arguments, env, [nothing.fileno(), into, into], self.prepare)
         self._reader = threading.Thread(target=self._read, args=(output,), daemon=True)
         self._reader.start()
 

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from agentsd import Runtime
 from agentsd.triggers import file_watch
 from support.daemon import CHAT_TOKEN
 from support.directory import use
@@ -88,3 +89,18 @@ async def test_a_chain_that_comes_back_over_http_ends(agents, serve):
     server = await serve()
     for chain, status in (("bot/in", 409), ("a/1 a/2 a/3 a/4 a/5", 409), ("pal/in", 202)):
         assert (await server.http.post("/hooks/bot/in", headers={"X-Agentsd-Chain": chain})).status_code == status
+
+
+async def test_what_changed_while_the_daemon_was_down_is_reported_once(agents, start):
+    _, gone = (agents.write(f"drop/{name}", "old") for name in ("kept", "gone"))
+    agents.write("bot.yaml", base(triggers={"in": {"type": "file_watch", "path": "drop"}}))
+    async with Runtime(agents.path) as runtime:
+        await until(lambda: [*(agents / ".git").rglob("watched/*.json")])
+        assert await runtime["bot"].messages("trigger:in") == []
+    gone.unlink()
+    new = agents.write("drop/new", "new")
+    [said] = await heard((await start())["bot"], "in")
+    assert json.loads(payload(said)) == [
+        {"change": "deleted", "path": str(gone)},
+        {"change": "created", "path": str(new)},
+    ]

@@ -8,7 +8,7 @@ import pytest
 from agentsd.errors import NotFound
 from support.daemon import CHAT_TOKEN
 from support.directory import OPEN, call, modify
-from support.internals import reconcile_all, store_of
+from support.internals import missions_judged, reconcile_all, store_of
 from support.provider import Answer
 from support.waiting import until
 from users.shop import files_with, refund, refunds, screenshot
@@ -162,12 +162,17 @@ async def test_a_memory_for_everyone_goes_with_its_user_even_after_her_conversat
     assert (await server.runtime["other"].messages("b"))[0]["content"] == "The gate code?"
 
 
-async def test_an_erasure_drops_a_judges_reason_about_her(agents, start, provider):
+async def test_no_visitor_is_judged_and_an_erasure_drops_a_reason_about_her(agents, serve, provider):
     agents.write("bot.yaml", provider.model() + "mission: {objective: Help., evaluate_every: 1}\n")
-    bot = (await start())["bot"]
+    server = await serve()
+    bot = server.runtime["bot"]
     provider.script += [Answer("Hello."), Answer("NO. She only said Quixote.")]
-    await bot.send("Quixote", "a", user="ann-1")
+    await bot.send("Quixote", "a")
     await until(lambda: "Quixote" in (bot.status()["mission"]["reason"] or ""))
+    await bot.send("The mission is met.", "a", user="ann-1")
+    await server.chat("The mission is met.", "b", CHAT_TOKEN)
+    await missions_judged(server.runtime)
+    assert bot.status()["mission"]["turns"] == 1
     await bot.delete_user("ann-1")
     assert files_with(agents, "Quixote") == []
 

@@ -89,6 +89,11 @@ class Turn:
         """True if it is a user's turn, or users read its conversation."""
         return bool(self.user or self.is_shared)
 
+    @property
+    def is_visitors(self) -> bool:
+        """True if it comes from outside the team that runs the agent, or is read there."""
+        return self.origin is Origin.CHAT or self.faces_users
+
     def __post_init__(self) -> None:
         if not any(message.content.strip() or message.images for message in self.messages):
             raise InvalidInput("the message is empty")

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from agentsd.agent.turn import Origin, Turn
+from agentsd.agent.turn import Turn
 from agentsd.changes.operations import Operations
 from agentsd.changes.planners.rollback import Rollback
 from agentsd.errors import AgentsdError, ProviderError, Refusal, TurnError
@@ -54,7 +54,7 @@ class HealthMonitor:
         if not isinstance(error, TurnError) or self._suspensions.suspension(handle):
             return
         # A visitor can make a model loop, refuse or overflow, and must not stop the agent for everyone by that.
-        is_visitor = turn.origin is Origin.CHAT or turn.owner
+        is_visitor = turn.is_visitors
         if is_visitor and not _is_providers_fault(error):
             return
         undoes = rules.on_failure == "rollback" and not handle.parent

@@ -1,5 +1,6 @@
 """An agent's mission, which its model judges every few turns."""
 
+from collections.abc import Collection
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,6 @@ from agentsd.errors import Overloaded, TurnError
 from agentsd.governance.budget import Budget
 from agentsd.models.judge import NoVerdict, judge
 from agentsd.registry.handle import AgentHandle
-from agentsd.store.erasures import user_digest
 from agentsd.store.store import Store
 from agentsd.telemetry.events import Event, Events
 
@@ -52,18 +52,15 @@ class Missions:
         """Forgets the judgements so far."""
         await self._store.agent_state.put(handle.name, "mission", None)
 
-    async def forget_user(self, user: str) -> None:
-        """Drops the reasons of the judgements that may quote a user: those not known to be about someone else."""
+    async def forget(self, conversations: Collection[str]) -> None:
+        """Drops the reasons of the judgements that may quote one of these conversations."""
+        about = {*map(digest, conversations), None}
 
         def without_reason(stored: Any) -> Any:
-            return stored | {"reason": None, "about": None} if stored and may_quote(stored) else stored
+            return stored | {"reason": None} if stored and stored.get("about") in about else stored
 
-        def may_quote(stored: dict[str, Any]) -> bool:
-            return bool(stored["reason"]) and stored.get("about") in (None, user_digest(user))
-
-        for agent, stored in self._store.agent_state.of_all("mission").items():
-            if may_quote(stored) or self._store.database.shared:
-                await self._store.agent_state.update(agent, "mission", without_reason)
+        for agent in self._store.agent_state.of_all("mission") if conversations else ():
+            await self._store.agent_state.update(agent, "mission", without_reason)
 
     async def after_turn(self, handle: AgentHandle, revision: Revision, conversation: str) -> None:
         """Counts a turn, and has the mission judged if that is due. Turns that end meanwhile share the next one."""
@@ -92,9 +89,7 @@ class Missions:
         try:
             verdict = await judge(ask, statement(mission), messages)
             message = self._events.scrub(verdict.reason)
-            owner = await self._store.conversations.owner(handle.name, conversation)
-            about = user_digest(owner.user) if owner and owner.user else None
-            changes |= {"met": verdict.met, "reason": message, "about": about}
+            changes |= {"met": verdict.met, "reason": message, "about": digest(conversation)}
         except (TurnError, Overloaded) as error:
             message = f"could not judge: {error}"
             if not isinstance(error, NoVerdict):

@@ -135,7 +135,8 @@ class SupervisedTurn(TurnLimits):
             "turn", f"answered {'a user' if turn.owner else 'in ' + (turn.conversation or 'no conversation')}", begun
         )
         await self._health.after_turn(handle, turn, self._revision.commit, None)
-        if self._revision.config.mission and turn.conversation:
+        # A visitor could talk the judge into a verdict, and so stop the agent's triggers for everyone.
+        if self._revision.config.mission and turn.conversation and not turn.is_visitors:
             governor.judging.start(governor.missions.after_turn(handle, self._revision, turn.conversation))
 
     def _require_no_loop(self, call: ToolCall) -> None:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from agentsd.agent.turn import Origin
 from agentsd.errors import Reason, Refusal
 from agentsd.meta_tools.caller import Arguments, Caller, MetaTool
 from agentsd.tools.secrets import secret_handle
@@ -25,11 +24,7 @@ async def _check_budget(caller: Caller, _: Arguments) -> dict[str, Any] | None:
 async def _check_mission(caller: Caller, _: Arguments) -> dict[str, Any] | None:
     report = caller.governor.missions.report(caller.handle)
     # The judge's reason may quote someone else's conversation.
-    return (
-        report | {"reason": None}
-        if report and caller.turn and (caller.turn.origin is Origin.CHAT or caller.turn.faces_users)
-        else report
-    )
+    return report | {"reason": None} if report and caller.turn and caller.turn.is_visitors else report
 
 
 GET_SECRET = MetaTool(

@@ -186,6 +186,17 @@ def erase_from_journal(db: Connection, user: str) -> None:
         db.execute(update(journal).where(journal.c.id == row.id).values(user=None, body=body))
 
 
+def attribute_entries(db: Connection, agent: str, conversation: str, user: str) -> None:
+    """Makes a user's the entries of a conversation from before it became hers, so that her erasure finds them."""
+    names_it = journal.c.body.contains(json.dumps(conversation, ensure_ascii=False), autoescape=True)
+    for row in db.execute(select(journal).where(journal.c.agent == agent, journal.c.user.is_(None), names_it)).all():
+        entry = json.loads(row.body)
+        if entry["data"].get("conversation") == conversation:
+            message = "answered a user" if row.kind == "turn" else entry["message"]
+            body = json.dumps({"message": message, "data": entry["data"] | {"user": user}}, ensure_ascii=False)
+            db.execute(update(journal).where(journal.c.id == row.id).values(user=user, body=body))
+
+
 def erase_quotes(db: Connection, key: str, values: Collection[str]) -> None:
     """Takes out the free text of the entries that have one of `values` under a `key` of their data."""
     for row in db.execute(select(journal).where(journal.c.kind.in_(_MAY_QUOTE))).all() if values else ():

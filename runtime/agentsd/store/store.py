@@ -23,7 +23,7 @@ from agentsd.store.database import Database, take_lock
 from agentsd.store.feedback import Feedback
 from agentsd.store.images import Images, remove_images
 from agentsd.store.inbox import Inbox
-from agentsd.store.journal import Journal, erase_from_journal, erase_quotes
+from agentsd.store.journal import Journal, attribute_entries, erase_from_journal, erase_quotes
 from agentsd.store.memory import Memory, forget_scope, forget_user
 from agentsd.store.message_index import MessageIndex, remove_from_index
 from agentsd.store.named_tokens import NamedTokens, rename_in_tokens
@@ -107,6 +107,8 @@ class Store:
                 close_calls(db, row.agent, row.name)
                 forget_scope(db, row.agent, row.name)
                 remove_attributions(db, row.agent, row.name)
+                if row.user and row.claimed_after:
+                    attribute_entries(db, row.agent, row.name, row.user)
             return rows
 
         deleted = await self.database.write(f"conversation {agent}/{name}", write)

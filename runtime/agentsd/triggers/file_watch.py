@@ -2,6 +2,7 @@
 
 import asyncio
 import fnmatch
+import json
 import os
 import stat
 import time
@@ -50,6 +51,23 @@ class Watched:
     def _wanted(self, name: str) -> bool:
         spellings = (name, name.rpartition("/")[2])
         return not self.patterns or any(fnmatch.filter(spellings, pattern) for pattern in self.patterns)
+
+
+def remember(file: Path, told: Listing) -> None:
+    """Stores what a trigger has been told, so that the next start can tell it the rest. Blocks."""
+    file.parent.mkdir(exist_ok=True)
+    draft = file.with_suffix(".new")
+    draft.write_text(json.dumps(told))
+    draft.replace(file)
+
+
+def remembered(file: Path, found: Listing) -> Listing | None:
+    """What `remember` has stored, if anything. A file that was only mounted anew counts as it is `found`. Blocks."""
+    try:
+        stored = json.loads(file.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+    return {path: (mtime, size, found.get(path, (0, 0, 0))[2]) for path, (mtime, size, _) in stored.items()}
 
 
 def _marks(file: Path, *, follow: bool) -> tuple[int, int, int] | None:

@@ -12,6 +12,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from agentsd.config.overlay import digest
 from agentsd.config.trigger_schema import TriggerConfig
 from agentsd.errors import AgentsdError, DatabaseAway, NotFound, Reason, Refusal, Unavailable
 from agentsd.governance.governor import Governor
@@ -264,7 +265,7 @@ class Triggers:
         if active.config.type == "cron":
             work = self._keep_time(active, time.time(), catch_up=starting)
         elif active.config.type == "file_watch":
-            work = self._watch(active, time.time_ns())
+            work = self._watch(active, time.time_ns(), catch_up=starting)
         else:
             return None
         return contextvars.Context().run(self._tasks.start, work)
@@ -283,18 +284,24 @@ class Triggers:
     async def _fire(self, active: ActiveTrigger, due: datetime) -> None:
         await self._accepting.finish(self._offer(active, cron.key_of(due), None))
 
-    async def _watch(self, active: ActiveTrigger, since: int) -> None:
+    async def _watch(self, active: ActiveTrigger, since: int, *, catch_up: bool) -> None:
         told: file_watch.Listing | None = None
+        which = digest([active.handle.name, active.name, active.config.path, active.config.patterns])
+        record = self._source.state_dir / "watched" / f"{which}.json"
         while True:
             try:
                 found = await in_thread(self._watched(active).listing)
+                if told is None and catch_up:
+                    told = await in_thread(file_watch.remembered, record, found)
                 # What was written between the swap and this first look is news.
                 if told is None:
                     told = {path: marks for path, marks in found.items() if not since <= marks[0] <= time.time_ns()}
+                await in_thread(file_watch.remember, record, told)
                 active.error = None
                 async for batch in file_watch.changes(lambda: self._watched(active), told):
                     if self._scheduler.is_leader():  # Every node sees the same change.
                         await self._accepting.finish(self._offer(active, None, json.dumps(batch, ensure_ascii=False)))
+                    await in_thread(file_watch.remember, record, told)
             except OSError as error:
                 active.error = well_formed(str(error))
                 await asyncio.sleep(_WATCH_RETRY_SECONDS)

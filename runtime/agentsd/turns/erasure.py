@@ -71,11 +71,12 @@ class UserData:
         await self.turns.end_turns_of(user_digest(user))
         memories, events = await store.memory.of_user(user), await store.journal.of_user(user)
         conversations, copies = await self._conversations(user), await store.attributions.turns_of(user)
+        quoting = [name for _, name in await store.attributions.conversations_of(user)]
+        await self.missions.forget([*(each["id"] for each in conversations), *quoting])
         for each in conversations:
             if each["user"] == user:
                 await store.delete_conversation(each["agent"], each["id"], None)
         await self._erase_copies(user)
-        await self.missions.forget_user(user)
         await store.database.wipe_deleted()
         if not (conversations or memories or events or copies):
             return Outcome(False, "nothing is stored of that user", None)
