@@ -23,6 +23,7 @@ from agentsd.changes.planners.rollback import Rollback
 from agentsd.config import layout
 from agentsd.config.schema import ProcessConfig
 from agentsd.errors import InvalidInput, NotFound, Refusal, StrictModeError, Unavailable
+from agentsd.history.sides.reports import describe_sides
 from agentsd.meta_tools.caller import SUCCESS, Caller
 from agentsd.registry.handle import AgentHandle
 from agentsd.rollouts.ratings import Rater, stats_of
@@ -129,9 +130,9 @@ class AgentProcess:
 
     @property
     def config(self) -> ProcessConfig:
-        """The effective configuration: the base with the overlay on it."""
+        """The effective configuration: the base with the overlay on it. Under a rollout, that of the stable side."""
         if self._handle.baseline:
-            return self._handle.baseline.spec.config
+            return self._handle.baseline.sides.stable.config
         if self._given:
             return self._given
         self._running()
@@ -154,6 +155,11 @@ class AgentProcess:
             return self._host.status(self._handle)
         mode = self._given.execution_mode.value if self._given else None
         return {**describe_agent(self._handle, FileState(), "stopped", {}, None), "execution_mode": mode}
+
+    def sides(self) -> dict[str, Any]:
+        """The `commit` and `config` that customers get on the `stable` side and any `candidate`; what is `held`."""
+        self._running()
+        return describe_sides(self._handle.sides())
 
     async def send(
         self,
@@ -201,11 +207,11 @@ class AgentProcess:
         return await _answer(self._running().promoter.promote(self._handle))
 
     async def preview_rollback(self, *, last: bool = False, to: str | None = None) -> dict[str, Any]:
-        """The `diff` and `notes` of a rollback, without making it."""
+        """The `diff`, `notes` and resulting `sides` of a rollback, without making it."""
         return await self._running().operations.preview_rollback(self._handle, Rollback(last, to))
 
     async def preview_promotion(self) -> dict[str, Any]:
-        """The `diff` and `notes` of a promotion, without making it."""
+        """The `diff`, `notes` and resulting `sides` of a promotion, without making it."""
         return await self._running().operations.preview_promotion(self._handle)
 
     async def suspend(self, reason: str = "") -> None:

@@ -187,7 +187,18 @@ async def change_an_agent(server, agents):
     reply = await say(server, "bot", modify("Be kind."))
     await ask(server, "POST /v1/feedback", {"id": reply.json()["id"], "score": 0, "comment": "Too kind."})
     await until(lambda: server.runtime["bot"].status()["overlay_commits"])
-    for part in ("config", "diff", "fields", "knowledge", "log", "commits", "blame", "stats", "stats/by-change"):
+    for part in (
+        "sides",
+        "config",
+        "diff",
+        "fields",
+        "knowledge",
+        "log",
+        "commits",
+        "blame",
+        "stats",
+        "stats/by-change",
+    ):
         await ask(server, f"GET /api/agents/bot/{part}")
     await ask(server, "POST /api/agents/bot/suspend")
     await ask(server, "GET /api/agents/bot")

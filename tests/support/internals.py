@@ -5,7 +5,7 @@ import contextlib
 from agentsd import Settings
 from agentsd.app.startup import start_host
 from agentsd.changes.planners.rollback import Rollback
-from agentsd.history.reports import commit_diff
+from agentsd.history.commit_diffs import commit_with_files
 from agentsd.server.app import create_app
 from agentsd.server.auth import Tokens
 from agentsd.server.listener import bind, serving
@@ -140,4 +140,4 @@ def routes_of(runtime):
 async def diff_of(runtime, name, commit):
     """What the console's History shows for a commit."""
     host = _host(runtime)
-    return await host.git.run(commit_diff, host.source, name, commit)
+    return await host.git.run(commit_with_files, host.source, name, commit)

@@ -10,17 +10,20 @@ from agentsd.app.directory_lock import DirectoryLock, Holder
 from agentsd.app.environments import remembered_env, require_known_env
 from agentsd.app.status import describe_agent
 from agentsd.changes.file_state import FileState
+from agentsd.changes.pipeline.rollout import sides_of
 from agentsd.config import layout
 from agentsd.config.agent_files import Read
 from agentsd.config.loader import Loader
 from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError, FieldError, NotFound
-from agentsd.history import reports
 from agentsd.history.baseline import Baseline, earlier_versions, last_served
 from agentsd.history.entry_origins import origins_of
 from agentsd.history.ledger import Ledger
 from agentsd.history.ledger_reader import ledger_at
+from agentsd.history.log import log
 from agentsd.history.opening import make_loader, open_folder, open_source
+from agentsd.history.sides.change import Cause
+from agentsd.history.sides.state import Origin, Sides
 from agentsd.history.source import Source
 from agentsd.models.factory import check_model_name
 from agentsd.models.fallbacks import in_fallback
@@ -104,6 +107,11 @@ class Offline:
             raise self._unknown(name)
         return found.without_outranked()[0]
 
+    def sides(self, name: str) -> Sides:
+        """What customers would get. Raises `ConfigError`."""
+        spec = self.spec(name)
+        return self._baseline(spec, last_served(self.source, name) if self.source else None).sides
+
     def statuses(self, names: list[str]) -> list[dict[str, Any]]:
         """The status of these agents, as far as the files and the database tell it."""
         source = self.source
@@ -138,7 +146,7 @@ class Offline:
 
     def log(self, name: str | None, limit: int) -> list[dict[str, Any]]:
         """The commits of an agent, or of all."""
-        entries = reports.log(self.source, name and layout.checked_name(name), limit) if self.source else []
+        entries = log(self.source, name and layout.checked_name(name), limit) if self.source else []
         if name and not entries and name not in self.names():
             raise self._unknown(name)
         return entries
@@ -222,7 +230,7 @@ class Offline:
         status = describe_agent(handle, files, state, lengths, obstacle)
         if source and baseline and baseline.commit and status["overlay"]:
             status["overlay_commits"] = origins_of(source, name, baseline.commit, baseline.spec.overlay.entries)
-        model = baseline and self.loader.environment.expand(baseline.spec.config.model_settings.name)
+        model = baseline and self.loader.environment.expand(baseline.sides.stable.config.model_settings.name)
         return {**status, "commit": status["commit"] or None, "model": model, "env": self.settings.env}
 
     def _baseline(self, spec: Spec, served: Baseline | None) -> Baseline:
@@ -232,7 +240,9 @@ class Offline:
         source = self.source
         if source is None or (head := source.repo.head()) is None:
             return Baseline(spec, "", Ledger())
-        return Baseline(spec, "" if source.repo.differing(head, spec.files) else head, ledger_at(source, spec, head))
+        commit = "" if source.repo.differing(head, spec.files) else head
+        sides = sides_of(source, served.sides if served else None, spec, Cause(), {}).committed_as(Origin(commit, spec))
+        return Baseline(spec, commit, ledger_at(source, spec, head), sides)
 
     def _unknown(self, name: str) -> NotFound:
         return NotFound(f"there is no agent {name!r} in {self.settings.dir}{did_you_mean(name, self.names())}")

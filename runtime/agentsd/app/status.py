@@ -15,8 +15,8 @@ def describe_agent(
 ) -> dict[str, Any]:
     """An agent's status. `lengths` are those of its conversations, and `obstacle` is what keeps git from working."""
     baseline = handle.baseline
-    config = baseline.spec.config if baseline else None
-    resources = handle.revision.resources if handle.revision else None
+    config = baseline.sides.stable.config if baseline else None
+    resources = handle.stable_revision.resources if handle.stable_revision else None
     window = config.conversation_max_messages if config else 0
     return {
         "name": handle.name,

@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from enum import Enum, StrEnum, auto
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from agentsd.config.spec import Spec
 from agentsd.history.ledger import Ledger
-from agentsd.history.rollout import Rollout
+from agentsd.history.sides.change import Cause
+from agentsd.history.sides.state import Sides
 from agentsd.registry.handle import AgentHandle
 from agentsd_watcher import Files, FileSnapshot, Identity
 
@@ -56,7 +57,7 @@ class Change:
 
     kind: Kind
     summary: str
-    spec: Spec | None  # what will serve; None stops the agent
+    spec: Spec | None  # the files that will serve; None stops the agent
     ledger: Ledger
     steps: tuple[Step, ...] = ()  # commits to the branch; whatever else of `spec` it lacks goes into a snapshot
     snapshot: FileSnapshot | None = None  # the files on disk that the change was planned on
@@ -72,8 +73,13 @@ class Change:
     succeeds: AgentHandle | None = None  # the agent under its old name
     notes: tuple[str, ...] = ()
     phase: StartPhase = StartPhase.RUNNING
-    verdict: Literal["finished", "aborted"] | None = None  # of the rollout that is under way
-    rollout: Rollout | None = None  # The rollout stage sets it.
+    cause: Cause = field(default_factory=Cause)  # what the rollout stage must know of it
+    sides: Sides | None = None  # The rollout stage sets them, unless everyone gets `spec`.
+
+    @property
+    def served(self) -> Spec | None:
+        """The newest behaviour that any customer will get: `spec`, less what is held."""
+        return self.sides.latest if self.sides else self.spec
 
 
 Planner = Callable[[], Change | None]

@@ -10,7 +10,6 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from agentsd.changes.change import Change, Outcome, Planner
 from agentsd.changes.file_state import FileState
 from agentsd.changes.pipeline.pipeline import Pipeline
-from agentsd.changes.pipeline.rollout import require_no_rollout
 from agentsd.changes.planners.previews import preview_promotion, preview_rollback
 from agentsd.changes.planners.promote import plan_promote
 from agentsd.changes.planners.rename import plan_rename
@@ -69,7 +68,6 @@ class Operations:
 
         def plan() -> Change:
             handle.require_at(expect)
-            require_no_rollout(handle)
             return plan_promote(self._source, handle, self._states[handle.name], by)
 
         return await self.submit(handle, plan)

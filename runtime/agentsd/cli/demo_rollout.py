@@ -42,7 +42,7 @@ async def show_rollouts(directory: Path) -> None:
             say(f"\nA person saves the instructions: {instructions}", bold=True)
             file.write_text(_FILE.format(instructions))
             deadline, percent, count = time.monotonic() + _PATIENCE_SECONDS, None, 0
-            while agent.config.instructions != instructions and time.monotonic() < deadline:  # noqa: ASYNC110
+            while not agent.status()["rollout"] and time.monotonic() < deadline:  # noqa: ASYNC110
                 await asyncio.sleep(0.02)
             while rollout := agent.status()["rollout"]:
                 if time.monotonic() > deadline:

@@ -65,7 +65,7 @@ def _fetch(settings: Settings, revision: str) -> None:
 def _what_changes(agent: dict[str, Any]) -> str:
     """Equal for agents that gain and lose the same lines, as by an edit of a file that they share."""
     lines = [line for line in agent["diff"].split("\n") if line.startswith(("+", "-"))]
-    return json.dumps(agent | {"agent": "", "diff": lines})
+    return json.dumps(agent | {"agent": "", "diff": lines, "sides": None})
 
 
 def _print_plan(agent: dict[str, Any]) -> None:
@@ -78,6 +78,8 @@ def _print_plan(agent: dict[str, Any]) -> None:
         say(f"  folds the agent's own {key} into the base files; what runs stays the same")
     if steps := agent["rollout"]:
         say(f"  will be rolled out: to {', then '.join(f'{step:g}%' for step in steps)}, then everyone")
+    for note in agent["notes"]:
+        say(f"  {note}", "yellow")
     for permission in agent["permissions"]:
         say(f"  grants {permission}", "yellow")
     for key, what in (("mcp_servers", "MCP server"), ("triggers", "trigger")):

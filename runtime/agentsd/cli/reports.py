@@ -1,6 +1,7 @@
 """The commands that only report."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
@@ -10,42 +11,80 @@ from agentsd.cli.client import Client, agent_path
 from agentsd.cli.governance import from_store
 from agentsd.cli.options import Agent, AnyAgent, Dir, Env, Json
 from agentsd.cli.output import local_time, located, print_diff, print_json, say, short, table, warn
-from agentsd.cli.rollouts import warn_of_rollout
+from agentsd.cli.rollouts import rollout_line
 from agentsd.config import layout
 from agentsd.config.editor_schema import json_schema
 from agentsd.config.emit import to_yaml
 from agentsd.errors import AgentsdError
 from agentsd.history import reports
+from agentsd.history.sides.reports import describe_sides, side_fields
+from agentsd.history.sides.state import SideName, Sides
 from agentsd.settings import Settings
-from agentsd.util.text import one_line
+from agentsd.util.text import few, one_line
+
+_ReadSide = Callable[[SideName], tuple[dict[str, Any], list[dict[str, Any]]]]
+"""Gives one side's configuration and fields."""
 
 
 def show(
     agent: Agent,
     defaults: Annotated[bool, typer.Option(help="Also print the values that are the default.")] = True,
+    side: Annotated[
+        SideName | None, typer.Option(help="Print only this side of a rollout, or the files with what is held.")
+    ] = None,
     directory: Dir = None,
     as_json: Json = False,
     env: Env = None,
 ) -> None:
-    """Print an agent's effective configuration: all its files merged, with where each value comes from."""
+    """Print the configuration that customers get, with where each value comes from. `--json` prints the stable side."""
     offline = Offline(Settings.load(dir=directory, env=env))
-    if client := Client.find_in_env(offline):
-        config = client.get(f"{agent_path(agent, 'config')}?defaults={defaults}")
-        fields = client.get(agent_path(agent, "fields"))
-        if error := client.get(agent_path(agent))["error"]:
-            warn(f"This is the last good revision. The files were rejected: {located(error)}")
-    else:
-        spec = offline.spec(agent)
-        config, fields = reports.effective_config(spec, defaults=defaults), reports.fields(spec)
+    client = Client.find_in_env(offline)
+    sides, read = _sides_from(client, agent, defaults) if client else _sides_here(offline.sides(agent), defaults)
+    if client and (error := client.get(agent_path(agent))["error"]):
+        warn(f"This is the last good revision. The files were rejected: {located(error)}")
     if as_json:
-        print_json(config)
-    else:
-        warn_of_rollout(client, agent)
-        for key, value in config.items():
-            for each in fields:
-                if each["field"].partition(".")[0] == key and each["file"] not in layout.base_paths(agent):
-                    say(f"# {each['field']}: from {one_line(each['file'])}", "bright_black")
-            say(to_yaml({key: value}), end="")
+        return print_json(read(side or "stable")[0])
+    if client and sides["held"]:
+        warn(str(rollout_line(client.get(agent_path(agent)))))
+    names: list[SideName] = [side] if side else ["stable", "candidate"] if sides["candidate"] else ["stable"]
+    for name in names:
+        if sides["candidate"] or sides["held"]:
+            say("---\n" * (name != names[0]) + f"# {_heading(name, sides)}", bold=True)
+        _print_config(agent, *read(name))
+    return None
+
+
+def _sides_from(client: Client, agent: str, defaults: bool) -> tuple[dict[str, Any], _ReadSide]:
+    def read(side: SideName) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+        config = client.get(f"{agent_path(agent, 'config')}?defaults={defaults}&side={side}")
+        return config, client.get(f"{agent_path(agent, 'fields')}?side={side}")
+
+    return client.get(agent_path(agent, "sides")), read
+
+
+def _sides_here(sides: Sides, defaults: bool) -> tuple[dict[str, Any], _ReadSide]:
+    def read(side: SideName) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+        return reports.effective_config(sides.named(side), defaults=defaults), side_fields(sides, side)
+
+    return describe_sides(sides), read
+
+
+def _heading(side: SideName, sides: dict[str, Any]) -> str:
+    held = one_line(few(sides["held"]))
+    if side == "files":
+        return "The files as they are" + f", with what is held and reaches nobody: {held}" * bool(held)
+    who = "a share of the customers" if side == "candidate" else "the rest" if sides["candidate"] else "everyone"
+    at = f", at {short(sides[side]['commit'])}" if sides[side] and sides[side]["commit"] else ""
+    return f"The {side} side{at}, for {who}" + f"; held since an abort: {held}" * bool(held)
+
+
+def _print_config(agent: str, config: dict[str, Any], fields: list[dict[str, Any]]) -> None:
+    for key, value in config.items():
+        for each in (each for each in fields if each["field"].partition(".")[0] == key):
+            if each["commit"] or each["file"] not in layout.base_paths(agent):
+                as_of = f" at {short(each['commit'])}" if each["commit"] else ""
+                say(f"# {each['field']}: from {one_line(each['file'])}{as_of}", "bright_black")
+        say(to_yaml({key: value}), end="")
 
 
 def diff(agent: Agent, directory: Dir = None, as_json: Json = False) -> None:
@@ -75,16 +114,18 @@ def log(
         print_json(entries)
     elif entries:
         several = sum(each["serving"] for each in entries) > 1
-        table(("COMMIT", "TIME", "AUTHOR", "CHANGE"), (_log_row(each, several) for each in entries))
+        is_split = any(each["side"] == "stable" and not each["serving"] for each in entries)
+        table(("COMMIT", "TIME", "AUTHOR", "CHANGE"), (_log_row(each, several, is_split) for each in entries))
     else:
         say("Nothing has been committed yet.")
 
 
-def _log_row(entry: dict[str, Any], names_agents: bool) -> list[str]:
+def _log_row(entry: dict[str, Any], names_agents: bool, is_split: bool) -> list[str]:
     remarks = [
         *[f"in conversation {entry['conversation']}"] * (entry["conversation"] not in (None, "none")),
         *[f"asked for by {entry['requested_by']}"] * bool(entry["requested_by"]),
         *["not on the branch"] * entry["snapshot"],
+        *[f"{entry['side']} side"] * (is_split and bool(entry["side"])),
         *[f"serves {', '.join(entry['serves'])}"] * (names_agents and entry["serving"]),
     ]
     change = entry["subject"] + (f" ({'; '.join(remarks)})" if remarks else "")

@@ -15,6 +15,7 @@ from agentsd.cli.governance import from_store
 from agentsd.cli.options import Agent, Dir, Json
 from agentsd.cli.output import print_json, say, short, table, warn
 from agentsd.settings import Settings
+from agentsd.util.text import few
 
 if TYPE_CHECKING:
     from agentsd.app.host import Host
@@ -88,7 +89,7 @@ def status(agent: Agent, directory: Dir = None, as_json: Json = False) -> None:
 
 @rollout.command()
 def finish(agent: Agent, directory: Dir = None, as_json: Json = False) -> None:
-    """Give the candidate to everyone now, even an edit that was aborted."""
+    """Give the candidate to everyone now. If no rollout is under way, give them what is held of aborted edits."""
     _end(agent, directory, as_json, "finish")
 
 
@@ -99,22 +100,27 @@ def abort(agent: Agent, directory: Dir = None, as_json: Json = False) -> None:
 
 
 def rollout_line(status: dict[str, Any]) -> str | None:
-    """An agent's rollout, or its held edit, in one line."""
-    if held := status["held"]:
-        name, stable = status["name"], short(held["stable"])
-        advice = f"It is still in the files; `agentsd rollback {name} --to {stable}` undoes it and every later edit"
-        return f"{name}: an edit was aborted, so {stable} serves until the behaviour changes. {advice}"
+    """An agent's rollout and what is held, in one line."""
+    name, parts = status["name"], []
     if found := status["rollout"]:
         share = "some" if found["percent"] is None else f"{found['percent']:g}%"
-        sides = f"{short(found['candidate'])} serves {share}, and {short(found['stable'])} the rest"
-        return f"{status['name']}: {sides}; {found['summary']}"
-    return None
+        parts.append(
+            f"{short(found['candidate'])} serves {share}, and {short(found['stable'])} the rest; {found['summary']}"
+        )
+    if held := status["held"]:
+        stable = short(held["stable"])
+        parts.append(f"{few(held['values'])}: held as {stable} serves it since an abort, until you change that")
+        if not found:
+            parts.append(
+                f"`agentsd rollback {name} --to {stable}` takes the edit, and every later one, out of the files"
+            )
+    return f"{name}: {'; '.join(parts)}" if parts else None
 
 
 def warn_of_rollout(client: Client | None, agent: str) -> None:
-    """For a report on the newest revision: says so if another one serves beside it, or in its place."""
+    """For a report on the files: says so if customers get something else."""
     if client and (line := rollout_line(client.get(agent_path(agent)))):
-        warn(f"This is about the newest revision, which not everyone gets. {line}")
+        warn(f"This is about the newest files, which not everyone gets. {line}")
 
 
 def _end(agent: str, directory: Path | None, as_json: bool, how: str) -> None:

@@ -14,6 +14,7 @@ class InstructionPart(NamedTuple):
 
     file: str
     text: str
+    is_whole_file: bool = False  # Otherwise it is written inside a YAML file.
 
 
 def read_parts(files: AgentFiles, layers: Layers) -> list[InstructionPart] | None:
@@ -48,4 +49,4 @@ def read_prompt(files: AgentFiles, where: tuple[str | int, ...], written: str) -
     text = decode(path, data or b"")
     if not text.strip():
         raise FieldError(where, f"{where[0]}: {path} {'does not exist' if data is None else 'is empty'}")
-    return InstructionPart(path, text)
+    return InstructionPart(path, text, is_whole_file=True)

@@ -173,13 +173,13 @@ def _merged_model(old: Any, new: Any, on_nothing: Callable[[KeyPath], None]) -> 
     under, over = ({"name": each} if isinstance(each, str) else each for each in (old, new))
     if not (isinstance(under, dict) and isinstance(over, dict)) or (isinstance(old, str) and isinstance(new, str)):
         return new
-    if "name" in under and "name" in over and _provider(under["name"]) != _provider(over["name"]):
+    if "name" in under and "name" in over and provider_of(under["name"]) != provider_of(over["name"]):
         return new
     return _merged(under, over, ("model",), on_nothing)
 
 
-def _provider(name: object) -> str:
-    """A variable may stand for any provider, so it is the same only as itself."""
+def provider_of(name: object) -> str:
+    """The provider in a model's name. A variable may stand for any provider, so it is the same only as itself."""
     provider = str(name).partition(":")[0]
     return str(name) if "${" in provider else provider
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from agentsd.config import layout
+from agentsd.config.behaviour import behaviour_of
 from agentsd.config.document import Limits, parse
 from agentsd.config.instructions import InstructionPart
 from agentsd.config.knowledge import Page
@@ -14,6 +15,7 @@ from agentsd.config.overlay import Entries, Overlay, digest
 from agentsd.config.python_files import PythonFolder
 from agentsd.config.schema import ProcessConfig
 from agentsd.config.skills import SKILL_FILE, body_of
+from agentsd.config.units import Units, units_of
 from agentsd.config.user_schema import UsersConfig
 from agentsd.errors import ConfigError, FieldError
 
@@ -77,6 +79,16 @@ class Spec:
         """What stands for its Python and its knowledge in a digest."""
         pages = [digest([[page.path, page.digest] for page in self.pages])] if self.pages else []
         return [*(folder.digest for folder in self.python), *pages]
+
+    @cached_property
+    def units(self) -> Units:
+        """The version of each value and file of its behaviour."""
+        return units_of(self.base, self.overlay.entries, self.instruction_parts, self.python_sources, self.pages)
+
+    @cached_property
+    def behaviour_digest(self) -> str:
+        """A digest that is equal for specs that behave alike, whatever their rules and credentials."""
+        return digest([behaviour_of(self.config), *self.folder_digests])
 
     def skill_files(self, name: str) -> dict[str, bytes]:
         """The files of a skill that has a folder, by path."""

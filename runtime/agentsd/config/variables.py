@@ -34,6 +34,13 @@ def is_credential_name(name: str) -> bool:
     return bool(_CREDENTIAL_NAME.search(name))
 
 
+def without_url_credentials(text: str) -> str:
+    """The text without the user, the password and the key parameters of the URLs in it."""
+    return _URL_PARAMETER.sub(
+        lambda found: "" if is_credential_name(found[1]) else found[0], _URL_USER.sub("://", text)
+    )
+
+
 def spellings(value: str) -> set[str]:
     """The forms in which tools and providers may quote a secret: as it is, and escaped for JSON, Python or a URL."""
     quoted = (json.dumps(value), json.dumps(value, ensure_ascii=False), repr(value))

@@ -8,11 +8,14 @@ from typing import Any
 from agentsd.changes.planners.edit import describe_edit
 from agentsd.config import layout
 from agentsd.config.agent_files import Read
-from agentsd.config.behaviour import behaviour_digest
 from agentsd.config.spec import Spec, skill_body
 from agentsd.errors import ConfigError, NotFound
 from agentsd.gitops.overlays import Overlays
-from agentsd.history.reports import flattened, spec_diff
+from agentsd.history.reports import flattened
+from agentsd.history.sides.change import Cause, sides_after
+from agentsd.history.sides.reading import sides_served
+from agentsd.history.sides.reports import describe_sides, notes_on, sides_diff
+from agentsd.history.sides.state import THIS, Sides
 from agentsd.history.source import Source
 from agentsd.history.upstream import Pin
 from agentsd.settings import Settings
@@ -75,22 +78,26 @@ class _Planner:
     def __init__(self, settings: Settings, source: Source, revision: str | None, tip: str | None) -> None:
         self._source, self._repo, self._clone, self._tip = source, source.repo, Clone(source.repo), tip
         self._read: Read = partial(self._repo.read, revision) if revision else source.folder.read
-        commit = revision or self._repo.head()
+        self._commit = commit = revision or self._repo.head()
         fork = self._clone.merge_base(commit, [tip]) if commit and tip else None
         self._fork = fork or self._repo.refs.read(TRACKING + settings.branch)
 
     def agent(self, name: str, live: str | None) -> dict[str, Any]:
         found: dict[str, Any] = {"agent": name, "action": "none", "summary": "", "diff": "", "error": None}
         found |= {"dropped": {}, "folded": [], "permissions": [], "rollout": None, "mcp_servers": {}, "triggers": {}}
+        found |= {"sides": None, "notes": []}
         pin = Pin.parse(self._at(self._tip, layout.pin_path(name)))
         if pin and pin.holds(self._read):
             return found | {"summary": f"stays pinned to {pin.commit[:7]}"}
         old = self._live(name, live, pin) if live else None
+        before, notes = self._sides(old, live) if old and live else (None, [])
         try:
             loaded = self._source.loader.load(name, partial(self._planned, name, live))
+            new, dropped = loaded.without_outranked() if loaded else (None, {})
+            after = self._sides_after(before, new) if new else None
         except ConfigError as error:
             return found | {"action": "reject", "summary": "would be rejected", "error": error.as_dict()}
-        new, dropped = loaded.without_outranked() if loaded else (None, {})
+        found["sides"] = describe_sides(after, defaults=False) if after and not notes else None
         if _meaning(old) == _meaning(new):
             return found | {"summary": "ends its pin" if pin else ""}
         had, now = (flattened(spec.config.written()) if spec else {} for spec in (old, new))
@@ -99,12 +106,13 @@ class _Planner:
         return found | {
             "action": "add" if old is None else "remove" if new is None else "change",
             "summary": describe_edit(old, loaded) + (", which ends its pin" if pin else ""),
-            "diff": spec_diff(old, new, "live", "planned"),
+            "diff": sides_diff(before, after, "live", "planned"),
             "dropped": {key: why for key, why in dropped.items() if key not in folded},
             "folded": folded,
-            "rollout": _rollout_steps(old, new),
+            "rollout": _rollout_steps(before, after),
+            "notes": [*notes, *(notes_on(before, after) if after else ())],
             "permissions": [each for each in (new.base.permissions() if new else ()) if each not in allowed],
-            "mcp_servers": dict(_moves(_servers(old), _servers(new), "restart")),
+            "mcp_servers": dict(_moves(_servers(before), _servers(after), "restart")),
             "triggers": dict(_moves(old.config.triggers if old else {}, new.config.triggers if new else {}, "change")),
         }
 
@@ -127,6 +135,19 @@ class _Planner:
                 return spec.without_outranked()[0] if spec else None
         return None
 
+    def _sides(self, old: Spec, live: str) -> tuple[Sides, list[str]]:
+        """What customers get now, and a note if this checkout can't tell."""
+        try:
+            return sides_served(self._source, old, live), []
+        except ConfigError:
+            why = (
+                "this checkout lacks the stable revision, so the files are compared, and customers may get less of them"
+            )
+            return Sides.of(old, live), [f"{why}; fetch the whole history"]
+
+    def _sides_after(self, before: Sides | None, new: Spec) -> Sides:
+        return sides_after(self._source, before, new, Cause(self._commit)) if before else Sides.of(new, THIS)
+
     def _planned(self, name: str, live: str | None, path: str) -> bytes | None:
         """The commit's files, with its edits of the overlay merged into the live one as a deployment merges them."""
         data = self._read(path)
@@ -146,11 +167,12 @@ class _Planner:
             return None
 
 
-def _rollout_steps(old: Spec | None, new: Spec | None) -> list[float] | None:
-    """The percentages by which a person's change would be rolled out, if it would be."""
-    config = new.base.rollout if new else None
-    changes_behaviour = old and new and behaviour_digest(old) != behaviour_digest(new)
-    return config.steps if config and config.of == "all" and changes_behaviour else None
+def _rollout_steps(before: Sides | None, after: Sides | None) -> list[float] | None:
+    """The percentages by which a change would be rolled out, if it would begin a rollout."""
+    if not (before and after and after.candidate and after.files.base.rollout):
+        return None
+    ids = {each.record.rollout and each.record.rollout.id for each in (before, after)}
+    return after.files.base.rollout.steps if len(ids) > 1 else None
 
 
 def _meaning(spec: Spec | None) -> object:
@@ -168,8 +190,8 @@ def _says_the_same(key: str, had: dict[str, Any], now: dict[str, Any], new: Spec
     return bool(had.get(key) == now[key])
 
 
-def _servers(spec: Spec | None) -> dict[str, Any]:
-    servers = spec.config.mcp_servers if spec else {}
+def _servers(sides: Sides | None) -> dict[str, Any]:
+    servers = sides.latest.config.mcp_servers if sides else {}
     return {name: server.model_dump(include=_CONNECTION) for name, server in servers.items() if not server.disabled}
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from agentsd.changes.change import Outcome
 from agentsd.changes.file_state import FileState, FileStates
 from agentsd.changes.pipeline.pipeline import Pipeline
-from agentsd.changes.planners.promote import promoted_spec, require_in_order
+from agentsd.changes.planners.promote import promotable, promoted_spec
 from agentsd.config.overlay import digest
 from agentsd.errors import Reason, Refusal
 from agentsd.gitops.syncer import Syncer
@@ -65,7 +65,7 @@ class RemotePromotion:
 
 def _draft(source: RemoteSource, handle: AgentHandle, state: FileState, by: str) -> tuple[str, str]:
     """The branch's name, and its one commit on top of upstream. Blocks."""
-    spec, repo, upstream = require_in_order(source, handle, state).spec, source.repo, source.upstream
+    spec, repo, upstream = promotable(source, handle, state).spec, source.repo, source.upstream
     assert upstream.commit
     if repo.differing(upstream.commit, spec.base_files):
         raise Refusal(

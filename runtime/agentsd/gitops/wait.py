@@ -9,10 +9,11 @@ from agentsd.changes.file_state import FileState, FileStates
 from agentsd.changes.pipeline.pipeline import Pipeline
 from agentsd.changes.reload.scanner import FileScanner
 from agentsd.config import layout
-from agentsd.config.behaviour import behaviour_digest
+from agentsd.config.units import version
 from agentsd.errors import ConfigError
 from agentsd.gitops.syncer import Syncer
-from agentsd.history.rollout import was_aborted
+from agentsd.history.sides.records import was_aborted
+from agentsd.history.sides.state import Sides, in_force
 from agentsd.history.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd.registry.registry import Registry
@@ -80,28 +81,33 @@ def _rollouts_of(source: Source, registry: Registry, commit: str) -> tuple[list[
     """A line for each agent that still rolls a commit out, and one for each that has aborted it."""
     waiting: list[str] = []
     aborted: list[str] = []
-    for handle in registry.roots():
-        rollout = handle.baseline.rollout if handle.baseline else None
-        if rollout and not source.repo.descends(rollout.stable, commit) and _holds_up(source, handle, commit):
-            (aborted if rollout.is_aborted else waiting).append(
-                f"{handle.name}: {'its rollout was aborted' if rollout.is_aborted else 'it is being rolled out'}"
-            )
-        elif handle.baseline and handle.baseline.spec.base.rollout and was_aborted(source, handle.name, commit):
-            aborted.append(f"{handle.name}: its rollout was aborted")
+    for baseline in filter(None, (handle.baseline for handle in registry.roots())):
+        name, sides = baseline.spec.name, baseline.sides
+        if _is_held(source, sides, commit) or (sides.files.base.rollout and was_aborted(source, name, commit)):
+            aborted.append(f"{name}: its rollout was aborted")
+        elif _is_in_the_candidate(source, sides, commit):
+            waiting.append(f"{name}: it is being rolled out")
     return waiting, aborted
 
 
-def _holds_up(source: Source, handle: AgentHandle, commit: str) -> bool:
-    """True if an agent's rollout is about this commit. A held edit is no fault of the commits that follow it."""
-    assert handle.baseline and handle.baseline.rollout and handle.baseline.spec.base.rollout
-    found = source.repo.commit(commit)
-    if handle.baseline.spec.base.rollout.of == "self_changes":
-        return source.is_ours(found, handle.name) and "Conversation" in found.trailers
-    if not handle.baseline.rollout.is_aborted:
-        return True
+def _is_in_the_candidate(source: Source, sides: Sides, commit: str) -> bool:
+    config, found = sides.files.base.rollout, source.repo.commit(commit)
+    if not (config and sides.candidate) or source.repo.descends(sides.stable_commit, commit):
+        return False
+    return config.of == "all" or (source.is_ours(found, sides.files.name) and "Conversation" in found.trailers)
+
+
+def _is_held(source: Source, sides: Sides, commit: str) -> bool:
+    """True if a commit changed something that is held. A held edit is no fault of the commits that follow it."""
+    repo, stable = source.repo, sides.record.stable
+    if stable is None:
+        return False
+    origins = {key: stable.taken.get(key, stable.main).commit for key in in_force(sides.record.held, sides.files)}
+    earlier = {each for each in set(origins.values()) if not repo.descends(each, commit)}
+    keys = {key for key, origin in origins.items() if origin in earlier}
     with contextlib.suppress(ConfigError):
-        specs = [source.spec_at(handle.name, each) for each in (commit, *found.parents[:1])]
-        return len({behaviour_digest(spec) for spec in specs if spec}) > 1
+        specs = [source.spec_at(sides.files.name, each) for each in (commit, *repo.commit(commit).parents[:1]) if keys]
+        return any(len({version(spec.units, key) for spec in specs if spec}) > 1 for key in keys)
     return True
 
 

@@ -67,7 +67,7 @@ class Governor:
     async def _probe(self, handle: AgentHandle) -> None:
         with contextlib.suppress(AgentsdError, TimeoutError):  # It is still down, or the budget is spent.
             async with asyncio.timeout(_PROBE_TIMEOUT):
-                await self.budget(handle).ask(handle.serving().resources.model, _PROBE)
+                await self.budget(handle).ask((handle.stable_revision or handle.serving()).resources.model, _PROBE)
             await self.suspensions.end_outage(handle.name)
 
     async def suspend(self, handle: AgentHandle, reason: str, by: str) -> Outcome:

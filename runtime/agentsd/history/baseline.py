@@ -8,7 +8,8 @@ from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError
 from agentsd.history.ledger import Ledger
 from agentsd.history.ledger_reader import ledger_at
-from agentsd.history.rollout import Rollout, recorded_rollout
+from agentsd.history.sides.reading import sides_served
+from agentsd.history.sides.state import Rollout, Sides
 from agentsd.history.source import Source
 
 
@@ -19,7 +20,17 @@ class Baseline:
     spec: Spec
     commit: str
     ledger: Ledger
-    rollout: Rollout | None = None
+    split: Sides | None = None  # None where everyone gets just these files
+
+    @property
+    def sides(self) -> Sides:
+        """What customers get."""
+        return self.split or Sides.of(self.spec, self.commit)
+
+    @property
+    def rollout(self) -> Rollout | None:
+        """The rollout that is under way, or was aborted and holds an edit."""
+        return self.sides.record.rollout
 
 
 def last_served(source: Source, name: str) -> Baseline | None:
@@ -27,10 +38,10 @@ def last_served(source: Source, name: str) -> Baseline | None:
     commit = source.repo.refs.read(source.serving_ref(name))
     try:
         spec = source.loader.load(name, partial(source.repo.read_as_checked_out, commit)) if commit else None
-        rollout = recorded_rollout(source, spec, commit) if spec else None
+        sides = sides_served(source, spec, commit) if spec and commit else None
     except ConfigError:
         return None  # A limit was lowered since, or one of its words has become a secret.
-    return Baseline(spec, commit, ledger_at(source, spec, commit), rollout) if spec and commit else None
+    return Baseline(spec, commit, ledger_at(source, spec, commit), sides) if spec and commit else None
 
 
 def earlier_versions(source: Source, name: str) -> Iterator[Baseline]:

@@ -6,11 +6,11 @@ from typing import Any
 
 from cachetools import LRUCache
 
-from agentsd.history import reports
+from agentsd.history.commit_diffs import commit_with_files
+from agentsd.history.log import listed_as, log
 from agentsd.history.source import Source
 
 MOST_COMMITS = 2000
-_TRIED = 20  # commits, in the search for the one that a served commit stands for
 
 
 class CommitPages:
@@ -23,35 +23,35 @@ class CommitPages:
 
     def page(self, name: str, offset: int, limit: int, since: float | None) -> dict[str, Any]:
         """Some `commits`, newest first. The `total` is of those since a Unix time, if one is given."""
-        log = self._log(name)
-        commits = log[:MOST_COMMITS]
+        entries = self._log(name)
+        commits = entries[:MOST_COMMITS]
         if since is not None:
             commits = [each for each in commits if datetime.fromisoformat(each["time"]).timestamp() >= since]
         return {
             "commits": [dict(each) for each in commits[offset : offset + limit]],
             "total": len(commits),
-            "has_older": len(log) > MOST_COMMITS,
+            "has_older": len(entries) > MOST_COMMITS,
         }
 
-    def listed_as(self, name: str, served: Collection[str]) -> dict[str, str]:
-        """The listed commit for each that has served. An agent may load at one that changed none of its files."""
-        log = self._log(name)
-        listed = {each["commit"] for each in log}
-        return {commit: commit if commit in listed else self._last_change(name, commit, log) for commit in served}
+    def commit(self, name: str, revision: str) -> dict[str, Any]:
+        """A commit with its diffs, and whether it is `serving` and on which `side`, as its entry in the log says."""
+        found = commit_with_files(self._source, name, revision)
+        [listed] = self.listed_as(name, [found["commit"]]).values()
+        entries = (each for each in self._log(name) if each["commit"] == listed)
+        entry = next(entries, {"side": None, "serving": False})
+        return found | {"side": entry["side"], "serving": entry["serving"]}
 
-    def _last_change(self, name: str, served: str, log: list[dict[str, Any]]) -> str:
-        if (name, served) not in self._listed:
-            repo, found = self._source.repo, served
-            if served and repo.resolve(served) and not self._source.is_snapshot(served):
-                made = repo.commit(served).time
-                earlier = [each["commit"] for each in log if datetime.fromisoformat(each["time"]) <= made]
-                found = next((each for each in earlier[:_TRIED] if repo.descends(served, each)), served)
-            self._listed[name, served] = found
-        return self._listed[name, served]
+    def listed_as(self, name: str, served: Collection[str]) -> dict[str, str]:
+        """The listed commit for each that has served."""
+        entries = self._log(name)
+        for commit in served:
+            if (name, commit) not in self._listed:
+                self._listed[name, commit] = listed_as(self._source, entries, commit)
+        return {commit: self._listed.get((name, commit), commit) for commit in served}
 
     def _log(self, name: str) -> list[dict[str, Any]]:
         source, refs = self._source, self._source.repo.refs
         key = (name, source.repo.head(), refs.read(source.serving_ref(name)), refs.read(source.pending_ref(name)))
         if key not in self._logs:
-            self._logs[key] = reports.log(source, name, MOST_COMMITS + 1)
+            self._logs[key] = log(source, name, MOST_COMMITS + 1)
         return self._logs[key]

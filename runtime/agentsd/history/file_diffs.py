@@ -1,20 +1,24 @@
 """Diffs of the files that lie behind an effective configuration: shared files, instructions and knowledge."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from agentsd.config import layout
 from agentsd.config.spec import Spec
-from agentsd.history.reports import attached_files, commit_with_specs, file_diff
-from agentsd.history.source import Source
+from agentsd.history.reports import attached_files, file_diff
 
 _MOST_FILES = 40
 
 
-def commit_with_files(source: Source, name: str, revision: str) -> dict[str, Any]:
-    """A commit with its `diff`, and the agent's `other_files` that it changed. Blocks."""
-    found, before, after = commit_with_specs(source, name, revision)
-    return found | _differing(_other_files(before), _other_files(after))
+def other_file_diffs(changes: Iterable[tuple[Spec | None, Spec | None]]) -> dict[str, Any]:
+    """The `other_files` that differ in any pair of an old spec and a new one. Blocks."""
+    before, after = dict[str, bytes](), dict[str, bytes]()
+    for pair in changes:
+        old, new = map(_other_files, pair)
+        paths = {path for path in {*old, *new} - {*before, *after} if old.get(path) != new.get(path)}
+        before |= {path: old[path] for path in paths & old.keys()}
+        after |= {path: new[path] for path in paths & new.keys()}
+    return _differing(before, after)
 
 
 def knowledge_diffs(old: Spec, new: Spec) -> dict[str, Any]:

@@ -6,11 +6,13 @@ from itertools import islice
 
 from agentsd.config import layout
 from agentsd.config.local_pin import moved_listing
+from agentsd.config.overlay import Entries
 from agentsd.config.spec import Spec
 from agentsd.history.source import SEARCH_DEPTH, Source
 from agentsd_watcher import Commit
 
 _GIT_REVERT = re.compile(r"^This reverts commit ([0-9a-f]{7,})", re.MULTILINE)
+_SAYS_REVERT = re.compile(r'^(\* )?Revert "|^This reverts commit ', re.MULTILINE)  # A squash merge lists its subjects.
 
 
 def self_changes(source: Source, name: str, tip: str) -> Iterator[Commit]:
@@ -30,6 +32,12 @@ def self_changes(source: Source, name: str, tip: str) -> Iterator[Commit]:
             return
 
 
+def entries_around(source: Source, name: str, commit: Commit) -> tuple[Entries, Entries]:
+    """An agent's overlay before and after one of its commits."""
+    then = commit.trailers.get("Agent", name)
+    return source.entries_at(then, next(iter(commit.parents), None)), source.entries_at(then, commit.id)
+
+
 def spec_as_of(source: Source, name: str, commit: str) -> Spec | None:
     """The agent's files at a commit, under its present name even if it had another then."""
     then = name_at(source, name, source.repo.head(), commit)
@@ -43,6 +51,12 @@ def spec_as_of(source: Source, name: str, commit: str) -> Spec | None:
         return moved_listing(data, old, new) if layout.is_listing(path) else data
 
     return source.loader.load(name, read)
+
+
+def has_git_revert(source: Source, spec: Spec, tip: str, after: str) -> bool:
+    """True if `git revert` made one of the commits between two others that touch an agent's files."""
+    commits = source.repo.log([tip, f"^{after}"], spec.files, SEARCH_DEPTH)
+    return any("Action" not in each.trailers and _SAYS_REVERT.search(each.message) for each in commits)
 
 
 def _reverted_by(source: Source, commit: Commit) -> list[str]:

@@ -42,6 +42,15 @@ def own_snapshot(source: Source, name: str, commit: str) -> str | None:
     return first if first and source.repo.commit(first).trailers.get("Action") == "snapshot" else None
 
 
+def made_with(source: Source, commit: str) -> str:
+    """For a snapshot that only completes one of an agent's commits, that commit. Any other stands for itself."""
+    trailers = source.repo.commit(commit).trailers
+    on = trailers.get("Snapshot", _NO_COMMIT)
+    if trailers.get("Action") != "snapshot" or on == _NO_COMMIT:
+        return commit
+    return on if own_snapshot(source, trailers["Agent"], on) == commit else commit
+
+
 def served_before(source: Source, name: str, commit: Commit) -> str | None:
     """The commit of the very files that served until one of ours, where its parent does not have them."""
     repo = source.repo

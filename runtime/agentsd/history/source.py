@@ -38,6 +38,7 @@ class Source(ABC):
         self.repo.signing_key = settings.signing_key
         self.signatures = Signatures(settings, self.repo)
         self.snapshot_cache: LRUCache[Hashable, Any] = LRUCache(16)
+        self.ever_held: tuple[str | None, frozenset[str]] = (None, frozenset())  # as of a commit: agents' names
         self.namespace = f"refs/agentsd/{location.key}/"
         commits_edits = not location.prefix if settings.commit_edits is None else settings.commit_edits
         self.commit_edits = self.is_editable and commits_edits

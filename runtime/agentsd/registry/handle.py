@@ -7,7 +7,7 @@ from agentsd.agent.revision import Revision
 from agentsd.agent.turn import Turn
 from agentsd.errors import ConfigError, Reason, Refusal, Unavailable
 from agentsd.history.baseline import Baseline
-from agentsd.history.rollout import Rollout
+from agentsd.history.sides.state import Rollout, Sides
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,8 @@ class ServingState:
 
     baseline: Baseline | None = None  # what the next change starts from
     revision: Revision | None = None  # older than the baseline on a node that can't build a peer's change
-    stable: Revision | None = None  # During a rollout it serves beside `revision`, which is then the candidate.
+    stable: Revision | None = None  # It serves beside `revision`, which is then the candidate, or else the held files.
+    built_from: Baseline | None = None  # the baseline of those two
     rollout: Rollout | None = None
     children: Mapping[str, "AgentHandle"] = field(default_factory=dict)
     pinned: str | None = None  # the commit that a rollback holds it at
@@ -55,6 +56,11 @@ class AgentHandle:
         return [*filter(None, (self._state.revision, self._state.stable))]
 
     @property
+    def stable_revision(self) -> Revision | None:
+        """The revision that everyone gets who is not on a candidate."""
+        return self._state.stable or self._state.revision
+
+    @property
     def exists(self) -> bool:
         """True if it has files, good or bad."""
         return bool(self.baseline or self.rejection())
@@ -82,6 +88,11 @@ class AgentHandle:
             return revision
         error = self.rejection()
         raise Unavailable(f"{self.name} is not running" + (f": {error}" if error else ""))
+
+    def sides(self) -> Sides:
+        """What customers get from this node. Raises `Unavailable` if nothing serves."""
+        revision = self.serving()
+        return self._state.built_from.sides if self._state.built_from else Sides.of(revision.spec, revision.commit)
 
     def require_at(self, commit: str | None) -> None:
         """Refuses if the agent has changed since a person was shown a diff against `commit`."""

@@ -21,7 +21,9 @@ class Registry:
         """True if an agent of this name is to run here: it was asked for, or it is a delegate of one that runs."""
         if self._only is None or name in self._only:
             return True
-        return any(name == each.partition(".")[0] for spec in self.specs() for each in spec.base.delegates)
+        sides = [handle.baseline.sides for handle in self.roots() if handle.baseline]
+        specs = (spec for each in sides for spec in (each.files, each.stable))
+        return any(name == each.partition(".")[0] for spec in specs for each in spec.base.delegates)
 
     def reserve(self, name: str) -> AgentHandle:
         """The handle for a name, whether or not such an agent exists yet."""

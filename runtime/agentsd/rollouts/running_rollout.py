@@ -13,7 +13,7 @@ from cachetools import LRUCache
 from agentsd.changes.planners.verdict import Verdict
 from agentsd.config.rollout_schema import RolloutConfig
 from agentsd.errors import Unavailable
-from agentsd.history.rollout import Rollout
+from agentsd.history.sides.state import Rollout
 from agentsd.registry.handle import AgentHandle
 from agentsd.rollouts.evidence import FAILURES_IN_A_ROW, Decision, fails_in_a_row, metric_lines
 from agentsd.rollouts.scoring import Scorer

@@ -18,7 +18,7 @@ from agentsd.changes.planners.verdict import Verdict
 from agentsd.config.rollout_schema import RolloutConfig
 from agentsd.errors import AgentsdError, NotFound
 from agentsd.governance.governor import Governor
-from agentsd.history.rollout import Rollout
+from agentsd.history.sides.state import Rollout
 from agentsd.registry.handle import AgentHandle
 from agentsd.rollouts.evidence import Decision
 from agentsd.rollouts.running_rollout import RunningRollout
@@ -127,12 +127,13 @@ class Rollouts:
             "state": "held" if rollout.is_aborted else "running",
             "stable": rollout.stable,
             "candidate": baseline.commit,
+            "held": baseline.sides.held,
             "settings": config.model_dump(mode="json"),
         }
         if not rollout.is_aborted:
             running = self._running.get(rollout.id) or self._fresh(handle, rollout, 0)
             found |= running.report() | {"progress": running.decision.progress(), "timeline": running.timeline.report()}
-        return found | await in_thread(diff_of_sides, rollout, baseline.spec)
+        return found | await in_thread(diff_of_sides, baseline.sides)
 
     async def _made_it(self, handle: AgentHandle, rollout: Rollout, turn: Turn) -> bool:
         """True in the conversation whose self-change is the candidate."""

@@ -2,25 +2,25 @@
 
 from typing import Any
 
-from agentsd.config.spec import Spec
 from agentsd.history.file_diffs import knowledge_diffs
 from agentsd.history.reports import spec_diff
-from agentsd.history.rollout import Rollout
+from agentsd.history.sides.state import Sides
 from agentsd.registry.handle import AgentHandle
 
 
 def describe_rollout(handle: AgentHandle) -> dict[str, Any]:
     """The status fields `rollout`, while one is under way, and `held`, while an aborted edit is held back."""
-    baseline = handle.baseline
-    if baseline is None or baseline.rollout is None:
+    if handle.baseline is None or handle.baseline.rollout is None:
         return {"rollout": None, "held": None}
-    sides = {"stable": baseline.rollout.stable, "candidate": baseline.commit}
-    if baseline.rollout.is_aborted:
-        return {"rollout": None, "held": sides}
-    return {"rollout": sides | {"percent": None, "metrics": {}, "summary": "no daemon is running"}, "held": None}
+    sides = handle.baseline.sides
+    commits = {"stable": sides.stable_commit, "candidate": handle.commit}
+    return {
+        "rollout": sides.candidate and commits | {"percent": None, "metrics": {}, "summary": "no daemon is running"},
+        "held": commits | {"values": sides.held} if sides.held else None,
+    }
 
 
-def diff_of_sides(rollout: Rollout, candidate: Spec) -> dict[str, Any]:
-    """How the candidate differs from the stable side. Blocks."""
-    stable = rollout.beside(candidate)
-    return {"diff": spec_diff(stable, candidate, "stable", "candidate"), **knowledge_diffs(stable, candidate)}
+def diff_of_sides(sides: Sides) -> dict[str, Any]:
+    """What `finish` would give everyone: the candidate, or else the held edit. Blocks."""
+    stable, tried = sides.stable, sides.candidate or sides.files
+    return {"diff": spec_diff(stable, tried, "stable", "candidate"), **knowledge_diffs(stable, tried)}

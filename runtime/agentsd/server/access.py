@@ -78,6 +78,7 @@ ROUTES: dict[str, tuple[frozenset[str] | None, Scope]] = {
     "GET /api/calls": (_READ, Scope.FILTERED),
     "GET /api/failing": (_READ, Scope.FILTERED),
     f"GET {_AGENT}": (_READ, Scope.AGENT),
+    f"GET {_AGENT}/sides": (_READ, Scope.AGENT),
     f"GET {_AGENT}/config": (_READ, Scope.AGENT),
     f"GET {_AGENT}/diff": (_READ, Scope.AGENT),
     f"GET {_AGENT}/fields": (_READ, Scope.AGENT),

@@ -9,6 +9,8 @@ from fastapi.responses import JSONResponse
 from agentsd.app.host import StatusOf
 from agentsd.governance.governor import Governor
 from agentsd.history import reports
+from agentsd.history.sides.reports import describe_sides, side_fields
+from agentsd.history.sides.state import SideName
 from agentsd.registry.registry import Registry
 from agentsd.server.access import principal_of
 from agentsd.server.openapi import takes
@@ -40,25 +42,31 @@ def add_routes(app: FastAPI, registry: Registry, governor: Governor, status_of: 
         """Get an agent's status: what serves, and what is wrong."""
         return status_of(registry.get(name))
 
+    @app.get("/api/agents/{name}/sides")
+    async def sides(name: str, defaults: bool = True) -> dict[str, Any]:
+        """Get what customers get: the commit and configuration of each side, and what is held."""
+        return describe_sides(registry.get(name).sides(), defaults=defaults)
+
     @app.get("/api/agents/{name}/config")
-    async def config(name: str, defaults: bool = True) -> dict[str, Any]:
+    async def config(name: str, defaults: bool = True, side: SideName = "stable") -> dict[str, Any]:
         """Get the configuration that serves."""
-        return reports.effective_config(registry.get(name).serving().spec, defaults=defaults)
+        return reports.effective_config(registry.get(name).sides().named(side), defaults=defaults)
 
     @app.get("/api/agents/{name}/diff")
     async def diff(name: str) -> dict[str, Any]:
         """Get what the overlay changes in the base file."""
-        return await in_thread(reports.overlay_diff, registry.get(name).serving().spec)
+        return await in_thread(reports.overlay_diff, registry.get(name).sides().files)
 
     @app.get("/api/agents/{name}/fields")
-    async def fields(name: str) -> list[dict[str, Any]]:
+    async def fields(name: str, side: SideName = "stable") -> list[dict[str, Any]]:
         """List the keys that are set, each with its value and source."""
-        return await in_thread(reports.fields, registry.get(name).serving().spec)
+        return await in_thread(side_fields, registry.get(name).sides(), side)
 
     @app.get("/api/agents/{name}/knowledge")
-    async def knowledge(name: str) -> list[dict[str, Any]]:
+    async def knowledge(name: str, side: SideName = "stable") -> list[dict[str, Any]]:
         """List the pages of knowledge that serve."""
-        return [{"path": page.path, "characters": len(page.text)} for page in registry.get(name).serving().spec.pages]
+        pages = registry.get(name).sides().named(side).pages
+        return [{"path": page.path, "characters": len(page.text)} for page in pages]
 
     @app.post("/api/agents/{name}/suspend", openapi_extra=takes(_Suspend))
     async def suspend(request: Request, name: str) -> dict[str, Any]:

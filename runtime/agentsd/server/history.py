@@ -6,10 +6,9 @@ from fastapi import FastAPI, Query
 
 from agentsd.config import layout
 from agentsd.errors import Unavailable
-from agentsd.history import reports
 from agentsd.history.blame_turns import blame_with_turns
 from agentsd.history.commit_pages import MOST_COMMITS, CommitPages
-from agentsd.history.file_diffs import commit_with_files
+from agentsd.history.log import log as agent_log
 from agentsd.history.source import Source
 from agentsd.registry.registry import Registry
 from agentsd.rollouts.ratings import stats_by_change
@@ -27,7 +26,7 @@ def add_routes(app: FastAPI, registry: Registry, source: Source, git: Worker, st
     async def log(name: str, limit: Limit = 50) -> list[dict[str, Any]]:
         """List an agent's commits, newest first."""
         return await store.conversations.resolve_aliases(
-            await git.run(reports.log, source, registry.get(name).name.partition(".")[0], limit)
+            await git.run(agent_log, source, registry.get(name).name.partition(".")[0], limit)
         )
 
     @app.get("/api/agents/{name}/commits")
@@ -44,7 +43,7 @@ def add_routes(app: FastAPI, registry: Registry, source: Source, git: Worker, st
     @app.get("/api/agents/{name}/commits/{revision}")
     async def commit(name: str, revision: str) -> dict[str, Any]:
         """Get a commit, with its effect on the configuration."""
-        found = await git.run(commit_with_files, source, registry.get(name).name.partition(".")[0], revision)
+        found = await git.run(pages.commit, registry.get(name).name.partition(".")[0], revision)
         [resolved] = await store.conversations.resolve_aliases([found])
         return resolved
 
@@ -59,8 +58,8 @@ def add_routes(app: FastAPI, registry: Registry, source: Source, git: Worker, st
     async def blame(name: str) -> list[dict[str, Any]]:
         """Tell which commit and turn set each part of the configuration."""
         handle = registry.get(name)
-        revision = (handle.parent or handle).serving()
-        return await blame_with_turns(source, git, store, revision.spec, revision.commit)
+        sides = (handle.parent or handle).sides()
+        return await blame_with_turns(source, git, store, sides.files, sides.commit)
 
     @app.get("/api/ignored")
     async def ignored() -> list[dict[str, str]]:

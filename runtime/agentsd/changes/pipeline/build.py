@@ -1,15 +1,16 @@
 """The pipeline's build stage: the model and tools of a change, made before its commit exists."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from agentsd.agent.builder import Builder
 from agentsd.agent.revision import Resources
 from agentsd.changes.change import Change
 from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError, FieldError, Unreachable
-from agentsd.history.rollout import unusable_stable
+from agentsd.history.sides.state import Sides, unfit_beside_held, unusable_stable
 from agentsd.registry.handle import AgentHandle
 from agentsd.util.text import one_line
 from agentsd.util.threads import in_thread
@@ -22,12 +23,19 @@ class Transient(ConfigError):
     """A rejection of files that may pass later."""
 
 
+class BuiltSide(NamedTuple):
+    """A spec, with its resources."""
+
+    spec: Spec
+    resources: Resources
+
+
 @dataclass(frozen=True)
 class Built:
-    """The resources of a change, and during a rollout the spec and resources of the stable side."""
+    """What a change serves. Beside a stable side, `newest` is the candidate, or held files for an operator to try."""
 
-    resources: Resources
-    stable: tuple[Spec, Resources] | None = None
+    newest: BuiltSide
+    stable: BuiltSide | None = None
 
 
 @dataclass(frozen=True)
@@ -41,28 +49,48 @@ class BuildStage:
     @contextlib.asynccontextmanager
     async def built(self, handle: AgentHandle, change: Change) -> AsyncIterator[Built | None]:
         """What is to serve, held until the block ends. Raises `ConfigError`."""
-        spec, rollout = change.spec, change.rollout
+        spec, sides = change.served, change.sides
         if spec is None or not (self.live or _might_not_build(handle, change)):
             yield None
             return
         with contextlib.ExitStack() as held:
-            built = Built(await self._resources(handle, spec, held))
-            if rollout and self.live:
-                stable = rollout.beside(spec)
-                try:
-                    built = Built(built.resources, (stable, await self._resources(handle, stable, held)))
-                except ConfigError as error:
-                    raise unusable_stable(spec, rollout.stable, str(error)) from None
-            yield built if self.live else None
+            if sides and sides.record.rollout and self.live:
+                yield await self._both_sides(handle, sides, held)
+            else:
+                built = Built(await self._side(handle, spec, held))
+                yield built if self.live else None
 
-    async def _resources(self, handle: AgentHandle, spec: Spec, held: contextlib.ExitStack) -> Resources:
+    async def _both_sides(self, handle: AgentHandle, sides: Sides, held: contextlib.ExitStack) -> Built:
+        with blaming_holds(sides):
+            newest = await self._side(handle, sides.latest, held)
+        if sides.candidate is None:
+            with contextlib.suppress(ConfigError):  # No customer gets the held files, so they can't keep it down.
+                return Built(await self._side(handle, sides.files, held), newest)
+            return Built(newest, newest)
+        try:
+            return Built(newest, await self._side(handle, sides.stable, held))
+        except ConfigError as error:
+            raise unusable_stable(sides.files, sides.stable_commit, str(error)) from None
+
+    async def _side(self, handle: AgentHandle, spec: Spec, held: contextlib.ExitStack) -> BuiltSide:
         for serving in handle.revisions:
             if serving.spec.meaning == spec.meaning:
-                return serving.resources
+                return BuiltSide(spec, serving.resources)
         async with with_location(spec, self.scrub):
             resources = await self.builder.build(spec)
         held.callback(resources.release)
-        return resources
+        return BuiltSide(spec, resources)
+
+
+@contextlib.contextmanager
+def blaming_holds(sides: Sides | None) -> Iterator[None]:
+    """Adds to an error that what failed is not the files as they stand, since something of them is held."""
+    try:
+        yield
+    except ConfigError as error:
+        if sides and sides.held:
+            raise unfit_beside_held(error, sides.held) from None
+        raise
 
 
 @contextlib.asynccontextmanager

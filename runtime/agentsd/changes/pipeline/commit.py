@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from agentsd.changes.change import RUNTIME, Change, Kind, Step
 from agentsd.changes.pipeline.ref_batch import RefMove
 from agentsd.changes.set_aside import set_aside
-from agentsd.history.rollout import SETTLED
+from agentsd.history.sides.reading import served_as
+from agentsd.history.sides.state import Record, Sides
+from agentsd.history.sides.trailers import trailers_of
 from agentsd.history.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd_watcher import Advance, Commit, Files, Moved
@@ -22,6 +24,7 @@ class Committed:
     written: Files
     pinned: str | None
     self_change: Commit | None = None  # the commit of a self-change that was made here
+    sides: Sides | None = None  # the change's, now that their commit is known
 
 
 def commit(source: Source, handle: AgentHandle, change: Change) -> tuple[Committed, RefMove | None]:
@@ -67,7 +70,8 @@ def commit(source: Source, handle: AgentHandle, change: Change) -> tuple[Committ
     provisional = bool(serving and source.is_snapshot(serving))
     pinned = source.pinned_to(handle.name, change.spec)
     self_change = repo.commit(tip) if tip and change.steps and change.kind is Kind.SELF_CHANGE else None
-    return Committed(serving, head, provisional, written, pinned, self_change), left
+    sides = served_as(source, change.sides, serving) if change.sides and serving else None
+    return Committed(serving, head, provisional, written, pinned, self_change, sides), left
 
 
 def _serving_commit(source: Source, handle: AgentHandle, change: Change, tip: str | None) -> str | None:
@@ -75,7 +79,8 @@ def _serving_commit(source: Source, handle: AgentHandle, change: Change, tip: st
     if spec is None:
         return None
     unchanged = before and before.spec.files == spec.files and before.ledger == change.ledger
-    known = before.commit if before and unchanged and before.rollout == change.rollout else change.commit
+    record = change.sides.record if change.sides else Record()
+    known = before.commit if before and unchanged and before.sides.record == record else change.commit
     if known and repo.differing(known, spec.files):
         known = None
     if known and not change.steps and not source.is_snapshot(known):
@@ -100,8 +105,8 @@ def draft_step(source: Source, handle: AgentHandle, change: Change, parent: str 
     if step.shared:
         return source.repo.draft(parent, step.files, scrub(compose_message(step.summary, "", {})), step.author)
     ledger = change.ledger.trailers(change.spec.base_digest) if change.spec else {}
-    if change.spec and change.spec.base.rollout and not change.needs_approval:
-        ledger |= change.rollout.trailers() if change.rollout else SETTLED
+    if change.sides and not change.needs_approval:
+        ledger |= trailers_of(change.sides.record)
     name, before = handle.name, (change.succeeds or handle).commit
     trailers = {"Agent": name, "Action": step.action, **ledger, **step.trailers, "Live": source.live_branch}
     # Where snapshots serve, a commit's parent does not tell what served before it.

@@ -1,4 +1,4 @@
-"""The one way in which an agent changes: plan, permit, trial, approval, rollout, build, commit, swap."""
+"""The one way in which an agent changes: plan, permit, rollout, trial, approval, build, commit, swap."""
 
 import asyncio
 import contextlib
@@ -9,16 +9,17 @@ from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from agentsd.changes.change import Change, Kind, Outcome, Planner
-from agentsd.changes.pipeline.build import START_SECONDS, BuildStage
+from agentsd.changes.pipeline.build import START_SECONDS, BuildStage, blaming_holds
 from agentsd.changes.pipeline.commit import Committed, commit
 from agentsd.changes.pipeline.peers import Peers
 from agentsd.changes.pipeline.permit import permit
 from agentsd.changes.pipeline.ref_batch import RefBatch
-from agentsd.changes.pipeline.rollout import with_rollout
+from agentsd.changes.pipeline.rollout import may_have_sides, with_sides
 from agentsd.changes.pipeline.swap import Swap, set_baseline, swap
 from agentsd.changes.pipeline.trial import Gate, Trial, TrialStage
 from agentsd.errors import ConfigError
 from agentsd.history.baseline import Baseline, last_served
+from agentsd.history.sides.state import Sides, is_return
 from agentsd.history.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd.telemetry.events import ADOPTED, Event, Events
@@ -80,7 +81,8 @@ class Pipeline:
                 result = await self._tasks.finish(self._run_stages(handle, planner, trials, on_checks, begun))
                 if not isinstance(result, Trial):
                     return result
-                await trials.run(result)  # It can take long, so it runs unlocked, and the change is planned again.
+                with blaming_holds(result.sides):
+                    await trials.run(result)  # It can take long, so it runs unlocked, and the change is planned again.
 
     async def _run_stages(
         self,
@@ -97,14 +99,14 @@ class Pipeline:
             permit(handle, change)
             if change.needs_approval and (waiting := await self._approval.admit(handle, change)):
                 return waiting
+            if may_have_sides(handle, change):
+                change = await self.git.run(with_sides, self.source, handle, change)
             if trial := trials.needed(handle, change):
                 if trial.runs_checks and on_checks:
                     on_checks()
                 return trial
             if change.needs_approval:
                 return await self._approval.propose(handle, change)
-            if change.spec and change.spec.base.rollout:
-                change = await self.git.run(with_rollout, self.source, handle, change)
             async with self._build.built(handle, change) as built:
                 committed = await self._commit(handle, change)
                 swap(handle, change, built, committed, self._build.builder)
@@ -128,7 +130,7 @@ class Pipeline:
             except ConfigError as failure:
                 error = failure
                 if change.spec and committed.serving and _only_edits_the_base(handle, change, committed):
-                    baseline = Baseline(change.spec, committed.serving, change.ledger, change.rollout)
+                    baseline = Baseline(change.spec, committed.serving, change.ledger, committed.sides)
                     set_baseline(handle, baseline, deferred=change.defer)
                 else:
                     swap(handle, change, None, committed, self._build.builder)
@@ -172,6 +174,10 @@ class Pipeline:
 
 
 def _only_edits_the_base(handle: AgentHandle, change: Change, committed: Committed) -> bool:
-    """True if a change is no rollback, so that the revision before it may go on serving."""
+    """True if a change is no rollback, revert or abort, so that the revision before it may go on serving."""
     serving, spec = handle.revision, change.spec
-    return bool(serving and spec and not committed.pinned and serving.spec.overlay.entries == spec.overlay.entries)
+    if not (serving and spec) or committed.pinned:
+        return False
+    was, now = handle.sides(), committed.sides or Sides.of(spec, "")
+    is_withdrawal = is_return(was, now) or not now.record.held.keys() <= was.record.held.keys()
+    return was.files.overlay.entries == spec.overlay.entries and not is_withdrawal

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from agentsd.agent.builder import Builder
 from agentsd.agent.revision import Revision
 from agentsd.changes.change import Change, Kind
-from agentsd.changes.pipeline.build import Built
+from agentsd.changes.pipeline.build import Built, BuiltSide
 from agentsd.changes.pipeline.commit import Committed
 from agentsd.errors import ConfigError
 from agentsd.history.baseline import Baseline
@@ -35,8 +35,7 @@ def swap(handle: AgentHandle, change: Change, built: Built | None, committed: Co
     is_reload = change.from_disk and change.kind in (Kind.RELOAD, Kind.ROLLBACK)
     baseline = None
     if change.spec and committed.serving:
-        rollout = change.rollout and change.rollout.committed_as(committed.serving)
-        baseline = Baseline(change.spec, committed.serving, change.ledger, rollout)
+        baseline = Baseline(change.spec, committed.serving, change.ledger, committed.sides)
     state = replace(
         old,
         baseline=baseline,
@@ -59,24 +58,22 @@ def _serve(handle: AgentHandle, state: ServingState, built: Built | None, builde
     old, retired, baseline, revision, stable = handle.state, handle.revisions, state.baseline, None, None
     rollout = baseline.rollout if baseline else None
     if baseline and built:
-        revision = Revision(baseline.spec, built.resources, baseline.commit, state.epoch, bool(baseline.ledger.undone))
+        is_rolled_back, rules = bool(baseline.ledger.undone), baseline.spec.base.tool_rules
+        revision = Revision(*built.newest, baseline.commit, state.epoch, is_rolled_back, rules)
         if rollout and built.stable:
-            spec, resources = built.stable
-            rules = revision.config.tool_rules
-            stable = replace(revision, spec=spec, resources=resources, commit=rollout.stable, newer_rules=rules)
+            stable = replace(revision, spec=built.stable.spec, resources=built.stable.resources, commit=rollout.stable)
     for each in filter(None, (revision, stable)):
         each.resources.hold()
     children, parent = {}, stable or revision  # A child has no rollout of its own, and keeps the stable model.
     if baseline:
-        for name, spec in (parent or baseline).spec.children().items():
+        for name, spec in (parent.spec if parent else baseline.sides.stable).children().items():
             children[name] = old.children.get(name) or AgentHandle(name, parent=handle)
             childs = ServingState(Baseline(spec, baseline.commit, Ledger()))
-            own = Built(builder.child_resources(spec, parent.resources)) if parent else None
+            own = Built(BuiltSide(spec, builder.child_resources(spec, parent.resources))) if parent else None
             _serve(children[name], childs, own, builder)
     for name in old.children.keys() - children.keys():
         _serve(old.children[name], ServingState(), None, builder)
-    publish(
-        handle, replace(state, revision=revision, stable=stable, rollout=rollout if stable else None, children=children)
-    )
+    served = replace(state, revision=revision, stable=stable, built_from=baseline if revision else None)
+    publish(handle, replace(served, rollout=rollout if stable else None, children=children))
     for each in retired:
         each.resources.release()  # Its connections close once the calls that still hold it have ended.

@@ -11,6 +11,7 @@ from agentsd.changes.change import Change, Kind, StartPhase
 from agentsd.changes.pipeline.build import START_SECONDS, BuildStage, Transient, with_location
 from agentsd.config.spec import Spec
 from agentsd.history.baseline import Baseline
+from agentsd.history.sides.state import Sides
 from agentsd.registry.handle import AgentHandle
 from agentsd.util.threads import in_thread
 from agentsd_watcher import FileSnapshot, Moved
@@ -28,6 +29,7 @@ class Trial(NamedTuple):
     parts: Parts
     runs_checks: bool
     snapshot: FileSnapshot | None  # the edited files, whose next change ends the trial
+    sides: Sides | None = None
 
 
 @dataclass
@@ -46,13 +48,13 @@ class TrialStage:
 
     def needed(self, handle: AgentHandle, change: Change) -> Trial | None:
         """The trial that the change has yet to pass, if any."""
-        if change.spec is None or change.kind not in (Kind.START, Kind.RELOAD, Kind.SELF_CHANGE):
+        if change.served is None or change.kind not in (Kind.START, Kind.RELOAD, Kind.SELF_CHANGE):
             return None
-        parts = self._new_parts(handle, change, change.spec)
-        runs_checks = self._needs_checks(handle.baseline, change, change.spec)
+        parts = self._new_parts(handle, change, change.served)
+        runs_checks = self._needs_checks(handle.baseline, change, change.served)
         if not (parts or runs_checks):
             return None
-        return Trial(change.spec, parts, runs_checks, change.snapshot if change.from_disk else None)
+        return Trial(change.served, parts, runs_checks, change.snapshot if change.from_disk else None, change.sides)
 
     async def run(self, trial: Trial) -> None:
         """Runs a trial. Raises `ConfigError` if it fails, and `Moved` if the files change meanwhile."""
@@ -75,7 +77,7 @@ class TrialStage:
         before, builder = handle.baseline, self.build.builder
         if not (self.build.live or before) or (change.commit and not self.build.live):
             return {}
-        proved = builder.parts(before.spec) if before else {}
+        proved = builder.parts(before.sides.latest) if before else {}
         if self.build.live and handle.revision is None and not spec.config.mcp_servers:
             # An upgraded package can break a graph. With servers, it may only lack the tools of one that is down.
             proved = {key: part for key, part in proved.items() if part.section != "graph"}
@@ -91,7 +93,11 @@ class TrialStage:
             return spec.base.gate != "none"
         if spec.base.gate != "all" or not change.from_disk:
             return False
-        if before.spec.config_digest == spec.config_digest if before else change.phase is StartPhase.FIRST_START:
+        if (
+            before.sides.latest.config_digest == spec.config_digest
+            if before
+            else change.phase is StartPhase.FIRST_START
+        ):
             return False
         if not self.build.live or (before and change.phase is not StartPhase.RUNNING):
             # A restart is no way around the gate, and no reason to be down while the checks run.

@@ -14,10 +14,9 @@ from agentsd.history.ledger_reader import ledger_at
 from agentsd.history.proposal_refs import was_only_visited
 from agentsd.history.source import Source
 from agentsd.registry.handle import AgentHandle
+from agentsd.util.text import few
 from agentsd_watcher import Files, FileSnapshot, GitBusy, Moved
 from agentsd_watcher.refs import DETACHED
-
-_NAMED = 8  # in a commit's subject
 
 
 class Unversionable(ConfigError):
@@ -67,7 +66,7 @@ def plan_edit(
     if saved and source.commit_edits and not settled and not repo.staged(head, saved):
         step = Step("edit", summary or _summary_at(source, head, found), saved, repo.user, write=False)
         is_shared = before and saved.keys().isdisjoint(layout.base_paths(handle.name)) and are_shared(saved)
-        steps.append(replace(step, summary=f"edit {_few(list(saved))}", shared=True) if is_shared else step)
+        steps.append(replace(step, summary=f"edit {few(list(saved))}", shared=True) if is_shared else step)
     if obstacle and steps and before and not unchanged:
         raise GitBusy(obstacle)
     if spec and dropped:
@@ -192,7 +191,7 @@ def describe_edit(old: Spec | None, new: Spec | None) -> str:
     keys += [path for path in {**old.python_sources, **new.python_sources} if _code_differs(old, new, path)]
     keys += sorted({page.path for page in {*old.pages} ^ {*new.pages}})
     if keys:
-        return f"edit {_few(keys)}"
+        return f"edit {few(keys)}"
     if old.overlay.entries != new.overlay.entries:
         return "edit the overlay" if new.overlay.entries else "remove the overlay"
     return "edit comments or layout"
@@ -200,7 +199,3 @@ def describe_edit(old: Spec | None, new: Spec | None) -> str:
 
 def _code_differs(old: Spec, new: Spec, path: str) -> bool:
     return old.python_sources.get(path) != new.python_sources.get(path)
-
-
-def _few(names: list[str]) -> str:
-    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")

@@ -17,11 +17,10 @@ def plan_peer_change(source: Source, handle: AgentHandle) -> tuple[Change, Commi
     if new is None:
         return Change(kind, "", None, Ledger()), Committed(None, repo.head(), False, {}, None)
     written = {path: new.spec.files[path]}
+    is_snapshot, pinned = source.is_snapshot(new.commit), source.pinned_to(handle.name, new.spec)
     return (
-        Change(kind, "", new.spec, new.ledger, commit=new.commit, defer=deferred, rollout=new.rollout),
-        Committed(
-            new.commit, repo.head(), source.is_snapshot(new.commit), written, source.pinned_to(handle.name, new.spec)
-        ),
+        Change(kind, "", new.spec, new.ledger, commit=new.commit, defer=deferred, sides=new.sides),
+        Committed(new.commit, repo.head(), is_snapshot, written, pinned, sides=new.sides),
     )
 
 

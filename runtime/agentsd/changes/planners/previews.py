@@ -3,45 +3,54 @@
 from typing import Any
 
 from agentsd.changes.file_state import FileState
-from agentsd.changes.planners.promote import promoted_spec, require_in_order
-from agentsd.changes.planners.rollback import Rollback, Target, target_of
-from agentsd.changes.planners.rollback_notes import pin_notes, restored_notes
+from agentsd.changes.pipeline.rollout import sides_of
+from agentsd.changes.planners.promote import promotable, promoted_spec, promotion_notes
+from agentsd.changes.planners.rollback import Rollback, Target, notes_of, target_of
 from agentsd.changes.planners.uncommitted import may_be_secret
 from agentsd.config import layout
 from agentsd.errors import ConfigError, Reason, Refusal
-from agentsd.history.reports import file_diff, spec_diff
+from agentsd.history.reports import file_diff
+from agentsd.history.sides.change import Cause
+from agentsd.history.sides.reports import describe_sides, notes_on, sides_diff
+from agentsd.history.sides.state import Sides
 from agentsd.history.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd_watcher import Files, FileSnapshot
 
 
 def preview_rollback(source: Source, handle: AgentHandle, state: FileState, request: Rollback) -> dict[str, Any]:
-    """The diff of the configuration that a rollback would make."""
+    """What customers would get after a rollback, and how that differs from what they get now."""
     handle.require_own_files()
+    before = handle.baseline.sides if handle.baseline else None
     try:
         target = target_of(source, handle, state, request)
+        after = sides_of(source, before, target.spec, target.cause, target.files)
     except ConfigError as error:
         raise Refusal(Reason.INVALID, str(error)) from None
-    diff = spec_diff(handle.baseline.spec if handle.baseline else None, target.spec, "live", "after")
+    diff = sides_diff(before, after, "live", "after")
     overwritten, lines = _overwritten(source, handle, target)
-    notes = [*restored_notes(handle, target.spec), *pin_notes(target.spec.name, target.files)]
+    notes = [*notes_of(handle, target), *notes_on(before, after)]
     notes += [
         f"overwrites {path}" + ", which does not serve" * _is_draft(handle, path, data)
         for path, data in overwritten.items()
     ]
-    return _preview(handle, target.summary, diff, notes) | {"files": list(overwritten), "files_diff": "\n".join(lines)}
+    preview = _preview(handle, target.summary, diff, notes, after)
+    return preview | {"files": list(overwritten), "files_diff": "\n".join(lines)}
 
 
 def preview_promotion(source: Source, handle: AgentHandle, state: FileState) -> dict[str, Any]:
     """The diff of the files that a promotion would make. The effective configuration stays the same."""
     handle.require_own_files()
-    spec = require_in_order(source, handle, state).spec
+    baseline = promotable(source, handle, state)
+    spec = baseline.spec
     promoted, lines = promoted_spec(source, spec), ["--- before", "+++ after"]
     for path, data in promoted.base_files.items():
         if data != spec.files.get(path) and not layout.is_listing(path):
             lines += file_diff(path, spec.files.get(path), data)[2 * (path == spec.base_path) :]
-    notes = [] if source.is_editable else ["it is pushed as a branch, for a pull request"]
-    return _preview(handle, f"promote {', '.join(spec.overlay.entries)} to the base file", "\n".join(lines), notes)
+    notes = promotion_notes(source, spec) if source.is_editable else ["it is pushed as a branch, for a pull request"]
+    after = sides_of(source, baseline.sides, promoted, Cause(), {}) if source.is_editable else baseline.sides
+    message = f"promote {', '.join(spec.overlay.entries)} to the base file"
+    return _preview(handle, message, "\n".join(lines), notes, after)
 
 
 def _overwritten(source: Source, handle: AgentHandle, target: Target) -> tuple[Files, list[str]]:
@@ -75,5 +84,6 @@ def _is_draft(handle: AgentHandle, path: str, data: bytes | None) -> bool:
     return not handle.baseline or handle.baseline.spec.files.get(path) != data
 
 
-def _preview(handle: AgentHandle, message: str, diff: str, notes: list[str]) -> dict[str, Any]:
-    return {"changed": False, "message": message, "commit": handle.commit, "notes": notes, "diff": diff}
+def _preview(handle: AgentHandle, message: str, diff: str, notes: list[str], after: Sides) -> dict[str, Any]:
+    found = {"changed": False, "message": message, "commit": handle.commit, "notes": notes, "diff": diff}
+    return found | {"sides": describe_sides(after)}

@@ -6,6 +6,7 @@ from typing import Any
 
 from agentsd.changes.change import Change, Kind, Step
 from agentsd.changes.file_state import FileState
+from agentsd.changes.planners.rollback_notes import sweeping_notes
 from agentsd.config import layout
 from agentsd.config.skills import SKILL_FILE, render_skill
 from agentsd.config.spec import Spec, skill_body
@@ -29,16 +30,29 @@ def require_in_order(source: Source, handle: AgentHandle, state: FileState) -> B
     return handle.baseline
 
 
+def promotable(source: Source, handle: AgentHandle, state: FileState) -> Baseline:
+    """The baseline, for a promotion. Refuses one that would put a candidate where no abort can take it back."""
+    if handle.baseline and handle.baseline.rollout:
+        raise Refusal(Reason.CONFLICT, f"a change of {handle.name} is being rolled out or held; settle that first")
+    return require_in_order(source, handle, state)
+
+
+def promotion_notes(source: Source, spec: Spec) -> list[str]:
+    """What a promotion in a work tree and its preview both tell a person."""
+    return sweeping_notes(source, source.repo.head(), spec.base_files)
+
+
 def plan_promote(source: Source, handle: AgentHandle, state: FileState, by: str) -> Change:
     """Plans the commit that folds the overlay into the base files."""
-    spec = require_in_order(source, handle, state).spec
+    spec = promotable(source, handle, state).spec
     promoted = promoted_spec(source, spec)
     summary = f"promote {', '.join(spec.overlay.entries)} to the base file"
     files = {**source.repo.differing(source.repo.head(), promoted.files), spec.overlay_path: None}
     files |= {path: data for path, data in promoted.files.items() if data != spec.files.get(path)}
     files = {path: data for path, data in files.items() if not layout.is_listing(path)}
     step = Step("promote", summary, files, source.repo.user, trailers={"Requested-By": by})
-    return Change(Kind.PROMOTE, summary, promoted, Ledger(), (step,), state.snapshot)
+    notes = tuple(promotion_notes(source, spec))
+    return Change(Kind.PROMOTE, summary, promoted, Ledger(), (step,), state.snapshot, notes=notes)
 
 
 def promoted_spec(source: Source, spec: Spec) -> Spec:

@@ -1,8 +1,11 @@
 """Rename: the base file and the overlay move in one commit."""
 
+from dataclasses import replace
+
 from agentsd.changes.change import Change, Kind, Step
 from agentsd.changes.file_state import FileState
 from agentsd.changes.planners.promote import require_in_order
+from agentsd.changes.planners.rollback_notes import sweeping_notes
 from agentsd.config import layout
 from agentsd.config.local_pin import moved_listing
 from agentsd.errors import Reason, Refusal
@@ -33,4 +36,6 @@ def plan_rename(source: Source, old: AgentHandle, state: FileState, new: AgentHa
     trailers = {"Renamed-From": old.name, "Requested-By": by}
     files = {path: data for path, data in {**dict.fromkeys(moves), **moved}.items() if not layout.is_listing(path)}
     step = Step("rename", summary, files, source.repo.user, trailers=trailers)
-    return Change(Kind.RENAME, summary, renamed, before.ledger, (step,), snapshot, from_disk=True, succeeds=old)
+    notes = tuple(sweeping_notes(source, source.repo.head(), {spec.base_path: spec.files[spec.base_path]}))
+    change = Change(Kind.RENAME, summary, renamed, before.ledger, (step,), snapshot, notes=notes)
+    return replace(change, from_disk=True, succeeds=old)

@@ -1,19 +1,25 @@
 """Rollback in its three forms: the whole overlay, the last self-change, or to a commit."""
 
+import contextlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import takewhile
 
 from agentsd.changes.change import RUNTIME, Change, Kind, Step
 from agentsd.changes.file_state import FileState
 from agentsd.changes.planners.deferred_rollback import disk_digest
-from agentsd.changes.planners.rollback_notes import pin_notes, restored_notes
+from agentsd.changes.planners.rollback_notes import pin_notes, restored_notes, sweeping_notes
 from agentsd.changes.planners.uncommitted import keep_uncommitted
 from agentsd.config import layout
+from agentsd.config.behaviour import is_behaviour
+from agentsd.config.overlay import Entries
 from agentsd.config.spec import Spec
-from agentsd.errors import InvalidInput, NotFound, Reason, Refusal
+from agentsd.errors import ConfigError, InvalidInput, NotFound, Reason, Refusal
 from agentsd.history.ledger import Ledger, change_ids
-from agentsd.history.lineage import self_changes
+from agentsd.history.lineage import entries_around, self_changes
+from agentsd.history.sides.change import Cause
+from agentsd.history.sides.reading import as_once_stable, sides_as_of
+from agentsd.history.sides.state import Sides
 from agentsd.history.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd_watcher import Commit, Files, FileSnapshot, GitBusy
@@ -46,6 +52,8 @@ class Target:
     files: Files
     undone: list[str]
     trailers: dict[str, str]
+    cause: Cause = field(default_factory=Cause)
+    notes: tuple[str, ...] = ()
 
 
 def target_of(source: Source, handle: AgentHandle, state: FileState, request: Rollback) -> Target:
@@ -75,7 +83,7 @@ def plan_return(source: Source, handle: AgentHandle, target: Target, request: Ro
         raise GitBusy("an earlier rollback has yet to reach the branch")
     kept_files = keep_uncommitted(source, handle, () if obstacle else target.files)
     trailers = {**target.trailers, "Requested-By": request.by}
-    notes = [*restored_notes(handle, target.spec), *kept_files.notes, *pin_notes(target.spec.name, target.files)]
+    notes = [*notes_of(handle, target), *kept_files.notes]
     if obstacle:
         trailers["Deferred"] = disk_digest(source, target.spec)
         trailers["Deferred-After"] = before.commit if before and handle.state.deferred else ""
@@ -93,7 +101,13 @@ def plan_return(source: Source, handle: AgentHandle, target: Target, request: Ro
         defer=bool(obstacle),
         capped=request.capped,
         notes=tuple(notes),
+        cause=target.cause,
     )
+
+
+def notes_of(handle: AgentHandle, target: Target) -> list[str]:
+    """What a rollback and its preview both tell a person."""
+    return [*restored_notes(handle, target.spec), *target.notes, *pin_notes(target.spec.name, target.files)]
 
 
 def _follows_self_change(source: Source, handle: AgentHandle, state: FileState, blamed: str | None) -> bool:
@@ -124,12 +138,12 @@ def _last_change(source: Source, handle: AgentHandle) -> Target:
         spec, live = handle.baseline.spec, handle.baseline.spec.overlay.entries
         for commit in _self_changes(source, handle):
             name = commit.trailers.get("Agent", handle.name)
-            after = source.entries_at(name, commit.id)
             parent = commit.parents[0] if commit.parents else None
-            before = source.entries_at(name, parent)
+            before, after = entries_around(source, name, commit)
             keys = [key for key in {**before, **after} if before.get(key) != after.get(key)]
             if keys and all(live.get(key) == after.get(key) for key in keys):
                 kept = {key: value for key, value in live.items() if key not in keys}
+                before = _stable_entries_beside(source, handle.baseline.sides, commit, before, keys)
                 # Each goes back to its old place, since the order says which are the oldest.
                 entries = {key: value for key, value in before.items() if key in keys or key in kept} | kept
                 if before:  # What a person has overruled since stays out, and only the old overlay's marks tell.
@@ -141,11 +155,24 @@ def _last_change(source: Source, handle: AgentHandle) -> Target:
                     continue
                 summary = f"roll back {commit.trailers.get('Action', 'a self-change')} ({commit.id[:7]})"
                 files = {spec.overlay_path: target.files[spec.overlay_path]}
-                return Target(target, summary, files, _ids([commit]), {"Reverts": commit.id})
+                return Target(target, summary, files, _ids([commit]), {"Reverts": commit.id}, Cause(undoes_last=True))
         if live:
             message = f"no self-change made the overlay of {handle.name} as it is now; a plain rollback removes it"
             raise Refusal(Reason.CONFLICT, message)
     raise Refusal(Reason.NOTHING_TO_DO, _nothing_to_undo(handle, "self-change in force"))
+
+
+def _stable_entries_beside(source: Source, now: Sides, commit: Commit, before: Entries, keys: list[str]) -> Entries:
+    """The overlay before a self-change. Once everyone has that, a candidate that it replaced does not come back."""
+    live, stable = now.files.overlay.entries, now.stable.overlay.entries
+    if "Rollout" not in commit.trailers or any(stable.get(key) != live.get(key) for key in keys):
+        return before
+    then: Entries = {}
+    with contextlib.suppress(ConfigError):  # Without its files, the base file's value is the one that is known.
+        if files := source.spec_as_served(now.files.name, commit.id):
+            then = sides_as_of(source, files, commit.id).stable.overlay.entries
+    entries = {**before, **{key: then.get(key) for key in keys if is_behaviour(key)}}
+    return {key: value for key, value in entries.items() if value is not None}
 
 
 def _nothing_to_undo(handle: AgentHandle, lacking: str) -> str:
@@ -158,15 +185,25 @@ def _to_commit(source: Source, handle: AgentHandle, state: FileState, revision: 
     found = source.spec_to_restore(handle.name, commit)
     if found is None:
         raise NotFound(f"{handle.name} has no base file at {commit[:12]}")
-    spec, files = source.restoring(found.without_outranked()[0], commit)
-    if handle.baseline and _is_same(handle.baseline.spec, spec) and not state.error and not state.blocked_reason:
+    now = handle.baseline.sides if handle.baseline else None
+    then = as_once_stable(source, sides_as_of(source, found.without_outranked()[0], commit), now)
+    spec, notes = then.files, list[str]()
+    if then.record.rollout:
+        notes.append(f"some behaviour of {commit[:7]} has never been stable, so everyone gets its stable side")
+    if then.stable.overlay.entries != spec.overlay.entries:
+        spec = spec.with_entries(then.stable.overlay.entries).without_outranked()[0]
+    spec, files = source.restoring(spec, commit)
+    if now and _is_same(now, spec, then) and not state.error and not state.blocked_reason:
         raise Refusal(Reason.NOTHING_TO_DO, f"{handle.name} is already as it was at {commit[:12]}")
     later = takewhile(lambda each: not source.repo.descends(commit, each.id), _self_changes(source, handle))
-    return Target(spec, f"roll back to {commit[:7]}", files, _ids(later), {"Restores": commit})
+    notes += sweeping_notes(source, source.repo.commit(commit).trailers.get("Snapshot", commit), files)
+    cause = Cause(restores=then)
+    return Target(spec, f"roll back to {commit[:7]}", files, _ids(later), {"Restores": commit}, cause, tuple(notes))
 
 
-def _is_same(serving: Spec, target: Spec) -> bool:
-    return serving.contents == target.contents and bool(serving.pin) == bool(target.pin)
+def _is_same(now: Sides, files: Spec, then: Sides) -> bool:
+    has_same_files = now.files.contents == files.contents and bool(now.files.pin) == bool(files.pin)
+    return has_same_files and now.candidate is None and now.stable.behaviour_digest == then.stable.behaviour_digest
 
 
 def _self_changes(source: Source, handle: AgentHandle) -> Iterable[Commit]:

@@ -3,9 +3,10 @@
 from typing import Any
 
 from agentsd.config import layout
-from agentsd.config.behaviour import BEHAVIOUR_IN_FILES
+from agentsd.config.behaviour import BEHAVIOUR
 from agentsd.config.spec import Spec
 from agentsd.history.reports import flattened
+from agentsd.history.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd_watcher import Files
 
@@ -31,10 +32,20 @@ def pin_notes(name: str, files: Files) -> list[str]:
     return []
 
 
+def sweeping_notes(source: Source, committed: str | None, files: Files) -> list[str]:
+    """A note if a commit of `files` takes in what a person has left uncommitted: what `committed` lacks of them."""
+    if source.commit_edits or not source.is_editable:
+        return []
+    repo, ours = source.repo, (f"{layout.OVERLAYS}/", f"{layout.PINS}/")
+    theirs = {path: data for path, data in files.items() if data is not None and not path.startswith(ours)}
+    paths = sorted(repo.differing(committed and repo.resolve(committed), repo.differing(repo.head(), theirs)))
+    return [f"also commits your uncommitted edit of {', '.join(paths)}"] if paths else []
+
+
 def _changed_rules(serving: Spec, target: Spec) -> list[str]:
     now, then = _rules(serving), _rules(target)
     return [key for key in now | then if now.get(key) != then.get(key) and not key.startswith(_PERMISSIONS)]
 
 
 def _rules(spec: Spec) -> dict[str, Any]:
-    return flattened({key: value for key, value in spec.base.written().items() if key not in BEHAVIOUR_IN_FILES})
+    return flattened({key: value for key, value in spec.base.written().items() if key not in BEHAVIOUR})

@@ -14,6 +14,7 @@ from agentsd.config.section import describe
 from agentsd.config.spec import Spec
 from agentsd.errors import Reason, Refusal
 from agentsd.history.ledger import self_change_ids
+from agentsd.history.sides.change import Cause
 from agentsd.history.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd.util.text import well_formed
@@ -77,6 +78,7 @@ def plan_self_change(source: Source, handle: AgentHandle, state: FileState, requ
         snapshot,
         capped=True,
         needs_approval=waits,
+        cause=Cause(self_change=(trailers["Turn"], trailers["Conversation"])),
     )
 
 

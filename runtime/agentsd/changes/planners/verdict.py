@@ -5,10 +5,13 @@ from itertools import takewhile
 
 from agentsd.changes.change import RUNTIME, Change, Kind, Step
 from agentsd.changes.planners.rollback import Rollback, Target, plan_return
+from agentsd.config.behaviour import is_behaviour
 from agentsd.errors import Reason, Refusal
 from agentsd.history.baseline import Baseline
-from agentsd.history.lineage import self_changes
-from agentsd.history.rollout import Rollout
+from agentsd.history.ledger import change_ids
+from agentsd.history.lineage import entries_around, self_changes
+from agentsd.history.sides.change import Cause
+from agentsd.history.sides.trailers import is_running
 from agentsd.history.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd_watcher.errors import GitBusy
@@ -33,29 +36,39 @@ def plan_verdict(source: Source, handle: AgentHandle, verdict: Verdict) -> Chang
     if not (before and rollout) or (rollout.is_aborted and not verdict.finishes):
         raise Refusal(Reason.CONFLICT, f"no change of {handle.name} is being rolled out")
     if verdict.rollout not in (None, rollout.id):
-        raise Refusal(Reason.STALE, "a newer candidate has taken its place")
+        why = "it has been aborted meanwhile" if rollout.is_aborted else "a newer candidate has taken its place"
+        raise Refusal(Reason.STALE, why)
     if obstacle := source.repo.obstacle() or (handle.state.deferred and "a rollback has yet to reach the branch"):
         raise GitBusy(obstacle)
     trailers = {"Verdict": "finished" if verdict.finishes else "aborted", "Candidate": before.commit}
     summary = f"{'finish' if verdict.finishes else 'abort'} the rollout of {before.commit[:7]}"
-    if not verdict.finishes and (target := _without_self_changes(source, before, rollout, summary, trailers)):
+    cause = Cause(verdict="finished" if verdict.finishes else "aborted")
+    if not verdict.finishes and (target := _without_self_changes(source, before, summary, trailers)):
         request = Rollback(by=verdict.by, reason=verdict.evidence, automatic=verdict.by == AUTOMATIC)
-        return replace(plan_return(source, handle, target, request), verdict="aborted")
+        return replace(plan_return(source, handle, target, request), cause=cause)
     author = RUNTIME if verdict.by == AUTOMATIC else source.repo.user
     step = Step("rollout", summary, {}, author, body=verdict.evidence, trailers=trailers | {"Requested-By": verdict.by})
-    change = Change(Kind.RECORD, summary, before.spec, before.ledger, (step,))
-    return replace(change, verdict="finished" if verdict.finishes else "aborted")
+    return Change(Kind.RECORD, summary, before.spec, before.ledger, (step,), cause=cause)
 
 
-def _without_self_changes(
-    source: Source, before: Baseline, rollout: Rollout, summary: str, trailers: dict[str, str]
-) -> Target | None:
-    """The agent with the stable side's overlay. None if it has that already."""
-    spec = before.spec.with_entries(rollout.entries).without_outranked()[0]
+def _without_self_changes(source: Source, before: Baseline, summary: str, trailers: dict[str, str]) -> Target | None:
+    """The agent without what it changed during the rollout. None if that is nothing."""
+    sides, name = before.sides, before.spec.name
+    made = self_changes(source, name, before.commit)
+    since = takewhile(lambda commit: not source.repo.descends(sides.stable_commit, commit.id), made)
+    during = [commit for commit in since if is_running(commit.trailers)]
+    entries = dict(sides.stable.overlay.entries)
+    for commit in during:  # Its triggers and children were on both sides, and go all the same.
+        old, new = entries_around(source, name, commit)
+        for key in {**old, **new}:
+            if not is_behaviour(key) and entries.get(key) == new.get(key):
+                entries[key] = old.get(key)
+    entries = {key: value for key, value in entries.items() if value is not None}
+    spec = before.spec.with_entries(entries).without_outranked()[0]
     if spec.overlay.entries == before.spec.overlay.entries:
         return None
-    made = self_changes(source, spec.name, before.commit)
-    since = list(takewhile(lambda commit: not source.repo.descends(rollout.overlay, commit.id), made))
-    undone = [each for commit in reversed(since) for each in commit.trailers.get("Change", "").split()]
-    reverts = {"Reverts": " ".join(commit.id for commit in since)}
+    standing = set(change_ids({}, spec.overlay.entries))
+    reverted = [commit for commit in during if standing.isdisjoint(commit.trailers.get("Change", "").split())]
+    undone = [each for commit in reversed(reverted) for each in commit.trailers.get("Change", "").split()]
+    reverts = {"Reverts": " ".join(commit.id for commit in reverted)}
     return Target(spec, summary, {spec.overlay_path: spec.files[spec.overlay_path]}, undone, trailers | reverts)

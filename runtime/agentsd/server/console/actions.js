@@ -123,7 +123,7 @@ const ENDINGS = {
   abort: {
     verb: "Abort",
     explain: "Nobody gets this change. What the agent changed itself is rolled back. " +
-      "A person's edit stays in the files, and is held back until they change again.",
+      "A person's edit stays in the files, and each value or file of it is held until a person changes that one.",
   },
 };
 

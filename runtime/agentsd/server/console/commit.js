@@ -11,16 +11,11 @@ import { can } from "./session.js";
 const MAKERS = { agent: "the agent", person: "a person", runtime: "agentsd" };
 
 // All of a status that a commit's entry depends on.
-export const standingOf = ({ name, commit, parent, rollout, held }) =>
-  ({ name, commit, parent, stable: (rollout ?? held)?.stable, isHeld: Boolean(held) });
+export const standingOf = ({ name, parent, rollout }) => ({ name, parent, isRollingOut: Boolean(rollout) });
 
-const isNewest = (standing, commit) => commit.commit === standing.commit || Boolean(commit.serving);
-
-function roleBadge(standing, commit) {
-  if (commit.commit === standing.stable) return badge(standing.isHeld ? "serving" : "stable", "good");
-  if (!isNewest(standing, commit)) return null;
-  if (!standing.stable) return badge("serving", "good");
-  return !standing.isHeld && badge("candidate", "person");
+function roleBadge({ isRollingOut }, { side }) {
+  if (side === "candidate") return badge("candidate", "person");
+  return side && badge(isRollingOut ? "stable" : "serving", "good");
 }
 
 function description(standing, commit) {
@@ -42,11 +37,12 @@ function description(standing, commit) {
 
 function effect(details, foldKey) {
   if (details.error) return callout("bad", "Not a valid configuration", `: ${details.error.message}`);
-  return changeView(details, foldKey);
+  const held = details.held.length > 0 && h("p.muted", {}, `Held then, and so not served: ${details.held.join(", ")}.`);
+  return [changeView(details, foldKey), held];
 }
 
 function rollBackButton(standing, commit) {
-  if (isNewest(standing, commit) || standing.parent || !can("POST /api/agents/{name}/rollback")) return null;
+  if (commit.serving || standing.parent || !can("POST /api/agents/{name}/rollback")) return null;
   return button("Roll back to this", () => rollBack(standing.name, { to: commit.commit }), `to${commit.commit}`);
 }
 

@@ -1,26 +1,40 @@
-// The configuration that serves, with the file and line that each value comes from.
+// The configuration that customers get, for each side of a rollout, with the file and line that each value comes from.
 
 import { agentPath, get } from "./api.js";
-import { badge, commitLink, empty, h, short, when } from "./dom.js";
-import { simple } from "./parts.js";
+import { badge, commitLink, empty, h, section, when } from "./dom.js";
+import { callout, simple } from "./parts.js";
+
+const SIDE_TITLES = { stable: "Stable side", candidate: "Candidate" };
 
 export function configTab(name) {
   async function load({ commit, overlay_commits: origins, warnings, rollout, held }) {
-    const fields = commit && (await get(agentPath(name, "fields")));
-    return { commit, origins, warnings, fields, isCandidate: Boolean(rollout || held) };
+    const commits = { stable: (rollout ?? held)?.stable ?? commit, ...(rollout && { candidate: rollout.candidate }) };
+    const read = async ([side, at]) => ({ side, at, fields: await get(`${agentPath(name, "fields")}?side=${side}`) });
+    const sides = commit ? await Promise.all(Object.entries(commits).map((each) => read(each).catch(nullIfEnded))) : [];
+    return { origins, warnings, sides: sides.filter(Boolean), percent: rollout?.percent, held: held?.values };
   }
 
-  return simple(load, ({ commit, origins, warnings, fields, isCandidate }) => {
-    if (!commit) return empty("No revision serves, so there is no configuration.");
-    const what = isCandidate
-      ? `The newest configuration, at ${short(commit)}. The Rollout tab shows how the stable one differs.`
-      : `What serves at ${short(commit)}.`;
-    return [
-      h("p.muted", {}, `${what} Keys that are left at their defaults are not shown.`),
-      warnings.map((each) => h("p.note", {}, `Warning in ${place(each)}: ${each.message}`)),
+  return simple(load, ({ origins, warnings, sides, percent, held }) => {
+    if (!sides.length) return empty("No revision serves, so there is no configuration.");
+    const shares = { stable: sides.length > 1 ? `${100 - percent}% of conversations get` : "everyone gets" };
+    shares.candidate = `${percent}% of conversations get`;
+    const view = ({ side, at, fields }) => [
+      h("p.muted", {},
+        `What ${shares[side]}, at `, commitLink(name, at), ". Keys that are left at their defaults are not shown."),
       h("dl.config", {}, fields.map((each) => fieldRow(name, each, origins[each.field]))),
     ];
+    return [
+      held && callout("warn", "Held since an abort", `: ${held.join(", ")}. The files differ there from what follows.`),
+      warnings.map((each) => h("p.note", {}, `Warning in ${place(each)}: ${each.message}`)),
+      sides.length > 1 || held ? sides.map((each) => section(SIDE_TITLES[each.side], view(each))) : view(sides[0]),
+    ];
   });
+}
+
+// A rollout may end between two requests.
+export function nullIfEnded(error) {
+  if (error.status !== 404) throw error;
+  return null;
 }
 
 const place = ({ file, line }) => (line ? `${file}, line ${line}` : file);
@@ -29,7 +43,8 @@ const place = ({ file, line }) => (line ? `${file}, line ${line}` : file);
 export const provenance = (name, field, origin) =>
   h("div.provenance", {},
     `From ${place(field)}`,
-    origin && [" · ", commitLink(name, origin.commit), ", ", when(origin.time)]);
+    field.commit && [" at ", commitLink(name, field.commit)],
+    origin && !field.commit && [" · ", commitLink(name, origin.commit), ", ", when(origin.time)]);
 
 function fieldRow(name, field, origin) {
   return h(`div.${field.source}`, {},

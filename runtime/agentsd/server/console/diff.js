@@ -4,6 +4,7 @@ import { count, empty, h } from "./dom.js";
 import { markedSides } from "./word_diff.js";
 
 const HUNK = /^@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@/;
+const SIDE_TITLES = { stable: "For the stable side", candidate: "For the candidate's share" };
 const FOLDED_PARTS = 3;
 const FOLDED_LINES = 14;
 const FOLDED_CHARACTERS = 1500;
@@ -29,13 +30,15 @@ export function changeView({ diff, other_files: files = [], other_files_total: t
 const isLong = ({ lines }) => lines.length > FOLDED_LINES || lines.join("").length > FOLDED_CHARACTERS;
 
 function folded(part, key) {
-  const what = part.path ? ["Show the diff of ", h("code", {}, part.path)] : "Show the diff";
+  const ofSide = part.side ? ` of the ${part.side} side` : "";
+  const what = part.path ? ["Show the diff of ", h("code", {}, part.path)] : `Show the diff${ofSide}`;
   const changes = part.lines.filter((line) => /^[-+]/.test(line)).length;
   const summary = h("summary", {}, what, `, ${count(changes, "line")}`);
-  return h("details", { "data-key": `${key} ${part.path}` }, summary, partView({ ...part, path: null }));
+  return h("details", { "data-key": `${key} ${part.path}${ofSide}` }, summary, partView({ ...part, path: null }));
 }
 
-// Splits a diff at its headers. A part's `path` is null if it is of the effective configuration.
+// Splits a diff at its headers. A part's `path` is null if it is of the effective configuration, whose header may name
+// the `side` of a rollout.
 // Each hunk's lines are counted, since a removed line may itself begin like a header.
 function diffParts(diff) {
   const lines = diff ? diff.split("\n") : [];
@@ -45,7 +48,8 @@ function diffParts(diff) {
     const line = lines[at];
     if (!parts.length || (linesLeft <= 0 && line.startsWith("--- "))) {
       const [before, after] = [line, lines[++at] ?? ""].map((header) => header.slice("--- ".length));
-      parts.push({ path: before === after ? before : null, lines: [] });
+      const side = before !== after && /, (stable|candidate)$/.exec(after)?.[1];
+      parts.push({ path: before === after ? before : null, side, lines: [] });
       continue;
     }
     const hunk = HUNK.exec(line);
@@ -56,7 +60,7 @@ function diffParts(diff) {
   return parts;
 }
 
-function partView({ path, lines }) {
+function partView({ path, side, lines }) {
   const rows = [];
   let at = 0;
 
@@ -77,7 +81,8 @@ function partView({ path, lines }) {
     const [before, after] = markedSides(removed, added);
     rows.push(before && h("div.removed", {}, before), after && h("div.added", {}, after));
   }
-  return h("div.diff", {}, path && h("div.path", {}, path), rows);
+  const title = path ?? (side && SIDE_TITLES[side]);
+  return h("div.diff", {}, title && h("div.path", {}, title), rows);
 }
 
 function unchangedRow(line, at) {

@@ -2,6 +2,7 @@
 
 import { button, endRollout } from "./actions.js";
 import { agentPath, get } from "./api.js";
+import { nullIfEnded } from "./config_tab.js";
 import { changeView } from "./diff.js";
 import { badge, commitLink, count, empty, h, section, when } from "./dom.js";
 import { interval, percent } from "./figures.js";
@@ -37,14 +38,9 @@ export function rolloutTab(name) {
     if (!rollout) return [empty("No change is being rolled out."), verdict && lastVerdict(name, verdict)];
     return [
       rollout.state === "held" ? held(name, rollout, verdict) : running(name, rollout),
-      section("What the candidate changes", changeView(rollout)),
+      section(rollout.state === "held" ? "What is held" : "What the candidate changes", changeView(rollout)),
     ];
   });
-}
-
-function nullIfEnded(error) {
-  if (error.status !== 404) throw error;
-  return null;
 }
 
 function endButton(name, rollout, label) {
@@ -68,8 +64,8 @@ function held(name, rollout, verdict) {
       h("div.heading", {}, h("h2", {}, "Aborted, and held back"), endButton(name, rollout, "Finish")),
       h("p.card", {},
         "The change below is a person's edit, and agentsd does not undo those. It is still in the files, but " +
-        "everyone gets the stable revision, ", commitLink(name, rollout.stable), ". Mend or revert the edit soon: " +
-        "the next change of behaviour starts a new rollout, with the edit in it if it is still there. " +
+        "everyone gets the stable revision, ", commitLink(name, rollout.stable), ". Each of these stays held until " +
+        `a person changes that very one: ${rollout.held.join(", ")}. Other changes go on without them. ` +
         "Finish gives it to everyone all the same.")),
     verdict && lastVerdict(name, verdict),
   ];
@@ -90,6 +86,7 @@ function running(name, rollout) {
         Candidate: commitLink(name, rollout.candidate),
         Began: when(rollout.began),
         Steps: steps,
+        "Held, and on neither side": rollout.held.join(", "),
         "Scored on the candidate": [scored, bar("person", progress.on_candidate / progress.wanted_on_candidate)],
       }),
       h("p.muted", {},

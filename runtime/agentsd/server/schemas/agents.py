@@ -4,10 +4,10 @@ from datetime import date, datetime
 from typing import Any, Literal
 
 from agentsd.config.governance_schema import DailyLimits, MissionConfig
-from agentsd.config.schema import ExecutionMode
+from agentsd.config.schema import ExecutionMode, ProcessConfig
 from agentsd.server.schemas.common import FileProblem, Omittable, Schema
 from agentsd.server.schemas.deployment import SyncStatus
-from agentsd.server.schemas.rollouts import RolloutSides, RolloutStatus
+from agentsd.server.schemas.rollouts import HeldEdit, RolloutStatus
 
 
 class OverlayCommit(Schema):
@@ -93,6 +93,7 @@ class AgentStatus(Schema):
     """`failed` if no revision can serve."""
     execution_mode: ExecutionMode | None
     model: str | None
+    """The stable side's, as are `tools` and `mcp_servers`."""
     commit: str | None
     """The newest revision. With `rollout` or `held`, a stable one serves too."""
     error: FileProblem | None
@@ -132,7 +133,7 @@ class AgentStatus(Schema):
     cost_today: float | None
     """Null if a model's price is unknown."""
     rollout: RolloutStatus | None
-    held: RolloutSides | None
+    held: HeldEdit | None
     """An edit whose rollout was aborted, and which is held back."""
     parent: str | None
     """Whose child it is."""
@@ -143,6 +144,26 @@ class AgentStatus(Schema):
     """People's edits since the start."""
     conversation_messages: int
     """The messages in the model's window, summed over conversations."""
+
+
+class Side(Schema):
+    """What some or all customers get."""
+
+    commit: str | None
+    """The commit that its replies name. In a preview, null for the one that is yet to be made."""
+    config: ProcessConfig
+    """Its effective configuration."""
+
+
+class Sides(Schema):
+    """What customers get."""
+
+    stable: Side
+    """For everyone outside a rollout's share."""
+    candidate: Side | None
+    """For that share, while a rollout is under way."""
+    held: list[str]
+    """The values and files of aborted edits, which keep their stable versions on both sides."""
 
 
 class OverlayChange(Schema):
@@ -179,6 +200,8 @@ class ConfigField(FieldSource):
     """Null if the value is not from a YAML file, or is a child's."""
     text: str
     """The value, as YAML unless it is a string."""
+    commit: str | None
+    """For a value that the newest files no longer have, the commit that `file` and `line` refer to."""
 
 
 class KnowledgePage(Schema):

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from agentsd.server.schemas.agents import FieldSource
+from agentsd.server.schemas.agents import FieldSource, Sides
 from agentsd.server.schemas.common import FileDiffs, FileProblem, Schema
 
 
@@ -37,6 +37,8 @@ class LogEntry(Commit):
     serving: bool
     serves: list[str]
     """The agents that serve from it."""
+    side: Literal["stable", "candidate"] | None
+    """The side that customers get from it. Without a rollout, all are on the stable one."""
 
 
 class CommitPage(Schema):
@@ -54,6 +56,12 @@ class CommitDetails(FileDiffs, Commit):
 
     error: FileProblem | None
     """Why the agent's files do not load at this commit."""
+    side: Literal["stable", "candidate"] | None
+    """The side that customers get from it now."""
+    serving: bool
+    """True for the agent's newest good revision."""
+    held: list[str]
+    """The values and files that were held at this commit, and so are no part of `diff`."""
 
 
 class BlameEntry(Commit, FieldSource):
@@ -76,7 +84,9 @@ class Preview(Schema):
     """What serves now. Send it as `expect` to make just this change."""
     notes: list[str]
     diff: str
-    """A unified diff."""
+    """A unified diff. Where the sides of a rollout change differently, each has a part whose header names it."""
+    sides: Sides
+    """What customers get afterwards."""
 
 
 class RollbackPreview(Preview):

@@ -20,11 +20,12 @@ _USUAL_MEANINGS = {
     "topic": "The topic: 1 to 100 letters, digits, `_`, `.`, `:` or `-`.",
     "limit": "The most entries to return.",
     "offset": "How many entries to skip.",
+    "defaults": "`false` leaves out every value that is the default.",
+    "side": "`stable` is what customers get outside a rollout's share. `files` includes what is held.",
     "decided": "Also lists the latest that were decided, before those that wait.",
 }
 _MEANINGS = {
     "POST /hooks/{agent}/{trigger}": {"agent": _USUAL_MEANINGS["name"], "trigger": "The name of its webhook trigger."},
-    f"GET {_AGENT}/config": {"defaults": "`false` leaves out every value that is the default."},
     f"GET {_AGENT}/commits": {"since": "Keeps to the commits made at or after this Unix time."},
     f"GET {_AGENT}/activity": {"seconds": "How far to look back. That time is split into 60 equal spans."},
     f"GET {_AGENT}/conversations": {

@@ -64,6 +64,7 @@ RESPONSES: dict[str, Success] = {
     "GET /api/openapi.json": _json(dict[str, Any], "An OpenAPI 3.1 document."),
     "GET /api/agents": _json(list[agents.AgentStatus]),
     f"GET {_AGENT}": _json(agents.AgentStatus),
+    f"GET {_AGENT}/sides": _json(agents.Sides),
     f"GET {_AGENT}/config": _json(
         ProcessConfig, "Every key, with defaults filled in unless they are left out. `${VAR}` stays as it is written."
     ),

@@ -85,6 +85,13 @@ class RolloutSides(Schema):
     candidate: str
 
 
+class HeldEdit(RolloutSides):
+    """What is held of edits whose rollouts were aborted."""
+
+    values: list[str]
+    """The values and files that keep their stable versions."""
+
+
 class RolloutStatus(RolloutSides):
     """A rollout that is under way."""
 
@@ -130,6 +137,8 @@ class TimelinePoint(Schema):
 class _RolloutDetails(FileDiffs, RolloutSides):
     id: str
     """Send it as `expect` to finish or abort just this rollout."""
+    held: list[str]
+    """The values and files of aborted edits, which keep their stable versions."""
     settings: RolloutConfig
 
 

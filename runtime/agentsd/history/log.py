@@ -1,0 +1,105 @@
+"""An agent's commits as people read them: one entry for each change, and which of them serve. Every function blocks."""
+
+from collections import deque
+from collections.abc import Iterator
+from datetime import datetime
+from functools import partial
+from itertools import takewhile
+from typing import Any
+
+from agentsd.config import layout
+from agentsd.errors import ConfigError
+from agentsd.history.reports import describe_commit
+from agentsd.history.sides.records import recorded_stable, with_verdicts
+from agentsd.history.snapshots import made_with
+from agentsd.history.source import Source
+from agentsd_watcher import Commit
+
+_TRIED = 20  # commits, in the search for the one that a served commit stands for
+
+Entry = dict[str, Any]
+
+
+def log(source: Source, name: str | None, limit: int) -> list[Entry]:
+    """The branch's commits and the snapshots, newest first. Each agent `serves` from one of them."""
+    served = source.repo.refs.under(source.serving_ref(""))
+    served = {agent: commit for agent, commit in served.items() if name in (None, agent)}
+    serving = {agent: made_with(source, commit) for agent, commit in served.items()}
+    commits = [
+        commit
+        for commit in _commits(source, name, limit)
+        if commit.trailers.get("Action") != "snapshot" or commit.id in serving.values()
+    ][:limit]
+    entries = [
+        describe_commit(commit) for commit in with_verdicts(source, name, _as_they_served(source, commits), limit)
+    ]
+    sides = {}
+    if name in serving:
+        serving[name] = listed_as(source, entries, served[name])
+        stable, is_running = recorded_stable(source, name, served[name])
+        sides = {serving[name]: "candidate"} if is_running else {}
+        sides[listed_as(source, entries, stable)] = "stable"
+    for entry in entries:
+        agents = sorted(agent for agent, each in serving.items() if each == entry["commit"])
+        entry |= {"serving": bool(agents), "serves": agents, "side": sides.get(entry["commit"])}
+    return entries
+
+
+def listed_as(source: Source, entries: list[Entry], served: str) -> str:
+    """The entry that stands for a commit that has served. An agent may load at one that changed none of its files."""
+    repo = source.repo
+    if any(each["commit"] == served for each in entries) or not (served and repo.resolve(served)):
+        return served
+    commit = repo.commit(made_with(source, served))
+    if source.is_snapshot(commit.id) or any(each["commit"] == commit.id for each in entries):
+        return commit.id
+    earlier = [each["commit"] for each in entries if datetime.fromisoformat(each["time"]) <= commit.time]
+    return next((each for each in earlier[:_TRIED] if repo.descends(commit.id, each)), served)
+
+
+def _as_they_served(source: Source, commits: list[Commit]) -> list[Commit]:
+    """Git knows only whole seconds, and may list a snapshot above a later commit of the branch."""
+
+    def is_later(commit: Commit, snapshot: Commit) -> bool:
+        if commit.time != snapshot.time or source.is_snapshot(commit.id):
+            return False
+        on = source.repo.resolve(snapshot.trailers["Snapshot"])
+        return on is None or not source.repo.descends(on, commit.id)
+
+    found: deque[Commit] = deque()
+    for commit in reversed(commits):
+        above = takewhile(partial(is_later, snapshot=commit), found) if "Snapshot" in commit.trailers else ()
+        found.insert(len([*above]), commit)
+    return list(found)
+
+
+def _commits(source: Source, name: str | None, limit: int) -> Iterator[Commit]:
+    repo = source.repo
+    prefixes = [
+        source.serving_ref(name or ""),
+        source.kept_ref(name, "") if name else f"{source.namespace}kept",
+    ]
+    aside = dict.fromkeys(tip for prefix in prefixes for tip in repo.refs.under(prefix, newest=2 * limit).values())
+    pending = repo.refs.under(source.pending_ref(name or "")).values()
+    tips = [tip for tip in (repo.head(), *pending, *filter(source.is_snapshot, aside)) if tip]
+    while tips:
+        for commit in repo.log(tips, _paths(source, name, tips), 2 * limit):
+            yield commit
+            if name and commit.trailers.get("Agent") == name and (old := commit.trailers.get("Renamed-From")):
+                name, tips = old, list(commit.parents)
+                break
+        else:
+            return
+
+
+def _paths(source: Source, name: str | None, tips: list[str]) -> set[str]:
+    if name is None:
+        return {"."}
+    paths = {*layout.base_paths(name), layout.overlay_path(name), layout.local_pin_path(name), layout.pin_path(name)}
+    for tip in tips[:2]:
+        try:
+            spec = source.spec_at(name, tip)
+        except ConfigError:
+            continue
+        paths.update(spec.files if spec else ())
+    return paths

@@ -1,0 +1,185 @@
+"""Finds an agent's sides in its history: after a restart, on another node, in a fresh clone, or as of an old commit.
+
+Every function blocks, and raises `ConfigError` if the stable side's files are not to be had.
+"""
+
+import contextlib
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from itertools import islice
+
+from agentsd.config.spec import Spec
+from agentsd.config.units import OVERLAY, differing
+from agentsd.errors import ConfigError, Refusal
+from agentsd.history.lineage import name_at, spec_as_of
+from agentsd.history.sides.change import Cause, origin_at, sides_after
+from agentsd.history.sides.holds import held_against
+from agentsd.history.sides.records import has_sides, is_record, latest_record, records
+from agentsd.history.sides.state import THIS, Origin, Record, Sides, in_force, unusable_stable
+from agentsd.history.sides.trailers import held_in, is_settled, record_in
+from agentsd.history.snapshots import own_snapshot
+from agentsd.history.source import Source
+from agentsd_watcher import Commit
+
+_LONGEST_LINE = 5000
+
+
+def sides_at(source: Source, files: Spec, tip: str | None) -> Sides:
+    """What customers get from these files, on top of what the history up to `tip` records."""
+    record = latest_record(source, files.name, tip) if has_sides(source, files) else None
+    return _following(source, record, files, tip)
+
+
+def sides_served(source: Source, files: Spec, commit: str) -> Sides:
+    """What customers get from the commit that serves, whose files these are."""
+    return served_as(source, sides_at(source, files, commit), commit)
+
+
+def sides_as_of(source: Source, files: Spec, commit: str) -> Sides:
+    """What customers got at an earlier commit, whose files these are. It need not be one of agentsd's."""
+    if not has_sides(source, files):
+        return Sides.of(files, commit)
+    name, landed = name_at(source, files.name, source.repo.head(), commit), _landed_as(source, commit)
+    record = latest_record(source, name, landed)
+    if not is_record(source, name, source.repo.commit(landed)):
+        # A person's commit has no trailers, and its record is the commit after it.
+        later = next(reversed([*records(source, name, source.repo.head(), after=landed)]), None)
+        if later and "Verdict" not in later.trailers and _speaks_for(source, later, files, landed, record):
+            record = later
+    return served_as(source, _following(source, record, files, landed), commit)
+
+
+def served_as(source: Source, sides: Sides, commit: str) -> Sides:
+    """The same sides, once the commit that serves them is known."""
+    return sides.committed_as(origin_at(source, commit, sides.files))
+
+
+def as_once_stable(source: Source, then: Sides, now: Sides | None) -> Sides:
+    """The sides at an earlier commit, with its candidate or held edit as stable if that was finished at some time."""
+    for later in _stable_near(source, then, now) if then.record.rollout else ():
+        # The overlay may hide a held text, and equal behaviour then says nothing of that.
+        is_released = differing(later.stable.units, then.files.units).isdisjoint(then.record.held)
+        if (then.candidate or is_released) and _has_all_of(later.stable, then.candidate or then.files):
+            then = served_as(source, sides_after(source, then, then.files, Cause(verdict="finished")), then.commit)
+        if then.record.rollout is None:
+            break
+    return then
+
+
+def is_recorded(source: Source, sides: Sides, tip: str | None) -> bool:
+    """True if a fresh clone of `tip` would find these sides in the newest record."""
+    files, record = sides.files, latest_record(source, sides.files.name, tip)
+    if record is None:
+        return not (files.base.rollout or sides.record.held)
+    with contextlib.suppress(ConfigError):
+        if is_settled(record.trailers) and files.base.rollout:
+            then = spec_as_of(source, files.name, record.id)
+            if then is None or _with_credentials(then) != _with_credentials(files):
+                return False
+        if files.base.rollout or held_in(record.trailers):
+            return _recorded(source, record, files).record == sides.record
+        return is_settled(record.trailers) and not sides.record.held
+    return False
+
+
+def _with_credentials(spec: Spec) -> object:
+    return spec.behaviour_digest, spec.base.model, spec.base.mcp_servers
+
+
+def _following(source: Source, record: Commit | None, files: Spec, tip: str | None) -> Sides:
+    """The sides that follow from a record, where people may have edited the files since."""
+    if record is None:
+        return Sides.of(files, THIS)
+    is_pinned, held = source.pinned_to(files.name, files) is not None, held_in(record.trailers)
+    if not (files.base.rollout or in_force(held, files)):
+        return Sides.of(files, THIS, Record(held=held if is_pinned else {}))
+    return sides_after(source, _recorded(source, record, files), files, Cause(tip, is_pinned=is_pinned))
+
+
+def _recorded(source: Source, commit: Commit, newest: Spec) -> Sides:
+    """The sides that one commit records."""
+
+    @cache
+    def load(*commits: str) -> Origin:
+        return _origin(source, newest, [commit.id if each == THIS else each for each in commits])
+
+    if not (source.repo.differing(commit.id, newest.files) or own_snapshot(source, newest.name, commit.id)):
+        own = origin_at(source, commit.id, newest)
+    elif is_settled(commit.trailers) or commit.trailers["Stable"] == THIS:
+        own = load(THIS)
+    else:
+        own = Origin(commit.id, _files_at(source, commit, newest))
+    record = record_in(commit.trailers, lambda commits: own if commits[:1] == [THIS] else load(*commits))
+    if (recipe := record.stable) and recipe.known_as and source.repo.resolve(recipe.known_as) != recipe.known_as:
+        nearest = next(iter(recipe.taken.values()), recipe.main).commit  # It was known by a snapshot.
+        rollout = record.rollout and replace(record.rollout, stable=nearest)
+        record = replace(record, stable=replace(recipe, known_as=nearest), rollout=rollout)
+    sides = Sides.of(own.spec, commit.id, record)
+    if record.rollout and record.rollout.is_aborted and not record.held:
+        # Earlier releases did not list what is held. The record may lack an edit that was not yet committed.
+        held = held_against(own.spec, sides.stable) or held_against(newest, sides.stable)
+        return replace(sides, record=replace(record, held=held))
+    return sides
+
+
+def _files_at(source: Source, commit: Commit, newest: Spec) -> Spec:
+    """The files that served with a commit. They only tell what was edited since, so the newest can stand in."""
+    with contextlib.suppress(ConfigError):
+        if spec := source.spec_as_served(newest.name, commit.id):
+            return spec.without_outranked()[0]
+    return newest
+
+
+def _origin(source: Source, newest: Spec, commits: list[str]) -> Origin:
+    """The first of these commits that the clone has, and whose files may serve."""
+    why = "this clone lacks it"
+    for commit in (each for each in commits if source.repo.resolve(each) == each):
+        try:
+            if spec := source.spec_as_served(newest.name, commit):
+                if source.signatures.verifies:
+                    source.restoring(spec, commit)  # It refuses files that no signed commit has.
+                return origin_at(source, commit, spec.without_outranked()[0])
+        except (ConfigError, Refusal) as error:
+            why = str(error)
+    raise unusable_stable(newest, next(iter(commits), "?"), why)
+
+
+def _landed_as(source: Source, commit: str) -> str:
+    """The commit of the branch's own line that brought this one, as a merge or a deployment does."""
+    repo, head = source.repo, source.repo.head()
+    if head is None or repo.commit(commit).trailers.keys() & {"Snapshot", "Deferred"}:
+        return commit
+    line = [*repo.git.lines("rev-list", "--first-parent", f"--max-count={_LONGEST_LINE}", head, f"^{commit}")][::-1]
+    if not 0 < len(line) < _LONGEST_LINE or repo.commit(line[0]).parents[:1] == (commit,):
+        return commit
+    at = bisect_left(line, True, key=lambda each: repo.descends(each, commit))
+    return line[at] if at < len(line) else commit
+
+
+def _speaks_for(source: Source, later: Commit, files: Spec, commit: str, earlier: Commit | None) -> bool:
+    """True if a record says more of a commit before it than the `earlier` record does."""
+    if later.trailers["Action"] == "rollout" and not source.repo.differing(later.id, files.base_files):
+        return True
+    stable = source.repo.resolve(later.trailers["Stable"].split()[0]) if later.trailers["Stable"] != THIS else None
+    return bool(earlier is None and stable and source.repo.descends(commit, stable))
+
+
+def _stable_near(source: Source, then: Sides, now: Sides | None) -> Iterator[Sides]:
+    """The sides that the nearest finished rollouts left, on either side of a commit, and those of today."""
+    name, head, finished = then.files.name, source.repo.head(), "Verdict: finished"
+    landed = _landed_as(source, then.commit)
+    for each in dict.fromkeys((name_at(source, name, head, then.commit), name)):
+        later = [*records(source, each, head, finished, after=landed)][::-1]
+        for verdict in (*later[:2], *islice(records(source, each, landed, finished), 1)):
+            with contextlib.suppress(ConfigError):
+                yield _recorded(source, verdict, then.files)
+    yield from filter(None, [now])
+
+
+def _has_all_of(stable: Spec, spec: Spec) -> bool:
+    """True if `spec` is the stable behaviour, with at most some entries of the overlay left out."""
+    others = differing(stable.units, spec.units)
+    is_part = all(key.startswith(OVERLAY) and key not in spec.units for key in others)
+    return is_part or stable.behaviour_digest == spec.behaviour_digest

@@ -1,0 +1,95 @@
+"""An agent's sides as plain data, and how a change moves them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from agentsd.config.spec import Spec
+from agentsd.config.units import differing, names_of
+from agentsd.history.reports import effective_config, fields, file_diff, flattened, spec_diff
+from agentsd.history.sides.state import THIS, Origin, SideName, Sides, is_return
+from agentsd.util.text import few
+
+_MOST_PAGES = 40
+
+
+def describe_sides(sides: Sides, *, defaults: bool = True) -> dict[str, Any]:
+    """Each side's commit and effective configuration, and what is held. A commit that is yet to be made is None."""
+
+    def side(commit: str, spec: Spec) -> dict[str, Any]:
+        return {"commit": None if commit in (THIS, "") else commit, "config": effective_config(spec, defaults=defaults)}
+
+    return {
+        "stable": side(sides.stable_commit, sides.stable),
+        "candidate": sides.candidate and side(sides.commit, sides.candidate),
+        "held": sides.held,
+    }
+
+
+def side_fields(sides: Sides, side: SideName) -> list[dict[str, Any]]:
+    """The values that one side has. One that the files no longer have names the `commit` of its file and line."""
+    spec, recipe = sides.named(side), sides.record.stable
+    own, newest = (flattened(each.config.written()) for each in (spec, sides.files))
+    versions = [recipe.main, *recipe.taken.values()] if recipe else []
+    by_version = [(each, flattened(each.spec.config.written())) for each in versions if each.commit != sides.commit]
+    origins: dict[str, Origin] = {}
+    for key in (key for key, value in own.items() if newest.get(key) != value):
+        having = sorted((it for it in by_version if key in it[1]), key=lambda it: it[1][key] != own[key])
+        origins |= {key: having[0][0]} if having else {}
+    found = fields(spec, lambda key: origins[key].spec if key in origins else sides.files if key in newest else spec)
+    return [each | {"commit": origins[each["field"]].commit if each["field"] in origins else None} for each in found]
+
+
+def changed_sides(before: Sides | None, after: Sides | None) -> list[tuple[str, Spec | None, Spec | None]]:
+    """What customers got and what they get, for each side by name. Without a rollout there is one, with no name."""
+    stable = [each.stable if each else None for each in (before, after)]
+    latest = [each.latest if each else None for each in (before, after)]
+    if not any(each and each.candidate for each in (before, after)):
+        return [("", stable[0], stable[1])]
+    return [("stable", stable[0], stable[1]), ("candidate", latest[0], latest[1])]
+
+
+def sides_diff(before: Sides | None, after: Sides | None, old_label: str, new_label: str, *, pages: bool = True) -> str:
+    """A unified diff for each side that changes. Its headers name the side, unless both change alike."""
+    pairs = changed_sides(before, after)
+    diffs = [_diff(old, new, f"{old_label}, {side}", f"{new_label}, {side}", pages) for side, old, new in pairs]
+    if len({_changed_lines(diff) for diff in diffs}) == 1:
+        return _diff(*pairs[0][1:], old_label, new_label, pages)
+    return "\n".join(filter(None, diffs))
+
+
+def notes_on(before: Sides | None, after: Sides) -> Iterator[str]:
+    """What a person should know of a change, besides its diff: who gets it, and what stays held."""
+    was_held, held = set(before.held if before else ()), after.held
+    if set(held) - was_held:
+        serves = "" if after.stable_commit == THIS else f" of {after.stable_commit[:7]}"
+        yield f"the edit is still in the files, and is held: everyone gets the stable version{serves} for {few(held)}"
+    elif held and before and before.files.files != after.files.files:
+        yield f"{few(held)}: still held since an abort, and not part of this change"
+    if before is None:
+        return
+    tried = names_of(differing(after.stable.units, after.latest.units))
+    if released := [name for name in tried if name in was_held and name not in held]:
+        begins = f"this starts a new rollout of {few(released)}"
+        yield f"{begins}, and what is left there of the aborted edit is in its candidate"
+    if after.files.base.rollout and is_return(before, after):
+        yield "this goes back to behaviour that has been stable, so everyone gets that at once"
+    if (
+        before.candidate
+        and not after.files.base.rollout
+        and before.stable.behaviour_digest != after.stable.behaviour_digest
+    ):
+        yield "without `rollout`, the rollout that is under way ends, and both sides get the same"
+
+
+def _diff(old: Spec | None, new: Spec | None, old_label: str, new_label: str, pages: bool) -> str:
+    was, now = ({page.path: page for page in spec.pages} if spec and pages else {} for spec in (old, new))
+    lines = [*filter(None, [spec_diff(old, new, old_label, new_label)])]
+    for path in [path for path in sorted({*was, *now}) if was.get(path) != now.get(path)][:_MOST_PAGES]:
+        lines += file_diff(path, *(side[path].text.encode() if path in side else None for side in (was, now)))
+    if lines and ", " in old_label and not lines[0].startswith(f"--- {old_label}\n"):
+        lines[:0] = [f"--- {old_label}", f"+++ {new_label}"]  # Only files differ, and they need the side's name too.
+    return "\n".join(lines)
+
+
+def _changed_lines(diff: str) -> tuple[str, ...]:
+    return tuple(line for line in diff.split("\n")[2:] if line.startswith(("+", "-")))
