@@ -186,3 +186,12 @@ async def test_a_stopped_turn_stays_stopped(shop, serve, provider, monkeypatch, 
     await asyncio.sleep(0.5)  # Many retries would have been due.
     gate.set()
     assert len(provider.requests) == 3
+
+
+async def test_a_tool_that_a_clash_of_names_renames_keeps_its_rule(agents, start, tmp_path):
+    servers = {name: Program(tmp_path / name).config() for name in ("one", "two")}
+    agents.write("bot.yaml", json.dumps({"mcp_servers": servers, "tool_rules": {"echo": {"approval": True}}}))
+    bot = (await start())["bot"]
+    for name in servers:
+        await becomes(bot, name, "up")
+    assert "Pending approval" in (await bot.send(call("one_echo", text="Hello"))).text

@@ -12,7 +12,7 @@ from agentsd.config.user_schema import ToolRule
 from agentsd.models.fallbacks import ModelChain
 from agentsd.tools.code_tool import Interpreter
 from agentsd.tools.python_packages import PythonPackage
-from agentsd.tools.rules import both_rules
+from agentsd.tools.rules import both_rules, rule_of
 from agentsd.tools.tool import Tool
 from agentsd.tools.toolbox import Toolbox
 
@@ -73,5 +73,5 @@ class Revision:
 
     def rule_for(self, tool: Tool) -> ToolRule | None:
         """What holds for a tool: this revision's rule, and the newest commit's."""
-        own, newer = self.config.tool_rules.get(tool.name), self.newer_rules.get(tool.name)
+        own, newer = rule_of(tool, self.config.tool_rules), rule_of(tool, self.newer_rules)
         return both_rules(own, newer, tool) if own and newer and own != newer else own or newer

@@ -10,6 +10,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
+from agentsd.agent.revision import Revision
 from agentsd.agent.turn import Reply
 from agentsd.changes.change import Outcome
 from agentsd.config.variables import Environment
@@ -20,6 +21,7 @@ from agentsd.registry.registry import Registry
 from agentsd.store.calls import State, StoredCall
 from agentsd.store.store import Store
 from agentsd.telemetry.events import Event
+from agentsd.tools.tool import Tool
 from agentsd.triggers.markup import as_plain_text
 from agentsd.triggers.notify import Notifier
 from agentsd.turns.dispatcher import TurnDispatcher
@@ -209,8 +211,9 @@ class CallApprovals:
             self._events.publish(call_event(call, f"is approved, and has not run yet: {why}", "call_blocked"))
 
     async def _notify(self, call: StoredCall, agent: str, conversation: str, reply: Reply) -> None:
-        maker = self._registry.get(call.agent)
-        rule = next(filter(None, (each.config.tool_rules.get(call.tool) for each in maker.revisions)), None)
+        revisions = self._registry.get(call.agent).revisions
+        tools = (each.resources.tools.get(call.tool) or Tool.described(call.tool, "", {}) for each in revisions)
+        rule = next(filter(None, map(Revision.rule_for, revisions, tools)), None)
         if url := self._environment.expand(rule.notify or "") if rule else "":
             about = {"agent": agent, "conversation": conversation, "user": call.user, "call": call.id}
             about |= {"state": call.state, "outcome": call.outcome, "commit": reply.commit}

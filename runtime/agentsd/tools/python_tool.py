@@ -112,7 +112,7 @@ def _validated(tool: BaseTool, parameters: dict[str, Any], arguments: dict[str, 
         return checked_by_schema(given, parameters)
     valid = model.model_validate(given)
     values = as_json_values(valid) | as_json_values(dict(valid))
-    return {name: values[name] for name in parameters.get("properties", ()) if name in values}
+    return {name: values[name] for name in (*given, *parameters.get("properties", ())) if name in values}
 
 
 @lru_cache(1024)

@@ -14,6 +14,11 @@ from agentsd.tools.tool import Tool
 from agentsd.util.text import did_you_mean
 
 
+def rule_of(tool: Tool, rules: Mapping[str, ToolRule]) -> ToolRule | None:
+    """A tool's rule. A server can cause or end a clash of names, and no tool may escape its rule by that."""
+    return next((rules[name] for name in (tool.name, *tool.other_names) if name in rules), None)
+
+
 def rule_faults(config: ProcessConfig, tools: Mapping[str, Tool]) -> Iterator[FieldError]:
     """A fault for each rule that names a tool or an argument that is not there."""
     for name, rule in config.tool_rules.items():

@@ -56,6 +56,7 @@ class Tool:
     timeout: float | None = None
     is_harmless: bool = False  # It changes nothing, so it may run in a rehearsal.
     version: str = ""  # changes with the code or the server behind it
+    other_names: tuple[str, ...] = ()  # those that no tool has now, and that a clash of names could give it
     # Gives the arguments as the tool will see them, with its defaults. None where `parameters` says all that is known.
     convert: Callable[[dict[str, Any]], Awaitable[dict[str, Any]]] | None = None
 

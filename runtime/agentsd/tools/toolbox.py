@@ -135,6 +135,7 @@ class Toolbox:
             (False, [*self._served(overlay.mcp_servers)]),
         )
         tools, taken = {}, {*META_TOOL_NAMES, *(["save_skill"] if base.allows("allow_skill_creation") else [])}
+        possible: dict[str, tuple[str, str]] = {}
         for from_base, claims in ranks:
             wanted = Counter(claim.name for claim in claims if not claim.prefixed)
             plain = {name for name, count in wanted.items() if count == 1 and name not in taken and _is_valid(name)}
@@ -145,7 +146,11 @@ class Toolbox:
                 if claim.tool:
                     granted = {key: value for key, value in self._secrets.items() if name in base.secrets[key].tools}
                     tools[name] = with_secrets(replace(claim.tool, name=name), granted if from_base else {})
-        return tools
+                    possible[name] = (claim.name, _qualified(claim, set()))
+        return {
+            name: replace(tool, other_names=tuple(each for each in possible[name] if each not in tools))
+            for name, tool in tools.items()
+        }
 
     def _served(self, names: Mapping[str, object]) -> Iterator[_Claim]:
         for server in (name for name in names if name in self.servers):
