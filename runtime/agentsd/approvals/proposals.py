@@ -14,6 +14,7 @@ from agentsd.config.spec import Spec
 from agentsd.errors import Reason, Refusal
 from agentsd.history.proposal_refs import BRANCHES, ID_LENGTH, decided_ref
 from agentsd.history.reports import spec_diff
+from agentsd.history.sides.state import Sides
 from agentsd.history.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd_watcher import Commit
@@ -65,9 +66,10 @@ class Proposal:
         """True if the overlay has its value."""
         return spec is not None and spec.overlay.entries.get(self.key) == self.value
 
-    def describe(self, spec: Spec | None) -> dict[str, Any]:
-        """As JSON, with its diff against `spec`."""
-        trailers, stale = self.commit.trailers, self.is_stale(spec)
+    def describe(self, sides: Sides | None) -> dict[str, Any]:
+        """As JSON, with its diff against the newest behaviour that customers get."""
+        trailers, stale = self.commit.trailers, self.is_stale(sides.files if sides else None)
+        spec = sides.latest if sides else None
         after = spec and spec.with_entries(self.applied_to(spec.overlay.entries))
         return {
             **{name: getattr(self, name) for name in ("id", "agent", "key", "summary", "branch")},

@@ -42,8 +42,8 @@ class Approvals:
     async def report(self, *, decided: bool = False) -> list[dict[str, Any]]:
         """The open proposals, and if asked the `decided` ones before them."""
         await self.review()
-        specs = {spec.name: spec for spec in self._registry.specs()}
-        found = await in_thread(lambda: [each.describe(specs.get(each.agent)) for each in self.book.open])
+        sides = {handle.name: handle.baseline.sides for handle in self._registry.roots() if handle.baseline}
+        found = await in_thread(lambda: [each.describe(sides.get(each.agent)) for each in self.book.open])
         return [*(self._decisions() if decided else ()), *found]
 
     async def approve(

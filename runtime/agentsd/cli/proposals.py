@@ -10,9 +10,9 @@ from agentsd.cli.changes import change, who
 from agentsd.cli.client import Client
 from agentsd.cli.options import AnyAgent, Dir, Json
 from agentsd.cli.output import local_time, print_diff, print_json, say
-from agentsd.config.spec import Spec
 from agentsd.errors import AgentsdError, NotFound
 from agentsd.history.baseline import last_served
+from agentsd.history.sides.state import Sides
 from agentsd.settings import Settings
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="From `agentsd proposals`.")]
@@ -72,12 +72,12 @@ def _proposals(offline: Offline, *, decided: bool = False) -> list[dict[str, Any
     source, found = offline.source, []
     for proposal in open_proposals(source) if source else ():
         assert source
-        spec: Spec | None
+        sides: Sides | None
         try:
-            spec = offline.spec(proposal.agent)
+            sides = offline.sides(proposal.agent)
         except AgentsdError:
             served = last_served(source, proposal.agent)
-            spec = served.spec if served else None
-        if not (is_closed(source, proposal) or approver(source, proposal, spec)):
-            found.append(proposal.describe(spec))
+            sides = served.sides if served else None
+        if not (is_closed(source, proposal) or approver(source, proposal, sides.files if sides else None)):
+            found.append(proposal.describe(sides))
     return found
