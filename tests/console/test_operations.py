@@ -237,3 +237,24 @@ def test_an_overdue_rollout_needs_attention_and_shows_what_the_judge_found(agent
     expect(page.locator(".metric", has_text="Judge").locator(".figure")).to_have_text(["100%", "0%"])
     page.set_viewport_size({"width": 360, "height": 700})
     assert overflow(page) == 0
+
+
+def test_configuration_and_history_name_each_side(agents, daemon, page):
+    agents.write("shop.yaml", "instructions: Kind.\nrollout: {}\n")
+    running, main = daemon(), page.locator("main")
+    agents.write("shop.yaml", "instructions: Rude.\nrollout: {}\n")
+    wait_for(lambda: running.status("shop")["rollout"])
+    sign_in(page, running)
+    visit(page, "agents/shop/config", "dl.config")
+    expect(page.locator("section", has_text="Stable side")).to_contain_text(re.compile("90% of .*Kind"))
+    expect(page.locator("section", has_text="Candidate")).to_contain_text(re.compile("10% of .*Rude"))
+
+    running.http.post("/api/agents/shop/rollout/abort").raise_for_status()
+    expect(main).to_contain_text("Held since an abort: instructions")
+    expect(main).to_contain_text(re.compile("What everyone gets.*Kind"))
+    expect(main).not_to_contain_text("Rude.")
+    visit(page, "agents/shop/history", ".timeline")
+    entries = page.locator(".timeline > li")
+    expect(entries.nth(1)).to_contain_text(re.compile("For the candidate's share.*Kind.*Rude"))
+    expect(entries.locator(".badge", has_text="serving")).to_have_count(1)
+    expect(entries.last).to_contain_text("serving")

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from agentsd import AgentsdError
+from support.changing import landed, stick
 from support.crowd import PLACES, ROLLOUT, code, file
 from support.directory import call, modify, use
 
@@ -113,6 +114,17 @@ async def test_the_agent_may_override_a_held_value_and_a_rollback_does_not_uncov
     assert await shop.heard() == {"Good."} and shop.held == ["instructions"]
 
 
+async def test_a_proposal_is_shown_against_what_customers_get(open_shop):
+    asking = {"allow_identity_change": True, "require_approval": True}
+    shop = await open_shop(file("Good.", open_mode=asking))
+    await aborted(shop, file("Bad.", open_mode=asking))
+    await shop.bot.send(modify("Mine."))
+    [proposal] = await shop.bot.proposals()
+    assert "-instructions: Good.\n+instructions: Mine." in proposal["diff"]
+    await shop.bot.approve(proposal["id"])
+    assert await shop.heard() == {"Good.", "Mine."}
+
+
 async def test_the_checks_of_a_self_change_run_on_what_customers_will_get(open_shop):
     checks = {"polite": {"say": "Hi", "expect": {"contains": "Good."}}}
     shop = await open_shop(file("Good.", checks=checks))
@@ -165,6 +177,31 @@ async def test_a_hold_outlasts_a_rename_and_a_restart_makes_no_commit(open_shop)
     assert await shop.heard() == {"Good."} and shop.person.head() == head
     await shop.bot.rollback(to=abort)
     assert await shop.heard() == {"Good."} and shop.bot.status()["tools"] == []
+
+
+async def test_a_hold_outlasts_a_visit_to_another_branch(open_shop):
+    shop = await open_shop(file("Good."))
+    await aborted(shop, file("Bad."))
+    shop.person.git("checkout", "--quiet", "-b", "idea")
+    await shop.edit(file("Idea."))
+    shop.person.git("checkout", "--quiet", "main")
+    await shop.settle()
+    assert await shop.heard() == {"Good."} and shop.held == ["instructions"]
+
+
+async def test_a_rollback_to_a_held_edit_while_git_is_stuck(open_shop):
+    shop = await open_shop(file("Good."))
+    await aborted(shop, file("Bad."))
+    abort = shop.person.head()
+    await shop.edit(file("Other."))
+    free = stick(shop.person, "lock")
+    await shop.bot.rollback(to=abort)
+    await shop.restart()
+    assert await shop.heard() == {"Good."}
+    free()
+    await landed(shop.person, shop.bot)
+    await shop.move_to_a_fresh_clone()
+    assert await shop.heard() == {"Good."} and shop.held == ["instructions"]
 
 
 async def test_held_files_that_no_longer_build_keep_nobody_down(open_shop, provider, monkeypatch):

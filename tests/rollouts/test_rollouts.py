@@ -274,6 +274,41 @@ def test_nodes_agree_on_sides_and_one_verdict_outlives_a_kill(postgres, provider
 
 
 @pytest.mark.slow
+def test_nodes_agree_on_holds_reverts_and_rollbacks(postgres, provider, tmp_path):
+    def deploy(text, more=""):
+        commit = cluster.forge.push({"bot.yaml": base(text, more, min_conversations=1000)})
+        one.http.post("/api/sync").raise_for_status()
+        return commit
+
+    def on_both(*texts):
+        wait_for(lambda: one.get("/api/agents/bot/sides") == two.get("/api/agents/bot/sides"))
+        for node in (one, two):
+            crowd = (node.say("bot", "Hi", None, user=f"u{next(NUMBERS)}") for _ in range(20))
+            assert set(map(instructions_in, crowd)) == set(texts)
+
+    def post(path, **body):
+        two.http.post(f"/api/agents/bot/{path}", json=body).raise_for_status()
+
+    with contextlib.closing(Cluster(postgres, Forge(tmp_path), provider, tmp_path)) as cluster:
+        del cluster.nodes[2]
+        one, two = cluster.start({"bot.yaml": base("Good.", min_conversations=1000)})
+        deploy("Bad.")
+        post("rollout/finish")
+        on_both("Bad.")
+        deploy("Good.")
+        on_both("Good.")
+        worse = deploy("Worse.")
+        on_both("Good.", "Worse.")
+        post("rollout/abort")
+        deploy("Worse.", "conversation_search: true\n")
+        post("rollout/finish")
+        on_both("Good.")
+        post("rollback", to=worse)
+        on_both("Good.")
+        assert one.status("bot")["held"]["values"] == ["instructions"] and "Traceback" not in one.output + two.output
+
+
+@pytest.mark.slow
 def test_the_demo_aborts_one_change_and_finishes_another():
     done = agentsd("demo", "rollout", env={"AGENTSD_MODEL": "openai:gpt-5-mini"})
     assert done.returncode == 0, done.stderr

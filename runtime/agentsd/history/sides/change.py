@@ -14,8 +14,9 @@ from agentsd.errors import ConfigError
 from agentsd.history.lineage import has_git_revert
 from agentsd.history.sides import returns
 from agentsd.history.sides.holds import held_against, shadowed, still_held
-from agentsd.history.sides.records import stable_before
+from agentsd.history.sides.records import latest_record, stable_before
 from agentsd.history.sides.state import THIS, Origin, Recipe, Record, Rollout, Sides, in_force, masked, unusable_stable
+from agentsd.history.sides.trailers import held_in
 from agentsd.history.source import Source
 
 
@@ -37,6 +38,8 @@ def sides_after(source: Source, before: Sides, files: Spec, cause: Cause) -> Sid
         return _restored(source, before, files, cause.restores, cause)
     record = before.record
     held = record.held if cause.is_pinned else still_held(record.held, before.stable, files)
+    if cause.tip and files.base.rollout and before.files.units != files.units and not cause.self_change:
+        held = {**_held_on_another_line(source, before, files, cause.tip), **held}
     if cause.verdict == "finished" and before.candidate is None:
         held = {}
     if not (files.base.rollout or in_force(held, files)):
@@ -66,6 +69,17 @@ def recipe_of(source: Source, sides: Sides) -> Recipe:
 def origin_at(source: Source, commit: str, spec: Spec) -> Origin:
     """The files that served as a commit."""
     return Origin(commit, spec, source.repo.commit(commit).trailers.get("Snapshot", ""))
+
+
+def _held_on_another_line(source: Source, before: Sides, files: Spec, tip: str) -> Units:
+    """What the history at `tip` holds of these files, where a checkout or a pull brought it with them."""
+    record = latest_record(source, files.name, tip)
+    held = held_in(record.trailers) if record else {}
+    if not (record and (keys := set(in_force(held, files)) - before.record.held.keys())):
+        return {}
+    served_on = origin_at(source, before.commit, files).on_branch or before.commit
+    is_known = source.repo.descends(before.commit, record.id) and source.repo.descends(tip, served_on)
+    return {} if is_known else {key: held[key] for key in keys}
 
 
 def _restored(source: Source, before: Sides, files: Spec, then: Sides, cause: Cause) -> Sides:
