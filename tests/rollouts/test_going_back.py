@@ -7,7 +7,7 @@ import pytest
 from support.crowd import PLACES, code, file, promised
 from support.directory import modify
 
-EVERYWHERE = [PLACES[2], *(pytest.param(each, marks=pytest.mark.slow) for each in PLACES[:2])]
+EVERYWHERE = [PLACES[0], *(pytest.param(each, marks=pytest.mark.slow) for each in PLACES[1:])]
 
 
 async def finished(shop, files):
@@ -33,6 +33,7 @@ async def test_a_revert_reaches_everyone_and_its_own_revert_is_rolled_out(open_s
     assert await shop.heard() == {"Good.", "Bad."}
 
 
+@pytest.mark.slow
 async def test_a_revert_beside_other_changes_takes_only_its_own_change_from_everyone(open_shop, cli):
     def files(text, **tools):
         return {"bot.yaml": file([{"file": "prompt.md"}], tools=tools), "prompt.md": text}
@@ -53,6 +54,7 @@ async def test_a_revert_beside_other_changes_takes_only_its_own_change_from_ever
     assert await shop.heard() == {"Good."} and tools(shop) == [["one"]]
 
 
+@pytest.mark.slow
 async def test_a_revert_in_one_push_with_another_edit(open_shop):
     shop = await open_shop(file("Old."), "follow")
     bad = await finished(shop, file("Old.", tools={"bad": code(1)}))

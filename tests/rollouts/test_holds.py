@@ -134,6 +134,7 @@ async def test_the_checks_of_a_self_change_run_on_what_customers_will_get(open_s
 
 
 @pytest.mark.parametrize("rollout", [None, {"of": "self_changes"}], ids=["removed", "of self-changes"])
+@pytest.mark.slow
 async def test_a_hold_outlasts_the_key_rollout(open_shop, rollout, cli):
     shop = await open_shop(file("Good."), "follow")
     await aborted(shop, file("Bad."))
@@ -153,6 +154,7 @@ async def test_a_hold_outlasts_the_key_rollout(open_shop, rollout, cli):
     assert await shop.heard() == {"Mended."} and not shop.held
 
 
+@pytest.mark.slow
 async def test_a_hold_outlasts_a_pin(open_shop):
     shop = await open_shop(file("Good."), "follow")
     await aborted(shop, file("Bad."))
@@ -163,6 +165,7 @@ async def test_a_hold_outlasts_a_pin(open_shop):
     assert await shop.heard() == {"Good."} and shop.held == ["instructions"]
 
 
+@pytest.mark.slow
 async def test_a_hold_outlasts_a_rename_and_a_restart_makes_no_commit(open_shop):
     shop = await open_shop(file("Good."))
     await aborted(shop, file("Bad."))
@@ -189,6 +192,7 @@ async def test_a_hold_outlasts_a_visit_to_another_branch(open_shop):
     assert await shop.heard() == {"Good."} and shop.held == ["instructions"]
 
 
+@pytest.mark.slow
 async def test_a_rollback_to_a_held_edit_while_git_is_stuck(open_shop):
     shop = await open_shop(file("Good."))
     await aborted(shop, file("Bad."))
@@ -204,6 +208,7 @@ async def test_a_rollback_to_a_held_edit_while_git_is_stuck(open_shop):
     assert await shop.heard() == {"Good."} and shop.held == ["instructions"]
 
 
+@pytest.mark.slow
 async def test_held_files_that_no_longer_build_keep_nobody_down(open_shop, provider, monkeypatch):
     monkeypatch.setenv("TRIAL_KEY", "a-key-for-the-trial")
     shop = await open_shop(file("Good."))

@@ -61,7 +61,7 @@ def sides_after(source: Source, before: Sides, files: Spec, cause: Cause) -> Sid
     return draft.sides()
 
 
-def recipe_of(source: Source, sides: Sides) -> Recipe:
+def _recipe_of(source: Source, sides: Sides) -> Recipe:
     """Where the stable side comes from."""
     return sides.record.stable or Recipe(origin_at(source, sides.commit, sides.files))
 
@@ -99,7 +99,7 @@ class _Draft:
         self._edited = differing(before.files.units, files.units)
         self._earlier = before.record.earlier
         self.held = held
-        self._set(recipe_of(source, before))
+        self._set(_recipe_of(source, before))
 
     @property
     def candidate(self) -> Spec:
@@ -114,7 +114,7 @@ class _Draft:
     def keep_whole(self) -> None:
         """Notes the rules and credentials that the stable side has from the files, before an edit takes them away."""
         before, recipe = self._before, self._recipe
-        shared = self._edited & before.files.units.keys() - differing(before.files.units, before.stable.units)
+        shared = (self._edited & before.files.units.keys()) - differing(before.files.units, before.stable.units)
         with_rules = {key for key in shared if not (is_instructions(key) or key.startswith((PAGE, OVERLAY, "skills.")))}
         recipe = recipe.taking(with_rules, origin_at(self._source, before.commit, before.files))
         self._set(replace(recipe, without=recipe.without | revoked_grants(before.stable, before.files, self._files)))
@@ -127,11 +127,12 @@ class _Draft:
         candidate = self.candidate
         if self._edited and (stack := returns.back_at(self._stack(), candidate)) is not None:
             self._earlier = stack
-            return self._become_candidate()
+            self._become_candidate()
+            return
         self.accept({unit for key in self.stable.overlay.entries for unit in _folded(key, self.stable, candidate)})
         while self._edited and self._undo_a_change(candidate):
             pass
-        return self._withdraw_entries()
+        self._withdraw_entries()
 
     def accept(self, keys: set[str]) -> None:
         """Gives everyone these units as the files have them."""
@@ -175,11 +176,9 @@ class _Draft:
         recipe, files, tip = self._recipe, self._files, self._cause.tip
         others = differing(self.stable.units, files.units)
         from_snapshot = any(recipe.taken.get(key, recipe.main).on_branch for key in files.units.keys() - others)
-        if (
-            from_snapshot
-            and tip
-            and not (self._source.is_snapshot(tip) or self._source.repo.differing(tip, files.files))
-        ):
+        if not (from_snapshot and tip) or self._source.is_snapshot(tip):
+            return
+        if not self._source.repo.differing(tip, files.files):
             self._set(replace(recipe.only(others, self._here), without=recipe.without, known_as=recipe.commit))
 
     def _stack(self) -> returns.Stack:
@@ -217,9 +216,8 @@ class _Draft:
         """Entries of the overlay leave the stable side when a person removes, overrules or reverts them."""
         stable, old, new = self.stable.overlay.entries, self._before.files.overlay.entries, self._files.overlay.entries
         entries = {key: value for key, value in stable.items() if OVERLAY + key in self.stable.units}
-        gone = (entries.keys() - new.keys()) | Overlay.of(entries, self._before.files.base).outranked(
-            self._files.base
-        ).keys()
+        overruled = Overlay.of(entries, self._before.files.base).outranked(self._files.base)
+        gone = (entries.keys() - new.keys()) | overruled.keys()
         replaced = {key for key in entries.keys() - gone if old.get(key) == entries[key] != new[key]}
         if replaced and not (self._cause.undoes_last or self._is_git_revert()):
             replaced = set()  # A person's new text is an edit like any other.
@@ -235,12 +233,8 @@ class _Draft:
 
     def _rollout(self, tried: Spec, *, is_aborted: bool) -> Rollout:
         """The rollout goes on, with its evidence, while it compares the same two behaviours."""
-        before, stable = self._before, self._recipe.commit
-        if (
-            (old := before.record.rollout)
-            and old.is_aborted == is_aborted
-            and not (self._cause.verdict or self._cause.restores)
-        ):
+        before, old, stable = self._before, self._before.record.rollout, self._recipe.commit
+        if old and old.is_aborted == is_aborted and not (self._cause.verdict or self._cause.restores):
             is_same = tried.behaviour_digest in (old.behaviour, (before.candidate or before.files).behaviour_digest)
             if is_same and before.stable.behaviour_digest == self.stable.behaviour_digest:
                 return replace(old, stable=stable)
