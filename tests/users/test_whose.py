@@ -111,6 +111,9 @@ async def test_an_erasure_takes_her_turns_out_of_a_shared_conversation_with_what
         "Going on.",
     ]
     assert [each["id"] for each in await bot.search_conversations("Unrelated")] == ["team"]
+    await bot.send("I stay.", "team", user="eve")
+    await bot.delete_user("bob-2")
+    assert files_with(agents, "bob-2", "Unrelated") == []
 
 
 async def test_an_erasure_follows_a_review_into_its_conversation_memory_and_proposals(agents, start, provider, cli):

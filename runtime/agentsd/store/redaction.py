@@ -65,7 +65,8 @@ def _emptied(
     user: str, turns: set[str], words: set[str], messages: Sequence[Message], by_people: bool
 ) -> dict[int, Message]:
     """What is left of each message that goes, by `seq`. In a delegate's conversation, no message is `by_people`."""
-    may_go = [each for each in messages if not (each.erased or (by_people and _stays(each, user)))]
+    unerased = (each for each in messages if not each.erased or each.user == user)  # A placeholder names its user.
+    may_go = [each for each in unerased if not (by_people and _stays(each, user))]
     affected = _affected(user, turns, words, may_go)
     gone = [each for each in may_go if (each.turn or each.seq) in affected]
     asked_by_others = {each.turn for each in messages if by_people and _stays(each, user)}

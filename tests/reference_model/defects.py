@@ -1,0 +1,78 @@
+"""Defects that a daemon plants in itself, to show that the reference model would notice them."""
+
+from collections.abc import Callable
+from dataclasses import replace as changed
+from typing import NamedTuple
+
+from faults.sabotage import replace
+from reference_model.customers import Customers
+from reference_model.operators import Operators
+
+
+def _returning(value):
+    async def nothing(*_, **__):
+        return value
+
+    return lambda _: nothing
+
+
+def _trusts_the_spelling(apply_rule):
+    async def as_written(given):
+        return {"dry_run": False} | given
+
+    return lambda *arguments: apply_rule(*arguments[:-1], as_written)
+
+
+def _twice(start_tool):
+    async def start(*arguments):
+        await start_tool(*arguments)
+        return await start_tool(*arguments)
+
+    return start
+
+
+def _everyone_on_the_stable_side(revision_for):
+    return lambda handle, turn: revision_for(handle, turn and changed(turn, candidate_of=None))
+
+
+class Defect(NamedTuple):
+    target: str
+    wrap: Callable
+    found_by: type
+    complaint: str
+
+
+DEFECTS = {
+    "one memory for all": Defect(
+        "agentsd.meta_tools.memory:_scope", lambda _: lambda _: "", Customers, "in another's prompt"
+    ),
+    "an open door": Defect(
+        "agentsd.turns.ownership:_may_join", _returning(True), Customers, "entered another's conversation"
+    ),
+    "copies stay": Defect(
+        "agentsd.store.attributions:Attributions.note_quotes",
+        _returning(None),
+        Customers,
+        "erased user is in the state",
+    ),
+    "a rule reads the spelling": Defect(
+        "agentsd.turns.tool_call:apply_rule", _trusts_the_spelling, Customers, "without its approval"
+    ),
+    "an approved call runs twice": Defect("agentsd.turns.held_calls:start_tool", _twice, Customers, "ran twice"),
+    "an approved call is dropped": Defect(
+        "agentsd.turns.held_calls:start_tool", _returning("done"), Customers, "has not run"
+    ),
+    "a revert is rolled out": Defect(
+        "agentsd.history.sides.change:_Draft.go_back", lambda _: lambda _: None, Operators, "gets what was taken back"
+    ),
+    "the candidate serves nobody": Defect(
+        "agentsd.registry.handle:AgentHandle.revision_for",
+        _everyone_on_the_stable_side,
+        Operators,
+        "do not get what the status says",
+    ),
+}
+
+
+def plant(name):
+    replace(DEFECTS[name].target, DEFECTS[name].wrap)

@@ -1,0 +1,136 @@
+"""The four ways to run agentsd, each as the few things that a person does to it, and all that it has stored."""
+
+import subprocess
+from pathlib import Path
+
+from support.daemon import Daemon
+from support.directory import Directory
+from support.forge import Forge
+from support.postgres import query
+
+
+class WorkTree:
+    """A daemon on a directory that is its own repository, and that commits each edit."""
+
+    def __init__(self, folder, files, chance, options):
+        self.chance, self.agents = chance, self._directory(folder)
+        for name, text in files.items():
+            self.agents.write(name, text)
+        self.repository.commit()
+        self.nodes = [Daemon(self.agents, **options).start()]
+
+    def _directory(self, folder):
+        self.repository = Directory(folder / "agents.d").init()
+        return self.repository
+
+    @property
+    def node(self):
+        return self.chance.choice(self.nodes)
+
+    def close(self):
+        for node in self.nodes:
+            node.close()
+
+    def restart(self):
+        node = self.node
+        node.kill() if self.chance.random() < 0.5 else node.stop()
+        node.start()
+
+    def read(self, name):
+        return self.agents.read(name)
+
+    def edit(self, name, text):
+        self.agents.write(name, text)
+        self._load()
+
+    def revert(self, name):
+        """Takes back the last edit of a file with git."""
+        self.agents.git("revert", "--no-edit", self.agents.git("log", "-1", "--format=%H", "--", name))
+        self._load()
+
+    def stored(self):
+        """The bytes of the state, and of the git objects that a ref leads to."""
+        state = (self.repository / ".git" / "agentsd").rglob("state.db*")
+        return b"".join(file.read_bytes() for file in state) + _reachable(self.repository)
+
+    def _load(self):
+        for agent in ("shop", "expert"):
+            self.node.http.post(f"/api/agents/{agent}/reload").raise_for_status()
+
+
+class LargerRepository(WorkTree):
+    """Here an edit serves from a snapshot, until the person commits it."""
+
+    def _directory(self, folder):
+        self.repository = Directory(folder / "project").init()
+        self.repository.write("README.md", "A larger project.\n")
+        return Directory(self.repository / "ops" / "agents.d")
+
+    def edit(self, name, text):
+        self._before, self._is_committed = self.read(name), self.chance.random() < 0.5
+        if self._is_committed:
+            self.repository.commit("Earlier edits")
+        super().edit(name, text)
+        if self._is_committed:
+            self.repository.commit(f"Edit {name}")
+            self._load()
+
+    def revert(self, name):
+        super().revert(name) if self._is_committed else super().edit(name, self._before)
+
+
+class Following(WorkTree):
+    """A daemon that deploys what is pushed to a remote."""
+
+    def __init__(self, folder, files, chance, options, count=1):
+        self.chance, self.forge, self.state = chance, Forge(folder), folder / "user-state"
+        self.forge.push(files)
+        flags = ("--follow", self.forge.url, "--interval", "3600")
+        self.nodes = [Daemon(folder / f"node-{number}", *flags, **options).start() for number in range(count)]
+
+    def read(self, name):
+        return self.forge.read(name, "main") + "\n"
+
+    def edit(self, name, text):
+        self.forge.push({name: text})
+        self._load()
+
+    def revert(self, name):
+        person = self.forge.person
+        person.git("revert", "--no-edit", person.git("log", "-1", "--format=%H", "--", name))
+        person.git("push", "--quiet", "origin", "HEAD:main")
+        self._load()
+
+    def stored(self):
+        for node in self.nodes:  # Each pushes the deletion of a proposal's branch, or learns of it.
+            node.http.post("/api/sync").raise_for_status()
+        clones = (Path(node.directory) for node in self.nodes)
+        state = b"".join(file.read_bytes() for file in self.state.rglob("state.db*"))
+        return state + b"".join(map(_reachable, [self.forge.bare, *clones]))
+
+    def _load(self):
+        self.node.http.post("/api/sync").raise_for_status()
+
+
+class Cluster(Following):
+    """Two nodes on PostgreSQL. Each request goes to either."""
+
+    def __init__(self, folder, files, chance, options, postgres):
+        self.url = postgres.new_database()
+        env = {**options["env"], "AGENTSD_DATABASE_URL": self.url, "AGENTSD_DRAIN_SECONDS": "0"}
+        super().__init__(folder, files, chance, options | {"env": env}, count=2)
+
+    def stored(self):
+        tables = query(self.url, "SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
+        rows = [row for (table,) in tables for row in query(self.url, f"SELECT * FROM {table}")]
+        packed = Directory(self.state / "packs").init()
+        for (pack,) in query(self.url, "SELECT pack FROM git_packs"):
+            subprocess.run(["git", "unpack-objects", "-q"], cwd=packed, input=pack, check=True)
+        return repr(rows).encode() + packed.all_objects() + super().stored()
+
+
+def _reachable(repository):
+    def git(*arguments, given=None):
+        return subprocess.run(["git", *arguments], cwd=repository, input=given, capture_output=True, check=True).stdout
+
+    return git("cat-file", "--batch", given=git("rev-list", "--all", "--reflog", "--objects", "--no-object-names"))
