@@ -1,6 +1,7 @@
 """The four ways to run agentsd, each as the few things that a person does to it, and all that it has stored."""
 
 import subprocess
+import tempfile
 from pathlib import Path
 
 from support.daemon import Daemon
@@ -11,6 +12,8 @@ from support.postgres import query
 
 class WorkTree:
     """A daemon on a directory that is its own repository, and that commits each edit."""
+
+    has_commit = True  # for its last edit, which git can then revert
 
     def __init__(self, folder, files, chance, options):
         self.chance, self.agents = chance, self._directory(folder)
@@ -67,16 +70,16 @@ class LargerRepository(WorkTree):
         return Directory(self.repository / "ops" / "agents.d")
 
     def edit(self, name, text):
-        self._before, self._is_committed = self.read(name), self.chance.random() < 0.5
-        if self._is_committed:
+        self._before, self.has_commit = self.read(name), self.chance.random() < 0.5
+        if self.has_commit:
             self.repository.commit("Earlier edits")
         super().edit(name, text)
-        if self._is_committed:
+        if self.has_commit:
             self.repository.commit(f"Edit {name}")
             self._load()
 
     def revert(self, name):
-        super().revert(name) if self._is_committed else super().edit(name, self._before)
+        super().revert(name) if self.has_commit else super().edit(name, self._before)
 
 
 class Following(WorkTree):
@@ -123,7 +126,7 @@ class Cluster(Following):
     def stored(self):
         tables = query(self.url, "SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
         rows = [row for (table,) in tables for row in query(self.url, f"SELECT * FROM {table}")]
-        packed = Directory(self.state / "packs").init()
+        packed = Directory(tempfile.mkdtemp(dir=self.state)).init()
         for (pack,) in query(self.url, "SELECT pack FROM git_packs"):
             subprocess.run(["git", "unpack-objects", "-q"], cwd=packed, input=pack, check=True)
         return repr(rows).encode() + packed.all_objects() + super().stored()

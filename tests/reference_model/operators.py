@@ -20,7 +20,7 @@ class Operators:
         self.released = {"v0z", "v1z"}  # what everyone has had at some time
         self.withdrawn = set()  # what nobody may get now
         self.commits = []
-        self.last_edit = None  # while it can be reverted: its file, its old and new marks, and if the old was stable
+        self.last_edit = None  # while it can be reverted: its file, its old and new marks, and if that is a return
         self.steps = [
             *[self.edit, self.abort, self.revert] * 2,
             *(self.finish, self.finish, self.self_change, self.self_change, self.change_the_budget),
@@ -30,8 +30,15 @@ class Operators:
     def edit(self):
         name, mark = self.chance.choice(["prompts/own.md", "prompts/shared.md"]), self._new_mark()
         was_pinned, old = self._status()["pinned"], self.deployment.read(name).strip()
-        self.last_edit = name, old, mark, old in self._sides()["stable"]
+        before = self._sides()
         self.deployment.edit(name, f"{mark}\n")
+        # Where only a part of a candidate is typed back by hand, nothing says that it is a return.
+        self.last_edit = (
+            name,
+            old,
+            mark,
+            old in before["stable"] and (self.deployment.has_commit or not before["candidate"]),
+        )
         assert was_pinned or mark in self._sides()["candidate"], "an edit is not being rolled out"
         if was_pinned:  # The edit may have ended the pin, and so brought in more than a revert takes back.
             self.last_edit = None
@@ -39,9 +46,9 @@ class Operators:
 
     def revert(self):
         if self.last_edit:
-            (name, old, new, was_stable), self.last_edit = self.last_edit, None
+            (name, old, new, is_a_return), self.last_edit = self.last_edit, None
             # A text that was not stable is a candidate like any other, beside the one that it is to replace.
-            stays = not was_stable and new in self._sides()["stable"]
+            stays = not is_a_return and new in self._sides()["stable"]
             self.deployment.revert(name)
             self.withdrawn = (self.withdrawn | (set() if stays else {new})) - {old}
 

@@ -143,3 +143,13 @@ async def test_a_promotion_waits_for_the_verdict_and_its_merge_changes_nothing_f
     await shop.bot.finish_rollout()
     await shop.edit(file("Mine.", tools={"add": code(1)}))
     assert await shop.heard() == {"Mine."} and tools(shop) == [[], ["add"]]
+
+
+async def test_a_revert_of_one_of_two_commits_that_became_stable_together_reaches_everyone(open_shop):
+    parts = file([{"file": "one.md"}, {"file": "two.md"}])
+    shop = await open_shop({"bot.yaml": parts, "one.md": "Good.", "two.md": "Old."}, "follow")
+    bad = await shop.edit({"one.md": "Bad."})
+    await shop.edit({"two.md": "New."})
+    await shop.bot.finish_rollout()
+    await shop.revert(bad)
+    assert await shop.heard() == {"Good. New."}

@@ -165,6 +165,18 @@ async def test_a_hold_outlasts_a_pin(open_shop):
     assert await shop.heard() == {"Good."} and shop.held == ["instructions"]
 
 
+async def test_a_hold_outlasts_a_pin_that_has_its_own_hold_of_that_value(open_shop):
+    shop = await open_shop(file("Good."), "follow")
+    await aborted(shop, file("Doubtful."))
+    doubtful = shop.bot.status()["commit"]
+    await aborted(shop, file("Bad."))
+    await shop.bot.rollback(to=doubtful)
+    await shop.bot.finish_rollout()
+    await shop.move_to_a_fresh_clone()
+    await shop.edit(file("Bad.", budget={}))
+    assert await shop.heard() == {"Doubtful."} and shop.held == ["instructions"]
+
+
 @pytest.mark.slow
 async def test_a_hold_outlasts_a_rename_and_a_restart_makes_no_commit(open_shop):
     shop = await open_shop(file("Good."))

@@ -13,7 +13,7 @@ from agentsd.config.units import ABSENT, OVERLAY, PAGE, PART_ORDER, Units, diffe
 from agentsd.errors import ConfigError
 from agentsd.history.lineage import has_git_revert
 from agentsd.history.sides import returns
-from agentsd.history.sides.holds import held_against, shadowed, still_held
+from agentsd.history.sides.holds import behind_pin, held_against, parted, shadowed, still_held
 from agentsd.history.sides.records import latest_record, stable_before
 from agentsd.history.sides.state import THIS, Origin, Recipe, Record, Rollout, Sides, in_force, masked, unusable_stable
 from agentsd.history.sides.trailers import held_in
@@ -37,11 +37,13 @@ def sides_after(source: Source, before: Sides, files: Spec, cause: Cause) -> Sid
     if cause.restores:
         return _restored(source, before, files, cause.restores, cause)
     record = before.record
-    held = record.held if cause.is_pinned else still_held(record.held, before.stable, files)
+    own, hidden = parted(record.held)
+    back = {key: each for key, each in hidden.items() if version(files.units, key) == each}
+    held = record.held if cause.is_pinned else still_held({**own, **back}, before.stable, files)
     if cause.tip and files.base.rollout and before.files.units != files.units and not cause.self_change:
         held = {**_held_on_another_line(source, before, files, cause.tip), **held}
     if cause.verdict == "finished" and before.candidate is None:
-        held = {}
+        held = behind_pin(hidden) if cause.is_pinned else {}
     if not (files.base.rollout or in_force(held, files)):
         return Sides.of(files, THIS, Record(held=held))
     is_as_before = before.files.units == files.units and before.stable.behaviour_digest == files.behaviour_digest
@@ -84,9 +86,10 @@ def _held_on_another_line(source: Source, before: Sides, files: Spec, tip: str) 
 
 def _restored(source: Source, before: Sides, files: Spec, then: Sides, cause: Cause) -> Sides:
     """Everyone gets what was stable `then`, and whatever else the restored files have is held."""
-    kept_out = before.record.held if cause.is_pinned else {}
+    own, hidden = parted(before.record.held)
+    kept_out = behind_pin(hidden or own) if cause.is_pinned else {}
     draft = _Draft(source, then, files, cause, {})
-    draft.held = {**kept_out, **then.record.held, **held_against(files, draft.stable)}
+    draft.held = {**kept_out, **parted(then.record.held)[0], **held_against(files, draft.stable)}
     return draft.sides()
 
 
@@ -198,7 +201,7 @@ class _Draft:
 
     def _undo_a_change(self, candidate: Spec) -> bool:
         """Takes one stable change from everyone, if the edit undoes it. False if there is none left."""
-        undone = list(returns.undone_changes(self._stack(), candidate))
+        undone = list(returns.undone_changes(self._stack(), candidate, in_part=self._is_git_revert()))
         is_all = self._edited <= {PART_ORDER}.union(*(versions for _, versions in undone))
         for entry, versions in undone:
             if not (versions.keys() & self._edited & self.undecided):

@@ -16,6 +16,7 @@ from agentsd.config.units import (
     is_instructions,
     version,
 )
+from agentsd.history.sides.state import BEHIND_PIN
 
 
 def held_against(files: Spec, stable: Spec) -> Units:
@@ -27,6 +28,17 @@ def held_against(files: Spec, stable: Spec) -> Units:
 def shadowed(spec: Spec) -> set[str]:
     """The units of the base files that reach nobody, because the overlay stands in their place."""
     return set(filter(is_instructions, spec.units)) if "instructions" in spec.overlay.entries else set()
+
+
+def parted(held: Units) -> tuple[Units, Units]:
+    """The holds on the files that the agent reads, and those on the files that a pin hides from it."""
+    hidden = {key.removeprefix(BEHIND_PIN): each for key, each in held.items() if key.startswith(BEHIND_PIN)}
+    return {key: each for key, each in held.items() if not key.startswith(BEHIND_PIN)}, hidden
+
+
+def behind_pin(held: Units) -> Units:
+    """These holds, set aside until the pin ends."""
+    return {BEHIND_PIN + key: each for key, each in held.items()}
 
 
 def still_held(held: Units, stable: Spec, files: Spec) -> Units:

@@ -35,15 +35,19 @@ def back_at(stack: Stack, spec: Spec) -> Stack | None:
     return next((stack[:at] for at, each in enumerate(stack) if each.behaviour == spec.behaviour_digest), None)
 
 
-def undone_changes(stack: Stack, spec: Spec) -> Iterator[tuple[Earlier, Units]]:
-    """Each change that `spec` undoes, together with the later changes of the same units, and the versions now back."""
+def undone_changes(stack: Stack, spec: Spec, *, in_part: bool) -> Iterator[tuple[Earlier, Units]]:
+    """Each change that `spec` undoes, together with the later changes of the same units, and the versions now back.
+
+    Several commits can become stable as one change, so a revert of one of them undoes that `in_part`.
+    """
     for at, entry in enumerate(stack):
         wanted = dict(entry.units)
         for later in stack[at + 1 :]:
             if later.units.keys() & wanted.keys():
                 wanted = {**later.units, **wanted}
-        if wanted and all(version(spec.units, key) == each for key, each in wanted.items()):
-            yield entry, wanted
+        back = {key: each for key, each in wanted.items() if version(spec.units, key) == each}
+        if back and (in_part or back == wanted):
+            yield entry, back
 
 
 def without_changes_to(stack: Stack, keys: Collection[str], since: Earlier | None = None) -> Stack:

@@ -11,6 +11,7 @@ from agentsd.config.units import Units, names_of, version
 from agentsd.errors import ConfigError, NotFound
 
 THIS = "this"  # in place of a commit's id: the commit that carries the record
+BEHIND_PIN = "behind-pin:"  # before the key of a hold on the newest files, while a pin has the agent read others
 SideName = Literal["stable", "candidate", "files"]
 
 
@@ -154,7 +155,9 @@ def is_return(before: Sides, after: Sides) -> bool:
 
 def in_force(held: Units, files: Spec) -> list[str]:
     """The held units whose aborted version is the one in these files."""
-    return [key for key, aborted in held.items() if version(files.units, key) == aborted]
+    return [
+        key for key, aborted in held.items() if version(files.units, key) == aborted and not key.startswith(BEHIND_PIN)
+    ]
 
 
 def masked(files: Spec, stable: Recipe, held: Units) -> Spec:
