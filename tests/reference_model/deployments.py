@@ -65,12 +65,13 @@ class LargerRepository(WorkTree):
     """Here an edit serves from a snapshot, until the person commits it."""
 
     def _directory(self, folder):
-        self.repository = Directory(folder / "project").init()
+        self.repository, self._last_edits = Directory(folder / "project").init(), {}
         self.repository.write("README.md", "A larger project.\n")
         return Directory(self.repository / "ops" / "agents.d")
 
     def edit(self, name, text):
-        self._before, self.has_commit = self.read(name), self.chance.random() < 0.5
+        self.has_commit = self.chance.random() < 0.5
+        self._last_edits[name] = self.read(name), self.has_commit
         if self.has_commit:
             self.repository.commit("Earlier edits")
         super().edit(name, text)
@@ -79,7 +80,8 @@ class LargerRepository(WorkTree):
             self._load()
 
     def revert(self, name):
-        super().revert(name) if self.has_commit else super().edit(name, self._before)
+        before, has_commit = self._last_edits[name]
+        super().revert(name) if has_commit else super().edit(name, before)
 
 
 class Following(WorkTree):
