@@ -195,3 +195,17 @@ async def test_a_tool_that_a_clash_of_names_renames_keeps_its_rule(agents, start
     for name in servers:
         await becomes(bot, name, "up")
     assert "Pending approval" in (await bot.send(call("one_echo", text="Hello"))).text
+
+
+async def test_an_outcome_is_still_posted_if_the_user_speaks_before_its_turn_is_retried(
+    shop, serve, provider, receiver, monkeypatch
+):
+    monkeypatch.setattr("agentsd.approvals.calls._RETRY_SECONDS", (0.5,) * 6)
+    shop(provider.model(max_retries=0), edits={RULE: f"{RULE}    notify: {receiver.url}\n"})
+    receiver.statuses, server, usual = [200], await serve(), provider.respond
+    await server.chat(refund(500), user="ann")
+    provider.respond = lambda body: usual(body) if "Any news?" in json.dumps(body) else Answer(status=500)
+    await decide(server)
+    await server.chat("Any news?", user="ann")
+    await until(lambda: receiver.posts)
+    assert (receiver.posts[0][1]["outcome"], refunds()) == ("ok", ["ann 500"])

@@ -97,7 +97,7 @@ class CheckService:
                 recording.begin(turn)
                 before, failure = len(rehearsal.messages), None
                 try:
-                    await rehearsal.say(*turn.said)
+                    await rehearsal.say(*turn.said, speaker=turn.messages[0].user)
                 except ProviderError:
                     raise
                 except TurnError as error:  # A turn without an answer is a finding about the revision.

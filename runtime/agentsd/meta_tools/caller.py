@@ -21,6 +21,7 @@ from agentsd.search.service import Search
 from agentsd.settings import Settings
 from agentsd.store.memory import Memory, ScratchMemory
 from agentsd.store.store import Store
+from agentsd.store.terms import telling_terms
 from agentsd.tools.tool import Tool
 
 SUCCESS = "Rebuild successful"
@@ -59,10 +60,21 @@ class Caller:
         )
         return is_inside and self.operations is not None
 
-    async def note_left_behind(self) -> None:
-        """Records whose words this turn holds, before it leaves a lasting memory or a proposal."""
-        if self.turn and self.operations:
-            await self.store.attributions.note_left_behind(self.handle.name, self.turn.id, self.turn.owner)
+    async def note_left_behind(self, memory: str | None = None) -> None:
+        """Records whose words this turn holds, before it leaves a proposal, or this `memory` for everyone.
+
+        A customer's memory is another user's too only if it repeats her. Otherwise one erasure would take every memory
+        that was stored after one of hers had been recalled.
+        """
+        if not (self.turn and self.operations):
+            return
+        store, turn = self.store, self.turn
+        quoted = await store.attributions.quoted_in(turn.id)
+        if memory is not None and not self.is_trusted:
+            new = telling_terms(memory) - telling_terms(" ".join(each.content for each in turn.messages))
+            theirs = {user: " ".join(await store.memory.for_everyone_from(user)) for user in quoted}
+            quoted = [user for user, text in theirs.items() if new & telling_terms(text)]
+        await store.attributions.note_left_behind(self.handle.name, turn.id, turn.owner, quoted)
 
     async def change(self, tool: "MetaTool[Any]", summary: str, edit: Callable[[Spec], Entries]) -> str:
         """Makes or proposes a self-change, and returns what the model is told."""

@@ -69,7 +69,7 @@ async def _store(caller: Caller, given: _NewMemory) -> str:
         raise Refusal(Reason.INVALID, "content is empty")
     scope, room = _required_scope(caller), caller.config.memory.max_entries
     if scope == WHOLE_AGENT:
-        await caller.note_left_behind()
+        await caller.note_left_behind(" ".join([content, *tags]))
     turn = caller.turn.id if caller.turn else None
     memory_id = await caller.memory.store(caller.handle.name, scope, content, tags, room, turn)
     return f"Stored as memory {memory_id}"

@@ -24,8 +24,8 @@ _FEWEST_TOKENS = 30  # what is left at least of one of this turn
 def recent_turns(history: Sequence[Message], size: int, turn_length: int) -> list[Message]:
     """The end of `history` that fits beside a turn in a window of `size` messages. It begins at a user's message."""
     start = max(0, len(history) + turn_length - size)
-    if _position(history, start):
-        start = _next_user(history, _on_grid(history, start, size // 4 if size >= _LONG_WINDOW else 1))
+    if _position(history, start):  # A history that fits is whole, even if the log's first messages are retracted.
+        start = _next_user(history, _on_grid(history, start, size // 4 if start and size >= _LONG_WINDOW else 1))
     return paired(history[start:])
 
 

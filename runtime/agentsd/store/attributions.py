@@ -32,13 +32,23 @@ class Attributions:
     async def note_recall(self, agent: str, conversation: str | None, turn: str, ids: Collection[int]) -> None:
         """Notes that a turn is shown these memories, and so the words of the users from whom they came."""
         made_in = select(memories.c.turn).where(memories.c.id.in_(ids))
-        users = await self._values(select(_row.user).where(_row.turn.in_(made_in)).distinct()) if ids else []
+        whose = select(_row.user).where(_row.turn.in_(made_in), _row.conversation == _LEFT_BEHIND).distinct()
+        users = await self._values(whose) if ids else []
         await self.note_quotes(agent, conversation, turn, users)
 
-    async def note_left_behind(self, agent: str, turn: str, speaker: str | None) -> None:
-        """Notes that a turn is about to leave something that outlives its conversation."""
-        quoted = await self._values(select(_row.user).where(_row.turn == turn))
-        await self.note_quotes(agent, None, turn, {*quoted, *filter(None, [speaker])})
+    async def note_left_behind(self, agent: str, turn: str, speaker: str | None, quoted: Collection[str]) -> None:
+        """Notes that a turn is about to leave something that outlives its conversation, with these users' words."""
+
+        def write(db: Connection) -> None:
+            attribute(db, agent, None, [(speaker, turn)] if speaker else [], is_speaker=True)
+            attribute(db, agent, None, ((user, turn) for user in quoted))
+
+        if speaker or quoted:
+            await self._database.write("attributions", write)
+
+    async def quoted_in(self, turn: str) -> list[str]:
+        """The users whose words the runtime has copied into a turn."""
+        return await self._values(select(_row.user).where(_row.turn == turn, ~_row.is_speaker).distinct())
 
     async def users_in(self, agent: str, conversation: str, *, speakers: bool) -> set[str]:
         """The users who have spoken in a shared conversation, or else those who are quoted in a conversation."""
@@ -80,6 +90,18 @@ def attribute(
 def turns_with_words_of(user: str) -> Select[Any]:
     """A query for the ids of the turns that are attributed to a user."""
     return select(_row.turn).where(_row.user == user)
+
+
+def turns_spoken_by(user: str) -> Select[Any]:
+    """A query for the ids of those of a user's turns that are on record."""
+    return turns_with_words_of(user).where(_row.is_speaker)
+
+
+def turns_that_left_words_of(user: str) -> Select[Any]:
+    """A query for the ids of the turns that left a user's words behind them, but for other users' own turns."""
+    other = attributions.alias()
+    is_anothers = select(other.c.turn).where(other.c.turn == _row.turn, other.c.is_speaker, other.c.user != user)
+    return turns_with_words_of(user).where(_row.conversation == _LEFT_BEHIND, ~is_anothers.exists())
 
 
 def has_spoken_in(user: str, agent: ColumnElement[str], conversation: ColumnElement[str]) -> ColumnElement[bool]:

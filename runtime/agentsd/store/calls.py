@@ -23,8 +23,7 @@ _SHOWN = (
     *("id", "agent", "conversation", "user", "tool", "arguments", "state"),
     *("commit", "by", "reason", "result", "outcome", "blocked"),
 )
-
-
+_WITHDRAWN = "it held the words of a user who has been erased"
 _when = func.coalesce(calls.c.decided, calls.c.created)
 
 
@@ -136,17 +135,39 @@ class Calls:
         return await self._database.run(lambda db: [_call(row) for row in db.execute(query)])
 
 
-def close_calls(db: Connection, agent: str, conversation: str, turns: Collection[str] | None = None) -> None:
-    """Drops the waiting calls of a conversation, or of some of its turns, and leaves only a record of the others."""
-    for row in db.execute(select(calls).where(calls.c.agent == agent, calls.c.conversation == conversation)).all():
-        if turns is None or _call(row).turn in turns:
-            _close(db, _call(row))
+def close_calls(db: Connection, agent: str, conversation: str, owner: str | None) -> None:
+    """Drops the waiting calls of a conversation, and leaves only a record of the others.
+
+    One from before the conversation had its `owner` becomes hers, so that her erasure finds it.
+    """
+    for call in _calls_in(db, agent, conversation):
+        _close(db, replace(call, user=call.user or owner))
+
+
+def withdraw_calls(db: Connection, agent: str, conversation: str, turns: Collection[str], erased: str) -> None:
+    """Empties the calls of the turns that hold an `erased` user's words.
+
+    Someone else's call that has not run is rejected, and its conversation is told, so that it can be asked for again.
+    """
+    for call in (each for each in _calls_in(db, agent, conversation) if each.turn in turns):
+        if call.user == erased or call.due is None:
+            _close(db, call)
+            continue
+        left, now = replace(call, arguments={}, unconverted=None, result=call.result and _WITHDRAWN), time.time()
+        if call.state in ("pending", "approved") and not call.started:
+            left = replace(left, state="rejected", by="an erasure", reason=_WITHDRAWN, blocked=None, decided=now)
+        db.execute(update(calls).where(calls.c.id == call.id).values(_row(replace(left, due=now))))
 
 
 def forget_calls(db: Connection, user: str) -> None:
     """As `close_calls` for a user's calls, whose records then name neither the user nor the conversation."""
     for row in db.execute(select(calls).where(calls.c.user == user)).all():
         _close(db, replace(_call(row), user=None, conversation="", reason=""))
+
+
+def _calls_in(db: Connection, agent: str, conversation: str) -> list[StoredCall]:
+    query = select(calls).where(calls.c.agent == agent, calls.c.conversation == conversation)
+    return [_call(row) for row in db.execute(query)]
 
 
 def _close(db: Connection, call: StoredCall) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, literal, select
 
-from agentsd.store.attributions import turns_with_words_of
+from agentsd.store.attributions import turns_spoken_by
 from agentsd.store.database import Database
 from agentsd.store.tables import attributions, conversations, feedback, messages
 
@@ -72,8 +72,7 @@ class Feedback:
 
     async def of_user(self, user: str) -> list[dict[str, Any]]:
         """The ratings of the replies that a user got."""
-        spoken = turns_with_words_of(user).where(attributions.c.is_speaker)
-        return await self._select([(conversations.c.user == user) | feedback.c.turn.in_(spoken)], None)
+        return await self._select([(conversations.c.user == user) | feedback.c.turn.in_(turns_spoken_by(user))], None)
 
     async def by_commit(self, agent: str) -> dict[str, tuple[int, float]]:
         """How many ratings each commit of an agent has, and their sum."""

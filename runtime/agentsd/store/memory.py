@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, select
+from sqlalchemy import Connection, bindparam, delete, func, insert, select
 
 from agentsd.errors import Overloaded
 from agentsd.store import memory_index
-from agentsd.store.attributions import turns_with_words_of
+from agentsd.store.attributions import turns_spoken_by, turns_that_left_words_of, turns_with_words_of
 from agentsd.store.database import Database
 from agentsd.store.paging import Page, read_page
 from agentsd.store.tables import conversations, memories
@@ -117,11 +117,21 @@ class Memory:
         return await self._database.write(f"memory {agent}", lambda db: _forget(db, which))
 
     async def of_user(self, user: str) -> list[dict[str, Any]]:
-        """All of a user's memories, with every agent: her own, her conversations', and those made from her words."""
+        """A user's memories, with every agent: her own, her conversations', and those that her turns stored.
+
+        Those that other turns made from her words are left out, since they may tell of other people.
+        """
         same = (conversations.c.agent == memories.c.agent, conversations.c.name == memories.c.scope)
         in_conversation = select(conversations).where(conversations.c.user == user, *same).exists()
-        query = select(memories).where(_of_user(user) | in_conversation).order_by(memories.c.id)
+        is_hers = (memories.c.scope == user_scope(user)) | memories.c.turn.in_(turns_spoken_by(user))
+        query = select(memories).where(is_hers | in_conversation).order_by(memories.c.id)
         return await self._database.run(lambda db: [{"agent": row.agent, **_entry(row)} for row in db.execute(query)])
+
+    async def for_everyone_from(self, user: str) -> list[str]:
+        """The texts of the memories in an agent's scope that a user stored, or that a review made of her words."""
+        which = (memories.c.scope == WHOLE_AGENT, memories.c.turn.in_(turns_that_left_words_of(user)))
+        entries = await self._database.run(lambda db: [*map(_entry, db.execute(select(memories).where(*which)))])
+        return [" ".join([each["content"], *each["tags"]]) for each in entries]
 
     async def _has_any(self, agent: str) -> bool:
         """False if the agent has no memories. In a cluster, another node may have stored its first."""
@@ -170,11 +180,7 @@ def forget_scope(db: Connection, agent: str, scope: str) -> None:
 
 def forget_user(db: Connection, user: str) -> None:
     """Deletes a user's own memories, and those made from her words, within the caller's transaction."""
-    _forget(db, [_of_user(user)])
-
-
-def _of_user(user: str) -> ColumnElement[bool]:
-    return (memories.c.scope == user_scope(user)) | memories.c.turn.in_(turns_with_words_of(user))
+    _forget(db, [(memories.c.scope == user_scope(user)) | memories.c.turn.in_(turns_with_words_of(user))])
 
 
 def _forget(db: Connection, which: list[Any]) -> bool:

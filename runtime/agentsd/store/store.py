@@ -104,7 +104,7 @@ class Store:
                 remove_images(db, row.id)
                 remove_from_index(db, row.id)
                 db.execute(delete(table).where(table.c.id == row.id))
-                close_calls(db, row.agent, row.name)
+                close_calls(db, row.agent, row.name, row.user or None)
                 forget_scope(db, row.agent, row.name)
                 remove_attributions(db, row.agent, row.name)
                 if row.user and row.claimed_after:

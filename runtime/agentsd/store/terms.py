@@ -18,6 +18,23 @@ _COMMON = frozenset(
         "the their there this to was we were what when where which who why will with you your",
     )
 )
+# What any two exchanges with an assistant have in common, and which so tells nothing of either.
+_EVERYDAY = frozenset(
+    re.findall(
+        r"\w+",
+        "about above account after afternoon again ago all already also always another answer any anything ask asked "
+        "back bad because been before being below best better both bye call called came can cannot change check come "
+        "could course day days dear details didn doesn doing don done down each else even evening ever every false "
+        "few find fine first found get gets getting give glad going good goodbye got great had happy hello help her "
+        "here hey him his hope info information into isn issue its just keep know last later let like little long look "
+        "looking made make many may maybe message might more morning most much must need needed needs never new next "
+        "none not note nothing now null number off okay once one only order other out over own please problem put "
+        "question really request right said same say see send sent she should show since some something soon sorry "
+        "still such sure take tell than thank thanks them then these they thing things think those time today told "
+        "tomorrow too tried true try two understand until use used user using very wait want wanted wants way week "
+        "welcome well went while without won work works would yes yesterday yet yours",
+    )
+)
 # English endings that the databases' stemmers cut off or change.
 _ENDINGS = re.findall(
     r"\w+",
@@ -40,7 +57,7 @@ def stored_terms(text: str) -> list[str]:
 
 def telling_terms(text: str) -> set[str]:
     """The terms by which a text could be recognised in another: neither very common nor very short ones."""
-    return {term for term in stored_terms(text) if term not in _COMMON and (len(term) > 2 or not term.isascii())}
+    return {term for term in stored_terms(text) if len(term) > 2 or not term.isascii()} - _COMMON - _EVERYDAY
 
 
 def query_terms(text: str, *, common: bool) -> list[str]:

@@ -25,11 +25,12 @@ class _Exchange:
 
     index: int  # among all turns
     question: str
-    reply: str
+    reply: str | None  # None if it has been erased, while a client may still have it
 
     def matches(self, other: "_Exchange") -> bool:
         """True if both are the same turn, though a front end may wrap a question, or decorate or cut short a reply."""
-        return _overlap(self.question, other.question) and _overlap(self.reply, other.reply)
+        is_same_reply = self.reply is None or other.reply is None or _overlap(self.reply, other.reply)
+        return _overlap(self.question, other.question) and is_same_reply
 
 
 def continues(sent: Sequence[Message], recent: Sequence[Message]) -> bool:
@@ -41,12 +42,11 @@ def continues(sent: Sequence[Message], recent: Sequence[Message]) -> bool:
     return not _added(their_turns[theirs[-1].index], our_turns[ours[-1].index :])
 
 
-def branch(sent: Sequence[Message], stored: Sequence[Message], speaker: str | None = None) -> Branch:
+def branch(sent: Sequence[Message], stored: Sequence[Message]) -> Branch:
     """Works out which stored messages to retract, and which of the client's to import, so that the log matches it.
 
     Where the client's history matches the log and then differs or stops, the log's turns from there are retracted.
-    Turns that the runtime began stay, since no client has them, and so do those of any other user than the `speaker`
-    of a shared conversation. A history that matches nowhere changes nothing.
+    Turns that the runtime began stay, since no client has them. A history that matches nowhere changes nothing.
     """
     our_turns, their_turns = split_turns(stored), split_turns(sent)
     ours, theirs = _exchanges(our_turns), _exchanges(their_turns)
@@ -58,22 +58,45 @@ def branch(sent: Sequence[Message], stored: Sequence[Message], speaker: str | No
         return Branch()
     mine, other = last
     later = our_turns[mine.index + 1 :] if mine is not ours[-1] else []
-    own = (turn for turn in later if not turn[0].is_from_runtime and turn[0].user == speaker)
-    retracted = frozenset(message.seq for turn in own for message in turn)
     added = _added(their_turns[other.index], our_turns[mine.index :])
-    return Branch(retracted, _imported([added, *(their_turns[other.index + 1 :] if other is not theirs[-1] else ())]))
+    unknown = their_turns[other.index + 1 :] if other is not theirs[-1] else ()
+    return Branch(_retracted(later), _imported([added, *unknown]))
+
+
+def shared_branch(sent: Sequence[Message], stored: Sequence[Message], speaker: str | None) -> Branch:
+    """As `branch` for a shared conversation, of which a client may have its own user's turns, or everyone's.
+
+    The speaker's turns after the last that both have are retracted. No question is imported: nothing says whose it is,
+    and it may be one that has been erased.
+    """
+    if not stored or not any(message.role == "user" for message in sent):
+        return branch(sent, stored)
+    our_turns, their_turns = split_turns(stored), split_turns(sent)
+    ours, theirs = _exchanges(our_turns)[::-1], _exchanges(their_turns)[::-1][:_ANCHORS_TRIED]
+    if not (last := next(((mine, other) for other in theirs for mine in ours if mine.matches(other)), None)):
+        return Branch()
+    mine, other = last
+    later = our_turns[mine.index + 1 :] if mine is not ours[0] else []
+    own = [turn for turn in later if turn[0].user == speaker]
+    return Branch(_retracted(own), _imported([_added(their_turns[other.index], our_turns[mine.index :])]))
+
+
+def _retracted(turns: Sequence[Sequence[Message]]) -> frozenset[int]:
+    return frozenset(message.seq for turn in turns if not turn[0].is_from_runtime for message in turn)
 
 
 def _added(their_turn: Sequence[Message], our_turns: Sequence[Sequence[Message]]) -> list[Message]:
     """The replies in a client's turn that the log lacks, such as those of a person who has stepped in."""
     ours = [each.content for turn in our_turns for each in turn if each.role == "assistant" and each.content.strip()]
     whole, added = " ".join(" ".join(ours).split()), []
+    same_turn = our_turns[0] if their_turn and their_turn[0].role == "user" else our_turns[-1]
+    erased = sum(each.erased for each in same_turn)
     for message in (each for each in their_turn if each.is_answer and each.content.strip()):
         if (same := next((text for text in ours if _overlap(text, message.content)), None)) is not None:
             ours.remove(same)
         elif " ".join(message.content.split()) not in whole:  # A front end may split a reply into several.
             added.append(message)
-    return added
+    return added[erased:]  # The client still has the replies that have been erased.
 
 
 def _last_match(ours: list[_Exchange], theirs: list[_Exchange]) -> tuple[_Exchange, _Exchange] | None:
@@ -98,7 +121,7 @@ def _exchanges(turns: Sequence[Sequence[Message]]) -> list[_Exchange]:
             message.content for message in turn if message.role == "assistant" and message.source != "graph"
         )
         if questions and turn[-1].is_answer and reply.strip() and not turn[0].is_from_runtime:
-            found.append(_Exchange(index, questions[-1], reply))
+            found.append(_Exchange(index, questions[-1], None if any(each.erased for each in turn) else reply))
     return found
 
 

@@ -89,8 +89,10 @@ class UserData:
         """Follows the attributions. They go last, and not while a turn that runs meanwhile has made a new one."""
         while True:
             await self.store.journal.of_user(user)  # It waits until what is queued has been written.
-            for agent, conversation in await self.store.attributions.conversations_of(user):
-                await self.turns.redact(agent, conversation, user)
+            for place in await self.store.attributions.conversations_of(user):
+                # A delegate's answers are copied into the conversation that asked, so that comes first.
+                for agent, conversation in dict.fromkeys([await self.store.conversations.asked_in(*place), place]):
+                    await self.turns.redact(agent, conversation, user)
             await self.forget_proposals(await self.store.attributions.turns_of(user))
             if await self.store.forget_user(user):
                 return

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from agentsd.config.check_schema import listed
+from agentsd.config.schema import ProcessConfig
 from agentsd.errors import ProviderError
 from agentsd.models.base import Prompt
 from agentsd.models.window import paired, recent_turns
@@ -37,13 +38,18 @@ async def window_of(context: TurnContext, messages: Sequence[Message]) -> list[M
     return [_with_speaker(context, each) for each in window] if context.turn.is_shared else window
 
 
+def participant(config: ProcessConfig, user: str) -> str:
+    """What the model calls a user of a shared conversation. It learns her id only if the file shows that."""
+    shows_id = config.users and "id" in listed(config.users.show)
+    return f"the participant {json.dumps(user) if shows_id else user_digest(user)[:6]}"
+
+
 def _with_speaker(context: TurnContext, message: Message) -> Message:
-    """Lets the model tell the users of a shared conversation apart. It learns their ids only if the file shows them."""
-    if message.role != "user" or message.source or not message.user:
+    """Lets the model tell the users of a shared conversation apart."""
+    if message.role != "user" or not message.user or (message.source and not message.decision):
         return message
-    users = context.agent.revision.config.users
-    name = json.dumps(message.user) if users and "id" in listed(users.show) else user_digest(message.user)[:6]
-    return replace(message, note="\n\n".join(filter(None, [f"(From the participant {name}.)", message.note])))
+    whose = f"({'For' if message.decision else 'From'} {participant(context.agent.revision.config, message.user)}.)"
+    return replace(message, note="\n\n".join(filter(None, [whose, message.note])))
 
 
 def make_prompt(

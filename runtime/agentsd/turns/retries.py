@@ -26,6 +26,9 @@ async def earlier_attempt(transcript: StoredTranscript, turn: Turn) -> Sequence[
     """What an earlier try at this very turn has stored. Raises `InvalidInput` if it can't be taken up."""
     begun = await _by_key(transcript, turn) or await _identical(transcript, turn)
     if begun and not begun[-1].is_answer and transcript.recent[-1].request_key != begun[-1].request_key:
+        if turn.call and turn.request_key:  # The outcome is told in a new turn, which does not run the call again.
+            await transcript.conversations.forget_request(transcript.agent, transcript.name, turn.request_key)
+            return []
         raise InvalidInput("the turn that this request repeats was cut short, and the conversation has gone on")
     return begun
 

@@ -219,7 +219,8 @@ class TurnRunner:
     async def _follow_client(self, transcript: StoredTranscript, turn: Turn) -> None:
         if (sent := turn.history) and not branching.continues(sent, transcript.recent):
             stored = await self._store.conversations.tail(transcript.agent, transcript.name, _COMPARED_MESSAGES)
-            branch = await in_thread(branching.branch, sent, stored, turn.owner if turn.is_shared else None)
+            follow = partial(branching.shared_branch, speaker=turn.owner) if turn.is_shared else branching.branch
+            branch = await in_thread(follow, sent, stored)
             transcript.retracted = branch.retracted
             transcript.imported = branch.imported
 

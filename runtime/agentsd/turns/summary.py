@@ -5,11 +5,12 @@ import json
 import re
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cachetools import TTLCache
 
 from agentsd.agent.turn import Turn
+from agentsd.config.schema import ProcessConfig
 from agentsd.config.tool_schema import META_TOOL_NAMES
 from agentsd.errors import AgentsdError, ContextOverflow, TurnError
 from agentsd.governance.governor import Governor
@@ -19,6 +20,7 @@ from agentsd.store.message import Message
 from agentsd.store.store import Store
 from agentsd.store.summaries import Summary
 from agentsd.telemetry.events import Event
+from agentsd.turns.model_call import participant
 from agentsd.turns.transcript import StoredTranscript
 from agentsd.util.text import cut
 from agentsd.util.threads import Tasks
@@ -94,7 +96,9 @@ class Summarizer:
         size = min(_PIECE_CHARS, revision.resources.model.context_tokens or _PIECE_CHARS)
         while read:
             try:
-                return await self._take_in(handle, key, turn, summary, _first_piece(read, size), size)
+                return await self._take_in(
+                    handle, key, turn, summary, _first_piece(_named(read, revision.config), size), size
+                )
             except ContextOverflow:
                 if (size := size // 2) < _SMALLEST_PIECE:
                     raise
@@ -125,6 +129,16 @@ class Summarizer:
         return await self._store.summaries.put(*key, Summary(notes, known, read[-1].seq), read)
 
 
+def _named(messages: Sequence[Message], config: ProcessConfig) -> list[Message]:
+    """In a shared conversation each question says whose it is, so that the notes keep its users apart."""
+    return [
+        replace(each, note=f"(From {participant(config, each.user)}.)")
+        if each.role == "user" and each.user and not each.source
+        else each
+        for each in messages
+    ]
+
+
 def _first_piece(messages: Sequence[Message], size: int) -> list[Message]:
     piece: list[Message] = []
     for message in messages:
@@ -143,4 +157,4 @@ def _lines(messages: Sequence[Message]) -> Iterator[str]:
             for it in message.tool_calls
         )
         if not message.retracted:
-            yield f"{message.role}: {message.content}{''.join(calls)}{' [an image]' * len(message.images)}"
+            yield f"{message.role}: {message.shown}{''.join(calls)}{' [an image]' * len(message.images)}"

@@ -112,7 +112,8 @@ function onNews(events) {
   if (!current) return;
   if (!me.role) return navigate();
   const { agent } = current.view;
-  const concernsView = !events || !agent || events.some((event) => agent.startsWith(event.agent));
+  const concernsAgent = (event) => agent.startsWith(event.agent) || event.kind === "erased";
+  const concernsView = !events || !agent || events.some(concernsAgent);
   if (concernsView || Date.now() - current.refreshed > STALE_MILLISECONDS) current.refresh();
   if (!events || events.some((event) => CHANGES_WHAT_WAITS.test(event.kind))) refreshCount();
 }

@@ -91,7 +91,8 @@ function messageItems(message, results, context) {
   const canBeRated = isAnswer(message) && Boolean(message.turn) && !message.source;
   const ratings = canBeRated ? context.details.feedback.filter((rating) => rating.turn === message.turn) : null;
   const draw = () => drawMessage(context.agent, message, ratings);
-  return [{ key, tag: `div.message.${message.role}`, data: [message.retracted, message.erased, ratings], draw }, ...calls];
+  const data = [message.retracted, message.content, ratings]; // An erasure changes the content.
+  return [{ key, tag: `div.message.${message.role}`, data, draw }, ...calls];
 }
 
 // `ratings` is null for a message that can't be rated.

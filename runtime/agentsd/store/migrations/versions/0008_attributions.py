@@ -37,14 +37,9 @@ def upgrade() -> None:
     db = op.get_bind()
     _link_memories_to_turns(db)
     _fill_in_outcomes(db)
-    found = {(user, turn, conversation): agent for user, turn, conversation, agent in (*_copies(db), *_reviews(db))}
-    op.bulk_insert(
-        attributions,
-        [
-            {"user": user, "turn": turn, "conversation": conversation, "agent": agent, "is_speaker": False}
-            for (user, turn, conversation), agent in found.items()
-        ],
-    )
+    rows = [(*row, False) for row in _reviews(db)] + [(*row, True) for row in _copies(db)]
+    columns = ("user", "turn", "conversation", "agent", "is_speaker")
+    op.bulk_insert(attributions, [*{row[:3]: dict(zip(columns, row, strict=True)) for row in rows}.values()])
 
 
 def _results(db: sa.Connection, beginning: str) -> list[sa.Row[tuple[str, ...]]]:
