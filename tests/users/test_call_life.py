@@ -31,6 +31,24 @@ def pay(
 ) -> str:
     return f"paid {amount} to [{to}], fee {fee}, force {options.force}, a key of {len(key)}"
 """
+UPDATES = """
+import os
+from pydantic import BaseModel, Field
+
+UNSET = object()
+
+class Changes(BaseModel):
+    name: str = ""
+    active: bool = True
+    sender: str = Field("", validation_alias="from")
+    day: str = Field(default_factory=lambda: os.environ["DAY"])
+
+def update(changes: Changes, limit: float = float("inf"), note=UNSET) -> str:
+    return f"{sorted(changes.model_fields_set)} {changes.day} {changes.sender} {limit} {note is UNSET}"
+
+def ping() -> str:
+    return "pong"
+"""
 
 
 async def decided(server):
@@ -209,3 +227,32 @@ async def test_an_outcome_is_still_posted_if_the_user_speaks_before_its_turn_is_
     await server.chat("Any news?", user="ann")
     await until(lambda: receiver.posts)
     assert (receiver.posts[0][1]["outcome"], refunds()) == ("ok", ["ann 500"])
+
+
+@pytest.mark.filterwarnings("ignore:Default value")
+async def test_a_rule_sets_no_field_that_the_model_left_out_unless_its_default_has_moved(agents, start, monkeypatch):
+    monkeypatch.setenv("DAY", "Monday")
+    agents.write("tools/updates.py", UPDATES)
+    agents.write(
+        "bot.yaml", "tools: {update: {file: 'tools/updates.py:update'}}\ntool_rules: {update: {approval: true}}\n"
+    )
+    bot = (await start())["bot"]
+    for day, ending in (("Monday", "['name', 'sender'] Monday me inf True"), ("Tuesday", "] Monday me inf True")):
+        await bot.send(call("update", changes={"name": "Ann", "from": "me"}))
+        monkeypatch.setenv("DAY", day)
+        await bot.approve_call((await bot.calls())[0]["id"])
+        assert ending in (await bot.messages())[-2]["content"]
+
+
+async def test_a_blocked_call_stays_listed_whatever_is_decided_after_it(agents, serve, cli, monkeypatch):
+    monkeypatch.setattr("agentsd.approvals.calls._DECIDED_SHOWN", 1)
+    monkeypatch.setenv("AGENTSD_TOKEN", TOKEN)
+    agents.write("tools/updates.py", UPDATES)
+    agents.write("bot.yaml", "tools: {ping: {file: 'tools/updates.py:ping'}}\ntool_rules: {ping: {approval: true}}\n")
+    server = await serve()
+    for conversation in "ab":
+        await server.chat("/ping", conversation)
+    await server.runtime["bot"].suspend("an audit")
+    for verb in ("approve", "reject"):
+        await decide(server, verb)
+    assert "it has not run: bot is suspended" in (await asyncio.to_thread(cli, "calls")).out

@@ -161,3 +161,19 @@ async def test_a_call_from_before_she_signed_in_is_erased_with_her(agents, serve
     await server.chat("I have signed in.", "visit-4471", user="ann-1")
     await server.runtime.delete_user("ann-1")
     assert files_with(agents, "visit-4471", "Quixote") == []
+
+
+async def test_a_delegates_answer_that_repeats_her_goes_alone(shop, agents, serve, provider):
+    shop(provider.model())
+    agents.write("desk.yaml", "users: {shared: true}\ndelegates: {bot: Refunds.}\n")
+    server = await serve()
+    desk, usual = server.runtime["desk"], provider.respond
+    await desk.send(call("ask_bot", message="Quixote Lane"), "team", user="ann-1")
+    provider.respond = lambda body: answer if (answer := usual(body)).calls else Answer("As for Quixote Lane.")
+    await desk.send(call("ask_bot", message=refund(500)), "team", user="bob-2")
+    await server.runtime["bot"].approve_call((await server.runtime["bot"].calls())[0]["id"])
+
+    await desk.delete_user("ann-1")
+    left = [each for each in await desk.messages("team") if not each.get("retracted")]
+    assert "500" in json.dumps(left[1]["tool_calls"]) and left[-2]["decision"]["outcome"] == "ok"
+    assert files_with(agents, "uixot") == []

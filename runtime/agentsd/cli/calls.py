@@ -30,6 +30,8 @@ def _calls(context: typer.Context, directory: Dir = None, as_json: Json = False,
 @calls.command("list")
 def list_(context: typer.Context, directory: Dir = None, as_json: Json = False, decided: _Decided = False) -> None:
     """List the calls that wait, as `calls` alone does."""
+    from agentsd.store.calls import NEVER_RUNS
+
     found = daemon_or_host(
         directory or context.obj,
         lambda client: client.get("/api/calls?decided=true"),
@@ -37,7 +39,7 @@ def list_(context: typer.Context, directory: Dir = None, as_json: Json = False, 
     )
     if as_json:
         return print_json([each for each in found if each["waits"] or decided])
-    found = [each for each in found if each["waits"] or decided or (each["blocked"] and each["arguments"])]
+    found = [each for each in found if each["waits"] or decided or each["blocked"] not in (None, NEVER_RUNS)]
     for each in found:
         whom = f"for {each['user']}, " if each["user"] else ""
         place = f"{each['state']}; {whom}in {each['conversation'] or 'an erased conversation'}"

@@ -23,6 +23,7 @@ _SHOWN = (
     *("id", "agent", "conversation", "user", "tool", "arguments", "state"),
     *("commit", "by", "reason", "result", "outcome", "blocked"),
 )
+NEVER_RUNS = "its conversation was deleted before it could run"
 _WITHDRAWN = "it held the words of a user who has been erased"
 _when = func.coalesce(calls.c.decided, calls.c.created)
 
@@ -54,7 +55,7 @@ class StoredCall:
     decided: float | None = None  # when it stopped waiting for a person
     outcome: CallOutcome | None = None
     blocked: str | None = None  # why it has not run, although it is approved
-    unconverted: dict[str, Any] | None = None  # what to pass to a tool that would convert `arguments` a second time
+    unconverted: dict[str, Any] | None = None  # what to pass, so that the tool's own conversion gives `arguments`
     turn: str | None = None  # that asked for it
 
     def as_dict(self) -> dict[str, Any]:
@@ -72,7 +73,7 @@ class StoredCall:
     def without_words(self) -> "StoredCall":
         """The record that outlives its conversation: who decided what and when, with nothing that was said."""
         has_not_run = self.state == "approved" and not self.started
-        blocked = "its conversation was deleted before it could run" if has_not_run else None
+        blocked = NEVER_RUNS if has_not_run else None
         outcome = self.outcome or ("unknown" if self.started else None)
         emptied = replace(self, arguments={}, unconverted=None, result=None, asker=None)
         return replace(emptied, due=None, blocked=blocked, outcome=outcome)
@@ -122,9 +123,9 @@ class Calls:
         return await self._select(calls.c.due.is_not(None))
 
     async def latest(self, limit: int) -> list[StoredCall]:
-        """The calls that were decided last, in that order."""
+        """The calls that were decided last, and each that has yet to run or be told, in the order of decision."""
         newest = select(calls.c.id).where(calls.c.state != "pending").order_by(_when.desc()).limit(limit)
-        return await self._select(calls.c.id.in_(newest))
+        return await self._select(calls.c.id.in_(newest) | ((calls.c.state != "pending") & calls.c.due.is_not(None)))
 
     async def of_user(self, user: str) -> list[StoredCall]:
         """A user's calls, oldest first."""

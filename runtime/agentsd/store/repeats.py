@@ -1,7 +1,7 @@
 """Finds the messages that hold a user's words: her turns, the runtime's copies, and what a model has repeated.
 
-A repeat is known by a word that came in only with her. Where the model has merely said one, just that text goes. Where
-it has passed one to a tool, the whole turn goes, since the result and what the call left behind may hold it too.
+A repeat is known by a word that came in only with her. Where a model has said one or a search has found it, just that
+text goes. Where a model has passed one to a tool, the whole turn goes, since what the call left behind may hold it too.
 """
 
 import re
@@ -27,7 +27,7 @@ class Log:
     attributed: Collection[str]  # the turns in which the user spoke, or into which her words were copied
     is_delegates: bool  # Its questions were written by a model, and not by people.
     lost_turns: set[str | int] = field(default_factory=set)  # A message of no turn is known by its `seq`.
-    lost_texts: set[int] = field(default_factory=set)  # by `seq`: the model's texts, in turns that stay
+    lost_texts: set[int] = field(default_factory=set)  # by `seq`: the texts that go from turns which stay
 
     def loses(self, message: Message, user: str) -> bool:
         """True if a message goes with its turn. What someone else wrote never does."""
@@ -77,29 +77,33 @@ class _Search:
             if log.is_by_others(message, self.user) or (message.erased and message.user != self.user):
                 continue
             tool = tools.get(message.seq)
+            saw_her_memory = message.role == "assistant" and message.turn in log.attributed
             if self._takes_its_turn(log, message, tool):
                 log.lost_turns.add(_key(message))
                 self._in_lost_results |= _terms([message] if tool is not None else [])
-            elif message.role == "assistant":
-                if message.turn in log.attributed or self._repeats(message.content, message.reasoning):
-                    log.lost_texts.add(message.seq)
-            elif tool is not None or message.decision:
-                self.words -= _terms([message])  # A tool that was not given her words has these from elsewhere.
+            elif _is_from_elsewhere(log, message, tool):
+                self.words -= _terms([message])
+            elif saw_her_memory or self._repeats(message.content, message.reasoning):
+                log.lost_texts.add(message.seq)
 
     def _takes_its_turn(self, log: Log, message: Message, tool: str | None) -> bool:
         if _key(message) in log.lost_turns or message.user == self.user:
             return True
         if message.turn in log.attributed and (tool == _REVIEW or not self.knows_memories):
             return True
-        if message.role == "assistant":
-            return self._repeats(*_arguments(message))
-        if decision := message.decision:
-            is_relayed = decision["agent"] != log.agent
-            return decision["call"] in self._in_lost_results or (is_relayed and self._repeats(message.content))
-        return (tool is None or tool.startswith(_COPYING_TOOLS)) and self._repeats(message.content)
+        if message.decision:
+            return message.decision["call"] in self._in_lost_results
+        return self._repeats(message.content) if message.role == "user" else self._repeats(*_arguments(message))
 
     def _repeats(self, *texts: str) -> bool:
         return not self.words.isdisjoint(telling_terms(" ".join(texts)))
+
+
+def _is_from_elsewhere(log: Log, message: Message, tool: str | None) -> bool:
+    """True for the result of a tool that knows nothing of the conversation but its arguments."""
+    if message.decision:
+        return bool(message.decision["agent"] == log.agent)  # Otherwise it has a delegate's answer.
+    return tool is not None and not tool.startswith(_COPYING_TOOLS)
 
 
 def _key(message: Message) -> str | int:

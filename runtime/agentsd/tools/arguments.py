@@ -65,7 +65,8 @@ def as_json_values(value: Any) -> Any:
         return as_json_values(value.root)
     if isinstance(value, BaseModel):
         fields = type(value).model_fields
-        return {(fields[key].alias if key in fields else None) or key: as_json_values(item) for key, item in value}
+        aliases = {key: alias for key, field in fields.items() if isinstance(alias := field.validation_alias, str)}
+        return {aliases.get(key, key): as_json_values(item) for key, item in value}
     if isinstance(value, SecretStr):
         return value.get_secret_value()
     if isinstance(value, Mapping):
@@ -75,6 +76,15 @@ def as_json_values(value: Any) -> Any:
     if isinstance(value, Decimal) and Decimal(str(float(value))) == value:
         return float(value) if "." in str(value) else int(value)
     return to_jsonable_python(value, fallback=str)
+
+
+def is_json_value(value: Any) -> bool:
+    """True if JSON can hold a value."""
+    try:
+        json.dumps(to_jsonable_python(value), allow_nan=False)
+    except ValueError:
+        return False
+    return True
 
 
 class _Conversion:

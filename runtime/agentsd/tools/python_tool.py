@@ -19,7 +19,7 @@ from pydantic import BaseModel
 from agentsd.config.tool_schema import ToolConfig
 from agentsd.errors import FieldError
 from agentsd.tools import imported_modules
-from agentsd.tools.arguments import as_json_values, checked_by_schema, declared_only
+from agentsd.tools.arguments import as_json_values, checked_by_schema, declared_only, is_json_value
 from agentsd.tools.isolation import contain_exits, in_tool_thread
 from agentsd.tools.python_packages import PythonPackage
 from agentsd.tools.tool import CONFIGURABLE, Tool, ToolError, error_text
@@ -98,7 +98,10 @@ def _as_tool(
         return await in_tool_thread(partial(_validated, tool, schema["parameters"], arguments))
 
     description = config.description or schema.get("description", name)
-    return Tool(name, description, schema["parameters"], run, config.timeout, convert=convert)
+    has_model = isinstance(tool.args_schema, type) and issubclass(tool.args_schema, BaseModel)
+    return Tool(
+        name, description, schema["parameters"], run, config.timeout, convert=convert, converts_itself=has_model
+    )
 
 
 def _config() -> RunnableConfig:
@@ -106,13 +109,18 @@ def _config() -> RunnableConfig:
 
 
 def _validated(tool: BaseTool, parameters: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:
-    """The arguments as the tool's own validation leaves them, under the names that the model knows."""
+    """The arguments as the tool's own validation leaves them, under the names that the model knows.
+
+    A default that JSON can't hold, such as infinity or a sentinel, is left out, and so stays the tool's own.
+    """
     model, given = tool.args_schema, declared_only(arguments, parameters)
     if not (isinstance(model, type) and issubclass(model, BaseModel)):
         return checked_by_schema(given, parameters)
     valid = model.model_validate(given)
     values = as_json_values(valid) | as_json_values(dict(valid))
-    return {name: values[name] for name in (*given, *parameters.get("properties", ())) if name in values}
+    left_out = {name for name, value in valid if name not in valid.model_fields_set and not is_json_value(value)}
+    names = (*given, *parameters.get("properties", ()))
+    return {name: values[name] for name in names if name in values and name not in left_out}
 
 
 @lru_cache(1024)

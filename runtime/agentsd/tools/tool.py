@@ -59,6 +59,7 @@ class Tool:
     other_names: tuple[str, ...] = ()  # those that no tool has now, and that a clash of names could give it
     # Gives the arguments as the tool will see them, with its defaults. None where `parameters` says all that is known.
     convert: Callable[[dict[str, Any]], Awaitable[dict[str, Any]]] | None = None
+    converts_itself: bool = False  # `run` does what `convert` does, and can tell an omitted field from its default.
 
     @classmethod
     def described(cls, name: str, description: str, parameters: dict[str, Any]) -> Self:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from agentsd.agent.revision import Revision
 from agentsd.agent.turn import Origin, Turn
@@ -20,8 +21,8 @@ from agentsd.tools.rules import fingerprint
 from agentsd.tools.tool import OutcomeUnknown, Tool, ToolError, error_text
 from agentsd.turns.context import TurnContext
 from agentsd.turns.serving import ServingAgent
-from agentsd.turns.tool_call import result_message, start_tool
-from agentsd.turns.tool_rules import RuledCall
+from agentsd.turns.tool_call import converted, result_message, start_tool
+from agentsd.turns.tool_rules import RuledCall, first_that_gives
 from agentsd.util.text import as_data
 
 PENDING = "Pending approval: {} has not run. A person will decide, and you will be told the outcome in a later message."
@@ -114,14 +115,17 @@ class HeldCalls:
             self.events.publish(call_event(replace(call, state="stale"), "is stale"))
             return ()
 
-        has_started = False
+        has_started, passed = False, call.arguments
+        if call.unconverted is not None:  # A default, such as today's date, may be another by now.
+            forms, convert = [call.unconverted, call.arguments], partial(converted, context, tool)
+            passed = await first_that_gives(call.arguments, forms, convert, otherwise=call.unconverted)
 
         async def start() -> object:
             nonlocal has_started
             if (await self.calls.change(call.id, lambda it: replace(it, started=True, blocked=None))).started:
                 raise Superseded("another attempt has started this call")
             has_started = context.ran_tools = True
-            return await start_tool(context, tool, call.arguments if call.unconverted is None else call.unconverted)
+            return await start_tool(context, tool, passed)
 
         outcome: CallOutcome = "ok"
         try:

@@ -32,6 +32,11 @@ async def start_tool(context: TurnContext, tool: Tool, arguments: dict[str, Any]
     return await context.tool_runner.run(context.agent.name, tool, arguments)
 
 
+async def converted(context: TurnContext, tool: Tool, arguments: dict[str, Any]) -> Any:
+    """The arguments as a tool will see them. A validator is anyone's code too, and so runs as the tool does."""
+    return await start_tool(context, replace(tool, run=tool.converted), arguments)
+
+
 def result_message(context: TurnContext, call_id: str, result: object) -> Message:
     """A call's result as a message: without known secrets, and cut to the limits."""
     settings, given = context.settings, images_of(result)
@@ -65,8 +70,5 @@ async def _ruled(context: TurnContext, tool: Tool, arguments: dict[str, Any]) ->
     revision = context.agent.revision
     if (rule := revision.rule_for(tool)) is None:
         return None
-
-    async def convert(given: dict[str, Any]) -> Any:
-        return await start_tool(context, replace(tool, run=tool.converted), given)  # A validator is anyone's code too.
-
+    convert = partial(converted, context, tool)
     return await apply_rule(tool, rule, arguments, context.turn.user, revision.resources.sandbox, convert)

@@ -1,6 +1,7 @@
 """Applies a tool's rule to a call: fills in the bound arguments, converts them, and says whether it must wait."""
 
 import ast
+import contextlib
 import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -10,9 +11,11 @@ from typing import Any
 from agentsd.agent.user import User
 from agentsd.config.user_schema import ToolRule
 from agentsd.errors import AgentsdError
+from agentsd.tools.arguments import declared_only
 from agentsd.tools.code_tool import Interpreter
 from agentsd.tools.tool import Tool, ToolError
 
+Convert = Callable[[dict[str, Any]], Awaitable[dict[str, Any]]]
 _SECONDS = 2
 
 
@@ -23,7 +26,7 @@ class RuledCall:
     tool: Tool
     rule: ToolRule
     arguments: dict[str, Any]
-    unconverted: dict[str, Any] | None  # what to pass in their place, to a tool that would convert them a second time
+    unconverted: dict[str, Any] | None  # what to pass in their place, so that the tool's own conversion gives them
     needs_approval: bool
 
 
@@ -33,7 +36,7 @@ async def apply_rule(
     given: dict[str, Any],
     user: User | None,
     sandbox: Interpreter | None,
-    convert: Callable[[dict[str, Any]], Awaitable[dict[str, Any]]],
+    convert: Convert,
 ) -> RuledCall:
     """The call as it is to run. Raises for one that can't, so that nobody waits for a decision on it."""
     given = {**given, **_bound(tool, rule, user)}
@@ -42,18 +45,27 @@ async def apply_rule(
         json.dumps(arguments, allow_nan=False)
     except ValueError:  # Every comparison with NaN is false, so it would pass any limit.
         raise ToolError("invalid arguments: a number is not finite") from None
-    unconverted = None if await _is_settled(arguments, given, convert) else given
+    forms = [arguments]
+    if tool.converts_itself:  # A field that the model has left out must not arrive as set, or an update overwrites it.
+        given = declared_only(given, tool.parameters)
+        forms = [arguments | given, given, arguments]
+    passed = arguments if arguments == given else await first_that_gives(arguments, forms, convert, otherwise=given)
+    unconverted = None if passed is arguments else passed
     return RuledCall(tool, rule, arguments, unconverted, await _needs_approval(rule, arguments, user, sandbox))
 
 
-async def _is_settled(
-    arguments: dict[str, Any], given: dict[str, Any], convert: Callable[[dict[str, Any]], Awaitable[dict[str, Any]]]
-) -> bool:
-    """False if converting them again changes them, as a validator does that turns euros into cents."""
-    try:
-        return arguments == given or await convert(arguments) == arguments
-    except (AgentsdError, ValueError):
-        return False
+async def first_that_gives(
+    arguments: dict[str, Any], forms: list[dict[str, Any]], convert: Convert, *, otherwise: dict[str, Any]
+) -> dict[str, Any]:
+    """The first of the `forms` that a tool converts to just these `arguments`.
+
+    The arguments themselves may not be one, as under a validator that turns euros into cents.
+    """
+    for form in forms:
+        with contextlib.suppress(AgentsdError, ValueError):
+            if await convert(form) == arguments:
+                return form
+    return otherwise
 
 
 def _bound(tool: Tool, rule: ToolRule, user: User | None) -> dict[str, Any]:

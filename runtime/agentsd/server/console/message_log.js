@@ -80,7 +80,7 @@ function decisionItem(message) {
     whoDecided(decision),
     h("details", { "data-key": "told" }, h("summary", {}, "What the agent was told"), h("pre", {}, message.content)),
   ];
-  return { key: keyOfMessage(message), tag: "div.call.decision", data: null, draw };
+  return { key: keyOfMessage(message), tag: "div.call.decision", data: message.content, draw };
 }
 
 function messageItems(message, results, context) {
@@ -120,7 +120,7 @@ function callItem(key, call, result, { agent, details, waitingCalls }) {
   const waits = waitingCalls.some((waiting) => result?.content.includes(`the call ${waiting.id} `));
   const delegate = call && details.delegates.find((each) => isDelegateOf(call, each.agent));
   const draw = () => drawCall(agent, call, result, waits, delegate);
-  return { key, tag: "div.call", data: [result?.seq, waits, delegate], draw };
+  return { key, tag: "div.call", data: [result?.content, waits, delegate], draw };
 }
 
 // A child can be a delegate by its short name, or as PARENT.CHILD.
