@@ -19,6 +19,8 @@ _BAD_REQUEST = (400, 413, 422)
 
 _WRONG_KEY_OR_MODEL = (401, 404)
 
+_Side = tuple[str, bool]  # an agent, and whether it is its stable side
+
 
 class Looping(TurnError):
     """The model kept making the same tool call."""
@@ -37,19 +39,22 @@ class HealthMonitor:
     _scrub: Callable[[str], str]
 
     def __post_init__(self) -> None:
-        self._failures: dict[str, set[object]] = defaultdict(set)
-        self._failing_on: dict[str, str] = {}
+        self._failures: dict[_Side, set[object]] = defaultdict(set)
+        self._failing_on: dict[_Side, str] = {}
 
     def on_event(self, event: Event) -> None:
         """Begins an agent's count afresh when it is suspended."""
         if event.kind == "suspended":
-            self._failures.pop(event.agent, None)
+            self._failures.pop((event.agent, True), None)
 
     async def after_turn(self, handle: AgentHandle, turn: Turn, commit: str, error: AgentsdError | None) -> None:
-        """Counts a failure, and acts once there are too many in a row."""
+        """Counts a failure, and acts once one side has too many in a row. Only the stable side suspends an agent."""
         rules = handle.baseline.spec.base.health if handle.baseline else None
+        stable = handle.state.stable
+        is_stable = stable is None or (commit == stable.commit and handle.revision_for(turn) is stable)
+        side = handle.name, is_stable
         if rules is None or error is None:
-            self._failures.pop(handle.name, None)
+            self._failures.pop(side, None)
             return
         if not isinstance(error, TurnError) or self._suspensions.suspension(handle):
             return
@@ -60,12 +65,13 @@ class HealthMonitor:
         undoes = rules.on_failure == "rollback" and not handle.parent
         if undoes:
             # Only what failed on the revision that serves, and not for an outage, is evidence against it.
-            if commit != handle.commit or (isinstance(error, ProviderError) and error.status not in _BAD_REQUEST):
+            serves = commit in (handle.commit, stable and stable.commit)
+            if not serves or (isinstance(error, ProviderError) and error.status not in _BAD_REQUEST):
                 return
-            if self._failing_on.get(handle.name) != commit:
-                self._failing_on[handle.name] = commit
-                self._failures.pop(handle.name, None)
-        failures = self._failures[handle.name]
+            if self._failing_on.get(side) != commit:
+                self._failing_on[side] = commit
+                self._failures.pop(side, None)
+        failures = self._failures[side]
         failures.add((turn.owner or turn.conversation) if is_visitor else object())  # A visitor counts once.
         if isinstance(error, Looping):
             evidence = str(error)
@@ -73,7 +79,11 @@ class HealthMonitor:
             evidence = f"{len(failures)} turns in a row failed; the last: {error}"
         else:
             return
-        if not (undoes and await self._undo(handle, commit, evidence)):
+        if undoes and commit == handle.commit and await self._undo(handle, commit, evidence):
+            return
+        if not is_stable:
+            failures.clear()  # A failing candidate is for its rollout to abort.
+        else:
             is_outage = isinstance(error, ProviderError) and error.is_outage
             await self._suspensions.suspend(handle, evidence, "health", rules.resume_after, outage=is_outage)
 
