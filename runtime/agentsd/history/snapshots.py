@@ -28,9 +28,12 @@ def spec_with_snapshot(source: Source, name: str, commit: str) -> Spec | None:
         return spec_as_of(source, name, snapshot)
     if source.is_ours(found, then):
         return _with_recorded_base(source, name, found)
-    has_base = any(source.repo.entry(commit, path) for path in layout.base_paths(then))
-    if "Action" in found.trailers or not has_base:  # Otherwise it is a person's, and means the files that it has.
+    if not any(source.repo.entry(commit, path) for path in layout.base_paths(then)):
         commit = _latest_snapshot(source, then, commit) or commit
+    elif "Action" in found.trailers:  # It was made for another agent. A person's commit means the files that it has.
+        first_on_it = next(iter(snapshots_of(source, then).get(commit, ())), None)
+        earlier = _latest_snapshot(source, then, commit, before=first_on_it)
+        commit = earlier if earlier and not _has_served(source, then, commit) else commit
     return spec_as_of(source, name, commit)
 
 
@@ -122,6 +125,18 @@ def _latest_snapshot(source: Source, name: str, commit: str | None, before: str 
         if earlier := list(takewhile(lambda snapshot: snapshot != before, chains.get(each, ()))):
             return earlier[-1]
     return None
+
+
+def _has_served(source: Source, name: str, commit: str) -> bool:
+    """True if an agent has served from a commit of the branch with no snapshot, so that its status showed that one."""
+    repo = source.repo
+    serving = repo.refs.read(source.serving_ref(name))
+    on_it = map(repo.commit, snapshots_of(source, name).get(commit, ()))
+    if commit == serving or any(each.parents == (commit,) and "Replaces" not in each.trailers for each in on_it):
+        return True
+    tips = [f"--glob={source.kept_ref(name, '*')}", *filter(None, [serving, repo.head()]), f"^{commit}"]
+    successor = ["--all-match", f"--grep=^Agent: {name}$", f"--grep=^Replaces: {commit}"]
+    return bool(repo.git.text("rev-list", "--max-count=1", *successor, *tips, "--"))
 
 
 def _with_recorded_base(source: Source, name: str, commit: Commit) -> Spec | None:
