@@ -106,6 +106,8 @@ class Rollouts:
         rollout, why = handle.baseline.rollout if handle.baseline else None, "A person has decided."
         if rollout and not rollout.is_aborted:
             why = (await self._open(handle, rollout)).evidence(why)
+        elif rollout:  # A held edit is tried first, and a new candidate that comes meanwhile is not what they meant.
+            expect = expect or rollout.id
         return await self._commit(handle, Verdict(finishes, why, by or "a person", expect))
 
     def status(self, handle: AgentHandle) -> dict[str, Any]:

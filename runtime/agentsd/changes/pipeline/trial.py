@@ -48,7 +48,8 @@ class TrialStage:
 
     def needed(self, handle: AgentHandle, change: Change) -> Trial | None:
         """The trial that the change has yet to pass, if any."""
-        if change.served is None or change.kind not in (Kind.START, Kind.RELOAD, Kind.SELF_CHANGE):
+        is_tried = change.kind in (Kind.START, Kind.RELOAD, Kind.SELF_CHANGE) or _releases(handle.baseline, change)
+        if change.served is None or not is_tried:
             return None
         parts = self._new_parts(handle, change, change.served)
         runs_checks = self._needs_checks(handle.baseline, change, change.served)
@@ -91,7 +92,7 @@ class TrialStage:
             return False
         if change.kind is Kind.SELF_CHANGE:
             return spec.base.gate != "none"
-        if spec.base.gate != "all" or not change.from_disk:
+        if spec.base.gate != "all" or not (change.from_disk or _releases(before, change)):
             return False
         if (
             before.sides.latest.config_digest == spec.config_digest
@@ -103,6 +104,11 @@ class TrialStage:
             # A restart is no way around the gate, and no reason to be down while the checks run.
             raise Transient(spec.base_path, 1, "the edit waits for its checks")
         return True
+
+
+def _releases(before: Baseline | None, change: Change) -> bool:
+    """True if `finish` gives everyone a held edit, which has never been tried beside the changes that came after it."""
+    return bool(before and change.cause.verdict == "finished" and before.sides.candidate is None)
 
 
 async def _while_current(snapshot: FileSnapshot | None, trial: Coroutine[None, None, None]) -> None:
