@@ -4,6 +4,7 @@ import contextlib
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from agentsd.agent.builder import Builder
@@ -27,6 +28,8 @@ from agentsd.errors import (
 from agentsd.history.baseline import last_served
 from agentsd.history.blame import commits_of
 from agentsd.history.reports import describe_commit
+from agentsd.history.sides.reading import behaviour_as_of
+from agentsd.history.sides.records import with_verdicts
 from agentsd.history.snapshots import with_uncommitted_edits
 from agentsd.history.source import Source
 from agentsd.registry.handle import AgentHandle
@@ -35,6 +38,7 @@ from agentsd.util.threads import Worker
 
 Progress = AsyncGenerator[dict[str, Any], None]
 _REPLAYED_MESSAGES = 5000
+_MOST_VERDICTS = 5000
 _REFERS = re.compile(rb"file|extends|graph|skills")  # A base file without these words names no other file.
 
 
@@ -131,7 +135,8 @@ class CheckService:
     async def _try(self, name: str, commit: str, check_name: str, check: CheckConfig) -> tuple[str, str]:
         """The state and its reason. It is "skipped" if the agent could not have served at that commit."""
         try:
-            async with self._built(await self._git.run(self._spec_at, name, commit), commit) as handle:
+            spec = await self._git.run(partial(self._spec_at, name, commit, skip_aborted=True))
+            async with self._built(spec, commit) as handle:
                 results = self._runner.results(handle.serving(), self._payer(handle), {check_name: check})
                 async with contextlib.aclosing(results):
                     result = await anext(results)
@@ -174,6 +179,9 @@ class CheckService:
 
         found = [commit for _, commit in commits_of(source, name, tip, paths, after=anchor, first_parent=True)][::-1]
         line = with_uncommitted_edits(source, name, found, tip, after) if source.is_editable else found
+        # A verdict changes what customers get, and often no file.
+        line = with_verdicts(source, name, line[::-1], len(line) + _MOST_VERDICTS)[::-1]
+        line = [it for it in line if not (anchor and "Verdict" in it.trailers and repo.descends(anchor, it.id))]
         commits = [describe_commit(commit) for commit in line]
         return spec.base.checks[check_name], commits, describe_commit(repo.commit(after)) if after else None
 
@@ -197,11 +205,12 @@ class CheckService:
         except AgentsdError:
             return spec, commit, spec.base.checks
 
-    def _spec_at(self, name: str, commit: str) -> Spec:
-        spec = self._repository().spec_as_served(name, commit)
+    def _spec_at(self, name: str, commit: str, *, skip_aborted: bool = False) -> Spec:
+        source = self._repository()
+        spec = source.spec_as_served(name, commit)
         if spec is None:
             raise NotFound(f"{name} has no base file at {commit[:12]}")
-        return spec.without_outranked()[0]
+        return behaviour_as_of(source, spec.without_outranked()[0], commit, skip_aborted=skip_aborted)
 
     def _repository(self) -> Source:
         if self._source is None:

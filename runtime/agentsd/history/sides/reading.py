@@ -51,6 +51,21 @@ def sides_as_of(source: Source, files: Spec, commit: str) -> Sides:
     return served_as(source, _following(source, record, files, landed), commit)
 
 
+def behaviour_as_of(source: Source, files: Spec, commit: str, *, skip_aborted: bool = False) -> Spec:
+    """The newest behaviour that customers got at a commit. A candidate that was later aborted can be skipped."""
+    try:
+        sides = sides_as_of(source, files, commit)
+    except ConfigError:
+        return files  # A shallow clone lacks the stable side, and can still try a commit's files.
+    if sides.candidate and skip_aborted:
+        head, landed = source.repo.head(), _landed_as(source, commit)
+        names = dict.fromkeys((files.name, name_at(source, files.name, head, commit)))
+        later = [each for name in names for each in records(source, name, head, "Verdict: ", after=landed)]
+        if later and later[-1].trailers["Verdict"] == "aborted":
+            return sides.stable
+    return sides.latest
+
+
 def served_as(source: Source, sides: Sides, commit: str) -> Sides:
     """The same sides, once the commit that serves them is known."""
     return sides.committed_as(origin_at(source, commit, sides.files))

@@ -83,10 +83,16 @@ def _stable_versions(source: Source, spec: Spec, tip: str) -> Iterator[tuple[str
 
 def with_verdicts(source: Source, name: str | None, commits: list[Commit], limit: int) -> list[Commit]:
     """A log, newest first, with the commits of rollouts put in: they may change no file, and so a log lacks them."""
-    lines = ["Verdict: ", *([f"Agent: {name}$"] if name else [])]
     since = [f"--since={commits[-1].time.isoformat()}"] if commits else []
+    tips = [(name, source.repo.head())]
+    tips += [(each.trailers["Renamed-From"], each.id) for each in commits if name and "Renamed-From" in each.trailers]
+    verdicts = [
+        verdict
+        for then, tip in tips
+        for verdict in _with_lines(source, tip, ["Verdict: ", *([f"Agent: {then}$"] if then else [])], limit, *since)
+    ]
     found = list(commits)
-    for verdict in _with_lines(source, source.repo.head(), lines, limit, *since):
+    for verdict in verdicts:
         if verdict.id not in {each.id for each in found}:
             earlier = (
                 at for at, each in enumerate(found) if each.time < verdict.time or _follows(source, verdict, each)
