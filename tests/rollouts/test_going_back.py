@@ -153,3 +153,11 @@ async def test_a_revert_of_one_of_two_commits_that_became_stable_together_reache
     await shop.bot.finish_rollout()
     await shop.revert(bad)
     assert await shop.heard() == {"Good. New."}
+
+
+async def test_a_rollback_to_the_followed_branch_by_its_name_ends_a_pin(open_shop):
+    shop = await open_shop(file("One.", rollout=None), "follow")
+    await shop.edit(file("Two.", rollout=None))
+    await shop.bot.rollback(to=shop.first)
+    await shop.bot.rollback(to="main")
+    assert await shop.heard() == {"Two."} and not shop.bot.status()["pinned"]

@@ -127,3 +127,36 @@ async def test_a_change_that_commits_an_uncommitted_edit_says_so_beforehand(larg
     assert note in (await bot.preview_rollback(to=change))["notes"]
     assert note in (await larger.http.post(f"{AGENT}/rollback", json={"to": change})).json()["notes"]
     assert "Uncommitted." in larger.agents.git("show", "HEAD:./bot.yaml")
+
+
+@pytest.mark.parametrize("drafts", [[], ["Draft."], ["Draft.", "One."]])
+async def test_a_rollback_to_another_agents_commit_gives_what_served_then(open_shop, drafts):
+    files = {"bot.yaml": file([{"file": "shared.md"}], rollout=None), "other.yaml": file("Other.", rollout=None)}
+    shop = await open_shop(files | {"shared.md": "One."}, "larger")
+    for text in drafts[:1]:
+        await shop.edit({"shared.md": text})
+    await shop.runtime["other"].send(modify("Mine."))
+    others = shop.person.head()
+    for text in drafts[1:]:
+        assert await shop.edit({"shared.md": text}) == others
+    await shop.edit({"shared.md": "Two."})
+    await shop.bot.rollback(to=others)
+    assert await shop.heard() == {["One.", *drafts][-1]}
+
+
+async def test_the_log_keeps_a_verdict_through_a_rename(shop, agents):
+    await shop.edit(file("Bad."))
+    await shop.runtime["bot"].abort_rollout()
+    aborted = agents.head()
+    (await shop.http.post(f"{AGENT}/rename", json={"name": "desk"})).raise_for_status()
+    assert aborted in [each["commit"] for each in (await shop.http.get("/api/agents/desk/log")).json()]
+
+
+async def test_status_and_plan_say_how_a_hold_ends(open_shop, cli):
+    shop = await open_shop(file("Good."))
+    await shop.edit(file("Bad."))
+    await shop.bot.abort_rollout()
+    await shop.close()
+    assert "undo the edit in the files" in (await asyncio.to_thread(cli, "status", "--dir", shop.path)).out
+    shop.person.write("bot.yaml", file("Good."))
+    assert "instructions: no longer held" in (await asyncio.to_thread(cli, "plan", "--dir", shop.path)).out

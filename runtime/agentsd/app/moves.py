@@ -135,8 +135,9 @@ def _open_matters(then: Source) -> list[str]:
     """What rests on commits that have the files at the old path."""
     refs = then.repo.refs
     baselines = {name: last_served(then, name) for name in refs.under(then.serving_ref(""))}
-    rolled_out = [name for name, each in baselines.items() if each and (each.rollout or each.spec.base.rollout)]
+    rolled_out = [name for name, each in baselines.items() if each and each.spec.base.rollout]
     return [
+        *(f"an aborted edit of {name} is held" for name, each in baselines.items() if each and each.sides.held),
         *(f"{name} has `rollout`, which can be put back afterwards" for name in rolled_out),
         *(f"a rollback of {name} has yet to reach the branch" for name in refs.under(then.pending_ref(""))),
         *(f"the proposal {each.id} of {each.agent} waits" for each in undecided(then, "refs/heads/")),

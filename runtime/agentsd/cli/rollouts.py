@@ -111,9 +111,7 @@ def rollout_line(status: dict[str, Any]) -> str | None:
         stable = short(held["stable"])
         parts.append(f"{few(held['values'])}: held as {stable} serves it since an abort, until you change that")
         if not found:
-            parts.append(
-                f"`agentsd rollback {name} --to {stable}` takes the edit, and every later one, out of the files"
-            )
+            parts.append(f"undo the edit in the files, or give it to everyone with `agentsd rollout finish {name}`")
     return f"{name}: {'; '.join(parts)}" if parts else None
 
 

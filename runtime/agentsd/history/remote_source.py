@@ -27,7 +27,7 @@ class RemoteSource(Source):
 
     def __init__(self, settings: Settings, location: Location, folder: Folder, loader: Loader, state_dir: Path) -> None:
         super().__init__(settings, location, folder, loader, state_dir)
-        self.live_branch = settings.push_branch
+        self.live_branch, self._followed = settings.push_branch, settings.branch
         self.upstream = Upstream(location, folder, f"{self.namespace}upstream")
         self.repo.commits_as_itself = True
         self.repo.signing_key = settings.signing_key or Clone(self.repo).configured_key()
@@ -53,6 +53,10 @@ class RemoteSource(Source):
 
     def newest_commit(self) -> str | None:
         return self.upstream.commit
+
+    def resolve(self, revision: str) -> str:
+        tip = self.upstream.commit  # The clone has no branch of the followed one's name.
+        return tip if tip and revision == self._followed else super().resolve(revision)
 
     def spec_as_served(self, name: str, commit: str) -> Spec | None:
         commit = own_snapshot(self, name, commit) or commit

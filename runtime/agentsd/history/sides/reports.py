@@ -71,6 +71,8 @@ def notes_on(before: Sides | None, after: Sides) -> Iterator[str]:
     if released := [name for name in tried if name in was_held and name not in held]:
         begins = f"this starts a new rollout of {few(released)}"
         yield f"{begins}, and what is left there of the aborted edit is in its candidate"
+    if undone := sorted(was_held - {*held, *tried, *names_of(differing(before.stable.units, after.stable.units))}):
+        yield f"{few(undone)}: no longer held, since the aborted edit is undone"
     if after.files.base.rollout and is_return(before, after):
         yield "this goes back to behaviour that has been stable, so everyone gets that at once"
     if (
