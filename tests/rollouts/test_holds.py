@@ -246,3 +246,33 @@ async def test_the_trailers_of_the_second_release_are_read(open_shop, state):
     assert await shop.heard() == ({"Good.", "Bad."} if state == "running" else {"Good."})
     await shop.bot.rollback(to=head)
     assert await shop.heard() == {"Good."}
+
+
+@pytest.mark.parametrize("place", [PLACES[0], *(pytest.param(each, marks=pytest.mark.slow) for each in PLACES[1:])])
+async def test_to_undo_the_mend_of_a_held_edit_holds_it_again(open_shop, place):
+    shop = await open_shop(file("Good."), place)
+    await shop.edit(file("Bad."), commit=True)
+    await shop.bot.abort_rollout()
+    await shop.edit(file("Mended."))
+    await shop.edit(file("Bad."))
+    assert await shop.heard() == {"Good."} and shop.held == ["instructions"]
+    mend = await shop.edit(file("Worse."), commit=True)
+    await shop.bot.finish_rollout()
+    await shop.revert(mend)
+    assert await shop.heard() == {"Good."} and shop.held == ["instructions"]
+    await shop.move_to_a_fresh_clone()
+    assert await shop.heard() == {"Good."}
+    await shop.edit(file("Good."))
+    await shop.edit(file("Bad."))
+    assert await shop.heard() == {"Good.", "Bad."}
+
+
+async def test_a_revert_of_the_mend_of_a_new_tool_takes_the_tool_away_again(open_shop):
+    shop = await open_shop(file("Same."))
+    await aborted(shop, {"bot.yaml": file("Same.", tools=TOOLS), "shop/price.py": PRICE, "shop/rates.py": "FEE = 1"})
+    mend = await shop.edit({"shop/rates.py": "FEE = 2"}, commit=True)
+    await shop.bot.finish_rollout()
+    await shop.revert(mend)
+    await shop.restart()
+    assert all("no tool" in reply for reply in await shop.crowd(call("price")))
+    assert shop.held == ["shop/price.py", "shop/rates.py", "tools.price"]

@@ -24,7 +24,6 @@ async def desk(agents, serve):
         agents.write("bot.yaml", file([own, {"file": "shared.md"}], gate="none", checks=POLITE))
         if server:
             await reconcile_all(server.runtime)
-            return agents.head()
 
     async def events(action, **body):
         lines = (await server.http.post(f"{AGENT}/{action}", json=body)).raise_for_status().text.splitlines()
@@ -33,8 +32,9 @@ async def desk(agents, serve):
     server = None
     await edit("Kind.", "One.")
     server = await serve()
-    server.bot, server.edit, server.events = server.runtime["bot"], edit, events
-    server.aborted = await edit("Rude.", "One.")
+    server.bot, server.events = server.runtime["bot"], events
+    await edit("Rude.", "One.")
+    server.aborted = agents.head()
     await server.bot.abort_rollout()
     await edit("Rude.", "Two.")
     await server.bot.finish_rollout()

@@ -14,6 +14,7 @@ from agentsd.errors import ConfigError
 from agentsd.history.lineage import has_git_revert
 from agentsd.history.sides import returns
 from agentsd.history.sides.holds import behind_pin, held_against, parted, shadowed, still_held
+from agentsd.history.sides.recorded import origin_at, sides_when_held
 from agentsd.history.sides.records import latest_record, stable_before
 from agentsd.history.sides.state import THIS, Origin, Recipe, Record, Rollout, Sides, in_force, masked, unusable_stable
 from agentsd.history.sides.trailers import held_in
@@ -53,6 +54,7 @@ def sides_after(source: Source, before: Sides, files: Spec, cause: Cause) -> Sid
     draft = _Draft(source, before, files, cause, held)
     draft.keep_whole()
     if not (cause.self_change or cause.verdict):
+        draft.hold_again()
         draft.go_back()
     if cause.verdict == "aborted":
         draft.held = {**held, **held_against(files, draft.stable)}
@@ -66,11 +68,6 @@ def sides_after(source: Source, before: Sides, files: Spec, cause: Cause) -> Sid
 def _recipe_of(source: Source, sides: Sides) -> Recipe:
     """Where the stable side comes from."""
     return sides.record.stable or Recipe(origin_at(source, sides.commit, sides.files))
-
-
-def origin_at(source: Source, commit: str, spec: Spec) -> Origin:
-    """The files that served as a commit."""
-    return Origin(commit, spec, source.repo.commit(commit).trailers.get("Snapshot", ""))
 
 
 def _held_on_another_line(source: Source, before: Sides, files: Spec, tip: str) -> Units:
@@ -124,6 +121,25 @@ class _Draft:
         now, then = _connections(self.stable), _connections(before.stable)
         if renewed := [CREDENTIALS + key for key in now if now[key] != then.get(key)]:
             self._set(self._recipe.taking(renewed, self._here))
+
+    def hold_again(self) -> None:
+        """To undo the edit that mended a held value returns to that hold, and gives nobody the aborted version."""
+        files, before, tip = self._files, self._before, self._cause.tip
+        keys = self._edited and (self._edited & self.undecided) - {PART_ORDER}
+        if not (keys and tip) or self._cause.is_pinned or returns.back_at(self._stack(), self.candidate) is not None:
+            return
+        keys -= {key for each in self._stack() for key, was in each.units.items() if was == version(files.units, key)}
+        then = sides_when_held(self._source, files, keys, tip)
+        if then is None or then.record.stable is None:
+            return
+        aborted = {key: then.record.held[key] for key in in_force(then.record.held, files) if key not in self.held}
+        if differing(before.files.units, then.stable.units).isdisjoint(aborted.keys() & keys):
+            return  # The aborted edit had been undone, and a person makes it anew.
+        if mended := aborted.keys() & differing(self.stable.units, then.stable.units):
+            if not self._is_git_revert():
+                return  # Everyone has had another version since, so this is an edit like any other.
+            self._take_back(mended, then.record.stable, then.stable)
+        self.held = {**self.held, **aborted}
 
     def go_back(self) -> None:
         """Gives everyone what a person has returned to, and takes from everyone what they removed from the overlay."""
@@ -214,6 +230,16 @@ class _Draft:
             self._set(replace(self._recipe.taking(versions, self._here), known_as=known_as))
             return True
         return False
+
+    def _take_back(self, keys: set[str], earlier: Recipe, spec: Spec) -> None:
+        """Gives everyone these units as an earlier stable side had them, which is `spec`."""
+        stack, wanted = self._stack(), {(key, version(spec.units, key)) for key in keys}
+        since = next((each for each in reversed(stack) if not wanted.isdisjoint(each.units.items())), None)
+        self._earlier = returns.without_changes_to(stack, keys, since)
+        recipe = self._recipe
+        for key, origin in earlier.only(keys, self._here).taken.items():
+            recipe = recipe.taking([key], origin)
+        self._set(replace(recipe, known_as=earlier.commit))
 
     def _withdraw_entries(self) -> None:
         """Entries of the overlay leave the stable side when a person removes, overrules or reverts them."""

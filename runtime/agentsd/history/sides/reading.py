@@ -6,20 +6,17 @@ Every function blocks, and raises `ConfigError` if the stable side's files are n
 import contextlib
 from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import cache
 from itertools import islice
 
 from agentsd.config.spec import Spec
 from agentsd.config.units import OVERLAY, differing
-from agentsd.errors import ConfigError, Refusal
+from agentsd.errors import ConfigError
 from agentsd.history.lineage import name_at, spec_as_of
-from agentsd.history.sides.change import Cause, origin_at, sides_after
-from agentsd.history.sides.holds import held_against
+from agentsd.history.sides.change import Cause, sides_after
+from agentsd.history.sides.recorded import origin_at, recorded_sides
 from agentsd.history.sides.records import has_sides, is_record, latest_record, records
-from agentsd.history.sides.state import THIS, Origin, Record, Sides, in_force, unusable_stable
-from agentsd.history.sides.trailers import held_in, is_settled, record_in
-from agentsd.history.snapshots import own_snapshot
+from agentsd.history.sides.state import THIS, Record, Sides, in_force
+from agentsd.history.sides.trailers import held_in, is_settled
 from agentsd.history.source import Source
 from agentsd_watcher import Commit
 
@@ -94,7 +91,7 @@ def is_recorded(source: Source, sides: Sides, tip: str | None) -> bool:
             if then is None or _with_credentials(then) != _with_credentials(files):
                 return False
         if files.base.rollout or held_in(record.trailers):
-            return _recorded(source, record, files).record == sides.record
+            return recorded_sides(source, record, files).record == sides.record
         return is_settled(record.trailers) and not sides.record.held
     return False
 
@@ -110,55 +107,7 @@ def _following(source: Source, record: Commit | None, files: Spec, tip: str | No
     is_pinned, held = source.pinned_to(files.name, files) is not None, held_in(record.trailers)
     if not (files.base.rollout or in_force(held, files)):
         return Sides.of(files, THIS, Record(held=held if is_pinned else {}))
-    return sides_after(source, _recorded(source, record, files), files, Cause(tip, is_pinned=is_pinned))
-
-
-def _recorded(source: Source, commit: Commit, newest: Spec) -> Sides:
-    """The sides that one commit records."""
-
-    @cache
-    def load(*commits: str) -> Origin:
-        return _origin(source, newest, [commit.id if each == THIS else each for each in commits])
-
-    if not (source.repo.differing(commit.id, newest.files) or own_snapshot(source, newest.name, commit.id)):
-        own = origin_at(source, commit.id, newest)
-    elif is_settled(commit.trailers) or commit.trailers["Stable"] == THIS:
-        own = load(THIS)
-    else:
-        own = Origin(commit.id, _files_at(source, commit, newest))
-    record = record_in(commit.trailers, lambda commits: own if commits[:1] == [THIS] else load(*commits))
-    if (recipe := record.stable) and recipe.known_as and source.repo.resolve(recipe.known_as) != recipe.known_as:
-        nearest = next(iter(recipe.taken.values()), recipe.main).commit  # It was known by a snapshot.
-        rollout = record.rollout and replace(record.rollout, stable=nearest)
-        record = replace(record, stable=replace(recipe, known_as=nearest), rollout=rollout)
-    sides = Sides.of(own.spec, commit.id, record)
-    if record.rollout and record.rollout.is_aborted and not record.held:
-        # Earlier releases did not list what is held. The record may lack an edit that was not yet committed.
-        held = held_against(own.spec, sides.stable) or held_against(newest, sides.stable)
-        return replace(sides, record=replace(record, held=held))
-    return sides
-
-
-def _files_at(source: Source, commit: Commit, newest: Spec) -> Spec:
-    """The files that served with a commit. They only tell what was edited since, so the newest can stand in."""
-    with contextlib.suppress(ConfigError):
-        if spec := source.spec_as_served(newest.name, commit.id):
-            return spec.without_outranked()[0]
-    return newest
-
-
-def _origin(source: Source, newest: Spec, commits: list[str]) -> Origin:
-    """The first of these commits that the clone has, and whose files may serve."""
-    why = "this clone lacks it"
-    for commit in (each for each in commits if source.repo.resolve(each) == each):
-        try:
-            if spec := source.spec_as_served(newest.name, commit):
-                if source.signatures.verifies:
-                    source.restoring(spec, commit)  # It refuses files that no signed commit has.
-                return origin_at(source, commit, spec.without_outranked()[0])
-        except (ConfigError, Refusal) as error:
-            why = str(error)
-    raise unusable_stable(newest, next(iter(commits), "?"), why)
+    return sides_after(source, recorded_sides(source, record, files), files, Cause(tip, is_pinned=is_pinned))
 
 
 def _landed_as(source: Source, commit: str) -> str:
@@ -189,7 +138,7 @@ def _stable_near(source: Source, then: Sides, now: Sides | None) -> Iterator[Sid
         later = [*records(source, each, head, finished, after=landed)][::-1]
         for verdict in (*later[:2], *islice(records(source, each, landed, finished), 1)):
             with contextlib.suppress(ConfigError):
-                yield _recorded(source, verdict, then.files)
+                yield recorded_sides(source, verdict, then.files)
     yield from filter(None, [now])
 
 

@@ -46,14 +46,17 @@ def recorded_stable(source: Source, name: str, serving: str) -> tuple[str, bool]
 
 def has_sides(source: Source, spec: Spec) -> bool:
     """True if an agent's customers may get something else than its files. A hold outlasts the key `rollout`."""
-    if spec.base.rollout:
-        return True
+    return bool(spec.base.rollout) or was_ever_held(source, spec.name)
+
+
+def was_ever_held(source: Source, name: str) -> bool:
+    """True if a commit of the branch records a hold for this agent."""
     (searched, names), head = source.ever_held, source.repo.head()
     if head != searched:
         since = ["--ignore-missing", f"^{searched}"] if searched else []
         names |= {each.trailers.get("Agent", "") for each in _with_lines(source, head, ["Held: "], -1, *since)}
         source.ever_held = head, names
-    return spec.name in names
+    return name in names
 
 
 def stable_before(source: Source, stable: Spec, commit: str) -> Stack:
