@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from agentsd import AgentsdError
+from agentsd import AgentsdError, Runtime
 from support.changing import landed, stick
 from support.crowd import PLACES, ROLLOUT, code, file
 from support.directory import call, modify, use
@@ -276,3 +276,28 @@ async def test_a_revert_of_the_mend_of_a_new_tool_takes_the_tool_away_again(open
     await shop.restart()
     assert all("no tool" in reply for reply in await shop.crowd(call("price")))
     assert shop.held == ["shop/price.py", "shop/rates.py", "tools.price"]
+
+
+async def test_an_agent_of_the_same_name_in_another_directory_has_its_own_sides(open_shop):
+    shop = await open_shop(file("Good."), "larger")
+    await shop.edit(file("Bad."), commit=True)
+    await shop.bot.abort_rollout()
+    shop.root.write("staging/bot.yaml", file("Staging."))
+    shop.root.commit()
+    async with Runtime(shop.root / "staging") as staging:
+        assert "Staging." in (await staging["bot"].send("Hi")).text
+    await shop.move_to_a_fresh_clone()
+    assert await shop.heard() == {"Good."} and shop.held == ["instructions"]
+
+
+@pytest.mark.parametrize("is_held", [False, True])
+async def test_in_a_clone_of_moved_agents_no_hold_is_forgotten(open_shop, is_held):
+    shop = await open_shop(file("Good."), "larger")
+    await shop.edit(file("Bad."), commit=True)
+    await (shop.bot.abort_rollout() if is_held else shop.bot.finish_rollout())
+    await shop.close()
+    shop.root.git("mv", "agents.d", "moved")
+    shop.root.commit()
+    shop.root.git("clone", "--quiet", ".", shop.folder / "clone")
+    async with Runtime(shop.folder / "clone" / "moved") as moved:
+        assert moved["bot"].status()["state"] == ("failed" if is_held else "running")

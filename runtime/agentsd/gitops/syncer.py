@@ -112,7 +112,8 @@ class Syncer:
     def start(self) -> None:
         """Begins the loop."""
         if self._source.signatures.verifies and not self._repo.signing_key:
-            advice = f"without a signing key, a new machine will take no self-change from {self._settings.push_branch}"
+            lost = "no self-change, rollout or hold"
+            advice = f"without a signing key, a new machine will take {lost} from {self._settings.push_branch}"
             self._events.publish(Event(NOBODY, "warning", advice))
         self._tasks.start(self._settle())
         self._tasks.start(self._loop())

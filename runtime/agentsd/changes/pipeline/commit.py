@@ -6,6 +6,7 @@ from agentsd.changes.change import RUNTIME, Change, Kind, Step
 from agentsd.changes.pipeline.ref_batch import RefMove
 from agentsd.changes.set_aside import set_aside
 from agentsd.history.sides.reading import served_as
+from agentsd.history.sides.records import directory_trailer
 from agentsd.history.sides.state import Record, Sides
 from agentsd.history.sides.trailers import trailers_of
 from agentsd.history.source import Source
@@ -106,7 +107,7 @@ def draft_step(source: Source, handle: AgentHandle, change: Change, parent: str 
         return source.repo.draft(parent, step.files, scrub(compose_message(step.summary, "", {})), step.author)
     ledger = change.ledger.trailers(change.spec.base_digest) if change.spec else {}
     if change.sides and not change.needs_approval:
-        ledger |= trailers_of(change.sides.record)
+        ledger |= trailers_of(change.sides.record) | directory_trailer(source)
     name, before = handle.name, (change.succeeds or handle).commit
     trailers = {"Agent": name, "Action": step.action, **ledger, **step.trailers, "Live": source.live_branch}
     # Where snapshots serve, a commit's parent does not tell what served before it.

@@ -74,6 +74,7 @@ def _origin(source: Source, newest: Spec, commits: list[str]) -> Origin:
                 if source.signatures.verifies:
                     source.restoring(spec, commit)  # It refuses files that no signed commit has.
                 return origin_at(source, commit, spec.without_outranked()[0])
+            why = "the agent was not in this directory then"
         except (ConfigError, Refusal) as error:
             why = str(error)
     raise unusable_stable(newest, next(iter(commits), "?"), why)

@@ -3,7 +3,9 @@
 import contextlib
 from collections.abc import Iterator
 from itertools import islice, pairwise
+from urllib.parse import quote, unquote
 
+from agentsd.config import layout
 from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError
 from agentsd.history.sides.returns import Stack, back_at, moved_on
@@ -25,7 +27,34 @@ def records(source: Source, name: str, tip: str | None, *more: str, after: str |
 def is_record(source: Source, name: str, commit: Commit) -> bool:
     """True if this deployment made the commit for the agent, and it says what is stable."""
     is_this_deployments = source.is_editable or commit.trailers.get("Live", source.live_branch) == source.live_branch
-    return source.is_ours(commit, name) and "Stable" in commit.trailers and is_this_deployments
+    is_its_record = source.is_ours(commit, name) and "Stable" in commit.trailers
+    return is_its_record and is_this_deployments and not _is_for_another_directory(source, commit)
+
+
+def directory_trailer(source: Source) -> dict[str, str]:
+    """Tells this directory's records from those of an agent of the same name elsewhere in the repository."""
+    return {"Directory": quote(f"/{source.location.prefix}", errors="surrogateescape")}
+
+
+def _is_for_another_directory(source: Source, commit: Commit) -> bool:
+    theirs, name = commit.trailers.get("Directory"), commit.trailers.get("Agent", "")
+    if theirs is None or theirs == directory_trailer(source)["Directory"]:
+        return False
+    if any(source.repo.entry(commit.id, path) for path in layout.base_paths(name)):
+        return True
+    if (key := ("left unsettled", theirs, name, source.repo.head())) not in source.snapshot_cache:
+        source.snapshot_cache[key] = _has_left_unsettled(source, name, theirs)
+    return not source.snapshot_cache[key]
+
+
+def _has_left_unsettled(source: Source, name: str, directory: str) -> bool:
+    """True if an agent left a directory during a rollout or a hold. It may have moved here, so those still count."""
+    head, folder = source.repo.head(), unquote(directory, errors="surrogateescape").removeprefix("/")
+    last = next(_with_lines(source, head, [f"Agent: {name}$", f"Directory: {directory}$"], 1), None)
+    if not (head and last and "Rollout" in last.trailers):
+        return False
+    paths = [folder + path for path in layout.base_paths(name)]
+    return not source.repo.git.text("ls-tree", "--full-tree", head, "--", *paths)
 
 
 def latest_record(source: Source, name: str, tip: str | None) -> Commit | None:
@@ -93,6 +122,7 @@ def with_verdicts(source: Source, name: str | None, commits: list[Commit], limit
         verdict
         for then, tip in tips
         for verdict in _with_lines(source, tip, ["Verdict: ", *([f"Agent: {then}$"] if then else [])], limit, *since)
+        if not _is_for_another_directory(source, verdict)
     ]
     found = list(commits)
     for verdict in verdicts:
