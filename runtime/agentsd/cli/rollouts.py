@@ -111,7 +111,8 @@ def rollout_line(status: dict[str, Any]) -> str | None:
         stable = short(held["stable"])
         parts.append(f"{few(held['values'])}: held as {stable} serves it since an abort, until you change that")
         if not found:
-            parts.append(f"undo the edit in the files, or give it to everyone with `agentsd rollout finish {name}`")
+            # The stable commit may itself have the edit in its files, so it is no place to go back to.
+            parts.append(f"undo the edit in the files, by hand or with `agentsd rollback {name} --to COMMIT-BEFORE-IT`")
     return f"{name}: {'; '.join(parts)}" if parts else None
 
 
