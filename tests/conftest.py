@@ -48,6 +48,18 @@ def pytest_configure(config):
         config.option.tx = [f"popen//python={shlex.join(warm_command())}"] * config.option.numprocesses
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of a test that runs agents once for each of its parameters, only the first run is quick. The rest repeat it."""
+    has_quick_run = set()
+    for item in items:
+        runs_agents = {"start", "daemon", "postgres", "open_shop", "upgraded"} & set(item.fixturenames)
+        if runs_agents and not item.get_closest_marker("slow"):
+            if item.function in has_quick_run:
+                item.add_marker("slow")
+            has_quick_run.add(item.function)
+
+
 @pytest.fixture(scope="session")
 def empty_database(tmp_path_factory):
     async def migrate(database):
