@@ -22,6 +22,11 @@ from agentsd.store.message import ToolCall
 Post = Callable[[Json, OnText | None], Awaitable[Completion]]
 
 
+def has_listeners() -> bool:
+    """True if one of LangChain's callbacks, such as a tracer, would hear of a call that is made now."""
+    return bool(AsyncCallbackManager.configure(ensure_config().get("callbacks")).handlers)
+
+
 async def with_callbacks(
     post: Post, body: Json, on_text: OnText | None, request: Request, endpoint: Endpoint
 ) -> Completion:

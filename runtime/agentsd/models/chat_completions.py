@@ -1,7 +1,8 @@
 """The client for the chat completions API, which OpenAI defined and most providers and local servers speak.
 
-It sends and reads plain JSON: making an SDK's or LangChain's objects of each message and each piece would cost more
-than the rest of a turn.
+It sends and reads plain JSON, and exists because `langchain-openai` makes objects of each message. With that in its
+place, a turn over HTTP takes the daemon 1.26 times the CPU time in a short conversation, and 1.9 times at 200 messages.
+The fast path serves both alike, so a short conversation's turn of 200 streamed pieces takes only 1.07 times.
 """
 
 import asyncio
@@ -9,6 +10,7 @@ import contextlib
 import json
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 import httpx2
@@ -132,11 +134,11 @@ class ChatCompletionsClient:
     async def _read_stream(self, response: httpx2.Response, parser: ChatParser) -> None:
         async with contextlib.aclosing(server_sent_data(response.aiter_bytes())) as batches:
             async for events in batches:
-                for data in events:
-                    if data and data != _DONE:
-                        parser.feed(_unless_error(json.loads(data), response))
+                for data in filter(None, takewhile(_DONE.__ne__, events)):
+                    parser.feed(_unless_error(json.loads(data), response))
                 if _DONE in events:
                     await _drain(batches)
+                    break
         if parser.ending is None and self.endpoint.requires_ending:
             raise Failed("its stream ended before its reply did", headers=response.headers)
 

@@ -21,6 +21,7 @@ from agentsd.models.base import MissingKey
 from agentsd.models.chat_completions import ChatCompletionsClient
 from agentsd.models.client import Client
 from agentsd.models.endpoints import Endpoint, mistral_endpoint, openai_endpoint, openrouter_endpoint
+from agentsd.models.fast_path import divert
 from agentsd.models.langchain_client import LangChainClient
 from agentsd.models.quirks import known_quirks
 from agentsd.models.transport import AiohttpTransport
@@ -49,7 +50,12 @@ class HttpClients:
         # LangChain's classes would make their own. It is never used.
         self.blocking = httpx2.Client(verify=self.ssl_context)
         self.shared = httpx2.AsyncClient(
-            transport=transport, verify=self.ssl_context, limits=limits, timeout=None, follow_redirects=True
+            transport=transport,
+            verify=self.ssl_context,
+            limits=limits,
+            timeout=None,
+            follow_redirects=True,
+            event_hooks={"response": [divert]},
         )
 
     async def close(self) -> None:
@@ -232,6 +238,7 @@ def _gemini(setup: Setup) -> Integration:
     # says. LangChain has no argument for the option that keeps it to httpx.
     sdk = chat.client._api_client
     sdk._http_options.httpx_async_client = sdk._async_httpx_client
+    sdk._async_httpx_client.event_hooks["response"].append(divert)
     client = LangChainClient(chat, signs_prefix=False, requires_ending=chat.require_finish_signal is not False)
     return Integration(client, chat, max_tools=512)
 
@@ -241,11 +248,12 @@ def _ollama(setup: Setup) -> Integration:
     connection = {"verify": setup.http.ssl_context, **given.get("client_kwargs", {})}
     key = {"Authorization": f"Bearer {given['api_key']}"} if "api_key" in given else {}
     connection["headers"] = key | given.get("default_headers", {}) | connection.get("headers", {})
+    hooks = {"auth": _without_truncation, "event_hooks": {"response": [divert]}}
     chat = setup.chat(
         without=("api_key", "default_headers", "max_tokens", "max_retries"),
         num_predict=given.get("num_predict", given.get("max_tokens")),
         client_kwargs=connection,
-        async_client_kwargs={"auth": _without_truncation, **given.get("async_client_kwargs", {})},
+        async_client_kwargs=hooks | given.get("async_client_kwargs", {}),
     )
     client = LangChainClient(chat, signs_prefix=False, requires_ending=chat.require_finish_signal is not False)
     return Integration(client, chat)

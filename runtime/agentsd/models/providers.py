@@ -10,11 +10,13 @@ from agentsd.errors import ProviderError
 from agentsd.models.abilities import Abilities
 from agentsd.models.answers import to_answer
 from agentsd.models.base import Answer, OnText, Prompt
-from agentsd.models.client import Client
+from agentsd.models.callbacks import has_listeners
+from agentsd.models.client import Client, Completion
 from agentsd.models.failures import Failure
+from agentsd.models.fast_path import fast_path
 from agentsd.models.negotiation import Negotiation, Refusals
 from agentsd.models.prices import Tariff, priced
-from agentsd.models.request import prepare
+from agentsd.models.request import Request, prepare
 from agentsd.models.think_tags import AnswerStream, lacks_opening_tag
 
 FIRST_BACKOFF_SECONDS = 0.5
@@ -69,7 +71,7 @@ class ProviderModel:
             )
             stream = AnswerStream(on_text, may_begin_inside=self._template_opens_tag) if on_text else None
             try:
-                completion = await client.complete(request, stream.feed if stream else None)
+                completion = await _complete(client, request, stream)
                 answer = to_answer(completion, request, self.origin, fresh=not attach)
             except Exception as error:  # noqa: BLE001 - every provider's package has errors of its own
                 failure = Failure.of(error)
@@ -109,3 +111,12 @@ class ProviderModel:
         seconds: float = failure.retry_after or backoff
         left = deadline - asyncio.get_running_loop().time()
         return seconds if seconds <= min(left, _LONGEST_WAIT_SECONDS) else None
+
+
+async def _complete(client: Client, request: Request, stream: AnswerStream | None) -> Completion:
+    if stream is None:
+        return await client.complete(request, None)
+    if has_listeners():  # They are told of each piece by the client, which must then see each.
+        return await client.complete(request, stream.feed)
+    with fast_path(stream.feed) as on_text:
+        return await client.complete(request, on_text)
