@@ -1,27 +1,38 @@
-"""Streamed turns, 40 at once, beside a bare relay. It reads /proc, and so needs Linux."""
+"""Streamed turns, 40 at once, beside a bare relay, in each wire format. It reads /proc, and so needs Linux."""
 
 import asyncio
 import random
 import statistics
+from dataclasses import replace
 from functools import partial
 
 from harness import Result, compared
 from served import relay, served
 from slow_model import PAUSE, PIECES, WORD, slow_model
+from wire_formats import FORMATS, model_settings
 
 AT_ONCE, TURNS = 40, 2
 
 
 async def measure(bench):
     with slow_model(0) as model:
-        bench.save(model=model)
-        async with served(bench.directory) as daemon, relay(model["base_url"]) as bare:
-            ours, theirs = await bench.rounds(3, partial(streams, [daemon]), partial(streams, [bare]))
+        for wire_format in FORMATS:
+            async for result in beside_the_relay(bench, model["base_url"], wire_format):
+                yield result
+
+
+async def beside_the_relay(bench, url, wire_format):
+    bench = replace(bench, directory=bench.directory / wire_format)  # Each begins with empty conversations.
+    bench.directory.mkdir()
+    bench.save(model=model_settings(wire_format, "slow", url))
+    async with served(bench.directory) as daemon, relay(url, wire_format) as bare:
+        ours, theirs = await bench.rounds(3, partial(streams, [daemon]), partial(streams, [bare]))
+    name = FORMATS[wire_format]
     cpu = [[each for each, _ in rounds] for rounds in (ours, theirs)]
-    yield compared("a streamed turn's CPU time / a bare relay's", *cpu, 1.6)
+    yield compared(f"a streamed turn's CPU time / a bare relay's, {name}", *cpu, 1.5)
     p99 = [[statistics.quantiles([it for _, each in side for it in each], n=100)[-1]] for side in (ours, theirs)]
-    yield compared("time to the first piece, p99 / a bare relay's", *p99)
-    yield Result("streams that fill one core", [1000 * PIECES * PAUSE / each for each in cpu[0]], unit="")
+    yield compared(f"time to the first piece, p99 / a bare relay's, {name}", *p99)
+    yield Result(f"streams that fill one core, {name}", [1000 * PIECES * PAUSE / each for each in cpu[0]], unit="")
 
 
 async def streams(servers, run):

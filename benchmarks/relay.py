@@ -1,6 +1,7 @@
 """The least that a Python service can do for a streamed reply: FastAPI and uvicorn in, aiohttp out, nothing stored.
 
-It parses each piece, and prints its address. uvicorn takes uvloop and httptools by itself, as the daemon does.
+`relay.py URL FORMAT` speaks that wire format to the model, and chat completions to its caller, as the daemon does.
+It parses each event, and prints its address. uvicorn takes uvloop and httptools by itself, as the daemon does.
 """
 
 import contextlib
@@ -12,6 +13,20 @@ import aiohttp
 import uvicorn
 from fastapi import FastAPI, Request
 from fastapi.responses import StreamingResponse
+from wire_formats import PATHS
+
+HEAD = {"id": "reply", "object": "chat.completion.chunk", "created": 0, "model": "slow"}
+
+
+def chunk(text):
+    return {**HEAD, "choices": [{"index": 0, "delta": {"content": text}, "finish_reason": None}]}
+
+
+AS_CHUNK = {
+    "chat": lambda event: event,
+    "responses": lambda event: event["type"] == "response.output_text.delta" and chunk(event["delta"]),
+    "anthropic": lambda event: event["type"] == "content_block_delta" and chunk(event["delta"]["text"]),
+}
 
 
 @contextlib.asynccontextmanager
@@ -26,12 +41,13 @@ app = FastAPI(lifespan=lifespan)
 @app.post("/v1/chat/completions")
 async def complete(request: Request):
     body = await request.json()
+    url, as_chunk = sys.argv[1] + PATHS[sys.argv[2]], AS_CHUNK[sys.argv[2]]
 
     async def events():
-        async with request.state.session.post(f"{sys.argv[1]}/chat/completions", json=body) as response:
+        async with request.state.session.post(url, json=body) as response:
             async for line in response.content:
-                if line.startswith(b"data: {"):
-                    yield f"data: {json.dumps(json.loads(line[6:]))}\n\n"
+                if line.startswith(b"data: {") and (data := as_chunk(json.loads(line[6:]))):
+                    yield f"data: {json.dumps(data)}\n\n"
         yield "data: [DONE]\n\n"
 
     return StreamingResponse(events(), media_type="text/event-stream")

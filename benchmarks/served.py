@@ -55,7 +55,7 @@ class Connection:
                 first = (time.perf_counter() - began) * 1000
         await self._reader.readline()
         events = [json.loads(each[6:]) for each in b"".join(chunks).splitlines() if each.startswith(b"data: {")]
-        return "".join(event["choices"][0]["delta"].get("content", "") for event in events), first
+        return "".join(choice["delta"].get("content", "") for event in events for choice in event["choices"]), first
 
 
 class Served:
@@ -83,8 +83,8 @@ def served(directory, **variables):
     return _listening(("-m", "agentsd", "run", "--dir", directory, "--port", "0"), variables)
 
 
-def relay(model_url):
-    return _listening((Path(__file__).with_name("relay.py"), model_url), {})
+def relay(model_url, wire_format):
+    return _listening((Path(__file__).with_name("relay.py"), model_url, wire_format), {})
 
 
 @contextlib.asynccontextmanager

@@ -1,6 +1,6 @@
 """A model that takes a given time to answer, for many callers at once. `/TOOL {json}` becomes that call.
 
-Asked for a stream, it sends `PIECES` pieces, `PAUSE` seconds apart.
+Asked for a stream, it sends `PIECES` pieces, `PAUSE` seconds apart, in the wire format of the request's path.
 """
 
 import asyncio
@@ -9,6 +9,8 @@ import json
 import subprocess
 import sys
 import uuid
+
+from wire_formats import format_at, streamed
 
 PIECES, PAUSE, WORD = 200, 0.015, "word "
 
@@ -33,23 +35,17 @@ def answer(messages):
     return json.dumps({"id": "reply", "object": "chat.completion", "created": 0, "model": "slow", "choices": [choice]})
 
 
-async def stream(writer):
-    def send(data):
-        event = f"data: {data}\n\n".encode()
-        writer.write(b"%x\r\n%b\r\n" % (len(event), event))
+async def stream(writer, wire_format, request):
+    def send(*events):
+        writer.write(b"".join(b"%x\r\n%b\r\n" % (len(event), event) for event in events))
 
-    def chunk(delta, finish=None):
-        head = {"id": "reply", "object": "chat.completion.chunk", "created": 0, "model": "slow"}
-        return json.dumps(head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
-
+    before, pieces, after = streamed(wire_format, request, [WORD] * PIECES)
     writer.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n")
-    piece = chunk({"content": WORD})
-    for _ in range(PIECES):
+    send(*before)
+    for piece in pieces:
         send(piece)
         await asyncio.sleep(PAUSE)
-    send(chunk({}, "stop"))
-    send("[DONE]")
-    writer.write(b"0\r\n\r\n")
+    send(*after, b"")
 
 
 async def converse(reader, writer):
@@ -58,7 +54,7 @@ async def converse(reader, writer):
             body = json.loads(await reader.readexactly(int(head.split("content-length: ")[1].split()[0])))
             await asyncio.sleep(float(sys.argv[1]))
             if body.get("stream"):
-                await stream(writer)
+                await stream(writer, format_at(head.split()[1]), body)
                 continue
             text = answer(body["messages"])
             head = f"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: {len(text)}"
