@@ -1,54 +1,71 @@
 """Runs the git command line."""
 
+import contextlib
 import os
 import subprocess
 from collections.abc import Iterator, Mapping
-from typing import Any
-
-import git
+from pathlib import Path
 
 from agentsd_watcher.errors import GitError
 
 # Even plumbing runs hooks: `reference-transaction` and `post-index-change`.
 NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=")
+_IN_ENGLISH = {"LANGUAGE": "C", "LC_ALL": "C"}  # Some errors are told apart by their words.
 
 
-class Command(git.Git):
-    """Runs git in a session of its own, so that Ctrl-C can't cut a write short and git has no terminal to prompt on."""
+class Command:
+    """Runs git in one directory, without hooks."""
 
-    def execute(self, command: Any, *args: Any, **kwargs: Any) -> Any:
-        return super().execute(command, *args, start_new_session=True, **kwargs)
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
 
     def run(
         self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None, allow: tuple[int, ...] = (0,)
     ) -> bytes:
-        """Runs git without hooks, and returns its output. An exit code outside `allow` is a `GitError`."""
-        return _finish(self._start(args, env), stdin, allow)
-
-    def lines(self, *args: str) -> Iterator[str]:
-        """Runs git, and yields its output line by line. Git is killed if the reader stops early."""
-        handle = self._start(args, {"GIT_FLUSH": "1"})
-        try:
-            yield from (line.decode().removesuffix("\n") for line in handle.proc.stdout)
-        except BaseException:
-            handle.proc.kill()
-            handle.proc.communicate()
-            raise
-        _finish(handle, b"", (0,))
-
-    def _start(self, args: tuple[str, ...], env: Mapping[str, str] | None) -> Any:
-        try:
-            return self.execute(["git", *NO_HOOKS, *args], as_process=True, istream=subprocess.PIPE, env=env)
-        except git.GitCommandNotFound as error:
-            raise GitError(f"could not run git: {error.status}") from error
+        """Runs git, and returns its output. An exit code outside `allow` is a `GitError`."""
+        return _finish(self.start(*args, env=env), stdin, allow)
 
     def text(self, *args: str, allow: tuple[int, ...] = (0,)) -> str:
         """Runs git, and returns its output as text, without the last newline."""
         return self.run(*args, allow=allow).decode(errors="surrogateescape").removesuffix("\n")
 
+    def lines(self, *args: str) -> Iterator[str]:
+        """Runs git, and yields its output line by line. Git is killed if the reader stops early."""
+        process = self.start(*args, env={"GIT_FLUSH": "1"})
+        assert process.stdout
+        try:
+            yield from (line.decode().removesuffix("\n") for line in process.stdout)
+        except BaseException:
+            kill(process)
+            raise
+        _finish(process, b"", (0,))
 
-def _finish(handle: Any, stdin: bytes, allow: tuple[int, ...]) -> bytes:
-    output, errors = handle.proc.communicate(stdin)
-    if handle.proc.returncode not in allow:
-        raise GitError(errors.decode(errors="replace").strip() or f"git exited with {handle.proc.returncode}")
-    return bytes(output)
+    def start(
+        self, *args: str, env: Mapping[str, str] | None = None, stderr: int = subprocess.PIPE
+    ) -> subprocess.Popen[bytes]:
+        """Starts git in a session of its own: Ctrl-C can't cut a write short, and there is no terminal to prompt on."""
+        try:
+            return subprocess.Popen(
+                ["git", *NO_HOOKS, *args],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+                cwd=self._directory,
+                env={**os.environ, **_IN_ENGLISH, **(env or {})},
+                start_new_session=True,
+            )
+        except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
+            raise GitError(f"could not run git: {error}") from error
+
+
+def kill(process: subprocess.Popen[bytes]) -> None:
+    """Ends a git that only reads, and closes its pipes."""
+    with contextlib.suppress(BrokenPipeError), process:
+        process.kill()
+
+
+def _finish(process: subprocess.Popen[bytes], stdin: bytes, allow: tuple[int, ...]) -> bytes:
+    output, errors = process.communicate(stdin)
+    if process.returncode not in allow:
+        raise GitError(errors.decode(errors="replace").strip() or f"git exited with {process.returncode}")
+    return output

@@ -1,22 +1,20 @@
 """Reads and writes git objects without touching the index, the work tree or any ref."""
 
-import contextlib
 import hashlib
 import os
 import re
+import tempfile
+import zlib
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
-from io import BytesIO
 from pathlib import Path
 from typing import NamedTuple
 
-from gitdb import IStream, LooseObjectDB
-
+from agentsd_watcher.cat_file import CatFile
 from agentsd_watcher.command import Command
 from agentsd_watcher.commits import Commit
 from agentsd_watcher.durable import sync
-from agentsd_watcher.errors import GitError
 
 FILE, EXECUTABLE, LINK, TREE = "100644", "100755", "120000", "40000"
 _TREE_ENTRY = re.compile(rb"(\d+) ([^\0]+)\0(.{20})", re.DOTALL)
@@ -43,41 +41,51 @@ class Objects:
     """A repository's object store."""
 
     def __init__(self, git: Command, common_dir: Path) -> None:
-        self._git = git
+        self._contents, self._sizes = CatFile(git, with_content=True), CatFile(git, with_content=False)
         self._folder = common_dir / "objects"
-        self._loose = LooseObjectDB(str(self._folder))
         self.commit = lru_cache(256)(self._read_commit)
         self.tree = lru_cache(64)(self._read_tree)
         self._just_written: deque[tuple[str, bytes]] = deque(maxlen=8)  # A commit reads its own objects back.
 
+    def close(self) -> None:
+        """Ends git's helper processes."""
+        self._contents.close()
+        self._sizes.close()
+
     def read(self, object_id: str) -> bytes:
         """An object's content."""
-        if (data := dict(self._just_written).get(object_id)) is not None:
-            return data
-        with self._reader(object_id):
-            return self._git.get_object_data(object_id)[3]
+        data = dict(self._just_written).get(object_id)
+        return self._contents.ask(object_id)[1] if data is None else data
 
     def size(self, object_id: str) -> int:
         """An object's size in bytes."""
-        with self._reader(object_id):
-            return self._git.get_object_header(object_id)[2]
-
-    @contextlib.contextmanager
-    def _reader(self, object_id: str) -> Iterator[None]:
-        try:
-            yield
-        except (ValueError, BrokenPipeError) as error:
-            # The reader is a child process that may have been killed. The next read starts another.
-            self._git.clear_cache()
-            raise GitError(f"could not read object {object_id}: {error}") from error
+        return self._sizes.ask(object_id)[0]
 
     def write(self, kind: str, data: bytes) -> str:
         """Stores an object durably, and returns its id."""
-        stored = self._loose.store(IStream(kind.encode(), len(data), BytesIO(data)))
-        object_id = str(stored.hexsha.decode())
-        sync(self._folder / object_id[:2] / object_id[2:])
+        whole = b"%b %d\0%b" % (kind.encode(), len(data), data)
+        object_id = hashlib.sha1(whole, usedforsecurity=False).hexdigest()
+        file = self._folder / object_id[:2] / object_id[2:]
+        if file.exists():
+            sync(file)  # By default git does not sync the loose objects that it writes.
+        else:
+            self._store(file, zlib.compress(whole, zlib.Z_BEST_SPEED))
         self._just_written.append((object_id, data))
         return object_id
+
+    def _store(self, file: Path, packed: bytes) -> None:
+        descriptor, draft = tempfile.mkstemp(prefix="tmp_obj_", dir=self._folder)  # as `git gc` knows leftovers
+        try:
+            with os.fdopen(descriptor, "wb") as stream:
+                os.fchmod(descriptor, 0o444)
+                stream.write(packed)
+                stream.flush()
+                os.fsync(descriptor)
+            file.parent.mkdir(exist_ok=True)
+            Path(draft).rename(file)
+        except OSError:
+            Path(draft).unlink()
+            raise
 
     def write_tree(self, tree_id: str | None, changes: Mapping[str, Entry | None]) -> str:
         """A copy of a tree with the given paths replaced, or removed where the entry is None."""

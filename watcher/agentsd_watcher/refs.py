@@ -1,12 +1,11 @@
 """Reads and moves refs, and tells whether git is in the middle of something."""
 
 import contextlib
+import os
 import re
 import shutil
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-
-import git
 
 from agentsd_watcher.command import Command
 from agentsd_watcher.errors import GitBusy, GitError
@@ -14,8 +13,9 @@ from agentsd_watcher.location import Location
 
 NOTHING = "0" * 40
 DETACHED = "HEAD is detached"
-_PLAIN_REF = re.compile(r"refs/(heads|agentsd)(/[\w-]+)+")
-_COMMIT_ID = re.compile(rb"([0-9a-f]{40})\n")
+_BAD_NAME = re.compile(r"^/|(^|/)\.|//|\.lock$|[\x00-\x20]")
+_COMMIT_ID = re.compile(r"[0-9a-f]{40}")
+_MAX_SYMBOLIC = 5  # as in git
 _OPERATIONS = {
     "MERGE_HEAD": "a merge",
     "rebase-merge": "a rebase",
@@ -29,8 +29,8 @@ _OPERATIONS = {
 class Refs:
     """The refs of a repository."""
 
-    def __init__(self, location: Location, repo: git.Repo, command: Command) -> None:
-        self._location, self._repo, self._git = location, repo, command
+    def __init__(self, location: Location, command: Command) -> None:
+        self._location, self._git = location, command
         # Where a clone is only a cache, this is entered around each update, and stores it elsewhere first.
         self.sharing: Callable[[Mapping[str, str | None]], contextlib.AbstractContextManager[object]] = (
             contextlib.nullcontext
@@ -38,15 +38,12 @@ class Refs:
 
     def read(self, name: str) -> str | None:
         """The commit that a ref points to, if it exists."""
-        name = (self.branch() or name) if name == "HEAD" else name
-        if _PLAIN_REF.fullmatch(name):  # GitPython resolves each path's links first, which takes ten times as long.
-            with contextlib.suppress(OSError):
-                if found := _COMMIT_ID.fullmatch((self._location.common_dir / name).read_bytes()):
-                    return found[1].decode()
-        try:
-            return git.SymbolicReference.dereference_recursive(self._repo, name)
-        except ValueError:
-            return None
+        for _ in range(_MAX_SYMBOLIC):
+            value = self._value(name)
+            if not value.startswith("ref: "):
+                return value if _COMMIT_ID.fullmatch(value) else None
+            name = value.removeprefix("ref: ")
+        return None
 
     def under(self, prefix: str, newest: int | None = None) -> dict[str, str]:
         """The refs under a prefix, or only the `newest`, by the rest of their names."""
@@ -118,7 +115,22 @@ class Refs:
             lock.unlink(missing_ok=True)
 
     def _lock_file(self, name: str) -> Path:
-        return (self._location.common_dir if "/" in name else self._location.git_dir) / f"{name}.lock"
+        return self._file(f"{name}.lock")
+
+    def _file(self, name: str) -> Path:
+        return (self._location.common_dir if "/" in name else self._location.git_dir) / name
+
+    def _value(self, name: str) -> str:
+        """What git has stored for a ref, or nothing. Its own file counts before the packed refs."""
+        if _BAD_NAME.search(name):
+            return ""
+        with contextlib.suppress(OSError):
+            return os.fsdecode(self._file(name).read_bytes()).strip()
+        with contextlib.suppress(FileNotFoundError):
+            packed = (self._location.common_dir / "packed-refs").read_bytes()
+            before, found, _ = packed.partition(b" %b\n" % os.fsencode(name))
+            return before[-len(NOTHING) :].decode() if found else ""
+        return ""
 
 
 def _is_empty(file: Path) -> bool:

@@ -13,8 +13,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 
-import git
-
 from agentsd_watcher.command import Command
 from agentsd_watcher.commits import Commit, Identity
 from agentsd_watcher.errors import GitBusy, GitError, Moved
@@ -32,10 +30,6 @@ Files = Mapping[str, bytes | None]
 SELF = Identity("agentsd", "agentsd@localhost")
 
 
-class _Repo(git.Repo):
-    GitCommandWrapperType = Command
-
-
 class Repository:
     """Reads and writes one directory's part of a git repository."""
 
@@ -45,16 +39,14 @@ class Repository:
         self.commits_as_itself = False  # The committer's name is then agentsd, whoever the user is.
         self._prefix = location.prefix
         self.git = Command(location.root)
-        self._repo = _Repo(location.root, expand_vars=False)
         self.objects = Objects(self.git, location.common_dir)
-        self.refs = Refs(location, self._repo, self.git)
+        self.refs = Refs(location, self.git)
         self._writer = Writer(location, self.git, self.objects, self.refs)
         self._last_index_rows: tuple[object, str] = (None, "")
 
     def close(self) -> None:
         """Ends git's helper processes."""
-        self.git.clear_cache()
-        self._repo.git.clear_cache()
+        self.objects.close()
 
     @cached_property
     def user(self) -> Identity:

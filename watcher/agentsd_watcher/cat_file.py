@@ -1,0 +1,53 @@
+"""`CatFile`: asks one lasting `git cat-file` for objects, since a process for each would be slow."""
+
+import subprocess
+import weakref
+from collections.abc import Callable
+
+from agentsd_watcher.command import Command, kill
+from agentsd_watcher.errors import GitError
+
+
+class CatFile:
+    """Starts git at the first question, and again after a failure."""
+
+    def __init__(self, git: Command, *, with_content: bool) -> None:
+        self._git, self._with_content = git, with_content
+        self._process: subprocess.Popen[bytes] | None = None
+        self._kill: Callable[[], object] = lambda: None
+
+    def ask(self, object_id: str) -> tuple[int, bytes]:
+        """An object's size, and its content if this reader is `with_content`."""
+        if not object_id.isalnum():
+            raise GitError(f"could not read object {object_id!r}: that is no id")
+        try:
+            return self._ask(self._process or self._start(), object_id)
+        except (ValueError, BrokenPipeError) as error:
+            self.close()  # It may have been killed.
+            raise GitError(f"could not read object {object_id}: {error}") from error
+
+    def close(self) -> None:
+        """Ends the process."""
+        self._kill()
+        self._process = None
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        mode = "--batch" if self._with_content else "--batch-check"
+        self._process = self._git.start("cat-file", mode, stderr=subprocess.DEVNULL)
+        self._kill = weakref.finalize(self, kill, self._process)
+        return self._process
+
+    def _ask(self, process: subprocess.Popen[bytes], object_id: str) -> tuple[int, bytes]:
+        assert process.stdin and process.stdout
+        process.stdin.write(f"{object_id}\n".encode())
+        process.stdin.flush()
+        header = process.stdout.readline().decode().split()  # its id, kind and size
+        if len(header) != 3:
+            raise ValueError(f"it is {header[-1]}" if header else "git has ended")
+        size = int(header[2])
+        if not self._with_content:
+            return size, b""
+        data = process.stdout.read(size)
+        if process.stdout.read(1) != b"\n":
+            raise ValueError("git has ended")
+        return size, data
