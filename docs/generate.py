@@ -1,11 +1,9 @@
 """Writes the reference pages for keys, commands, routes and settings from the code. `make docs` runs it."""
 
-import ast
 import inspect
 import json
 from collections.abc import Iterable, Iterator
 from enum import Enum
-from itertools import pairwise
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -15,12 +13,13 @@ import typer.main
 from pydantic import JsonValue, SecretStr
 from pydantic.fields import FieldInfo
 
-from agentsd.cli.main import app
+from agentsd.cli.main import make_app
 from agentsd.config.schema import ProcessConfig
 from agentsd.config.section import Section
 from agentsd.server.app import create_app
 from agentsd.server.openapi import describe_api
 from agentsd.settings import MIB, Settings
+from agentsd.util.docstrings import attribute_docstrings
 
 FOLDER = Path(__file__).parent / "reference"
 NOTICE = "<!-- `make docs` writes this page. Edit the code's docstrings, or docs/generate.py. -->"
@@ -72,7 +71,7 @@ def keys() -> Iterator[str]:
     for section, place in places.items():
         yield f"## {place}"
         rows = (
-            (f"`{field.alias or name}`", _type(field.annotation, places), _default(field), _meaning(name, field))
+            (f"`{field.alias or name}`", _type(field.annotation, places), _default(field), _meaning(section, name))
             for name, field in section.model_fields.items()
         )
         yield _table(("key", "type", "default", "meaning"), rows)
@@ -129,16 +128,16 @@ def _value(value: Any) -> str:
     return f"`{json.dumps(value)}`" if isinstance(value, bool | list) else str(value)
 
 
-def _meaning(name: str, field: FieldInfo) -> str:
-    if not field.description:
-        raise ValueError(f"the key {name} needs a docstring")
-    return field.description
+def _meaning(model: type, name: str) -> str:
+    if not (docstring := attribute_docstrings(model).get(name)):
+        raise ValueError(f"{model.__name__}.{name} needs a docstring")
+    return docstring
 
 
 def commands() -> Iterator[str]:
     yield COMMANDS
     panels: dict[str, list[str]] = {}
-    for name, command in typer.main.get_command(app).commands.items():
+    for name, command in typer.main.get_command(make_app()).commands.items():
         panels.setdefault(command.rich_help_panel, []).extend(_command(name, command))
     for panel, blocks in panels.items():
         yield from (f"## {panel}", *blocks)
@@ -200,21 +199,12 @@ def _inputs(operation: dict[str, Any]) -> str:
 
 def settings() -> Iterator[str]:
     yield SETTINGS
-    # Pydantic could collect these docstrings, but every command would then parse the source as it starts.
-    [definition] = ast.parse(inspect.getsource(Settings)).body
-    meanings = {
-        field.target.id: after.value.value
-        for field, after in pairwise(definition.body)
-        if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr)
-    }
     groups: list[tuple[str, list[tuple[str, ...]]]] = []
     for name, field in Settings.model_fields.items():
         if name in SETTING_GROUPS:
             groups.append((SETTING_GROUPS[name], []))
-        if name not in meanings:
-            raise ValueError(f"the setting {name} needs a docstring")
         groups[-1][1].append(
-            (f"`AGENTSD_{name.upper()}`", _type(field.annotation, {}), _default(field), meanings[name])
+            (f"`AGENTSD_{name.upper()}`", _type(field.annotation, {}), _default(field), _meaning(Settings, name))
         )
     for opening, rows in groups:
         yield opening

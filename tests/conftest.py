@@ -18,7 +18,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from agentsd import Runtime
-from agentsd.cli.main import main
+from agentsd.cli.main import app_for
+from agentsd.cli.main import run as run_app
 from agentsd.store.database import FILE_NAME, Database
 from support.daemon import CHAT_TOKEN, TOKEN, Daemon, warm_command
 from support.directory import Directory
@@ -176,7 +177,7 @@ def cli(monkeypatch, capsys):
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["agentsd", *map(str, arguments)])
         with pytest.raises(SystemExit) as ended:
-            main()
+            run_app(app_for(sys.argv[1:]))
         out, err = capsys.readouterr()
         return SimpleNamespace(code=ended.value.code, out=out, err=err, json=lambda: json.loads(out))
 

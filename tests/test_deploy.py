@@ -15,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from ruamel.yaml import YAML
 
 from agentsd import Settings
-from agentsd.cli.main import app
+from agentsd.cli.main import make_app
 from support.daemon import warm_command
 from support.forge import Forge
 from support.provider import Answer, by_default
@@ -52,7 +52,7 @@ def test_every_variable_is_a_setting(name):
 
 
 def test_every_command_and_flag_exists():
-    commands = typer.main.get_command(app).commands
+    commands = typer.main.get_command(make_app()).commands
     text = re.sub(r'[",\[\]]', "", "\n".join(FILES.values())).replace("agentsd\nCMD", "agentsd")
     calls = re.findall(r"^(?:ExecStart=\S*/|ENTRYPOINT .* | +(?:run: )?)agentsd (\w+)([^|\n]*)", text, re.MULTILINE)
     assert sorted(name for name, _ in calls) == ["check", "plan", "run", "run", "test", "wait"]

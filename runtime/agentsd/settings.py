@@ -4,10 +4,13 @@ import json
 import os
 import posixpath
 import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import (
+    BaseModel,
+    ConfigDict,
     Field,
     NonNegativeFloat,
     PositiveFloat,
@@ -17,7 +20,6 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from agentsd.errors import InvalidInput
 from agentsd.util.text import did_you_mean
@@ -32,18 +34,25 @@ def _local_env_files() -> tuple[Path, ...]:
     return () if any(os.access(each / _FOLLOW_FILE, os.F_OK) for each in (here, *here.parents)) else (Path(".env"),)
 
 
-class Settings(BaseSettings):
+def read_env_file(file: Path) -> Mapping[str, str | None]:
+    """The variables in a `.env` file, if there is one. Blocks."""
+    if not file.exists():
+        return {}
+    from dotenv import dotenv_values  # Most directories have no such file, and commands start quicker without this.
+
+    return dotenv_values(file, encoding="utf-8-sig")
+
+
+def _settings_in(variables: Mapping[str, str | None]) -> dict[str, str]:
+    """What the `AGENTSD_*` variables say, by the setting's name. An empty one says nothing."""
+    named = {key.lower(): value for key, value in variables.items() if value}
+    return {name: named[key] for name in Settings.model_fields if (key := f"agentsd_{name}") in named}
+
+
+class Settings(BaseModel):
     """The settings of a daemon or a command. Each can be set by an `AGENTSD_*` variable."""
 
-    model_config = SettingsConfigDict(
-        env_prefix="AGENTSD_",
-        env_file_encoding="utf-8-sig",
-        env_ignore_empty=True,
-        extra="ignore",
-        frozen=True,
-        allow_inf_nan=False,
-        str_strip_whitespace=True,
-    )
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, str_strip_whitespace=True, validate_default=True)
 
     dir: Path = Path("agents.d")
     """The agents directory."""
@@ -174,6 +183,12 @@ class Settings(BaseSettings):
     max_journal_entries: PositiveInt = 100_000
     """The entries that the journal keeps. The oldest go first."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_variables(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Lays the arguments over the variables. Importing pydantic-settings for this would slow every command."""
+        return _settings_in(os.environ) | given
+
     @field_validator("dir", "state_dir")
     @classmethod
     def _from_home(cls, path: Path | None) -> Path | None:
@@ -263,7 +278,7 @@ class Settings(BaseSettings):
         if unknown := given.keys() - cls.model_fields.keys():
             raise InvalidInput(f"unknown setting {min(unknown)!r}{did_you_mean(min(unknown), cls.model_fields)}")
         try:
-            return cls(_env_file=cls(_env_file=_local_env_files(), **given).env_files, **given)
+            return cls._with_files(cls._with_files(_local_env_files(), given).env_files, given)
         except ValidationError as error:
             first = error.errors()[0]
             name = "".join(f"AGENTSD_{part}: ".upper() for part in first["loc"][:1])
@@ -272,3 +287,8 @@ class Settings(BaseSettings):
             raise InvalidInput("the .env file is not UTF-8 text; save it as UTF-8") from None
         except OSError as error:
             raise InvalidInput(f"can't read {error.filename}: {error.strerror}") from None
+
+    @classmethod
+    def _with_files(cls, env_files: Iterable[Path], given: dict[str, Any]) -> Self:
+        in_files = {name: value for file in env_files for name, value in _settings_in(read_env_file(file)).items()}
+        return cls.model_validate(in_files | _settings_in(os.environ) | given)

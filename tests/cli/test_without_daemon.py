@@ -59,17 +59,25 @@ def test_the_examples_take_a_real_model_from_one_variable(cli, monkeypatch):
     assert {each["model"] for each in cli("status", "--dir", STARTER, "--json").json()} == {"openai:gpt-5-mini"}
 
 
-@pytest.mark.slow
-def test_commands_that_only_look_leave_no_trace_and_load_no_model_library(agents):
+def test_commands_that_only_look_leave_no_trace_and_import_little(agents):
     agents.write("bot.yaml", OPEN)
     program = """if True:
         import sys
-        from agentsd.cli.main import app
-        for command in ("status", "check", "log", "schema", "show bot", "diff bot"):
-            app(command.split(), standalone_mode=False)
-        assert not {"langgraph", "langchain_core", "openai", "sqlalchemy", "fastapi"} & set(sys.modules)
+        from agentsd.cli.main import app_for
+        for command in ("--version", "status", "check", "log", "show bot", "diff bot", "schema"):
+            app_for(command.split())(command.split(), standalone_mode=False)
+            print(*sys.modules, file=sys.stderr)
     """
-    subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
+    ran = subprocess.run([sys.executable, "-c", program], check=True, capture_output=True, text=True)
+    for_version, *_, for_all = (set(line.split()) for line in ran.stderr.splitlines())
+    libraries = {name.partition(".")[0] for name in for_all if name[0] != "_"} - {*sys.stdlib_module_names}
+    assert libraries - {"sitecustomize", "usercustomize"} <= {
+        *("agentsd", "agentsd_watcher", "cachetools", "cronsim", "ruamel", "typer", "annotated_doc", "shellingham"),
+        *("pydantic", "pydantic_core", "annotated_types", "typing_extensions", "typing_inspection"),
+    }
+    assert not {"asyncio", "ssl", "logging", "agentsd.agent", "agentsd.changes.pipeline", "agentsd.cli.run"} & for_all
+    assert not {"agentsd.models.base", "agentsd.tools.tool", "agentsd.store.message"} & for_all
+    assert "agentsd.config" not in for_version
     assert [entry.name for entry in agents.path.iterdir()] == ["bot.yaml"]
 
 

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
+from typing import NamedTuple
 
 _IDENTITY = re.compile(r"(.*?) ?<(.*)> (\d{1,20}) \S+")
 _LAST_SECOND = 253_370_764_800  # Git takes dates past the year 9999, and Python does not.
 _TRAILER = re.compile(r"^([A-Za-z][A-Za-z-]*): (.*)$", re.MULTILINE)
 
 
-@dataclass(frozen=True)
-class Identity:
+class Identity(NamedTuple):
     """The name and email address of a commit's author or committer."""
 
     name: str

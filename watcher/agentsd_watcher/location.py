@@ -18,6 +18,7 @@ class Location:
     root: Path
     git_dir: Path
     common_dir: Path
+    object_format: str = "sha1"
 
     @property
     def prefix(self) -> str:
@@ -68,14 +69,15 @@ def create(directory: Path, branch: str = "main") -> Location:
 
 def _enclosing(directory: Path) -> Location | None:
     directory = directory.resolve()
-    questions = ("--show-toplevel", "--git-dir", "--git-common-dir")
+    questions = ("--show-toplevel", "--git-dir", "--git-common-dir", "--show-object-format")
     try:
-        paths = Command(directory).text("rev-parse", "--path-format=absolute", *questions).split("\n")
+        *paths, object_format = Command(directory).text("rev-parse", "--path-format=absolute", *questions).split("\n")
     except GitError as error:
         if "not a git repository" in str(error):
             return None
         raise
-    return Location(directory, *(Path(path).resolve() for path in paths))
+    root, git_dir, common_dir = (Path(path).resolve() for path in paths)
+    return Location(directory, root, git_dir, common_dir, object_format)
 
 
 def _is_ignored(location: Location) -> bool:
@@ -85,8 +87,8 @@ def _is_ignored(location: Location) -> bool:
 
 
 def _supported(location: Location) -> Location:
-    if (object_format := Command(location.root).text("rev-parse", "--show-object-format")) != "sha1":
-        raise GitError(f"{location.root} uses {object_format} object ids; only sha1 repositories are supported")
+    if location.object_format != "sha1":
+        raise GitError(f"{location.root} uses {location.object_format} object ids; only sha1 is supported")
     if (location.common_dir / "reftable").is_dir():
         raise GitError(f"{location.root} keeps its refs in a reftable; run `git refs migrate --ref-format=files`")
     return location

@@ -30,6 +30,7 @@ from agentsd.search.service import Search
 from agentsd.settings import Settings
 from agentsd.store.store import Store
 from agentsd.telemetry.events import Events
+from agentsd.tools.imported_modules import changed_imports
 from agentsd.triggers.service import Triggers
 from agentsd.turns.dispatcher import TurnDispatcher
 from agentsd.turns.erasure import UserData
@@ -117,6 +118,7 @@ class Host(Foundation, ChangeServices, TurnServices):
             **governed,
             **self.rollouts.status(handle),
             "overlay_commits": self.origins.known(handle.name),
+            "restart_needed": changed_imports(stable.config) if (stable := handle.stable_revision) else [],
             "triggers": self.triggers.status(handle),
             "stuck_calls": self.runner.tool_runner.stuck(handle.name),
             "proposals": self.approvals.book.waiting(handle),

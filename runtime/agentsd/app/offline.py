@@ -2,31 +2,29 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from agentsd.app.directory_lock import DirectoryLock, Holder
 from agentsd.app.environments import remembered_env, require_known_env
 from agentsd.app.status import describe_agent
 from agentsd.changes.file_state import FileState
-from agentsd.changes.pipeline.rollout import sides_of
 from agentsd.config import layout
 from agentsd.config.agent_files import Read
 from agentsd.config.loader import Loader
 from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError, FieldError, NotFound
 from agentsd.history.baseline import Baseline, earlier_versions, last_served
-from agentsd.history.entry_origins import origins_of
+from agentsd.history.blame import origins_of
 from agentsd.history.ledger import Ledger
 from agentsd.history.ledger_reader import ledger_at
 from agentsd.history.log import log
 from agentsd.history.opening import make_loader, open_folder, open_source
 from agentsd.history.sides.change import Cause
+from agentsd.history.sides.reading import sides_of
 from agentsd.history.sides.state import Origin, Sides
 from agentsd.history.source import Source
-from agentsd.models.factory import check_model_name
-from agentsd.models.fallbacks import in_fallback
+from agentsd.models.names import check_model_name, in_fallback
 from agentsd.registry.handle import AgentHandle, ServingState
 from agentsd.settings import Settings
 from agentsd.store.sqlite_peek import stored_lengths, stored_suspensions
@@ -35,11 +33,9 @@ from agentsd.tools.rules import declared_faults
 from agentsd.util.text import did_you_mean
 from agentsd_watcher import locate
 from agentsd_watcher.clone import Clone
-from agentsd_watcher.remote import TRACKING, Address
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(NamedTuple):
     """An error or a warning of `check`."""
 
     level: str  # "error" or "warning"
@@ -130,6 +126,8 @@ class Offline:
         settings, source = self.settings, self.source
         if not (settings.follow and source):
             return None
+        from agentsd_watcher.remote import TRACKING, Address  # It brings asyncio, which is slow to import.
+
         repo, address = source.repo, Address.parse(settings.follow.get_secret_value())
         tips = [repo.refs.read(TRACKING + branch) for branch in (settings.branch, settings.push_branch)]
         head, mirrors = repo.head(), address.plain_directory() is not None

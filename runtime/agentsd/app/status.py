@@ -6,7 +6,6 @@ from agentsd.changes.file_state import FileState
 from agentsd.errors import ConfigError
 from agentsd.registry.handle import AgentHandle
 from agentsd.rollouts.status import describe_rollout
-from agentsd.tools.imported_modules import changed_imports
 from agentsd.tools.rules import rule_faults
 
 
@@ -45,7 +44,7 @@ def describe_agent(
         "calls": [],
         "cost_today": None,
         "warnings": [each.as_dict() for each in warnings_of(handle)],
-        "restart_needed": changed_imports(config) if resources and config else [],
+        "restart_needed": [],
         "stuck_calls": {},
         "models_down": resources.model.down() if resources else [],
     }

@@ -42,6 +42,9 @@ def progress(
     return progress_here(offline, agent, here)
 
 
+checks = typer.Typer(no_args_is_help=True, help="Write checks.")
+
+
 def test(
     agent: AnyAgent = None,
     at: At = None,
@@ -101,6 +104,7 @@ def _as_junit(results: list[dict[str, Any]], counts: dict[str, int]) -> bytes:
     return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True))
 
 
+@checks.command()
 def add(
     agent: Agent,
     conversation: Conversation,

@@ -1,19 +1,21 @@
 """Talks to the directory's daemon."""
 
 import contextlib
-import http.client
 import json
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote, urlsplit
 
 from agentsd.app.directory_lock import Locked, Role
 from agentsd.app.offline import Offline
 from agentsd.errors import AgentsdError, NotFound, Unavailable
 from agentsd.server.tokens import operator_token, sign_in_link
+
+if TYPE_CHECKING:
+    from http.client import HTTPResponse
 
 T = TypeVar("T")
 _SECONDS = 3600  # The daemon has its own, shorter, limits.
@@ -97,7 +99,9 @@ class Client:
     @contextlib.contextmanager
     def _request(
         self, method: str, path: str, body: Any = None, headers: Mapping[str, str] | None = None
-    ) -> Iterator[http.client.HTTPResponse]:
+    ) -> Iterator["HTTPResponse"]:
+        import http.client  # With TLS it is slow to import, and without a daemon it is not needed.
+
         sent = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json", **(headers or {})}
         place = urlsplit(self.url)
         kind = http.client.HTTPSConnection if place.scheme == "https" else http.client.HTTPConnection
@@ -116,7 +120,7 @@ class Client:
             connection.close()
 
 
-def _require_success(url: str, response: http.client.HTTPResponse) -> None:
+def _require_success(url: str, response: "HTTPResponse") -> None:
     """Raises unless the response is a success from agentsd. A proxy may answer in the daemon's place."""
     if response.getheader("content-type", "").partition(";")[0] in ("application/json", "text/event-stream"):
         if response.status < 300:

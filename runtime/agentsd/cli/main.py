@@ -1,57 +1,51 @@
 """The `agentsd` entry point: registers the commands, and turns errors into exit codes."""
 
 import sys
+from collections.abc import Container, Sequence
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from agentsd.cli import (
-    backup,
-    blame,
-    changes,
-    chat,
-    checks,
-    demo,
-    governance,
-    init,
-    plan,
-    proposals,
-    reports,
-    rollouts,
-    run,
-    status,
-    wait,
-)
-from agentsd.cli.calls import calls
-from agentsd.cli.conversations import conversations
 from agentsd.cli.output import say, warn
-from agentsd.cli.tokens import tokens
-from agentsd.cli.users import users
 from agentsd.errors import AgentsdError
 from agentsd_watcher import GitError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _COMMANDS = {
-    "Run": (init.init, demo.demo, run.run, run.console, chat.chat),
-    "Look": (status.status, reports.show, reports.log, reports.diff, reports.check, reports.schema),
-    "Change": (changes.rollback, changes.promote, changes.rename),
-    "Review": (checks.test, proposals.proposals, proposals.approve, proposals.reject),
-    "Trace": (blame.blame, blame.replay, blame.bisect),
-    "Deploy": (plan.plan, wait.wait, rollouts.feedback, rollouts.stats),
-    "Keep": (backup.backup, backup.restore, backup.migrate),
-    "Govern": (governance.suspend, governance.resume, governance.events, governance.memory),
+    "Run": {"init": "init", "demo": "demo", "run": "run", "console": "run", "chat": "chat"},
+    "Look": {"status": "status"} | dict.fromkeys(("show", "log", "diff", "check", "schema"), "reports"),
+    "Change": dict.fromkeys(("rollback", "promote", "rename"), "changes"),
+    "Review": {
+        "test": "checks",
+        **dict.fromkeys(("proposals", "approve", "reject"), "proposals"),
+        "checks": "checks",
+        "calls": "calls",
+    },
+    "Trace": dict.fromkeys(("blame", "replay", "bisect"), "blame"),
+    "Deploy": {"plan": "plan", "wait": "wait"} | dict.fromkeys(("feedback", "stats", "rollout"), "rollouts"),
+    "Keep": {
+        **dict.fromkeys(("backup", "restore", "migrate"), "backup"),
+        "conversations": "conversations",
+        "users": "users",
+    },
+    "Govern": dict.fromkeys(("suspend", "resume", "events", "memory"), "governance") | {"tokens": "tokens"},
 }
-for _panel, _commands in _COMMANDS.items():
-    for _command in _commands:
-        app.command(rich_help_panel=_panel)(_command)
-_checks = typer.Typer(no_args_is_help=True, help="Write checks.")
-_checks.command()(checks.add)
-app.add_typer(_checks, name="checks", rich_help_panel="Review")
-app.add_typer(conversations, name="conversations", rich_help_panel="Keep")
-app.add_typer(rollouts.rollout, name="rollout", rich_help_panel="Deploy")
-app.add_typer(calls, name="calls", rich_help_panel="Review")
-app.add_typer(users, name="users", rich_help_panel="Keep")
-app.add_typer(tokens, name="tokens", rich_help_panel="Govern")
+"""By panel of the help: each command, and the module in this package that defines it under that name."""
+
+
+def make_app(only: Container[str] | None = None) -> typer.Typer:
+    """The command line, with all commands or `only` some. The modules of the others are not imported."""
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_agentsd)
+    for panel, commands in _COMMANDS.items():
+        for name, module in commands.items():
+            if only is None or name in only:
+                command = getattr(import_module(f"agentsd.cli.{module}"), name)
+                if isinstance(command, typer.Typer):
+                    app.add_typer(command, name=name, rich_help_panel=panel)
+                else:
+                    app.command(rich_help_panel=panel)(command)
+    return app
 
 
 def _print_version(asked: bool) -> None:
@@ -62,14 +56,25 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _agentsd(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     """Long-lived LLM agents whose configuration lives in git."""
 
 
-def main() -> None:
+def app_for(arguments: Sequence[str]) -> typer.Typer:
+    """As much of the command line as these arguments need."""
+    first = "".join(arguments[:1])
+    needs_no_other = first == "--version" or any(first in commands for commands in _COMMANDS.values())
+    return make_app([first] if needs_no_other else None)
+
+
+def only_looks(arguments: Sequence[str]) -> bool:
+    """True for a command that runs nobody's code and writes nothing, so that it has nothing to tidy up."""
+    return "".join(arguments[:1]) in _COMMANDS["Look"]
+
+
+def run(app: typer.Typer) -> None:
     """Runs the command line. An expected error is printed without a traceback, and exits with 1."""
     try:
         app(prog_name="agentsd")

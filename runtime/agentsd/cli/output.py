@@ -8,7 +8,7 @@ from typing import Any
 
 import typer
 
-from agentsd.util.text import for_terminal
+from agentsd.util.text import few, for_terminal
 
 
 def say(text: str = "", color: str | None = None, *, end: str = "\n", bold: bool = False) -> None:
@@ -76,3 +76,20 @@ def decision_in_words(call: dict[str, Any]) -> str:
         return words
     not_run = "it has not run" + (f": {call['blocked']}" if call.get("blocked") else " yet")
     return f"{words}; {_OUTCOMES.get(call['outcome'], not_run)}"
+
+
+def rollout_line(status: dict[str, Any]) -> str | None:
+    """An agent's rollout and what is held, in one line."""
+    name, parts = status["name"], []
+    if found := status["rollout"]:
+        share = "some" if found["percent"] is None else f"{found['percent']:g}%"
+        parts.append(
+            f"{short(found['candidate'])} serves {share}, and {short(found['stable'])} the rest; {found['summary']}"
+        )
+    if held := status["held"]:
+        stable = short(held["stable"])
+        parts.append(f"{few(held['values'])}: held as {stable} serves it since an abort, until you change that")
+        if not found:
+            # The stable commit may itself have the edit in its files, so it is no place to go back to.
+            parts.append(f"undo the edit in the files, by hand or with `agentsd rollback {name} --to COMMIT-BEFORE-IT`")
+    return f"{name}: {'; '.join(parts)}" if parts else None

@@ -8,10 +8,8 @@ import typer
 
 from agentsd.app.offline import Offline
 from agentsd.cli.client import Client, agent_path
-from agentsd.cli.governance import from_store
 from agentsd.cli.options import Agent, AnyAgent, Dir, Env, Json
-from agentsd.cli.output import local_time, located, print_diff, print_json, say, short, table, warn
-from agentsd.cli.rollouts import rollout_line
+from agentsd.cli.output import local_time, located, print_diff, print_json, rollout_line, say, short, table, warn
 from agentsd.config import layout
 from agentsd.config.editor_schema import json_schema
 from agentsd.config.emit import to_yaml
@@ -108,6 +106,8 @@ def log(
     offline = Offline(Settings.load(dir=directory))
     entries = offline.log(agent, limit)
     if any((each["conversation"] or "").startswith("user-conversation:") for each in entries):
+        from agentsd.cli.governance import from_store  # The store is slow to import.
+
         with contextlib.suppress(AgentsdError):  # Without the store, the opaque ids are shown.
             entries = from_store(offline, lambda store: store.conversations.resolve_aliases(entries)) or entries
     if as_json:

@@ -13,9 +13,8 @@ from agentsd.cli.client import Client, agent_path
 from agentsd.cli.daemon_or_host import daemon_or_host
 from agentsd.cli.governance import from_store
 from agentsd.cli.options import Agent, Dir, Json
-from agentsd.cli.output import print_json, say, short, table, warn
+from agentsd.cli.output import print_json, rollout_line, say, short, table, warn
 from agentsd.settings import Settings
-from agentsd.util.text import few
 
 if TYPE_CHECKING:
     from agentsd.app.host import Host
@@ -97,23 +96,6 @@ def finish(agent: Agent, directory: Dir = None, as_json: Json = False) -> None:
 def abort(agent: Agent, directory: Dir = None, as_json: Json = False) -> None:
     """Give the stable revision to everyone. Self-changes are rolled back, and a person's files are left alone."""
     _end(agent, directory, as_json, "abort")
-
-
-def rollout_line(status: dict[str, Any]) -> str | None:
-    """An agent's rollout and what is held, in one line."""
-    name, parts = status["name"], []
-    if found := status["rollout"]:
-        share = "some" if found["percent"] is None else f"{found['percent']:g}%"
-        parts.append(
-            f"{short(found['candidate'])} serves {share}, and {short(found['stable'])} the rest; {found['summary']}"
-        )
-    if held := status["held"]:
-        stable = short(held["stable"])
-        parts.append(f"{few(held['values'])}: held as {stable} serves it since an abort, until you change that")
-        if not found:
-            # The stable commit may itself have the edit in its files, so it is no place to go back to.
-            parts.append(f"undo the edit in the files, by hand or with `agentsd rollback {name} --to COMMIT-BEFORE-IT`")
-    return f"{name}: {'; '.join(parts)}" if parts else None
 
 
 def warn_of_rollout(client: Client | None, agent: str) -> None:

@@ -5,8 +5,7 @@ from typing import Any
 from agentsd.app.offline import Offline
 from agentsd.cli.client import Client, agent_path
 from agentsd.cli.options import AnyAgent, Dir, Json
-from agentsd.cli.output import local_time, located, print_json, say, short, table
-from agentsd.cli.rollouts import rollout_line
+from agentsd.cli.output import local_time, located, print_json, rollout_line, say, short, table
 from agentsd.config import layout
 from agentsd.errors import Unavailable
 from agentsd.settings import Settings

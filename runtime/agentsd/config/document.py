@@ -5,7 +5,7 @@ import json
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML
 from ruamel.yaml.composer import Composer, MaxDepthExceededError
@@ -23,8 +23,7 @@ _CORE = "tag:yaml.org,2002:"
 _LONGEST_NUMBER = 100  # Python converts long numbers in quadratic time, and refuses to print them.
 
 
-@dataclass(frozen=True)
-class Limits:
+class Limits(NamedTuple):
     """Limits on a YAML file's size and nesting."""
 
     file_bytes: int

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import NamedTuple
 
 from agentsd.config import layout
 from agentsd.config.agent_files import AgentFiles
@@ -29,8 +30,7 @@ class Page:
     text: str = field(compare=False, repr=False)
 
 
-@dataclass(frozen=True)
-class Passage:
+class Passage(NamedTuple):
     """A part of a page, under its headings."""
 
     heading: str

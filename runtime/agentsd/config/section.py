@@ -13,7 +13,16 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 from agentsd.config.document import KeyPath
 from agentsd.config.syntax import colon_fault, odd_character
 from agentsd.errors import ConfigError
+from agentsd.util.docstrings import attribute_docstrings
 from agentsd.util.text import did_you_mean, one_line
+
+
+def _describe_keys(schema: dict[str, Any], section: type[BaseModel]) -> None:
+    """Adds each key's docstring to a section's JSON Schema."""
+    docstrings = attribute_docstrings(section)
+    for name, field in section.model_fields.items():
+        if name in docstrings and (key := field.alias or name) in schema["properties"]:
+            schema["properties"][key]["description"] = docstrings[name]
 
 
 class Section(BaseModel):
@@ -24,7 +33,7 @@ class Section(BaseModel):
         frozen=True,
         validate_by_name=True,
         serialize_by_alias=True,
-        use_attribute_docstrings=True,
+        json_schema_extra=_describe_keys,
         hide_input_in_errors=True,
         allow_inf_nan=False,
         defer_build=True,

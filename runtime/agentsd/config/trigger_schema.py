@@ -9,7 +9,6 @@ from cronsim import CronSim, CronSimError
 from pydantic import Field, field_validator, model_validator
 
 from agentsd.config.section import Name, Section, fault
-from agentsd.telemetry.events import KINDS
 from agentsd.util.text import did_you_mean
 
 TOPIC = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,99}")
@@ -109,6 +108,8 @@ class TriggerConfig(Section):
             raise fault("a topic is 1 to 100 letters, digits, '_', '.', ':' or '-'", "topic")
         if self.topic and self.agent:
             raise fault("agent goes with event, not with topic", "agent")
+        from agentsd.telemetry.events import KINDS  # It brings logging, which most commands do without.
+
         if self.event is not None and self.event not in KINDS:
             hint = did_you_mean(self.event, KINDS) or f"; the kinds are {', '.join(KINDS)}"
             raise fault(f"event is no kind of journal event{hint}", "event")

@@ -156,3 +156,18 @@ def _origins(
             if not keys:
                 break
     return origins
+
+
+Origins = dict[str, dict[str, str]]
+"""The `commit` and its `time`, by the key of an entry."""
+
+
+def origins_of(source: Source, name: str, serving: str, entries: Entries) -> Origins:
+    """Looks up where these entries of an agent's overlay came from. Blocks."""
+    commits = overlay_commits(source, name, serving, entries)
+    return {key: origin_of(commit) for key, commit in commits.items()}
+
+
+def origin_of(commit: Commit) -> dict[str, str]:
+    """A commit as status names it."""
+    return {"commit": commit.id, "time": commit.time.isoformat()}

@@ -7,23 +7,10 @@ from dataclasses import dataclass
 from agentsd.config.overlay import Entries
 from agentsd.errors import AgentsdError
 from agentsd.history.baseline import Baseline
-from agentsd.history.blame import overlay_commits
+from agentsd.history.blame import Origins, origin_of, origins_of
 from agentsd.history.source import Source
 from agentsd.util.threads import Worker
 from agentsd_watcher import Commit, GitError
-
-Origins = dict[str, dict[str, str]]
-"""The `commit` and its `time`, by the key of an entry."""
-
-
-def origins_of(source: Source, name: str, serving: str, entries: Entries) -> Origins:
-    """Looks up where these entries of an agent's overlay came from. Blocks."""
-    commits = overlay_commits(source, name, serving, entries)
-    return {key: _origin(commit) for key, commit in commits.items()}
-
-
-def _origin(commit: Commit) -> dict[str, str]:
-    return {"commit": commit.id, "time": commit.time.isoformat()}
 
 
 @dataclass(eq=False, repr=False)
@@ -50,7 +37,7 @@ class EntryOrigins:
         self._entries[name] = entries
         self._origins[name] = {key: it for key, it in self.known(name).items() if entries.get(key) == before[key]}
         if self_change:
-            self._origins[name] |= {key: _origin(self_change) for key in entries if entries[key] != before.get(key)}
+            self._origins[name] |= {key: origin_of(self_change) for key in entries if entries[key] != before.get(key)}
         if baseline is None or len(self._origins[name]) == len(entries):
             self._wanted.pop(name, None)
             return

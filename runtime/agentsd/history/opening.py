@@ -3,8 +3,6 @@
 import os
 from pathlib import Path
 
-from dotenv import dotenv_values
-
 from agentsd.config.document import Limits
 from agentsd.config.loader import Loader
 from agentsd.config.overlay import digest
@@ -13,7 +11,7 @@ from agentsd.errors import NotFound
 from agentsd.history.remote_source import RemoteSource
 from agentsd.history.source import Source
 from agentsd.history.work_tree_source import WorkTreeSource
-from agentsd.settings import Settings
+from agentsd.settings import Settings, read_env_file
 from agentsd_watcher import Folder, Location
 
 
@@ -28,7 +26,7 @@ def open_folder(settings: Settings) -> Folder:
 
 def make_loader(settings: Settings) -> Loader:
     """A loader that knows the environment, and the daemon's own secrets."""
-    files = (dotenv_values(file, encoding="utf-8-sig") for file in settings.env_files)
+    files = map(read_env_file, settings.env_files)
     environment = Environment({key: value or "" for file in files for key, value in file.items()} | os.environ)
     tokens = (settings.token, settings.chat_token, settings.metrics_token, settings.git_hook_secret)
     environment.conceal(token.get_secret_value() for token in tokens if token)

@@ -11,13 +11,14 @@ from agentsd.errors import FieldError, ProviderError
 from agentsd.models.abilities import known_abilities
 from agentsd.models.base import Answer, MissingKey, Model, OnText, Prompt
 from agentsd.models.echo import Echo
+from agentsd.models.names import check_model_name
 from agentsd.models.prices import find_tariff
 from agentsd.util.text import one_line
 
 if TYPE_CHECKING:
     from agentsd.models.integrations import HttpClients
 
-__all__ = ["Keyless", "MissingKey", "Models", "check_model_name"]
+__all__ = ["Keyless", "MissingKey", "Models"]
 
 
 class Keyless:
@@ -34,13 +35,6 @@ class Keyless:
     async def ask(self, prompt: Prompt, on_text: OnText | None) -> Answer:
         """Raises the error that names the missing key."""
         raise ProviderError(self._problem, 401)
-
-
-def check_model_name(name: str) -> None:
-    """Raises `FieldError` unless the name is `echo` or has a provider."""
-    provider, _, model = name.partition(":")
-    if name != "echo" and not (provider and model):
-        raise FieldError(("model", "name"), f"model: '{name}' needs a provider, as in 'openai:{provider or model}'")
 
 
 class Models:

@@ -11,6 +11,7 @@ from agentsd.config.schema import ModelConfig
 from agentsd.errors import FieldError, ProviderError
 from agentsd.models.base import Answer, Model, OnText, Prompt
 from agentsd.models.context_size import SizedModel
+from agentsd.models.names import in_fallback
 
 log = logging.getLogger(__name__)
 _REST_SECONDS = 30
@@ -84,12 +85,6 @@ def _leave_alone(choice: _Choice, error: ProviderError) -> None:
     if not choice.is_down:
         log.warning("%s; it is left alone for %g seconds", error, seconds)
     choice.down_until = time.monotonic() + seconds
-
-
-def in_fallback(index: int, error: FieldError) -> FieldError:
-    """An error about `model`, made to point at one of its fallbacks."""
-    message = f"model.fallbacks{str(error).removeprefix('model')}"
-    return FieldError(("model", "fallbacks", index, *error.path[1:]), message)
 
 
 class ModelChains:

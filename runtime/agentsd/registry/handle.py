@@ -1,13 +1,18 @@
 """`AgentHandle`: a lasting reference to one agent, through which its present revision is found."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from agentsd.agent.revision import Revision
-from agentsd.agent.turn import Turn
 from agentsd.errors import ConfigError, Reason, Refusal, Unavailable
 from agentsd.history.baseline import Baseline
 from agentsd.history.sides.state import Rollout, Sides
+
+if TYPE_CHECKING:  # A command that only reads has handles without revisions, and so needs no models or tools.
+    from agentsd.agent.revision import Revision
+    from agentsd.agent.turn import Turn
 
 
 @dataclass(frozen=True)
@@ -19,7 +24,7 @@ class ServingState:
     stable: Revision | None = None  # It serves beside `revision`, which is then the candidate, or else the held files.
     built_from: Baseline | None = None  # the baseline of those two
     rollout: Rollout | None = None
-    children: Mapping[str, "AgentHandle"] = field(default_factory=dict)
+    children: Mapping[str, AgentHandle] = field(default_factory=dict)
     pinned: str | None = None  # the commit that a rollback holds it at
     deferred: bool = False  # a rollback has yet to reach the branch
     epoch: int = 0  # how many edits and rollbacks have landed
@@ -32,7 +37,7 @@ class AgentHandle:
 
     name: str
     _state: ServingState = ServingState()
-    parent: "AgentHandle | None" = None
+    parent: AgentHandle | None = None
     rejection: Callable[[], ConfigError | None] = lambda: None  # why its files on disk can't serve
 
     @property

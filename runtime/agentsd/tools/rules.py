@@ -1,7 +1,9 @@
 """`tool_rules`, as far as they need no turn: which arguments are hidden, and which rules do not fit their tools."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 from agentsd.config.overlay import digest
 from agentsd.config.python_files import declared_arguments
@@ -10,8 +12,10 @@ from agentsd.config.spec import Spec
 from agentsd.config.tool_schema import META_TOOL_NAMES, OPTIONAL_TOOL_NAMES
 from agentsd.config.user_schema import ToolRule
 from agentsd.errors import FieldError
-from agentsd.tools.tool import Tool
 from agentsd.util.text import did_you_mean
+
+if TYPE_CHECKING:  # `agentsd check` builds no tool.
+    from agentsd.tools.tool import Tool
 
 
 def rule_of(tool: Tool, rules: Mapping[str, ToolRule]) -> ToolRule | None:
@@ -35,17 +39,20 @@ def declared_faults(spec: Spec) -> Iterator[FieldError]:
     for name, rule in spec.base.tool_rules.items():
         reference = spec.base.tools[name].file if name in spec.base.tools else None
         if reference and (arguments := declared_arguments(spec.python, reference)) is not None:
-            yield from argument_faults(rule, Tool.described(name, "", {"properties": dict.fromkeys(arguments)}))
+            yield from _unknown_arguments(rule, name, arguments)
 
 
 def argument_faults(rule: ToolRule, tool: Tool) -> Iterator[FieldError]:
     """A fault for each argument that a rule names, and that its tool does not take."""
-    taken = tool.parameters.get("properties", {})
+    return _unknown_arguments(rule, tool.name, tool.parameters.get("properties", {}))
+
+
+def _unknown_arguments(rule: ToolRule, tool: str, taken: Collection[str]) -> Iterator[FieldError]:
     for key, names in (("bind", rule.bind), ("approval", sorted(rule.names_in_approval()))):
         for name in names:
             if name not in taken:
-                message = f"tool_rules.{tool.name}.{key}: the tool has no argument '{name}'{did_you_mean(name, taken)}"
-                yield FieldError(("tool_rules", tool.name, key), message)
+                message = f"tool_rules.{tool}.{key}: the tool has no argument '{name}'{did_you_mean(name, taken)}"
+                yield FieldError(("tool_rules", tool, key), message)
 
 
 def without_bound(tool: Tool, rule: ToolRule) -> dict[str, Any]:

@@ -3,16 +3,12 @@
 from dataclasses import replace
 
 from agentsd.changes.change import RUNTIME, Change, Step
-from agentsd.config import layout
-from agentsd.config.spec import Spec
-from agentsd.history.sides.change import Cause, sides_after
-from agentsd.history.sides.reading import is_recorded, sides_at
+from agentsd.history.sides.reading import is_recorded, sides_of
 from agentsd.history.sides.records import has_sides
 from agentsd.history.sides.reports import notes_on
 from agentsd.history.sides.state import THIS, Sides
 from agentsd.history.source import Source
 from agentsd.registry.handle import AgentHandle
-from agentsd_watcher import Files
 
 
 def may_have_sides(handle: AgentHandle, change: Change) -> bool:
@@ -42,18 +38,6 @@ def with_sides(source: Source, handle: AgentHandle, change: Change) -> Change:
     stable = sides.stable_commit
     summary = "record the stable revision" if stable == THIS else f"keep {stable[:7]} as the stable revision"
     return replace(change, steps=(*change.steps, Step("rollout", summary, {}, RUNTIME)))
-
-
-def sides_of(source: Source, before: Sides | None, spec: Spec, cause: Cause, written: Files) -> Sides:
-    """What customers get from a change that writes these files. A preview asks this too. Blocks."""
-    head = source.repo.head()
-    if before is None and cause.restores is None:
-        return sides_at(source, spec, head)
-    pin = layout.pin_path(spec.name)
-    is_pinned = written[pin] if pin in written else source.pinned_to(spec.name, spec)
-    return sides_after(
-        source, before or Sides.of(spec, THIS), spec, replace(cause, tip=head, is_pinned=bool(is_pinned))
-    )
 
 
 def _is_split(sides: Sides | None) -> bool:

@@ -3,7 +3,6 @@
 from typing import Any
 
 from agentsd.changes.file_state import FileState
-from agentsd.changes.pipeline.rollout import sides_of
 from agentsd.changes.planners.promote import promotable, promoted_spec, promotion_notes
 from agentsd.changes.planners.rollback import Rollback, Target, notes_of, target_of
 from agentsd.changes.planners.uncommitted import may_be_secret
@@ -11,6 +10,7 @@ from agentsd.config import layout
 from agentsd.errors import ConfigError, Reason, Refusal
 from agentsd.history.reports import file_diff
 from agentsd.history.sides.change import Cause
+from agentsd.history.sides.reading import sides_of
 from agentsd.history.sides.reports import describe_sides, notes_on, sides_diff
 from agentsd.history.sides.state import Sides
 from agentsd.history.source import Source

@@ -6,8 +6,10 @@ Every function blocks, and raises `ConfigError` if the stable side's files are n
 import contextlib
 from bisect import bisect_left
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 
+from agentsd.config import layout
 from agentsd.config.spec import Spec
 from agentsd.config.units import OVERLAY, differing
 from agentsd.errors import ConfigError
@@ -18,7 +20,7 @@ from agentsd.history.sides.records import has_sides, is_record, latest_record, r
 from agentsd.history.sides.state import THIS, Record, Sides, in_force
 from agentsd.history.sides.trailers import held_in, is_settled
 from agentsd.history.source import Source
-from agentsd_watcher import Commit
+from agentsd_watcher import Commit, Files
 
 _LONGEST_LINE = 5000
 
@@ -147,3 +149,15 @@ def _has_all_of(stable: Spec, spec: Spec) -> bool:
     others = differing(stable.units, spec.units)
     is_part = all(key.startswith(OVERLAY) and key not in spec.units for key in others)
     return is_part or stable.behaviour_digest == spec.behaviour_digest
+
+
+def sides_of(source: Source, before: Sides | None, spec: Spec, cause: Cause, written: Files) -> Sides:
+    """What customers get from a change that writes these files. A preview asks this too. Blocks."""
+    head = source.repo.head()
+    if before is None and cause.restores is None:
+        return sides_at(source, spec, head)
+    pin = layout.pin_path(spec.name)
+    is_pinned = written[pin] if pin in written else source.pinned_to(spec.name, spec)
+    return sides_after(
+        source, before or Sides.of(spec, THIS), spec, replace(cause, tip=head, is_pinned=bool(is_pinned))
+    )
