@@ -61,6 +61,7 @@ class Connection:
 class Served:
     def __init__(self, process, port, stack):
         self._process, self._port, self._stack = process, port, stack
+        self.pid, self.url = process.pid, f"http://127.0.0.1:{port}"
 
     async def connect(self):
         reader, writer = await asyncio.open_connection("127.0.0.1", self._port)

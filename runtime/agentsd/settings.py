@@ -141,7 +141,12 @@ class Settings(BaseModel):
     max_waiting_calls: PositiveInt = 20
     """The tool calls that may wait for approval in one conversation."""
     max_bytes_in_flight: PositiveInt = 32 * MIB
-    """The total size of the requests under way that are over 256 KiB each. Past it, such a request gets 503."""
+    """The total size of the requests under way that are over 256 KiB each; further ones wait. Once decoded, their
+    images count for a quarter."""
+    max_image_bytes_in_flight: PositiveInt = 64 * MIB
+    """The total size of the images in memory on their way to models; further calls with images wait."""
+    room_timeout: PositiveFloat = 120
+    """Seconds of waiting under either of those two limits. Then a request gets 503, and a turn 429."""
     max_instructions_chars: PositiveInt = 50_000
     """The length of instructions that an agent writes."""
     max_model_calls: PositiveInt = 25

@@ -17,13 +17,14 @@ import pytest
 from agentsd.settings import Settings
 from support.daemon import TOKEN
 from support.directory import OPEN, call, modify
-from support.provider import Answer
+from support.provider import Answer, Provider
 from support.waiting import wait_for
 from users.shop import screenshot
 
 MEMORY_CAP = 2**30  # RLIMIT_DATA: the heap, private mappings and thread stacks
 LOWERED = {"model_timeout": 3, "tool_timeout": 3, "mcp_connect_seconds": 0.2, "check_timeout": 3}
 LOWERED |= {"code_timeout": 1, "max_journal_entries": 10, "max_parallel_checks": 2, "max_stuck_calls": 1}
+LOWERED |= {"room_timeout": 0.2, "max_image_bytes_in_flight": 10}
 QUICK = {"max_agent_files": 20, "max_agent_bytes": 300_000, "max_image_bytes": 1000, "max_waiting_calls": 2}
 QUICK |= {"max_file_bytes": 100_000, "max_waiting_deliveries": 3, "max_model_calls": 4}
 TOOLS = {
@@ -95,6 +96,21 @@ def bytes_in_flight(trial):
         refused = trial.http.post("/api/events/unheard", content=bytes(300_000))
         assert f"{trial.limits.max_bytes_in_flight:,}" in refusal(refused, 503)
     wait_for(lambda: trial.http.post("/api/events/unheard", content=bytes(300_000)).is_success)
+
+
+def images_in_flight(trial):
+    """Ollama's package holds a call's images until the call ends."""
+    release, said = threading.Event(), [{"role": "user", "content": screenshot()}]
+    with Provider("ollama") as provider, ThreadPoolExecutor() as pool:
+        trial.agents.write("sees.yaml", provider.model(timeout=60))
+        wait_for(lambda: trial.running.post_chat("sees", "hi").is_success)
+        provider.script.append(Answer("ok", wait=release))
+        first = pool.submit(trial.http.post, "/v1/chat/completions", json={"model": "sees", "messages": said})
+        wait_for(lambda: not provider.script)
+        refused = trial.http.post("/v1/chat/completions", json={"model": "sees", "messages": said * 2})
+        release.set()
+        assert f"{trial.limits.max_image_bytes_in_flight:,} bytes" in refusal(refused, 429)
+        assert first.result().is_success
 
 
 def stuck_calls(trial):
@@ -219,6 +235,7 @@ def images_and_waiting_calls(trial):
 
 ATTEMPTS = [files, requests, instructions, tools, model_calls, queued_turns, timeouts, parallel_checks]
 ATTEMPTS += [triggers, journal, bytes_in_flight, stuck_calls, an_agents_files, delegates, images_and_waiting_calls]
+ATTEMPTS += [images_in_flight]
 COSTLY = [files_that_are_slow_to_parse, a_mute_mcp_server]
 
 

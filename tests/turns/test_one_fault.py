@@ -101,7 +101,7 @@ async def test_a_suspension_for_an_outage_ends_with_it_and_an_operators_does_not
 
 async def test_large_requests_in_flight_are_limited_and_small_ones_go_on(agents, serve, provider, held):
     agents.write("bot.yaml", provider.model())
-    server = await serve(max_bytes_in_flight=700_000)
+    server = await serve(max_bytes_in_flight=700_000, room_timeout=0.05)
     provider.script += [Answer("ok", wait=held)] * 2
     large = [asyncio.create_task(server.chat("x" * 300_000, name)) for name in "ab"]
     await until(lambda: len(provider.requests) == 2)

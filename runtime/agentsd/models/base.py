@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from agentsd.errors import FieldError
+from agentsd.store.images import Images
 from agentsd.store.message import Message
 from agentsd.tools.tool import Tool
 from agentsd.util.token_count import estimate_tokens
@@ -26,6 +27,7 @@ class Prompt:
     must_call: bool = False  # The model is to answer with a tool call.
     output_schema: Mapping[str, Any] | None = None  # what an answer without tool calls is to fit
     summary: str = ""  # of the messages before these. It is sent as the first, whatever else has to go.
+    image_store: Images | None = None  # has the bytes of the images that lack theirs
 
     @property
     def history(self) -> Sequence[Message]:

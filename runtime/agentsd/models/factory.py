@@ -90,6 +90,7 @@ class Models:
             tariff=find_tariff(name, integration.base_url or arguments.get("base_url"), config.price),
             context_tokens=integration.context_tokens,
             max_tools=integration.max_tools,
+            streams_images=integration.streams_images,
         )
 
     def _arguments(self, config: ModelConfig, key_variables: tuple[str, ...]) -> dict[str, Any]:

@@ -1,9 +1,10 @@
 """Rewrites messages for a model that can't be sent their images, or not where they are."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
+from agentsd.models.base import Prompt
 from agentsd.store.image import Image
 from agentsd.store.message import Message
 
@@ -22,6 +23,12 @@ def with_placeholders(message: Message, placeholder: str, kept: Sequence[Image] 
         return message
     lines = [message.content] if message.content.strip() else []
     return replace(message, content="\n".join(lines + [placeholder] * missing), images=tuple(kept))
+
+
+def with_each_image(prompt: Prompt, change: Callable[[Image], Image]) -> Prompt:
+    """The prompt with each image changed, in order."""
+    messages = [replace(it, images=tuple(map(change, it.images))) if it.images else it for it in prompt.messages]
+    return replace(prompt, messages=messages)
 
 
 def images_after_results(messages: Sequence[Message]) -> Iterator[Message]:

@@ -22,6 +22,7 @@ from agentsd.models.chat_completions import ChatCompletionsClient
 from agentsd.models.client import Client
 from agentsd.models.endpoints import Endpoint, mistral_endpoint, openai_endpoint, openrouter_endpoint
 from agentsd.models.fast_path import divert
+from agentsd.models.image_upload import ImageStreamingClient
 from agentsd.models.langchain_client import LangChainClient
 from agentsd.models.quirks import known_quirks
 from agentsd.models.transport import AiohttpTransport
@@ -49,7 +50,7 @@ class HttpClients:
         transport = None if has_proxy else AiohttpTransport(self.ssl_context, _MAX_CONNECTIONS)
         # LangChain's classes would make their own. It is never used.
         self.blocking = httpx2.Client(verify=self.ssl_context)
-        self.shared = httpx2.AsyncClient(
+        self.shared = ImageStreamingClient(
             transport=transport,
             verify=self.ssl_context,
             limits=limits,
@@ -100,6 +101,7 @@ class Integration:
     address: str | None = None  # where it is not the `base_url`
     max_tools: int | None = None
     retries_by_itself: bool = False
+    http: Any = None  # its HTTP client, where neither `client` nor `chat` shows that
 
     @property
     def base_url(self) -> str | None:
@@ -115,6 +117,12 @@ class Integration:
     def context_tokens(self) -> int | None:
         """The size of the model's context, if its package or its options give it."""
         return getattr(self.chat, "num_ctx", None) or (self.chat.profile or {}).get("max_input_tokens")
+
+    @property
+    def streams_images(self) -> bool:
+        """True if its calls go through an `ImageStreamingClient`."""
+        http = self.http or getattr(self.client, "http", None) or getattr(self.chat, "http_async_client", None)
+        return isinstance(http, ImageStreamingClient)
 
 
 def key_variables(provider: str) -> tuple[str, ...]:
@@ -237,10 +245,12 @@ def _gemini(setup: Setup) -> Integration:
     # Where aiohttp is installed the SDK prefers it, and then repeats a broken call by itself, whatever `max_retries`
     # says. LangChain has no argument for the option that keeps it to httpx.
     sdk = chat.client._api_client
+    own_class = import_module("google.genai._api_client").AsyncHttpx2Client  # It closes itself when it is dropped.
+    sdk._async_httpx_client = type("Http", (ImageStreamingClient, own_class), {})(**sdk._async_httpx_client_args)
     sdk._http_options.httpx_async_client = sdk._async_httpx_client
     sdk._async_httpx_client.event_hooks["response"].append(divert)
     client = LangChainClient(chat, signs_prefix=False, requires_ending=chat.require_finish_signal is not False)
-    return Integration(client, chat, max_tools=512)
+    return Integration(client, chat, max_tools=512, http=sdk._async_httpx_client)
 
 
 def _ollama(setup: Setup) -> Integration:

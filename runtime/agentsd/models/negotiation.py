@@ -93,7 +93,7 @@ class Negotiation:
     def _with_usable_images(self, message: Message) -> Message:
         if not self._abilities.images or self._is_out(Part.ANY_IMAGE):
             return with_placeholders(message, UNSEEN)
-        loaded = _keeping(message, lambda image: image.data is not None, NOT_LOADED)
+        loaded = _keeping(message, lambda image: image.size > 0, NOT_LOADED)
         return _keeping(loaded, lambda image: not self._is_out(self._image_key(message, image)), REFUSED)
 
     def _is_out(self, key: Hashable) -> bool:

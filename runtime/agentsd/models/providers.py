@@ -14,6 +14,7 @@ from agentsd.models.callbacks import has_listeners
 from agentsd.models.client import Client, Completion
 from agentsd.models.failures import Failure
 from agentsd.models.fast_path import fast_path
+from agentsd.models.image_upload import sendable
 from agentsd.models.negotiation import Negotiation, Refusals
 from agentsd.models.prices import Tariff, priced
 from agentsd.models.request import Request, prepare
@@ -40,6 +41,7 @@ class ProviderModel:
     tariff: Tariff | None
     context_tokens: int | None = None
     max_tools: int | None = None
+    streams_images: bool = False  # Its requests go through `ImageStreamingClient`.
     _refusals: Refusals = field(default_factory=lambda: Refusals(_REFUSALS_KEPT), init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -48,6 +50,10 @@ class ProviderModel:
 
     async def ask(self, prompt: Prompt, on_text: OnText | None) -> Answer:
         """Calls the model, and streams to `on_text` if there is one. Raises `ProviderError`."""
+        async with sendable(prompt, streams_images=self.streams_images) as ready:
+            return await self._ask_in_time(ready, on_text)
+
+    async def _ask_in_time(self, prompt: Prompt, on_text: OnText | None) -> Answer:
         deadline = asyncio.get_running_loop().time() + self.timeout
         try:
             async with asyncio.timeout_at(deadline):

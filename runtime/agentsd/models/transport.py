@@ -22,12 +22,13 @@ class AiohttpTransport(httpx2.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         self._session = self._session or self._open()
         seconds = request.extensions.get("timeout", {})
+        is_in_memory = isinstance(request.stream, httpx2.ByteStream)
         with _as_httpx_errors():
             response = await self._session.request(
                 request.method,
                 URL(str(request.url.copy_with(userinfo=b"") if request.url.userinfo else request.url), encoded=True),
                 headers=[(name.decode(), value.decode()) for name, value in request.headers.raw],
-                data=await request.aread() or None,
+                data=(await request.aread() or None) if is_in_memory else aiter(request.stream),  # type: ignore[arg-type]
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(sock_connect=seconds.get("connect"), sock_read=seconds.get("read")),
             )

@@ -32,6 +32,7 @@ from agentsd.server import (
 from agentsd.server.access import authorize
 from agentsd.server.auth import Guard, Tokens
 from agentsd.server.body_limits import BodyLimits
+from agentsd.util.room import Room
 
 
 def create_app(host: Host, tokens: Tokens, counters: metrics.Metrics) -> FastAPI:
@@ -66,6 +67,7 @@ def create_app(host: Host, tokens: Tokens, counters: metrics.Metrics) -> FastAPI
     metrics.add_routes(app, counters)
     openapi.add_routes(app)
     errors.install(app)
-    limits = BodyLimits(host.settings.max_request_bytes, host.settings.max_bytes_in_flight)
+    settings = host.settings
+    limits = BodyLimits(settings.max_request_bytes, Room(settings.max_bytes_in_flight), settings.room_timeout)
     app.add_middleware(Guard, tokens, limits)
     return app

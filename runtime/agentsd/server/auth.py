@@ -57,7 +57,7 @@ def _holder(token: NamedToken | None) -> Principal | None:
 
 @dataclass(eq=False, repr=False)
 class Guard:
-    """ASGI middleware that checks the token and limits the body. It sets `request.state.principal`."""
+    """ASGI middleware that checks the token and limits the body. It sets `request.state.principal` and `.body`."""
 
     _app: ASGIApp
     _tokens: Tokens
@@ -82,4 +82,5 @@ class Guard:
         elif principal.role == "chat" and not path.startswith("/v1/"):
             app = problem(403, "forbidden", "the chat token opens /v1 alone")
         with contextlib.closing(LimitedBody(receive, int(headers.get("content-length", 0)), self._limits)) as body:
+            scope["state"]["body"] = body
             await app(scope, body.receive, send)

@@ -13,11 +13,11 @@ from agentsd.agent.turn import Piece, Reply, Turn, require_images_within
 from agentsd.errors import AgentsdError
 from agentsd.registry.registry import Registry
 from agentsd.server.access import principal_of
-from agentsd.server.chat_request import ChatRequest, turn_of
+from agentsd.server.body_limits import LimitedBody
+from agentsd.server.chat_request import ChatReader, ChatRequest
 from agentsd.server.errors import as_event
 from agentsd.server.openapi import takes
 from agentsd.server.pacing import Pacer
-from agentsd.server.requests import body_of
 from agentsd.settings import Settings
 from agentsd.turns.dispatcher import TurnDispatcher
 from agentsd.turns.streaming import streamed
@@ -28,7 +28,7 @@ _KEEP_ALIVE_SECONDS = 5
 
 def add_routes(app: FastAPI, registry: Registry, turns: TurnDispatcher, settings: Settings) -> None:
     """Adds the routes of OpenAI's API."""
-    pacer = Pacer()
+    pacer, reader = Pacer(), ChatReader()
 
     @app.get("/v1/models")
     async def models(request: Request) -> Response:
@@ -45,17 +45,20 @@ def add_routes(app: FastAPI, registry: Registry, turns: TurnDispatcher, settings
     async def complete(request: Request) -> Response:
         """Take a turn with an agent, streamed or whole."""
         await pacer.admit()
-        body = await body_of(request, ChatRequest)
-        principal_of(request).require(body.model)
+        body, turn = await reader.read(request)
         handle = await turns.find(body.model)
-        turn = await turn_of(request, body)
         require_images_within(turn, settings)
+        in_flight: LimitedBody = request.state.body
+        in_flight.discount_images(sum(image.size for it in (*turn.history, *turn.messages) for image in it.images))
         head = {"id": f"chatcmpl-{turn.id}", "created": int(time.time()), "model": body.model}
+
+        async def answer(turn: Turn) -> Reply:
+            with in_flight.kept():
+                return await turns.run(handle, turn)
 
         async def run(turn: Turn) -> Reply:
             # A stored turn goes on if its client leaves, so the answer is there when the client comes back.
-            running = turns.run(handle, turn)
-            return await (Tasks().finish(running) if turn.conversation else running)
+            return await (Tasks().finish(answer(turn)) if turn.conversation else answer(turn))
 
         if not body.stream:
             reply = await run(turn)

@@ -1,5 +1,6 @@
 """Makes a turn of a request to `/v1/chat/completions`: its new messages, its history and its headers."""
 
+import asyncio
 import contextlib
 import hashlib
 import time
@@ -15,7 +16,7 @@ from agentsd.agent.user import User
 from agentsd.config.output_schema import schema_fault
 from agentsd.errors import Forbidden, InvalidInput
 from agentsd.server.access import principal_of
-from agentsd.server.requests import header
+from agentsd.server.requests import header, parsed_body
 from agentsd.store.message import Message
 from agentsd.util.threads import in_thread
 
@@ -46,13 +47,27 @@ class ChatRequest(BaseModel):
     response_format: Any = None
 
 
-async def turn_of(request: Request, body: ChatRequest) -> Turn:
-    """The turn that a request asks for. Raises `InvalidInput`."""
-    is_long = (
-        len(body.messages) > _CONVERTED_IN_PLACE or body.response_format or len(await request.body()) > _BYTES_IN_PLACE
-    )
-    turn = await in_thread(_turn, request, body) if is_long else _turn(request, body)
-    turn = replace(turn, user=user_of(request, body.user, body.safety_identifier, body.metadata))
+class ChatReader:
+    """Reads chat requests, and keeps no copy of their messages beside the turn's."""
+
+    def __init__(self) -> None:
+        self._parsing = asyncio.Lock()  # Parsing holds the GIL, so a second thread would only slow the event loop.
+
+    async def read(self, request: Request) -> tuple[ChatRequest, Turn]:
+        """The request without its messages, and the turn that it asks for. Raises `InvalidInput`."""
+        data = b"".join([piece async for piece in request.stream()])
+        is_large = len(data) > _BYTES_IN_PLACE
+        async with self._parsing if is_large else contextlib.nullcontext():
+            body = await parsed_body(request, ChatRequest, data)
+            principal_of(request).require(body.model)
+            is_long = is_large or len(body.messages) > _CONVERTED_IN_PLACE or body.response_format
+            turn = await in_thread(_turn_of, request, body, data) if is_long else _turn_of(request, body, data)
+        body.messages = []
+        return body, turn
+
+
+def _turn_of(request: Request, body: ChatRequest, data: bytes) -> Turn:
+    turn = replace(_turn(request, body), user=user_of(request, body.user, body.safety_identifier, body.metadata))
     if wanted := header(request, "X-Agentsd-Revision"):
         if turn.origin is Origin.CHAT:
             raise Forbidden("X-Agentsd-Revision needs an operator's token")
@@ -63,7 +78,7 @@ async def turn_of(request: Request, body: ChatRequest) -> Turn:
     if key and turn.conversation:
         return replace(turn, request_key=checked_id(key, "an Idempotency-Key"))
     sender = f"{request.headers.get('authorization')} {turn.use_tools} {key} {turn.user or ''}\n".encode()
-    fingerprint = f"request:{hashlib.sha256(sender + await request.body()).hexdigest()[:32]}"
+    fingerprint = f"request:{hashlib.sha256(sender + data).hexdigest()[:32]}"
     is_marked_retry = bool(key) or header(request, "X-Stainless-Retry-Count") not in (None, "0")
     asked = RequestInfo(fingerprint, time.time(), is_marked_retry)
     return replace(turn, request=asked, request_key=f"{fingerprint}:{turn.id}")

@@ -12,12 +12,12 @@ from agentsd.errors import NotFound
 from agentsd.registry.registry import Registry
 from agentsd.search.conversations import find_conversations
 from agentsd.server.access import Principal, principal_of
+from agentsd.server.downloads import Download
 from agentsd.server.openapi import takes
 from agentsd.server.paging import Offset, send_page
 from agentsd.server.requests import Asked, Body, Limit, body_of
 from agentsd.store.conversation_details import ConversationDetails, read_details
 from agentsd.store.conversation_list import ConversationFilter
-from agentsd.store.image import media_type_of
 from agentsd.store.message import Message
 from agentsd.store.store import Store
 from agentsd.turns.dispatcher import TurnDispatcher
@@ -100,10 +100,11 @@ def add_routes(app: FastAPI, registry: Registry, store: Store, retention: Retent
     @app.get("/api/agents/{name}/images/{digest}")
     async def image(name: str, digest: str) -> Response:
         """Get an image of one of an agent's conversations."""
-        data = await store.images.of_agent(name, digest) if digest.isalnum() else None
-        if data is None:
+        found = await store.images.of_agent(name, digest) if digest.isalnum() else None
+        if found is None:
             raise NotFound(f"{name[:100]} has no image {digest[:100]!r}")
-        return Response(data, media_type=media_type_of(data), headers={"X-Content-Type-Options": "nosniff"})
+        headers = {"X-Content-Type-Options": "nosniff", "Content-Length": str(found.size)}
+        return Download(store.images.downloads, store.images.in_pieces(found), found.media_type, headers)
 
 
 def _describe_message(seq: int, message: Message) -> dict[str, Any]:

@@ -31,7 +31,12 @@ class Asked(Body):
 
 async def body_of(request: Request, schema: type[M]) -> M:
     """Parses the body as JSON, whatever the content type says: `curl -d` names another. No body is `{}`."""
-    data = await request.body() or b"{}"
+    return await parsed_body(request, schema, await request.body())
+
+
+async def parsed_body(request: Request, schema: type[M], data: bytes) -> M:
+    """As `body_of`, for a body that has been read."""
+    data = data or b"{}"
     try:
         body = await in_thread(_parsed, schema, data) if len(data) > _PARSED_IN_PLACE else _parsed(schema, data)
     except ValidationError as error:
@@ -45,7 +50,9 @@ async def body_of(request: Request, schema: type[M]) -> M:
 
 def _parsed(schema: type[M], data: bytes) -> M:
     """Validates JSON in which half of an emoji is replaced: a client that cuts a text may leave one."""
-    return schema.model_validate_json(_ESCAPE.sub(lambda found: found[1] or b"\\ufffd", data))
+    if b"\\" in data:  # This is far quicker than the pattern, on megabytes of base64.
+        data = _ESCAPE.sub(lambda found: found[1] or b"\\ufffd", data)
+    return schema.model_validate_json(data)
 
 
 def header(request: Request, *names: str) -> str | None:

@@ -6,6 +6,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 
 from agentsd.server.conversations import IdInQuery
+from agentsd.server.downloads import Download
 from agentsd.server.openapi import takes
 from agentsd.server.paging import Offset, send_page
 from agentsd.server.requests import Asked, Limit, body_of
@@ -26,8 +27,10 @@ def add_routes(app: FastAPI, user_data: UserData) -> None:
     @app.get("/api/users/{user:path}")
     async def export(user: str, given_id: IdInQuery = "", brief: bool = False) -> Response:
         """Export all that is stored of a user, or with `brief` list the conversations and memories."""
-        read = user_data.overview if brief else user_data.export
-        return await in_thread(JSONResponse, await read(user or given_id))
+        if brief:
+            return await in_thread(JSONResponse, await user_data.overview(user or given_id))
+        pieces = await user_data.export_in_pieces(user or given_id)
+        return Download(user_data.store.images.downloads, pieces, "application/json", {})
 
     @app.delete("/api/users/{user:path}", openapi_extra=takes(Asked))
     async def erase(request: Request, user: str, given_id: IdInQuery = "") -> dict[str, Any]:

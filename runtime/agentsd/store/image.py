@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from agentsd.errors import InvalidInput
+from agentsd.util.garbage import note_allocation
 
 IMAGE_TOKENS = 1600
 """What an image counts for in the window: about the most that providers charge, once they have scaled it down."""
@@ -22,11 +23,13 @@ _SIGNATURES = {
 
 @dataclass(frozen=True)
 class Image:
-    """An image, known by the digest of its bytes. One that comes from the log has no `data` until that is loaded."""
+    """An image, known by the digest of its bytes. One that comes from the log has no `data`."""
 
     digest: str
     media_type: str
     data: bytes | None = field(default=None, compare=False, repr=False)
+    stored_size: int = field(default=0, compare=False)  # set when it is to be sent from the store
+    marker: str = field(default="", compare=False)  # stands for its base64 until the request is sent
 
     @classmethod
     def from_base64(cls, text: str) -> Self:
@@ -35,6 +38,7 @@ class Image:
             data = base64.b64decode("".join(text.split()), validate=True)
         except (binascii.Error, ValueError):
             raise InvalidInput("an image is not valid base64") from None
+        note_allocation(len(data))
         return cls(hashlib.sha256(data).hexdigest(), media_type_of(data), data)
 
     @classmethod
@@ -46,9 +50,14 @@ class Image:
         return cls.from_base64(text)
 
     @property
+    def size(self) -> int:
+        """The number of its bytes, or 0 if they are not to be had."""
+        return self.stored_size if self.data is None else len(self.data)
+
+    @property
     def base64(self) -> str:
-        """Its bytes as text."""
-        return base64.b64encode(self.data or b"").decode()
+        """Its bytes as text, or the marker that stands for that."""
+        return self.marker or base64.b64encode(self.data or b"").decode()
 
     @property
     def url(self) -> str:

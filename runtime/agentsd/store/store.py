@@ -50,7 +50,7 @@ class Store:
         self.agent_state = AgentState(self.database)
         self.inbox = Inbox(self.database)
         self.memory = Memory(self.database)
-        self.images = Images(self.database)
+        self.images = Images(self.database, settings)
         self.feedback = Feedback(self.database)
         self.rollouts = RolloutEvidence(self.database)
         self.message_index = MessageIndex(self.database)

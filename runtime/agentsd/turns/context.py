@@ -11,7 +11,7 @@ from agentsd.store.images import Images
 from agentsd.store.message import Message
 from agentsd.tools.isolation import ToolRunner
 from agentsd.turns.serving import ServingAgent
-from agentsd.turns.transcript import Transcript
+from agentsd.turns.transcript import StoredTranscript, Transcript
 
 
 @dataclass
@@ -34,8 +34,14 @@ class TurnContext:
     async def store(self, message: Message) -> Message:
         """Writes a message to the transcript, marked with its turn and the commit that serves."""
         stamped = self.stamped(message)
-        await self.transcript.append(stamped)
-        return stamped
+        has_images = any(each.images for each in (*self.transcript.unsaved, stamped))
+        if not (has_images and isinstance(self.transcript, StoredTranscript)):
+            await self.transcript.append(stamped)
+            return stamped
+        async with self.images.writing:
+            await self.transcript.append(stamped)
+        # The store has the bytes now, and a long turn's screenshots must not pile up.
+        return replace(stamped, images=tuple(replace(each, data=None) for each in stamped.images))
 
     def end_text(self, message: Message) -> None:
         """Parts whatever is streamed next from this message's text."""

@@ -1,10 +1,11 @@
 """Export and erasure of all that is stored of one user."""
 
-import base64
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
+
+from pydantic_core import to_json
 
 from agentsd.agent.user import User
 from agentsd.changes.change import Outcome
@@ -12,10 +13,12 @@ from agentsd.errors import NotFound
 from agentsd.governance.mission import Missions
 from agentsd.store.conversation_list import ConversationFilter, list_conversations
 from agentsd.store.erasures import record_erasure, user_digest
+from agentsd.store.image import Image
 from agentsd.store.store import Store
 from agentsd.telemetry.events import Event, Events
 from agentsd.turns.dispatcher import TurnDispatcher
 from agentsd.util.text import one_line
+from agentsd.util.threads import in_thread
 
 _ALL = 2**31 - 1
 
@@ -38,15 +41,35 @@ class UserData:
 
     async def export(self, user: str) -> dict[str, Any]:
         """All of it as JSON, with images in base64. Raises `NotFound` if there is nothing."""
+        found, images = await self._exported(user)
+        encoded = {it.digest: b"".join([part async for part in self.store.images.in_base64(it)]) for it in images}
+        return found | {"images": {digest: data.decode() for digest, data in encoded.items()}}
+
+    async def export_in_pieces(self, user: str) -> AsyncIterator[bytes]:
+        """The text of `export`, with one image at a time in memory. Raises `NotFound` before the first piece."""
+        found, images = await self._exported(user)
+
+        async def pieces() -> AsyncIterator[bytes]:
+            yield (await in_thread(to_json, found)).removesuffix(b"}") + b',"images":{'
+            for image in images:
+                yield f'{"" if image is images[0] else ","}"{image.digest}":"'.encode()
+                async for piece in self.store.images.in_base64(image):
+                    yield piece
+                yield b'"'
+            yield b"}}"
+
+        return pieces()
+
+    async def _exported(self, user: str) -> tuple[dict[str, Any], list[Image]]:
         store, user = self.store, User.of(user).id
-        conversations, digests = await self._conversations(user), set[str]()
+        conversations, images = await self._conversations(user), list[Image]()
         for each in conversations:
             del each["preview"], each["lowest_score"]
             messages = await store.conversations.page(each["agent"], each["id"], 0, _ALL)
             summary = await store.summaries.get(each["agent"], each["id"])
             if each["user"] != user:  # The rest of a shared conversation is other people's.
                 messages, summary = [message for message in messages if message.user == user], None
-            digests.update(image.digest for message in messages for image in message.images)
+            images += [image for message in messages for image in message.images]
             each["summary"] = asdict(summary) if summary else None
             each["messages"] = [message.as_dict() for message in messages]
         found = {
@@ -55,13 +78,11 @@ class UserData:
             "calls": [call.as_dict() for call in await store.calls.of_user(user)],
             "feedback": await store.feedback.of_user(user),
             "events": await store.journal.of_user(user),
-            "images": {
-                digest: base64.b64encode(data).decode() for digest, data in (await store.images.load(digests)).items()
-            },
         }
         if not any(found.values()):
             raise NotFound(f"nothing is stored of the user {user!r}")
-        return {"user": user, **found}
+        stored = await store.images.sizes({image.digest for image in images})
+        return {"user": user, **found}, [*{it.digest: it for it in images if it.digest in stored}.values()]
 
     async def erase(self, user: str, by: str) -> Outcome:
         """Ends the user's turns, and deletes all of it. One that was cut short can be repeated."""

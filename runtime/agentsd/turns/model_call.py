@@ -8,8 +8,10 @@ from agentsd.config.check_schema import listed
 from agentsd.config.schema import ProcessConfig
 from agentsd.errors import ProviderError
 from agentsd.models.base import Prompt
+from agentsd.models.images import with_each_image
 from agentsd.models.window import paired, recent_turns
 from agentsd.store.erasures import user_digest
+from agentsd.store.image import Image
 from agentsd.store.message import Message, split_turns
 from agentsd.tools.tool import Tool
 from agentsd.turns.context import TurnContext
@@ -76,22 +78,17 @@ def with_schema(context: TurnContext, prompt: Prompt) -> Prompt:
 
 
 async def _with_images(context: TurnContext, prompt: Prompt) -> Prompt:
-    """The prompt with the bytes of its newest images. The model is told of older ones in words."""
+    """The prompt with its newest images marked to be sent. The model is told of older ones in words."""
     images = [image for message in prompt.messages for image in message.images]
     if not images:
         return prompt
     newest = images[-context.settings.max_images :]
-    data = {each.digest: each.data for each in newest if each.data is not None}
-    data |= await context.images.load({each.digest for each in newest} - data.keys())
-    left = len(images) - len(newest)
-    messages = []
-    for message in prompt.messages:
-        loaded = [
-            replace(it, data=None if index < left else data.get(it.digest)) for index, it in enumerate(message.images)
-        ]
-        left -= len(loaded)
-        messages.append(replace(message, images=tuple(loaded)) if loaded else message)
-    return replace(prompt, messages=messages)
+    at_hand = {each.digest: each for each in images if each.data is not None}
+    sizes = await context.images.sizes({each.digest for each in newest} - at_hand.keys())
+    older = [Image(each.digest, each.media_type) for each in images[: -len(newest)]]
+    sent = [at_hand.get(each.digest) or replace(each, stored_size=sizes.get(each.digest, 0)) for each in newest]
+    changed = iter([*older, *sent])
+    return replace(with_each_image(prompt, lambda _: next(changed)), image_store=context.images)
 
 
 def _is_empty(answer: Message) -> bool:

@@ -1,10 +1,24 @@
-"""Makes garbage collection rarer during a start, a fifth or more of which it would spend on what was just imported."""
+"""Tunes garbage collection: rarer during a start, and sooner after large buffers."""
 
 import contextlib
 import gc
 from collections.abc import Iterator
 
-THRESHOLD = 50_000
+THRESHOLD = 50_000  # A start would otherwise spend a fifth or more on what was just imported.
+_BYTES_BETWEEN_COLLECTIONS = 96 * 2**20
+_allocated = 0
+
+
+def note_allocation(size: int) -> None:
+    """Counts a large buffer, and collects garbage after many. Python's collector counts objects, and not bytes.
+
+    LangGraph, providers' packages and exceptions leave a turn's data in reference cycles, which nothing else frees.
+    """
+    global _allocated
+    _allocated += size
+    if _allocated > _BYTES_BETWEEN_COLLECTIONS:
+        _allocated = 0
+        gc.collect()
 
 
 @contextlib.contextmanager
