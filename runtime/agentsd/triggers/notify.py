@@ -28,7 +28,10 @@ class Notifier:
     async def post(self, url: str, body: Mapping[str, Any], headers: Mapping[str, str]) -> str | None:
         """Posts the body, and returns why it failed, or None. The reason leaves out the URL, often a secret."""
         async with self._opening:
-            self._client = self._client or await in_thread(_client)
+            try:
+                self._client = self._client or await in_thread(_client)
+            except ValueError as error:  # A proxy variable has a scheme that httpx does not know.
+                return str(error)
         import httpx2
 
         for pause in _PAUSES:
