@@ -1,5 +1,8 @@
 """Each answer is priced by the model that gave it, and an unknown price is never zero."""
 
+import json
+from dataclasses import replace
+
 import pytest
 
 from agentsd.models.base import Prompt, Usage
@@ -78,3 +81,36 @@ def test_a_list_price_is_found_by_host_provider_or_name():
 async def test_echo_is_free(chain_of):
     echo = chain_of(name="echo")
     assert ((await echo.ask(PROMPT, None)).usage.cost, echo.unpriced()) == (0, [])
+
+
+def answer_as(provider, model):
+    respond = provider.dialect.respond
+
+    def as_another(reply):
+        response = respond(reply)
+        return replace(response, text=response.text.replace(json.dumps(reply.body["model"]), json.dumps(model)))
+
+    provider.dialect.respond = as_another
+
+
+@pytest.mark.parametrize("dialect", ["openai", "responses", "anthropic"])
+@pytest.mark.parametrize("on_text", [None, [].append], ids=["whole", "streamed"])
+async def test_a_gateway_s_answer_is_priced_as_the_model_that_it_names(reach, dialect, on_text):
+    provider, chain = reach(dialect)
+    answer_as(provider, "openai/gpt-4o-mini")
+    usage = (await chain.ask(PROMPT, on_text)).usage
+    assert usage.cost == pytest.approx((usage.input_tokens * 0.15 + usage.output_tokens * 0.6) / 1e6)
+
+
+async def test_a_price_setting_holds_whichever_model_answers(reach):
+    provider, chain = reach(settings={"price": PRICE})
+    answer_as(provider, "gpt-4o-mini")
+    assert (await chain.ask(PROMPT, None)).usage.cost == pytest.approx((7 * 2 + 3 * 10) / 1e6)
+
+
+async def test_an_unknown_model_s_answer_has_no_cost_and_still_counts_against_the_budget(agents, start, provider):
+    agents.write("bot.yaml", provider.model(name="openai:gpt-4o") + "budget: {max_cost_per_day: 1}\n")
+    bot = (await start())["bot"]
+    answer_as(provider, "house-model")
+    assert (await bot.send("Hello.")).usage.cost is None
+    assert bot.status()["cost_today"] == pytest.approx((7 * 2.5 + 3 * 10) / 1e6, abs=1e-6)

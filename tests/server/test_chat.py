@@ -47,6 +47,17 @@ async def test_the_sdk_streams(server, agents):
     assert last.usage.total_tokens == 10
 
 
+async def test_usage_has_the_cost_or_null(server, agents, provider):
+    async def cost():
+        return (await server.sdk().chat.completions.create(model="bot", messages=HELLO)).usage.cost
+
+    assert await cost() is None
+    head = agents.head()
+    agents.write("bot.yaml", provider.model(price={"input": 2, "output": 10}))
+    await until(lambda: server.runtime["bot"].status()["commit"] != head)
+    assert await cost() == pytest.approx((7 * 2 + 3 * 10) / 1e6)
+
+
 async def test_a_reply_that_max_tokens_cut_says_so(server, provider):
     provider.script.append(Answer("Half a", finish="length"))
     assert (await server.chat("Hi")).json()["choices"][0]["finish_reason"] == "length"

@@ -46,7 +46,8 @@ def describe_agent(
         "warnings": [each.as_dict() for each in warnings_of(handle)],
         "restart_needed": [],
         "stuck_calls": {},
-        "models_down": resources.model.down() if resources else [],
+        "models_down": list(resources.model.down()) if resources else [],
+        "model_errors": resources.model.down() if resources else {},
     }
 
 
@@ -56,4 +57,6 @@ def warnings_of(handle: AgentHandle) -> list[ConfigError]:
     if revision := handle.revision:
         faults = rule_faults(revision.config, revision.resources.tools)
         found += [ConfigError(revision.spec.layers.origin(each.path).file, None, str(each)) for each in faults]
+        model_file = revision.spec.layers.origin(("model",)).file
+        found += [ConfigError(model_file, None, f"model: {each}") for each in revision.resources.model.warnings()]
     return found

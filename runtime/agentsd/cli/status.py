@@ -83,8 +83,8 @@ def _print_remarks(status: dict[str, Any]) -> None:
         say(f"{status['name']}: restart needed: {file} has changed since it was imported", "yellow")
     for warning in status["warnings"]:
         say(f"{status['name']}: warning: {located(warning)}", "yellow")
-    for model in status["models_down"]:
-        say(f"{status['name']}: the model {model} is down, and is left alone for a while", "yellow")
+    for model, error in status["model_errors"].items():
+        say(f"{status['name']}: the model {model} is down, and is left alone for a while: {error}", "yellow")
     for tool, count in status["stuck_calls"].items():
         say(f"{status['name']}: {tool} has {count} stuck call{'s' * (count != 1)}", "red")
     for node, commit in (status["nodes"] or {}).items():

@@ -63,7 +63,7 @@ class ModelConfig(Section):
     headers: dict[str, str] = Field(default_factory=dict)
     """Sent with every request to the provider."""
     temperature: float | None = Field(None, ge=0)
-    """The sampling temperature. By default, the provider's."""
+    """The sampling temperature. By default, the provider's. It is left out for a model that takes none."""
     max_tokens: PositiveInt | None = None
     """The most tokens in one answer. By default, the provider's limit."""
     timeout: PositiveFloat | None = None
@@ -77,7 +77,7 @@ class ModelConfig(Section):
     price: Price | None = None
     """What a million tokens cost. By default, what genai-prices knows of the model, in US dollars."""
     fallbacks: list["Model"] = Field(default_factory=list, max_length=10)
-    """Models that answer in its place, in this order, on an outage, a timeout or a rate limit."""
+    """Models that answer in its place, in this order, on an outage, a timeout, a rate limit, a 402 or a 404."""
 
     @property
     def fallback_settings(self) -> list["ModelConfig"]:

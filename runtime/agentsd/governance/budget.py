@@ -73,8 +73,9 @@ class Budget:
         except asyncio.CancelledError:  # The provider charges for a call whose client has left.
             await self._count(lambda: prompt.tokens, 0)
             raise
+        cost = answer.usage.cost or answer.cost_as_asked
         # Where the provider reports no usage, the budget would otherwise never bind.
-        await self._count(lambda: answer.usage.total_tokens or prompt.tokens + answer.message.tokens, answer.usage.cost)
+        await self._count(lambda: answer.usage.total_tokens or prompt.tokens + answer.message.tokens, cost)
         return answer
 
     def _accounts(self) -> Iterator[tuple[str, DailyLimits]]:

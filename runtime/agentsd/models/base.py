@@ -83,6 +83,7 @@ class Answer:
     message: Message
     usage: Usage
     window_front: int = 0  # the `seq` of the first message that the model saw, if that was stored
+    cost_as_asked: float | None = None  # where a model of unknown price answered in the place of one with a price
 
 
 class Model(Protocol):
@@ -92,6 +93,9 @@ class Model(Protocol):
     context_tokens: int | None  # its size, where the provider's package knows it
     max_tools: int | None  # the most that its provider takes in one request, where that is known
     is_priced: bool  # False if its answers have no known cost
+
+    def left_out(self) -> list[str]:
+        """The sampling parameters that are set, and that the model does not take."""
 
     async def ask(self, prompt: Prompt, on_text: OnText | None) -> Answer:
         """Calls the model, and streams to `on_text` if there is one. Raises `ProviderError`."""

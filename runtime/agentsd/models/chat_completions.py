@@ -8,7 +8,7 @@ The fast path serves both alike, so a short conversation's turn of 200 streamed 
 import asyncio
 import contextlib
 import json
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
@@ -24,6 +24,7 @@ from agentsd.models.failures import Failed
 from agentsd.models.output_format import response_format
 from agentsd.models.quirks import Quirk, quirks_in, refuses_field
 from agentsd.models.request import Attachments, Request
+from agentsd.models.sampling import SAMPLING
 from agentsd.store.message import Message
 
 _DONE = b"[DONE]"
@@ -47,6 +48,16 @@ class ChatCompletionsClient:
     def takes_own_ids(self) -> bool:
         """True if the server accepts the tool call ids that it made itself. Some refuse them."""
         return Quirk.SHORT_IDS not in self.quirks
+
+    @property
+    def sampling(self) -> frozenset[str]:
+        """The names of the sampling parameters that it sends."""
+        return frozenset(self.endpoint.parameters.keys() & SAMPLING)
+
+    def without(self, parameters: Collection[str]) -> Client:
+        """A client that leaves out these sampling parameters."""
+        kept = {name: value for name, value in self.endpoint.parameters.items() if name not in parameters}
+        return replace(self, endpoint=replace(self.endpoint, parameters=kept))
 
     async def complete(self, request: Request, on_text: OnText | None) -> Completion:
         """Calls the model, and streams to `on_text` if there is one."""

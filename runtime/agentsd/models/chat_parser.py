@@ -67,10 +67,12 @@ class ChatParser:
         self._attached: Json = {}
         self._usage: Json = {}
         self._refused = False
+        self._model = ""
         self.ending: str | None = None
 
     def feed(self, chunk: Json) -> None:
         """Takes one chunk of a stream, or a whole reply."""
+        self._model = chunk.get("model") or self._model
         if usage := chunk.get("usage"):
             self._usage = usage
         for choice in chunk.get("choices") or ():
@@ -96,6 +98,7 @@ class ChatParser:
             reasoning=reasoning if isinstance(reasoning, str) else "",
             attachments={key: value for key, value in attachments.items() if value},
             signs_prefix=_is_from_claude(self._attached),
+            model=str(self._model),
         )
 
     def _read(self, message: Json, *, is_whole: bool) -> None:

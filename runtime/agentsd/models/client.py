@@ -1,5 +1,6 @@
 """The interface of a provider's client: one request goes in, and one completion comes out."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -26,6 +27,7 @@ class Completion:
     reasoning: str = ""
     attachments: Attachments = field(default_factory=dict)  # what must go back with this message; any JSON
     signs_prefix: bool = False  # The attachments are valid only while all that came before them is unchanged.
+    model: str = ""  # the name that the reply gives for its model. A gateway may have picked another.
 
 
 class Client(Protocol):
@@ -38,6 +40,13 @@ class Client(Protocol):
     @property
     def takes_images_in_results(self) -> bool:
         """True if a tool result can hold images. Otherwise only a user's message can."""
+
+    @property
+    def sampling(self) -> frozenset[str]:
+        """The names of the sampling parameters that it sends."""
+
+    def without(self, parameters: Collection[str]) -> "Client":
+        """A client that leaves out these sampling parameters."""
 
     async def complete(self, request: Request, on_text: OnText | None) -> Completion:
         """Calls the model, and streams to `on_text` if there is one. Raises whatever its libraries raise."""

@@ -17,6 +17,10 @@ class Echo:
     max_tools: int | None = None
     is_priced = True
 
+    def left_out(self) -> list[str]:
+        """None of its settings is left out."""
+        return []
+
     async def ask(self, prompt: Prompt, on_text: OnText | None) -> Answer:
         """Answers at no cost. With an output schema, the answer is the last message's text and nothing else."""
         last = prompt.messages[-1]

@@ -12,7 +12,7 @@ from agentsd.models.abilities import known_abilities
 from agentsd.models.base import Answer, MissingKey, Model, OnText, Prompt
 from agentsd.models.echo import Echo
 from agentsd.models.names import check_model_name
-from agentsd.models.prices import find_tariff
+from agentsd.models.prices import Tariffs
 from agentsd.util.text import one_line
 
 if TYPE_CHECKING:
@@ -31,6 +31,10 @@ class Keyless:
     def __init__(self, name: str, problem: str) -> None:
         self.name = name
         self._problem = problem
+
+    def left_out(self) -> list[str]:
+        """None of its settings is left out."""
+        return []
 
     async def ask(self, prompt: Prompt, on_text: OnText | None) -> Answer:
         """Raises the error that names the missing key."""
@@ -67,11 +71,12 @@ class Models:
     def _connect(self, name: str, config: ModelConfig) -> Model:
         from agentsd.models.integrations import HttpClients, Setup, integrate, key_variables
         from agentsd.models.providers import ProviderModel
+        from agentsd.models.sampling import FIXED_WITH_TEMPERATURE, SAMPLING
 
         provider, _, model = name.partition(":")
         arguments = self._arguments(config, key_variables(provider))
-        self._http = self._http or HttpClients()
         try:
+            self._http = self._http or HttpClients()  # This refuses a proxy variable that it can't follow.
             integration = integrate(Setup(provider, model, arguments, self._environment.variables, self._http))
             max_retries = 0 if integration.retries_by_itself else int(arguments["max_retries"] or 0)
         except FieldError:
@@ -79,18 +84,20 @@ class Models:
         except Exception as error:
             message = one_line(self._environment.scrub(f"model: can't use {name}: {error}"), 600)
             raise FieldError(("model", "name"), message) from error
+        client, profile = integration.client, integration.chat.profile or {}
         return ProviderModel(
             name=name,
-            client=integration.client,
+            client=client.without(FIXED_WITH_TEMPERATURE) if profile.get("temperature") is False else client,
             origin=digest([name, integration.address or arguments.get("base_url")]),
             timeout=config.timeout or self._default_timeout,
             max_retries=max_retries,
             scrub=self._environment.scrub,
-            abilities=known_abilities(name, integration.host, integration.chat.profile or {}),
-            tariff=find_tariff(name, integration.base_url or arguments.get("base_url"), config.price),
+            abilities=known_abilities(name, integration.host, profile),
+            tariffs=Tariffs(name, integration.base_url or arguments.get("base_url"), config.price),
             context_tokens=integration.context_tokens,
             max_tools=integration.max_tools,
             streams_images=integration.streams_images,
+            sampling=frozenset(each for each in SAMPLING if arguments.get(each) is not None),
         )
 
     def _arguments(self, config: ModelConfig, key_variables: tuple[str, ...]) -> dict[str, Any]:

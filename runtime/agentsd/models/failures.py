@@ -15,7 +15,22 @@ from agentsd.models.overflow import is_overflow, overflow_sizes
 from agentsd.util.text import one_line, well_formed
 
 _LONGEST_TEXT = 20_000  # Some refusals quote the whole request.
-_STATUS_IN_WORDS = {"rate_limit": 429, "overloaded": 503, "invalid_request": 400, "invalid_prompt": 400}
+_STATUS_IN_WORDS = {
+    **{"rate_limit": 429, "overloaded": 503, "invalid_request": 400, "invalid_prompt": 400},
+    **{"throttlingException": 429, "validationException": 400},  # in a stream of Bedrock's
+}
+# Some providers answer 400 where others answer 402 for an empty account, or 404 for a retired model.
+_MEANT_BY_400 = {
+    402: re.compile(r"credit balance is too low|insufficient (?:balance|credits)|Arrearage|API usage limits", re.I),
+    404: re.compile(
+        r"model_(?:not_found|decommissioned)|invalid.model(?: name|\W*$|: |')|not a valid model ID|Model Not Exist"
+        r"|model identifier is invalid",
+        re.I,
+    ),
+}
+_OTHER_CAUSE_THAN_SIZE = re.compile(
+    r"content.(?:filter|policy|management)|safety|moderation|inappropriate|usage policy|api.key|\btools\b", re.I
+)
 _RETRY_DELAY = re.compile(r"retryDelay\W+(\d+(?:\.\d+)?)s")  # Gemini says it in the body.
 
 
@@ -48,6 +63,10 @@ class Failed(Exception):
         return cls(message, status, headers, body)
 
 
+class UnexplainedRefusal(ProviderError):
+    """A request was called invalid in words that we don't know, which may mean that its prompt is too large."""
+
+
 @dataclass(frozen=True)
 class Failure:
     """What is known of one failed attempt."""
@@ -69,6 +88,8 @@ class Failure:
             status = next((code for word, code in _STATUS_IN_WORDS.items() if word in text), status and 502)
         if isinstance(error, Failed) and status:
             message = f"{status} {message}"
+        if status == 400:
+            status = next((code for code, words in _MEANT_BY_400.items() if words.search(text)), status)
         headers = next(filter(None, map(_headers, causes)), {})
         forbidden = headers.get("x-should-retry") == "false"
         return cls(_lost_connection(causes) or message, text, status, _retry_after(headers, text), forbidden)
@@ -84,11 +105,13 @@ class Failure:
         transient = self.status is None or self.status in (408, 409, 429) or self.status >= 500
         return transient and not self.retry_forbidden
 
-    def as_error(self, model: str, scrub: Callable[[str], str]) -> ProviderError:
-        """The error that the rest of the runtime sees."""
+    def as_error(self, model: str, scrub: Callable[[str], str], *, may_shrink: bool = True) -> ProviderError:
+        """The error that the rest of the runtime sees. If `may_shrink`, its class may ask for a smaller prompt."""
         message = one_line(scrub(well_formed(f"{model} failed: {self.message}")))
-        if self.is_overflow:
+        if may_shrink and self.is_overflow:
             return ContextOverflow(message, *overflow_sizes(self.text))
+        if may_shrink and self.status in (400, 422) and not _OTHER_CAUSE_THAN_SIZE.search(self.text):
+            return UnexplainedRefusal(message, self.status)
         return ProviderError(message, self.status, self.retry_after)
 
 
@@ -101,14 +124,21 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _status(error: BaseException) -> int | None:
-    response = getattr(error, "response", None)
-    found = (getattr(error, "status_code", None), getattr(error, "code", None), getattr(response, "status_code", None))
+    found = [getattr(error, name, None) for name in ("status_code", "code", "status")]
+    found += [getattr(getattr(error, "response", None), "status_code", None), _of_boto(error, "HTTPStatusCode")]
     return next((each for each in found if isinstance(each, int) and 200 <= each < 600), None)
 
 
 def _headers(error: BaseException) -> Mapping[str, str] | None:
     headers = getattr(error, "headers", None) or getattr(getattr(error, "response", None), "headers", None)
+    headers = headers or _of_boto(error, "HTTPHeaders")
     return headers if isinstance(headers, Mapping) else None
+
+
+def _of_boto(error: BaseException, key: str) -> Any:
+    """A fact of the response from Bedrock, which boto gives as a dict."""
+    response = getattr(error, "response", None)
+    return response.get("ResponseMetadata", {}).get(key) if isinstance(response, dict) else None
 
 
 def _retry_after(headers: Mapping[str, str], text: str) -> float | None:

@@ -16,6 +16,7 @@ from agentsd.models.names import in_fallback
 log = logging.getLogger(__name__)
 _REST_SECONDS = 30
 _LONGEST_REST_SECONDS = 600
+_UNAVAILABLE = (402, 404, 410)  # The account is empty, or the model is gone.
 
 
 @dataclass
@@ -24,6 +25,7 @@ class _Choice:
 
     model: SizedModel
     down_until: float = 0
+    error: str = ""  # why it was last down
 
     @property
     def is_down(self) -> bool:
@@ -47,9 +49,14 @@ class ModelChain:
         """The names of the models whose price is unknown."""
         return [choice.model.name for choice in self._choices if not choice.model.is_priced]
 
-    def down(self) -> list[str]:
-        """The names of the models that are in their cooldown after an outage."""
-        return [choice.model.name for choice in self._choices if choice.is_down]
+    def down(self) -> dict[str, str]:
+        """The models that are in their cooldown, each with the error that began it."""
+        return {choice.model.name: choice.error for choice in self._choices if choice.is_down}
+
+    def warnings(self) -> list[str]:
+        """Names each setting that is left out, since its model does not take it."""
+        models = [choice.model for choice in self._choices]
+        return [f"{model.name} takes no {name}, so that is left out" for model in models for name in model.left_out()]
 
     async def ask(self, prompt: Prompt, on_text: OnText | None) -> Answer:
         """Calls each model until one answers, those that are down last. If all fail, the first's status is used."""
@@ -68,10 +75,11 @@ class ModelChain:
             try:
                 answer = await choice.model.ask(prompt, on_text and pass_on)
             except ProviderError as error:
-                if error.is_outage:
+                is_down = error.is_outage or error.status in _UNAVAILABLE
+                if is_down:
                     _leave_alone(choice, error)
                 # The agent's own model has refused this very request, and that is no reason to shop around.
-                if has_spoken or (choice is self._choices[0] and not error.is_outage):
+                if has_spoken or (choice is self._choices[0] and not is_down):
                     raise
                 errors.append(error)
             else:
@@ -84,7 +92,7 @@ def _leave_alone(choice: _Choice, error: ProviderError) -> None:
     seconds = min(max(error.retry_after or 0, _REST_SECONDS), _LONGEST_REST_SECONDS)
     if not choice.is_down:
         log.warning("%s; it is left alone for %g seconds", error, seconds)
-    choice.down_until = time.monotonic() + seconds
+    choice.down_until, choice.error = time.monotonic() + seconds, str(error)
 
 
 class ModelChains:

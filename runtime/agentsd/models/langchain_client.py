@@ -1,6 +1,7 @@
 """The client for any API but chat completions: a LangChain chat model does the talking."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -14,6 +15,7 @@ from agentsd.models.failures import Failed
 from agentsd.models.langchain_messages import to_completion, to_langchain
 from agentsd.models.output_format import response_format
 from agentsd.models.request import Request
+from agentsd.models.sampling import SAMPLING
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,19 @@ class LangChainClient:
     cache_marks: bool = False
     takes_own_ids: bool = True
     takes_images_in_results: bool = False
+
+    @property
+    def sampling(self) -> frozenset[str]:
+        """The names of the sampling parameters that it sends."""
+        values = vars(self.chat) | (getattr(self.chat, "model_kwargs", None) or {})
+        return frozenset(name for name in SAMPLING if values.get(name) is not None)
+
+    def without(self, parameters: Collection[str]) -> "LangChainClient":
+        """A client that leaves out these sampling parameters."""
+        update: dict[str, Any] = dict.fromkeys(vars(self.chat).keys() & parameters)
+        if further := getattr(self.chat, "model_kwargs", None):
+            update["model_kwargs"] = {name: value for name, value in further.items() if name not in parameters}
+        return replace(self, chat=self.chat.model_copy(update=update))
 
     async def complete(self, request: Request, on_text: OnText | None) -> Completion:
         """Calls the model, and streams to `on_text` if there is one."""

@@ -48,6 +48,7 @@ def to_completion(reply: AIMessage, *, signs_prefix: bool) -> Completion:
         reasoning="\n\n".join(filter(None, (each.get("reasoning") for each in blocks if each["type"] == "reasoning"))),
         attachments=attachments,
         signs_prefix=signs_prefix and bool(attachments),
+        model=str(reply.response_metadata.get("model_name") or ""),
     )
 
 

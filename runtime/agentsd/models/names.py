@@ -1,13 +1,26 @@
 """Faults in a `model` setting that show without a provider, so that `check` imports none."""
 
 from agentsd.errors import FieldError
+from agentsd.util.text import did_you_mean
+
+# These are checked without importing LangChain, which takes a second.
+_USUAL_PROVIDERS = (
+    *("openai", "azure_openai", "anthropic", "google_genai"),
+    *("deepseek", "mistralai", "openrouter", "ollama"),
+)
 
 
 def check_model_name(name: str) -> None:
-    """Raises `FieldError` unless the name is `echo` or has a provider."""
+    """Raises `FieldError` unless the name is `echo` or has a provider that exists."""
     provider, _, model = name.partition(":")
     if name != "echo" and not (provider and model):
         raise FieldError(("model", "name"), f"model: '{name}' needs a provider, as in 'openai:{provider or model}'")
+    if name != "echo" and provider not in _USUAL_PROVIDERS:
+        from langchain.chat_models.base import _BUILTIN_PROVIDERS as known  # LangChain has no public list.
+
+        if provider.replace("-", "_").lower() not in known:
+            advice = did_you_mean(provider, known) or f"; the usual ones are {', '.join(_USUAL_PROVIDERS)}"
+            raise FieldError(("model", "name"), f"model: there is no provider '{provider}'{advice}")
 
 
 def in_fallback(index: int, error: FieldError) -> FieldError:

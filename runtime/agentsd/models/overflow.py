@@ -17,6 +17,8 @@ _OVERFLOW = _any_of(
     r"exceeds the maximum number of tokens allowed",  # Gemini
     r"input tokens exceed the configured limit",  # OpenAI
     r"exceeded model token limit",  # Kimi
+    r"Range of input length should be",  # Qwen
+    r"Prompt exceeds max length",  # Z.ai
     r"reduce the length of the messages",  # Groq
     r"Invalid '\w+\[\d+\]\.(?:content|output)[^']*': string too long",  # OpenAI, for one huge message
 )
@@ -27,6 +29,7 @@ _LIMIT = _any_of(
     r"with # maximum context length",
     r"\d (?:tokens )?> #",
     r"tokens allowed \(?#",
+    r"input length should be \[\d+, ?#",
     r"(?:configured limit of|token limit:|n_ctx\W+) ?#",
     r"too large.{0,200}?Limit #",
 )

@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from cachetools import LRUCache
+
 from agentsd.config.schema import Price
 from agentsd.models.base import Answer, Prompt, Usage
 from agentsd.util.token_count import estimate_tokens
@@ -17,6 +19,7 @@ Tariff = Callable[[Usage], float]
 """Gives the cost of one call's tokens."""
 
 _PROVIDER_IDS = {"azure_openai": "azure"}
+_NAMES_KEPT = 100
 
 
 def find_tariff(name: str, base_url: str | None, price: Price | None) -> Tariff | None:
@@ -30,16 +33,48 @@ def find_tariff(name: str, base_url: str | None, price: Price | None) -> Tariff 
     return partial(_cost_by_list, listing) if listing else None
 
 
-def priced(answer: Answer, prompt: Prompt, tariff: Tariff | None) -> Answer:
-    """The answer with its cost. Our own estimate stands in for a count that the provider did not report."""
+class Tariffs:
+    """The tariff of the model that is asked, and of any that a gateway lets answer in its place."""
+
+    def __init__(self, name: str, base_url: str | None, price: Price | None) -> None:
+        self.asked = find_tariff(name, base_url, price)
+        self._provider, _, self._model = name.partition(":")
+        self._base_url = base_url
+        self._is_set = price is not None
+        self._found: LRUCache[str, Tariff | None] = LRUCache(_NAMES_KEPT)
+
+    def of(self, model: str) -> Tariff | None:
+        """The tariff of the model that a reply names. A `price` setting holds for all."""
+        if self._is_set or model in ("", self._model):
+            return self.asked
+        if model not in self._found:
+            self._found[model] = self._find(model)
+        return self._found[model]
+
+    def _find(self, model: str) -> Tariff | None:
+        bare = model.rpartition("/")[2]  # Gateways put a vendor before the name.
+        for name in dict.fromkeys([model, bare]):
+            if tariff := find_tariff(f"{self._provider}:{name}", self._base_url, None):
+                return tariff
+        is_a_version_of_it = self._model.rpartition("/")[2].removesuffix("-latest") in bare
+        return self.asked if is_a_version_of_it else None
+
+
+def priced(answer: Answer, prompt: Prompt, tariffs: Tariffs, model: str) -> Answer:
+    """The answer with its cost, at the price of the `model` that the reply names."""
+    if tariff := tariffs.of(model):
+        return replace(answer, usage=replace(answer.usage, cost=tariff(_counts(answer, prompt))))
+    as_asked = tariffs.asked(_counts(answer, prompt)) if tariffs.asked else None
+    return replace(answer, usage=replace(answer.usage, cost=None), cost_as_asked=as_asked)
+
+
+def _counts(answer: Answer, prompt: Prompt) -> Usage:
+    """A call's tokens. Our own estimate stands in for a count that the provider did not report."""
     usage, message = answer.usage, answer.message
-    if tariff is None:
-        return replace(answer, usage=replace(usage, cost=None))
     cached = usage.cache_read_tokens + usage.cache_write_tokens
     input_tokens = max(usage.input_tokens or prompt.tokens, cached)
     output_tokens = usage.output_tokens or replace(message, signed=None).tokens + estimate_tokens(message.reasoning)
-    cost = tariff(replace(usage, input_tokens=input_tokens, output_tokens=output_tokens))
-    return replace(answer, usage=replace(usage, cost=cost))
+    return replace(usage, input_tokens=input_tokens, output_tokens=output_tokens)
 
 
 def _cost_by_setting(price: Price, usage: Usage) -> float:

@@ -1,6 +1,7 @@
 """Calls a provider's model with the same deadline, retry policy and errors, whichever client it has."""
 
 import asyncio
+import logging
 import random
 import re
 from collections.abc import Callable
@@ -16,10 +17,12 @@ from agentsd.models.failures import Failure
 from agentsd.models.fast_path import fast_path
 from agentsd.models.image_upload import sendable
 from agentsd.models.negotiation import Negotiation, Refusals
-from agentsd.models.prices import Tariff, priced
+from agentsd.models.prices import Tariffs, priced
 from agentsd.models.request import Request, prepare
+from agentsd.models.sampling import refused_sampling
 from agentsd.models.think_tags import AnswerStream, lacks_opening_tag
 
+log = logging.getLogger(__name__)
 FIRST_BACKOFF_SECONDS = 0.5
 _LONGEST_BACKOFF_SECONDS = 8
 _LONGEST_WAIT_SECONDS = 60  # If a provider asks for more, the caller is told at once.
@@ -38,15 +41,20 @@ class ProviderModel:
     max_retries: int
     scrub: Callable[[str], str]
     abilities: Abilities
-    tariff: Tariff | None
+    tariffs: Tariffs
     context_tokens: int | None = None
     max_tools: int | None = None
     streams_images: bool = False  # Its requests go through `ImageStreamingClient`.
+    sampling: frozenset[str] = frozenset()  # the sampling parameters that its settings give
     _refusals: Refusals = field(default_factory=lambda: Refusals(_REFUSALS_KEPT), init=False, repr=False)
 
     def __post_init__(self) -> None:
-        self.is_priced = self.tariff is not None
+        self.is_priced = self.tariffs.asked is not None
         self._template_opens_tag = False  # as the last whole reply showed
+
+    def left_out(self) -> list[str]:
+        """The sampling parameters that are set, and that the model does not take."""
+        return sorted(self.sampling - self.client.sampling)
 
     async def ask(self, prompt: Prompt, on_text: OnText | None) -> Answer:
         """Calls the model, and streams to `on_text` if there is one. Raises `ProviderError`."""
@@ -87,17 +95,19 @@ class ProviderModel:
                 if answer.message.finish == "stop":
                     self._template_opens_tag = lacks_opening_tag(completion.text)
                 if client is not first:
-                    self.client = client
+                    self._adopt(client)
                 negotiation.remember()
-                return priced(answer, negotiation.prompt, self.tariff)
+                return priced(answer, negotiation.prompt, self.tariffs, completion.model)
 
             if stream and stream.has_spoken:
-                break
+                raise failure.as_error(self.name, self.scrub, may_shrink=False)
             if failure.is_overflow:
                 if not negotiation.concede(failure):
                     break
             elif adapted := client.adapted(failure.text):
                 client = adapted
+            elif refused := refused_sampling(failure, client.sampling):
+                client = client.without([refused])
             elif request.attachments and _ABOUT_ATTACHMENTS.search(failure.text):
                 attach = False  # They have expired, or were made under another account's key.
             elif negotiation.concede(failure):
@@ -108,6 +118,11 @@ class ProviderModel:
             else:
                 break
         raise failure.as_error(self.name, self.scrub)
+
+    def _adopt(self, client: Client) -> None:
+        for name in sorted(self.client.sampling - client.sampling):
+            log.warning("%s has refused %s, which is left out from now on", self.name, name)
+        self.client = client
 
     def _wait_before_retry(self, failure: Failure, retries: int, deadline: float) -> float | None:
         """The seconds to wait before a retry, or None if there is to be none."""

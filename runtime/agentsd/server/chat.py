@@ -126,10 +126,11 @@ def _finish(reply: Reply) -> str:
     return "content_filter" if reply.refused else "length" if reply.cut_off else "stop"
 
 
-def _usage(reply: Reply) -> dict[str, int]:
+def _usage(reply: Reply) -> dict[str, float | None]:
     usage = reply.usage
     return {
         "prompt_tokens": usage.input_tokens,
         "completion_tokens": usage.output_tokens,
         "total_tokens": usage.total_tokens,
+        "cost": usage.cost,
     }

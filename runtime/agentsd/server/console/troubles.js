@@ -49,7 +49,8 @@ export function troubles(agent) {
     partsThatAreDown(agent).map(([name, part]) => callout("bad", `${name} is down`, `: ${part.error}`)),
     Object.entries(agent.stuck_calls).map(([tool, calls]) =>
       callout("bad", `${tool} is stuck`, ` in ${count(calls, "call")}`)),
-    agent.models_down.map((model) => callout("warn", `The model ${model} is down`, ", and is left alone for a while")),
+    Object.entries(agent.model_errors).map(([model, error]) =>
+      callout("warn", `The model ${model} is down`, `, and is left alone for a while: ${error}`)),
     agent.restart_needed.map((file) => callout("warn", "Restart needed", `: ${file} has changed since it was loaded`)),
   ].flat().filter(Boolean);
 }

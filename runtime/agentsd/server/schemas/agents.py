@@ -121,6 +121,8 @@ class AgentStatus(Schema):
     """The files of `import:` modules that have changed on disk."""
     models_down: list[str]
     """The models that a fallback stands in for."""
+    model_errors: dict[str, str]
+    """Why each of those is down."""
     stuck_calls: dict[str, int]
     """How many calls hang, by tool."""
     suspended: Suspension | None

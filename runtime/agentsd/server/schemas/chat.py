@@ -25,11 +25,13 @@ class ModelList(Schema):
 
 
 class Usage(Schema):
-    """The tokens of all model calls in the turn."""
+    """The tokens and the cost of all model calls in the turn."""
 
     prompt_tokens: int
     completion_tokens: int
     total_tokens: int
+    cost: float | None
+    """In the currency of the models' prices. Null if a price is unknown."""
 
 
 class ChatMessage(Schema):
