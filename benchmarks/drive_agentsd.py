@@ -15,8 +15,9 @@ class Agentsd:
         self._stack, self._agents, self._modify, self._client = stack, {}, {}, None
 
     async def start(self, agent, directory, instructions, history, servers):
+        options = {"use_responses_api": True} if "LC_OUTPUT_VERSION" in os.environ else {}
         config = ProcessConfig(
-            model="openai:instant",
+            model={"name": "openai:instant", "options": options},
             instructions=instructions,
             # A long window moves by a quarter at a time. At its shortest it is as long as the peer's.
             conversation_max_messages=history + 1 if history < 40 else history * 4 // 3 + 4,
@@ -42,7 +43,10 @@ class Agentsd:
 
             client = openai.AsyncOpenAI(base_url=os.environ["OPENAI_BASE_URL"])
             self._client = await self._stack.enter_async_context(client)
-        await self._client.chat.completions.create(**request)
+        if "to_responses" in request:
+            await self._client.responses.create(**request["to_responses"])
+        else:
+            await self._client.chat.completions.create(**request)
 
 
 if __name__ == "__main__":

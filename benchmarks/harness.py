@@ -9,10 +9,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from unittest import mock
 from urllib.parse import urlsplit
+
+from wire_formats import model_settings
 
 WARM_UP = 2
 TEXT = "The checkout service is returning errors in the west region, and the queue behind it keeps growing."
@@ -61,6 +63,13 @@ class Bench:
     directory: Path
     model_url: str
     scale: float
+    wire_format: str = "chat"  # in which the model is to be asked
+
+    def speaking(self, wire_format):
+        """A bench for a wire format, in a new directory."""
+        directory = self.directory.parent / wire_format / self.directory.name
+        subprocess.run(["git", "init", "--quiet", directory], check=True)
+        return replace(self, directory=directory, wire_format=wire_format)
 
     def runs(self, count):
         """Run numbers, including those that `measured` drops."""
@@ -87,6 +96,7 @@ class Bench:
         arrived, request = self.last_call()
         system, *messages = request["messages"]
         assert arrived > since, "the model was not called"
+        assert ("to_responses" in request) == (self.wire_format == "responses"), "the other API was called"
         assert prompt in system["content"], system
         earlier = len(messages) - 1
         assert history is None or history <= earlier <= history * 1.4, f"{earlier} earlier messages, not {history}"
@@ -95,7 +105,7 @@ class Bench:
     def save(self, instructions="Be terse.", **fields):
         """Write the base file of `bot`, an open agent."""
         config = {
-            "model": {"name": "openai:instant", "base_url": self.model_url},
+            "model": model_settings(self.wire_format, "instant", self.model_url),
             "instructions": instructions,
             "execution_mode": "open",
             "open_mode": {"allow_identity_change": True},

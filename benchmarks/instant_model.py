@@ -1,4 +1,4 @@
-"""A model with no delay behind OpenAI's chat API. It prints its address, and answers with its system prompt.
+"""A model with no delay behind OpenAI's two APIs. It prints its address, and answers with its system prompt.
 
 A GET gives the last request and the time of its arrival, on the monotonic clock that all processes share.
 """
@@ -6,6 +6,22 @@ A GET gives the last request and the time of its arrival, on the monotonic clock
 import json
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from wire_formats import format_at, whole_response
+
+
+def as_chat(request):
+    """A request in the shape of chat completions. One to the Responses API is whole under `to_responses`."""
+    if "input" not in request:
+        return request
+    system = [{"role": "system", "content": request["instructions"]}] if request.get("instructions") else []
+    messages = [{"role": item["role"], "content": text_of(item["content"])} for item in system + request["input"]]
+    tools = [{"function": tool} for tool in request.get("tools", ())]
+    return {"messages": messages, "tools": tools, "to_responses": request}
+
+
+def text_of(content):
+    return content if isinstance(content, str) else "".join(part["text"] for part in content)
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -18,12 +34,16 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         arrived, body = self.server.last
-        self.answer({"arrived": arrived, "request": json.loads(body)})
+        self.answer({"arrived": arrived, "request": as_chat(json.loads(body))})
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.server.last = time.monotonic(), body
-        messages = json.loads(body)["messages"]
+        request = json.loads(body)
+        if format_at(self.path) == "responses":
+            self.answer(whole_response(request, request.get("instructions") or text_of(request["input"][0]["content"])))
+            return
+        messages = request["messages"]
         message = {"role": "assistant", "content": messages[0]["content"]}
         reply = {
             "id": "reply",

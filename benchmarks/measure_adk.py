@@ -14,6 +14,11 @@ from served import Served, served
 
 # Before each turn that follows a save. It lets a watcher notice, so that no side loses a whole turn by a hair.
 PAUSE = 0.005
+# A file can name google-adk's own client of the Responses API only as an object in a module.
+RESPONSES_MODEL = """from google.adk.integrations.openai import OpenAIResponsesLlm
+
+MODEL = OpenAIResponsesLlm(model="instant")
+"""
 
 
 class Agentsd:
@@ -32,12 +37,16 @@ class Agentsd:
 
 
 class Adk:
-    def __init__(self, directory):
+    def __init__(self, directory, wire_format):
         self.server, self._file = None, directory / "bot" / "root_agent.yaml"
         self._file.parent.mkdir(parents=True)
+        self._model = {"model": "openai/instant"}
+        if wire_format == "responses":
+            (directory / "responses_model.py").write_text(RESPONSES_MODEL)
+            self._model = {"model_code": {"name": "responses_model.MODEL"}}
 
     def save(self, instructions):
-        config = {"name": "bot", "model": "openai/instant", "instruction": instructions}
+        config = {"name": "bot", **self._model, "instruction": instructions}
         self._file.write_text("".join(f"{key}: {json.dumps(value)}\n" for key, value in config.items()))
 
     async def conversation(self, history):
@@ -51,7 +60,7 @@ class Adk:
 
 @contextlib.asynccontextmanager
 async def adk_served(bench):
-    adk = Adk(directory := bench.directory.with_name("adk"))
+    adk = Adk(directory := bench.directory.with_name("adk"), bench.wire_format)
     adk.save(TEXT)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -79,6 +88,12 @@ async def adk_served(bench):
 
 
 async def measure(bench):
+    for each, peer in ((bench, "google-adk"), (bench.speaking("responses"), "google-adk, Responses")):
+        async for result in beside_adk(each, peer):
+            yield result
+
+
+async def beside_adk(bench, peer):
     bench.save()
     async with adk_served(bench) as adk, served(bench.directory) as daemon:
         sides, pauses = (Agentsd(bench, daemon), adk), random.Random(0)
@@ -90,14 +105,14 @@ async def measure(bench):
 
         samples = await bench.rounds(30, *(partial(edit, side) for side in sides))
         arrivals, answers = zip(*(zip(*own, strict=True) for own in samples), strict=True)
-        yield compared("save to new prompt at the model / google-adk", *arrivals, 0.8)
-        yield compared("save to first answer under the new prompt / google-adk", *answers)
+        yield compared(f"save to new prompt at the model / {peer}", *arrivals, 0.8)
+        yield compared(f"save to first answer under the new prompt / {peer}", *answers)
 
         for side in sides:
             await new_prompt(bench, side, await side.conversation(0), TEXT)
         for size, count in ((10, 60), (200, 15)):
             samples = await bench.rounds(count, *(partial(turn, bench, side, size) for side in sides))
-            yield compared(f"turn over HTTP at {size} messages / google-adk", *samples, 0.33)
+            yield compared(f"turn over HTTP at {size} messages / {peer}", *samples, 0.33)
 
 
 async def new_prompt(bench, side, say, text):

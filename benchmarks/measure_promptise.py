@@ -65,11 +65,13 @@ def one_certificate(bench):
 
 async def measure(bench):
     installed("promptise")
-    for bundle, signatures, sizes in (
-        ("as installed", {}, (10, 200)),
-        ("one certificate", one_certificate(bench), (200,)),
+    chat, responses = bench, bench.speaking("responses")
+    for bench, setting, signatures, sizes in (
+        (chat, "as installed", {}, (10, 200)),
+        (chat, "one certificate", one_certificate(chat), (200,)),
+        (responses, "Responses", {}, (10, 200)),
     ):
-        variables, suffix = environment(bench) | signatures, f"promptise, {bundle}"
+        variables, suffix = environment(bench) | signatures, f"promptise, {setting}"
         async with running(bench, "agentsd", variables) as ours, running(bench, "promptise", variables) as theirs:
             for size in sizes:
                 turn, journalled, plain, bare = await turns(bench, ours, theirs, size)
@@ -77,7 +79,8 @@ async def measure(bench):
                 yield compared(f"{name} / {suffix}, with its journal", turn, journalled, 0.6 if long else None)
                 yield compared(f"{name} / {suffix}, no journal", turn, plain)
                 if not signatures:
-                    yield compared(f"{name} / bare SDK call", turn, bare, 1.5 if long else None)
+                    api = ", Responses" if bench is responses else ""
+                    yield compared(f"{name} / bare SDK call{api}", turn, bare, 1.5 if long else None)
             yield compared(
                 f"self-change / {suffix}", *await changes(bench, ours, theirs, 30), None if signatures else 0.3
             )

@@ -3,7 +3,6 @@
 import asyncio
 import random
 import statistics
-from dataclasses import replace
 from functools import partial
 
 from harness import Result, compared
@@ -17,13 +16,12 @@ AT_ONCE, TURNS = 40, 2
 async def measure(bench):
     with slow_model(0) as model:
         for wire_format in FORMATS:
-            async for result in beside_the_relay(bench, model["base_url"], wire_format):
+            async for result in beside_the_relay(bench.speaking(wire_format), model["base_url"]):
                 yield result
 
 
-async def beside_the_relay(bench, url, wire_format):
-    bench = replace(bench, directory=bench.directory / wire_format)  # Each begins with empty conversations.
-    bench.directory.mkdir()
+async def beside_the_relay(bench, url):
+    wire_format = bench.wire_format
     bench.save(model=model_settings(wire_format, "slow", url))
     async with served(bench.directory) as daemon, relay(url, wire_format) as bare:
         ours, theirs = await bench.rounds(3, partial(streams, [daemon]), partial(streams, [bare]))

@@ -33,6 +33,8 @@ def environment(bench):
         "DO_NOT_TRACK": "1",
         "OTEL_SDK_DISABLED": "true",
         "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+        # With this, promptise's `ChatOpenAI` takes the Responses API, and so does `drive_agentsd.py`.
+        **({"LC_OUTPUT_VERSION": "responses/v1"} if bench.wire_format == "responses" else {}),
     }
 
 

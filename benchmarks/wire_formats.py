@@ -1,6 +1,7 @@
 """The three APIs that the benchmarks' models speak, with the events and the fields that the hosted services send."""
 
 import json
+import uuid
 
 FORMATS = {"chat": "chat completions", "responses": "Responses", "anthropic": "Anthropic"}
 PATHS = {"chat": "/chat/completions", "responses": "/responses", "anthropic": "/messages"}
@@ -18,27 +19,28 @@ def model_settings(wire_format, name, url):
     return {"name": f"openai:{name}", "base_url": url, **options}
 
 
-def whole_response(request, text, input_tokens=1):
+def whole_response(request, text):
     """A reply of the Responses API, which repeats the request's tools."""
     content = [{"type": "output_text", "text": text, "annotations": [], "logprobs": []}]
+    message = {"type": "message", "id": f"msg_{uuid.uuid4().hex}", "role": "assistant", "status": "completed"}
     return {
-        "id": "resp_1",
+        "id": f"resp_{uuid.uuid4().hex}",
         "object": "response",
         "created_at": 0,
         "model": request["model"],
         "status": "completed",
         "error": None,
         "incomplete_details": None,
-        "output": [{"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": content}],
+        "output": [message | {"content": content}],
         "parallel_tool_calls": True,
         "tool_choice": "auto",
         "tools": request.get("tools", []),
         "usage": {
-            "input_tokens": input_tokens,
+            "input_tokens": 1,
             "input_tokens_details": {"cached_tokens": 0},
             "output_tokens": 1,
             "output_tokens_details": {"reasoning_tokens": 0},
-            "total_tokens": input_tokens + 1,
+            "total_tokens": 2,
         },
     }
 
