@@ -1,7 +1,9 @@
+import base64
 import hashlib
 import json
 import re
 import threading
+from array import array
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -28,17 +30,30 @@ def embedder():
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             is_sound = self.path == "/v1/embeddings" and all(body["input"]) and 0 < len(body["input"]) <= 2048
+            if status := server.refusal(body["input"]):
+                return self.reply(status, {"error": {"message": "invalid input"}})
+            if body["encoding_format"] == "float" and not server.has_floats:  # as Voyage does
+                return self.reply(400, {"detail": "Value 'float' for 'encoding_format' is not valid; use 'base64'."})
             server.seen += [(body["model"], text) for text in body["input"]]
             data = [
                 {"object": "embedding", "index": at, "embedding": embedding(it)} for at, it in enumerate(body["input"])
             ]
-            self.send_response(server.status if is_sound else 400)
+            for each in data if body["encoding_format"] == "base64" else ():
+                each["embedding"] = base64.b64encode(array("f", each["embedding"])).decode()
+            if server.omits_zero:  # as Gemini does
+                del data[0]["index"]
+            answer = {"object": "list", "model": body["model"], "data": data[::-1]}
+            return self.reply(server.status if is_sound else 400, answer)
+
+        def reply(self, status, body):
+            self.send_response(status)
             self.send_header("Content-Type", "application/json")
             self.end_headers()
-            self.wfile.write(json.dumps({"object": "list", "model": body["model"], "data": data[::-1]}).encode())
+            self.wfile.write(json.dumps(body).encode())
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.seen, server.status = [], 200
+        server.refusal, server.omits_zero, server.has_floats = lambda texts: None, False, True
         url = f"http://127.0.0.1:{server.server_port}/v1"
         server.line = lambda model="one": f"embeddings: {{name: 'openai:{model}', base_url: '{url}'}}\n"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()

@@ -15,12 +15,13 @@ import numpy as np
 from agentsd.config.overlay import digest
 from agentsd.config.schema import ModelConfig
 from agentsd.config.variables import Environment
+from agentsd.search.remote_embedder import RemoteEmbedder
 from agentsd.util.text import one_line
 from agentsd.util.threads import in_own_thread, in_thread
 
 LOCAL_MODEL = "Xenova/all-MiniLM-L6-v2"
 _ONNX_FILES = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model.onnx")
-_LOCAL_TOKENS, _REMOTE_CHARS = 256, 4000
+_LOCAL_TOKENS, _LOCAL_CHARS = 256, 4000
 _REST_SECONDS = 30
 _SECONDS = 10
 
@@ -37,7 +38,10 @@ class Embedder:
         self._down_until = 0.0
 
     async def embed(self, texts: Sequence[str], *, patient: bool = False) -> Any:
-        """A matrix with a row of length 1 for each text, or None while the model is down or still loading."""
+        """A matrix with a row of length 1 for each text, or None while the model is down or still loading.
+
+        The row of a text that the model refuses is all zeros.
+        """
         if time.monotonic() < self._down_until:
             return None
         self._loading = self._loading or asyncio.ensure_future(in_own_thread(self._load))
@@ -45,10 +49,12 @@ class Embedder:
         if not (await asyncio.wait([loading], timeout=None if patient else _SECONDS))[0]:
             return None
         try:
-            async with asyncio.timeout(self._config.timeout or _SECONDS * (6 if patient else 1)):
-                found = await (
-                    in_thread(loading.result(), texts) if self._kind == "local" else self._ask(loading.result(), texts)
-                )
+            model, seconds = loading.result(), self._config.timeout or _SECONDS * (6 if patient else 1)
+            if self._kind == "local":
+                async with asyncio.timeout(seconds):
+                    found = await in_thread(model, texts)
+            else:
+                found = await model.embed(texts, seconds)
             matrix = np.asarray(found, np.float32).reshape(len(texts), -1)
             return np.nan_to_num(matrix / np.maximum(np.linalg.norm(matrix, axis=1, keepdims=True), 1e-9))
         except Exception as error:  # noqa: BLE001 - whatever fails in a model's library, words still work
@@ -62,7 +68,7 @@ class Embedder:
     async def close(self) -> None:
         """Closes its connections."""
         if self._loading and self._loading.done() and not self._loading.exception() and self._kind != "local":
-            await self._loading.result().close()
+            await self._loading.result().client.close()
 
     def _load(self) -> Any:
         if self._kind == "local":
@@ -71,14 +77,8 @@ class Embedder:
         url = expand(config.base_url or "") or None
         key = expand(config.api_key or "") or (None if url else os.environ.get("OPENAI_API_KEY")) or "none"
         headers = {name: expand(value) for name, value in config.headers.items()}
-        return import_module("openai").AsyncOpenAI(base_url=url, api_key=key, default_headers=headers, max_retries=0)
-
-    async def _ask(self, client: Any, texts: Sequence[str]) -> list[list[float]]:
-        given = [text[:_REMOTE_CHARS].strip() or "-" for text in texts]  # Providers refuse an empty text.
-        answer = await client.embeddings.create(
-            model=self._model, input=given, encoding_format="float", extra_body=self._config.options
-        )
-        return [each.embedding for each in sorted(answer.data, key=lambda each: each.index)]
+        client = import_module("openai").AsyncOpenAI(base_url=url, api_key=key, default_headers=headers, max_retries=0)
+        return RemoteEmbedder(client, self._model, config.options)
 
 
 def _load_local(model: str) -> Callable[[Sequence[str]], Any]:
@@ -86,15 +86,19 @@ def _load_local(model: str) -> Callable[[Sequence[str]], Any]:
     try:
         runtime, hub, tokenizers = map(import_module, ("onnxruntime", "huggingface_hub", "tokenizers"))
     except ImportError:
-        raise ImportError("a local model needs `pip install 'agentsd[embeddings]'`") from None
+        raise ImportError(
+            "a local model needs an extra; in agentsd's source folder, run pip install '.[embeddings]'"
+        ) from None
 
     def find(*names: str) -> str:
+        is_folder = Path(model).is_dir()
         for name in names:
-            if Path(model, name).is_file():
-                return str(Path(model, name))
+            found = str(Path(model, name)) if is_folder else hub.try_to_load_from_cache(model, name)
+            if isinstance(found, str) and Path(found).is_file():  # The cache also has a marker for a missing file.
+                return found
+        for name in () if is_folder else names:
             with contextlib.suppress(import_module("huggingface_hub.errors").RemoteEntryNotFoundError):
-                if not Path(model).is_dir():
-                    return str(hub.try_to_load_from_cache(model, name) or hub.hf_hub_download(model, name))
+                return str(hub.hf_hub_download(model, name))
         raise FileNotFoundError(f"{model} has no {' or '.join(names)}")
 
     tokenizer = tokenizers.Tokenizer.from_file(find("tokenizer.json"))
@@ -108,7 +112,7 @@ def _mean_pooled(tokenizer: Any, session: Any, texts: Sequence[str]) -> list[Any
     """One text at a time: padding would waste work, and a quantised model's result would depend on the batch."""
     found = []
     for text in texts:
-        ids = np.array([tokenizer.encode(text[:_REMOTE_CHARS]).ids], np.int64)
+        ids = np.array([tokenizer.encode(text[:_LOCAL_CHARS]).ids], np.int64)
         known = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         found.append(
             session.run(None, {each.name: known[each.name] for each in session.get_inputs()})[0][0].mean(axis=0)

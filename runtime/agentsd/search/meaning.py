@@ -25,7 +25,11 @@ class _Matrix:
 
     rows: dict[Any, int] = field(default_factory=dict)
     vectors: Any = None
+    refused: set[Any] = field(default_factory=set)  # They are found by words, and tried again after a restart.
     filling: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    def lacks(self, key: Any) -> bool:
+        return key not in self.rows and key not in self.refused
 
     def add(self, new: Mapping[Any, bytes]) -> None:
         for key, data in new.items():
@@ -60,7 +64,7 @@ class VectorIndex:
         """Loads or makes the vectors that a corpus lacks, the newest first, until the model fails."""
         matrix = self._matrix(embedder, corpus)
         async with matrix.filling:
-            missing = [key for key in reversed(corpus.keys) if key not in matrix.rows]
+            missing = [key for key in reversed(corpus.keys) if matrix.lacks(key)]
             for keys in _batches(missing, _LOADED_BATCH):
                 known = await self._stored.load(embedder.name, corpus.stored_as, keys)
                 matrix.add({key: known[str(key)] for key in keys if str(key) in known})
@@ -71,8 +75,10 @@ class VectorIndex:
                 if texts := await corpus.texts(keys):
                     if (made := await embedder.embed([*texts.values()], patient=True)) is None:
                         break
-                    new = {key: vector.tobytes() for key, vector in zip(texts, made, strict=True)}
-                    await self._stored.put(embedder.name, corpus.stored_as, new)
+                    new = {key: vector.tobytes() for key, vector in zip(texts, made, strict=True) if vector.any()}
+                    matrix.refused |= texts.keys() - new.keys()
+                    if new:
+                        await self._stored.put(embedder.name, corpus.stored_as, new)
                     matrix.add(new)
             else:
                 if len(missing) > _REPORT_EVERY:
@@ -81,8 +87,7 @@ class VectorIndex:
 
     def lacking(self, embedder: Embedder, corpus: Corpus) -> int:
         """How many of a corpus's vectors are not in memory."""
-        rows = self._matrix(embedder, corpus).rows
-        return sum(key not in rows for key in corpus.keys)
+        return sum(map(self._matrix(embedder, corpus).lacks, corpus.keys))
 
     async def ranked(
         self, embedder: Embedder, corpus: Corpus, query: Any, by_words: Mapping[Any, float], limit: int
