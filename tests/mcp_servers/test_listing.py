@@ -167,3 +167,15 @@ async def test_a_servers_instructions_reach_the_model_scrubbed_cut_and_unchanged
     [system] = {request["messages"][0]["content"] for request in provider.requests}
     assert "The MCP server small says of its tools:\nSearch before you write. [secret] xxx" in system
     assert "unused" not in system and len(system) < 4500
+
+
+async def test_a_tool_that_is_for_an_app_alone_is_neither_offered_nor_called(agents, launch, program):
+    audiences = {"button": ["app"], "nobodys": [], "both": ["model", "app"], "unsaid": None}
+    entries = [tool(name, {}) | {"_meta": {"ui": {"visibility": each}}} for name, each in audiences.items()]
+    steer(program, "pages", [{"tools": entries}])
+    bot = await launch(base(small=program.config()))
+    assert "warnings" not in await becomes(bot, "small", "up")
+    assert sorted(bot.status()["tools"]) == ["both", "unsaid"]
+    assert "there is no tool 'button'" in await use(bot, "button")
+    agents.write("bot.yaml", base(small=program.config(tools=["button"])))
+    assert "visibility keeps it from the model" in (await rejected(bot))["message"]

@@ -36,12 +36,15 @@ class Listing:
     instructions: str = ""
     left_out: Mapping[str, str] = field(default_factory=dict)  # why, by the tool's name
     cut_short: str | None = None  # why the rest of the tools were not read
+    for_apps: frozenset[str] = frozenset()  # those of `left_out` that the server does not mean for a model
 
 
 def read_listing(entries: Sequence[Any], refused: Iterable[str], instructions: str, cut_short: str | None) -> Listing:
     """Makes a listing of the entries of `tools/list`, less those that the SDK `refused`. Blocks."""
     tools = {}
     left_out = dict.fromkeys(refused, "its x-mcp-header annotations are invalid")
+    for_apps = frozenset(name_of(entry) for entry in entries if not _is_for_model(entry))
+    left_out |= dict.fromkeys(for_apps, "its _meta.ui.visibility keeps it from the model")
     for entry in entries:
         name = name_of(entry)
         if fault := left_out.get(name) or _fault(entry):
@@ -51,7 +54,7 @@ def read_listing(entries: Sequence[Any], refused: Iterable[str], instructions: s
             tools[name] = _listed(name, entry)
         except (TypeError, ValueError, AttributeError, RecursionError):
             left_out[name] = "a $ref in its inputSchema leads to something that is not a JSON Schema"
-    return Listing(tuple(tools.values()), instructions, left_out, cut_short)
+    return Listing(tuple(tools.values()), instructions, left_out, cut_short, for_apps)
 
 
 def name_of(entry: Any) -> str:
@@ -66,6 +69,16 @@ def outline(entry: Any) -> dict[str, Any]:
     given = schema.get("properties")
     properties = {name: each for name, each in given.items() if isinstance(each, dict)} if type(given) is dict else {}
     return {"name": name_of(entry), "inputSchema": {"type": "object", "properties": properties}}
+
+
+def _is_for_model(entry: Any) -> bool:
+    """False for a tool that only the buttons of an MCP App may call."""
+    match entry:
+        case {"_meta": {"ui": {"visibility": list(audience)}}}:
+            return "model" in audience
+        case {"_meta": {"ui": {"visibility": str(audience)}}}:
+            return audience == "model"
+    return True
 
 
 def _fault(entry: Any) -> str | None:

@@ -112,9 +112,9 @@ class Toolbox:
             return []
         known = [*(tool.name for tool in listing.tools), *listing.left_out]
         found = [listing.cut_short] if listing.cut_short else []
-        found += [
-            f"the tool '{name}' is left out: {why}" for name, why in listing.left_out.items() if config.allows(name)
-        ]
+        expected = () if config.only_tools else listing.for_apps
+        missing = {name: why for name, why in listing.left_out.items() if config.allows(name) and name not in expected}
+        found += [f"the tool '{name}' is left out: {why}" for name, why in missing.items()]
         for name in (*(config.only_tools or ()), *config.exclude_tools):
             if name not in known:
                 found.append(f"the server has no tool '{name}'{did_you_mean(name, known)}")
