@@ -12,6 +12,7 @@ from agentsd.config.document import Limits, parse
 from agentsd.config.instructions import InstructionPart, joined, read_parts, read_prompt
 from agentsd.config.knowledge import read_pages
 from agentsd.config.layers import Layers, read_layers
+from agentsd.config.output_schema import schema_warnings
 from agentsd.config.overlay import Overlay
 from agentsd.config.python_files import import_warnings, read_python
 from agentsd.config.schema import ProcessConfig
@@ -64,6 +65,7 @@ class Loader:
             raise layers.error(error.path, str(error)) from None
         if written.rollout and len(written.rollout.steps) > 1 and written.rollout.steps[-1] <= 1:
             warnings.append(layers.error(("rollout", "steps"), "rollout.steps: these are percents; write 10 for 10%"))
+        warnings += [layers.error(each.path, str(each)) for each in schema_warnings(written.output_schema)]
         base = written.model_copy(update={"skills": skills})
         files.refuse_secrets(again=True)
         overlay = self._read_overlay(files)

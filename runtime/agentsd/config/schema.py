@@ -23,6 +23,7 @@ from agentsd.config.governance_schema import BudgetConfig, HealthConfig, MemoryC
 from agentsd.config.mcp_schema import McpServerConfig
 from agentsd.config.output_schema import schema_fault
 from agentsd.config.rollout_schema import RolloutConfig
+from agentsd.config.schema_dialects import unwrapped
 from agentsd.config.section import Name, Section, fault
 from agentsd.config.skill_schema import SkillConfig, Skills
 from agentsd.config.tool_schema import DelegateName, PythonObject, SecretConfig, ToolConfig, ToolName, delegate_tool
@@ -278,6 +279,7 @@ class ProcessConfig(Section):
     @field_validator("output_schema")
     @classmethod
     def _is_a_schema(cls, schema: dict[str, JsonValue] | None) -> dict[str, JsonValue] | None:
+        schema = schema and unwrapped(schema)
         if schema is not None and (problem := schema_fault(schema)):
             raise fault(problem)
         return schema
