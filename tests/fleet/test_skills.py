@@ -4,7 +4,12 @@ import json
 
 import pytest
 
+from agentsd.config.document import Limits
+from agentsd.config.skill_header import read_header
 from agentsd.errors import Refusal
+from agentsd.models.base import Prompt
+from agentsd.models.window import fitted
+from agentsd.store.message import Message, ToolCall
 from support.changing import DONE
 from support.directory import call, use
 from support.internals import promote, reconcile_all, roll_back, run_checks
@@ -139,3 +144,71 @@ async def test_a_check_can_load_a_skill_and_a_released_tool_keeps_that_name(agen
     runtime = await start()
     assert [event async for event in run_checks(runtime, "bot")][-1]["state"] == "passed"
     assert await use(runtime["old"], "load_skill") == "7"
+
+
+HEADERS = {
+    "description:\n  Use when: it is asked\n  for it.": "Use when: it is asked for it.",
+    "description: Use when: asked.\n\n  Or needed.": "Use when: asked. Or needed.",
+    'description: "Refunds" and more: returns': '"Refunds" and more: returns',
+    "description: 'It's fine'": "It's fine",
+    'description: "For C:\\Users"': "For C:\\Users",
+    "description: Fixes #12, in C# too": "Fixes #12, in C# too",
+    "description: Plain.  # a comment": "Plain.",
+    "description: [Beta]": "[Beta]",
+    "description: Examples:\n- one\n- two": "Examples: - one - two",
+    "description: One line,\nanother, and\nhttps://example.com": "One line, another, and https://example.com",
+    'description:\xa0"Pasted"': "Pasted",
+    "description:No space": "No space",
+    "Description: Capital": "Capital",
+    "description: > Folded: in line": "Folded: in line",
+    "description: |\n  Block # text\n  here\nargument-hint: [number] [priority]": "Block # text here",
+    "description: Sound\nmetadata:\n\tshort: Use: it\nlicense: a\nlicense: b": "Sound",
+    "{description: Flow}": "Flow",
+    "description: On\ndisable-model-invocation: false": "On",
+}
+
+
+def test_headers_load_as_people_write_them():
+    for header, description in HEADERS.items():
+        assert read_header("SKILL.md", skill(header).encode(), Limits(10_000, 64)) == ("", description, False)
+
+
+async def test_a_skill_that_is_for_people_only_is_neither_offered_nor_read(agents, refunds, start):
+    for name, line in {"plain": "true", "quoted": '"true"', "old": "yes  # it deploys\nargument-hint: [a] [b]"}.items():
+        agents.write(f"skills/{name}/SKILL.md", skill(f"description: Deploys.\ndisable-model-invocation: {line}"))
+    agents.write("skills/codex/SKILL.md", skill("description: Deploys."))
+    agents.write("skills/codex/agents/openai.yaml", "policy:\n  allow_implicit_invocation: false\n")
+    bot = (await start())["bot"]
+    assert list(bot.config.skills) == ["refunds"] and "Deploys" not in (await bot.send("Hi.")).text
+    assert "there is no skill" in await use(bot, "load_skill", name="plain")
+    assert sum("left out" in each["message"] for each in bot.status()["warnings"]) == 4
+
+
+async def test_all_of_a_long_skill_can_be_read(agents, start):
+    body = "".join(f"Step {number:06}." for number in range(6000))
+    agents.write("bot.yaml", BASE)
+    agents.write("skills/long/SKILL.md", skill("name: long\ndescription: Long.", body))
+    bot = (await start())["bot"]
+    first, _, rest = (await use(bot, "load_skill", name="long")).partition("\n[cut: to read on")
+    assert first + await use(bot, "load_skill", name="long", offset=int(rest.split()[-1][:-1])) == body
+    assert "only 72,000 characters" in await use(bot, "load_skill", name="long", offset=80_000)
+
+
+def exchange(tool, result):
+    asked = Message("assistant", "", (ToolCall("call", tool, '{"name": "refunds", "offset": 7}'),))
+    return [Message("user", "Go on."), asked, Message("tool", result, tool_call_id="call")]
+
+
+def test_in_a_short_context_a_loaded_skill_goes_last():
+    rules, done = "Follow this rule. " * 400, Message("assistant", "Done. " * 100)
+    loaded, looked = exchange("load_skill", rules), exchange("look", "Found this. " * 2000)
+    earlier = Prompt("", (), [*loaded, done, *[*looked, done] * 8, *looked], (), turn_length=3)
+    now = Prompt("", (), [*loaded, *looked[1:]], (), turn_length=5)
+    for prompt in (earlier, now):
+        for tokens in range(300, prompt.tokens, 997):
+            sent = fitted(prompt, tokens)
+            assert sent.tokens <= tokens
+            if tokens > 4000:
+                assert "".join([sent.summary, *(each.content for each in sent.messages)]).count(rules) == 1, tokens
+    kept, _, rest = fitted(now, 1000).messages[2].content.partition("\n[cut: to read on")
+    assert rules.startswith(kept) and rest.endswith(f"offset {7 + len(kept)}]")

@@ -134,7 +134,7 @@ class Builder:
         return own
 
     def _built_in_tools(self, spec: Spec) -> dict[str, Tool]:
-        skills = {LOAD_SKILL: load_skill_tool(spec)} if spec.config.skills else {}
+        skills = {LOAD_SKILL: load_skill_tool(spec, self._settings.max_tool_result_chars)} if spec.config.skills else {}
         return delegate_tools(spec.config, self._settings.model_timeout) | skills
 
     def child_resources(self, spec: Spec, parent: Resources) -> Resources:

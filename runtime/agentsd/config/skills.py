@@ -5,27 +5,26 @@ A cosmetic fault is a warning. A skill without a description, or whose header ca
 
 import contextlib
 import hashlib
-import json
 import posixpath
 import re
 from collections.abc import Mapping
-from functools import lru_cache
 from pathlib import PurePosixPath
 
 from agentsd.config import layout
 from agentsd.config.agent_files import AgentFiles
 from agentsd.config.check_schema import listed
-from agentsd.config.document import Limits, decode, parse
+from agentsd.config.document import Limits, decode
 from agentsd.config.emit import to_yaml
 from agentsd.config.overlay import digest
 from agentsd.config.schema import ProcessConfig
+from agentsd.config.skill_header import read_header
 from agentsd.config.skill_schema import SkillConfig
 from agentsd.errors import ConfigError, FieldError
 
 SKILL_FILE = "SKILL.md"
 _LONGEST_NAME, _LONGEST_DESCRIPTION = 64, 1024
-_HEADER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
-_UNQUOTED = re.compile(r"^([\w-]+):[ \t]+([^\s\"'|>].*(?:\n[ \t]+.*)*)", re.MULTILINE)
+_CODEX_SETTINGS = "agents/openai.yaml"
+_NOT_IMPLICIT = re.compile(rb"^[^#\n]*\ballow_implicit_invocation: *false", re.MULTILINE)
 
 
 def read_skills(
@@ -45,7 +44,7 @@ def read_skills(
         files.refuse_secrets()
         for path, own in _by_skill(found, warnings).items():
             try:
-                name, description = _header(path, own[path], limits, warnings)
+                name, description = _header(path, own, limits, warnings)
             except ConfigError as error:
                 warnings.append(ConfigError(path, error.line, f"the skill is left out: {error.message}"))
                 continue
@@ -58,13 +57,6 @@ def read_skills(
 def skill_folders(config: ProcessConfig) -> list[str]:
     """The folders that a configuration names, before they are read."""
     return [] if isinstance(config.skills, dict) else listed(config.skills)
-
-
-def body_of(path: str, data: bytes) -> str:
-    """A SKILL.md without its header."""
-    text = decode(path, data)
-    header = _HEADER.match(text)
-    return text[header.end() if header else 0 :].strip()
 
 
 def render_skill(name: str, skill: SkillConfig) -> bytes:
@@ -84,10 +76,15 @@ def _by_skill(found: Mapping[str, bytes], warnings: list[ConfigError]) -> dict[s
     return skills
 
 
-def _header(path: str, data: bytes, limits: Limits, warnings: list[ConfigError]) -> tuple[str, str]:
-    """A skill's name and description. Raises `ConfigError`."""
-    name, description = _fields(path, data, limits)
-    folder = posixpath.basename(posixpath.dirname(path))
+def _header(path: str, files: Mapping[str, bytes], limits: Limits, warnings: list[ConfigError]) -> tuple[str, str]:
+    """A skill's name and description. Raises `ConfigError` if the model is not to have it."""
+    name, description, is_for_people_only = read_header(path, files[path], limits)
+    root = posixpath.dirname(path)
+    folder = posixpath.basename(root)
+    if is_for_people_only:
+        raise ConfigError(path, 1, "it has disable-model-invocation, and here only the model loads skills")
+    if _NOT_IMPLICIT.search(files.get(f"{root}/{_CODEX_SETTINGS}", b"")):
+        raise ConfigError(path, 1, f"its {_CODEX_SETTINGS} forbids the model to load it")
     if not description:
         raise ConfigError(path, 1, "it has no description")
     doubts = {
@@ -98,23 +95,6 @@ def _header(path: str, data: bytes, limits: Limits, warnings: list[ConfigError])
     }
     warnings += [ConfigError(path, 1, doubt) for doubt, applies in doubts.items() if applies]
     return name or folder, description
-
-
-@lru_cache(1024)
-def _fields(path: str, data: bytes, limits: Limits) -> tuple[str, str]:
-    header = _HEADER.match(decode(path, data))
-    if header is None:
-        raise ConfigError(path, 1, "it does not begin with a header between two lines of ---")
-    text = f"\n{header[1]}"  # for the first `---`, so that errors have the file's lines
-    try:
-        document = parse(path, text.encode(), limits)
-    except ConfigError:  # Most often a description has a colon, and no quotes.
-        quoted = _UNQUOTED.sub(lambda found: f"{found[1]}: {json.dumps(' '.join(found[2].split()))}", text)
-        document = parse(path, quoted.encode(), limits)
-    name, description = (
-        document.as_typed([key]) if document.data.get(key) is not None else "" for key in ("name", "description")
-    )
-    return " ".join((name or "").split()), " ".join((description or "").split())
 
 
 def _version(path: str, files: Mapping[str, bytes]) -> str:

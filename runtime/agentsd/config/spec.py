@@ -14,7 +14,8 @@ from agentsd.config.local_pin import LocalPin
 from agentsd.config.overlay import Entries, Overlay, digest
 from agentsd.config.python_files import PythonFolder
 from agentsd.config.schema import ProcessConfig
-from agentsd.config.skills import SKILL_FILE, body_of
+from agentsd.config.skill_header import body_of
+from agentsd.config.skills import SKILL_FILE
 from agentsd.config.units import Units, units_of
 from agentsd.config.user_schema import UsersConfig
 from agentsd.errors import ConfigError, FieldError

@@ -5,14 +5,16 @@ positions in the log, and a long window moves by about a quarter at a time.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate
 
 from agentsd.models.base import Prompt
 from agentsd.models.images import NO_ROOM, with_placeholders
 from agentsd.store.image import IMAGE_TOKENS
 from agentsd.store.message import Message, ToolCall
+from agentsd.tools.load_skill import LOAD_SKILL, first_part, offset_in
 
 NO_OUTPUT = "(no output)"
 OUTCOME_UNKNOWN = "Error: outcome unknown. The call was cut short and was not run again; it may have taken effect."
@@ -33,26 +35,28 @@ def fitted(prompt: Prompt, tokens: int) -> Prompt:
     """The prompt, made to fit in `tokens`, or as small as it can be.
 
     First old images go and old tool results are shortened, then old turns go, and then this turn's images and results
-    give way.
+    give way. Loaded skills go last, and outlast their turns.
     """
     if prompt.tokens <= tokens:
         return prompt
     history, turn = prompt.history, prompt.turn
     room = tokens - (prompt.tokens - _tokens(history))
-    if room < 0:
-        turn_room = _tokens(turn) + room
+    skills = _lasting_skills(history, room + _tokens(turn) - _least_beside_skills(turn))
+    reserved = sum(max(told.tokens, history[index].tokens) for index, told in skills.items())
+    if room < reserved:
+        turn_room = _tokens(turn) + room - reserved
         turn = _with_images_that_fit(turn, turn_room)
-        room = turn_room - _tokens(turn)
-        if room < 0:
-            return replace(prompt, messages=_shortened_turn(turn, turn_room))
+        if turn_room < _tokens(turn):
+            return _carrying(prompt, [*skills.values()], _shortened_turn(turn, turn_room))
         return fitted(replace(prompt, messages=[*history, *turn]), tokens)
-    short = [_aged(each) for each in history]
+    short = [each if index in skills else _aged(each) for index, each in enumerate(history)]
     if _tokens(short) <= room:
         savings = [whole.tokens - cut.tokens for whole, cut in zip(history, short, strict=True)]
         edge = _edge(history, savings, _tokens(history) - room)
         return replace(prompt, messages=[*short[:edge], *history[edge:], *turn])
-    front = _next_user(short, _edge(short, [each.tokens for each in short], _tokens(short) - room))
-    return replace(prompt, messages=[*short[front:], *turn])
+    savings = [0 if index in skills else each.tokens for index, each in enumerate(short)]
+    front = _next_user(short, _edge(short, savings, sum(savings) + reserved - room))
+    return _carrying(prompt, [each for index, each in skills.items() if index < front], [*short[front:], *turn])
 
 
 def missing_results(messages: Sequence[Message]) -> list[Message]:
@@ -115,6 +119,40 @@ def _edge(messages: Sequence[Message], savings: Sequence[int], needed: int) -> i
     return _on_grid(messages, least, 2 ** round(math.log2(quarter)))
 
 
+def _skill_calls(messages: Sequence[Message]) -> dict[int, ToolCall]:
+    """The call that each result of `load_skill` answers, by the result's index."""
+    found, calls = {}, dict[str | None, ToolCall]()
+    for index, message in enumerate(messages):
+        if message.role != "tool":
+            calls = {call.id: call for call in message.tool_calls if call.name == LOAD_SKILL}
+        elif message.tool_call_id in calls and not message.content.startswith("Error: "):
+            found[index] = calls[message.tool_call_id]
+    return found
+
+
+def _lasting_skills(history: Sequence[Message], room: int) -> dict[int, Message]:
+    """The newest loaded skills that fit in `room`, by index, each as it is told once its turn has gone."""
+    kept, seen = {}, set()
+    for index, call in reversed(_skill_calls(history).items()):
+        text = history[index].content
+        told = Message("user", f"(Earlier, {LOAD_SKILL} {call.arguments} gave you this.)\n{text}\n\n")
+        if text not in seen and (size := max(told.tokens, history[index].tokens)) <= room:
+            kept[index] = told
+            room -= size
+        seen.add(text)
+    return dict(sorted(kept.items()))
+
+
+def _least_beside_skills(turn: Sequence[Message]) -> int:
+    """The tokens that a turn keeps at least, for as long as an earlier turn's skill stays."""
+    own = _skill_calls(turn)
+    return sum(each.tokens if index in own else _tokens_beside_images(each) for index, each in enumerate(turn))
+
+
+def _carrying(prompt: Prompt, skills: Sequence[Message], messages: Sequence[Message]) -> Prompt:
+    return replace(prompt, summary="".join(each.content for each in skills) + prompt.summary, messages=messages)
+
+
 def _aged(message: Message) -> Message:
     """What is left of an earlier turn's message when room is short."""
     message = with_placeholders(message, NO_ROOM)
@@ -141,25 +179,45 @@ def _text_tokens(message: Message) -> int:
 
 
 def _shortened_turn(turn: Sequence[Message], room: int) -> list[Message]:
-    """Fits a turn in `room` tokens, shared among its tool results and a trigger's payload. A person's words stay."""
-    sizes = sorted(_text_tokens(message) for message in turn if _may_shorten(message))
-    room -= _tokens(turn) - sum(sizes)
+    """Fits a turn in `room` tokens, shared among its tool results and a trigger's payload. A person's words stay.
+
+    Its skills are cut only once all else is down to a quarter of the room.
+    """
+    skills = _skill_calls(turn)
+    others = [index for index, message in enumerate(turn) if _may_shorten(message) and index not in skills]
+    short = list(turn)
+    room -= _tokens(turn) - sum(_text_tokens(turn[index]) for index in (*skills, *others))
+    skill_sizes = [turn[index].tokens for index in skills]
+    share = _share([_text_tokens(turn[index]) for index in others], max(room - sum(skill_sizes), room // 4))
+    for index in others:
+        short[index] = _shortened(turn[index], share)
+    share = _share(skill_sizes, room - sum(_text_tokens(short[index]) for index in others))
+    for index, call in skills.items():
+        short[index] = _shortened(turn[index], share, partial(first_part, offset=offset_in(call.parsed or {})))
+    return short
+
+
+def _share(sizes: list[int], room: int) -> int:
+    """The size to which the larger ones are cut, for all to fit in `room`."""
+    sizes = sorted(sizes)
     while len(sizes) > 1 and sizes[0] <= room / len(sizes):
         room -= sizes.pop(0)
-    share = max(_FEWEST_TOKENS, room // max(1, len(sizes)))
-    return [_shortened(message, share) if _may_shorten(message) else message for message in turn]
+    return max(_FEWEST_TOKENS, room // max(1, len(sizes)))
 
 
 def _may_shorten(message: Message) -> bool:
     return message.role == "tool" or (message.role == "user" and message.source == "runtime")
 
 
-def _shortened(message: Message, tokens: int) -> Message:
-    """The message's beginning and end, in about so many tokens beside its images."""
-    text, kept, short = message.content, len(message.content), message
+def _both_ends(text: str, kept: int) -> str:
+    tail = kept // 4
+    return f"{text[: kept - tail]}\n[{len(text) - kept:,} characters left out]\n{text[len(text) - tail :]}"
+
+
+def _shortened(message: Message, tokens: int, cut: Callable[[str, int], str] = _both_ends) -> Message:
+    """The message in about so many tokens beside its images. `cut` keeps so many characters of a text."""
+    kept, short = len(message.content), message
     while _text_tokens(short) > tokens and kept:
         kept = int(kept * min(0.9, tokens / _text_tokens(short)))
-        tail = kept // 4
-        gap = f"\n[{len(text) - kept:,} characters left out]\n"
-        short = replace(message, content=text[: kept - tail] + gap + text[len(text) - tail :])
+        short = replace(message, content=cut(message.content, kept))
     return short if short.tokens < message.tokens else message

@@ -1,6 +1,8 @@
 """`load_skill`, and what the prompt says of an agent's skills."""
 
 import posixpath
+import re
+from collections.abc import Mapping
 from typing import Any
 
 from agentsd.config.document import decode
@@ -24,16 +26,34 @@ def skills_note(config: ProcessConfig) -> str:
     )
 
 
-def load_skill_tool(spec: Spec) -> Tool:
+def load_skill_tool(spec: Spec, max_result_chars: int) -> Tool:
     """The tool that reads this revision's skills. It reads nothing else, and runs nothing."""
 
     async def run(arguments: dict[str, Any]) -> str:
-        return await in_thread(_read, spec, str(arguments.get("name", "")).strip(), str(arguments.get("file") or ""))
+        text = await in_thread(_read, spec, str(arguments.get("name", "")).strip(), str(arguments.get("file") or ""))
+        start = offset_in(arguments)
+        if start and start >= len(text):
+            raise ToolError(f"it has only {len(text):,} characters")
+        if len(text) - start <= max_result_chars:
+            return text[start:]
+        return first_part(text[start:], max(1, max_result_chars * 9 // 10 - len(first_part(text, 0, start))), start)
 
     name = {"type": "string", "description": "The skill's name.", "enum": list(spec.config.loaded_skills)}
     file = {"type": "string", "description": "One of the skill's other files. Leave it out for its instructions."}
-    parameters = {"type": "object", "properties": {"name": name, "file": file}, "required": ["name"]}
+    offset = {"type": "integer", "description": "Where to read on, if an earlier result was cut."}
+    parameters = {"type": "object", "properties": {"name": name, "file": file, "offset": offset}, "required": ["name"]}
     return Tool(LOAD_SKILL, "Read a skill's instructions, or one of its files.", parameters, run, is_harmless=True)
+
+
+def offset_in(arguments: Mapping[str, Any]) -> int:
+    """The character at which a call of the tool begins to read."""
+    digits = re.match(r"[0-9]{1,12}", str(arguments.get("offset")))
+    return int(digits[0]) if digits else 0
+
+
+def first_part(text: str, length: int, offset: int) -> str:
+    """So much of a text that was read from `offset`, and how to read on."""
+    return f"{text[:length]}\n[cut: to read on, call {LOAD_SKILL} again with offset {offset + length}]"
 
 
 def _read(spec: Spec, name: str, wanted: str) -> str:
