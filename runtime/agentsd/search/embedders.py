@@ -15,7 +15,6 @@ import numpy as np
 from agentsd.config.overlay import digest
 from agentsd.config.schema import ModelConfig
 from agentsd.config.variables import Environment
-from agentsd.search.remote_embedder import RemoteEmbedder
 from agentsd.util.text import one_line
 from agentsd.util.threads import in_own_thread, in_thread
 
@@ -78,7 +77,7 @@ class Embedder:
         key = expand(config.api_key or "") or (None if url else os.environ.get("OPENAI_API_KEY")) or "none"
         headers = {name: expand(value) for name, value in config.headers.items()}
         client = import_module("openai").AsyncOpenAI(base_url=url, api_key=key, default_headers=headers, max_retries=0)
-        return RemoteEmbedder(client, self._model, config.options)
+        return import_module("agentsd.search.remote_embedder").RemoteEmbedder(client, self._model, config.options)
 
 
 def _load_local(model: str) -> Callable[[Sequence[str]], Any]:

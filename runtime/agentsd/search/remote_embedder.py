@@ -5,8 +5,11 @@ llama.cpp answers 500 to a text of over 512 tokens. Few say so in a form that a 
 """
 
 import asyncio
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+from openai import APIStatusError
 
 Vector = list[float]
 
@@ -54,10 +57,10 @@ class RemoteEmbedder:
         asks_for_floats = bool(self._format)
         try:
             vectors = await self._ask(texts, seconds)
-        except Exception as error:
-            if getattr(error, "status_code", None) not in _REFUSALS:
+        except APIStatusError as error:
+            if error.status_code not in _REFUSALS:
                 raise
-            if asks_for_floats and "encoding_format" in str(error) and "base64" in str(error):  # as Voyage says
+            if asks_for_floats and re.search("encoding_format.*base64", error.response.text):  # as Voyage says
                 self._format = {}
                 return await self._unless_refused(texts, seconds)
             return None
