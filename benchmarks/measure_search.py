@@ -60,8 +60,8 @@ async def measure(bench):
             return lambda run: saved_until_live(runtime, folder / name, text.format(run), 1)
 
         page, own, plain = await bench.rounds(
-            4,
-            edit("help/0.md", "# A\nEdit {}.\n"),
+            15,
+            lambda run: edit(f"help/{chance.randrange(pages)}.md", "# A\nEdit {}.\n")(run),
             edit("bot.yaml", "knowledge: [help]\nembeddings: local\ninstructions: Edit {}.\n"),
             edit("plain.yaml", model.replace("{", "{{").replace("}", "}}") + "instructions: Edit {}.\n"),
         )

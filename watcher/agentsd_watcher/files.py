@@ -6,16 +6,21 @@ import posixpath
 import shutil
 import stat
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
 from agentsd_watcher import durable
-from agentsd_watcher.listing import is_listing, read_listing
+from agentsd_watcher.listing import is_listing, members, read_listing
+from agentsd_watcher.read_cache import ReadCache
+
+Read = Callable[[str], bytes | None]
 
 MAX_LINKS = 8
+_FEW_FILES = 200
+_REREAD_PER_SWEEP = 500
 _DETOURS = frozenset({"", ".", ".."})
 
 
@@ -42,11 +47,18 @@ def leads_outside() -> OSError:
 
 
 class Folder:
-    """A directory on disk."""
+    """A directory on disk.
+
+    The files of a listing can be thousands, so one of those is read again only if its status has changed, and in its
+    turn by `sweep`. Any other file is read each time.
+    """
 
     def __init__(self, path: Path, max_bytes: int) -> None:
         self.path = path.resolve()
         self.max_bytes = max_bytes
+        self.cache = ReadCache()
+        self._prefix = f"{self.path}/"
+        self._listed: set[str] = set()
 
     def names(self) -> list[str]:
         """The names at its top, sorted."""
@@ -73,7 +85,8 @@ class Folder:
             # A mounted volume keeps its generations in folders named `..SOMETHING`, which come and go.
             if real.startswith("/") or any(part.startswith("..") for part in parts):
                 break
-            depth = next((n for n in range(1, len(parts) + 1) if self.path.joinpath(*parts[:n]).is_symlink()), None)
+            on_the_way = enumerate(accumulate(parts, "{}/{}".format), 1)
+            depth = next((n for n, each in on_the_way if os.path.islink(self._prefix + each)), None)  # noqa: PTH114
             if depth is None:
                 return Route(links, real)
             link = "/".join(parts[:depth])
@@ -84,10 +97,17 @@ class Folder:
 
     def read(self, path: str) -> bytes | None:
         """The file's bytes, or None if there is none. An `OSError` says why it can't be used."""
-        return read_listing(path, self._children) if is_listing(path) else self._read(self._real(path))
+        if path in self._listed and (data := self.cache.unchanged(self._prefix + path)) is not None:
+            return data
+        if not is_listing(path):
+            return self._read(path, self._real(path))
+        listing = read_listing(path, self._children)
+        self._listed.update(members(listing))
+        return listing
 
-    def sweep(self) -> Callable[[str], bytes | None]:
+    def sweep(self) -> Read:
         """A `read` for one pass over many files. One listing of a folder tells which are absent or links."""
+        self.cache.doubt_oldest(_REREAD_PER_SWEEP)
 
         @cache
         def listing(folder: str) -> dict[str, os.DirEntry[str]]:
@@ -98,11 +118,13 @@ class Folder:
 
         @cache
         def read(path: str) -> bytes | None:
-            if is_listing(path):
+            if path in self._listed or is_listing(path):
                 return self.read(path)
             folder, _, name = path.rpartition("/")
             entry = listing(folder).get(name)
-            return None if entry is None else self.read(path) if entry.is_symlink() else self._read(entry.path)
+            if entry is None:
+                return None
+            return self.read(path) if entry.is_symlink() else self._read(path, entry.path)
 
         return read
 
@@ -125,11 +147,13 @@ class Folder:
         except (FileNotFoundError, NotADirectoryError):
             return {}
 
-    def _read(self, real: str) -> bytes | None:
+    def _read(self, path: str, real: str) -> bytes | None:
+        begun = time.monotonic()
         try:
             # Without O_NONBLOCK, opening a named pipe would wait for ever.
             descriptor = os.open(real, os.O_RDONLY | os.O_NONBLOCK)
         except (FileNotFoundError, NotADirectoryError):
+            self._listed.discard(path)
             return None
         try:
             info = os.fstat(descriptor)
@@ -137,16 +161,19 @@ class Folder:
                 raise OSError(errno.EINVAL, "is not a regular file")
             if info.st_size > self.max_bytes:
                 raise too_large(self.max_bytes)
-            return os.read(descriptor, info.st_size)
+            data = os.read(descriptor, info.st_size)
         finally:
             os.close(descriptor)
+        return self.cache.note(self._prefix + path, info, data, begun) if path in self._listed else data
 
 
 class FileSnapshot:
     """Reads files and remembers the answers, so that one can ask later whether they still hold."""
 
-    def __init__(self, read: Callable[[str], bytes | None]) -> None:
+    def __init__(self, read: Read, reader: Callable[[], Read] | None = None) -> None:
+        """Where `read` is bound to one moment, `reader` gives one for the present."""
         self._read = read
+        self._reader = reader or (lambda: read)
         self._last_read = time.monotonic()
         # The bytes, None for a missing file, or the reason that it could not be read.
         self.seen: dict[str, bytes | str | None] = {}
@@ -154,7 +181,7 @@ class FileSnapshot:
     def look(self, path: str) -> bytes | str | None:
         """A file's bytes, None if it is absent, or why it can't be read."""
         if path not in self.seen:
-            self.seen[path] = self._now(path)
+            self.seen[path] = _found(self._read, path)
             self._last_read = time.monotonic()
         return self.seen[path]
 
@@ -171,9 +198,23 @@ class FileSnapshot:
 
     def holds(self) -> bool:
         """True if every file is still as it was seen."""
-        return all(self._now(path) == found for path, found in self.seen.items())
+        return self._holds(self.seen)
 
-    def holds_in(self, sweep: Callable[[str], bytes | None]) -> bool:
+    def seems_to_hold(self, before: Mapping[str, object]) -> bool:
+        """As `holds`, but of many files it looks only at those that are not as `before`. Nothing may rest on it."""
+        if len(self.seen) <= _FEW_FILES:
+            return self.holds()
+        return self._holds([path for path, found in self.seen.items() if before.get(path) != found])
+
+    def renewed(self) -> "FileSnapshot":
+        """The same files, as they are now."""
+        read = self._reader()
+        later = FileSnapshot(read, self._reader)
+        later.seen = {path: _found(read, path) for path in self.seen}
+        later._last_read = time.monotonic()
+        return later
+
+    def holds_in(self, sweep: Read) -> bool:
         """As `holds`, and quicker where nothing has changed."""
         try:
             if self.seen == {path: sweep(path) for path in self.seen}:
@@ -184,12 +225,17 @@ class FileSnapshot:
 
     def after(self, written: Mapping[str, bytes | None]) -> "FileSnapshot":
         """What this snapshot would have been had these files been written first."""
-        later = FileSnapshot(self._read)
+        later = FileSnapshot(self._reader(), self._reader)
         later.seen = {**self.seen, **written}
         return later
 
-    def _now(self, path: str) -> bytes | str | None:
-        try:
-            return self._read(path)
-        except OSError as error:
-            return error.strerror or str(error)
+    def _holds(self, paths: Iterable[str]) -> bool:
+        read = self._reader()
+        return all(_found(read, path) == self.seen[path] for path in paths)
+
+
+def _found(read: Read, path: str) -> bytes | str | None:
+    try:
+        return read(path)
+    except OSError as error:
+        return error.strerror or str(error)

@@ -16,7 +16,7 @@ Children = Callable[[str], Mapping[str, bool]]
 
 def is_listing(path: str) -> bool:
     """True if the path names a listing, and no file."""
-    return path.rpartition("/")[2].startswith(MARK)
+    return MARK in path and path.rpartition("/")[2].startswith(MARK)
 
 
 def covers(listing: str, path: str) -> bool:
@@ -34,12 +34,12 @@ def members(data: bytes | None) -> list[str]:
 def read_listing(listing: str, children: Children) -> bytes | None:
     """The listing's content, or None if it is empty. Raises `OSError` past the limit."""
     folder, _, suffix = listing.rpartition(MARK)
-    found = []
-    for count, path in enumerate(_walk(folder, children, _MAX_DEPTH)):
-        if count >= MAX_ENTRIES:
+    found, count = [], 0
+    for parent, entries in _walk(folder, children, _MAX_DEPTH):
+        count += len(entries)
+        if count > MAX_ENTRIES:
             raise OSError(errno.EFBIG, f"holds more than the limit of {MAX_ENTRIES:,} entries")
-        if path.endswith(suffix) and not path.endswith("/"):
-            found.append(path)
+        found += [parent + name for name, is_folder in entries.items() if not is_folder and name.endswith(suffix)]
     return "\n".join(sorted(found)).encode() or None
 
 
@@ -48,10 +48,10 @@ def is_clutter(name: str) -> bool:
     return name.startswith((".", "#", MARK)) or name.endswith("~") or name == "__pycache__" or not name.isprintable()
 
 
-def _walk(folder: str, children: Children, depth: int) -> Iterator[str]:
-    for name, is_folder in children(folder).items():
-        if is_clutter(name):
-            continue
-        yield folder + name + "/" * is_folder
+def _walk(folder: str, children: Children, depth: int) -> Iterator[tuple[str, Mapping[str, bool]]]:
+    """The folder and each that lies under it, with their entries."""
+    entries = {name: is_folder for name, is_folder in children(folder).items() if not is_clutter(name)}
+    yield folder, entries
+    for name, is_folder in entries.items():
         if is_folder and depth:
             yield from _walk(f"{folder}{name}/", children, depth - 1)

@@ -1,5 +1,6 @@
 """Reads and writes git objects without touching the index, the work tree or any ref."""
 
+import contextlib
 import hashlib
 import os
 import re
@@ -66,9 +67,9 @@ class Objects:
         whole = b"%b %d\0%b" % (kind.encode(), len(data), data)
         object_id = hashlib.sha1(whole, usedforsecurity=False).hexdigest()
         file = self._folder / object_id[:2] / object_id[2:]
-        if file.exists():
+        try:
             sync(file)  # By default git does not sync the loose objects that it writes.
-        else:
+        except FileNotFoundError:
             self._store(file, zlib.compress(whole, zlib.Z_BEST_SPEED))
         self._just_written.append((object_id, data))
         return object_id
@@ -81,10 +82,9 @@ class Objects:
                 stream.write(packed)
                 stream.flush()
                 os.fsync(descriptor)
-            file.parent.mkdir(exist_ok=True)
-            Path(draft).rename(file)
+            _move_into_place(Path(draft), file)
         except OSError:
-            Path(draft).unlink()
+            Path(draft).unlink(missing_ok=True)
             raise
 
     def write_tree(self, tree_id: str | None, changes: Mapping[str, Entry | None]) -> str:
@@ -117,3 +117,13 @@ class Objects:
     def _read_tree(self, tree_id: str) -> Mapping[str, Entry]:
         rows = _TREE_ENTRY.findall(self.read(tree_id))
         return {os.fsdecode(name): Entry(mode.decode(), raw.hex()) for mode, name, raw in rows}
+
+
+def _move_into_place(draft: Path, file: Path) -> None:
+    """Makes the object's folder if it is missing. Packing removes the empty ones at any moment, so it tries again."""
+    for _ in range(3):
+        with contextlib.suppress(FileNotFoundError):
+            draft.rename(file)
+            return
+        file.parent.mkdir(exist_ok=True)
+    draft.rename(file)

@@ -4,7 +4,6 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from agentsd_watcher.command import Command
 from agentsd_watcher.repository import Repository
 
 PACK, SHALLOW = "history.pack", "shallow"
@@ -70,10 +69,6 @@ def has_many_loose_objects(repo: Repository) -> bool:
 
 
 def pack_loose_objects(repo: Repository) -> None:
-    """Copies the loose objects into a new pack. It deletes nothing, so any thread may run it beside a writer."""
-    Command(repo.location.root).run("-c", "repack.writeBitmaps=false", "repack", "--quiet", "--local", "-n")
-
-
-def prune_packed(repo: Repository) -> None:
-    """Deletes the loose objects that a pack has. No object may be being written meanwhile."""
+    """Moves the loose objects into a new pack. Any thread may run it beside a writer."""
+    repo.git.run("-c", "repack.writeBitmaps=false", "repack", "--quiet", "--local", "-n")
     repo.git.run("prune-packed", "--quiet")

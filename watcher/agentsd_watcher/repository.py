@@ -10,13 +10,14 @@ import os
 import posixpath
 import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path, PurePosixPath
 
 from agentsd_watcher.command import Command
 from agentsd_watcher.commits import Commit, Identity
 from agentsd_watcher.errors import GitBusy, GitError, Moved
 from agentsd_watcher.files import MAX_LINKS, Folder, Route, leads_outside, too_large
+from agentsd_watcher.last_blobs import LastBlobs
 from agentsd_watcher.listing import MARK, covers, is_listing, members, read_listing
 from agentsd_watcher.location import Location
 from agentsd_watcher.objects import EXECUTABLE, FILE, LINK, TREE, Entry, Objects, blob_id
@@ -43,6 +44,9 @@ class Repository:
         self.refs = Refs(location, self.git)
         self._writer = Writer(location, self.git, self.objects, self.refs)
         self._last_index_rows: tuple[object, str] = (None, "")
+        self._blobs = LastBlobs()
+        self._listing = lru_cache(64)(self._read_listing)
+        self._plain_folder = lru_cache(64)(self._read_plain_folder)
 
     def close(self) -> None:
         """Ends git's helper processes."""
@@ -103,15 +107,16 @@ class Repository:
     def read(self, commit_id: str | None, path: str) -> bytes | None:
         """As `Folder.read`, from a commit."""
         if is_listing(path):
-            return read_listing(path, partial(self._children, commit_id))
+            return self._listing(commit_id, path)
         entry = self._follow(commit_id, path)
         if entry is None:
             return None
         if not entry.is_file:
             raise OSError(errno.EINVAL, "is not a regular file")
-        if self.objects.size(entry.id) > self.folder.max_bytes:
+        data = self._blobs.content(path, entry.id)
+        if (self.objects.size(entry.id) if data is None else len(data)) > self.folder.max_bytes:
             raise too_large(self.folder.max_bytes)
-        return self.objects.read(entry.id)
+        return self._blobs.note(path, entry.id, self.objects.read(entry.id)) if data is None else data
 
     def read_as_checked_out(self, commit_id: str, path: str) -> bytes | None:
         """As `read`, but with the work tree's line ends where git's conversion is all that differs."""
@@ -127,7 +132,8 @@ class Repository:
         for path, data in files.items():
             if is_listing(path):
                 with contextlib.suppress(OSError):
-                    found |= dict.fromkeys({*members(self.read(commit_id, path))} - {*members(data)})
+                    if (stored := self.read(commit_id, path)) != data:
+                        found |= dict.fromkeys({*members(stored)} - {*members(data)})
             elif not self._same(self._id(commit_id, path), path, data):
                 found[path] = data
         return found
@@ -213,6 +219,14 @@ class Repository:
         except OSError as error:
             raise GitError(f"could not write to the repository: {error}") from error
 
+    def _read_listing(self, commit_id: str | None, path: str) -> bytes | None:
+        return read_listing(path, partial(self._children, commit_id))
+
+    def _read_plain_folder(self, commit_id: str | None, folder: str) -> Mapping[str, Entry]:
+        """The entries of a commit's folder. It has none if a link leads there."""
+        found = self.entry(commit_id, folder)
+        return self.objects.tree(found.id) if found and found.mode == TREE else {}
+
     def _children(self, commit_id: str | None, folder: str) -> dict[str, bool]:
         found = self._follow(commit_id, folder)
         entries = self.objects.tree(found.id) if found and found.mode == TREE else {}
@@ -231,7 +245,7 @@ class Repository:
     def _same(self, stored: str | None, path: str, data: bytes | None) -> bool:
         if data is None or stored is None:
             return data is None and stored is None
-        if stored == blob_id(data):
+        if stored == self._blobs.id(path, data):
             return True
         return stored == blob_id(data.replace(b"\r\n", b"\n")) and self._as_stored(path, data) != data
 
@@ -273,6 +287,9 @@ class Repository:
         return entry
 
     def _follow(self, commit_id: str | None, path: str, links: int = 0) -> Entry | None:
+        folder, _, name = path.rpartition("/")
+        if (entry := self._plain_folder(commit_id, folder).get(name)) and entry.mode != LINK:
+            return entry
         entry = Entry(TREE, self.commit(commit_id).tree) if commit_id else None
         parts = [*filter(None, (self._prefix + path).split("/"))]
         for depth, part in enumerate(parts):

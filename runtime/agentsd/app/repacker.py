@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from agentsd.changes.pipeline.swap import Swap
-from agentsd.util.threads import Tasks, Worker, in_own_thread, in_thread
+from agentsd.util.threads import Tasks, in_own_thread, in_thread
 from agentsd_watcher import GitError, Repository
-from agentsd_watcher.packs import has_many_loose_objects, pack_loose_objects, prune_packed
+from agentsd_watcher.packs import has_many_loose_objects, pack_loose_objects
 
 log = logging.getLogger(__name__)
 _CHANGES_BETWEEN_LOOKS = 100
@@ -19,7 +19,6 @@ class Repacker:
     """Looks after the first change and after every hundredth, and packs if that is worth it."""
 
     repo: Repository
-    git: Worker
     tasks: Tasks
     _changes: int = 0
 
@@ -34,6 +33,5 @@ class Repacker:
         try:
             if await in_thread(has_many_loose_objects, self.repo):
                 await in_own_thread(partial(pack_loose_objects, self.repo))
-                await self.git.run(prune_packed, self.repo)
         except (GitError, OSError) as error:
             log.warning("could not pack the repository's objects: %s", error)

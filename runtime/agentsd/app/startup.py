@@ -284,7 +284,7 @@ async def _start_background_work(host: Host) -> None:
     await host.triggers.start(host.registry.roots())
     await host.scanner.start()
     stack.push_async_callback(background.cancel)
-    stack.callback(host.pipeline.subscribe(Repacker(host.source.repo, host.git, background).on_swap))
+    stack.callback(host.pipeline.subscribe(Repacker(host.source.repo, background).on_swap))
     background.start(host.governor.end_outages(host.registry.find))
     background.start(keep_checking_imports())
     if host.settings.retention_days:

@@ -82,6 +82,7 @@ class Operations:
 
     async def reload(self, name: str) -> None:
         """Reads an agent's files now. Raises `Refusal` unless they go live."""
+        self._source.folder.cache.doubt_all()
         await asyncio.shield(self._reloader.reconcile(name, force=True))
         state = self._states[name]
         if state.error:

@@ -1,6 +1,5 @@
 """Reads one agent's files, through its pin if it has one, and keeps all that was read."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
@@ -8,7 +7,7 @@ from itertools import islice
 from agentsd.config import layout
 from agentsd.config.document import Limits
 from agentsd.config.local_pin import LocalPin, moved_listing
-from agentsd.config.variables import Environment
+from agentsd.config.variables import Environment, as_searched
 from agentsd.errors import ConfigError
 
 Read = Callable[[str], bytes | None]
@@ -68,11 +67,10 @@ class AgentFiles:
 
     def refuse_secrets(self, *, again: bool = False) -> None:
         """Refuses files that hold the value of a known secret: those read since the last call, or `again` all."""
+        environment = self._environment
         for path, data in islice(self.contents.items(), 0 if again else self._searched, None):
-            text = (data or b"").decode(json.detect_encoding(data or b""), "replace")
-            text = text.replace("\r\n", "\n").replace("\r", "\n")
-            if (position := self._environment.find_secret(text)) is not None:
-                raise ConfigError(path, text.count("\n", 0, position) + 1, holds_secret(self._environment, text))
+            if data and (line := environment.line_with_secret(path, data)):
+                raise ConfigError(path, line, holds_secret(environment, as_searched(data)))
         self._searched = len(self.contents)
 
     def _stored(self, path: str) -> bytes | None:

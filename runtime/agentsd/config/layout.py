@@ -98,4 +98,4 @@ def referred_path(field: str, written: str, where: tuple[str | int, ...] = ()) -
 
 def is_listing(path: str) -> bool:
     """True for a path such as `tools/**.py`, whose content is the paths of those files, a line each."""
-    return path.rpartition("/")[2].startswith("**")
+    return "**" in path and path.rpartition("/")[2].startswith("**")

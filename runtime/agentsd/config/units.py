@@ -5,6 +5,7 @@ digest of its content, without credentials.
 """
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 from agentsd.config.behaviour import BEHAVIOUR, behaviour_of, is_behaviour
 from agentsd.config.instructions import InstructionPart
@@ -41,10 +42,19 @@ def units_of(
         **{key: part.text.strip("\n") for key, part in keyed},
         PART_ORDER: [key for key, _ in keyed],
         **{PYTHON + path: source for path, source in python.items()},
-        **{PAGE + page.path: page.digest for page in pages},
-        **{OVERLAY + key: value for key, value in overlay.items() if is_behaviour(key)},
     }
-    return {key: digest(content)[:10] for key, content in contents.items()}
+    return {
+        **{key: _version_of(content) for key, content in contents.items()},
+        **{PAGE + page.path: _page_version(page.digest) for page in pages},
+        **{OVERLAY + key: _version_of(value) for key, value in overlay.items() if is_behaviour(key)},
+    }
+
+
+def _version_of(content: object) -> str:
+    return digest(content)[:10]
+
+
+_page_version = lru_cache(50_000)(_version_of)
 
 
 def keyed_parts(parts: Iterable[InstructionPart]) -> list[tuple[str, InstructionPart]]:

@@ -13,6 +13,7 @@ from agentsd.errors import FieldError
 
 LONGEST_LITERAL = 15
 _SHORTEST_SECRET = 8  # Shorter values occur in ordinary text by chance.
+_MOST_CLEAN_FILES = 50_000
 _REFERENCE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^{}]*))?\}")
 _BRACELESS = re.compile(r"\$[A-Z_][A-Z0-9_]*")
 _CREDENTIAL_NAME = re.compile(
@@ -101,12 +102,18 @@ def may_hold_credential(text: str) -> bool:
     return any(_is_long_literal(value) for value in chain(assigned, Setting((), text).credentials))
 
 
+def as_searched(data: bytes) -> str:
+    """Any file's bytes as text with Unix line ends, in which to look for secrets."""
+    return data.decode(json.detect_encoding(data), "replace").replace("\r\n", "\n").replace("\r", "\n")
+
+
 class Environment:
     """The environment variables as they were at the start, and which of their values are secrets."""
 
     def __init__(self, variables: Mapping[str, str]) -> None:
         self.variables = dict(variables)
         self._secrets: tuple[str, ...] = ()
+        self._clean: dict[str, tuple[bytes, tuple[str, ...]]] = {}  # by path: its last bytes, and the secrets they lack
         self._lock = threading.Lock()  # Agents load side by side, and each may name secrets.
         for name, value in variables.items():
             parts = Setting((), value, is_credential_name(name)).credentials
@@ -117,7 +124,8 @@ class Environment:
         bare = {_AUTH_SCHEME.sub("", value.strip()) for value in values}
         found = {each for value in bare if len(value) >= _SHORTEST_SECRET for each in spellings(value)}
         with self._lock:
-            self._secrets = tuple(sorted({*self._secrets, *found}, key=len, reverse=True))
+            if not found.issubset(self._secrets):
+                self._secrets = tuple(sorted({*self._secrets, *found}, key=len, reverse=True))
 
     def learn(self, settings: Iterable[Setting]) -> None:
         """Registers as a secret each variable that a credential field names, whatever the variable is called."""
@@ -152,6 +160,19 @@ class Environment:
     def find_secret(self, text: str) -> int | None:
         """The position of a known secret in `text`."""
         return next((text.index(secret) for secret in self._secrets if secret in text), None)
+
+    def line_with_secret(self, path: str, data: bytes) -> int | None:
+        """The line of a file that has a known secret. A file is searched again only if it or the secrets are new."""
+        secrets = self._secrets
+        if not secrets or self._clean.get(path) == (data, secrets):
+            return None
+        text = as_searched(data)
+        if (position := self.find_secret(text)) is not None:
+            return text.count("\n", 0, position) + 1
+        if len(self._clean) >= _MOST_CLEAN_FILES:
+            self._clean.clear()
+        self._clean[path] = data, secrets
+        return None
 
     def scrub(self, text: str) -> str:
         """The text with each known secret replaced by `[secret]`."""

@@ -1,6 +1,7 @@
 """Works out which files `rollback --to` writes in a work tree: the agent's own, and a pin for those that it shares."""
 
 from collections.abc import Collection
+from functools import cache
 
 from agentsd.config import layout
 from agentsd.config.local_pin import LocalPin, moved_listing
@@ -66,9 +67,12 @@ def paths_of_others(source: Source, name: str) -> dict[str, set[str]]:
 def _shared(source: Source, name: str, referred: Files, disk: FileSnapshot) -> set[str]:
     """Those of the paths whose change another agent would notice. A folder is shared whole, or not at all."""
     theirs = set[str]().union(*paths_of_others(source, name).values()) if referred else set()
+    if not theirs:
+        return set()
     listings = [path for path in theirs if layout.is_listing(path)]
     real = {source.folder.route(path).real for path in theirs}
 
+    @cache
     def is_theirs(path: str) -> bool:
         place = source.folder.route(path).real
         return place in real or any(covers(listing, path) for listing in listings)

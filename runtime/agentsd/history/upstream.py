@@ -8,7 +8,7 @@ import json
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Self
 
 from agentsd.config import layout
@@ -100,14 +100,20 @@ class Upstream:
         return pin if pin and pin.holds(self.at(self.commit)) else None
 
     def reader(self, name: str, base: str | None = None) -> Read:
-        """What should serve now. With `base`, the same overlay on that commit's base files. A lapsed pin is absent."""
+        """What should serve, as of its first read. With `base`, the same overlay on that commit's base files.
+
+        A lapsed pin is absent.
+        """
+        overlay_path, pin_path = layout.overlay_path(name), layout.pin_path(name)
+        moment = cache(lambda: (*self.state(), self.pin(name)))
 
         def read(path: str) -> bytes | None:
-            if path == layout.overlay_path(name):
-                return self._cached(self._repo.head(), path)
-            if path == layout.pin_path(name):
-                return self._cached(self._repo.head(), path) if self.pin(name) else None
-            return self._cached(base or (pin.commit if (pin := self.pin(name)) else self.commit), path)
+            upstream, live, pin = moment()
+            if path == overlay_path:
+                return self._cached(live, path)
+            if path == pin_path:
+                return self._cached(live, path) if pin else None
+            return self._cached(base or (pin.commit if pin else upstream), path)
 
         return read
 

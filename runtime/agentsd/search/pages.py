@@ -2,11 +2,12 @@
 
 import contextlib
 import itertools
+from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
-from cachetools import LRUCache
 from sqlalchemy import Connection, StaticPool, create_engine, literal_column
 
 from agentsd.config.knowledge import Page, Passage, passages_of
@@ -18,20 +19,37 @@ _FOLDERS = 16  # versions of agents' knowledge that stay indexed
 
 @dataclass(frozen=True)
 class IndexedPages:
-    """One revision's passages, each by its key: its page's digest, and its place there."""
+    """One revision's passages, each by its key: its page's digest, and its place there.
 
-    passages: dict[str, tuple[str, Passage]]  # with the page's path
-    keys: list[str]
+    It makes no object for a page or a passage, so that a revision with one new page costs little more than that page.
+    """
+
+    paths: dict[str, str]  # by digest
+    passages: dict[str, Passage]
+
+    @cached_property
+    def keys(self) -> list[str]:
+        """The keys of all its passages."""
+        return list(self.passages)
+
+    def path_of(self, key: str) -> str:
+        """The page that a passage is on."""
+        return self.paths[key.partition(":")[0]]
+
+
+class _Indexed(NamedTuple):
+    passages: dict[str, Passage]  # by key
+    ids: list[int]  # in the index
 
 
 class PageIndex:
     """Indexes the pages that it has not seen. Every method blocks, and is for one thread."""
 
     def __init__(self) -> None:
-        self._pages: dict[str, dict[int, Passage]] = {}  # by digest, and then by id in the index
+        self._pages: dict[str, _Indexed] = {}  # by digest
         self._keys: dict[int, str] = {}
         self._ids = itertools.count(1)
-        self._folders: LRUCache[str, IndexedPages] = LRUCache(_FOLDERS)
+        self._folders: OrderedDict[str, IndexedPages] = OrderedDict()  # the last used at the end
 
     @cached_property
     def _db(self) -> Connection:
@@ -45,15 +63,13 @@ class PageIndex:
     def indexed(self, version: str, pages: Sequence[Page]) -> IndexedPages:
         """A revision's passages, once they are in the index."""
         if version not in self._folders:
+            passages: dict[str, Passage] = {}
             for page in pages:
-                self._add(page)
-            passages = {
-                self._keys[id]: (page.path, it) for page in pages for id, it in self._pages[page.digest].items()
-            }
-            is_full = len(self._folders) == _FOLDERS
-            self._folders[version] = IndexedPages(passages, list(passages))
-            if is_full:
-                self._drop_unused()
+                passages |= (self._pages.get(page.digest) or self._add(page)).passages
+            self._folders[version] = IndexedPages({page.digest: page.path for page in pages}, passages)
+            if len(self._folders) > _FOLDERS:
+                self._drop_unused(set(self._folders.popitem(last=False)[1].paths))
+        self._folders.move_to_end(version)
         return self._folders[version]
 
     def scores(self, within: IndexedPages, words: list[str], limit: int) -> dict[str, float]:
@@ -63,18 +79,22 @@ class PageIndex:
             found = ((self._keys[row.id], row.score) for row in rows if self._keys[row.id] in within.passages)
             return dict(itertools.islice(found, limit))
 
-    def _add(self, page: Page) -> None:
-        if page.digest not in self._pages:
-            own = self._pages[page.digest] = {next(self._ids): passage for passage in passages_of(page.text)}
-            self._keys |= {id: f"{page.digest}:{place}" for place, id in enumerate(own)}
-            _INDEX.add(self._db, {id: text_of(passage) for id, passage in own.items()})
+    def _add(self, page: Page) -> _Indexed:
+        passages = {f"{page.digest}:{place}": passage for place, passage in enumerate(passages_of(page.text))}
+        keys = {next(self._ids): key for key in passages}
+        _INDEX.add(self._db, {id: text_of(passages[key]) for id, key in keys.items()})
+        self._keys |= keys
+        self._pages[page.digest] = _Indexed(passages, list(keys))
+        return self._pages[page.digest]
 
-    def _drop_unused(self) -> None:
-        for digest, own in list(self._pages.items()):
-            if not any(f"{digest}:0" in each.passages for each in self._folders.values()) and own:
-                _INDEX.remove(self._db, _INDEX.id.in_(own))
-                for id in self._pages.pop(digest):
-                    del self._keys[id]
+    def _drop_unused(self, digests: set[str]) -> None:
+        for kept in self._folders.values():
+            digests = digests.difference(kept.paths)
+        for digest in digests:
+            ids = self._pages.pop(digest).ids
+            _INDEX.remove(self._db, _INDEX.id.in_(ids))
+            for id in ids:
+                del self._keys[id]
 
 
 def text_of(passage: Passage) -> str:

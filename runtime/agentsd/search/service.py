@@ -86,10 +86,8 @@ class Search:
         """The passages of a revision's knowledge that match, best first, each with its file and heading."""
         pages, words = await self._pages_of(spec), query_terms(query, common=True)
         by_words = await self._page_thread.run(self._pages.scores, pages, words, _BY_WORDS) if words else {}
-        found = (
-            pages.passages[key] for key in await self._ranked(spec, _page_corpus(spec, pages), query, by_words, limit)
-        )
-        return [{"file": path, "heading": passage.heading, "text": passage.text} for path, passage in found]
+        keys = await self._ranked(spec, _page_corpus(spec, pages), query, by_words, limit)
+        return [{"file": pages.path_of(key), **pages.passages[key]._asdict()} for key in keys]
 
     def prepare(self, spec: Spec) -> None:
         """Begins to index what a new revision will search."""
@@ -189,6 +187,6 @@ class Search:
 
 def _page_corpus(spec: Spec, pages: IndexedPages) -> Corpus:
     async def texts(keys: Sequence[str]) -> dict[Any, str]:
-        return {key: text_of(pages.passages[key][1]) for key in keys}
+        return {key: text_of(pages.passages[key]) for key in keys}
 
     return Corpus(("pages", spec.name), "page", pages.keys, texts)

@@ -28,7 +28,8 @@ def require_settled(source: Source, handle: AgentHandle, snapshot: FileSnapshot)
     obstacle = source.repo.obstacle()
     if obstacle and obstacle != DETACHED and handle.baseline:
         raise GitBusy(obstacle)
-    if not snapshot.holds():
+    # The commit stage looks at every file, and so does a rejection.
+    if not snapshot.seems_to_hold(handle.baseline.spec.files if handle.baseline else {}):
         raise Moved("the files changed meanwhile")
     return obstacle
 

@@ -129,7 +129,9 @@ class ConfigReloader:
                 state.dirty |= name in self._forced
                 self._asked.discard(name)
                 self._forced.discard(name)
-                is_current = state.snapshot and not state.dirty and await in_thread(state.snapshot.holds)
+                before = state.snapshot
+                now = await in_thread(before.renewed) if before and not state.dirty else None
+                is_current = before and now and now.seen == before.seen
             if is_current:
                 if name in self._asked:
                     continue
@@ -139,9 +141,8 @@ class ConfigReloader:
                     await self._pipeline.submit(handle, partial(plan_deferred_rollback, source, handle))
                 elif state.blocked_reason and handle.revision:
                     await self._require_git_at_rest()
-                await self._take(
-                    handle, *await load_settled(source, name, state.snapshot, self._settings.settle_seconds)
-                )
+                seconds = self._settings.settle_seconds
+                await self._take(handle, *await load_settled(source, name, state.snapshot, now, seconds))
             except Moved:
                 continue
             except (GitError, OSError, ConfigError, Unavailable) as error:

@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
+from functools import partial
 
 from agentsd.config import layout
 from agentsd.config.spec import Spec
@@ -14,14 +16,20 @@ _VANISHED_FACTOR = 6  # A file that is gone or empty is most often about to be w
 
 
 async def load_settled(
-    source: Source, name: str, before: FileSnapshot | None, seconds: float
+    source: Source, name: str, before: FileSnapshot | None, now: FileSnapshot | None, seconds: float
 ) -> tuple[FileSnapshot, Spec | ConfigError | None]:
-    """The files, and what loading them gave. `before` is how they were last seen."""
+    """The files, and what loading them gave. `before` is how they were last dealt with.
+
+    `now` has those that were read a moment ago. They are not read again, and are loaded while they settle.
+    """
     while True:
-        snapshot = FileSnapshot(source.reader(name))
+        now = now or FileSnapshot(source.reader(name))
+        snapshot = FileSnapshot(now.read, partial(source.reader, name))
         found = await in_thread(_load, source, name, snapshot)
-        if not source.is_editable or await _holds_still(snapshot, before, seconds):  # A commit is whole.
+        # A commit is whole.
+        if not source.is_editable or await _holds_still(snapshot, now.age(), before.seen if before else {}, seconds):
             return snapshot, found
+        now = None
 
 
 def _load(source: Source, name: str, snapshot: FileSnapshot) -> Spec | ConfigError | None:
@@ -34,16 +42,19 @@ def _load(source: Source, name: str, snapshot: FileSnapshot) -> Spec | ConfigErr
         return error
 
 
-async def _holds_still(snapshot: FileSnapshot, before: FileSnapshot | None, seconds: float) -> bool:
-    vanished = before and any(data and not snapshot.seen.get(path, data) for path, data in before.seen.items())
-    was_seen = before.seen if before else {}
-    is_newly_empty = any(data == b"" != was_seen.get(path) for path, data in snapshot.seen.items())
-    factor = _VANISHED_FACTOR if vanished or is_newly_empty else 1
-    deadline = time.monotonic() + seconds * factor - snapshot.age()
+async def _holds_still(snapshot: FileSnapshot, age: float, before: Mapping[str, object], seconds: float) -> bool:
+    is_gone_or_empty = any(
+        before.get(path) or (data == b"" != before.get(path)) for path, data in snapshot.seen.items() if not data
+    )
+    deadline = time.monotonic() + seconds * (_VANISHED_FACTOR if is_gone_or_empty else 1) - age
+    has_seen_all = False
     while True:
         await asyncio.sleep(min(deadline - time.monotonic(), seconds / 4))
-        is_due = time.monotonic() >= deadline
-        if not await in_thread(snapshot.holds):
+        left = deadline - time.monotonic()
+        # A look at thousands of files takes a while, so there is just one, and it falls within the wait.
+        is_thorough = not has_seen_all and left < seconds / 2
+        if not await in_thread(snapshot.holds if is_thorough else partial(snapshot.seems_to_hold, before)):
             return False
-        if is_due:
+        if left <= 0:
             return True
+        has_seen_all |= is_thorough
