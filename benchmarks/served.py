@@ -24,9 +24,12 @@ class Connection:
     def __init__(self, reader, writer):
         self._reader, self._writer = reader, writer
 
-    async def _ask(self, path, body, conversation):
+    def close(self):
+        self._writer.close()
+
+    async def _ask(self, path, body, conversation, method="POST"):
         data = json.dumps(body).encode()
-        head = f"POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {TOKEN}\r\n"
+        head = f"{method} {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {TOKEN}\r\n"
         head += "Content-Type: application/json\r\n"
         self._writer.write(
             f"{head}X-Conversation-Id: {conversation}\r\nContent-Length: {len(data)}\r\n\r\n".encode() + data
@@ -39,8 +42,15 @@ class Connection:
         assert head.split()[1] == "200", answer
         return json.loads(answer)
 
-    async def say(self, text, conversation="default", agent="bot"):
-        body = {"model": agent, "messages": [{"role": "user", "content": text}]}
+    async def ask(self, method, path):
+        """The bytes of the answer, which may be that nothing is found."""
+        head = await self._ask(path, {}, "", method)
+        answer = await self._reader.readexactly(int(head.split("content-length: ")[1].split()[0]))
+        assert head.split()[1] in ("200", "404"), (path, answer)
+        return answer
+
+    async def say(self, text, conversation="default", agent="bot", **more):
+        body = {"model": agent, "messages": [{"role": "user", "content": text}], **more}
         return (await self.post("/v1/chat/completions", body, conversation))["choices"][0]["message"]["content"]
 
     async def stream(self, text, conversation):

@@ -29,6 +29,7 @@ from agentsd.registry.handle import AgentHandle
 from agentsd.rollouts.ratings import Rater, stats_of
 from agentsd.search.conversations import search_conversations
 from agentsd.settings import Settings
+from agentsd.store.conversations import DEFAULT_CONVERSATION
 from agentsd.store.message import Message
 from agentsd.telemetry.events import Events
 from agentsd.tools.tool import as_text, error_text
@@ -36,7 +37,6 @@ from agentsd.turns.streaming import streamed
 from agentsd.util.threads import in_thread
 from agentsd_watcher.location import create
 
-DEFAULT_CONVERSATION = "default"
 Content = str | list[dict[str, Any]]
 """A text, or parts of text and images as OpenAI's chat API has them."""
 UserId = str | Mapping[str, Any] | None
@@ -63,8 +63,8 @@ class ConversationBuffer:
             host.store.conversations.append_soon(self._process.name, DEFAULT_CONVERSATION, stamped)
 
     def __len__(self) -> int:
-        lengths = self._process._running().store.conversations.lengths(self._process.name)
-        return min(lengths.get(DEFAULT_CONVERSATION, 0), self._process.config.conversation_max_messages)
+        length = self._process._running().store.conversations.lengths.of(self._process.name, DEFAULT_CONVERSATION)
+        return min(length, self._process.config.conversation_max_messages)
 
 
 class AgentProcess:
@@ -191,7 +191,7 @@ class AgentProcess:
 
     async def messages(self, conversation: str = DEFAULT_CONVERSATION) -> list[dict[str, Any]]:
         """Every message of a conversation, each with its commit."""
-        stored = await self._running().store.conversations.page(self.name, conversation, 0, 2**31 - 1)
+        stored = await self._running().store.conversations.whole(self.name, conversation)
         return [message.as_dict() for message in stored]
 
     async def rollback(self, *, force: bool = False, last: bool = False, to: str | None = None) -> str:

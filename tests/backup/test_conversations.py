@@ -70,7 +70,7 @@ async def test_a_message_appended_during_a_deletion_is_counted(start):
     store, message = store_of(await start()), Message.from_wire({"role": "user", "content": "hello"})
     await store.conversations.append("bot", "a", [message] * 2)
     await asyncio.gather(store.delete_conversation("bot", "a", None), store.conversations.append("bot", "a", [message]))
-    assert store.conversations.lengths("bot") == {"a": 1}
+    assert store.conversations.lengths.counts("bot") == {1: 1}
     assert len(await store.conversations.tail("bot", "a", 5)) == 1
 
 
@@ -83,6 +83,6 @@ async def test_retention_deletes_only_idle_conversations(start, monkeypatch):
     await runtime.stop()
     monkeypatch.setenv("AGENTSD_RETENTION_DAYS", "30")
     store = store_of(await start())
-    await until(lambda: "old" not in store.conversations.lengths("bot"))
+    await until(lambda: not store.conversations.lengths.of("bot", "old"))
     assert not await store.delete_conversation("bot", "recent", idle_since=0)
     assert [each["id"] for each in await store.conversations.listing("bot")] == ["recent"]

@@ -33,7 +33,7 @@ async def test_what_one_store_has_written_the_next_one_reads(store, open_store):
     await store.conversations.append("bot", "other", [Message("user", "Hello.")])
     await later.refresh()
     assert (later.context("bot"), later.agent_state.get("bot", "suspended")) == ({}, None)
-    assert (later.spending.spent("bot")["tokens"], later.conversations.lengths("bot")) == (8, {"other": 1})
+    assert (later.spending.spent("bot")["tokens"], later.conversations.lengths.counts("bot")) == (8, {1: 1})
 
 
 async def test_a_write_during_a_refresh_is_kept(store):

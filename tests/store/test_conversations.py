@@ -1,6 +1,7 @@
 """The message log, and its memory of recent messages."""
 
 import random
+from collections import Counter
 
 import pytest
 
@@ -41,7 +42,7 @@ async def test_the_tail_is_right_whatever_is_in_memory(store, monkeypatch):
             log.append_soon(*key, expected[key][-1:])
         else:
             assert await log.tail(*key, count) == expected[key][-count:]
-    assert log.lengths("a") == {name: len(expected["a", name]) for name in "xy"}
+    assert log.lengths.counts("a") == Counter(len(expected["a", name]) for name in "xy")
 
 
 async def test_a_write_that_fails_leaves_no_trace(store):
@@ -52,7 +53,7 @@ async def test_a_write_that_fails_leaves_no_trace(store):
     with pytest.raises(Unavailable, match="full"):
         await log.append("bot", "default", [Message("user", "small"), Message("user", "large" * 100_000)])
     assert await log.tail("bot", "default", 10) == kept
-    assert log.lengths("bot") == {"default": 1}
+    assert (log.lengths.of("bot", "default"), log.lengths.counts("bot")) == (1, {1: 1})
 
 
 async def test_a_write_that_nobody_waits_for_leaves_no_trace_either(store):
@@ -64,7 +65,7 @@ async def test_a_write_that_nobody_waits_for_leaves_no_trace_either(store):
     with pytest.raises(Unavailable, match="full"):
         await log.append("bot", "new", large)
     assert await log.tail("bot", "default", 10) == kept
-    assert log.lengths("bot") == {"default": 1}
+    assert (log.lengths.of("bot", "default"), log.lengths.counts("bot")) == (1, {1: 1})
 
 
 CALL = {"id": "a", "function": {"name": "add", "arguments": "{}"}}

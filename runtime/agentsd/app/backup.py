@@ -21,6 +21,7 @@ from agentsd.history.opening import open_source, state_dir
 from agentsd.history.proposal_refs import BRANCHES
 from agentsd.history.source import Source
 from agentsd.settings import Settings
+from agentsd.store.clean_copy import holds_deleted_bytes, make_clean_copy
 from agentsd_watcher import Location, durable, locate
 from agentsd_watcher.location import create
 from agentsd_watcher.packs import PACK, SHALLOW, read_pack, unreached, write_pack
@@ -119,7 +120,10 @@ def _copy_database(original: Path, target: Path) -> tuple[dict[str, int], set[st
         return counts, set()
     try:
         with contextlib.closing(sqlite3.connect(original)) as live, contextlib.closing(sqlite3.connect(target)) as copy:
-            live.backup(copy)  # One step, and so one moment, which in WAL mode holds up no writer.
+            if holds_deleted_bytes(live):  # They would last as long as the backup.
+                make_clean_copy(original, target)
+            else:
+                live.backup(copy)  # One step, and so one moment, which in WAL mode holds up no writer.
             copy.execute("PRAGMA journal_mode=DELETE")
             counts = {table: copy.execute(f"SELECT count(*) FROM {table}").fetchone()[0] for table in counts}
             return counts, {commit for (commit,) in copy.execute('SELECT DISTINCT "commit" FROM messages') if commit}

@@ -29,6 +29,7 @@ from agentsd.rollouts.service import Rollouts
 from agentsd.search.service import Search
 from agentsd.settings import Settings
 from agentsd.store.store import Store
+from agentsd.store.wiper import Wiper
 from agentsd.telemetry.events import Events
 from agentsd.tools.imported_modules import changed_imports
 from agentsd.triggers.service import Triggers
@@ -99,6 +100,7 @@ class TurnServices:
     user_data: UserData
     rollouts: Rollouts
     ratings: Ratings
+    wiper: Wiper
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,7 @@ class Host(Foundation, ChangeServices, TurnServices):
             state = "stopped"
         else:
             state = "failed" if not handle.revision else "suspended" if governed["suspended"] else "running"
-        files, lengths = self.states.get(handle.name, FileState()), self.store.conversations.lengths(handle.name)
+        files, lengths = self.states.get(handle.name, FileState()), self.store.conversations.lengths.counts(handle.name)
         return {
             **describe_agent(handle, files, state, lengths, self.scanner.obstacle),
             **governed,

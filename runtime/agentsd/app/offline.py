@@ -211,7 +211,7 @@ class Offline:
         for key, why in spec.overlay.outranked(spec.base).items():
             yield Finding("warning", ConfigError(spec.overlay_path, None, f"{key} will be dropped: {why}"))
 
-    def _status(self, name: str, state: str, lengths: dict[str, int], obstacle: str | None) -> dict[str, Any]:
+    def _status(self, name: str, state: str, lengths: dict[int, int], obstacle: str | None) -> dict[str, Any]:
         source, files = self.source, FileState()
         baseline = last_served(source, layout.checked_name(name)) if source else None
         try:

@@ -54,6 +54,7 @@ from agentsd.rollouts.service import Rollouts
 from agentsd.search.service import Search
 from agentsd.settings import Settings
 from agentsd.store.store import Store
+from agentsd.store.wiper import Wiper
 from agentsd.telemetry.events import ADOPTED, Event, Events
 from agentsd.tools.imported_modules import keep_checking_imports
 from agentsd.triggers.dispatcher import DeliveryDispatcher
@@ -226,17 +227,20 @@ def _open_turn_services(base: Foundation, changes: ChangeServices) -> TurnServic
         stack.push_async_callback(lambda: node.stop_work(lifetime.seconds_left()))
     stack.push_async_callback(triggers.stop)
     stack.callback(deliveries.wind_down)
+    wiper = Wiper(store.database, base.events)
+    stack.push_async_callback(wiper.close)
     renamer = Renamer(base.source, registry, changes.operations, store, runner.queue, triggers)
     return TurnServices(
         runner,
         turns,
-        Retention(store, turns, base.events),
+        Retention(store, turns, base.events, wiper),
         triggers,
         renamer,
         calls,
-        UserData(store, turns, base.events, changes.approvals.forget, governor.missions),
+        UserData(store, turns, base.events, changes.approvals.forget, governor.missions, wiper),
         rollouts,
         Ratings(store, registry, base.events),
+        wiper,
     )
 
 
@@ -298,6 +302,7 @@ async def _start_background_work(host: Host) -> None:
     background.start(host.calls.keep_looking())
     background.start(host.origins.keep_looking())
     background.start(host.search.keep_indexing())
+    background.start(host.wiper.keep_wiping())
 
 
 def _spec_on_disk(source: Source, name: str) -> Spec:

@@ -1,5 +1,6 @@
 """The part of an agent's status that is known with or without a daemon."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from agentsd.changes.file_state import FileState
@@ -10,9 +11,9 @@ from agentsd.tools.rules import rule_faults
 
 
 def describe_agent(
-    handle: AgentHandle, files: FileState, state: str, lengths: dict[str, int], obstacle: str | None
+    handle: AgentHandle, files: FileState, state: str, lengths: Mapping[int, int], obstacle: str | None
 ) -> dict[str, Any]:
-    """An agent's status. `lengths` are those of its conversations, and `obstacle` is what keeps git from working."""
+    """An agent's status. `lengths` counts its conversations by length, and `obstacle` keeps git from working."""
     baseline = handle.baseline
     config = baseline.sides.stable.config if baseline else None
     resources = handle.stable_revision.resources if handle.stable_revision else None
@@ -27,7 +28,7 @@ def describe_agent(
         "rebuild_count": baseline.ledger.rebuilds if baseline else 0,
         "max_rebuilds": config.open_mode.max_rebuilds if config else None,
         "reload_count": handle.state.reload_count,
-        "conversation_messages": sum(min(length, window) for length in lengths.values()),
+        "conversation_messages": sum(min(length, window) * count for length, count in lengths.items()),
         "model": resources.model.name if resources else None,
         "overlay": list(baseline.spec.overlay.entries) if baseline else [],
         "overlay_commits": {},

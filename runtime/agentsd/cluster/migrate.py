@@ -10,7 +10,7 @@ from agentsd.history.source import Source
 from agentsd.store import memory_index
 from agentsd.store.database import Database
 from agentsd.store.postgres import Postgres
-from agentsd.store.tables import memories, metadata
+from agentsd.store.tables import memories, metadata, wipes_owed
 from agentsd.util.threads import in_thread
 
 _BATCH = 2000
@@ -40,7 +40,7 @@ async def move_state(source: Source, url: str) -> tuple[str, dict[str, int]]:
 
 def _copy(here: Connection, there: Connection) -> dict[str, int]:
     counts = {}
-    for table in metadata.sorted_tables:
+    for table in (each for each in metadata.sorted_tables if each is not wipes_owed):  # That is about the file.
         for rows in here.execute(select(table)).mappings().partitions(_BATCH):
             there.execute(insert(table), [dict(row) | ({"indexed": 0} if "indexed" in row else {}) for row in rows])
             for row in rows if table is memories else ():

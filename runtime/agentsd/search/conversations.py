@@ -5,10 +5,10 @@ from typing import Any
 from agentsd.store.conversation_list import ConversationFilter, Sought, list_conversations
 from agentsd.store.paging import Page
 from agentsd.store.store import Store
-from agentsd.store.terms import query_terms, stored_terms, typed_terms
+from agentsd.store.terms import completions, query_terms, stored_terms
 from agentsd.util.threads import in_thread
 
-_CATCH_UP_BATCHES = 25
+_CATCH_UP_MESSAGES = 5000
 _SNIPPET_CHARS = 200
 
 
@@ -33,15 +33,18 @@ async def find_conversations(
     if query:
         await _index_newest(store)
         id_part = query if as_typed and query.isprintable() else ""
-        sought = Sought(typed_terms(query) if as_typed else query_terms(query, common=True), id_part)
-    page = await store.database.run(lambda db: list_conversations(db, which, sought, limit, offset))
+        words = [[term] for term in query_terms(query, common=True)]
+        if words and as_typed:
+            words[-1] += completions(words[-1][0])
+        sought = Sought(words, id_part)
+    page = await store.database.read(lambda db: list_conversations(db, which, sought, limit, offset))
     return await in_thread(_with_snippets, page, query)
 
 
 async def _index_newest(store: Store) -> None:
-    for _ in range(_CATCH_UP_BATCHES):
-        if not (await store.message_index.missing() and await store.message_index.index_some()):
-            break
+    left = min(await store.message_index.missing(), _CATCH_UP_MESSAGES)
+    while left > 0 and (count := await store.message_index.index_some()):
+        left -= count
 
 
 def _with_snippets(page: Page, query: str) -> Page:

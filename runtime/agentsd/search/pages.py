@@ -55,9 +55,8 @@ class PageIndex:
     def _db(self) -> Connection:
         engine = create_engine("sqlite://", poolclass=StaticPool, connect_args={"check_same_thread": False})
         db = engine.connect()
-        db.exec_driver_sql(
-            "CREATE VIRTUAL TABLE page_index USING fts5(terms, tokenize='porter unicode61 remove_diacritics 2')"
-        )
+        options = "content='', tokenize='porter unicode61 remove_diacritics 2'"
+        db.exec_driver_sql(f"CREATE VIRTUAL TABLE page_index USING fts5(terms, {options})")
         return db
 
     def indexed(self, version: str, pages: Sequence[Page]) -> IndexedPages:
@@ -91,10 +90,8 @@ class PageIndex:
         for kept in self._folders.values():
             digests = digests.difference(kept.paths)
         for digest in digests:
-            ids = self._pages.pop(digest).ids
-            _INDEX.remove(self._db, _INDEX.id.in_(ids))
-            for id in ids:
-                del self._keys[id]
+            page = self._pages.pop(digest)
+            _INDEX.remove(self._db, {id: text_of(page.passages[self._keys.pop(id)]) for id in page.ids})
 
 
 def text_of(passage: Passage) -> str:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import contextvars
-import time
 from collections.abc import Coroutine, Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -14,9 +13,8 @@ from agentsd.errors import Unavailable
 from agentsd.search.corpus import Corpus
 from agentsd.search.pages import IndexedPages, PageIndex, text_of
 from agentsd.store.message import Message
-from agentsd.store.message_index import searchable
 from agentsd.store.store import Store
-from agentsd.store.terms import query_terms
+from agentsd.store.terms import query_terms, searchable
 from agentsd.telemetry.events import Event, Events
 from agentsd.util.threads import Tasks, Worker, in_own_thread
 
@@ -29,7 +27,6 @@ _FILL_SECONDS = 5  # A search waits so long for new texts' vectors, and then goe
 _FEW = 256  # It does not wait behind indexing that has more than these to go.
 _INDEX_SECONDS = 1
 _REPORT_EVERY = 10_000
-_REST_PER_WORK = 3  # So a backlog of messages takes a quarter of the store's time.
 
 
 class Search:
@@ -118,16 +115,14 @@ class Search:
                 await self._fill(spec, corpus)
 
     async def _index_messages(self) -> None:
-        """Indexes the messages that are missing now, and rests between batches, since turns wait behind each."""
+        """Indexes the messages that are missing now."""
         total, done = await self._store.message_index.missing(), 0
         while done < total:
-            began = time.monotonic()
             if not (count := await self._store.message_index.index_some()):
                 return
             if total > _REPORT_EVERY and (done % _REPORT_EVERY < count or done + count >= total):
                 self._report("(messages)", "messages", min(done + count, total), total)
             done += count
-            await asyncio.sleep(_REST_PER_WORK * (time.monotonic() - began))
 
     async def _ranked(
         self, spec: Spec, corpus: Corpus, query: str, by_words: Mapping[Any, float], limit: int

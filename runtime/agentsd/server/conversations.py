@@ -46,7 +46,7 @@ def add_routes(app: FastAPI, registry: Registry, store: Store, retention: Retent
         rated: Literal["bad"] | None = None,
     ) -> list[dict[str, Any]]:
         """List or search an agent's conversations."""
-        known = name if store.conversations.lengths(name) else registry.get(name).name
+        known = name if store.conversations.lengths.counts(name) else registry.get(name).name
         which = ConversationFilter(agent=known, badly_rated=rated == "bad")
         return send_page(response, await find_conversations(store, which, query, limit, offset, as_typed=prefix))
 
@@ -72,7 +72,7 @@ def add_routes(app: FastAPI, registry: Registry, store: Store, retention: Retent
             raise NotFound(f"{name[:100]} has no conversation {conversation[:200]!r}")
         # Asked first, so that an answer which says that no turn runs has all that the last one stored.
         running = await turns.is_running(name, conversation)
-        details = await store.database.run(partial(read_details, agent=name, name=conversation))
+        details = await store.database.read(partial(read_details, agent=name, name=conversation))
         if not details.total:
             agent = registry.get(name).name
             if not allow_empty:

@@ -11,7 +11,7 @@ from agentsd.server.paging import Offset, send_page
 from agentsd.server.requests import Limit
 from agentsd.store.paging import Page
 from agentsd.store.store import Store
-from agentsd.store.terms import query_terms, typed_terms
+from agentsd.store.terms import completions, query_terms
 
 _RANKED_BY_MEANING = 200
 
@@ -27,7 +27,9 @@ def add_routes(app: FastAPI, registry: Registry, store: Store, search: Search) -
         handle = registry.get(name)
         if not query.strip():
             return send_page(response, await store.memory.page(handle.name, None, limit, offset))
-        words = typed_terms(query) if prefix else query_terms(query, common=True)
+        words = query_terms(query, common=True)
+        if prefix and words:
+            words += completions(words[-1])
         page = await store.memory.page(handle.name, words, limit, offset)
         spec = handle.baseline.spec if handle.baseline else None
         # Half a word has no meaning to go by, so a search by prefix turns to meaning only if no word matches.

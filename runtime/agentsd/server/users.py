@@ -21,7 +21,7 @@ def add_routes(app: FastAPI, user_data: UserData) -> None:
     @app.get("/api/users")
     async def users(response: Response, query: str = "", limit: Limit = 50, offset: Offset = 0) -> list[dict[str, Any]]:
         """List the users who have conversations or memories, or search them by id."""
-        page = await user_data.store.database.run(lambda db: list_users(db, query.strip(), limit, offset))
+        page = await user_data.store.database.read(lambda db: list_users(db, query.strip(), limit, offset))
         return send_page(response, page)
 
     @app.get("/api/users/{user:path}")

@@ -7,7 +7,7 @@ review of feedback. What such a turn leaves behind, a memory or a proposal, is f
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, delete, select
+from sqlalchemy import Connection, Select, delete, select
 from sqlalchemy.dialects import postgresql, sqlite
 
 from agentsd.store.database import Database, is_postgres
@@ -104,16 +104,15 @@ def turns_that_left_words_of(user: str) -> Select[Any]:
     return turns_with_words_of(user).where(_row.conversation == _LEFT_BEHIND, ~is_anothers.exists())
 
 
-def has_spoken_in(user: str, agent: ColumnElement[str], conversation: ColumnElement[str]) -> ColumnElement[bool]:
-    """A condition: the user has spoken in this shared conversation."""
-    which = (_row.user == user, _row.agent == agent, _row.conversation == conversation, _row.is_speaker)
-    return select(_row.turn).where(*which).exists()
+def conversations_spoken_in(user: str) -> Select[Any, Any]:
+    """A query for the agent and name of each shared conversation in which a user has spoken."""
+    return _conversations_of(user).where(_row.is_speaker)
 
 
-def remove_attributions(db: Connection, agent: str, conversation: str, user: str | None = None) -> None:
-    """Deletes a conversation's attributions, or one user's of them, within the caller's transaction."""
-    whose = [_row.user == user] if user else []
-    db.execute(delete(attributions).where(_row.agent == agent, _row.conversation == conversation, *whose))
+def remove_attributions(db: Connection, agent: str, conversation: str, user: str | None = None) -> set[str]:
+    """Deletes a conversation's attributions, or one user's, within the caller's transaction. Returns their users."""
+    which = [_row.agent == agent, _row.conversation == conversation, *([_row.user == user] if user else [])]
+    return set(db.scalars(delete(attributions).where(*which).returning(_row.user)))
 
 
 def is_in_a_conversation(db: Connection, user: str) -> bool:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, select, update
@@ -120,20 +121,17 @@ class Calls:
 
     async def unsettled(self) -> list[StoredCall]:
         """Those that wait, or whose outcome has yet to be delivered, oldest first."""
-        return await self._select(calls.c.due.is_not(None))
+        return await self._database.run(partial(_select, which=calls.c.due.is_not(None)))
 
     async def latest(self, limit: int) -> list[StoredCall]:
         """The calls that were decided last, and each that has yet to run or be told, in the order of decision."""
         newest = select(calls.c.id).where(calls.c.state != "pending").order_by(_when.desc()).limit(limit)
-        return await self._select(calls.c.id.in_(newest) | ((calls.c.state != "pending") & calls.c.due.is_not(None)))
+        is_unsettled = (calls.c.state != "pending") & calls.c.due.is_not(None)
+        return await self._database.read(partial(_select, which=calls.c.id.in_(newest) | is_unsettled))
 
     async def of_user(self, user: str) -> list[StoredCall]:
         """A user's calls, oldest first."""
-        return await self._select(calls.c.user == user)
-
-    async def _select(self, which: ColumnElement[bool]) -> list[StoredCall]:
-        query = select(calls).where(which).order_by(_when)
-        return await self._database.run(lambda db: [_call(row) for row in db.execute(query)])
+        return await self._database.read(partial(_select, which=calls.c.user == user))
 
 
 def close_calls(db: Connection, agent: str, conversation: str, owner: str | None) -> None:
@@ -160,10 +158,19 @@ def withdraw_calls(db: Connection, agent: str, conversation: str, turns: Collect
         db.execute(update(calls).where(calls.c.id == call.id).values(_row(replace(left, due=now))))
 
 
-def forget_calls(db: Connection, user: str) -> None:
-    """As `close_calls` for a user's calls, whose records then name neither the user nor the conversation."""
-    for row in db.execute(select(calls).where(calls.c.user == user)).all():
+def forget_calls(db: Connection, user: str) -> bool:
+    """As `close_calls` for a user's calls, whose records then name neither the user nor the conversation.
+
+    False if there was none.
+    """
+    rows = db.execute(select(calls).where(calls.c.user == user)).all()
+    for row in rows:
         _close(db, replace(_call(row), user=None, conversation="", reason=""))
+    return bool(rows)
+
+
+def _select(db: Connection, which: ColumnElement[bool]) -> list[StoredCall]:
+    return [_call(row) for row in db.execute(select(calls).where(which).order_by(_when))]
 
 
 def _calls_in(db: Connection, agent: str, conversation: str) -> list[StoredCall]:

@@ -1,22 +1,21 @@
 """Lists conversations for a person to choose from: filtered, searched and paged, each with a preview."""
 
 import json
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, func, null, or_, select
+from sqlalchemy import ColumnElement, Connection, Row, Select, case, func, null, or_, select, tuple_, union, union_all
 
-from agentsd.store.attributions import has_spoken_in
+from agentsd.store.attributions import conversations_spoken_in
 from agentsd.store.conversations import describe_conversation
-from agentsd.store.message_index import best_matches
-from agentsd.store.paging import Page, read_page
-from agentsd.store.tables import conversations, feedback, messages
+from agentsd.store.message_index import matches
+from agentsd.store.paging import Page
+from agentsd.store.tables import DELETED, conversations, feedback, messages
 
 _BAD_BELOW = 0.5
 _PREVIEW_CHARS = 200
-_lowest_score = (
-    select(func.min(feedback.c.score)).where(feedback.c.conversation == conversations.c.id).scalar_subquery()
-)
+_AT_ONCE = 500  # entries that one query describes
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class ConversationFilter:
 class Sought:
     """What a search looks for. A conversation needs to match only one of the two."""
 
-    words: list[str] = field(default_factory=list)  # in its messages
+    words: list[list[str]] = field(default_factory=list)  # in its messages; for each, the terms that may stand for it
     id_part: str = ""  # in its id, or its user's
 
 
@@ -40,30 +39,49 @@ def list_conversations(
     db: Connection, which: ConversationFilter, sought: Sought | None, limit: int | None, offset: int
 ) -> Page:
     """The newest conversations, or the best matches. One that matches by words has that message's `seq` and `text`."""
-    query: Any = select(conversations, _lowest_score.label("lowest_score")).where(*_conditions(which))
-    if sought and sought.words:
-        best = best_matches(db, sought.words)
-        query = query.add_columns(best.c.seq).order_by(best.c.score.desc().nulls_last())
-        query = query.join(best, best.c.conversation == conversations.c.id, isouter=bool(sought.id_part))
-        if sought.id_part:
-            query = query.where(best.c.seq.is_not(None) | _id_contains(sought.id_part))
-    elif sought and not sought.id_part:
+    if sought and not (sought.words or sought.id_part):
         return Page([], 0)
-    else:
-        query = query.add_columns(null().label("seq"))
-        if sought:
-            query = query.where(_id_contains(sought.id_part))
-    query = query.order_by(conversations.c.updated.desc(), conversations.c.id.desc())
-    return read_page(db, query, limit, offset, lambda row: _describe(db, row))
+    query = _in_order(db, sought).where(*_conditions(which))
+    # The count comes with the rows, since a second query would search again.
+    counted = query.add_columns(func.count().over().label("total"))
+    rows = db.execute(counted.limit(limit).offset(offset)).all()
+    first = rows[0] if rows else db.execute(counted.limit(1)).first() if offset else None
+    entries = [each for at in range(0, len(rows), _AT_ONCE) for each in _describe(db, rows[at : at + _AT_ONCE])]
+    return Page(entries, first.total if first else 0)
+
+
+def _in_order(db: Connection, sought: Sought | None) -> Select[Any, Any]:
+    """A query for each conversation's `id`, and the `seq` of the message that matches."""
+    newest = (conversations.c.updated.desc(), conversations.c.id.desc())
+    if not (sought and sought.words):
+        query = select(conversations.c.id, null().label("seq")).order_by(*newest)
+        return query.where(_id_contains(sought.id_part)) if sought else query
+
+    by_id = (
+        [select(conversations.c.id, null(), null(), null()).where(_id_contains(sought.id_part))]
+        if sought.id_part
+        else []
+    )
+    rows = union_all(*matches(db, sought.words), *by_id).subquery()
+    seq = func.coalesce(func.max(rows.c.best), func.max(rows.c.any)).label("seq")
+    found = (
+        select(rows.c.conversation, func.max(rows.c.score).label("score"), seq).group_by(rows.c.conversation).subquery()
+    )
+    return (
+        select(conversations.c.id, found.c.seq)
+        .select_from(found.join(conversations, conversations.c.id == found.c.conversation))
+        .order_by(found.c.score.desc().nulls_last(), found.c.seq.is_(None), *newest)
+    )
 
 
 def _conditions(which: ConversationFilter) -> list[ColumnElement[bool]]:
-    conditions = []
-    if which.agent is not None:
-        conditions.append(conversations.c.agent == which.agent)
+    agent = conversations.c.agent.concat("")  # Most rows are one agent's, so its index would only slow a query down.
+    conditions = [agent != DELETED, *([] if which.agent is None else [agent == which.agent])]
     if which.user is not None:
-        is_speaker = has_spoken_in(which.user, conversations.c.agent, conversations.c.name)
-        conditions.append((conversations.c.user == which.user) | (conversations.c.shared & is_speaker))
+        ids = select(conversations.c.id).correlate(None)
+        has_spoken = tuple_(conversations.c.agent, conversations.c.name).in_(conversations_spoken_in(which.user))
+        hers = union(ids.where(conversations.c.user == which.user), ids.where(has_spoken, conversations.c.shared))
+        conditions.append(conversations.c.id.in_(hers))
     if which.badly_rated:
         conditions.append(conversations.c.id.in_(select(feedback.c.conversation).where(feedback.c.score < _BAD_BELOW)))
     return conditions
@@ -73,15 +91,33 @@ def _id_contains(text: str) -> ColumnElement[bool]:
     return or_(*(column.icontains(text, autoescape=True) for column in (conversations.c.name, conversations.c.user)))
 
 
-def _describe(db: Connection, row: Row[Any]) -> dict[str, Any]:
-    opening = _text_of(db, row.id, 1)
-    preview = opening if len(opening) <= _PREVIEW_CHARS else opening[:_PREVIEW_CHARS] + "…"
-    entry = describe_conversation(row) | {"preview": preview, "lowest_score": row.lowest_score}
-    if row.seq is not None:
-        entry |= {"seq": row.seq, "text": _text_of(db, row.id, row.seq)}
-    return entry
+def _describe(db: Connection, found: Collection[Row[Any]]) -> list[dict[str, Any]]:
+    ids = [each.id for each in found]
+    lowest = select(func.min(feedback.c.score)).where(feedback.c.conversation == conversations.c.id).scalar_subquery()
+    query = select(conversations, lowest.label("lowest_score"), _body(1).label("opening"))
+    if seqs := {each.id: each.seq for each in found if each.seq is not None}:
+        query = query.add_columns(_body(case(seqs, value=conversations.c.id)).label("match"))
+    rows = {
+        row.id: row for row in db.execute(query.where(conversations.c.id.in_(ids), conversations.c.agent != DELETED))
+    }
+
+    entries = []
+    for row in (rows[each] for each in ids if each in rows):  # Another node may just have deleted one.
+        opening = _text(row.opening)
+        preview = opening if len(opening) <= _PREVIEW_CHARS else opening[:_PREVIEW_CHARS] + "…"
+        entries.append(describe_conversation(row) | {"preview": preview, "lowest_score": row.lowest_score})
+        if row.id in seqs:
+            entries[-1] |= {"seq": seqs[row.id], "text": _text(row.match)}
+    return entries
 
 
-def _text_of(db: Connection, conversation: int, seq: int) -> str:
-    body = db.scalar(select(messages.c.body).where(messages.c.conversation == conversation, messages.c.seq == seq))
-    return str(json.loads(body)["content"]) if body else ""  # Another node may just have deleted it.
+def _body(seq: Any) -> Any:
+    return (
+        select(messages.c.body)
+        .where(messages.c.conversation == conversations.c.id, messages.c.seq == seq)
+        .scalar_subquery()
+    )
+
+
+def _text(body: str | None) -> str:
+    return str(json.loads(body)["content"]) if body else ""

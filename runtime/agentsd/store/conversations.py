@@ -5,11 +5,11 @@ import contextlib
 import re
 import secrets
 import time
-from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, NamedTuple
 
 from cachetools import LRUCache
@@ -18,13 +18,15 @@ from sqlalchemy import Connection, Row, Select, bindparam, func, insert, select,
 from agentsd.store.attributions import attribute
 from agentsd.store.database import Database
 from agentsd.store.images import add_images
+from agentsd.store.lengths import Lengths
 from agentsd.store.message import Message
 from agentsd.store.summaries import drop_summary_from
-from agentsd.store.tables import conversations, messages
+from agentsd.store.tables import DELETED, conversations, messages
 
-_Write = Callable[[Connection], None]
+_Write = Callable[[Connection], int]  # It returns the new length.
+DEFAULT_CONVERSATION = "default"
 ALIAS_PREFIX = "user-conversation:"
-_CLOCK_SLACK_SECONDS = 10
+_IDLE_AT_ONCE = 500
 _LAST_SEQ = 2**31 - 1
 _CACHED_CHARS = 16_000_000
 _CHARS_PER_MESSAGE = 1000  # what the objects around a message's text weigh
@@ -39,6 +41,9 @@ _grow = (
 _add = insert(messages)
 _owner_columns = (conversations.c.user, conversations.c.shared)
 _lengths = select(conversations.c.agent, conversations.c.name, conversations.c.length, *_owner_columns)
+_counts = select(conversations.c.agent, conversations.c.length, func.count()).group_by(
+    conversations.c.agent, conversations.c.length
+)
 _in_conversation = messages.c.conversation == select(conversations.c.id).where(_named).scalar_subquery()
 _rows = select(messages).where(_in_conversation)
 _begin = insert(conversations).returning(conversations.c.id, conversations.c.length)
@@ -85,47 +90,30 @@ class Conversations:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._lengths: dict[str, dict[str, int]] = defaultdict(dict)
+        self.lengths = Lengths()
         self._tails: LRUCache[tuple[str, str], _Tail] = LRUCache(_CACHED_CHARS, _Tail.weight)
         self._owners: dict[tuple[str, str], Owner] = {}
-        self._counted = 0.0
 
     async def load(self) -> None:
-        """Clears the cache, and reads every conversation's length again."""
+        """Reads the lengths and owners. In a cluster, where they soon go stale, only what a status needs."""
         self._loop = asyncio.get_running_loop()
-        self._counted = time.time()
-        rows = await self._database.run(lambda connection: connection.execute(_lengths).all())
-        self._lengths.clear()
-        self._tails.clear()
-        self._owners.clear()
-        for agent, name, length, user, shared in rows:
-            self._lengths[agent][name] = length
-            if user is not None or shared:
-                self._owners[agent, name] = Owner(user, bool(shared))
-
-    async def recount(self) -> None:
-        """Bring the lengths up to what other nodes have written. Only a deletion makes it read them all."""
-        since, self._counted = self._counted - _CLOCK_SLACK_SECONDS, time.time()
-        recent, total = _lengths.where(conversations.c.updated > since), select(func.count()).select_from(conversations)
-        rows, count = await self._database.run(lambda db: (db.execute(recent).all(), db.scalar(total)))
-        for agent, name, length, *_ in rows:
-            self._lengths[agent][name] = length
-        if count != sum(map(len, self._lengths.values())):
-            await self.load()
+        query = _lengths.where(conversations.c.name == DEFAULT_CONVERSATION) if self._database.shared else _lengths
+        rows, counts = await self._database.run(lambda db: (db.execute(query).all(), db.execute(_counts).all()))
+        self.lengths.load((row[:3] for row in rows), counts)
+        self._owners = {
+            (agent, name): Owner(user, bool(shared))
+            for agent, name, _, user, shared in rows
+            if user is not None or shared
+        }
 
     async def length(self, agent: str, name: str) -> int:
         """The number of messages in a conversation, read from the database."""
         query, which = select(conversations.c.length).where(_named), {"of_agent": agent, "of_name": name}
         return await self._database.run(lambda db: db.scalar(query, which)) or 0
 
-    def lengths(self, agent: str) -> dict[str, int]:
-        """The cached number of messages in each of an agent's conversations."""
-        return self._lengths.get(agent, {})
-
     def renamed(self, old: str, new: str) -> None:
         """Updates the cache after an agent was renamed."""
-        self._lengths[new] = self._lengths.pop(old, {})
-        for name in self._lengths[new]:
+        for name in self.lengths.rename(old, new):
             self._tails.pop((old, name), None)
             if (owner := self._owners.pop((old, name), None)) is not None:
                 self._owners[new, name] = owner
@@ -144,7 +132,7 @@ class Conversations:
     async def owner(self, agent: str, name: str) -> Owner | None:
         """Whose a conversation is. None if it is not stored."""
         if not self._database.shared:
-            return self._owners.get((agent, name), NOBODY) if name in self.lengths(agent) else None
+            return self._owners.get((agent, name), NOBODY) if self.lengths.of(agent, name) else None
         row = await self._database.run(lambda db: db.execute(_owner, {"of_agent": agent, "of_name": name}).first())
         return Owner(row.user, bool(row.shared)) if row else None
 
@@ -181,12 +169,12 @@ class Conversations:
         """The last `count` messages that are not retracted."""
         if self._database.shared:  # Another node may have written since.
             return await self.before(agent, name, _LAST_SEQ, count)
-        length = self.lengths(agent).get(name, 0)
+        length = self.lengths.of(agent, name)
         known = self._tails.get((agent, name), _Tail([], is_whole=not length))
         if len(known.messages) < count and not known.is_whole:
             found = await self.before(agent, name, _LAST_SEQ, count)
             known = _Tail(found, is_whole=len(found) < count)
-        if length == self.lengths(agent).get(name, 0):
+        if length == self.lengths.of(agent, name):
             self._remember(
                 (agent, name), _Tail(known.messages[-count:], known.is_whole and len(known.messages) <= count)
             )
@@ -198,31 +186,34 @@ class Conversations:
 
     async def page(self, agent: str, name: str, after: int, limit: int) -> list[Message]:
         """Up to `limit` messages after number `after`, retracted ones included. Messages are numbered from 1."""
-        return await self._select(
-            agent, name, _rows.where(messages.c.seq > after).order_by(messages.c.seq).limit(limit)
-        )
+        query = _rows.where(messages.c.seq > after).order_by(messages.c.seq).limit(limit)
+        return await self._database.read(partial(_messages, query, {"of_agent": agent, "of_name": name}))
 
-    async def listing(
-        self,
-        agent: str | None,
-        *,
-        idle_since: float | None = None,
-        user: str | None = None,
-        limit: int | None = None,
-        offset: int = 0,
-    ) -> list[dict[str, Any]]:
+    async def whole(self, agent: str, name: str) -> list[Message]:
+        """All of a conversation's messages, retracted ones included."""
+        return await self.page(agent, name, 0, _LAST_SEQ)
+
+    async def listing(self, agent: str | None) -> list[dict[str, Any]]:
         """A summary of each conversation of one agent, or of all. The most recently updated comes first."""
-        query = select(conversations).order_by(conversations.c.updated.desc()).limit(limit).offset(offset)
-        query = query if agent is None else query.where(conversations.c.agent == agent)
-        query = query if user is None else query.where(conversations.c.user == user)
-        query = query if idle_since is None else query.where(conversations.c.updated < idle_since)
-        return await self._database.run(lambda db: [describe_conversation(row) for row in db.execute(query)])
+        whose = conversations.c.agent != DELETED if agent is None else conversations.c.agent == agent
+        query = select(conversations).where(whose).order_by(conversations.c.updated.desc())
+        return await self._database.read(lambda db: [describe_conversation(row) for row in db.execute(query)])
+
+    async def idle(self, since: float) -> AsyncIterator[tuple[str, str]]:
+        """The agent and name of each conversation whose last message is older than that."""
+        query = select(conversations.c.id, conversations.c.agent, conversations.c.name).order_by(conversations.c.id)
+        query = query.where(conversations.c.updated < since, conversations.c.agent != DELETED).limit(_IDLE_AT_ONCE)
+        last = 0
+        while rows := await self._database.read(lambda db: db.execute(query.where(conversations.c.id > last)).all()):  # noqa: B023
+            last = rows[-1].id
+            for row in rows:
+                yield row.agent, row.name
 
     def deleted(self, agent: str, name: str, length: int) -> None:
         """Updates the cache after a conversation's deletion. Messages appended meanwhile begin a new conversation."""
-        if (left := self._lengths[agent].pop(name, 0) - length) > 0:
-            self._lengths[agent][name] = left
-        else:
+        known = max(length, self.lengths.of(agent, name))
+        self.lengths.change(agent, name, known, known - length)
+        if known == length:
             self._owners.pop((agent, name), None)
         self._tails.pop((agent, name), None)
 
@@ -276,31 +267,36 @@ class Conversations:
 
     async def _select(self, agent: str, name: str, query: Select[Any], **values: object) -> list[Message]:
         which = {"of_agent": agent, "of_name": name, **values}
-        return await self._database.run(lambda db: [Message.from_row(row) for row in db.execute(query, which)])
+        return await self._database.run(partial(_messages, query, which))
 
     def _append(
         self,
         agent: str,
         name: str,
         new: Sequence[Message],
-        send: Callable[[str, _Write], Future[None]],
+        send: Callable[[str, _Write], Future[int]],
         retract: Collection[int] = (),
         owner: Owner = NOBODY,
-    ) -> asyncio.Future[None]:
-        def take_back(done: asyncio.Future[None]) -> None:
+    ) -> asyncio.Future[int]:
+        expected = self.lengths.of(agent, name) + len(new)
+
+        def settle(done: asyncio.Future[int]) -> None:
             if done.exception():
                 self.deleted(agent, name, len(new))
+            elif self._database.shared and (length := done.result()) != expected:  # Another node has had it.
+                self.lengths.change(agent, name, expected, expected - len(new))
+                self.lengths.change(agent, name, length - len(new), length)
 
         sent = send(f"conversation {agent}/{name}", self._begin_append(agent, name, new, retract, owner))
         written = asyncio.wrap_future(sent, loop=self._loop)
-        written.add_done_callback(take_back)
+        written.add_done_callback(settle)
         return written
 
     def _begin_append(
         self, agent: str, name: str, new: Sequence[Message], retract: Collection[int], owner: Owner
     ) -> _Write:
-        length = self._lengths[agent].get(name, 0)
-        self._lengths[agent][name] = length + len(new)
+        length = self.lengths.of(agent, name)
+        self.lengths.change(agent, name, length, length + len(new))
         if (tail := self._tails.pop((agent, name), None)) and not retract:
             numbered = [_as_stored(message, seq) for seq, message in enumerate(new, length + 1)]
             self._remember((agent, name), _Tail([*tail.messages, *numbered], tail.is_whole))
@@ -308,7 +304,7 @@ class Conversations:
         alias = ALIAS_PREFIX + secrets.token_hex(8) if owner.is_somebody else None
         whose = {"user": owner.user, "shared": owner.is_shared or None, "alias": alias}
 
-        def write(connection: Connection) -> None:
+        def write(connection: Connection) -> int:
             now = time.time()
             grown = connection.execute(
                 _grow, {"of_agent": agent, "of_name": name, "more": len(new), "now": now}
@@ -327,6 +323,7 @@ class Conversations:
                 drop_summary_from(connection, grown.id, min(retract))
                 taken_back = (messages.c.conversation == grown.id) & messages.c.seq.in_(retract)
                 connection.execute(update(messages).where(taken_back).values(retracted=True))
+            return int(grown.length)
 
         return write
 
@@ -351,6 +348,10 @@ def row_of_caller(name: str) -> int | None:
     """The row that `linked_name` made this name from, or None for any other name."""
     found = re.fullmatch(r"delegate:([0-9]{1,18})", name)
     return int(found[1]) if found else None
+
+
+def _messages(query: Select[Any], values: dict[str, object], db: Connection) -> list[Message]:
+    return [Message.from_row(row) for row in db.execute(query, values)]
 
 
 def _as_stored(message: Message, seq: int) -> Message:

@@ -6,11 +6,12 @@ import logging
 import os
 import sqlite3
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, text
 from sqlalchemy.exc import DBAPIError
@@ -28,6 +29,10 @@ FILE_NAME = "state.db"
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _ALEMBIC = threading.Lock()  # Alembic keeps the running migration in a global.
 _THREADS = 6
+_READERS = 3
+_OLDEST_SQLITE = (3, 35)  # for RETURNING and MATERIALIZED
+_REST_PER_WORK = 3  # So housekeeping takes a quarter of the time at most.
+_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON", "journal_size_limit=8388608")
 _TAKE_LOCK = text("SELECT pg_advisory_xact_lock(hashtextextended(:name, 0))")
 
 Fence = Callable[[Connection], None]
@@ -40,12 +45,17 @@ class Database:
 
     On SQLite they run in the order given, and those that wait together share a sync. A `shared` database runs
     them side by side, for this node and for others, and so each write names a lock.
+
+    A turn waits for `run` and `write`, so their work must be small, however much is stored. What grows with the data
+    goes to `read`, or in small steps to `write_gently`.
     """
 
     def __init__(self, state_dir: Path, postgres: "Postgres | None" = None) -> None:
         self.postgres, self.shared = postgres, postgres is not None
         self.name = postgres.name if postgres else str(state_dir / FILE_NAME)
-        self.engine = postgres.engine(_THREADS) if postgres else _sqlite_engine(self.name)
+        self.engine = postgres.engine(_THREADS + _READERS) if postgres else _sqlite_engine(self.name)
+        self._reading_engine = self.engine if postgres else _sqlite_engine(self.name, "query_only=ON")
+        self._readers, self._free_readers = Pool(_READERS, "agentsd-reader"), asyncio.Semaphore(_READERS)
         self._worker = Worker("store")
         self._groups = GroupCommit(self._worker, self.transact, self._explained)
         self._pool = Pool(_THREADS, "agentsd-store") if postgres else None
@@ -55,6 +65,9 @@ class Database:
 
     async def open(self) -> None:
         """Connects, and migrates the tables."""
+        if not self.shared and sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+            needed = ".".join(map(str, _OLDEST_SQLITE))
+            raise Unavailable(f"agentsd needs SQLite {needed} or later, and this Python has {sqlite3.sqlite_version}")
         await self.write("migrations", self._migrate)
         self._file = None if self.shared else await in_thread(os.stat, self.name)
 
@@ -63,25 +76,69 @@ class Database:
         self._closed = True
         if self._pool:
             await in_thread(self._pool.shutdown)
-        await self._worker.run(self.engine.dispose)
+        await in_thread(self._readers.shutdown)
+        await self._worker.run(self._disconnect)
         self._worker.close()
         if self.postgres:
             self.postgres.release_closed()
 
     async def run(self, work: Callable[[Connection], T]) -> T:
-        """Runs work that needs no lock."""
+        """Runs small work that needs no lock."""
         return await asyncio.wrap_future(self.submit(None, work))
 
     async def write(self, lock: str, work: Callable[[Connection], T]) -> T:
         """Runs work that no other of the same `lock` may overlap."""
         return await asyncio.wrap_future(self.submit(lock, work))
 
-    async def wipe_deleted(self) -> None:
-        """Rewrites SQLite's files without what was deleted, which lingers in free space, the index and the log."""
-        if not self.shared:
-            merge = "INSERT INTO {0}({0}) VALUES ('optimize')".format
-            await self.run(lambda db: [db.exec_driver_sql(merge(each)) for each in ("memory_index", "message_index")])
-            await self._worker.run(self._vacuum)
+    async def write_gently(self, lock: str, work: Callable[[Connection], T]) -> T:
+        """Runs one small step of housekeeping, and then rests in proportion, so that turns get their share."""
+
+        def timed(connection: Connection) -> tuple[T, float]:
+            began = time.monotonic()
+            return work(connection), time.monotonic() - began
+
+        result, seconds = await self.write(lock, timed)
+        await asyncio.sleep(_REST_PER_WORK * seconds)
+        return result
+
+    async def read(self, work: Callable[[Connection], T]) -> T:
+        """Runs a read that may take long on a connection of its own, where no turn waits for it."""
+        earlier = self._enqueued
+
+        def after_earlier_writes() -> T:
+            wait(earlier)
+            with self._transaction(self._reading_engine) as connection:
+                return work(connection)
+
+        await self._free_readers.acquire()
+        try:
+            self._require_open()
+            reading = asyncio.wrap_future(self._readers.submit(after_earlier_writes))
+        except BaseException:
+            self._free_readers.release()
+            raise
+        reading.add_done_callback(self._end_read)  # Its thread is busy until then, even if the caller leaves.
+        return await asyncio.shield(reading)
+
+    def _end_read(self, reading: asyncio.Future[Any]) -> None:
+        reading.exception()
+        self._free_readers.release()
+
+    async def run_alone(self, work: Callable[[], None]) -> None:
+        """Runs work that may replace SQLite's file, with every connection closed. Writes wait for the work alone."""
+
+        def disconnected() -> None:
+            self._require_file()
+            self._disconnect()
+            try:
+                work()
+            finally:
+                self._file = Path(self.name).stat()
+
+        async with contextlib.AsyncExitStack() as stack:
+            for _ in range(_READERS):
+                await stack.enter_async_context(self._free_readers)
+            await self._worker.run(disconnected)
 
     def submit(self, lock: str | None, work: Callable[[Connection], T]) -> Future[T]:
         """Begins work, and returns its future."""
@@ -106,14 +163,19 @@ class Database:
 
     def transact(self, work: Callable[[Connection], T], lock: str | None = None, fence: Fence | None = None) -> T:
         """Runs work in one transaction, on this thread."""
+        with self._transaction(self.engine) as connection:
+            if lock:
+                take_lock(connection, lock)
+            if fence:
+                fence(connection)
+            return work(connection)
+
+    @contextlib.contextmanager
+    def _transaction(self, engine: Engine) -> Iterator[Connection]:
         self._require_file()
         try:
-            with self.engine.begin() as connection:
-                if lock:
-                    take_lock(connection, lock)
-                if fence:
-                    fence(connection)
-                return work(connection)
+            with engine.begin() as connection:
+                yield connection
         except (DBAPIError, sqlite3.Error) as error:
             raise self._explained(error) from error
 
@@ -137,17 +199,9 @@ class Database:
                 return
         raise Unavailable(f"the database {self.name} was deleted or replaced; restore a backup, and restart")
 
-    def _vacuum(self) -> None:
-        with contextlib.closing(self.engine.raw_connection()) as connection:  # These run in no transaction.
-            try:
-                connection.cursor().execute("VACUUM")
-                cursor = connection.cursor()
-                cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-                problem = "another process is reading it" if cursor.fetchall()[0][0] else None
-            except sqlite3.Error as error:
-                problem = str(error)
-        if problem:
-            raise Unavailable(f"the rows are deleted, but their bytes are still in {self.name}: {problem}; try again")
+    def _disconnect(self) -> None:
+        self._reading_engine.dispose()
+        self.engine.dispose()
 
     def _migrate(self, connection: Connection) -> None:
         known = sorted(file.name.partition("_")[0] for file in (_MIGRATIONS / "versions").glob("*.py"))
@@ -172,6 +226,11 @@ def is_postgres(connection: Connection) -> bool:
     return connection.dialect.name == "postgresql"
 
 
+def sqlite_connection(connection: Connection) -> sqlite3.Connection:
+    """The driver's own connection, within the same transaction."""
+    return cast(sqlite3.Connection, connection.connection.driver_connection)
+
+
 def take_lock(connection: Connection, name: str) -> None:
     """Holds a lock until the transaction ends. SQLite needs none, since it runs one transaction at a time."""
     if is_postgres(connection):
@@ -183,15 +242,14 @@ def _log_failure(done: Future[Any]) -> None:
         log.error("%s", done.exception())
 
 
-def _sqlite_engine(file: str) -> Engine:
+def _sqlite_engine(file: str, *more_pragmas: str) -> Engine:
+    def prepare(connection: Any, _: object) -> None:
+        connection.isolation_level = None
+        for pragma in (*_PRAGMAS, *more_pragmas):
+            connection.execute(f"PRAGMA {pragma}")
+
     engine = create_engine(URL.create("sqlite", database=file), hide_parameters=True)
-    event.listen(engine, "connect", _prepare_sqlite)
+    event.listen(engine, "connect", prepare)
     # Left to itself, Python's sqlite3 runs schema changes outside the transaction.
-    event.listen(engine, "begin", lambda connection: connection.connection.driver_connection.execute("BEGIN"))
+    event.listen(engine, "begin", lambda connection: sqlite_connection(connection).execute("BEGIN"))
     return engine
-
-
-def _prepare_sqlite(connection: Any, _: object) -> None:
-    connection.isolation_level = None
-    for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
-        connection.execute(f"PRAGMA {pragma}")

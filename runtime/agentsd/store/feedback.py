@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Connection, delete, func, insert, literal,
 
 from agentsd.store.attributions import turns_spoken_by
 from agentsd.store.database import Database
-from agentsd.store.tables import attributions, conversations, feedback, messages
+from agentsd.store.tables import DELETED, attributions, conversations, feedback, messages
 
 
 def _user_of(turn: ColumnElement[str]) -> ColumnElement[str]:
@@ -45,7 +45,7 @@ class Feedback:
         query = (
             select(*where, conversations.c.id)
             .join(messages)
-            .where(messages.c.turn == turn, messages.c.role == "assistant")
+            .where(messages.c.turn == turn, messages.c.role == "assistant", conversations.c.agent != DELETED)
             .order_by(messages.c.seq.desc())
         )
         row = await self._database.run(lambda db: db.execute(query).first()) if turn.isalnum() else None
@@ -78,14 +78,14 @@ class Feedback:
         """How many ratings each commit of an agent has, and their sum."""
         totals = select(feedback.c.commit, func.count(), func.sum(feedback.c.score)).join(conversations)
         query = totals.where(conversations.c.agent == agent).group_by(feedback.c.commit)
-        return await self._database.run(lambda db: {row[0]: (row[1], row[2]) for row in db.execute(query)})
+        return await self._database.read(lambda db: {row[0]: (row[1], row[2]) for row in db.execute(query)})
 
     async def _select(self, which: list[ColumnElement[bool]], limit: int | None) -> list[dict[str, Any]]:
         query = _RATED.where(*which).order_by(feedback.c.score, feedback.c.created.desc()).limit(limit)
         return [
             {"id": row.turn, "agent": row.agent, "conversation": row.name, "commit": row.commit, "score": row.score}
             | {"comment": json.loads(row.comment), "created": datetime.fromtimestamp(row.created, UTC).isoformat()}
-            for row in await self._database.run(lambda db: db.execute(query).all())
+            for row in await self._database.read(lambda db: db.execute(query).all())
         ]
 
 

@@ -94,9 +94,9 @@ def add_images(db: Connection, conversation: int, new: Iterable[Image]) -> None:
         )
 
 
-def remove_images(db: Connection, conversation: int, but: Collection[str] = ()) -> None:
-    """Deletes the images that only this conversation has, `but` for some digests, within the caller's transaction."""
-    own = (image_uses.c.conversation == conversation) & image_uses.c.digest.not_in(but)
+def remove_images(db: Connection, conversation: int, digests: Collection[str]) -> None:
+    """Takes images from a conversation, and deletes those that no other has, within the caller's transaction."""
+    own = (image_uses.c.conversation == conversation) & image_uses.c.digest.in_(digests)
     for digest in db.scalars(delete(image_uses).where(own).returning(image_uses.c.digest)).all():
         take_lock(db, "images")
         is_used = select(image_uses).where(image_uses.c.digest == digest).exists()

@@ -20,6 +20,7 @@ from sqlalchemy import (
     case,
     cast,
     delete,
+    false,
     func,
     insert,
     or_,
@@ -31,7 +32,8 @@ from sqlalchemy import (
 from agentsd.errors import DatabaseAway, Unavailable
 from agentsd.store.database import Database
 from agentsd.store.erasures import erased_lately
-from agentsd.store.tables import journal
+from agentsd.store.tables import is_uncommon_entry, journal
+from agentsd.store.wipes_owed import owe_wipe
 from agentsd.telemetry.events import ABOUT_A_USER, Event, without_user
 from agentsd.util.text import well_formed
 
@@ -39,6 +41,7 @@ T = TypeVar("T")
 _POLL_SECONDS = 0.5  # for what other nodes write
 _MAY_QUOTE = ("tool_failed", "turn_failed", "refused", "proposed", "proposal_rejected", "mission_judged", "mission_met")
 _RETRY_SECONDS = 2
+_AT_ONCE = 25  # entries that one step of an erasure rewrites
 _BUCKETS, _PLOTTED = 60, 20_000
 _BATCH_SECONDS = 0.05  # Entries are written together, so that no turn waits for the journal's disk writes.
 
@@ -121,8 +124,6 @@ class Journal:
         place, failed = (latest.c.time - start) / width, latest.c.kind == "turn_failed"
         bucket = cast(func.floor(place) if shared else place, Integer).label("bucket")
         query = select(bucket, func.count(), func.count().filter(failed), func.avg(latest.c.seconds))
-        if self._unwritten:
-            self.flush()
         rows = await self._select(lambda db: db.execute(query.where(latest.c.time >= start).group_by(bucket)).all())
         found = {index: rest for index, *rest in rows}
         buckets = [
@@ -133,7 +134,6 @@ class Journal:
 
     async def turns(self, agent: str, limit: int) -> Sequence[Any]:
         """The `kind`, `commit` and `body` of an agent's latest turns, newest first."""
-        self.flush()
         query = select(journal.c.kind, journal.c.commit, journal.c.body).order_by(journal.c.id.desc()).limit(limit)
         query = query.where(journal.c.agent == agent, journal.c.kind.in_(("turn", "turn_failed")))
         return await self._select(lambda db: db.execute(query).all())
@@ -149,8 +149,6 @@ class Journal:
         A row has the `agent`, whether it `has_answered`, its `failures` since it last did, and the id of the `latest`.
         A cancelled turn is no failure.
         """
-        if self._unwritten:
-            self.flush()
 
         def read(db: Connection) -> tuple[int, Sequence[Any]]:
             newest = db.scalar(select(func.max(journal.c.id))) or after
@@ -160,14 +158,35 @@ class Journal:
 
     async def of_user(self, user: str) -> list[dict[str, Any]]:
         """The entries that name a user, oldest first."""
-        self.flush()
         query = select(journal).where(journal.c.user == user).order_by(journal.c.id)
         return await self._select(lambda db: [_entry(row) for row in db.execute(query)])
 
-    async def _select(self, work: Callable[[Connection], T]) -> T:
+    async def written(self) -> None:
+        """Returns once what is queued has been written."""
+        if self._unwritten:
+            self.flush()
         if self._written:
             await asyncio.gather(asyncio.shield(asyncio.wrap_future(self._written)), return_exceptions=True)
-        return await self._database.run(work)
+
+    async def forget(self, user: str) -> None:
+        """Takes a user out of the entries, a few at a time."""
+        await self.written()
+        while await self._database.write_gently("journal", partial(erase_from_journal, user=user, limit=_AT_ONCE)):
+            pass
+
+    async def attribute_entries(self, agent: str, conversation: str, user: str) -> None:
+        """Makes a user's the entries of a conversation from before it became hers, so that her erasure finds them."""
+        names_it = journal.c.body.contains(json.dumps(conversation, ensure_ascii=False), autoescape=True)
+        query = select(journal.c.id).where(journal.c.agent == agent, journal.c.user.is_(None), names_it)
+        ids = await self._select(lambda db: db.scalars(query).all())
+        for at in range(0, len(ids), _AT_ONCE):
+            await self._database.write_gently(
+                "journal", partial(_attribute, ids[at : at + _AT_ONCE], conversation, user)
+            )
+
+    async def _select(self, work: Callable[[Connection], T]) -> T:
+        await self.written()
+        return await self._database.read(work)
 
     def _write(self, db: Connection, events: list[Event]) -> None:
         db.execute(insert(journal), [_row(event) for event in events])
@@ -178,18 +197,20 @@ class Journal:
         db.execute(delete(journal).where(journal.c.id <= oldest_kept))
 
 
-def erase_from_journal(db: Connection, user: str) -> None:
-    """Takes a user out of the entries, which stay as counts, within the caller's transaction."""
-    for row in db.execute(select(journal).where(journal.c.user == user)).all():
+def erase_from_journal(db: Connection, user: str, limit: int | None = None) -> bool:
+    """Takes a user out of the entries, which stay as counts, within the caller's transaction. False if none had her."""
+    rows = db.execute(select(journal).where(journal.c.user == user).limit(limit)).all()
+    for row in rows:
         message, data = without_user(row.kind, **json.loads(row.body))
         body = json.dumps({"message": message, "data": data}, ensure_ascii=False)
         db.execute(update(journal).where(journal.c.id == row.id).values(user=None, body=body))
+    if rows:
+        owe_wipe(db, [user])
+    return bool(rows)
 
 
-def attribute_entries(db: Connection, agent: str, conversation: str, user: str) -> None:
-    """Makes a user's the entries of a conversation from before it became hers, so that her erasure finds them."""
-    names_it = journal.c.body.contains(json.dumps(conversation, ensure_ascii=False), autoescape=True)
-    for row in db.execute(select(journal).where(journal.c.agent == agent, journal.c.user.is_(None), names_it)).all():
+def _attribute(ids: Sequence[int], conversation: str, user: str, db: Connection) -> None:
+    for row in db.execute(select(journal).where(journal.c.id.in_(ids), journal.c.user.is_(None))).all():
         entry = json.loads(row.body)
         if entry["data"].get("conversation") == conversation:
             message = "answered a user" if row.kind == "turn" else entry["message"]
@@ -199,7 +220,11 @@ def attribute_entries(db: Connection, agent: str, conversation: str, user: str) 
 
 def erase_quotes(db: Connection, key: str, values: Collection[str]) -> None:
     """Takes out the free text of the entries that have one of `values` under a `key` of their data."""
-    for row in db.execute(select(journal).where(journal.c.kind.in_(_MAY_QUOTE))).all() if values else ():
+    query = select(journal).where(is_uncommon_entry, journal.c.kind.in_(_MAY_QUOTE))
+    if len(values) <= _AT_ONCE:  # Then the database sorts out most entries sooner than Python would.
+        texts = (json.dumps(each, ensure_ascii=False) for each in values)
+        query = query.where(or_(false(), *(journal.c.body.contains(each, autoescape=True) for each in texts)))
+    for row in db.execute(query).all() if values else ():
         if (data := json.loads(row.body)["data"]).get(key) in values:
             body = json.dumps({"message": ABOUT_A_USER, "data": data}, ensure_ascii=False)
             db.execute(update(journal).where(journal.c.id == row.id).values(body=body))

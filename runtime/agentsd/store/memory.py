@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, func, insert, select
+from sqlalchemy import Connection, Select, bindparam, delete, func, insert, select, union
 
 from agentsd.errors import Overloaded
 from agentsd.store import memory_index
@@ -16,6 +16,7 @@ from agentsd.store.database import Database
 from agentsd.store.paging import Page, read_page
 from agentsd.store.tables import conversations, memories
 from agentsd.store.terms import query_terms, stored_terms
+from agentsd.store.wipes_owed import owe_wipe
 
 WHOLE_AGENT = ""
 """The scope that all of an agent's conversations share. Any other is a user's, or a conversation's name."""
@@ -89,7 +90,7 @@ class Memory:
             found = memory_index.matching(db, words, which) if words else newest
             return read_page(db, found, limit, offset, _entry)
 
-        return await self._database.run(read)
+        return await self._database.read(read)
 
     async def ids(self, agent: str, scope: str | None) -> list[int]:
         """The ids of the memories in a scope."""
@@ -121,11 +122,11 @@ class Memory:
 
         Those that other turns made from her words are left out, since they may tell of other people.
         """
-        same = (conversations.c.agent == memories.c.agent, conversations.c.name == memories.c.scope)
-        in_conversation = select(conversations).where(conversations.c.user == user, *same).exists()
-        is_hers = (memories.c.scope == user_scope(user)) | memories.c.turn.in_(turns_spoken_by(user))
-        query = select(memories).where(is_hers | in_conversation).order_by(memories.c.id)
-        return await self._database.run(lambda db: [{"agent": row.agent, **_entry(row)} for row in db.execute(query)])
+        same = (conversations.c.agent == memories.c.agent) & (conversations.c.name == memories.c.scope)
+        in_conversations = select(memories.c.id).join(conversations, same).where(conversations.c.user == user)
+        hers = union(*_ids_of(user, turns_spoken_by(user)), in_conversations)
+        query = select(memories).where(memories.c.id.in_(hers)).order_by(memories.c.id)
+        return await self._database.read(lambda db: [{"agent": row.agent, **_entry(row)} for row in db.execute(query)])
 
     async def for_everyone_from(self, user: str) -> list[str]:
         """The texts of the memories in an agent's scope that a user stored, or that a review made of her words."""
@@ -180,12 +181,21 @@ def forget_scope(db: Connection, agent: str, scope: str) -> None:
 
 def forget_user(db: Connection, user: str) -> None:
     """Deletes a user's own memories, and those made from her words, within the caller's transaction."""
-    _forget(db, [(memories.c.scope == user_scope(user)) | memories.c.turn.in_(turns_with_words_of(user))])
+    _forget(db, [memories.c.id.in_(union(*_ids_of(user, turns_with_words_of(user))))])
+
+
+def _ids_of(user: str, turns: Select[Any]) -> list[Select[Any]]:
+    """Queries for a user's own memories, and for those of some turns. Apart, each can use its index."""
+    ids = select(memories.c.id)
+    return [ids.where(memories.c.scope == user_scope(user)), ids.where(memories.c.turn.in_(turns))]
 
 
 def _forget(db: Connection, which: list[Any]) -> bool:
-    memory_index.remove(db, which)
-    return bool(db.execute(delete(memories).where(*which)).rowcount)
+    gone = db.execute(delete(memories).where(*which).returning(memories.c.id, memories.c.scope, memories.c.body)).all()
+    if gone:
+        memory_index.remove(db, {row.id: row.body for row in gone})
+        owe_wipe(db, (row.scope.removeprefix(_OF_USER) for row in gone if row.scope.startswith(_OF_USER)))
+    return bool(gone)
 
 
 def _within(agent: str, scope: str | None) -> list[Any]:

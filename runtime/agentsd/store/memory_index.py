@@ -1,7 +1,6 @@
 """The full-text index of memories."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, select, true
@@ -9,29 +8,24 @@ from sqlalchemy import ColumnElement, Connection, Select, select, true
 from agentsd.store.database import is_postgres
 from agentsd.store.full_text import FullTextIndex
 from agentsd.store.tables import memories
+from agentsd.store.terms import text_of_memory
 
 _INDEX = FullTextIndex("memory_index")
 
 
-def text_of(body: str) -> str:
-    """A memory's content and tags."""
-    memory = json.loads(body)
-    return " ".join([memory["content"], *memory["tags"]])
-
-
 def add(db: Connection, memory_id: int, body: str) -> None:
     """Indexes a memory."""
-    _INDEX.add(db, {memory_id: text_of(body)})
+    _INDEX.add(db, {memory_id: text_of_memory(body)})
 
 
-def remove(db: Connection, which: Sequence[ColumnElement[bool]]) -> None:
-    """Removes the memories that meet the conditions `which` from the index."""
-    _INDEX.remove(db, _INDEX.id.in_(select(memories.c.id).where(*which)))
+def remove(db: Connection, bodies: Mapping[int, str]) -> None:
+    """Takes memories out of the index."""
+    _INDEX.remove(db, {key: text_of_memory(body) for key, body in bodies.items()})
 
 
 def matching(db: Connection, words: list[str], which: Sequence[ColumnElement[bool]]) -> Select[Any, Any]:
     """A query for the memories with any of `words`, each with its `score`, best first."""
-    hits = _INDEX.matching(db, words).subquery()
+    hits = _INDEX.matching(db, words, _INDEX.is_among(db, select(memories.c.id).where(*which))).subquery()
     if not is_postgres(db):
         found = select(memories, hits.c.score).join(hits, hits.c.id == memories.c.id)
         return found.where(*which).order_by(hits.c.score.desc(), memories.c.id.desc())

@@ -1,28 +1,29 @@
 """The full-text index of messages. It trails the log, and is filled in batches, so that no turn waits for it."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
 
-from sqlalchemy import BigInteger, ColumnElement, Connection, Subquery, bindparam, func, literal, select, update
+from sqlalchemy import BigInteger, Connection, Select, bindparam, func, literal_column, null, select, union_all, update
 
-from agentsd.store.database import Database, take_lock
+from agentsd.store.database import Database, is_postgres
 from agentsd.store.full_text import FullTextIndex
 from agentsd.store.message import Message
-from agentsd.store.tables import conversations, messages
+from agentsd.store.tables import conversations, is_retracted, messages
+from agentsd.store.terms import SEQS, text_of_message
 
-QUOTED = "What was said earlier in this conversation"  # It begins a search's own result, which is not indexed again.
+LOCK = "message index"
 _INDEX = FullTextIndex("message_index")
-_SEQS = 2**31  # A message's id in the index is its conversation's times this, plus its `seq`.
-_WIDE_SEQS = literal(_SEQS, BigInteger)
-_BATCH = 200
-_INDEXED_CHARS = 20_000
+_SEQS = literal_column(str(SEQS), BigInteger)
+_BATCH, _BATCH_CHARS = 50, 40_000  # a few milliseconds of work
+_RANKED, _RANKED_PER_WORD = 20_000, 500
 _is_behind = conversations.c.indexed < conversations.c.length
 _stands = messages.c.retracted.is_(None)
 _later = (
     select(messages.c.seq, messages.c.body)
     .where(messages.c.conversation == bindparam("row"), messages.c.seq > bindparam("after"))
     .order_by(messages.c.seq)
-    .limit(bindparam("count"))
+    .limit(_BATCH)
 )
 _set_indexed = update(conversations).where(conversations.c.id == bindparam("row")).values(indexed=bindparam("count"))
 
@@ -36,28 +37,11 @@ class MessageIndex:
     async def missing(self) -> int:
         """How many messages are still to be indexed."""
         query = select(func.sum(conversations.c.length - conversations.c.indexed)).where(_is_behind)
-        return int(await self._database.run(lambda db: db.scalar(query)) or 0)
+        return int(await self._database.read(lambda db: db.scalar(query)) or 0)
 
     async def index_some(self, conversation: int | None = None) -> int:
         """Indexes the next batch, of one conversation or of any. Returns how many messages that was."""
-        behind = select(conversations.c.id, conversations.c.indexed).where(_is_behind).limit(_BATCH)
-        behind = behind if conversation is None else behind.where(conversations.c.id == conversation)
-
-        def write(db: Connection) -> int:
-            texts: dict[int, str] = {}
-            reached = []
-            for row, indexed in db.execute(behind.order_by(conversations.c.id.desc())).all():
-                new = db.execute(_later, {"row": row, "after": indexed, "count": _BATCH - len(texts)}).all()
-                texts |= {row * _SEQS + seq: searchable(json.loads(body)["content"]) for seq, body in new}
-                reached.append({"row": row, "count": indexed + len(new)})
-                if len(texts) >= _BATCH:
-                    break
-            if reached:
-                db.execute(_set_indexed, reached)
-            _INDEX.add(db, texts)
-            return len(texts)
-
-        return await self._database.write("message index", write)
+        return await self._database.write_gently(LOCK, partial(_index_some, conversation=conversation))
 
     async def row_of(self, agent: str, name: str) -> int | None:
         """A conversation's row, if it is stored."""
@@ -68,7 +52,7 @@ class MessageIndex:
     async def seqs(self, conversation: int, but_turn: str) -> list[int]:
         """The messages of a conversation that stand, but for those of one turn."""
         which = (messages.c.conversation == conversation, _stands, messages.c.turn.is_distinct_from(but_turn))
-        return await self._database.run(
+        return await self._database.read(
             lambda db: list(db.scalars(select(messages.c.seq).where(*which).order_by(messages.c.seq)))
         )
 
@@ -76,12 +60,14 @@ class MessageIndex:
         """The best matches in one conversation, by `seq`."""
 
         def read(db: Connection) -> dict[int, float]:
-            hits = _INDEX.matching(db, words, _of(conversation)).subquery()
+            hits = _INDEX.matching(
+                db, words, _INDEX.id.between(conversation * SEQS, (conversation + 1) * SEQS - 1)
+            ).subquery()
             return {
-                row.id % _SEQS: row.score for row in db.execute(select(hits).order_by(hits.c.score.desc()).limit(limit))
+                row.id % SEQS: row.score for row in db.execute(select(hits).order_by(hits.c.score.desc()).limit(limit))
             }
 
-        return await self._database.run(read)
+        return await self._database.read(read)  # A common word's score takes a count of all its messages.
 
     async def messages(self, conversation: int, seqs: Sequence[int]) -> list[Message]:
         """These messages, in this order."""
@@ -90,31 +76,87 @@ class MessageIndex:
         return [found[seq] for seq in seqs if seq in found]
 
 
-def best_matches(db: Connection, words: list[str]) -> Subquery:
-    """A query for each `conversation` that has any of the words, with the `seq` and `score` of its best message."""
-    hits = _INDEX.matching(db, words).cte().prefix_with("MATERIALIZED")
-    in_conversation = messages.c.conversation == hits.c.id.op("/")(_WIDE_SEQS)
-    at_seq = messages.c.seq == hits.c.id.op("%")(_WIDE_SEQS)
-    place = func.row_number().over(partition_by=messages.c.conversation, order_by=(hits.c.score.desc(), hits.c.id))
+def matches(db: Connection, words: Sequence[list[str]]) -> list[Select[Any, Any, Any, Any]]:
+    """Queries whose rows have a matching `conversation`, and a `score` with its `best` message, or else `any` match.
+
+    Each of `words` is a list of the terms that may stand for it. A score costs ten times as much as a match, so only
+    the newest matches of each word get one. That is all of a rare word's, which are those that tell the most.
+    """
+    terms = [term for word in words for term in word]
+    share = max(_RANKED_PER_WORD, _RANKED // len(words))
+    newest = union_all(*(_INDEX.newest(db, word, share) for word in words))
+    scored = _INDEX.matching(db, terms, _INDEX.is_among(db, newest)).cte().prefix_with("MATERIALIZED")
+    row, seq = _place(scored.c.id)
+    rank = func.row_number().over(partition_by=row, order_by=(scored.c.score.desc(), scored.c.id))
     ranked = (
-        select(messages.c.conversation, messages.c.seq, hits.c.score, place.label("place"))
-        .select_from(hits.join(messages, in_conversation & at_seq))
-        .where(_stands)
-        .subquery()
+        select(row, scored.c.score, seq.label("best"), rank.label("rank")).where(_id_stands(db, scored.c.id)).subquery()
     )
-    return select(ranked).where(ranked.c.place == 1).subquery()
+    best = select(ranked.c.conversation, ranked.c.score, ranked.c.best, null().label("any")).where(ranked.c.rank == 1)
+
+    hits = _INDEX.unranked(db, terms).subquery()
+    row, seq = _place(hits.c.id)
+    return [best, select(row, null(), null(), func.min(seq)).where(_id_stands(db, hits.c.id)).group_by(row)]
 
 
-def searchable(content: str) -> str:
-    """The part of a message that is indexed."""
-    return "" if content.startswith(QUOTED) else content[:_INDEXED_CHARS]
+def next_batch(db: Connection, conversation: int, after: int, room: int = _BATCH_CHARS) -> dict[int, str]:
+    """The bodies of the messages that follow `after`, by `seq`: as many as fill the `room`, and at least one."""
+    batch = {}
+    with db.execute(_later, {"row": conversation, "after": after}) as rows:
+        for seq, body in rows:
+            batch[seq] = body
+            if (room := room - _cost(body)) <= 0:
+                break
+    return batch
 
 
-def remove_from_index(db: Connection, conversation: int) -> None:
-    """Takes a conversation out of the index, within the caller's transaction."""
-    take_lock(db, "message index")
-    _INDEX.remove(db, _of(conversation))
+def unindex(db: Connection, conversation: int, bodies: Mapping[int, str]) -> None:
+    """Takes messages out of the index, within the caller's transaction, which holds `LOCK`."""
+    _INDEX.remove(db, _indexed_texts(db, conversation, bodies))
 
 
-def _of(conversation: int) -> ColumnElement[bool]:
-    return _INDEX.id.between(conversation * _SEQS, (conversation + 1) * _SEQS - 1)
+def reindex(db: Connection, conversation: int, old: Mapping[int, str], new: Mapping[int, str]) -> None:
+    """Follows a change of messages' bodies, within the caller's transaction, which holds `LOCK`."""
+    unindex(db, conversation, old)
+    _INDEX.add(db, _indexed_texts(db, conversation, new))
+
+
+def _index_some(db: Connection, conversation: int | None) -> int:
+    behind = select(conversations.c.id, conversations.c.indexed).where(_is_behind).limit(_BATCH)
+    behind = behind if conversation is None else behind.where(conversations.c.id == conversation)
+    texts: dict[int, str] = {}
+    reached, room = [], _BATCH_CHARS
+    for row, indexed in db.execute(behind.order_by(conversations.c.id.desc())).all():
+        batch = next_batch(db, row, indexed, room)
+        texts |= _texts(row, batch)
+        reached.append({"row": row, "count": indexed + len(batch)})
+        if (room := room - sum(map(_cost, batch.values()))) <= 0:
+            break
+    _INDEX.add(db, texts)
+    if reached:  # This comes last, since in a cluster a turn of such a conversation waits from here to the commit.
+        db.execute(_set_indexed, reached)
+    return len(texts)
+
+
+def _cost(body: str) -> int:
+    return max(len(body), _BATCH_CHARS // _BATCH)
+
+
+def _indexed_texts(db: Connection, conversation: int, bodies: Mapping[int, str]) -> dict[int, str]:
+    indexed = db.execute(select(conversations.c.indexed).where(conversations.c.id == conversation)).scalar_one()
+    return _texts(conversation, {seq: body for seq, body in bodies.items() if seq <= indexed})
+
+
+def _texts(conversation: int, bodies: Mapping[int, str]) -> dict[int, str]:
+    return {conversation * SEQS + seq: text_of_message(body) for seq, body in bodies.items()}
+
+
+def _place(message_id: Any) -> tuple[Any, Any]:
+    """The conversation and the `seq` in a message's id."""
+    return message_id.op("/")(_SEQS).label("conversation"), message_id.op("%")(_SEQS)
+
+
+def _id_stands(db: Connection, message_id: Any) -> Any:
+    """A condition: that message is not retracted. Each database has one form that reads the retracted ones once."""
+    own_id = messages.c.conversation * _SEQS + messages.c.seq
+    retracted = select(own_id).where(is_retracted)
+    return ~retracted.where(own_id == message_id).exists() if is_postgres(db) else message_id.not_in(retracted)

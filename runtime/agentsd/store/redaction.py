@@ -11,17 +11,18 @@ from sqlalchemy import Connection, delete, select, update
 from agentsd.store import tables
 from agentsd.store.attributions import attribute, remove_attributions
 from agentsd.store.calls import withdraw_calls
+from agentsd.store.database import take_lock
 from agentsd.store.images import remove_images
 from agentsd.store.journal import erase_quotes
 from agentsd.store.message import Message
-from agentsd.store.message_index import remove_from_index
+from agentsd.store.message_index import LOCK, reindex
 from agentsd.store.repeats import Log, mark_repeats
 from agentsd.store.store import Store
 from agentsd.store.summaries import drop_summary_from
+from agentsd.store.wipes_owed import owe_wipe
 from agentsd.util.threads import in_thread
 
 ERASED = "[erased with a user's data]"
-_ALL = 2**31 - 1
 _MOMENT = 0.01  # Moving `updated` by it tells a reader that its copy is stale, and keeps the conversation as idle.
 
 
@@ -34,6 +35,7 @@ async def redact(store: Store, agent: str, name: str, user: str) -> None:
     changes = await in_thread(_changes, logs, user, remembered)
 
     def write(db: Connection) -> None:  # In one step, since her words can't be found again once a part has lost them.
+        take_lock(db, LOCK)
         for log, left in zip(logs, changes, strict=True):
             _write(db, log, user, left)
 
@@ -46,7 +48,7 @@ async def redact(store: Store, agent: str, name: str, user: str) -> None:
 
 async def _read(store: Store, agent: str, name: str, user: str, *, is_delegates: bool) -> list[Log]:
     """A conversation, and then those in which delegates answer for it."""
-    messages = await store.conversations.page(agent, name, 0, _ALL)
+    messages = await store.conversations.whole(agent, name)
     logs = [Log(agent, name, messages, await store.attributions.turns_of(user, (agent, name)), is_delegates)]
     link, delegates = await store.conversations.linked(agent, name)
     for delegate in delegates:
@@ -92,9 +94,14 @@ def _write(db: Connection, log: Log, user: str, changed: dict[int, Message]) -> 
     if row is None or not changed:
         return
 
+    old, new = {}, {}
     for seq, left in changed.items():
         values = {**left.as_row(), "retracted": left.retracted or None}
-        db.execute(update(messages).where(messages.c.conversation == row, messages.c.seq == seq).values(values))
+        this = (messages.c.conversation == row, messages.c.seq == seq)
+        old[seq], new[seq] = db.execute(select(messages.c.body).where(*this)).scalar_one(), values["body"]
+        db.execute(update(messages).where(*this).values(values))
+    reindex(db, row, old, new)
+    owe_wipe(db, [user])
     turns = {each for each in log.lost_turns if isinstance(each, str)}
     attribute(db, agent, None, ((user, turn) for turn in turns))  # Their memories and proposals go next.
     withdraw_calls(db, agent, name, turns, user)
@@ -102,10 +109,9 @@ def _write(db: Connection, log: Log, user: str, changed: dict[int, Message]) -> 
     own = {each.turn for each in log.messages if each.user == user}
     db.execute(delete(tables.feedback).where(tables.feedback.c.conversation == row, tables.feedback.c.turn.in_(own)))
 
-    kept_images = (image for each in log.messages for image in changed.get(each.seq, each).images)
-    remove_images(db, row, but={image.digest for image in kept_images})
+    kept_images = {image.digest for each in log.messages for image in changed.get(each.seq, each).images}
+    remove_images(db, row, {image.digest for each in log.messages for image in each.images} - kept_images)
     drop_summary_from(db, row, min(changed))
     db.execute(delete(tables.vectors).where(tables.vectors.c.conversation == row))
-    remove_from_index(db, row)
     later = conversations.c.updated + _MOMENT
-    db.execute(update(conversations).where(conversations.c.id == row).values(indexed=0, updated=later))
+    db.execute(update(conversations).where(conversations.c.id == row).values(updated=later))

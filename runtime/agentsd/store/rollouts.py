@@ -73,10 +73,16 @@ class RolloutEvidence:
     async def begin(self, rollout: str, agent: str, began: float) -> float:
         """Notes a rollout, once, and drops the agent's earlier ones. Returns the share of units that rated before."""
 
+        stored = select(rollouts.c.rated_share).where(rollouts.c.id == rollout)
+        known: float | None = await self._database.run(lambda db: db.scalar(stored))
+        if known is not None:
+            return known
+        counted = await self._database.read(lambda db: rated_share(db, agent, time.time()))
+
         def write(db: Connection) -> float:
-            share: float | None = db.scalar(select(rollouts.c.rated_share).where(rollouts.c.id == rollout))
+            share: float | None = db.scalar(stored)
             if share is None:
-                share = rated_share(db, agent, time.time())
+                share = counted
                 _drop(db, (rollouts.c.agent == agent) & (rollouts.c.began < began))
                 db.execute(insert(rollouts).values(id=rollout, agent=agent, began=began, rated_share=share))
             return share
@@ -132,7 +138,7 @@ class RolloutEvidence:
                 for row in units
             ]
 
-        return await self._database.run(read)
+        return await self._database.read(read)
 
     async def add_scores(self, rollout: str, scores: dict[str, dict[str, float]]) -> None:
         """Stores the final scores of some units, in this order."""
@@ -153,7 +159,7 @@ class RolloutEvidence:
     async def scored(self, rollout: str, after: int) -> list[Scored]:
         """The scored units in order, but for the first so many."""
         query = select(rollout_units).where(_units.rollout == rollout, _units.rank > after).order_by(_units.rank)
-        rows = await self._database.run(lambda db: db.execute(query).all())
+        rows = await self._database.read(lambda db: db.execute(query).all())
         return [Scored(row.began_on_candidate, row.share, json.loads(row.scores), row.assigned) for row in rows]
 
     async def recent_turns(self, rollout: str) -> list[EndedTurn]:
@@ -163,7 +169,7 @@ class RolloutEvidence:
         def read(db: Connection) -> list[EndedTurn]:
             return [it for side in (True, False) for it in _select_turns(db, latest.where(_turns.on_candidate == side))]
 
-        return sorted(await self._database.run(read), key=lambda turn: turn.ended)
+        return sorted(await self._database.read(read), key=lambda turn: turn.ended)
 
 
 def _unit(db: Connection, rollout: str, unit: str) -> Any:

@@ -65,8 +65,10 @@ class Spending:
 
         def write(db: Connection) -> tuple[bool, Counts]:
             if db.execute(select(spending.c.day).where(*mine)).first() is None:
-                its_users = spending.c.agent.startswith(account + _OF_USER, autoescape=True)
-                db.execute(delete(spending).where((spending.c.agent == account) | its_users, spending.c.day < day))
+                stale = spending.c.agent == account
+                if _OF_USER not in account:  # It reads the whole table, once a day for each agent.
+                    stale |= spending.c.agent.startswith(account + _OF_USER, autoescape=True)
+                db.execute(delete(spending).where(stale, spending.c.day < day))
                 db.execute(insert(spending).values(agent=account, day=day, **dict.fromkeys(COUNTERS, 0)))
             taken = db.execute(update(spending).where(*mine, *only_if).values(more)).rowcount
             return bool(taken), _counts(db.execute(select(spending).where(*mine)).one())
@@ -77,11 +79,11 @@ class Spending:
         return taken
 
 
-def forget_spending(db: Connection, user: str) -> None:
-    """Deletes what a user has spent, within the caller's transaction."""
+def forget_spending(db: Connection, user: str) -> bool:
+    """Deletes what a user has spent, within the caller's transaction. False if that was nothing."""
     ending = _OF_USER + user
     start = func.length(spending.c.agent) - len(ending) + 1
-    db.execute(delete(spending).where(start > 1, func.substr(spending.c.agent, start) == ending))
+    return bool(db.execute(delete(spending).where(start > 1, func.substr(spending.c.agent, start) == ending)).rowcount)
 
 
 def _counts(row: Any) -> Counts:

@@ -21,11 +21,11 @@ def has_database(state_dir: Path) -> bool:
     return (state_dir / _FILE_NAME).exists()
 
 
-def stored_lengths(state_dir: Path) -> dict[str, dict[str, int]]:
-    """The number of stored messages, by agent and conversation."""
-    lengths: dict[str, dict[str, int]] = defaultdict(dict)
-    for agent, name, length in _rows(state_dir, "conversations", "agent, name, length"):
-        lengths[agent][name] = length
+def stored_lengths(state_dir: Path) -> dict[str, dict[int, int]]:
+    """For each agent, how many of its conversations have each length."""
+    lengths: dict[str, dict[int, int]] = defaultdict(dict)
+    for agent, length, count in _rows(state_dir, "conversations", "agent, length, count(*)", "GROUP BY 1, 2"):
+        lengths[agent][length] = count
     return lengths
 
 
@@ -39,7 +39,7 @@ def stored_suspensions(state_dir: Path) -> dict[str, Any]:
     }
 
 
-def _rows(state_dir: Path, table: str, columns: str) -> list[Any]:
+def _rows(state_dir: Path, table: str, columns: str, rest: str = "") -> list[Any]:
     file = state_dir / _FILE_NAME
     if not file.exists():
         return []
@@ -47,6 +47,6 @@ def _rows(state_dir: Path, table: str, columns: str) -> list[Any]:
         with contextlib.closing(sqlite3.connect(f"{file.as_uri()}?mode=rw", uri=True)) as database:
             # A migration that has yet to run may be what adds the table.
             known = database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [table]).fetchall()
-            return known and database.execute(f"SELECT {columns} FROM {table}").fetchall()
+            return known and database.execute(f"SELECT {columns} FROM {table} {rest}").fetchall()
     except sqlite3.Error as error:
         raise Unavailable(f"the database {file} failed: {error}") from error

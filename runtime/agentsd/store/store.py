@@ -2,9 +2,8 @@
 
 import asyncio
 from pathlib import Path
-from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, Table, delete, func, insert, literal, select, update
+from sqlalchemy import ColumnElement, Connection, Table, delete, func, insert, literal, select, update
 
 from agentsd.settings import Settings
 from agentsd.store import tables
@@ -13,24 +12,25 @@ from agentsd.store.attributions import (
     Attributions,
     forget_attributions,
     is_in_a_conversation,
-    remove_attributions,
     turns_with_words_of,
 )
-from agentsd.store.calls import Calls, close_calls, forget_calls
+from agentsd.store.calls import Calls, forget_calls
 from agentsd.store.context import Context, Contexts
-from agentsd.store.conversations import Conversations, linked_name
+from agentsd.store.conversations import Conversations
 from agentsd.store.database import Database, take_lock
+from agentsd.store.deletion import begin_deletion, finish_deletions, with_delegates
 from agentsd.store.feedback import Feedback
-from agentsd.store.images import Images, remove_images
+from agentsd.store.images import Images
 from agentsd.store.inbox import Inbox
-from agentsd.store.journal import Journal, attribute_entries, erase_from_journal, erase_quotes
-from agentsd.store.memory import Memory, forget_scope, forget_user
-from agentsd.store.message_index import MessageIndex, remove_from_index
+from agentsd.store.journal import Journal, erase_from_journal, erase_quotes
+from agentsd.store.memory import Memory, forget_user
+from agentsd.store.message_index import MessageIndex
 from agentsd.store.named_tokens import NamedTokens, rename_in_tokens
 from agentsd.store.rollouts import RolloutEvidence
 from agentsd.store.spending import Spending, forget_spending
 from agentsd.store.summaries import Summaries
 from agentsd.store.vectors import Vectors
+from agentsd.store.wipes_owed import is_small, is_wipe_owed_to, owe_wipe
 
 
 class Store:
@@ -72,7 +72,7 @@ class Store:
         family = agent and agent.partition(".")[0]
         agent_state = self.agent_state.load(*filter(None, (agent, family)))
         loads = [agent_state, self.spending.load(family), self._contexts.load(agent)]
-        await asyncio.gather(*loads, *([] if agent else [self.conversations.recount()]))
+        await asyncio.gather(*loads, *([] if agent else [self.conversations.load()]))
 
     async def close(self) -> None:
         """Finishes the writes, and closes the database."""
@@ -86,40 +86,29 @@ class Store:
     async def knows(self, agent: str) -> bool:
         """Whether anything that must not be lost is stored under this name."""
         queries = [select(table).where(_family(table, agent)).limit(1) for table in tables.OWNED]
-        return await self.database.run(lambda db: any(db.execute(query).first() for query in queries))
+        return await self.database.read(lambda db: any(db.execute(query).first() for query in queries))
 
     async def delete_conversation(self, agent: str, name: str, idle_since: float | None) -> bool:
         """Deletes a conversation with its memories, its images and its delegates' conversations.
 
         False if there is none as idle as that. Of its decided calls, the record of the decision stays.
         """
-        table = tables.conversations
-        idle = [] if idle_since is None else [table.c.updated < idle_since]
-        query = select(table).where(table.c.agent == agent, table.c.name == name, *idle)
-
-        def write(db: Connection) -> list[Row[Any]]:
-            rows = list(db.execute(query))
-            for row in rows:
-                rows += db.execute(select(table).where(table.c.name == linked_name(row.id)))
-                remove_images(db, row.id)
-                remove_from_index(db, row.id)
-                db.execute(delete(table).where(table.c.id == row.id))
-                close_calls(db, row.agent, row.name, row.user or None)
-                forget_scope(db, row.agent, row.name)
-                remove_attributions(db, row.agent, row.name)
-                if row.user and row.claimed_after:
-                    attribute_entries(db, row.agent, row.name, row.user)
-            return rows
-
-        deleted = await self.database.write(f"conversation {agent}/{name}", write)
+        for row in await self.database.run(lambda db: with_delegates(db, agent, name, idle_since)):
+            if row.user and row.claimed_after:
+                await self.journal.attribute_entries(row.agent, row.name, row.user)
+        deleted = await self.database.write(
+            f"conversation {agent}/{name}", lambda db: begin_deletion(db, agent, name, idle_since)
+        )
         for row in deleted:
             self.conversations.deleted(row.agent, row.name, row.length)
+        await finish_deletions(self.database, [row.id for row in deleted])
         return bool(deleted)
 
-    async def forget_user(self, user: str) -> bool:
+    async def forget_user(self, user: str, *, had_data: bool) -> bool:
         """Deletes what is a user's beside the conversations: memories, calls, spending, and the ids in the journal.
 
-        False, with nothing deleted, while some other conversation still holds the user's words.
+        False, with nothing deleted, while some other conversation still holds the user's words. A wipe is then due at
+        once, unless that is slow and there was nothing of the user's to wipe.
         """
 
         def write(db: Connection) -> bool:
@@ -127,14 +116,16 @@ class Store:
             if is_in_a_conversation(db, user):
                 return False
             forget_user(db, user)
-            forget_calls(db, user)
-            forget_spending(db, user)
+            has_left = [forget_calls(db, user), forget_spending(db, user)]
             erase_from_journal(db, user)
             erase_quotes(db, "turn", set(db.scalars(turns_with_words_of(user))))
             forget_attributions(db, user)
+            if had_data or any(has_left) or is_wipe_owed_to(db, user) or is_small(db):
+                owe_wipe(db, at_once=True)
             return True
 
-        await self.journal.of_user(user)  # It waits until what is queued has been written.
+        await finish_deletions(self.database)  # Someone else may have begun one of hers.
+        await self.journal.forget(user)
         return await self.database.write("journal", write)
 
     async def begin_rename(self, old: str, new: str) -> None:

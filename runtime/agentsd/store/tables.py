@@ -14,6 +14,7 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    literal_column,
 )
 
 metadata = MetaData()
@@ -40,7 +41,10 @@ conversations = Table(
     UniqueConstraint("agent", "name", name="conversations_by_name"),
     Index("conversations_by_user", "user"),
     Index("conversations_by_alias", "alias"),
+    Index("conversations_by_link", "name"),
 )
+DELETED = ""
+"""The `agent` of a conversation whose deletion has begun."""
 
 messages = Table(
     "messages",
@@ -58,6 +62,9 @@ messages = Table(
 _keyed = messages.c.request_key.is_not(None)
 Index("messages_by_key", messages.c.conversation, messages.c.request_key, sqlite_where=_keyed, postgresql_where=_keyed)
 Index("messages_by_turn", messages.c.turn)
+is_retracted = messages.c.retracted.is_not(None)
+_place = (messages.c.conversation, messages.c.seq)
+Index("messages_retracted", *_place, sqlite_where=is_retracted, postgresql_where=is_retracted)
 
 context = Table(
     "context",
@@ -114,11 +121,14 @@ memories = Table(
     Column("turn", Text),  # that stored it
     Index("memories_by_scope", "agent", "scope", "id"),
     Index("memories_by_turn", "turn"),
+    Index("memories_by_owner", "scope"),
     sqlite_autoincrement=True,
 )
 
 _of_a_user = journal.c.user.is_not(None)
 Index("journal_by_user", journal.c.user, sqlite_where=_of_a_user, postgresql_where=_of_a_user)
+is_uncommon_entry = journal.c.kind.not_in([literal_column("'turn'"), literal_column("'tool_call'")])
+Index("journal_by_kind", journal.c.kind, sqlite_where=is_uncommon_entry, postgresql_where=is_uncommon_entry)
 
 images = Table("images", metadata, *_text("digest", primary_key=True), Column("data", LargeBinary, nullable=False))
 
@@ -142,6 +152,7 @@ calls = Table(
     Column("due", Double),  # when it expires, or its outcome is next to be delivered; null once that is done
     Column("decided", Double),
     Index("calls_by_due", "due"),
+    Index("calls_by_user", "user"),
     Index("calls_by_conversation", "agent", "conversation"),
 )
 
@@ -168,6 +179,17 @@ tokens = Table(
 
 # In a cluster, a digest of each user who was erased lately, which stops what other nodes still do for that user.
 erasures = Table("erasures", metadata, *_text("user", primary_key=True), Column("time", Double, nullable=False))
+
+# On SQLite, the deletions whose last bytes may still be in the file.
+wipes_owed = Table(
+    "wipes_owed",
+    metadata,
+    Column("id", RowId, primary_key=True),
+    Column("due", Double, nullable=False),
+    Column("user", Text),  # a digest
+    Index("wipes_owed_by_due", "due"),
+    Index("wipes_owed_by_user", "user"),
+)
 
 feedback = Table(
     "feedback",

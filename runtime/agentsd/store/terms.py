@@ -1,9 +1,14 @@
-"""Turns text into the terms of the memory index. The database then stems the English ones."""
+"""Turns text into the terms of the full-text indexes. The database then stems the English ones."""
 
+import json
 import re
 import unicodedata
 
+QUOTED = "What was said earlier in this conversation"  # It begins a search's own result, which is not indexed again.
+SEQS = 2**31  # A message's id in the index is its conversation's times this, plus its `seq`.
+_INDEXED_CHARS = 20_000
 _QUERY_CHARS, _QUERY_TERMS = 8000, 128
+_ASCII_WORD = re.compile("[a-z0-9]+")
 _HAN = "\u3400-\u9fff"
 # Thai, Lao, Burmese, Khmer, Japanese, Chinese and Korean do not part their words by spaces alone.
 _UNSPACED = re.compile(f"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff{_HAN}\uac00-\ud7af]+")
@@ -50,8 +55,28 @@ class Prefix(str):
     """A term that matches every indexed term which begins with it."""
 
 
+def searchable(content: str) -> str:
+    """The part of a message's content that is indexed."""
+    return "" if content.startswith(QUOTED) else content[:_INDEXED_CHARS]
+
+
+def text_of_message(body: str) -> str:
+    """What is indexed of a stored message."""
+    return searchable(json.loads(body)["content"])
+
+
+def text_of_memory(body: str) -> str:
+    """What is indexed of a stored memory: its content and tags."""
+    memory = json.loads(body)
+    return " ".join([memory["content"], *memory["tags"]])
+
+
 def stored_terms(text: str) -> list[str]:
-    """The terms under which a text is indexed."""
+    """The terms under which a text is indexed.
+
+    SQLite's indexes keep no copy of a text, and need the same terms again to remove it. So a change to what this
+    gives needs a migration that fills them anew.
+    """
     return _terms(text, _SYLLABLE)
 
 
@@ -67,20 +92,18 @@ def query_terms(text: str, *, common: bool) -> list[str]:
     return (telling or (terms if common else []))[:_QUERY_TERMS]
 
 
-def typed_terms(text: str) -> list[str]:
-    """The terms to search for while a person types, so that the last word may be unfinished.
+def completions(term: str) -> list[str]:
+    """The other terms that a word may stand for while a person is still typing it.
 
     The index holds stems, and "billi" is no prefix of "bill". So the word is also tried with each ending that it may
     have begun, which gives "billing".
     """
-    terms = query_terms(text, common=True)
-    if not terms or len(terms[-1]) < _SHORTEST_PREFIX:
-        return terms
-    last = terms[-1]
-    completions = {last + "ing"}  # "shipp" has begun no ending, and yet is longer than its stem.
+    if len(term) < _SHORTEST_PREFIX:
+        return []
+    whole = {term + "ing"}  # "shipp" has begun no ending, and yet is longer than its stem.
     for ending in _ENDINGS:
-        completions.update(last + ending[typed:] for typed in range(1, len(ending)) if last.endswith(ending[:typed]))
-    return [*terms, *sorted(completions), Prefix(last)]
+        whole.update(term + ending[typed:] for typed in range(1, len(ending)) if term.endswith(ending[:typed]))
+    return [*sorted(whole), Prefix(term)]
 
 
 def _terms(text: str, single: re.Pattern[str]) -> list[str]:
@@ -91,7 +114,9 @@ def _terms(text: str, single: re.Pattern[str]) -> list[str]:
         pairs = [run[i : i + 2] for i in range(len(run) - 1)]
         return " ".join(["", *([*pairs, *single.findall(run)] if pairs else [run]), ""])
 
+    if text.isascii():  # The same result, ten times as fast.
+        return _ASCII_WORD.findall(text.lower())
     folded = unicodedata.normalize("NFC", _OPTIONAL_MARKS.sub("", unicodedata.normalize("NFKD", text).casefold()))
-    words = "".join(char if unicodedata.category(char)[0] in "LMN" else " " for char in folded)
+    words = folded.translate({ord(char): " " for char in set(folded) if unicodedata.category(char)[0] not in "LMN"})
     # SQLite would break a word at each mark that is left, such as a vowel of Hindi or Thai.
     return [term if term.isalnum() else f"x{term.encode().hex()}0" for term in _UNSPACED.sub(split, words).split()]

@@ -19,6 +19,7 @@ KINDS = (
     *(
         "node_lost",
         "indexing",
+        "wiping",
         "summary_failed",
         "feedback",
         "rollout_began",

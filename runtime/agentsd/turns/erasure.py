@@ -15,12 +15,11 @@ from agentsd.store.conversation_list import ConversationFilter, list_conversatio
 from agentsd.store.erasures import record_erasure, user_digest
 from agentsd.store.image import Image
 from agentsd.store.store import Store
+from agentsd.store.wiper import Wiper
 from agentsd.telemetry.events import Event, Events
 from agentsd.turns.dispatcher import TurnDispatcher
 from agentsd.util.text import one_line
 from agentsd.util.threads import in_thread
-
-_ALL = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -32,6 +31,7 @@ class UserData:
     events: Events
     forget_proposals: Callable[[Collection[str]], Awaitable[None]]  # those that these turns made
     missions: Missions
+    wiper: Wiper
 
     async def overview(self, user: str) -> dict[str, Any]:
         """The user's memories, and a preview of each conversation. Both lists may be empty."""
@@ -65,7 +65,7 @@ class UserData:
         conversations, images = await self._conversations(user), list[Image]()
         for each in conversations:
             del each["preview"], each["lowest_score"]
-            messages = await store.conversations.page(each["agent"], each["id"], 0, _ALL)
+            messages = await store.conversations.whole(each["agent"], each["id"])
             summary = await store.summaries.get(each["agent"], each["id"])
             if each["user"] != user:  # The rest of a shared conversation is other people's.
                 messages, summary = [message for message in messages if message.user == user], None
@@ -97,29 +97,30 @@ class UserData:
         for each in conversations:
             if each["user"] == user:
                 await store.delete_conversation(each["agent"], each["id"], None)
-        await self._erase_copies(user)
-        await store.database.wipe_deleted()
-        if not (conversations or memories or events or copies):
+        had_data = bool(conversations or memories or events or copies)
+        await self._erase_copies(user, had_data)
+        await self.wiper.wipe_if_due()
+        if not had_data:
             return Outcome(False, "nothing is stored of that user", None)
         counts = {"conversations": len(conversations), "memories": len(memories)}
         message = f"erased a user: {', '.join(f'{what}: {count}' for what, count in counts.items())}"
         self.events.publish(Event("(users)", "erased", message, data={"by": one_line(by), **counts}))
         return Outcome(True, message, None)
 
-    async def _erase_copies(self, user: str) -> None:
+    async def _erase_copies(self, user: str, had_data: bool) -> None:
         """Follows the attributions. They go last, and not while a turn that runs meanwhile has made a new one."""
         while True:
-            await self.store.journal.of_user(user)  # It waits until what is queued has been written.
+            await self.store.journal.written()
             for place in await self.store.attributions.conversations_of(user):
                 # A delegate's answers are copied into the conversation that asked, so that comes first.
                 for agent, conversation in dict.fromkeys([await self.store.conversations.asked_in(*place), place]):
                     await self.turns.redact(agent, conversation, user)
             await self.forget_proposals(await self.store.attributions.turns_of(user))
-            if await self.store.forget_user(user):
+            if await self.store.forget_user(user, had_data=had_data):
                 return
 
     async def _conversations(self, user: str) -> list[dict[str, Any]]:
         """The user's own conversations, and the shared ones in which she has spoken."""
         which = ConversationFilter(user=user)
-        page = await self.store.database.run(lambda db: list_conversations(db, which, None, limit=None, offset=0))
+        page = await self.store.database.read(lambda db: list_conversations(db, which, None, limit=None, offset=0))
         return page.entries

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from agentsd.changes.change import Outcome
 from agentsd.errors import AgentsdError, NotFound, Overloaded
 from agentsd.store.store import Store
+from agentsd.store.wiper import Wiper
 from agentsd.telemetry.events import Event, Events
 from agentsd.turns.dispatcher import TurnDispatcher
 from agentsd.util.text import one_line
@@ -22,6 +23,7 @@ class Retention:
     _store: Store
     _turns: TurnDispatcher
     _events: Events
+    _wiper: Wiper
 
     async def delete(self, agent: str, conversation: str, by: str, *, idle_since: float | None = None) -> Outcome:
         """Deletes a conversation between two of its turns, with the memories that belong to it alone."""
@@ -33,7 +35,7 @@ class Retention:
         data = {"conversation": conversation, "by": one_line(by), **({"user": user} if user else {})}
         self._events.publish(Event(agent, "deleted", message, data=data))
         if idle_since is None:  # Retention wipes once for a whole round.
-            await self._store.database.wipe_deleted()
+            await self._wiper.wipe_if_quick()
         return Outcome(True, message, None)
 
     async def keep_to(self, days: float) -> None:
@@ -42,10 +44,8 @@ class Retention:
         while True:
             idle_since = time.time() - seconds
             with contextlib.suppress(AgentsdError):  # The database is away, and the next round tries again.
-                idle = await self._store.conversations.listing(None, idle_since=idle_since)
-                for each in idle:
+                async for agent, conversation in self._store.conversations.idle(idle_since):
                     with contextlib.suppress(NotFound, Overloaded):  # It has been spoken to meanwhile.
-                        await self.delete(each["agent"], each["id"], "retention", idle_since=idle_since)
-                if idle:
-                    await self._store.database.wipe_deleted()
+                        await self.delete(agent, conversation, "retention", idle_since=idle_since)
+                await self._wiper.wipe_if_quick()
             await asyncio.sleep(max(1, min(_LONGEST_PAUSE_SECONDS, seconds / 10)))
