@@ -11,7 +11,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, StaticPool, create_engine, literal_column
 
 from agentsd.config.knowledge import Page, Passage, passages_of
-from agentsd.store.full_text import FullTextIndex
+from agentsd.store.full_text import TOKENIZER, FullTextIndex
 
 _INDEX = FullTextIndex("page_index")
 _FOLDERS = 16  # versions of agents' knowledge that stay indexed
@@ -55,7 +55,7 @@ class PageIndex:
     def _db(self) -> Connection:
         engine = create_engine("sqlite://", poolclass=StaticPool, connect_args={"check_same_thread": False})
         db = engine.connect()
-        options = "content='', tokenize='porter unicode61 remove_diacritics 2'"
+        options = f"content='', tokenize='{TOKENIZER}'"
         db.exec_driver_sql(f"CREATE VIRTUAL TABLE page_index USING fts5(terms, {options})")
         return db
 

@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Connection, Row, Select, case, func, null,
 from agentsd.store.attributions import conversations_spoken_in
 from agentsd.store.conversations import describe_conversation
 from agentsd.store.message_index import matches
-from agentsd.store.paging import Page
+from agentsd.store.paging import Page, read_page
 from agentsd.store.tables import DELETED, conversations, feedback, messages
 
 _BAD_BELOW = 0.5
@@ -41,13 +41,9 @@ def list_conversations(
     """The newest conversations, or the best matches. One that matches by words has that message's `seq` and `text`."""
     if sought and not (sought.words or sought.id_part):
         return Page([], 0)
-    query = _in_order(db, sought).where(*_conditions(which))
-    # The count comes with the rows, since a second query would search again.
-    counted = query.add_columns(func.count().over().label("total"))
-    rows = db.execute(counted.limit(limit).offset(offset)).all()
-    first = rows[0] if rows else db.execute(counted.limit(1)).first() if offset else None
+    rows, total = read_page(db, _in_order(db, sought).where(*_conditions(which)), limit, offset)
     entries = [each for at in range(0, len(rows), _AT_ONCE) for each in _describe(db, rows[at : at + _AT_ONCE])]
-    return Page(entries, first.total if first else 0)
+    return Page(entries, total)
 
 
 def _in_order(db: Connection, sought: Sought | None) -> Select[Any, Any]:

@@ -53,8 +53,10 @@ class Database:
     def __init__(self, state_dir: Path, postgres: "Postgres | None" = None) -> None:
         self.postgres, self.shared = postgres, postgres is not None
         self.name = postgres.name if postgres else str(state_dir / FILE_NAME)
-        self.engine = postgres.engine(_THREADS + _READERS) if postgres else _sqlite_engine(self.name)
-        self._reading_engine = self.engine if postgres else _sqlite_engine(self.name, "query_only=ON")
+        self.engine = postgres.engine(_THREADS) if postgres else _sqlite_engine(self.name)
+        self._reading_engine = (
+            postgres.reading_engine(_READERS) if postgres else _sqlite_engine(self.name, "query_only=ON")
+        )
         self._readers, self._free_readers = Pool(_READERS, "agentsd-reader"), asyncio.Semaphore(_READERS)
         self._worker = Worker("store")
         self._groups = GroupCommit(self._worker, self.transact, self._explained)

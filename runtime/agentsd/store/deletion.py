@@ -34,10 +34,9 @@ def with_delegates(db: Connection, agent: str, name: str, idle_since: float | No
     return rows
 
 
-def begin_deletion(db: Connection, agent: str, name: str, idle_since: float | None) -> list[Row[Any]]:
-    """Takes the first step, and returns the conversations' rows as they were."""
+def begin_deletion(db: Connection, rows: Collection[Row[Any]]) -> None:
+    """Takes the first step for these conversations, within the caller's transaction."""
     take_lock(db, LOCK)
-    rows = with_delegates(db, agent, name, idle_since)
     for row in rows:
         close_calls(db, row.agent, row.name, row.user or None)
         forget_scope(db, row.agent, row.name)
@@ -45,7 +44,6 @@ def begin_deletion(db: Connection, agent: str, name: str, idle_since: float | No
         owe_wipe(db, filter(None, [row.user, *quoted]))
         nobodys = {"agent": DELETED, "name": str(row.id), "user": None, "alias": None, "shared": None, "length": 0}
         db.execute(update(conversations).where(conversations.c.id == row.id).values(nobodys))
-    return rows
 
 
 async def finish_deletions(database: Database, rows: Collection[int] | None = None) -> None:

@@ -1,10 +1,13 @@
 """A full-text index, for memories, messages and pages alike: FTS5 on SQLite, and a row for each stem on PostgreSQL."""
 
-from collections.abc import Mapping
+import contextlib
+import sqlite3
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import (
     ARRAY,
+    CTE,
     BigInteger,
     ColumnElement,
     Connection,
@@ -22,12 +25,14 @@ from sqlalchemy import (
     or_,
     select,
     table,
+    union_all,
 )
 
 from agentsd.store import change_log
 from agentsd.store.database import is_postgres, sqlite_connection
 from agentsd.store.terms import Prefix, stored_terms
 
+TOKENIZER = "porter unicode61 remove_diacritics 2"
 _LONGEST_WORD = 200  # An entry of PostgreSQL's index holds about 2,700 bytes.
 _LAST_CHARACTER = "\U0010ffff"
 
@@ -63,35 +68,42 @@ class FullTextIndex:
         """A query for the `id` and `score` of texts with any of `words`. Rare words and short texts score high."""
         index = self._table.c
         if not is_postgres(db):
-            return select(self.id.label("id"), (-index.rank).label("score")).where(self._has_any(db, words), *which)
+            return select(self.id.label("id"), (-index.rank).label("score")).where(or_(*self._ways(db, words)), *which)
         weight = index.weight / func.sqrt(func.count().over(partition_by=index.stem))
-        hits = select(self.id, weight.label("weight")).where(self._has_any(db, words), *which).subquery()
+        hits = select(self.id, weight.label("weight")).where(or_(*self._ways(db, words)), *which).subquery()
         return select(hits.c.rowid.label("id"), func.sum(hits.c.weight).label("score")).group_by(hits.c.rowid)
 
     def unranked(self, db: Connection, words: list[str]) -> Select[Any]:
         """A query for the `id` of texts with any of `words`, which costs a tenth of their scores. One may repeat."""
-        return select(self.id.label("id")).where(self._has_any(db, words))
+        # Apart, each condition is answered by PostgreSQL's index alone.
+        return select(
+            union_all(*(select(self.id.label("id")).where(each) for each in self._ways(db, words))).subquery()
+        )
 
     def newest(self, db: Connection, words: list[str], limit: int) -> Select[Any]:
         """As `unranked`, but only the highest ids."""
         # The sum keeps PostgreSQL from walking through every text in the hope of early matches.
-        order = self.id + 0 if is_postgres(db) else self.id
-        return select(self.unranked(db, words).order_by(order.desc()).limit(limit).subquery())
+        hits = self.unranked(db, words)
+        order = hits.selected_columns.id + 0 if is_postgres(db) else hits.selected_columns.id
+        return select(hits.order_by(order.desc()).limit(limit).subquery())
 
-    def is_among(self, db: Connection, ids: Any) -> ColumnElement[bool]:
-        """A condition for `matching`, so that only the texts with these ids are scored."""
-        # The sum keeps SQLite from searching anew for each id.
-        return self.id.in_(ids) if is_postgres(db) else (self.id + 0).in_(ids)
+    def scored(self, db: Connection, words: list[str], among: Any) -> CTE:
+        """As `matching`, for only the ids that a query gives, and ready to be joined.
 
-    def _has_any(self, db: Connection, words: list[str]) -> ColumnElement[bool]:
+        Left to itself SQLite would search anew for each id, here and in a join. The sum and MATERIALIZED prevent that.
+        """
+        is_among = self.id.in_(among) if is_postgres(db) else (self.id + 0).in_(among)
+        return self.matching(db, words, is_among).cte().prefix_with("MATERIALIZED")
+
+    def _ways(self, db: Connection, words: list[str]) -> list[ColumnElement[bool]]:
+        """Conditions, of which a text with any of `words` meets one."""
         if not is_postgres(db):
-            return literal_column(self._table.name).op("MATCH", is_comparison=True)(
-                " OR ".join(map(_fts5_phrase, words))
-            )
-        stem = self._table.c.stem
-        stems = db.scalars(_stems(_cut(words))).all()  # As values, they let the planner know how common each is.
-        prefixes = (stem.between(each, each + _LAST_CHARACTER) for each in words if isinstance(each, Prefix))
-        return or_(stem.in_(stems), *prefixes)
+            phrases = " OR ".join(map(_fts5_phrase, _distinct(words)))
+            return [literal_column(self._table.name).op("MATCH", is_comparison=True)(phrases)]
+        stem, prefixes = self._table.c.stem, tuple(each for each in words if isinstance(each, Prefix))
+        # As values, the stems let the planner know how common each is.
+        stems = [each for each in db.scalars(_stems(_cut(words))) if not each.startswith(prefixes)]
+        return [stem.in_(stems), *(begins_with(stem, each) for each in prefixes)]
 
     def _tell_fts5(self, db: Connection, command: str | None, texts: Mapping[int, str]) -> None:
         name = self._table.name
@@ -99,6 +111,26 @@ class FullTextIndex:
             statement = f"INSERT INTO {name} ({name}, rowid, terms) VALUES (?, ?, ?)"
             db.exec_driver_sql(statement, [(command, *row) for row in rows])
             change_log.note_terms(sqlite_connection(db), name, command, rows)
+
+
+def begins_with(stem: ColumnElement[Any], prefix: str) -> ColumnElement[bool]:
+    """A condition that an index of stems can answer."""
+    return stem.between(prefix, prefix + _LAST_CHARACTER)
+
+
+def _distinct(words: Sequence[str]) -> list[str]:
+    """Without the words that a `Prefix` among them finds anyway, or that share a stem. FTS5 tries each on every row."""
+    prefixes = [place for place, word in enumerate(words) if isinstance(word, Prefix)]
+    if not prefixes:
+        return list(words)
+    with contextlib.closing(sqlite3.connect(":memory:")) as db:  # FTS5 shows its stems only through an index.
+        db.execute(f"CREATE VIRTUAL TABLE words USING fts5(word, tokenize='{TOKENIZER}')")
+        db.execute("CREATE VIRTUAL TABLE stems USING fts5vocab(words, instance)")
+        db.executemany("INSERT INTO words (rowid, word) VALUES (?, ?)", enumerate(words))
+        stems = dict(db.execute("SELECT doc, term FROM stems"))
+    covered = tuple(stems.get(place, words[place]) for place in prefixes)
+    others = {stem: words[place] for place, stem in stems.items() if not stem.startswith(covered)}
+    return [*others.values(), *(words[place] for place in prefixes)]
 
 
 def _fts5_phrase(word: str) -> str:

@@ -88,7 +88,8 @@ class Memory:
         def read(db: Connection) -> Page:
             newest = select(memories).where(*which).order_by(memories.c.id.desc())
             found = memory_index.matching(db, words, which) if words else newest
-            return read_page(db, found, limit, offset, _entry)
+            rows, total = read_page(db, found, limit, offset)
+            return Page([*map(_entry, rows)], total)
 
         return await self._database.read(read)
 

@@ -25,7 +25,7 @@ def remove(db: Connection, bodies: Mapping[int, str]) -> None:
 
 def matching(db: Connection, words: list[str], which: Sequence[ColumnElement[bool]]) -> Select[Any, Any]:
     """A query for the memories with any of `words`, each with its `score`, best first."""
-    hits = _INDEX.matching(db, words, _INDEX.is_among(db, select(memories.c.id).where(*which))).subquery()
+    hits = _INDEX.scored(db, words, select(memories.c.id).where(*which))
     if not is_postgres(db):
         found = select(memories, hits.c.score).join(hits, hits.c.id == memories.c.id)
         return found.where(*which).order_by(hits.c.score.desc(), memories.c.id.desc())

@@ -4,13 +4,27 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from sqlalchemy import BigInteger, Connection, Select, bindparam, func, literal_column, null, select, union_all, update
+from sqlalchemy import (
+    BigInteger,
+    ColumnClause,
+    Connection,
+    Select,
+    bindparam,
+    column,
+    func,
+    literal_column,
+    null,
+    select,
+    table,
+    union_all,
+    update,
+)
 
 from agentsd.store.database import Database, is_postgres
-from agentsd.store.full_text import FullTextIndex
+from agentsd.store.full_text import FullTextIndex, begins_with
 from agentsd.store.message import Message
 from agentsd.store.tables import conversations, is_retracted, messages
-from agentsd.store.terms import SEQS, text_of_message
+from agentsd.store.terms import SEQS, Prefix, text_of_message
 
 LOCK = "message index"
 _INDEX = FullTextIndex("message_index")
@@ -82,10 +96,10 @@ def matches(db: Connection, words: Sequence[list[str]]) -> list[Select[Any, Any,
     Each of `words` is a list of the terms that may stand for it. A score costs ten times as much as a match, so only
     the newest matches of each word get one. That is all of a rare word's, which are those that tell the most.
     """
-    terms = [term for word in words for term in word]
     share = max(_RANKED_PER_WORD, _RANKED // len(words))
-    newest = union_all(*(_INDEX.newest(db, word, share) for word in words))
-    scored = _INDEX.matching(db, terms, _INDEX.is_among(db, newest)).cte().prefix_with("MATERIALIZED")
+    telling = [[term for term in word if not _is_common_prefix(db, term, share)] for word in words]
+    newest = union_all(*(_INDEX.newest(db, word, share) for word in telling))
+    scored = _INDEX.scored(db, [term for word in telling for term in word], newest)
     row, seq = _place(scored.c.id)
     rank = func.row_number().over(partition_by=row, order_by=(scored.c.score.desc(), scored.c.id))
     ranked = (
@@ -93,7 +107,7 @@ def matches(db: Connection, words: Sequence[list[str]]) -> list[Select[Any, Any,
     )
     best = select(ranked.c.conversation, ranked.c.score, ranked.c.best, null().label("any")).where(ranked.c.rank == 1)
 
-    hits = _INDEX.unranked(db, terms).subquery()
+    hits = _INDEX.unranked(db, [term for word in words for term in word]).subquery()
     row, seq = _place(hits.c.id)
     return [best, select(row, null(), null(), func.min(seq)).where(_id_stands(db, hits.c.id)).group_by(row)]
 
@@ -148,6 +162,15 @@ def _indexed_texts(db: Connection, conversation: int, bodies: Mapping[int, str])
 
 def _texts(conversation: int, bodies: Mapping[int, str]) -> dict[int, str]:
     return {conversation * SEQS + seq: text_of_message(body) for seq, body in bodies.items()}
+
+
+def _is_common_prefix(db: Connection, term: str, limit: int) -> bool:
+    """Such a one gets no score, since SQLite would merge the lists of all its words three more times."""
+    if not isinstance(term, Prefix):
+        return False
+    stem: ColumnClause[str] = column("stem" if is_postgres(db) else "term")
+    stems = select(stem).select_from(table("message_index" if is_postgres(db) else "message_index_stems"))
+    return db.execute(stems.where(begins_with(stem, term)).offset(limit).limit(1)).first() is not None
 
 
 def _place(message_id: Any) -> tuple[Any, Any]:

@@ -1,9 +1,9 @@
 """Reads one page of a long list, and counts the whole."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import Connection, Row, func
 
 
 class Page(NamedTuple):
@@ -13,14 +13,9 @@ class Page(NamedTuple):
     total: int
 
 
-def read_page(
-    db: Connection, query: Any, limit: int | None, offset: int, describe: Callable[[Row[Any]], dict[str, Any]]
-) -> Page:
-    """A page of an ordered query's rows."""
-    rows = db.execute(query.limit(limit).offset(offset)).all()
-    is_last_page = (limit is None or len(rows) < limit) and bool(rows or not offset)
-    if is_last_page:
-        total = offset + len(rows)
-    else:
-        total = db.execute(select(func.count()).select_from(query.order_by(None).subquery())).scalar_one()
-    return Page([describe(row) for row in rows], total)
+def read_page(db: Connection, query: Any, limit: int | None, offset: int) -> tuple[Sequence[Row[Any]], int]:
+    """A page of an ordered query's rows, and the number of all. One query gives both, so that it searches once."""
+    counted = query.add_columns(func.count().over().label("total"))
+    rows = db.execute(counted.limit(limit).offset(offset)).all()
+    first = rows[0] if rows else db.execute(counted.limit(1)).first() if offset else None
+    return rows, first.total if first else 0

@@ -24,6 +24,10 @@ except ImportError:
 # Without these a connection to a machine that has vanished would hang for a quarter of an hour.
 _DEFAULTS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 5, "keepalives_interval": 1}
 RECONNECT_SECONDS = 0.5
+_FOR_LONG_READS = (
+    "SET max_parallel_workers_per_gather = 0; SET jit = off; SET work_mem = '64MB';"
+    " SET plan_cache_mode = force_custom_plan"
+)
 _MORE_THAN_A_READ = re.compile(r"FOR (UPDATE|SHARE|KEY|NO KEY)|pg_|RETURNING")  # It locks, notifies or writes.
 AnyConnection = TypeVar("AnyConnection", bound=psycopg.BaseConnection[Any])
 
@@ -47,6 +51,12 @@ class Postgres:
         self.is_given_up = False  # It has stopped answering, so until a probe gets through, nothing waits for it.
         self._sockets: dict[psycopg.BaseConnection[Any], socket.socket] = {}
         self._sockets_lock = threading.Lock()
+
+    def reading_engine(self, size: int) -> Engine:
+        """An engine for long reads. Each keeps to one of the server's cores, and is planned for its own values."""
+        engine = self.engine(size)
+        event.listen(engine, "connect", lambda connection, _: connection.execute(_FOR_LONG_READS))
+        return engine
 
     def engine(self, size: int) -> Engine:
         """The store's engine. A transaction begins at its first statement that is not a plain `select()`.

@@ -2,8 +2,9 @@
 
 import asyncio
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Table, delete, func, insert, literal, select, update
+from sqlalchemy import ColumnElement, Connection, Row, Table, delete, func, insert, literal, select, update
 
 from agentsd.settings import Settings
 from agentsd.store import tables
@@ -93,12 +94,21 @@ class Store:
 
         False if there is none as idle as that. Of its decided calls, the record of the decision stays.
         """
-        for row in await self.database.run(lambda db: with_delegates(db, agent, name, idle_since)):
-            if row.user and row.claimed_after:
+        lock, attributed = f"conversation {agent}/{name}", set[int]()
+
+        def write(db: Connection) -> tuple[list[Row[Any]], list[Row[Any]]]:
+            rows = with_delegates(db, agent, name, idle_since)
+            if claimed := [row for row in rows if row.user and row.claimed_after and row.id not in attributed]:
+                return [], claimed  # Their earlier journal entries must become hers first, which takes a search.
+            begin_deletion(db, rows)
+            return rows, []
+
+        deleted, claimed = await self.database.write(lock, write)
+        while claimed:
+            for row in claimed:
                 await self.journal.attribute_entries(row.agent, row.name, row.user)
-        deleted = await self.database.write(
-            f"conversation {agent}/{name}", lambda db: begin_deletion(db, agent, name, idle_since)
-        )
+                attributed.add(row.id)
+            deleted, claimed = await self.database.write(lock, write)
         for row in deleted:
             self.conversations.deleted(row.agent, row.name, row.length)
         await finish_deletions(self.database, [row.id for row in deleted])

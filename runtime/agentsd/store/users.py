@@ -46,7 +46,8 @@ def list_users(db: Connection, containing: str, limit: int, offset: int) -> Page
         .group_by(stored.c.id)
         .order_by(updated.desc(), stored.c.id)
     )
-    return read_page(db, query, limit, offset, _describe)
+    rows, total = read_page(db, query, limit, offset)
+    return Page([*map(_describe, rows)], total)
 
 
 def _describe(row: Row[Any]) -> dict[str, Any]:

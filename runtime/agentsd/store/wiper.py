@@ -18,11 +18,10 @@ from agentsd.store import change_log, clean_copy, rewrite
 from agentsd.store.database import Database, sqlite_connection
 from agentsd.store.deletion import finish_deletions
 from agentsd.store.wipes_owed import is_small, is_wipe_due
-from agentsd.telemetry.events import Event, Events
+from agentsd.telemetry.events import DATABASE, Event, Events
 from agentsd.util.text import one_line
-from agentsd.util.threads import Tasks, in_thread
+from agentsd.util.threads import Tasks, being_cancelled, in_thread
 
-_SUBJECT = "(database)"
 _LOOK_SECONDS = 60
 _AFTER_FAILURE_SECONDS = 3600
 _PATIENCE_SECONDS = 5  # with another process that uses the database, beside the time that the copy took
@@ -48,7 +47,12 @@ class Wiper:
 
     async def wipe_if_due(self) -> None:
         """Returns once no wipe that is due now is owed. It goes on if the caller is cancelled."""
-        await self._tasks.finish(self._wipe_if_due())
+        try:
+            await self._tasks.finish(self._wipe_if_due())
+        except asyncio.CancelledError:
+            if being_cancelled():
+                raise
+            raise Unavailable("the rows are deleted, and their last bytes go at the next start") from None
 
     async def wipe_if_quick(self) -> None:
         """As `wipe_if_due`, in a database so small that its caller hardly waits."""
@@ -62,7 +66,7 @@ class Wiper:
                 await self.wipe_if_due()
             except AgentsdError as error:
                 if not self._database.shared:  # A node reports its database's absence itself.
-                    self._events.publish(Event(_SUBJECT, "warning", str(error)))
+                    self._events.publish(Event(DATABASE, "warning", str(error)))
                 await asyncio.sleep(_AFTER_FAILURE_SECONDS)
             await asyncio.sleep(_LOOK_SECONDS)
 
@@ -147,7 +151,7 @@ class Wiper:
 
     def _report(self, percent: int) -> None:
         message = f"rewriting the database without what was deleted: {percent}%"
-        self._events.publish(Event(_SUBJECT, "wiping", message, data={"done": percent, "total": 100}))
+        self._events.publish(Event(DATABASE, "wiping", message, data={"done": percent, "total": 100}))
 
 
 async def _patiently(step: Callable[[], Awaitable[None]], more_seconds: float) -> None:

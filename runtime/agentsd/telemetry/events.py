@@ -34,6 +34,9 @@ KINDS = (
     *ROUTINE,
 )
 
+DATABASE = "(database)"
+"""It stands in the place of an agent's name, in the events of the database itself."""
+
 ADOPTED = "adopted"
 """A kind for a node's log alone. The node that made the change has told the journal and the triggers."""
 

@@ -109,6 +109,7 @@ const refreshCount = oneAtATime(() => refreshWaitingCount().catch(() => {})); //
 
 // `events` are the journal's new entries, or null if anything may have changed.
 function onNews(events) {
+  dispatchEvent(new CustomEvent("news", { detail: events }));
   if (!current) return;
   if (!me.role) return navigate();
   const { agent } = current.view;

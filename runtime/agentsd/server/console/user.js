@@ -72,13 +72,24 @@ async function download(user) {
 
 function erase({ user, conversations, memories }) {
   const what = `${count(conversations.length, "conversation")} and ${countMemories(memories.length)}`;
+  const progress = h("p.note", { role: "status" });
   const body = [
     h("p", {}, `This deletes ${what}, with their images, ratings and waiting tool calls, for every agent.`),
     h("p.note", {}, "It can't be undone. Earlier backups still hold the data."),
+    progress,
   ];
+  function showProgress({ detail: events }) {
+    const latest = events?.findLast((event) => event.kind === "wiping");
+    if (latest) progress.textContent = `Deleted. Wiping the last traces from the database: ${latest.data.done}%`;
+  }
   async function act() {
-    const response = await request(userPath(user), { method: "DELETE", body: JSON.stringify({ by: BY }) });
-    return response.json();
+    addEventListener("news", showProgress);
+    try {
+      const response = await request(userPath(user), { method: "DELETE", body: JSON.stringify({ by: BY }) });
+      return await response.json();
+    } finally {
+      removeEventListener("news", showProgress);
+    }
   }
   confirm({ title: `Erase the user ${user}`, body, verb: "Erase", act });
 }

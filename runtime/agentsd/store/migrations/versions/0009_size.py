@@ -34,5 +34,7 @@ def upgrade() -> None:
             op.execute(f"CREATE VIRTUAL TABLE {index} USING fts5(terms, content='', tokenize='{tokens}')")
             op.execute(f"INSERT INTO {index} (rowid, terms) SELECT rowid, terms FROM earlier_index ORDER BY rowid")
             op.execute("DROP TABLE earlier_index")
-    if db.dialect.name == "sqlite" and db.scalar(sa.text("SELECT 1 FROM journal LIMIT 1")):
-        op.bulk_insert(owed, [{"due": time.time() + 3600}])  # That rewrite gives the copies' space back.
+    if db.dialect.name == "sqlite":
+        op.execute("CREATE VIRTUAL TABLE message_index_stems USING fts5vocab(message_index, instance)")  # a view
+        if db.scalar(sa.text("SELECT 1 FROM journal LIMIT 1")):
+            op.bulk_insert(owed, [{"due": time.time() + 3600}])  # That rewrite gives the copies' space back.

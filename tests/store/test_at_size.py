@@ -1,0 +1,85 @@
+"""What grows with the data is kept off the turns' path."""
+
+import asyncio
+import sqlite3
+import threading
+
+import pytest
+from sqlalchemy import func, select
+
+from agentsd.errors import Unavailable
+from agentsd.search.conversations import find_conversations
+from agentsd.settings import Settings
+from agentsd.store import tables
+from agentsd.store.conversation_list import ConversationFilter
+from agentsd.store.deletion import begin_deletion, finish_deletions, with_delegates
+from agentsd.store.message import Message
+from agentsd.store.store import Store
+
+
+async def say(store, name, *texts, agent="bot"):
+    await store.conversations.append(agent, name, [Message("user", text) for text in texts])
+
+
+async def search(store, query, agent="bot", limit=100, offset=0, **options):
+    return await find_conversations(store, ConversationFilter(agent), query, limit, offset, **options)
+
+
+async def test_no_turn_waits_for_reads_however_many_are_slow(store):
+    may_end = threading.Event()
+    reads = [asyncio.create_task(store.database.read(lambda _: may_end.wait(60))) for _ in range(20)]
+    await asyncio.sleep(0)
+    await say(store, "a", "hello")
+    assert [each.content for each in await store.conversations.before("bot", "a", 9, 9)] == ["hello"]
+    assert not any(each.done() for each in reads)
+    reads.pop(0).cancel()
+    may_end.set()
+    assert all(await asyncio.gather(*reads))
+
+
+async def test_a_read_sees_what_was_appended_without_waiting(store):
+    store.conversations.append_soon("bot", "a", [Message("user", "hello")])
+    assert len(await store.conversations.whole("bot", "a")) == 1
+
+
+async def test_a_search_finds_every_match_and_ranks_a_rare_word_first(store, monkeypatch):
+    monkeypatch.setattr("agentsd.store.message_index._RANKED", 0)
+    monkeypatch.setattr("agentsd.store.message_index._RANKED_PER_WORD", 4)
+    await say(store, "oldest", "hello", "an order to Zanzibar")
+    for number in range(12):
+        await say(store, f"c{number}", "hello", "an order")
+    await say(store, "other", "an order", agent="other")
+    await say(store, "ordered-by-id", "hello")
+
+    page = await search(store, "order zanzibar")
+    assert (page.total, page.entries[0]["id"]) == (13, "oldest")
+    assert {each["seq"] for each in page.entries} == {2}
+    pages = [await search(store, "ord", limit=5, offset=offset, as_typed=True) for offset in (0, 5, 10, 15)]
+    assert {page.total for page in pages} == {14}
+    listed = [each["id"] for page in pages for each in page.entries]
+    assert listed == [*(f"c{number}" for number in reversed(range(12))), "oldest", "ordered-by-id"]
+
+
+async def test_a_deletion_that_a_crash_cuts_short_shows_nothing_and_is_finished(open_store):
+    store = await open_store()
+    await say(store, "long", *[f"secret {number}" for number in range(130)])
+    assert (await search(store, "secret")).total == 1
+    await store.database.write("test", lambda db: begin_deletion(db, with_delegates(db, "bot", "long", None)))
+
+    store = await open_store()
+    assert (await search(store, "secret", agent=None)).total == 0
+    assert await store.conversations.listing(None) == []
+    await say(store, "long", "anew")
+    await finish_deletions(store.database)
+    assert [each.content for each in await store.conversations.whole("bot", "long")] == ["anew"]
+    assert await store.database.run(lambda db: db.scalar(select(func.count()).select_from(tables.messages))) == 1
+    await say(store, "next", "hello")
+    assert (await search(store, "secret", agent=None)).total == 0
+
+
+async def test_an_old_sqlite_is_refused_at_the_start(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    store = Store(tmp_path, Settings())
+    with pytest.raises(Unavailable, match=r"needs SQLite 3\.35 or later"):
+        await store.open()
+    await store.close()

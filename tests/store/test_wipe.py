@@ -1,0 +1,165 @@
+"""The rewrite of SQLite's file: what it takes out, what it keeps, and that writes go on meanwhile."""
+
+import asyncio
+import contextlib
+import random
+import sqlite3
+
+import pytest
+
+from agentsd.errors import Unavailable
+from agentsd.search.conversations import search_conversations
+from agentsd.settings import Settings
+from agentsd.store import change_log
+from agentsd.store.conversations import Owner
+from agentsd.store.memory import user_scope
+from agentsd.store.message import Message
+from agentsd.store.wiper import Wiper
+from agentsd.telemetry.events import Event, Events
+from support.large_database import holds, make_large
+
+
+@pytest.fixture
+def settings():
+    return Settings()
+
+
+@pytest.fixture
+async def wiper(store):
+    wiper = Wiper(store.database, events := Events())
+    wiper.told = []
+    events.subscribe(wiper.told.append)
+    yield wiper
+    await wiper.close()
+
+
+async def say(store, name, *texts, user=None):
+    await store.conversations.append("bot", name, [Message("user", text) for text in texts], owner=Owner(user))
+    while await store.message_index.index_some():
+        pass
+
+
+async def erase(store, user, *names):
+    for name in names:
+        await store.delete_conversation("bot", name, None)
+    await store.forget_user(user, had_data=bool(names))
+
+
+async def found(store, word):
+    return {each["id"] for each in await search_conversations(store, "bot", word, 1000, 0)}
+
+
+def contents(file):
+    """The rows of each table, and the words of each index."""
+    with contextlib.closing(sqlite3.connect(file)) as db:
+        assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+        schema = change_log.read_schema(db)
+        rows = {name: db.execute(f"SELECT rowid, * FROM {name}").fetchall() for name in schema.tables}
+        for name in ("message_index", "memory_index"):
+            db.execute(f"CREATE VIRTUAL TABLE temp.words_{name} USING fts5vocab(main, {name}, instance)")
+            rows[name] = db.execute(f"SELECT * FROM words_{name}").fetchall()
+        return rows | {
+            "counters": sorted(db.execute("SELECT * FROM sqlite_sequence")),
+            "indexes": sorted(schema.indexes),
+        }
+
+
+@pytest.mark.parametrize("is_large", [True, False], ids=["by a swap", "in place"])
+async def test_no_byte_of_an_erased_user_stays_however_many_went_before(is_large, store, wiper, tmp_path):
+    make_large(tmp_path / "state.db", is_large)
+    (tmp_path / "state.db").chmod(0o640)
+    await say(store, "kept", "zebra crossing")
+    for number in range(3):
+        user, word = f"person{number}", f"secret{number}word"
+        await say(store, f"ticket{number}", *[f"{word} {line}" for line in range(120)], user=user)
+        await store.memory.store("bot", user_scope(user), f"likes {word}", [], 10)
+        await erase(store, user, f"ticket{number}")
+        await wiper.wipe_if_due()
+        assert not any(holds(tmp_path, text) for text in (user, f"{number}word", f"ticket{number}"))
+        assert await found(store, "zebra") == {"kept"}
+    assert (tmp_path / "state.db").stat().st_mode & 0o777 == 0o640
+    assert [each.data["done"] for each in wiper.told][-1:] == ([100] if is_large else [])
+
+
+@pytest.mark.parametrize("seed", range(4))
+async def test_whatever_is_written_during_a_rewrite_is_in_the_new_file(seed, store, wiper, tmp_path, monkeypatch):
+    chance, file, seen = random.Random(seed), tmp_path / "state.db", {}
+    make_large(file)
+    run_alone = store.database.run_alone
+
+    def compared(swap):
+        seen["before"] = contents(file)
+        swap()
+        seen["after"] = contents(file)
+
+    monkeypatch.setattr(store.database, "run_alone", lambda swap: run_alone(lambda: compared(swap)))
+
+    async def write():
+        name, word = f"c{chance.randrange(6)}", f"word{chance.randrange(20)} größe"
+        match chance.randrange(6):
+            case 0:
+                await store.delete_conversation("bot", name, None)
+            case 1:
+                await store.memory.store("bot", name, word, ["tag"], 100)
+            case 2:
+                await store.memory.forget("bot", None, chance.randrange(10))
+            case 3:
+                store.journal.record(Event("bot", "turn", word))
+                await store.spending.take("bot", "runs", 1)
+            case _:
+                await say(store, name, word, word)
+
+    for _ in range(30):
+        await write()
+    await say(store, "hers", "private", user="ann")
+    await erase(store, "ann", "hers")
+    wiping, writes = asyncio.create_task(wiper.wipe_if_due()), 0
+    while not wiping.done():
+        await write()
+        writes += 1
+    await wiping
+
+    assert writes > 3
+    owed_before, owed_after = (seen[when].pop("wipes_owed") for when in ("before", "after"))
+    assert seen["after"] == seen["before"]
+    assert owed_after == owed_before[len(owed_before) - len(owed_after) :]
+    assert all(due for _, _, due, _ in owed_after)
+    assert not holds(tmp_path, "change_log")
+
+
+async def test_a_large_database_is_not_rewritten_for_a_deletion_until_that_is_due(store, wiper, tmp_path):
+    make_large(tmp_path / "state.db")
+    await say(store, "hers", "unmistakable", user="ann")
+    await store.delete_conversation("bot", "hers", None)
+    await erase(store, "never-was")
+    await wiper.wipe_if_due()
+    assert not wiper.told
+    assert not await found(store, "unmistakable")
+
+    await erase(store, "ann")  # Nothing of hers is stored any more, but her bytes are.
+    await wiper.wipe_if_due()
+    assert not holds(tmp_path, "unmistak")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_large", [True, False], ids=["by a swap", "in place"])
+async def test_another_process_that_reads_is_named_and_loses_nothing(is_large, store, wiper, tmp_path):
+    make_large(tmp_path / "state.db", is_large)
+    await say(store, "hers", "unmistakable", user="ann")
+    with contextlib.closing(sqlite3.connect(tmp_path / "state.db", isolation_level=None)) as other:
+        other.execute("BEGIN")
+        other.execute("SELECT * FROM messages").fetchall()
+        await erase(store, "ann", "hers")
+        with pytest.raises(Unavailable, match=r"bytes are still in .*another process"):
+            await wiper.wipe_if_due()
+        await say(store, "later", "zebra")
+    assert not list(tmp_path.glob("*draft*"))
+    await wiper.wipe_if_due()
+    assert not holds(tmp_path, "unmistak")
+    assert await found(store, "zebra") == {"later"}
+
+
+async def test_the_index_keeps_no_copy_of_a_message(store, tmp_path):
+    await say(store, "a", "Purple Elephants Dance")
+    assert await found(store, "elephant") == {"a"}
+    assert not holds(tmp_path, "purple elephants dance")
