@@ -21,7 +21,7 @@ from slow_model import slow_model
 from year_of_data import COMMONEST, fill_postgres, fill_sqlite
 
 CONVERSATIONS, CUSTOMERS = 100_000, 2
-BUSY_SECONDS, QUIET_SECONDS, PAUSE_SECONDS = 5, 1, 0.02
+BUSY_SECONDS, PAUSE_SECONDS = 5, 0.02
 IDLE_SHARE = 0.01  # of the conversations, which a round of retention deletes
 LIST = "/api/agents/bot/conversations"
 SEARCHES = {
@@ -48,7 +48,7 @@ async def measure(bench):
                     variables |= in_cluster | {"AGENTSD_DATABASE_URL": postgres.new_database()}
                 site = Site(bench.directory if kind == "SQLite" else f"node-{count}", variables, count)
                 await site.fill()
-                trial = Trial(site, with_customers=bool(seconds))
+                trial = Trial(site, BUSY_SECONDS * bench.scale, with_customers=bool(seconds))
                 await trial.run()
                 tenth, seconds = seconds, trial.seconds
             for result in results(kind, trial, tenth):
@@ -104,8 +104,8 @@ class Site:
 class Trial:
     """Times each operation, and the turns beside it."""
 
-    def __init__(self, site, with_customers):
-        self.site, self.with_customers = site, with_customers
+    def __init__(self, site, busy_seconds, with_customers):
+        self.site, self.busy_seconds, self.with_customers = site, busy_seconds, with_customers
         self.quiet, self.turns, self.seconds = [], {}, {}
         self._numbers = itertools.count()
 
@@ -114,7 +114,7 @@ class Trial:
             await self._warm_up(daemon)
             for name, operation in (await self.operations(daemon)).items():
                 async with self._customers(daemon, self.quiet):
-                    await asyncio.sleep(QUIET_SECONDS * self.with_customers)
+                    await asyncio.sleep(self.busy_seconds / 5 * self.with_customers)
                 await self._time(daemon, name, operation)
         await self._retention()
 
@@ -140,7 +140,7 @@ class Trial:
 
     async def _time(self, daemon, name, operation):
         times = self.seconds[name] = []
-        end = time.monotonic() + (BUSY_SECONDS if self.with_customers else 0.5)
+        end = time.monotonic() + self.busy_seconds / (1 if self.with_customers else 10)
         async with self._customers(daemon, self.turns.setdefault(name, [])):
             while time.monotonic() < end:
                 with timed(times):
