@@ -45,7 +45,10 @@ class Connection:
     async def ask(self, method, path):
         """The bytes of the answer, which may be that nothing is found."""
         head = await self._ask(path, {}, "", method)
-        answer = await self._reader.readexactly(int(head.split("content-length: ")[1].split()[0]))
+        if "content-length: " in head:
+            answer = await self._reader.readexactly(int(head.split("content-length: ")[1].split()[0]))
+        else:
+            answer = await self._reader.readuntil(b"0\r\n\r\n")
         assert head.split()[1] in ("200", "404"), (path, answer)
         return answer
 
