@@ -1,10 +1,10 @@
 """Takes feedback on replies, and reports turns and feedback for each commit."""
 
-import json
 import statistics
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from agentsd.agent.turn import CHAT_PREFIX
@@ -14,6 +14,7 @@ from agentsd.registry.registry import Registry
 from agentsd.rollouts.sequential_test import Tally
 from agentsd.store.feedback import StoredReply
 from agentsd.store.store import Store
+from agentsd.store.turn_figures import Totals
 from agentsd.telemetry.events import Event, Events
 from agentsd.util.text import well_formed
 from agentsd.util.threads import in_thread
@@ -72,58 +73,42 @@ class Ratings:
 
 async def stats_of(store: Store, agent: str) -> list[dict[str, Any]]:
     """An agent's latest turns and its feedback, for each commit. The one that answered last comes first."""
-    return await in_thread(
-        _stats, await store.journal.turns(agent, _COUNTED_TURNS), await store.feedback.by_commit(agent)
-    )
+    totals, ratings = await store.journal.totals(agent, _COUNTED_TURNS), await store.feedback.by_commit(agent)
+    return await in_thread(lambda: [_of_commits(each, [each], totals, ratings) for each in {**totals, **ratings}])
 
 
 async def stats_by_change(
     store: Store, agent: str, listed_as: Callable[[set[str]], Awaitable[dict[str, str]]]
 ) -> list[dict[str, Any]]:
     """As `stats_of`, with the commits that `listed_as` gives the same name counted together, as `served_as`."""
-    rows = await store.journal.turns(agent, _COUNTED_TURNS)
-    ratings = await store.feedback.by_commit(agent)
-    names = await listed_as({*(row.commit for row in rows), *ratings})
-    return await in_thread(_stats_by_change, rows, ratings, names)
-
-
-def _stats_by_change(
-    rows: Sequence[Any], ratings: dict[str, tuple[int, float]], names: dict[str, str]
-) -> list[dict[str, Any]]:
-    turns, found = _turns_by_commit(rows), []
+    totals, ratings = await store.journal.totals(agent, _COUNTED_TURNS), await store.feedback.by_commit(agent)
+    names = await listed_as({*totals, *ratings})
     groups = defaultdict[str, list[str]](list)
-    for served in {**turns, **ratings}:
+    for served in {**totals, **ratings}:
         groups[names[served]].append(served)
-    for commit, served_as in groups.items():
-        rated = [ratings[each] for each in served_as if each in ratings]
-        feedback = Tally(sum(count for count, _ in rated), sum(total for _, total in rated))
-        together = [turn for each in served_as for turn in turns[each]]
-        found.append(_of_commit(commit, together, feedback) | {"served_as": served_as})
-    return found
+    return await in_thread(
+        lambda: [_of_commits(name, each, totals, ratings) | {"served_as": each} for name, each in groups.items()]
+    )
 
 
-def _stats(rows: Sequence[Any], ratings: dict[str, tuple[int, float]]) -> list[dict[str, Any]]:
-    turns = _turns_by_commit(rows)
-    return [_of_commit(commit, turns[commit], Tally(*ratings.get(commit, ()))) for commit in {**turns, **ratings}]
-
-
-def _turns_by_commit(rows: Sequence[Any]) -> defaultdict[str, list[dict[str, Any]]]:
-    turns = defaultdict[str, list[dict[str, Any]]](list)
-    for row in rows:
-        turns[row.commit].append({**json.loads(row.body)["data"], "failed": row.kind == "turn_failed"})
-    return turns
-
-
-def _of_commit(commit: str, turns: list[dict[str, Any]], feedback: Tally) -> dict[str, Any]:
-    errors, costs = sum(turn["failed"] for turn in turns), [turn.get("cost") for turn in turns]
-    seconds = sorted(turn["seconds"] for turn in turns if "seconds" in turn)
+def _of_commits(
+    name: str, commits: Sequence[str], totals: dict[str, Totals], ratings: dict[str, tuple[int, float]]
+) -> dict[str, Any]:
+    """The figures of some commits together."""
+    parts = [totals[each] for each in commits if each in totals]
+    rated = [ratings[each] for each in commits if each in ratings]
+    turns, errors = sum(each.turns for each in parts), sum(each.errors for each in parts)
+    seconds, costs = sorted(chain.from_iterable(each.seconds for each in parts)), [each.cost for each in parts]
     return {
-        "commit": commit,
-        "turns": len(turns),
+        "commit": name,
+        "turns": turns,
         "errors": errors,
-        "error_rate": Tally(len(turns), errors).as_dict(),
-        "feedback": feedback.as_dict(),
+        "error_rate": Tally(turns, errors).as_dict(),
+        "feedback": Tally(sum(count for count, _ in rated), sum(total for _, total in rated)).as_dict(),
         "latency": {"p50": statistics.median(seconds), "p95": seconds[len(seconds) * 95 // 100]} if seconds else None,
-        "tokens": {way: sum(turn.get(f"{way}_tokens", 0) for turn in turns) for way in ("input", "output")},
+        "tokens": {
+            "input": sum(each.input_tokens for each in parts),
+            "output": sum(each.output_tokens for each in parts),
+        },
         "cost": None if None in costs else round(sum(filter(None, costs)), 9),
     }

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import time
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
 from datetime import UTC, datetime
@@ -11,21 +10,15 @@ from functools import partial
 from typing import Any, TypeVar
 
 from sqlalchemy import (
-    JSON,
     ColumnElement,
     Connection,
-    Integer,
     Row,
-    Select,
-    case,
-    cast,
     delete,
     false,
     func,
     insert,
     or_,
     select,
-    type_coerce,
     update,
 )
 
@@ -33,6 +26,7 @@ from agentsd.errors import DatabaseAway, Unavailable
 from agentsd.store.database import Database
 from agentsd.store.erasures import erased_lately
 from agentsd.store.tables import is_uncommon_entry, journal
+from agentsd.store.turn_figures import Totals, outcomes, read_activity, read_totals
 from agentsd.store.wipes_owed import owe_wipe
 from agentsd.telemetry.events import ABOUT_A_USER, Event, without_user
 from agentsd.util.text import well_formed
@@ -42,7 +36,6 @@ _POLL_SECONDS = 0.5  # for what other nodes write
 _MAY_QUOTE = ("tool_failed", "turn_failed", "refused", "proposed", "proposal_rejected", "mission_judged", "mission_met")
 _RETRY_SECONDS = 2
 _AT_ONCE = 25  # entries that one step of an erasure rewrites
-_BUCKETS, _PLOTTED = 60, 20_000
 _BATCH_SECONDS = 0.05  # Entries are written together, so that no turn waits for the journal's disk writes.
 
 
@@ -110,33 +103,11 @@ class Journal:
 
     async def activity(self, agent: str, seconds: int) -> dict[str, Any]:
         """Turns, errors and mean latency in equal spans of time, from the agent's latest turns."""
-        width = seconds / _BUCKETS
-        start = (time.time() // width + 1) * width - seconds
-        shared = self._database.shared  # PostgreSQL reads no JSON that has a NUL, and rounds where SQLite cuts.
-        body = cast(func.replace(journal.c.body, r"\u0000", r"\u0020"), JSON) if shared else journal.c.body
-        latency = type_coerce(body, JSON)["data", "seconds"].as_float()
-        turns = select(journal.c.time, journal.c.kind, latency.label("seconds")).order_by(journal.c.id.desc())
-        latest = (
-            turns.where(journal.c.agent == agent, journal.c.kind.in_(("turn", "turn_failed")))
-            .limit(_PLOTTED)
-            .subquery()
-        )
-        place, failed = (latest.c.time - start) / width, latest.c.kind == "turn_failed"
-        bucket = cast(func.floor(place) if shared else place, Integer).label("bucket")
-        query = select(bucket, func.count(), func.count().filter(failed), func.avg(latest.c.seconds))
-        rows = await self._select(lambda db: db.execute(query.where(latest.c.time >= start).group_by(bucket)).all())
-        found = {index: rest for index, *rest in rows}
-        buckets = [
-            dict(zip(("turns", "errors", "seconds"), found.get(n, (0, 0, None)), strict=True)) for n in range(_BUCKETS)
-        ]
-        edges = {"start": start, "end": start + seconds}
-        return {**{key: datetime.fromtimestamp(at, UTC).isoformat() for key, at in edges.items()}, "buckets": buckets}
+        return await self._select(lambda db: read_activity(db, agent, seconds))
 
-    async def turns(self, agent: str, limit: int) -> Sequence[Any]:
-        """The `kind`, `commit` and `body` of an agent's latest turns, newest first."""
-        query = select(journal.c.kind, journal.c.commit, journal.c.body).order_by(journal.c.id.desc()).limit(limit)
-        query = query.where(journal.c.agent == agent, journal.c.kind.in_(("turn", "turn_failed")))
-        return await self._select(lambda db: db.execute(query).all())
+    async def totals(self, agent: str, limit: int) -> dict[str, Totals]:
+        """The totals of an agent's latest turns, for each commit. The one that answered last comes first."""
+        return await self._select(lambda db: read_totals(db, agent, limit))
 
     async def entries(self, ids: Sequence[int]) -> list[dict[str, Any]]:
         """Those of these entries that are still kept, oldest first."""
@@ -152,7 +123,7 @@ class Journal:
 
         def read(db: Connection) -> tuple[int, Sequence[Any]]:
             newest = db.scalar(select(func.max(journal.c.id))) or after
-            return newest, db.execute(_outcomes(after, newest)).all()
+            return newest, db.execute(outcomes(after, newest)).all()
 
         return await self._select(read)
 
@@ -228,24 +199,6 @@ def erase_quotes(db: Connection, key: str, values: Collection[str]) -> None:
         if (data := json.loads(row.body)["data"]).get(key) in values:
             body = json.dumps({"message": ABOUT_A_USER, "data": data}, ensure_ascii=False)
             db.execute(update(journal).where(journal.c.id == row.id).values(body=body))
-
-
-def _outcomes(after: int, until: int) -> Select[Any, Any, Any, Any]:
-    is_answer = journal.c.kind == "turn"
-    is_failure = (journal.c.kind == "turn_failed") & ~journal.c.body.contains("the turn was cancelled")
-    last_answer = func.max(case((is_answer, journal.c.id), else_=0)).over(partition_by=journal.c.agent)
-    turns = (
-        select(journal.c.id, journal.c.agent, last_answer.label("last_answer"))
-        .where(journal.c.id > after, journal.c.id <= until, is_answer | is_failure)
-        .subquery()
-    )
-    is_later = turns.c.id > turns.c.last_answer
-    return select(
-        turns.c.agent,
-        (func.max(turns.c.last_answer) > 0).label("has_answered"),
-        func.count().filter(is_later).label("failures"),
-        func.max(turns.c.id).filter(is_later).label("latest"),
-    ).group_by(turns.c.agent)
 
 
 def _of_family(agent: str) -> ColumnElement[bool]:
