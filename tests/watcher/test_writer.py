@@ -130,6 +130,49 @@ def test_a_failure_before_the_branch_moves_changes_nothing(agents, repo):
     assert (repo.obstacle(), agents.subjects(), changes(agents)) == (None, ["first"], [*STAGED, "?? overlays"])
 
 
+def test_all_that_a_write_needs_is_synced_before_the_branch_moves_and_the_rest_before_it_returns(
+    agents, repo, monkeypatch
+):
+    old, synced, fsync = repo.head(), {}, os.fsync
+
+    def noted(descriptor):
+        fsync(descriptor)
+        synced[os.fstat(descriptor).st_ino] = repo.head()
+
+    monkeypatch.setattr(os, "fsync", noted)
+    move, refs = prepare(repo)
+    repo.advance(move, refs)
+    new = agents.git("rev-list", "--objects", "--no-object-names", move.new, f"^{old}").split()
+    first = [*(f".git/objects/{each[:2]}/{each[2:]}" for each in new), "overlays/bot.yaml"]
+    assert [synced[(agents / path).stat().st_ino] for path in first] == [old] * 5
+    assert [synced[(agents / path).stat().st_ino] for path in (".git/index", "overlays", ".")] == [move.new] * 3
+
+
+def test_a_sync_that_fails_leaves_no_object_and_no_draft(agents, repo, monkeypatch):
+    def fail(_):
+        raise OSError("the disk failed")
+
+    before = {*(agents / ".git/objects").rglob("*")}
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(OSError, match="the disk failed"):
+        prepare(repo)
+    assert {*(agents / ".git/objects").rglob("*")} == before
+
+
+def test_refs_and_objects_are_read_whether_loose_or_packed(agents, repo):
+    head, names = repo.head(), ("HEAD", "refs/heads/main", "refs/agentsd/a/b", "refs/agentsd/link")
+    repo.refs.update({"refs/agentsd/a/b": head}, "test")
+    agents.git("symbolic-ref", "refs/agentsd/link", "refs/agentsd/a/b")
+    for path in ("bot.yaml", "gone.txt"):
+        assert [*map(repo.refs.read, names)] == [head] * 4 and repo.read(head, path) == (agents / path).read_bytes()
+        for name in ("refs/agentsd/a", "refs/agentsd/b", "refs/agentsd/../heads/main", "a/b", "refs/\0"):
+            assert repo.refs.read(name) is None
+        agents.git("gc", "--quiet")
+    with pytest.raises(GitError, match="it is missing"):
+        repo.objects.read("1" * 40)
+    assert repo.objects.read(head).startswith(b"tree ")
+
+
 def test_a_failure_after_the_branch_has_moved_is_finished_later(agents, repo, monkeypatch):
     def fail(*_):
         raise OSError("the disk failed")

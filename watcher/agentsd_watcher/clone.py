@@ -55,10 +55,19 @@ class Clone:
         changes = {self._prefix + folder: Entry(TREE, inner) if blobs else None}
         return self._objects.write_tree(self._repo.commit(commit_id).tree, changes)
 
-    def tree_of(self, files: Mapping[str, tuple[bytes, bool]]) -> str:
-        """Writes a tree from each file's content and whether it is executable, and returns its id."""
-        entries = {path: Entry(EXECUTABLE if runs else FILE, self.store(data)) for path, (data, runs) in files.items()}
-        return self._objects.write_tree(None, {self._prefix + path: entry for path, entry in entries.items()})
+    def tree_of(self, files: Mapping[str, tuple[bytes, bool]], earlier: str | None) -> str:
+        """Writes a tree from each file's content and whether it is executable, and returns its id.
+
+        A file is not stored again if the commit `earlier` has it so.
+        """
+        entries = {}
+        with self._objects.writing():
+            for path, (data, runs) in files.items():
+                blob, old = self._repo.blobs.id(path, data), self._repo.entry(earlier, path)
+                if old is None or old.id != blob:
+                    self.store(data)
+                entries[self._prefix + path] = Entry(EXECUTABLE if runs else FILE, blob)
+            return self._objects.write_tree(None, entries)
 
     def merge_base(self, commit_id: str, others: Sequence[str]) -> str | None:
         """The best common ancestor of a commit and any of `others`, or None."""

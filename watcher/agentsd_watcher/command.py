@@ -3,7 +3,7 @@
 import contextlib
 import os
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from pathlib import Path
 
 from agentsd_watcher.errors import GitError
@@ -20,10 +20,29 @@ class Command:
         self._directory = directory
 
     def run(
-        self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None, allow: tuple[int, ...] = (0,)
+        self,
+        *args: str,
+        stdin: bytes = b"",
+        env: Mapping[str, str] | None = None,
+        allow: Container[int] | None = (0,),
+        meanwhile: Callable[[], object] | None = None,
+        then: bytes = b"",
     ) -> bytes:
-        """Runs git, and returns its output. An exit code outside `allow` is a `GitError`."""
-        return _finish(self.start(*args, env=env), stdin, allow)
+        """Runs git, and returns its output. An exit code outside `allow` is a `GitError`; None allows any.
+
+        `meanwhile` is called while git works on `stdin`, which must draw little output. Git gets `then` as the rest of
+        its input only if that call returns. In any case git has ended when this does.
+        """
+        process = self.start(*args, env=env)
+        if meanwhile is None:
+            return _finish(process, stdin + then, allow)
+        try:
+            _send(process, stdin, is_all=not then)
+            meanwhile()
+        except BaseException:
+            process.communicate()
+            raise
+        return _finish(process, then, allow)
 
     def text(self, *args: str, allow: tuple[int, ...] = (0,)) -> str:
         """Runs git, and returns its output as text, without the last newline."""
@@ -64,8 +83,19 @@ def kill(process: subprocess.Popen[bytes]) -> None:
         process.kill()
 
 
-def _finish(process: subprocess.Popen[bytes], stdin: bytes, allow: tuple[int, ...]) -> bytes:
+def _send(process: subprocess.Popen[bytes], data: bytes, *, is_all: bool) -> None:
+    assert process.stdin
+    with contextlib.suppress(BrokenPipeError):  # Its exit code will say why.
+        process.stdin.write(data)
+        process.stdin.flush()
+    if is_all:
+        with contextlib.suppress(BrokenPipeError):
+            process.stdin.close()
+        process.stdin = None
+
+
+def _finish(process: subprocess.Popen[bytes], stdin: bytes, allow: Container[int] | None) -> bytes:
     output, errors = process.communicate(stdin)
-    if process.returncode not in allow:
+    if allow is not None and process.returncode not in allow:
         raise GitError(errors.decode(errors="replace").strip() or f"git exited with {process.returncode}")
     return output

@@ -7,7 +7,7 @@ import re
 import tempfile
 import zlib
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from typing import NamedTuple
 from agentsd_watcher.cat_file import CatFile
 from agentsd_watcher.command import Command
 from agentsd_watcher.commits import Commit
-from agentsd_watcher.durable import sync
+from agentsd_watcher.durable import sync_all
 
 FILE, EXECUTABLE, LINK, TREE = "100644", "100755", "120000", "40000"
 _TREE_ENTRY = re.compile(rb"(\d+) ([^\0]+)\0(.{20})", re.DOTALL)
@@ -47,6 +47,7 @@ class Objects:
         self.commit = lru_cache(256)(self._read_commit)
         self.tree = lru_cache(64)(self._read_tree)
         self._just_written: deque[tuple[str, bytes]] = deque(maxlen=8)  # A commit reads its own objects back.
+        self._drafts: dict[str, Path] | None = None  # by id, within `writing`
 
     def close(self) -> None:
         """Ends git's helper processes."""
@@ -63,29 +64,36 @@ class Objects:
         return self._sizes.ask(object_id)[0]
 
     def write(self, kind: str, data: bytes) -> str:
-        """Stores an object durably, and returns its id."""
+        """Stores an object durably, and returns its id. Within `writing`, it is stored when that ends."""
         whole = b"%b %d\0%b" % (kind.encode(), len(data), data)
         object_id = hashlib.sha1(whole, usedforsecurity=False).hexdigest()
-        file = self._folder / object_id[:2] / object_id[2:]
-        try:
-            sync(file)  # By default git does not sync the loose objects that it writes.
-        except FileNotFoundError:
-            self._store(file, zlib.compress(whole, zlib.Z_BEST_SPEED))
+        with self.writing() as drafts:
+            if object_id not in drafts:
+                descriptor, draft = tempfile.mkstemp(prefix="tmp_obj_", dir=self._folder)  # `git gc` knows the name.
+                drafts[object_id] = Path(draft)
+                with os.fdopen(descriptor, "wb") as file:
+                    os.fchmod(descriptor, 0o444)
+                    file.write(zlib.compress(whole, zlib.Z_BEST_SPEED))
         self._just_written.append((object_id, data))
         return object_id
 
-    def _store(self, file: Path, packed: bytes) -> None:
-        descriptor, draft = tempfile.mkstemp(prefix="tmp_obj_", dir=self._folder)  # as `git gc` knows leftovers
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[dict[str, Path]]:
+        """Syncs the objects that a block writes together, at its end. Until then git does not have them."""
+        if self._drafts is not None:
+            yield self._drafts
+            return
+        drafts = self._drafts = {}
         try:
-            with os.fdopen(descriptor, "wb") as stream:
-                os.fchmod(descriptor, 0o444)
-                stream.write(packed)
-                stream.flush()
-                os.fsync(descriptor)
-            _move_into_place(Path(draft), file)
-        except OSError:
-            Path(draft).unlink(missing_ok=True)
-            raise
+            yield drafts
+            sync_all([*drafts.values()])
+            for object_id in list(drafts):  # in order, so that no object is there before those that it names
+                _move_into_place(drafts[object_id], self._folder / object_id[:2] / object_id[2:])
+                del drafts[object_id]
+        finally:
+            self._drafts = None
+            for draft in drafts.values():
+                draft.unlink(missing_ok=True)
 
     def write_tree(self, tree_id: str | None, changes: Mapping[str, Entry | None]) -> str:
         """A copy of a tree with the given paths replaced, or removed where the entry is None."""

@@ -32,9 +32,7 @@ class Refs:
     def __init__(self, location: Location, command: Command) -> None:
         self._location, self._git = location, command
         # Where a clone is only a cache, this is entered around each update, and stores it elsewhere first.
-        self.sharing: Callable[[Mapping[str, str | None]], contextlib.AbstractContextManager[object]] = (
-            contextlib.nullcontext
-        )
+        self.sharing: Callable[[Mapping[str, str | None]], contextlib.AbstractContextManager[object]] | None = None
 
     def read(self, name: str) -> str | None:
         """The commit that a ref points to, if it exists."""
@@ -73,22 +71,36 @@ class Refs:
         return self.operation() or (None if self.branch() else DETACHED)
 
     def update(
-        self, refs: Mapping[str, str | None], reason: str, expect: Mapping[str, str | None] | None = None
+        self,
+        refs: Mapping[str, str | None],
+        reason: str,
+        expect: Mapping[str, str | None] | None = None,
+        first: Callable[[], object] | None = None,
     ) -> None:
-        """Set refs, or delete those given as None, all or none of them."""
+        """Set refs, or delete those given as None, all or none of them. None moves until `first` has returned."""
+        if self.sharing is None:
+            return self.update_here(refs, reason, expect, first)
+        if first:
+            first()
         with self.sharing(refs):
-            self.update_here(refs, reason, expect)
+            return self.update_here(refs, reason, expect)
 
     def update_here(
-        self, refs: Mapping[str, str | None], reason: str, expect: Mapping[str, str | None] | None = None
+        self,
+        refs: Mapping[str, str | None],
+        reason: str,
+        expect: Mapping[str, str | None] | None = None,
+        first: Callable[[], object] | None = None,
     ) -> None:
-        """As `update`, in this clone alone."""
+        """As `update`, in this clone alone. Git locks and syncs the refs while `first` runs."""
         olds = {name: old or NOTHING for name, old in (expect or {}).items()}
         lines = "".join(f"update {name}\0{new or NOTHING}\0{olds.get(name, '')}\0" for name, new in refs.items())
         try:
             self._git.run(
                 *("-c", "core.fsync=reference", "update-ref", "-m", f"agentsd: {reason}", "-z", "--stdin"),
-                stdin=f"start\0{lines}commit\0".encode(errors="surrogateescape"),
+                stdin=f"start\0{lines}prepare\0".encode(errors="surrogateescape"),
+                meanwhile=first,
+                then=b"commit\0",
             )
         except GitError as error:
             if ".lock': File exists" in str(error):

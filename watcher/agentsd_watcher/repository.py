@@ -44,7 +44,7 @@ class Repository:
         self.refs = Refs(location, self.git)
         self._writer = Writer(location, self.git, self.objects, self.refs)
         self._last_index_rows: tuple[object, str] = (None, "")
-        self._blobs = LastBlobs()
+        self.blobs = LastBlobs()
         self._listing = lru_cache(64)(self._read_listing)
         self._plain_folder = lru_cache(64)(self._read_plain_folder)
 
@@ -113,10 +113,10 @@ class Repository:
             return None
         if not entry.is_file:
             raise OSError(errno.EINVAL, "is not a regular file")
-        data = self._blobs.content(path, entry.id)
+        data = self.blobs.content(path, entry.id)
         if (self.objects.size(entry.id) if data is None else len(data)) > self.folder.max_bytes:
             raise too_large(self.folder.max_bytes)
-        return self._blobs.note(path, entry.id, self.objects.read(entry.id)) if data is None else data
+        return self.blobs.note(path, entry.id, self.objects.read(entry.id)) if data is None else data
 
     def read_as_checked_out(self, commit_id: str, path: str) -> bytes | None:
         """As `read`, but with the work tree's line ends where git's conversion is all that differs."""
@@ -173,6 +173,10 @@ class Repository:
 
     def draft(self, parent: str | None, files: Files, message: str, author: Identity) -> str:
         """Write a commit that changes only `files`, and the links to them. No ref points to it yet."""
+        with self.objects.writing():
+            return self.write_commit(self._tree_with(parent, files), [parent] if parent else [], message, author)
+
+    def _tree_with(self, parent: str | None, files: Files) -> str:
         entries: dict[str, Entry | None] = {}
         for path, data in files.items():
             route = self._route(path, removing=data is None)
@@ -184,8 +188,7 @@ class Repository:
             blob = self.objects.write("blob", self._as_stored(route.real, data))
             entries[route.real] = Entry(self._mode(parent, route.real), blob)
         changes = {self._prefix + path: entry for path, entry in entries.items()}
-        tree = self.objects.write_tree(self.commit(parent).tree if parent else None, changes)
-        return self.write_commit(tree, [parent] if parent else [], message, author)
+        return self.objects.write_tree(self.commit(parent).tree if parent else None, changes)
 
     def write_commit(self, tree: str, parents: Sequence[str], message: str, author: Identity) -> str:
         """Writes a commit object, signed if there is a key."""
@@ -245,7 +248,7 @@ class Repository:
     def _same(self, stored: str | None, path: str, data: bytes | None) -> bool:
         if data is None or stored is None:
             return data is None and stored is None
-        if stored == self._blobs.id(path, data):
+        if stored == self.blobs.id(path, data):
             return True
         return stored == blob_id(data.replace(b"\r\n", b"\n")) and self._as_stored(path, data) != data
 

@@ -3,6 +3,9 @@
 The order is: take git's index lock, note the intent, prepare files and index beside their places, move the refs,
 rename what was prepared into place, forget the intent, release the lock. Whatever can fail for want of space or
 permission comes before the refs move. After a crash the intent is carried out again from the top.
+
+Steps that need not wait for each other overlap: git locks the refs, another git writes the index, and this process
+writes the files.
 """
 
 import contextlib
@@ -135,19 +138,25 @@ class Writer:
     def _carry_out(self, intent: Intent) -> None:
         # A file that is no longer as the intent found it is either done, or was edited since by a person.
         due = {self._root / path: new for path, (old, new) in intent.files.items() if self.disk_id(path) == old != new}
-        try:
+
+        def prepare_files() -> None:
             for file, blob in due.items():
                 if blob:
                     self._prepare_file(file, blob)
-            self._prepare_index(intent)
-            self._move_refs(intent)
+
+        def sync_folders() -> None:
+            for folder in {file.parent for file in due}:
+                durable.sync(folder)
+
+        try:
+            self._move_refs(intent, first=lambda: self._prepare_index(intent, meanwhile=prepare_files))
             for file, blob in due.items():
                 if blob:
                     _beside(file).replace(file)
                 else:
                     file.unlink()
-                durable.sync(file.parent)
-            self._refresh_index(intent)
+            self._refresh_index(intent, meanwhile=sync_folders)
+            durable.sync(self._next_index)
             self._next_index.replace(self._index)
         finally:
             self._tidy(intent)
@@ -163,32 +172,38 @@ class Writer:
         if file.exists():
             shutil.copymode(file, _beside(file))
 
-    def _prepare_index(self, intent: Intent) -> None:
+    def _prepare_index(self, intent: Intent, meanwhile: Callable[[], None]) -> None:
         self._next_index.unlink(missing_ok=True)
         self._next_index.with_suffix(".lock").unlink(missing_ok=True)
         if self._index.exists():
             os.link(self._index, self._next_index)  # Git never writes an index in place, so a link is a copy.
         rows = "".join("{} {}\t{}\0".format(*(entry or ("0", NOTHING)), path) for path, entry in intent.index.items())
         self._git.run(
-            *("-c", "core.fsync=index", "update-index", "--force-write-index", "-z", "--index-info"),
+            *("update-index", "--force-write-index", "-z", "--index-info"),
             stdin=os.fsencode(rows),
             env={"GIT_INDEX_FILE": str(self._next_index)},
+            meanwhile=meanwhile,
         )
 
-    def _refresh_index(self, intent: Intent) -> None:
+    def _refresh_index(self, intent: Intent, meanwhile: Callable[[], None]) -> None:
         """Note the files' sizes and times. Without them `git reset --keep` takes the files for edited."""
-        if paths := [f":(literal){path}" for path, entry in intent.index.items() if entry]:
-            with contextlib.suppress(GitError):  # The next `git status` does the same.
-                self._git.run(
-                    *("-c", "core.fsync=index", "add", "--refresh", "--", *paths),
-                    env={"GIT_INDEX_FILE": str(self._next_index)},
-                )
+        paths = "".join(f":(literal){path}\0" for path, entry in intent.index.items() if entry)
+        if not paths:
+            return meanwhile()
+        self._git.run(
+            *("add", "--refresh", "--pathspec-from-file=-", "--pathspec-file-nul"),
+            stdin=os.fsencode(paths),
+            env={"GIT_INDEX_FILE": str(self._next_index)},
+            allow=None,  # If it fails, the next `git status` does the same.
+            meanwhile=meanwhile,
+        )
+        return None
 
-    def _move_refs(self, intent: Intent) -> None:
+    def _move_refs(self, intent: Intent, first: Callable[[], None]) -> None:
         expected = intent.new if self._refs.read(intent.branch) == intent.new else intent.old
         reason = self._objects.commit(intent.new).subject
         try:
-            self._refs.update({intent.branch: intent.new, **intent.refs}, reason, expect={intent.branch: expected})
+            self._refs.update({intent.branch: intent.new, **intent.refs}, reason, {intent.branch: expected}, first)
         except GitError:
             if self._refs.read(intent.branch) != expected:
                 raise Moved("the branch moved") from None

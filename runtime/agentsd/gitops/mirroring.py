@@ -66,7 +66,7 @@ class Mirror:
                     data = repo.read(parent, path)
             if data is not None:
                 files[path] = data, os.access(self._directory / self._settings.path / path, os.X_OK)
-        tree = Clone(repo).tree_of(files)
+        tree = Clone(repo).tree_of(files, parent)
         if parent is None or repo.commit(parent).tree != tree:
             message = compose_message(f"mirror {self._directory}", "", {_TRAILER: str(self._directory)})
             repo.refs.update({ref: repo.write_commit(tree, [parent] if parent else [], message, RUNTIME)}, "mirror")
