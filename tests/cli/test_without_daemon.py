@@ -64,12 +64,12 @@ def test_commands_that_only_look_leave_no_trace_and_import_little(agents):
     program = """if True:
         import sys
         from agentsd.cli.main import app_for
-        for command in ("--version", "status", "check", "log", "show bot", "diff bot", "schema"):
+        for command in ("--version", "status", "check", "log", "show bot", "diff bot", "schema", "--help"):
             app_for(command.split())(command.split(), standalone_mode=False)
             print(*sys.modules, file=sys.stderr)
     """
     ran = subprocess.run([sys.executable, "-c", program], check=True, capture_output=True, text=True)
-    for_version, *_, for_all = (set(line.split()) for line in ran.stderr.splitlines())
+    for_version, *_, for_all, for_help = (set(line.split()) for line in ran.stderr.splitlines())
     libraries = {name.partition(".")[0] for name in for_all if name[0] != "_"} - {*sys.stdlib_module_names}
     assert libraries - {"sitecustomize", "usercustomize"} <= {
         *("agentsd", "agentsd_watcher", "cachetools", "cronsim", "ruamel", "typer", "annotated_doc", "shellingham"),
@@ -78,6 +78,7 @@ def test_commands_that_only_look_leave_no_trace_and_import_little(agents):
     assert not {"asyncio", "ssl", "logging", "agentsd.agent", "agentsd.changes.pipeline", "agentsd.cli.run"} & for_all
     assert not {"agentsd.models.base", "agentsd.tools.tool", "agentsd.store.message"} & for_all
     assert "agentsd.config" not in for_version
+    assert not {"langgraph", "langchain_core", "openai", "sqlalchemy", "fastapi"} & for_help  # It loads every command.
     assert [entry.name for entry in agents.path.iterdir()] == ["bot.yaml"]
 
 

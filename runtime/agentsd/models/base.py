@@ -3,13 +3,15 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from agentsd.errors import FieldError
-from agentsd.store.images import Images
 from agentsd.store.message import Message
 from agentsd.tools.tool import Tool
 from agentsd.util.token_count import estimate_tokens
+
+if TYPE_CHECKING:  # It brings SQLAlchemy, which `agentsd chat` and `--help` do without.
+    from agentsd.store.images import Images
 
 OnText = Callable[[str], None]
 
@@ -27,7 +29,7 @@ class Prompt:
     must_call: bool = False  # The model is to answer with a tool call.
     output_schema: Mapping[str, Any] | None = None  # what an answer without tool calls is to fit
     summary: str = ""  # of the messages before these. It is sent as the first, whatever else has to go.
-    image_store: Images | None = None  # has the bytes of the images that lack theirs
+    image_store: "Images | None" = None  # has the bytes of the images that lack theirs
 
     @property
     def history(self) -> Sequence[Message]:
