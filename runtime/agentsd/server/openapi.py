@@ -1,5 +1,6 @@
 """The OpenAPI description of the HTTP API, made from the routes, the table of roles and `schemas/`."""
 
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -32,10 +33,12 @@ def takes(body: type[BaseModel]) -> dict[str, Any]:
 def add_routes(app: FastAPI) -> None:
     """Adds the route of the description."""
 
+    described = cache(lambda: describe_api(app))
+
     @app.get("/api/openapi.json")
     async def description() -> dict[str, Any]:
         """Get this OpenAPI description."""
-        return await in_thread(describe_api, app)
+        return await in_thread(described)
 
 
 def describe_api(app: FastAPI) -> dict[str, Any]:

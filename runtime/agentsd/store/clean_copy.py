@@ -98,7 +98,7 @@ def _pacer(descriptor: int, expected_bytes: int, on_progress: Callable[[int], No
 
 
 def _main(original: str, target: str) -> None:
-    os.nice(19)
+    os.nice(10)  # Turns come first, and on a busy core the copy still gets a tenth.
     try:  # If the daemon has died, printing fails, and that ends the copy.
         position = make_clean_copy(Path(original), Path(target), lambda done: print("percent", done, flush=True))
     except (sqlite3.Error, OSError) as error:

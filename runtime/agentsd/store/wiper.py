@@ -119,7 +119,7 @@ class Wiper:
         self._report(100)
 
     async def _copy(self, file: Path, draft: Path) -> int:
-        """Makes the copy in a process that has its own interpreter and the lowest priority. Returns its position."""
+        """Makes the copy in a process that has its own interpreter and a low priority. Returns its position."""
         child = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", clean_copy.__name__, file, draft),
             env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
