@@ -1,7 +1,8 @@
 """100 customers with photos speak in the same instant, to a daemon with default settings whose memory is capped.
 
 The cap is RLIMIT_DATA, which also counts memory that is reserved and never touched. A turn counts as answered only if
-the model got all its photos. Meanwhile a customer without photos keeps talking.
+the model got all its photos, and as refused only if it was told why.
+Meanwhile a customer without photos keeps talking; her times are less the model's.
 """
 
 import asyncio
@@ -16,6 +17,7 @@ from pathlib import Path
 
 import aiohttp
 from harness import Result, timed
+from measure_cluster import Postgres, node_variables
 from photo_model import THINKING_SECONDS, photo_model
 from served import TOKEN, served
 from wire_formats import FORMATS, model_settings
@@ -27,6 +29,7 @@ from agentsd.store.message import Message
 CAP_MIB, CUSTOMERS, WINDOW = 1024, 100, 8
 PHOTO_BYTES = 4_000_000
 RESENT_BYTES = 700_000  # A window of these is about as much as one request may have.
+GRAPH = "from langchain.agents import create_agent\n\ndef build(agent):\n    return create_agent(agent.model)\n"
 
 
 def photo(seed, size=PHOTO_BYTES):
@@ -64,10 +67,21 @@ async def measure(bench):
         for result in await crowd(bench, "uploads", uploads, PHOTO_BYTES):
             yield result
 
+        (bench.directory / "own.py").write_text(GRAPH)
+        bench.save(model=models[FORMATS["chat"]], graph="own.py:build")
+        for result in await crowd(bench, "uploads to a graph", [(f"graph-{a}", b) for a, b in uploads], PHOTO_BYTES):
+            yield result
+
+        bench.save(model=models[FORMATS["chat"]])
         seen = {"role": "assistant", "content": "I see."}
         history = body(*(it for seed in range(WINDOW) for it in (shown(photo(seed, RESENT_BYTES)), seen)), thanks)
         for result in await crowd(bench, "histories resent", [("", [history])] * customers, WINDOW * RESENT_BYTES):
             yield result
+
+        with Postgres() as postgres:
+            node = node_variables(bench, postgres.new_database()) | {"AGENTSD_STATE_DIR": "node-state"}
+            for result in await crowd(bench, "uploads in a cluster", uploads, PHOTO_BYTES, **node):
+                yield result
 
 
 async def fill_windows(bench, customers):
@@ -81,9 +95,9 @@ async def fill_windows(bench, customers):
             photos = [replace(each, data=None) for each in photos]
 
 
-async def crowd(bench, name, requests, photo_bytes):
+async def crowd(bench, name, requests, photo_bytes, **node):
     async with (
-        served(bench.directory) as daemon,
+        served("node" if node else bench.directory, **node) as daemon,
         aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http,
     ):
         resource.prlimit(daemon.pid, resource.RLIMIT_DATA, (CAP_MIB * 2**20,) * 2)
@@ -96,12 +110,12 @@ async def crowd(bench, name, requests, photo_bytes):
                 await bystander.stream("Hello.", "bystander")
         answered, seconds = sum(await asking), time.perf_counter() - began
         peak = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{daemon.pid}/status").read_text())[1]) / 1024
-    name = f"{len(requests)} with photos, {name}"
+    name = f"{len(requests)} customers, {name}"
     delays = [each - 1000 * THINKING_SECONDS for each in waits]
     return [
         Result(f"{name}: peak memory", [peak], CAP_MIB, " MiB"),
         Result(f"{name}: answered", [answered], unit=""),
-        Result(f"{name}: refused with the cause", [len(requests) - answered], unit=""),
+        Result(f"{name}: refused", [len(requests) - answered], unit=""),
         Result(f"{name}: until the last", [seconds], unit=" s"),
         Result(f"{name}: a turn without", delays),
     ]

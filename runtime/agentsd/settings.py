@@ -142,7 +142,7 @@ class Settings(BaseModel):
     """The tool calls that may wait for approval in one conversation."""
     max_bytes_in_flight: PositiveInt = 32 * MIB
     """The total size of the requests under way that are over 256 KiB each; further ones wait. Once decoded, their
-    images count for a quarter."""
+    images count for a quarter, and as much again with a graph and in a cluster."""
     max_image_bytes_in_flight: PositiveInt = 64 * MIB
     """The total size of the images in memory on their way to models; further calls with images wait."""
     room_timeout: PositiveFloat = 120

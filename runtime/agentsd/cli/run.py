@@ -22,6 +22,7 @@ from agentsd.errors import AgentsdError, InvalidInput, Unavailable
 from agentsd.server.tokens import operator_token, sign_in_link
 from agentsd.settings import Settings
 from agentsd.telemetry.events import Event, Events
+from agentsd.util.garbage import return_large_buffers
 from agentsd.util.threads import as_ordinary, in_thread
 from agentsd_watcher import GitError
 
@@ -98,6 +99,7 @@ def _require_no_daemon(settings: Settings, directory: Path | None) -> None:
 
 def _run(settings: Settings, events: Events, log: Log) -> None:
     prepare_process(settings)
+    return_large_buffers()
     log.format_logging()
     from agentsd.telemetry.spans import export_if_configured
 

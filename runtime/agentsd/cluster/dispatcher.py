@@ -96,21 +96,23 @@ class ClusterDispatcher:
             handle = await self._handle(handle.name)
             if not await self._unbuilt.able_peer(handle.name):
                 return await self._runner.run(handle, turn)
+        has_images = any(message.images for message in (*turn.history, *turn.messages))
         job = {
             **{"kind": "turn", "agent": handle.name, "chain": CHAIN.get(), "streams": bool(turn.on_piece)},
             **{name: getattr(turn, name) for name in ("conversation", "origin", "use_tools", "id", *_LATER_FIELDS)},
             "user": turn.user and turn.user.as_dict(),
-            "images": [[image.base64 for image in message.images] for message in turn.messages],
+            **(await in_thread(_with_base64, turn) if has_images else _with_base64(turn)),
             "texts": [message.content for message in turn.messages],
             "note": turn.messages[-1].note,
-            "history": [_with_images(message) for message in turn.history],
             "request": turn.request and asdict(turn.request),
             "key": turn.request_key or f"turn:{turn.id}",  # By this a second attempt finds what the first has stored.
         }
         stream = _Stream(turn.on_piece) if turn.on_piece else None
         self._streams |= {turn.id: stream} if stream else {}
         try:
-            answer = await self._jobs.call(_line(handle.name, turn.conversation or turn.id), job, self._room)
+            answer = await self._jobs.call(
+                _line(handle.name, turn.conversation or turn.id), job, self._room, is_large=has_images
+            )
         finally:
             self._streams.pop(turn.id, None)
         if stream:
@@ -182,6 +184,12 @@ class ClusterDispatcher:
         if handle := await self._current(name):
             return handle
         raise Unavailable(f"{name} was removed")
+
+
+def _with_base64(turn: Turn) -> Job:
+    """The parts of a turn's job that hold its images."""
+    images = [[image.base64 for image in message.images] for message in turn.messages]
+    return {"images": images, "history": [_with_images(message) for message in turn.history]}
 
 
 def _decoded(images: list[list[str]]) -> list[tuple[Image, ...]]:

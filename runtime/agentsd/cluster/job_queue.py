@@ -83,6 +83,7 @@ class Jobs:
         self._awaited: dict[str, _Caller] = {}
         self._taken: set[str] = set()  # the jobs that run here without DBOS, or may be about to
         self._tasks = Tasks()
+        self._submitting_large = asyncio.Lock()  # One at a time, they leave the other connections free.
         self._letting_go = False
         self._stopping = False
         self._launch_is_over = asyncio.Event()  # Until then DBOS's tables may be missing, or being migrated.
@@ -154,13 +155,14 @@ class Jobs:
         await self._launch_is_over.wait()
         await self.ask(self.engine.tick_at, seconds)
 
-    async def call(self, line: str, job: Job, room: int) -> Job:
+    async def call(self, line: str, job: Job, room: int, *, is_large: bool = False) -> Job:
         """Enqueues a job, and returns its answer or raises its error. The job goes on if the caller is cancelled."""
         job_id = uuid.uuid4().hex
         caller = self._awaited[job_id] = _Caller()
         try:
             async with caller.patience:
-                await self._tasks.finish(self._submit(line, job_id, {**job, "caller": self._node}, room))
+                async with self._submitting_large if is_large else contextlib.nullcontext():
+                    await self._tasks.finish(self._submit(line, job_id, {**job, "caller": self._node}, room))
                 caller.is_accepted = True
                 outcome = await self._outcome(job_id, caller)
         except TimeoutError as error:

@@ -53,9 +53,9 @@ class LimitedBody:
         with contextlib.closing(self):
             yield
 
-    def discount_images(self, size: int) -> None:
-        """Gives back most of the room of so many bytes of images, now that they are decoded and the body is gone."""
-        self._share.release(but=max(0, self._received - size * 4 // 3) + size // _IMAGE_DISCOUNT)
+    def discount_images(self, size: int, copies: int) -> None:
+        """Gives back room, now that so many bytes of images are decoded, of which the turn keeps `copies`."""
+        self._share.release(but=max(0, self._received - size * 4 // 3) + copies * size // _IMAGE_DISCOUNT)
 
     async def receive(self) -> Message:
         """ASGI's `receive`. Raises a 413 for a body that is too large, a 503 if no room comes, a 408 if it stalls."""

@@ -49,7 +49,9 @@ def add_routes(app: FastAPI, registry: Registry, turns: TurnDispatcher, settings
         handle = await turns.find(body.model)
         require_images_within(turn, settings)
         in_flight: LimitedBody = request.state.body
-        in_flight.discount_images(sum(image.size for it in (*turn.history, *turn.messages) for image in it.images))
+        has_graph = bool(handle.revision and handle.revision.config.graph)
+        copies = 1 + has_graph + bool(settings.shared_database())  # A graph's state and a queue's job have their own.
+        in_flight.discount_images(sum(it.size for m in (*turn.history, *turn.messages) for it in m.images), copies)
         head = {"id": f"chatcmpl-{turn.id}", "created": int(time.time()), "model": body.model}
 
         async def answer(turn: Turn) -> Reply:

@@ -57,7 +57,10 @@ class Image:
     @property
     def base64(self) -> str:
         """Its bytes as text, or the marker that stands for that."""
-        return self.marker or base64.b64encode(self.data or b"").decode()
+        if self.marker:
+            return self.marker
+        note_allocation(self.size * 4 // 3)
+        return base64.b64encode(self.data or b"").decode()
 
     @property
     def url(self) -> str:

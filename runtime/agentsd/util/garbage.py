@@ -1,12 +1,26 @@
-"""Tunes garbage collection: rarer during a start, and sooner after large buffers."""
+"""Tunes how memory is freed: garbage is collected seldom during a start, and large buffers go soon."""
 
 import contextlib
 import gc
+import sys
 from collections.abc import Iterator
 
 THRESHOLD = 50_000  # A start would otherwise spend a fifth or more on what was just imported.
 _BYTES_BETWEEN_COLLECTIONS = 96 * 2**20
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 _allocated = 0
+
+
+def return_large_buffers() -> None:
+    """Has glibc give each freed buffer of a mebibyte or more back to the system.
+
+    By default it learns to keep those of up to 32 MiB, apart for each thread, and so grows with every thread's peak.
+    """
+    import ctypes
+
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_MMAP_THRESHOLD, 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 8 * 2**20)
 
 
 def note_allocation(size: int) -> None:
