@@ -36,7 +36,7 @@ def work(monkeypatch):
         monkeypatch.setattr(owner, name, counted)
 
     watch(Folder, "_read", lambda data, *_: data)
-    watch(Objects, "read", lambda data, *_: data)
+    watch(Objects, "read_within", lambda data, *_: data)
     watch(last_blobs, "blob_id", lambda _, data: data)
     watch(variables, "as_searched", lambda text, _: text)
     watch(knowledge, "decode", lambda text, *_: text)

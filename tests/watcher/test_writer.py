@@ -170,6 +170,7 @@ def test_refs_and_objects_are_read_whether_loose_or_packed(agents, repo):
         agents.git("gc", "--quiet")
     with pytest.raises(GitError, match="it is missing"):
         repo.objects.read("1" * 40)
+    assert repo.objects.read_within(head, 10) is None
     assert repo.objects.read(head).startswith(b"tree ")
 
 

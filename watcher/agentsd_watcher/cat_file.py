@@ -9,19 +9,19 @@ from agentsd_watcher.errors import GitError
 
 
 class CatFile:
-    """Starts git at the first question, and again after a failure."""
+    """Starts git at the first question, and again once it has ended."""
 
-    def __init__(self, git: Command, *, with_content: bool) -> None:
-        self._git, self._with_content = git, with_content
+    def __init__(self, git: Command) -> None:
+        self._git = git
         self._process: subprocess.Popen[bytes] | None = None
         self._kill: Callable[[], object] = lambda: None
 
-    def ask(self, object_id: str) -> tuple[int, bytes]:
-        """An object's size, and its content if this reader is `with_content`."""
+    def read(self, object_id: str, limit: float) -> bytes | None:
+        """An object's content, or None if it has more than `limit` bytes."""
         if not object_id.isalnum():
             raise GitError(f"could not read object {object_id!r}: that is no id")
         try:
-            return self._ask(self._process or self._start(), object_id)
+            return self._ask(self._process or self._start(), object_id, limit)
         except (ValueError, BrokenPipeError) as error:
             self.close()  # It may have been killed.
             raise GitError(f"could not read object {object_id}: {error}") from error
@@ -32,12 +32,11 @@ class CatFile:
         self._process = None
 
     def _start(self) -> subprocess.Popen[bytes]:
-        mode = "--batch" if self._with_content else "--batch-check"
-        self._process = self._git.start("cat-file", mode, stderr=subprocess.DEVNULL)
+        self._process = self._git.start("cat-file", "--batch", stderr=subprocess.DEVNULL)
         self._kill = weakref.finalize(self, kill, self._process)
         return self._process
 
-    def _ask(self, process: subprocess.Popen[bytes], object_id: str) -> tuple[int, bytes]:
+    def _ask(self, process: subprocess.Popen[bytes], object_id: str, limit: float) -> bytes | None:
         assert process.stdin and process.stdout
         process.stdin.write(f"{object_id}\n".encode())
         process.stdin.flush()
@@ -45,9 +44,10 @@ class CatFile:
         if len(header) != 3:
             raise ValueError(f"it is {header[-1]}" if header else "git has ended")
         size = int(header[2])
-        if not self._with_content:
-            return size, b""
+        if size > limit:
+            self.close()  # The content is on its way, and could be gigabytes.
+            return None
         data = process.stdout.read(size)
         if process.stdout.read(1) != b"\n":
             raise ValueError("git has ended")
-        return size, data
+        return data

@@ -43,7 +43,7 @@ class Clone:
 
     def blob(self, blob_id: str) -> bytes | None:
         """A blob's content, or None if it is past the size limit."""
-        return self._objects.read(blob_id) if self._objects.size(blob_id) <= self._repo.folder.max_bytes else None
+        return self._objects.read_within(blob_id, self._repo.folder.max_bytes)
 
     def store(self, data: bytes) -> str:
         """Writes a blob, and returns its id."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import math
 import os
 import re
 import tempfile
@@ -42,7 +43,7 @@ class Objects:
     """A repository's object store."""
 
     def __init__(self, git: Command, common_dir: Path) -> None:
-        self._contents, self._sizes = CatFile(git, with_content=True), CatFile(git, with_content=False)
+        self._cat_file = CatFile(git)
         self._folder = common_dir / "objects"
         self.commit = lru_cache(256)(self._read_commit)
         self.tree = lru_cache(64)(self._read_tree)
@@ -50,18 +51,17 @@ class Objects:
         self._drafts: dict[str, Path] | None = None  # by id, within `writing`
 
     def close(self) -> None:
-        """Ends git's helper processes."""
-        self._contents.close()
-        self._sizes.close()
+        """Ends git's helper process."""
+        self._cat_file.close()
 
     def read(self, object_id: str) -> bytes:
         """An object's content."""
-        data = dict(self._just_written).get(object_id)
-        return self._contents.ask(object_id)[1] if data is None else data
+        return self.read_within(object_id, math.inf) or b""
 
-    def size(self, object_id: str) -> int:
-        """An object's size in bytes."""
-        return self._sizes.ask(object_id)[0]
+    def read_within(self, object_id: str, limit: float) -> bytes | None:
+        """An object's content, or None if it has more than `limit` bytes."""
+        data = dict(self._just_written).get(object_id)
+        return data if data is not None and len(data) <= limit else self._cat_file.read(object_id, limit)
 
     def write(self, kind: str, data: bytes) -> str:
         """Stores an object durably, and returns its id. Within `writing`, it is stored when that ends."""

@@ -113,10 +113,12 @@ class Repository:
             return None
         if not entry.is_file:
             raise OSError(errno.EINVAL, "is not a regular file")
-        data = self.blobs.content(path, entry.id)
-        if (self.objects.size(entry.id) if data is None else len(data)) > self.folder.max_bytes:
-            raise too_large(self.folder.max_bytes)
-        return self.blobs.note(path, entry.id, self.objects.read(entry.id)) if data is None else data
+        data, limit = self.blobs.content(path, entry.id), self.folder.max_bytes
+        if data is not None and len(data) <= limit:
+            return data
+        if (data := self.objects.read_within(entry.id, limit)) is None:
+            raise too_large(limit)
+        return self.blobs.note(path, entry.id, data)
 
     def read_as_checked_out(self, commit_id: str, path: str) -> bytes | None:
         """As `read`, but with the work tree's line ends where git's conversion is all that differs."""
