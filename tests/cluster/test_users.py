@@ -19,7 +19,9 @@ def test_a_historys_images_are_kept_and_an_erasure_on_another_node_leaves_the_ot
     history = [{"role": "user", "content": screenshot()}, {"role": "assistant", "content": "I see."}]
     first.say("bot", "", "team", user="ann-1", messages=[*history, {"role": "user", "content": "Quixote Lane."}])
     assert provider.requests[-1]["messages"][1]["images"] == [screenshot()[1]["image_url"]["url"]]
-    assert len(second.messages("bot", "team")[0]["images"]) == 1
+    [image] = second.messages("bot", "team")[0]["images"]
+    download = second.http.get(f"/api/agents/bot/images/{image['digest']}")
+    assert download.content.endswith(b"checkout page") and download.headers["content-type"] == image["media_type"]
 
     first.say("bot", call("ship", to="Elm Street"), "team", user="bob-2")
     provider.script += [Answer(calls=[("ship", {"to": "Quixote Lane"})]), Answer("It waits.")]
