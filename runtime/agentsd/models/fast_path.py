@@ -28,6 +28,7 @@ def fast_path(on_text: OnText) -> Iterator[OnText]:
         yield path.on_parsed
     finally:
         _current.reset(token)
+        path.close()
 
 
 async def divert(response: Any) -> None:
@@ -72,6 +73,10 @@ class FastPath:
         self._on_text = on_text
         self._parsed = ""  # the text that the parser has found in the last event
         self._is_repeating = False  # The parser is reading text that has been passed on.
+
+    def close(self) -> None:
+        """Lets go of the turn, since a connection keeps the context in which it was opened."""
+        self._on_text, self._parsed = lambda _: None, ""
 
     def on_parsed(self, text: str) -> None:
         """Takes a piece of text that the parser has found."""

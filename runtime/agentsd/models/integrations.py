@@ -190,8 +190,23 @@ def _takes_tools_only_on_responses(chat: Any) -> bool:
 
 
 def _responses_client(chat: Any) -> Client:
+    responses = chat.root_async_client.responses
+    responses.create = _sending_as_they_are(responses.create)
     requires_ending = chat.require_finish_signal is not False
     return LangChainClient(chat, signs_prefix=False, requires_ending=requires_ending, takes_images_in_results=True)
+
+
+def _sending_as_they_are(create: Callable[..., Any]) -> Callable[..., Any]:
+    """The SDK's `create`, with the messages and tools moved to `extra_body`.
+
+    They are plain JSON already. As arguments, each would be walked beside the SDK's types, in most of a turn's time.
+    """
+
+    def moved(*, extra_body: Mapping[str, Any] | None = None, **arguments: Any) -> Any:
+        plain = {name: arguments.pop(name) for name in ("input", "tools") if name in arguments}
+        return create(**arguments, extra_body={**plain, **(extra_body or {})})
+
+    return moved
 
 
 def _stateless_responses_client(chat: Any) -> Client:

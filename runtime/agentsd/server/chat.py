@@ -4,6 +4,7 @@ import contextlib
 import json
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
+from json.encoder import encode_basestring_ascii
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -99,11 +100,12 @@ async def _events(
         return "" if frames else chunk(commit, {"role": "assistant", "content": ""})
 
     def event(piece: Piece) -> str:
-        begin = opening(piece.commit)
+        begin = ""
         if piece.commit not in frames:
+            begin = opening(piece.commit)
             frames[piece.commit] = chunk(piece.commit, {"content": ""}).rpartition('""')
         before, _, after = frames[piece.commit]
-        return f"{begin}{before}{json.dumps(piece)}{after}"
+        return f"{begin}{before}{encode_basestring_ascii(piece)}{after}"
 
     sent = first
     async with contextlib.aclosing(rest):

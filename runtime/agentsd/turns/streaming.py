@@ -16,30 +16,34 @@ async def streamed(
     """
     loop = asyncio.get_running_loop()
     waiting: list[Piece] = []
-    woken = asyncio.Event()
+    woken = loop.create_future()  # An `Event` would cost several times as much for each piece.
     last_sent = loop.time()
     timer: asyncio.TimerHandle | None = None
 
+    def wake() -> None:
+        if not woken.done():
+            woken.set_result(None)
+
     def on_piece(piece: Piece) -> None:
         waiting.append(piece)
-        woken.set()
+        wake()
 
     def check_silence(seconds: float) -> None:
         nonlocal timer
         left = last_sent + seconds - loop.time()
         if left <= 0:
-            woken.set()
+            wake()
         timer = loop.call_later(left if left > 0 else seconds, check_silence, seconds)
 
     if keep_alive:
         check_silence(keep_alive)
     task = asyncio.ensure_future(run(replace(turn, on_piece=on_piece)))
     task.add_done_callback(lambda done: done.cancelled() or done.exception())  # The reader may be gone.
-    task.add_done_callback(lambda _: woken.set())
+    task.add_done_callback(lambda _: wake())
     try:
         while waiting or not task.done():
-            await woken.wait()
-            woken.clear()
+            await woken
+            woken = loop.create_future()
             if waiting or not task.done():
                 pieces, waiting = waiting, []
                 last_sent = loop.time()
