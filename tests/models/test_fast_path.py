@@ -165,39 +165,47 @@ async def test_any_stream_gives_the_same_pieces_and_message(dialect, seeds, chai
 
 
 @contextlib.asynccontextmanager
-async def stalling(provider, left):
-    """The address of a server that gzips a reply's events up to its word "four", and waits until its client leaves."""
+async def stalling(provider, *, compressed):
+    """A server that trickles a reply up to its word "four". Gives its address, and the list of its connections."""
+    connections = []
 
     async def handle(request):
+        connections.append(request.transport)
         reply = provider.answer(Request(request.path_qs, request.headers, await request.json()))
-        response = web.StreamResponse(headers={"Content-Type": reply.kind, "Content-Encoding": "gzip"})
+        encoding = {"Content-Encoding": "gzip"} if compressed else {}
+        response = web.StreamResponse(headers={"Content-Type": reply.kind, **encoding})
         await response.prepare(request)
-        packer = zlib.compressobj(wbits=31)
-        await response.write(
-            packer.compress(reply.text.partition("four")[0].encode()) + packer.flush(zlib.Z_SYNC_FLUSH)
-        )
-        await until(lambda: request.transport is None or request.transport.is_closing())
-        left.set()
+        data, packer = reply.text.partition("four")[0].encode(), zlib.compressobj(wbits=31)
+        for packet in (data[start : start + 50] for start in range(0, len(data), 50)):
+            await response.write(packer.compress(packet) + packer.flush(zlib.Z_SYNC_FLUSH) if compressed else packet)
+            await asyncio.sleep(0.001)
+        await until(connections[0].is_closing)
         return response
 
     runner = web.ServerRunner(web.Server(handle))
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()
     try:
-        yield f"http://127.0.0.1:{runner.addresses[0][1]}{provider.dialect.root}"
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}{provider.dialect.root}", connections
     finally:
         await runner.cleanup()
 
 
 @pytest.mark.parametrize("dialect", FORMATS)
-async def test_pieces_arrive_at_once_though_compressed_and_a_cancelled_call_hangs_up(dialect, chain_of):
-    pieces, left = [], asyncio.Event()
+@pytest.mark.parametrize("case", ["cancelled", "cut", "compressed and cut"])
+async def test_pieces_arrive_at_once_and_a_call_can_end_among_them(dialect, case, chain_of):
+    pieces = []
     with Provider(dialect) as provider:
         provider.script.append(Answer("One two three four"))
-        async with stalling(provider, left) as url:
+        async with stalling(provider, compressed="compressed" in case) as (url, connections):
             call = asyncio.create_task(chain_of(**provider.settings(base_url=url)).ask(PROMPT, pieces.append))
             await until(lambda: pieces == ["One", " two", " three"])
-            call.cancel()
-            with pytest.raises(asyncio.CancelledError):
-                await call
-            await until(left.is_set)
+            if case == "cancelled":
+                call.cancel()
+                with pytest.raises(asyncio.CancelledError):
+                    await call
+                await until(connections[0].is_closing)
+            else:
+                connections[0].abort()
+                with pytest.raises(ProviderError, match=r"(?i)connection to \S*127\S+ failed"):
+                    await call

@@ -129,7 +129,7 @@ async def test_another_route_of_openais_names_the_one_that_is_served(server):
 
 
 async def test_a_stream_is_kept_alive_while_a_tool_runs(server, provider, monkeypatch):
-    monkeypatch.setattr("agentsd.server.chat._KEEP_ALIVE_SECONDS", 0.02)
+    monkeypatch.setattr("agentsd.server.chat_stream._KEEP_ALIVE_SECONDS", 0.02)
     provider.respond = by_default
     body = {"model": "bot", "messages": history(call("blocks")), "stream": True}
     lines = []

@@ -120,7 +120,7 @@ async def test_uploads_wait_for_room_and_are_all_answered(agents, serve, provide
 
 @pytest.mark.slow
 async def test_a_turn_whose_client_has_left_keeps_its_room(agents, serve, provider, held, monkeypatch):
-    monkeypatch.setattr("agentsd.server.chat._KEEP_ALIVE_SECONDS", 0.01)
+    monkeypatch.setattr("agentsd.server.chat_stream._KEEP_ALIVE_SECONDS", 0.01)
     agents.write("bot.yaml", provider.model())
     server = await serve(max_bytes_in_flight=450_000, room_timeout=0.3)
     provider.script.append(Answer("ok", wait=held))

@@ -2,19 +2,22 @@
 
 A provider's package makes several objects of each piece, which costs more than all the rest of a turn. So of each run
 of like pieces the parser gets the first, and then all the others merged into one. What it does with the first shows
-whether they are the reply's text. Every other event reaches it as it came, so it alone decides what is stored.
+whether they are the reply's text. The other events reach it as they came, so it alone decides what is stored.
 """
 
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
 from agentsd.models.base import OnText
 from agentsd.models.deltas import DeltaRun
 
+_Read = Callable[[], Awaitable[bytes]]
+
+_REPETITION = b"event: response.in_progress\n"  # It repeats `response.created`, with each tool's schema.
 _SEPARATORS = {"text/event-stream": b"\n\n", "application/x-ndjson": b"\n"}
 _current: ContextVar["FastPath | None"] = ContextVar("fast_path", default=None)
 
@@ -39,15 +42,16 @@ async def divert(response: Any) -> None:
     path = _current.get()
     separator = _SEPARATORS.get(response.headers.get("content-type", "").partition(";")[0])
     if path and separator and response.is_success:
-        packets = response.aiter_bytes
-        response.aiter_bytes = lambda chunk_size=None: path.for_parser(_Events(packets(), separator))
+        packets, shortcut = response.aiter_bytes, response.extensions.get("read_packet")
+        response.aiter_bytes = lambda chunk_size=None: path.for_parser(_Events(packets(), shortcut, separator))
 
 
 class _Events:
     """Splits a stream's bytes into events."""
 
-    def __init__(self, packets: AsyncGenerator[bytes, None], separator: bytes) -> None:
+    def __init__(self, packets: AsyncGenerator[bytes, None], shortcut: _Read | None, separator: bytes) -> None:
         self.packets = packets
+        self.shortcut = shortcut  # Our own transport has a cheaper way to the next packet.
         self.separator = separator
         self.waiting: deque[bytes] = deque()
         self.unfinished = b""
@@ -92,6 +96,8 @@ class FastPath:
                 events.feed(packet)
                 while events.waiting:
                     event, self._parsed = events.waiting.popleft(), ""
+                    if event.startswith(_REPETITION):
+                        continue
                     yield event + events.separator
                     is_done = is_done or event.endswith(b"[DONE]")
                     run = None if is_done else DeltaRun.begun_by(event)
@@ -116,6 +122,7 @@ class FastPath:
                 waiting.popleft()
                 if is_text and piece:
                     self._on_text(piece)
-            if (packet := await anext(events.packets, None)) is None:
+            packet = (events.shortcut and await events.shortcut()) or await anext(events.packets, b"")
+            if not packet:
                 return
             events.feed(packet)

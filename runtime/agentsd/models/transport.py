@@ -32,7 +32,9 @@ class AiohttpTransport(httpx2.AsyncBaseTransport):
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(sock_connect=seconds.get("connect"), sock_read=seconds.get("read")),
             )
-        return httpx2.Response(response.status, headers=response.raw_headers, stream=_Body(response))
+        body = _Body(response)
+        shortcut = {} if "Content-Encoding" in response.headers else {"read_packet": body.read_packet}
+        return httpx2.Response(response.status, headers=response.raw_headers, stream=body, extensions=shortcut)
 
     async def aclose(self) -> None:
         if self._session:
@@ -57,6 +59,13 @@ class _Body(httpx2.AsyncByteStream):
         with _as_httpx_errors():
             while chunk := await self._response.content.readany():
                 yield chunk
+
+    async def read_packet(self) -> bytes:
+        """The next bytes, past httpx's layers. Empty at the end and after an error, which iterating then raises."""
+        try:
+            return await self._response.content.readany()
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError):
+            return b""
 
     async def aclose(self) -> None:
         self._response.release()

@@ -152,10 +152,8 @@ class Responses(Dialect):
 
     def _events(self, reply):
         response = self.whole(reply)
-        yield {
-            "type": "response.created",
-            "response": response | {"status": "in_progress", "output": [], "usage": None},
-        }
+        begun = response | {"status": "in_progress", "output": [], "usage": None}
+        yield from ({"type": f"response.{step}", "response": begun} for step in ("created", "in_progress"))
         for index, item in enumerate(response["output"]):
             empty, deltas = _in_pieces(item)
             yield {"type": "response.output_item.added", "output_index": index, "item": item | empty}
