@@ -99,10 +99,10 @@ def bytes_in_flight(trial):
 
 
 def images_in_flight(trial):
-    """Ollama's package holds a call's images until the call ends."""
+    """Without our hook, Ollama's package holds a call's images until the call ends."""
     release, said = threading.Event(), [{"role": "user", "content": screenshot()}]
     with Provider("ollama") as provider, ThreadPoolExecutor() as pool:
-        trial.agents.write("sees.yaml", provider.model(timeout=60))
+        trial.agents.write("sees.yaml", provider.model(timeout=60, options={"async_client_kwargs": {"auth": None}}))
         wait_for(lambda: trial.running.post_chat("sees", "hi").is_success)
         provider.script.append(Answer("ok", wait=release))
         first = pool.submit(trial.http.post, "/v1/chat/completions", json={"model": "sees", "messages": said})

@@ -36,6 +36,7 @@ def seen(provider):
     return [url for message in provider.requests[-1]["messages"] for url in message.get("images", ())]
 
 
+TAKES_THEM_WHOLE = {"async_client_kwargs": {"auth": None}}  # Ollama's package, without our hook
 EACH_DIALECT = [pytest.param(it, marks=() if it == "openai" else pytest.mark.slow) for it in DIALECTS]
 
 
@@ -55,7 +56,7 @@ async def test_stored_and_new_photos_arrive_whole_also_on_a_retry(agents, start,
 async def test_photos_arrive_through_a_proxy_and_at_a_fallback(agents, start, provider, monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", provider.url)  # It is for no address here, but httpx's own transport is used.
     with Provider("ollama") as other:
-        agents.write("bot.yaml", provider.model(max_retries=0, fallbacks=[other.settings()]))
+        agents.write("bot.yaml", provider.model(max_retries=0, fallbacks=[other.settings(options=TAKES_THEM_WHOLE)]))
         bot = (await start())["bot"]
         await bot.send(parts(photo(1)))
         provider.script.append(Answer(status=503))
@@ -149,7 +150,7 @@ async def test_an_upload_that_stalls_gives_way(agents, serve, provider, monkeypa
 @pytest.mark.slow
 async def test_a_package_that_takes_images_whole_holds_room_until_it_is_answered(agents, start, held):
     with Provider("ollama") as provider:
-        agents.write("bot.yaml", provider.model())
+        agents.write("bot.yaml", provider.model(options=TAKES_THEM_WHOLE))
         bot = (await start(max_image_bytes_in_flight=400_000, room_timeout=0.5))["bot"]
         provider.script.append(Answer("ok", wait=held))
         first = asyncio.create_task(bot.send(parts(photo(1)), "a"))

@@ -1,8 +1,8 @@
 """Gets a prompt's images to the provider in bounded memory.
 
 A window of photos is tens of megabytes, of which a provider's package makes several copies, on the event loop. So a
-package that uses our HTTP client gets a short marker in place of each image's base64. That client writes the images in
-as it sends the request, one at a time, and nothing of them is held while the model thinks. Any other package gets the
+package whose requests we can rewrite gets a short marker in place of each image's base64. The images are written in as
+the request is sent, one at a time, and nothing of them is held while the model thinks. Any other package gets the
 bytes, and its call holds room for all of them until it ends.
 """
 
@@ -69,25 +69,32 @@ async def sendable(prompt: Prompt, *, streams_images: bool) -> AsyncIterator[Pro
         share.release()
 
 
+def with_images_streamed(request: Any) -> Any:
+    """A request of httpx or httpx2, with each image of the model call under way in place of its marker."""
+    if (upload := _UPLOAD.get()) is None:
+        return request
+    body = _Body(upload, re.split(b"(%b)" % b"|".join(upload.marked), request.content))
+    headers = request.headers.copy()
+    headers["Content-Length"] = str(body.length)
+    return type(request)(request.method, request.url, headers=headers, content=body, extensions=request.extensions)
+
+
 class ImageStreamingClient(httpx2.AsyncClient):
-    """An HTTP client that sends each image of the model call under way in place of its marker."""
+    """An HTTP client that sends its requests `with_images_streamed`."""
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         if (upload := _UPLOAD.get()) is None:
             return await super().send(request, **options)
-        body = _Body(upload, re.split(b"(%b)" % b"|".join(upload.marked), await request.aread()))
-        headers = request.headers.copy()
-        headers["Content-Length"] = str(body.length)
-        whole = httpx2.Request(request.method, request.url, headers=headers, stream=body, extensions=request.extensions)
-        await upload.share.take(upload.needs)  # A retry waits anew.
+        await request.aread()
+        await upload.share.take(upload.needs)  # A retry waits anew, before it connects.
         try:
-            return await super().send(whole, **options)
+            return await super().send(with_images_streamed(request), **options)
         finally:
             upload.share.release()
 
 
 @dataclass(frozen=True)
-class _Body(httpx2.AsyncByteStream):
+class _Body:
     """A request's body, in parts of which some are markers. It can be read again, for a redirect."""
 
     upload: _Upload
@@ -99,6 +106,7 @@ class _Body(httpx2.AsyncByteStream):
         return sum((marked[part].size + 2) // 3 * 4 if part in marked else len(part) for part in self.parts)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
+        await self.upload.share.take(self.upload.needs)
         for part in self.parts:
             if image := self.upload.marked.get(part):
                 async for piece in self.upload.store.in_base64(image):

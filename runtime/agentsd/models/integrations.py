@@ -22,7 +22,7 @@ from agentsd.models.chat_completions import ChatCompletionsClient
 from agentsd.models.client import Client
 from agentsd.models.endpoints import Endpoint, mistral_endpoint, openai_endpoint, openrouter_endpoint
 from agentsd.models.fast_path import divert
-from agentsd.models.image_upload import ImageStreamingClient
+from agentsd.models.image_upload import ImageStreamingClient, with_images_streamed
 from agentsd.models.langchain_client import LangChainClient
 from agentsd.models.quirks import known_quirks
 from agentsd.models.transport import AiohttpTransport
@@ -101,7 +101,7 @@ class Integration:
     address: str | None = None  # where it is not the `base_url`
     max_tools: int | None = None
     retries_by_itself: bool = False
-    http: Any = None  # its HTTP client, where neither `client` nor `chat` shows that
+    has_image_hook: bool = False  # Its package's own HTTP client has been made to stream images.
 
     @property
     def base_url(self) -> str | None:
@@ -120,9 +120,9 @@ class Integration:
 
     @property
     def streams_images(self) -> bool:
-        """True if its calls go through an `ImageStreamingClient`."""
-        http = self.http or getattr(self.client, "http", None) or getattr(self.chat, "http_async_client", None)
-        return isinstance(http, ImageStreamingClient)
+        """True if its requests are sent `with_images_streamed`."""
+        http = getattr(self.client, "http", None) or getattr(self.chat, "http_async_client", None)
+        return self.has_image_hook or isinstance(http, ImageStreamingClient)
 
 
 def key_variables(provider: str) -> tuple[str, ...]:
@@ -265,7 +265,7 @@ def _gemini(setup: Setup) -> Integration:
     sdk._http_options.httpx_async_client = sdk._async_httpx_client
     sdk._async_httpx_client.event_hooks["response"].append(divert)
     client = LangChainClient(chat, signs_prefix=False, requires_ending=chat.require_finish_signal is not False)
-    return Integration(client, chat, max_tools=512, http=sdk._async_httpx_client)
+    return Integration(client, chat, max_tools=512, has_image_hook=True)
 
 
 def _ollama(setup: Setup) -> Integration:
@@ -281,7 +281,7 @@ def _ollama(setup: Setup) -> Integration:
         async_client_kwargs=hooks | given.get("async_client_kwargs", {}),
     )
     client = LangChainClient(chat, signs_prefix=False, requires_ending=chat.require_finish_signal is not False)
-    return Integration(client, chat)
+    return Integration(client, chat, has_image_hook="auth" not in given.get("async_client_kwargs", {}))
 
 
 def _without_truncation(request: Any) -> Any:
@@ -291,7 +291,8 @@ def _without_truncation(request: Any) -> Any:
     """
     body = json.loads(request.content) | {"truncate": False, "shift": False}
     headers = {name: value for name, value in request.headers.items() if name != "content-length"}
-    return type(request)(request.method, request.url, headers=headers, json=body, extensions=request.extensions)
+    whole = type(request)(request.method, request.url, headers=headers, json=body, extensions=request.extensions)
+    return with_images_streamed(whole)
 
 
 def _any_other(setup: Setup) -> Integration:

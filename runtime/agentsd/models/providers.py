@@ -44,7 +44,7 @@ class ProviderModel:
     tariffs: Tariffs
     context_tokens: int | None = None
     max_tools: int | None = None
-    streams_images: bool = False  # Its requests go through `ImageStreamingClient`.
+    streams_images: bool = False  # Its requests are sent `with_images_streamed`.
     sampling: frozenset[str] = frozenset()  # the sampling parameters that its settings give
     _refusals: Refusals = field(default_factory=lambda: Refusals(_REFUSALS_KEPT), init=False, repr=False)
 
