@@ -78,6 +78,7 @@ async def measure(bench):
         for result in await crowd(bench, "histories resent", [("", [history])] * customers, WINDOW * RESENT_BYTES):
             yield result
 
+        bench.save("Be terse, in a cluster.", model=models[FORMATS["chat"]])
         with Postgres() as postgres:
             node = node_variables(bench, postgres.new_database()) | {"AGENTSD_STATE_DIR": "node-state"}
             for result in await crowd(bench, "uploads in a cluster", uploads, PHOTO_BYTES, **node):
