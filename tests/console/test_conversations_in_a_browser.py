@@ -2,8 +2,10 @@
 
 import asyncio
 import base64
+import contextlib
 import json
 import re
+import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,6 +18,7 @@ from support.browser import HTML, button, overflow, sign_in, visit
 from support.daemon import CHAT_TOKEN
 from support.directory import call
 from support.internals import store_of
+from support.large_database import make_large
 from support.provider import Answer
 from support.waiting import wait_for
 
@@ -290,7 +293,13 @@ def test_a_lead_follows_a_bad_rating_to_its_user_and_erases_them(agents, provide
     assert json.loads(download.value.path().read_text())["memories"][0]["content"] == "Likes tea"
     button(page, "Erase").click()
     expect(dialog).to_contain_text("2 conversations and 1 memory")
-    button(dialog, "Erase").click()
+    [file] = agents.path.glob(".git/agentsd/*/state.db")
+    make_large(file)
+    with contextlib.closing(sqlite3.connect(file)) as other:
+        other.execute("SELECT 1 FROM journal").fetchall()  # The rewrite waits for this one.
+        button(dialog, "Erase").click()
+        expect(dialog.get_by_role("status")).to_contain_text(re.compile(r"Wiping the last traces .*: \d+%"))
+    expect(dialog).to_be_hidden()
     expect(page.get_by_text("No conversation or memory of this user is stored.")).to_be_visible()
 
     token = running.http.post("/api/tokens", json={"name": "reader", "role": "viewer"}).json()["token"]

@@ -7,6 +7,7 @@ from pathlib import Path
 from support.daemon import Daemon
 from support.directory import Directory
 from support.forge import Forge
+from support.large_database import make_large
 from support.postgres import query
 
 
@@ -62,7 +63,12 @@ class WorkTree:
 
 
 class LargerRepository(WorkTree):
-    """Here an edit serves from a snapshot, until the person commits it."""
+    """Here an edit serves from a snapshot, until the person commits it. The database is rewritten by a swap."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        [file] = (self.repository / ".git" / "agentsd").rglob("state.db")
+        make_large(file)
 
     def _directory(self, folder):
         self.repository, self._last_edits = Directory(folder / "project").init(), {}

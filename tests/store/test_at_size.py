@@ -1,11 +1,12 @@
 """What grows with the data is kept off the turns' path."""
 
 import asyncio
+import itertools
 import sqlite3
 import threading
 
 import pytest
-from sqlalchemy import func, select
+from sqlalchemy import event, func, select
 
 from agentsd.errors import Unavailable
 from agentsd.search.conversations import find_conversations
@@ -13,8 +14,10 @@ from agentsd.settings import Settings
 from agentsd.store import tables
 from agentsd.store.conversation_list import ConversationFilter
 from agentsd.store.deletion import begin_deletion, finish_deletions, with_delegates
+from agentsd.store.memory import user_scope
 from agentsd.store.message import Message
 from agentsd.store.store import Store
+from agentsd.telemetry.events import Event
 
 
 async def say(store, name, *texts, agent="bot"):
@@ -31,6 +34,9 @@ async def test_no_turn_waits_for_reads_however_many_are_slow(store):
     await asyncio.sleep(0)
     await say(store, "a", "hello")
     assert [each.content for each in await store.conversations.before("bot", "a", 9, 9)] == ["hello"]
+    row = await store.message_index.row_of("bot", "a")
+    await store.message_index.index_some()
+    assert await store.message_index.seqs(row, "this turn") == [*await store.message_index.scores(row, ["hello"], 9)]
     assert not any(each.done() for each in reads)
     reads.pop(0).cancel()
     may_end.set()
@@ -75,6 +81,34 @@ async def test_a_deletion_that_a_crash_cuts_short_shows_nothing_and_is_finished(
     assert await store.database.run(lambda db: db.scalar(select(func.count()).select_from(tables.messages))) == 1
     await say(store, "next", "hello")
     assert (await search(store, "secret", agent=None)).total == 0
+
+
+async def test_many_memories_go_a_few_at_a_time_and_none_stays(store):
+    for scope in ("long", user_scope("ann")):
+        await asyncio.gather(*(store.memory.store("bot", scope, f"tea {number}", [], 99) for number in range(70)))
+    await store.memory.store("bot", "other", "tea", [], 99)
+    await say(store, "long", "hello")
+    await store.database.write("test", lambda db: begin_deletion(db, with_delegates(db, "bot", "long", None)))
+    assert await store.memory.search("bot", "long", "tea", 9) == []
+
+    left = [141]
+
+    @event.listens_for(store.database.engine, "commit")
+    def count(db):
+        left.append(db.exec_driver_sql("SELECT count(*) FROM memories").scalar())
+
+    await store.forget_user("ann", had_data=True)
+    assert left[-1] == 1
+    assert max(before - after for before, after in itertools.pairwise(left)) <= 20
+
+
+async def test_the_quotes_of_many_turns_go_and_others_stay(store):
+    for number in range(60):
+        store.journal.record(Event("bot", "tool_failed", f"secret {number}", data={"turn": f"t{number}"}))
+        await store.attributions.note_quotes("bot", None, f"t{number}", ["ann" if number else "bob"])
+    await store.forget_user("ann", had_data=True)
+    messages = [each["message"] for each in await store.journal.read(None, 0, 99)]
+    assert [each for each in messages if "secret" in each] == ["secret 0"]
 
 
 async def test_an_old_sqlite_is_refused_at_the_start(tmp_path, monkeypatch):

@@ -2,18 +2,25 @@
 
 import asyncio
 import contextlib
+import os
 import random
+import shutil
 import sqlite3
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from agentsd.errors import Unavailable
 from agentsd.search.conversations import search_conversations
 from agentsd.settings import Settings
-from agentsd.store import change_log
+from agentsd.store import change_log, rewrite
 from agentsd.store.conversations import Owner
+from agentsd.store.deletion import begin_deletion, with_delegates
 from agentsd.store.memory import user_scope
 from agentsd.store.message import Message
+from agentsd.store.sqlite_peek import stored_lengths
 from agentsd.store.wiper import Wiper
 from agentsd.telemetry.events import Event, Events
 from support.large_database import holds, make_large
@@ -157,6 +164,94 @@ async def test_another_process_that_reads_is_named_and_loses_nothing(is_large, s
     await wiper.wipe_if_due()
     assert not holds(tmp_path, "unmistak")
     assert await found(store, "zebra") == {"later"}
+
+
+async def test_a_command_that_opens_the_database_during_the_swap_gets_the_new_file(store, wiper, tmp_path, monkeypatch):
+    make_large(tmp_path / "state.db")
+    await say(store, "kept", "hello")
+    await say(store, "hers", "private", user="ann")
+    await erase(store, "ann", "hers")
+    catch_up, peeks = change_log.catch_up, []
+
+    def with_a_command(db, *arguments):
+        if db.execute("PRAGMA main.locking_mode").fetchone() == ("exclusive",):
+            peeks.append(threads.submit(stored_lengths, tmp_path))
+            time.sleep(0.1)
+        return catch_up(db, *arguments)
+
+    monkeypatch.setattr(change_log, "catch_up", with_a_command)
+    with ThreadPoolExecutor() as threads:
+        await wiper.wipe_if_due()
+    assert [each.result() for each in peeks] == [{"bot": {1: 1}}]
+
+
+async def test_a_stop_while_the_old_file_shrinks_touches_no_other_file(tmp_path, monkeypatch):
+    old, other = tmp_path / "old", tmp_path / "other"
+    old.write_bytes(bytes(2**16))
+    replaced = rewrite.ReplacedFile(sqlite3.connect(":memory:"), old.open("r+b", buffering=0))
+    old.unlink()
+    has_begun = threading.Event()
+    monkeypatch.setattr(rewrite, "_SHRINK_BYTES", 1)
+    monkeypatch.setattr(os, "fsync", lambda _: has_begun.set())
+    with ThreadPoolExecutor() as threads:
+        shrinking = threads.submit(replaced.shrink)
+        assert has_begun.wait(10)
+        replaced.close()
+        with other.open("wb", buffering=0) as file:  # It gets the same descriptor.
+            file.write(bytes(2**17))
+            shrinking.result()
+    assert other.stat().st_size == 2**17
+
+
+async def test_a_rewrite_that_would_fill_the_disk_is_not_begun(store, wiper, tmp_path, monkeypatch):
+    make_large(tmp_path / "state.db")
+    await say(store, "hers", "unmistakable", user="ann")
+    await erase(store, "ann", "hers")
+    nearly_full = shutil.disk_usage(tmp_path)._replace(free=5 * 2**20)
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda _: nearly_full)
+        with pytest.raises(Unavailable, match="needs 20 MiB of free disk, and there are 5"):
+            await wiper.wipe_if_due()
+    assert not wiper.told
+    await wiper.wipe_if_due()
+    assert not holds(tmp_path, "unmistak")
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+async def test_a_rewrite_by_root_leaves_the_file_its_owners(store, wiper, tmp_path):
+    make_large(file := tmp_path / "state.db")
+    os.chown(file, 1234, 5678)
+    await say(store, "hers", "private", user="ann")
+    await erase(store, "ann", "hers")
+    await wiper.wipe_if_due()
+    assert wiper.told
+    assert (file.stat().st_uid, file.stat().st_gid) == (1234, 5678)
+
+
+def test_drafts_are_removed_whatever_the_files_name(tmp_path):
+    (file := tmp_path / "state [1].db").touch()
+    rewrite.new_draft(file)
+    rewrite.remove_drafts(file)
+    assert list(tmp_path.glob("state*")) == [file]
+
+
+async def test_an_erasure_wipes_a_deletion_that_an_earlier_rewrite_came_into(store, wiper, tmp_path, monkeypatch):
+    make_large(tmp_path / "state.db")
+    await say(store, "hers", "unmistakable", user="ann")
+    await say(store, "his", "private", user="bob")
+    await erase(store, "bob", "his")
+    copy = wiper._copy
+
+    async def after_a_first_step(*files):
+        await store.database.run(lambda db: begin_deletion(db, with_delegates(db, "bot", "hers", None)))
+        return await copy(*files)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(wiper, "_copy", after_a_first_step)
+        await wiper.wipe_if_due()
+    await erase(store, "ann")
+    await wiper.wipe_if_due()
+    assert not holds(tmp_path, "unmistak")
 
 
 async def test_the_index_keeps_no_copy_of_a_message(store, tmp_path):

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import random
+import sqlite3
 import tarfile
 import threading
 import time
@@ -36,6 +37,18 @@ def test_the_command_shows_its_progress_and_returns_when_the_bytes_are_gone(larg
     assert done.stdout == "erased a user: conversations: 1, memories: 0\n"
     assert "rewriting the database without what was deleted" in done.stderr
     assert not holds(large.state, "anzibar")
+
+
+def test_an_erasure_is_in_the_journal_though_a_stop_cuts_its_rewrite_short(large):
+    tell(large, "Zanzibar", "ann")
+    with ThreadPoolExecutor() as threads, contextlib.closing(sqlite3.connect(large.state / "state.db")) as other:
+        other.execute("SELECT 1 FROM journal").fetchall()  # The rewrite waits for this one.
+        threads.submit(large.http.delete, "/api/users/ann")
+        wait_for(lambda: "wiping" in [each["kind"] for each in large.get("/api/events")])
+        large.kill()
+    large.start()
+    assert [each["kind"] for each in large.get("/api/events")].count("erased") == 1
+    wait_for(lambda: not list(large.state.glob("*draft*")) and not holds(large.state, "anzibar"))
 
 
 def test_a_backup_holds_no_byte_of_a_deleted_conversation(large, tmp_path):

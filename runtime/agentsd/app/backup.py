@@ -21,6 +21,7 @@ from agentsd.history.opening import open_source, state_dir
 from agentsd.history.proposal_refs import BRANCHES
 from agentsd.history.source import Source
 from agentsd.settings import Settings
+from agentsd.store import sqlite_file
 from agentsd.store.clean_copy import holds_deleted_bytes, make_clean_copy
 from agentsd_watcher import Location, durable, locate
 from agentsd_watcher.location import create
@@ -119,13 +120,15 @@ def _copy_database(original: Path, target: Path) -> tuple[dict[str, int], set[st
     if not original.exists():
         return counts, set()
     try:
-        with contextlib.closing(sqlite3.connect(original)) as live, contextlib.closing(sqlite3.connect(target)) as copy:
-            if holds_deleted_bytes(live):  # They would last as long as the backup.
-                make_clean_copy(original, target)
-            else:
-                live.backup(copy)  # One step, and so one moment, which in WAL mode holds up no writer.
+        with contextlib.closing(sqlite3.connect(target)) as copy:
+            with contextlib.closing(sqlite_file.connect(original)) as live:  # An erasure waits until it is closed.
+                if holds_deleted_bytes(live):  # They would last as long as the backup.
+                    make_clean_copy(original, target)
+                else:
+                    live.backup(copy)  # One step, and so one moment, which in WAL mode holds up no writer.
             copy.execute("PRAGMA journal_mode=DELETE")
-            counts = {table: copy.execute(f"SELECT count(*) FROM {table}").fetchone()[0] for table in counts}
+            standing = "SELECT count(*), total(length) FROM conversations WHERE agent != ''"  # not being deleted
+            counts = dict(zip(counts, map(int, copy.execute(standing).fetchone()), strict=True))
             return counts, {commit for (commit,) in copy.execute('SELECT DISTINCT "commit" FROM messages') if commit}
     except sqlite3.Error as error:
         raise Unavailable(f"could not copy {original}: {error}") from error

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -17,6 +18,7 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, t
 from sqlalchemy.exc import DBAPIError
 
 from agentsd.errors import Unavailable
+from agentsd.store import sqlite_file
 from agentsd.store.group_commit import GroupCommit
 from agentsd.util.threads import Pool, Worker, in_thread
 
@@ -29,7 +31,7 @@ FILE_NAME = "state.db"
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _ALEMBIC = threading.Lock()  # Alembic keeps the running migration in a global.
 _THREADS = 6
-_READERS = 3
+_READERS, _TURN_READERS = 3, 2
 _OLDEST_SQLITE = (3, 35)  # for RETURNING and MATERIALIZED
 _REST_PER_WORK = 3  # So housekeeping takes a quarter of the time at most.
 _PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON", "journal_size_limit=8388608")
@@ -54,10 +56,12 @@ class Database:
         self.postgres, self.shared = postgres, postgres is not None
         self.name = postgres.name if postgres else str(state_dir / FILE_NAME)
         self.engine = postgres.engine(_THREADS) if postgres else _sqlite_engine(self.name)
+        readers = _READERS + _TURN_READERS
         self._reading_engine = (
-            postgres.reading_engine(_READERS) if postgres else _sqlite_engine(self.name, "query_only=ON")
+            postgres.reading_engine(readers) if postgres else _sqlite_engine(self.name, "query_only=ON")
         )
-        self._readers, self._free_readers = Pool(_READERS, "agentsd-reader"), asyncio.Semaphore(_READERS)
+        self._readers = Pool(readers, "agentsd-reader")
+        self._free_readers, self._free_turn_readers = asyncio.Semaphore(_READERS), asyncio.Semaphore(_TURN_READERS)
         self._worker = Worker("store")
         self._groups = GroupCommit(self._worker, self.transact, self._explained)
         self._pool = Pool(_THREADS, "agentsd-store") if postgres else None
@@ -103,28 +107,28 @@ class Database:
         await asyncio.sleep(_REST_PER_WORK * seconds)
         return result
 
-    async def read(self, work: Callable[[Connection], T]) -> T:
-        """Runs a read that may take long on a connection of its own, where no turn waits for it."""
-        earlier = self._enqueued
+    async def read(self, work: Callable[[Connection], T], *, for_turn: bool = False) -> T:
+        """Runs a read that may take long on a connection of its own. One `for_turn` waits behind no operator's."""
+        earlier, free = self._enqueued, self._free_turn_readers if for_turn else self._free_readers
 
         def after_earlier_writes() -> T:
             wait(earlier)
             with self._transaction(self._reading_engine) as connection:
                 return work(connection)
 
-        await self._free_readers.acquire()
+        def end(reading: asyncio.Future[T]) -> None:
+            reading.exception()
+            free.release()
+
+        await free.acquire()
         try:
             self._require_open()
             reading = asyncio.wrap_future(self._readers.submit(after_earlier_writes))
         except BaseException:
-            self._free_readers.release()
+            free.release()
             raise
-        reading.add_done_callback(self._end_read)  # Its thread is busy until then, even if the caller leaves.
+        reading.add_done_callback(end)  # Its thread is busy until then, even if the caller leaves.
         return await asyncio.shield(reading)
-
-    def _end_read(self, reading: asyncio.Future[Any]) -> None:
-        reading.exception()
-        self._free_readers.release()
 
     async def run_alone(self, work: Callable[[], None]) -> None:
         """Runs work that may replace SQLite's file, with every connection closed. Writes wait for the work alone."""
@@ -138,8 +142,8 @@ class Database:
                 self._file = Path(self.name).stat()
 
         async with contextlib.AsyncExitStack() as stack:
-            for _ in range(_READERS):
-                await stack.enter_async_context(self._free_readers)
+            for free in [self._free_readers] * _READERS + [self._free_turn_readers] * _TURN_READERS:  # the slow first
+                await stack.enter_async_context(free)
             await self._worker.run(disconnected)
 
     def submit(self, lock: str | None, work: Callable[[Connection], T]) -> Future[T]:
@@ -246,11 +250,11 @@ def _log_failure(done: Future[Any]) -> None:
 
 def _sqlite_engine(file: str, *more_pragmas: str) -> Engine:
     def prepare(connection: Any, _: object) -> None:
-        connection.isolation_level = None
         for pragma in (*_PRAGMAS, *more_pragmas):
             connection.execute(f"PRAGMA {pragma}")
 
-    engine = create_engine(URL.create("sqlite", database=file), hide_parameters=True)
+    connect = partial(sqlite_file.connect, Path(file), create=True)
+    engine = create_engine(URL.create("sqlite", database=file), creator=connect, hide_parameters=True)
     event.listen(engine, "connect", prepare)
     # Left to itself, Python's sqlite3 runs schema changes outside the transaction.
     event.listen(engine, "begin", lambda connection: sqlite_connection(connection).execute("BEGIN"))

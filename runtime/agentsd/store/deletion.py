@@ -1,7 +1,7 @@
 """Deletes a conversation in steps so small that no turn notices them.
 
 The first step takes it from everyone's sight at once, by giving its row to no agent. Later ones remove its messages,
-vectors and images, and at last the row. After a crash, anyone may finish those.
+memories, vectors and images, and at last the row. After a crash, anyone may finish those.
 """
 
 from collections.abc import Collection
@@ -14,10 +14,10 @@ from agentsd.store.calls import close_calls
 from agentsd.store.conversations import linked_name
 from agentsd.store.database import Database, take_lock
 from agentsd.store.images import remove_images
-from agentsd.store.memory import forget_scope
+from agentsd.store.memory import forget_some, hide_scope
 from agentsd.store.message_index import LOCK, next_batch, unindex
 from agentsd.store.tables import DELETED, conversations, image_uses, messages, vectors
-from agentsd.store.wipes_owed import owe_wipe
+from agentsd.store.wipes_owed import owe_wipe, owe_wipe_to
 
 _VECTORS_AT_ONCE = 200
 _hidden = select(conversations.c.id).where(conversations.c.agent == DELETED)
@@ -39,10 +39,10 @@ def begin_deletion(db: Connection, rows: Collection[Row[Any]]) -> None:
     take_lock(db, LOCK)
     for row in rows:
         close_calls(db, row.agent, row.name, row.user or None)
-        forget_scope(db, row.agent, row.name)
+        hide_scope(db, row.agent, row.name, str(row.id))
         quoted = remove_attributions(db, row.agent, row.name)
-        owe_wipe(db, filter(None, [row.user, *quoted]))
-        nobodys = {"agent": DELETED, "name": str(row.id), "user": None, "alias": None, "shared": None, "length": 0}
+        owed_to = " ".join(owe_wipe(db, filter(None, [row.user, *quoted])))  # for the last step
+        nobodys = {"agent": DELETED, "name": str(row.id), "user": None, "alias": owed_to, "shared": None, "length": 0}
         db.execute(update(conversations).where(conversations.c.id == row.id).values(nobodys))
 
 
@@ -63,6 +63,8 @@ def _next_step(db: Connection, row: int) -> bool:
         db.execute(delete(messages).where(messages.c.conversation == row, messages.c.seq <= max(batch)))
         if db.execute(select(messages.c.seq).where(messages.c.conversation == row).limit(1)).first():
             return True
+    if forget_some(db, str(row), DELETED):
+        return True
     if image := db.scalar(select(image_uses.c.digest).where(image_uses.c.conversation == row).limit(1)):
         remove_images(db, row, [image])
         return True
@@ -70,5 +72,6 @@ def _next_step(db: Connection, row: int) -> bool:
     some = select(*keys).where(vectors.c.conversation == row).limit(_VECTORS_AT_ONCE)
     if db.execute(delete(vectors).where(tuple_(*keys).in_(some))).rowcount == _VECTORS_AT_ONCE:
         return True
-    db.execute(delete(conversations).where(conversations.c.id == row))
+    owed_to = db.scalar(delete(conversations).where(conversations.c.id == row).returning(conversations.c.alias))
+    owe_wipe_to(db, (owed_to or "").split())  # So her erasure wipes these bytes too, though a rewrite came between.
     return False

@@ -145,6 +145,18 @@ class Journal:
         while await self._database.write_gently("journal", partial(erase_from_journal, user=user, limit=_AT_ONCE)):
             pass
 
+    async def forget_quotes(self, key: str, values: Collection[str]) -> int:
+        """As `erase_quotes`, a few entries at a time. Returns the id up to which it has looked."""
+
+        def read(db: Connection) -> tuple[int, list[int]]:
+            return db.scalar(select(func.max(journal.c.id))) or 0, [row.id for row in _quotes(db, key, values)]
+
+        newest, ids = await self._select(read)
+        for at in range(0, len(ids), _AT_ONCE):
+            some = journal.c.id.in_(ids[at : at + _AT_ONCE])
+            await self._database.write_gently("journal", partial(erase_quotes, key=key, values=values, among=some))
+        return newest
+
     async def attribute_entries(self, agent: str, conversation: str, user: str) -> None:
         """Makes a user's the entries of a conversation from before it became hers, so that her erasure finds them."""
         names_it = journal.c.body.contains(json.dumps(conversation, ensure_ascii=False), autoescape=True)
@@ -189,16 +201,21 @@ def _attribute(ids: Sequence[int], conversation: str, user: str, db: Connection)
             db.execute(update(journal).where(journal.c.id == row.id).values(user=user, body=body))
 
 
-def erase_quotes(db: Connection, key: str, values: Collection[str]) -> None:
+def erase_quotes(db: Connection, key: str, values: Collection[str], among: ColumnElement[bool] | None = None) -> None:
     """Takes out the free text of the entries that have one of `values` under a `key` of their data."""
-    query = select(journal).where(is_uncommon_entry, journal.c.kind.in_(_MAY_QUOTE))
+    for row in _quotes(db, key, values, among):
+        body = json.dumps({"message": ABOUT_A_USER, "data": json.loads(row.body)["data"]}, ensure_ascii=False)
+        db.execute(update(journal).where(journal.c.id == row.id).values(body=body))
+
+
+def _quotes(
+    db: Connection, key: str, values: Collection[str], among: ColumnElement[bool] | None = None
+) -> list[Row[Any]]:
+    query = select(journal).where(is_uncommon_entry if among is None else among, journal.c.kind.in_(_MAY_QUOTE))
     if len(values) <= _AT_ONCE:  # Then the database sorts out most entries sooner than Python would.
         texts = (json.dumps(each, ensure_ascii=False) for each in values)
         query = query.where(or_(false(), *(journal.c.body.contains(each, autoescape=True) for each in texts)))
-    for row in db.execute(query).all() if values else ():
-        if (data := json.loads(row.body)["data"]).get(key) in values:
-            body = json.dumps({"message": ABOUT_A_USER, "data": data}, ensure_ascii=False)
-            db.execute(update(journal).where(journal.c.id == row.id).values(body=body))
+    return [row for row in db.execute(query) if json.loads(row.body)["data"].get(key) in values] if values else []
 
 
 def _of_family(agent: str) -> ColumnElement[bool]:

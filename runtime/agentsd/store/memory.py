@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, Select, bindparam, delete, func, insert, select, union
+from sqlalchemy import Connection, Select, bindparam, delete, func, insert, select, union, update
 
 from agentsd.errors import Overloaded
 from agentsd.store import memory_index
 from agentsd.store.attributions import turns_spoken_by, turns_that_left_words_of, turns_with_words_of
 from agentsd.store.database import Database
 from agentsd.store.paging import Page, read_page
-from agentsd.store.tables import conversations, memories
+from agentsd.store.tables import DELETED, conversations, memories
 from agentsd.store.terms import query_terms, stored_terms
 from agentsd.store.wipes_owed import owe_wipe
 
@@ -22,6 +22,7 @@ WHOLE_AGENT = ""
 """The scope that all of an agent's conversations share. Any other is a user's, or a conversation's name."""
 
 _OF_USER = "\x1fuser:"  # No conversation's name has a control character.
+_AT_ONCE = 20
 _ANY = select(memories.c.id).where(memories.c.agent == bindparam("agent")).limit(1)
 
 
@@ -175,9 +176,15 @@ class ScratchMemory:
         return self._entries.pop(memory_id, None) is not None
 
 
-def forget_scope(db: Connection, agent: str, scope: str) -> None:
-    """Deletes all of an agent's memories in one scope, within the caller's transaction."""
-    _forget(db, _within(agent, scope))
+def hide_scope(db: Connection, agent: str, scope: str, hidden: str) -> None:
+    """Moves an agent's memories in one scope to no agent, and to the scope `hidden`, for `forget_some`."""
+    db.execute(update(memories).where(*_within(agent, scope)).values(agent=DELETED, scope=hidden, turn=None))
+
+
+def forget_some(db: Connection, scope: str, agent: str | None = None) -> bool:
+    """Deletes a few of the memories in a scope, of one agent or of any. False if there was none."""
+    which = [memories.c.scope == scope] if agent is None else _within(agent, scope)
+    return _forget(db, [memories.c.id.in_(select(memories.c.id).where(*which).limit(_AT_ONCE))])
 
 
 def forget_user(db: Connection, user: str) -> None:

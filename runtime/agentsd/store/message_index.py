@@ -67,7 +67,7 @@ class MessageIndex:
         """The messages of a conversation that stand, but for those of one turn."""
         which = (messages.c.conversation == conversation, _stands, messages.c.turn.is_distinct_from(but_turn))
         return await self._database.read(
-            lambda db: list(db.scalars(select(messages.c.seq).where(*which).order_by(messages.c.seq)))
+            lambda db: list(db.scalars(select(messages.c.seq).where(*which).order_by(messages.c.seq))), for_turn=True
         )
 
     async def scores(self, conversation: int, words: list[str], limit: int) -> dict[int, float]:
@@ -81,7 +81,7 @@ class MessageIndex:
                 row.id % SEQS: row.score for row in db.execute(select(hits).order_by(hits.c.score.desc()).limit(limit))
             }
 
-        return await self._database.read(read)  # A common word's score takes a count of all its messages.
+        return await self._database.read(read, for_turn=True)  # A word's score takes a count of all its messages.
 
     async def messages(self, conversation: int, seqs: Sequence[int]) -> list[Message]:
         """These messages, in this order."""

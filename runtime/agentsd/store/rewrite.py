@@ -4,23 +4,24 @@ Each blocks, and uses a connection of its own. One that `is_busy` can be tried a
 """
 
 import contextlib
+import glob
+import io
 import os
 import secrets
 import shutil
 import sqlite3
-from dataclasses import dataclass
+import threading
+import time
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from agentsd.store import change_log
+from agentsd.store import change_log, sqlite_file
 from agentsd.store.clean_copy import OWED, refill_indexes
 from agentsd_watcher import durable
 
 _SHRINK_BYTES = 8 * 2**20
 _PAGE_BYTES = 4096
-
-
-class _LogInUse(sqlite3.OperationalError):
-    sqlite_errorname = "SQLITE_BUSY"
+_SPARE_BYTES = 16 * 2**20  # for what turns write during a copy
 
 
 def is_busy(error: sqlite3.Error) -> bool:
@@ -43,17 +44,28 @@ def rewrite_in_place(file: Path) -> None:
         _empty_log(db)
 
 
+def require_room(file: Path, size: int) -> None:
+    """Raises `OSError` if a copy of that size would fill the disk, which would fail every turn."""
+    needed, free = size + _SPARE_BYTES, shutil.disk_usage(file.parent).free
+    if free < needed:
+        raise OSError(f"its rewrite needs {needed // 2**20:,} MiB of free disk, and there are {free // 2**20:,}")
+
+
 def new_draft(file: Path) -> Path:
-    """Makes an empty file for a copy of the database, beside it and with its permissions."""
+    """Makes an empty file for a copy of the database, beside it and with its owner and permissions."""
     draft = file.with_name(f"{file.name}-draft-{secrets.token_hex(4)}")
     draft.touch(0o600)
+    status = file.stat()
+    for owner in ((-1, status.st_gid), (status.st_uid, -1)):
+        with contextlib.suppress(PermissionError):  # Only root may give a file away.
+            os.chown(draft, *owner)
     shutil.copymode(file, draft)
     return draft
 
 
 def remove_drafts(file: Path) -> None:
     """Deletes the copies that were never swapped in."""
-    for draft in file.parent.glob(f"{file.name}-draft-*"):
+    for draft in file.parent.glob(f"{glob.escape(file.name)}-draft-*"):
         draft.unlink()
 
 
@@ -65,23 +77,34 @@ def catch_up(file: Path, draft: Path, after: int) -> int:
 
 @dataclass(frozen=True)
 class ReplacedFile:
-    """The file that a swap has replaced. It stays locked, so that whoever opened it just before can't use it."""
+    """The file that a swap has replaced. It stays locked, so that a program which has it open can't use it."""
 
     connection: sqlite3.Connection
-    descriptor: int
+    file: io.FileIO
+    since: float = field(default_factory=time.monotonic)
+    _in_use: threading.Lock = field(default_factory=threading.Lock)  # A stop may close it while it shrinks.
 
     def shrink(self) -> None:
         """Gives its space back in steps, since freeing a large file at once holds up other files' syncs."""
-        status = os.fstat(self.descriptor)
-        if not status.st_nlink:  # Otherwise it is somebody's hard link.
-            for size in reversed(range(_PAGE_BYTES, status.st_size, _SHRINK_BYTES)):
-                os.ftruncate(self.descriptor, size)
-                os.fsync(self.descriptor)
+        while self._shrink_once():
+            pass
 
     def close(self) -> None:
         """Lets go of it."""
-        self.connection.close()
-        os.close(self.descriptor)
+        with self._in_use:
+            self.connection.close()
+            self.file.close()
+
+    def _shrink_once(self) -> bool:
+        with self._in_use:
+            if self.file.closed:
+                return False
+            status = os.fstat(self.file.fileno())
+            if status.st_nlink or status.st_size <= _PAGE_BYTES:  # With a name left, it is somebody's hard link.
+                return False
+            self.file.truncate(max(_PAGE_BYTES, status.st_size - _SHRINK_BYTES))
+            os.fsync(self.file)
+            return True
 
 
 def swap(file: Path, draft: Path, after: int) -> ReplacedFile:
@@ -89,6 +112,15 @@ def swap(file: Path, draft: Path, after: int) -> ReplacedFile:
 
     Both files are whole and on disk at the rename, and neither has a write-ahead log. So a crash leaves one of them.
     """
+    with sqlite_file.replacing(file):
+        try:
+            return _swap(file, draft, after)
+        finally:  # Only in this mode does a connection keep its lock. Of two that switch to it at once, one fails.
+            with contextlib.suppress(sqlite3.Error), contextlib.closing(_connect(file)) as db:
+                db.execute("PRAGMA journal_mode=WAL")
+
+
+def _swap(file: Path, draft: Path, after: int) -> ReplacedFile:
     with contextlib.ExitStack() as on_failure:
         db = on_failure.enter_context(contextlib.closing(_connect(file)))
         db.execute("PRAGMA main.locking_mode=EXCLUSIVE")  # The lock is kept, and needs every other process gone.
@@ -96,12 +128,11 @@ def swap(file: Path, draft: Path, after: int) -> ReplacedFile:
         db.execute("COMMIT")
         db.execute("PRAGMA main.journal_mode=MEMORY")
         _catch_up(db, draft, after)
-        descriptor = os.open(file, os.O_RDWR)
-        on_failure.callback(os.close, descriptor)
+        old = on_failure.enter_context(io.FileIO(file, "r+"))
         draft.replace(file)
         durable.sync(file.parent)
         on_failure.pop_all()
-    return ReplacedFile(db, descriptor)
+    return ReplacedFile(db, old)
 
 
 def _connect(file: Path, timeout: float = 0) -> sqlite3.Connection:
@@ -112,7 +143,7 @@ def _connect(file: Path, timeout: float = 0) -> sqlite3.Connection:
 
 def _empty_log(db: sqlite3.Connection) -> None:
     if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-        raise _LogInUse
+        raise sqlite_file.InUse
 
 
 def _catch_up(db: sqlite3.Connection, draft: Path, after: int) -> int:

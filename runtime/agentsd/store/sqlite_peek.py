@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from agentsd.errors import Unavailable
+from agentsd.store import sqlite_file
 
 _FILE_NAME = "state.db"
 
@@ -44,7 +45,7 @@ def _rows(state_dir: Path, table: str, columns: str, rest: str = "") -> list[Any
     if not file.exists():
         return []
     try:
-        with contextlib.closing(sqlite3.connect(f"{file.as_uri()}?mode=rw", uri=True)) as database:
+        with contextlib.closing(sqlite_file.connect(file)) as database:
             # A migration that has yet to run may be what adds the table.
             known = database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [table]).fetchall()
             return known and database.execute(f"SELECT {columns} FROM {table} {rest}").fetchall()

@@ -24,7 +24,7 @@ from agentsd.store.feedback import Feedback
 from agentsd.store.images import Images
 from agentsd.store.inbox import Inbox
 from agentsd.store.journal import Journal, erase_from_journal, erase_quotes
-from agentsd.store.memory import Memory, forget_user
+from agentsd.store.memory import Memory, forget_some, forget_user, user_scope
 from agentsd.store.message_index import MessageIndex
 from agentsd.store.named_tokens import NamedTokens, rename_in_tokens
 from agentsd.store.rollouts import RolloutEvidence
@@ -117,7 +117,7 @@ class Store:
     async def forget_user(self, user: str, *, had_data: bool) -> bool:
         """Deletes what is a user's beside the conversations: memories, calls, spending, and the ids in the journal.
 
-        False, with nothing deleted, while some other conversation still holds the user's words. A wipe is then due at
+        False, and unfinished, while some other conversation still holds the user's words. A wipe is then due at
         once, unless that is slow and there was nothing of the user's to wipe.
         """
 
@@ -128,14 +128,20 @@ class Store:
             forget_user(db, user)
             has_left = [forget_calls(db, user), forget_spending(db, user)]
             erase_from_journal(db, user)
-            erase_quotes(db, "turn", set(db.scalars(turns_with_words_of(user))))
+            erase_quotes(db, "turn", turns, among=tables.journal.c.id > searched)
+            erase_quotes(db, "turn", set(db.scalars(turns_with_words_of(user))) - turns)
             forget_attributions(db, user)
             if had_data or any(has_left) or is_wipe_owed_to(db, user) or is_small(db):
                 owe_wipe(db, at_once=True)
             return True
 
         await finish_deletions(self.database)  # Someone else may have begun one of hers.
+        # What may be much goes in small steps, which leaves the last one little to do.
         await self.journal.forget(user)
+        turns = await self.attributions.turns_of(user)
+        searched = await self.journal.forget_quotes("turn", turns)
+        while await self.database.write_gently("journal", lambda db: forget_some(db, user_scope(user))):
+            pass
         return await self.database.write("journal", write)
 
     async def begin_rename(self, old: str, new: str) -> None:

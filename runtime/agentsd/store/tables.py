@@ -44,7 +44,7 @@ conversations = Table(
     Index("conversations_by_link", "name"),
 )
 DELETED = ""
-"""The `agent` of a conversation whose deletion has begun."""
+"""The `agent` of a conversation whose deletion has begun, and of its memories. Its `alias` has its users' digests."""
 
 messages = Table(
     "messages",

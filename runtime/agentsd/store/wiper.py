@@ -6,6 +6,7 @@ Writes wait only for that last step. PostgreSQL clears its dead rows itself, so 
 
 import asyncio
 import contextlib
+import math
 import os
 import sqlite3
 import sys
@@ -26,6 +27,7 @@ _LOOK_SECONDS = 60
 _AFTER_FAILURE_SECONDS = 3600
 _PATIENCE_SECONDS = 5  # with another process that uses the database, beside the time that the copy took
 _RETRY_SECONDS = 0.25
+_KEEP_REPLACED_SECONDS = 60  # at least, which is longer than programs wait for a lock
 _FEW_CHANGES = 200  # so many may be left for the step that writes wait for
 _CATCH_UP_ROUNDS = 20
 _REPORT_PERCENT = 10
@@ -38,12 +40,12 @@ class Wiper:
         self._database, self._events = database, events
         self._one_at_a_time = asyncio.Lock()
         self._tasks = Tasks()
-        self._replaced: rewrite.ReplacedFile | None = None
+        self._replaced: list[rewrite.ReplacedFile] = []
 
     async def close(self) -> None:
         """Gives up a rewrite that is under way. It is still owed at the next start."""
         await self._tasks.cancel()
-        await self._release_replaced()
+        await self._release_replaced(before=math.inf)
 
     async def wipe_if_due(self) -> None:
         """Returns once no wipe that is due now is owed. It goes on if the caller is cancelled."""
@@ -91,14 +93,16 @@ class Wiper:
 
     async def _rewrite_by_swap(self, file: Path) -> None:
         began = time.monotonic()
-        await self._release_replaced()
+        await self._release_replaced(before=began - _KEEP_REPLACED_SECONDS)
+        size = await self._database.run(lambda db: clean_copy.bytes_in_use(sqlite_connection(db)))
+        await in_thread(rewrite.require_room, file, size)
         try:
             await self._database.run(lambda db: change_log.begin(sqlite_connection(db)))
             draft = await in_thread(rewrite.new_draft, file)
             position = await self._copy(file, draft)
 
             def swap() -> None:
-                self._replaced = rewrite.swap(file, draft, position)
+                self._replaced.append(rewrite.swap(file, draft, position))
 
             async def catch_up_and_swap() -> None:
                 nonlocal position
@@ -114,8 +118,7 @@ class Wiper:
                 await self._database.run(lambda db: change_log.end(sqlite_connection(db)))
             await in_thread(rewrite.remove_drafts, file)
             raise
-        assert self._replaced
-        await in_thread(self._replaced.shrink)
+        await in_thread(self._replaced[-1].shrink)
         self._report(100)
 
     async def _copy(self, file: Path, draft: Path) -> int:
@@ -144,10 +147,9 @@ class Wiper:
             await child.wait()
         raise OSError(f"the copy failed: {one_line(line)}" if child.returncode == 1 else "the copy was killed")
 
-    async def _release_replaced(self) -> None:
-        replaced, self._replaced = self._replaced, None
-        if replaced:
-            await in_thread(replaced.close)
+    async def _release_replaced(self, before: float) -> None:
+        while self._replaced and self._replaced[0].since < before:
+            await in_thread(self._replaced.pop(0).close)
 
     def _report(self, percent: int) -> None:
         message = f"rewriting the database without what was deleted: {percent}%"

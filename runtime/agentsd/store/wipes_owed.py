@@ -15,12 +15,19 @@ _SECONDS_PER_BYTE = 60 / 2**20
 _LONGEST_SECONDS = 24 * 3600
 
 
-def owe_wipe(db: Connection, users: Iterable[str] = (), *, at_once: bool = False) -> None:
-    """Notes a deletion, with these users' words in it. The larger the file, the longer its rewrite waits for more."""
+def owe_wipe(db: Connection, users: Iterable[str] = (), *, at_once: bool = False) -> list[str]:
+    """Notes a deletion, with these users' words in it. Returns the digests that it has noted."""
+    digests = [] if is_postgres(db) else [*map(user_digest, set(users))]
+    owe_wipe_to(db, digests, at_once=at_once)
+    return digests
+
+
+def owe_wipe_to(db: Connection, digests: Iterable[str], *, at_once: bool = False) -> None:
+    """As `owe_wipe`, for users' digests. The larger the file, the longer its rewrite waits for more deletions."""
     if not is_postgres(db):
         delay = min(_LONGEST_SECONDS, _size(db) * _SECONDS_PER_BYTE)
         due = 0 if at_once or is_small(db) else time.time() + delay
-        rows = [{"due": due, "user": user_digest(each)} for each in set(users)]
+        rows = [{"due": due, "user": each} for each in digests]
         db.execute(insert(wipes_owed), rows or {"due": due})
 
 

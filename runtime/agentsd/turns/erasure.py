@@ -99,13 +99,12 @@ class UserData:
                 await store.delete_conversation(each["agent"], each["id"], None)
         had_data = bool(conversations or memories or events or copies)
         await self._erase_copies(user, had_data)
-        await self.wiper.wipe_if_due()
-        if not had_data:
-            return Outcome(False, "nothing is stored of that user", None)
         counts = {"conversations": len(conversations), "memories": len(memories)}
         message = f"erased a user: {', '.join(f'{what}: {count}' for what, count in counts.items())}"
-        self.events.publish(Event("(users)", "erased", message, data={"by": one_line(by), **counts}))
-        return Outcome(True, message, None)
+        if had_data:  # The wipe may fail or be cut short, and a second try would find nothing to record.
+            self.events.publish(Event("(users)", "erased", message, data={"by": one_line(by), **counts}))
+        await self.wiper.wipe_if_due()
+        return Outcome(had_data, message if had_data else "nothing is stored of that user", None)
 
     async def _erase_copies(self, user: str, had_data: bool) -> None:
         """Follows the attributions. They go last, and not while a turn that runs meanwhile has made a new one."""
