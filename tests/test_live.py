@@ -41,6 +41,13 @@ def request(instructions):
     return f"Change your instructions to: {instructions}"
 
 
+async def test_a_streamed_reply_is_stored_as_it_was_shown(agents, start):
+    agents.write("bot.yaml", base_file("Be brief.").partition("execution_mode")[0])
+    bot = (await start())["bot"]
+    pieces = [piece async for piece in bot.stream("Name three colours.")]
+    assert len(pieces) > 2 and "".join(pieces) == (await bot.messages())[-1]["content"]
+
+
 async def test_a_fact_survives_an_edit_a_self_change_and_a_rollback(agents, start, capsys):
     # A small model may answer a greeting with whatever tool it has, so it gets none until the edit.
     agents.write("bot.yaml", base_file("You are Max, a friendly assistant.").partition("execution_mode")[0])

@@ -91,6 +91,11 @@ async def test_a_fallback_answers_for_an_empty_account_or_a_retired_model(agents
     assert words in bot.status()["model_errors"]["openai:stand-in"]
 
 
+def test_words_in_a_quote_of_the_request_are_not_the_provider_s():
+    quote = json.dumps([{"role": "user", "content": "Why does it say insufficient balance?"}] * 30)
+    assert Failure.of(Failed(f"Invalid role in {quote}", 400)).status == 400
+
+
 @pytest.mark.parametrize("words", ["Range of input length should be [1, 2000]", "Prompt exceeds max length", "No."])
 @pytest.mark.parametrize("dialect", ["openai", "anthropic"])
 async def test_the_window_shrinks_whatever_words_an_overflow_has(reach, dialect, words):

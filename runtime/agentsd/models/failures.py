@@ -15,6 +15,7 @@ from agentsd.models.overflow import is_overflow, overflow_sizes
 from agentsd.util.text import one_line, well_formed
 
 _LONGEST_TEXT = 20_000  # Some refusals quote the whole request.
+_LONGEST_WITHOUT_QUOTE = 1500  # A customer's own words must not pass for the provider's.
 _STATUS_IN_WORDS = {
     **{"rate_limit": 429, "overloaded": 503, "invalid_request": 400, "invalid_prompt": 400},
     **{"throttlingException": 429, "validationException": 400},  # in a stream of Bedrock's
@@ -88,7 +89,7 @@ class Failure:
             status = next((code for word, code in _STATUS_IN_WORDS.items() if word in text), status and 502)
         if isinstance(error, Failed) and status:
             message = f"{status} {message}"
-        if status == 400:
+        if status == 400 and len(text) < _LONGEST_WITHOUT_QUOTE:
             status = next((code for code, words in _MEANT_BY_400.items() if words.search(text)), status)
         headers = next(filter(None, map(_headers, causes)), {})
         forbidden = headers.get("x-should-retry") == "false"
