@@ -1,5 +1,6 @@
 """Erasure in a database that is too large to be rewritten in place."""
 
+import asyncio
 import contextlib
 import itertools
 import random
@@ -12,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx2
 import pytest
 
+from agentsd.store.database import Database
 from support.large_database import holds, make_large
 from support.waiting import wait_for
 
@@ -49,6 +51,28 @@ def test_an_erasure_is_in_the_journal_though_a_stop_cuts_its_rewrite_short(large
     large.start()
     assert [each["kind"] for each in large.get("/api/events")].count("erased") == 1
     wait_for(lambda: not list(large.state.glob("*draft*")) and not holds(large.state, "anzibar"))
+
+
+async def test_a_conversations_next_turn_does_not_wait_for_the_end_of_its_deletion(agents, start, monkeypatch):
+    agents.write("bot.yaml", "model: echo\n")
+    runtime = await start()
+    await runtime["bot"].send("first")
+    write_gently, has_begun, may_go_on = Database.write_gently, asyncio.Event(), asyncio.Event()
+
+    async def slowly(database, lock, work):
+        if asyncio.current_task() is deleting:
+            has_begun.set()
+            await may_go_on.wait()
+        return await write_gently(database, lock, work)
+
+    monkeypatch.setattr(Database, "write_gently", slowly)
+    deleting = asyncio.create_task(runtime.host.retention.delete("bot", "default", "a test"))
+    await has_begun.wait()
+    await asyncio.wait_for(runtime["bot"].send("second"), 30)
+    may_go_on.set()
+    await deleting
+    stored = await runtime.host.store.conversations.whole("bot", "default")
+    assert [each.content for each in stored if each.role == "user"] == ["second"]
 
 
 def test_a_backup_holds_no_byte_of_a_deleted_conversation(large, tmp_path):

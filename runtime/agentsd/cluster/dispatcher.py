@@ -165,12 +165,12 @@ class ClusterDispatcher:
         if stream := self._streams.get(turn):
             stream.take(attempt, offset, Piece(text, commit))
 
-    async def delete_conversation(self, agent: str, conversation: str, idle_since: float | None) -> bool:
+    async def hide_conversation(self, agent: str, conversation: str, idle_since: float | None) -> list[int]:
         job = {"kind": "deletion", "of": [agent, conversation, idle_since]}
-        return bool((await self._jobs.call(_line(agent, conversation), job, self._room))["found"])
+        return list((await self._jobs.call(_line(agent, conversation), job, self._room))["rows"])
 
     async def _delete(self, job: Job) -> Job:
-        return {"found": await self._runner.delete_conversation(*job["of"])}
+        return {"rows": await self._runner.hide_conversation(*job["of"])}
 
     async def redact(self, agent: str, conversation: str, user: str) -> None:
         job = {"kind": "redaction", "of": [agent, conversation, user]}

@@ -94,6 +94,12 @@ class Store:
 
         False if there is none as idle as that. Of its decided calls, the record of the decision stays.
         """
+        rows = await self.hide_conversation(agent, name, idle_since)
+        await finish_deletions(self.database, rows)
+        return bool(rows)
+
+    async def hide_conversation(self, agent: str, name: str, idle_since: float | None) -> list[int]:
+        """The first step of `delete_conversation`, which frees the name. Returns the rows for `finish_deletions`."""
         lock, attributed = f"conversation {agent}/{name}", set[int]()
 
         def write(db: Connection) -> tuple[list[Row[Any]], list[Row[Any]]]:
@@ -111,8 +117,7 @@ class Store:
             deleted, claimed = await self.database.write(lock, write)
         for row in deleted:
             self.conversations.deleted(row.agent, row.name, row.length)
-        await finish_deletions(self.database, [row.id for row in deleted])
-        return bool(deleted)
+        return [row.id for row in deleted]
 
     async def forget_user(self, user: str, *, had_data: bool) -> bool:
         """Deletes what is a user's beside the conversations: memories, calls, spending, and the ids in the journal.

@@ -15,8 +15,8 @@ class TurnDispatcher(Protocol):
     async def run(self, handle: AgentHandle, turn: Turn) -> Reply:
         """Answers a turn."""
 
-    async def delete_conversation(self, agent: str, conversation: str, idle_since: float | None) -> bool:
-        """Deletes a conversation between two turns. False if there is none, or it was spoken to after `idle_since`."""
+    async def hide_conversation(self, agent: str, conversation: str, idle_since: float | None) -> list[int]:
+        """Begins a deletion between two turns, and returns its rows: none if it was spoken to after `idle_since`."""
 
     async def redact(self, agent: str, conversation: str, user: str) -> None:
         """Takes a user's words out of a conversation that is not her own, between two turns."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from agentsd.changes.change import Outcome
 from agentsd.errors import AgentsdError, NotFound, Overloaded
+from agentsd.store.deletion import finish_deletions
 from agentsd.store.store import Store
 from agentsd.store.wiper import Wiper
 from agentsd.telemetry.events import Event, Events
@@ -29,11 +30,12 @@ class Retention:
         """Deletes a conversation between two of its turns, with the memories that belong to it alone."""
         owner = await self._store.conversations.owner(agent, conversation) if conversation.isprintable() else None
         user = owner and owner.user
-        if not await self._turns.delete_conversation(agent, conversation, idle_since):
+        if not (rows := await self._turns.hide_conversation(agent, conversation, idle_since)):
             raise NotFound(f"{agent} has no conversation {conversation[:200]!r}")
         message = f"deleted the conversation {conversation}"
         data = {"conversation": conversation, "by": one_line(by), **({"user": user} if user else {})}
         self._events.publish(Event(agent, "deleted", message, data=data))
+        await finish_deletions(self._store.database, rows)  # The next turn under that name does not wait for this.
         if idle_since is None:  # Retention wipes once for a whole round.
             await self._wiper.wipe_if_quick()
         return Outcome(True, message, None)

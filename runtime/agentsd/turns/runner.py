@@ -111,10 +111,10 @@ class TurnRunner:
                 raise
             raise cut_short(f"{handle.name} stopped before the turn ended") from None
 
-    async def delete_conversation(self, agent: str, conversation: str, idle_since: float | None) -> bool:
-        """Deletes a conversation in its place in the queue, and those that its delegates have for it."""
+    async def hide_conversation(self, agent: str, conversation: str, idle_since: float | None) -> list[int]:
+        """Begins to delete a conversation in its place in the queue, and those that its delegates have for it."""
         async with self.queue.place(agent, conversation) as name:
-            return await self._store.delete_conversation(name, conversation, idle_since)
+            return await self._store.hide_conversation(name, conversation, idle_since)
 
     async def redact(self, agent: str, conversation: str, user: str) -> None:
         """Takes a user's words out of a conversation, in its place in the queue."""
