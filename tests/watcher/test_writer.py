@@ -174,6 +174,35 @@ def test_refs_and_objects_are_read_whether_loose_or_packed(agents, repo):
     assert repo.objects.read(head).startswith(b"tree ")
 
 
+def test_a_reader_that_was_killed_fails_no_read(repo):
+    assert repo.objects.read(repo.head())
+    reader = repo.objects._cat_file._process
+    reader.kill()
+    os.waitid(os.P_PID, reader.pid, os.WEXITED | os.WNOWAIT)
+    assert repo.objects.read(repo.head()).startswith(b"tree ")
+
+
+def test_a_git_that_is_killed_with_the_branch_locked_holds_up_no_later_write(agents, repo, monkeypatch):
+    start = repo.git.start
+
+    def start_and_kill(*arguments, **options):
+        process = start(*arguments, **options)
+        if "update-ref" in arguments:
+            patch.setattr(repo._writer, "_prepare_index", lambda *_, **__: kill_once_locked(process))
+        return process
+
+    def kill_once_locked(process):
+        assert [process.stdout.readline() for _ in range(2)] == [b"start: ok\n", b"prepare: ok\n"]
+        process.kill()
+
+    with monkeypatch.context() as patch, pytest.raises(GitError, match="signal 9"):
+        patch.setattr(repo.git, "start", start_and_kill)
+        repo.advance(*prepare(repo))
+    assert [*(agents / ".git").rglob("*.lock")] == []
+    repo.advance(*prepare(repo))
+    assert (agents.subjects(), changes(agents)) == (["written", "first"], STAGED)
+
+
 def test_a_failure_after_the_branch_has_moved_is_finished_later(agents, repo, monkeypatch):
     def fail(*_):
         raise OSError("the disk failed")

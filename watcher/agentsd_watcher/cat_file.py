@@ -20,10 +20,12 @@ class CatFile:
         """An object's content, or None if it has more than `limit` bytes."""
         if not object_id.isalnum():
             raise GitError(f"could not read object {object_id!r}: that is no id")
+        if self._process and self._process.poll() is not None:
+            self.close()  # It was killed while it waited.
         try:
             return self._ask(self._process or self._start(), object_id, limit)
         except (ValueError, BrokenPipeError) as error:
-            self.close()  # It may have been killed.
+            self.close()
             raise GitError(f"could not read object {object_id}: {error}") from error
 
     def close(self) -> None:

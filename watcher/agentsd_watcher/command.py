@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Callable, Container, Iterator, Mapping
 from pathlib import Path
 
-from agentsd_watcher.errors import GitError
+from agentsd_watcher.errors import GitError, GitKilled
 
 # Even plumbing runs hooks: `reference-transaction` and `post-index-change`.
 NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=")
@@ -97,5 +97,7 @@ def _send(process: subprocess.Popen[bytes], data: bytes, *, is_all: bool) -> Non
 def _finish(process: subprocess.Popen[bytes], stdin: bytes, allow: Container[int] | None) -> bytes:
     output, errors = process.communicate(stdin)
     if allow is not None and process.returncode not in allow:
+        if process.returncode < 0:
+            raise GitKilled(f"git was ended by signal {-process.returncode}")
         raise GitError(errors.decode(errors="replace").strip() or f"git exited with {process.returncode}")
     return output

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from agentsd_watcher.command import Command
-from agentsd_watcher.errors import GitBusy, GitError
+from agentsd_watcher.errors import GitBusy, GitError, GitKilled
 from agentsd_watcher.location import Location
 
 NOTHING = "0" * 40
@@ -102,6 +102,9 @@ class Refs:
                 meanwhile=first,
                 then=b"commit\0",
             )
+        except GitKilled:
+            self.break_locks([*refs, "HEAD"] if self.branch() in refs else refs)
+            raise
         except GitError as error:
             if ".lock': File exists" in str(error):
                 raise GitBusy(str(error).partition("\n")[0]) from None
