@@ -53,6 +53,15 @@ async def test_a_server_that_refuses_everything_is_down_after_two_requests(agent
     assert len(asked) == 2
 
 
+async def test_a_passing_500_loses_no_text(agents, start, embedder):
+    faults = [500]
+    embedder.refusal = lambda texts: faults.pop() if faults and "Biscuit" in texts[0] else None
+    agents.write("bot.yaml", MEMORY + embedder.line())
+    bot = (await start())["bot"]
+    await use(bot, "store_memory", content="The dog is Biscuit")
+    assert "Biscuit" in await use(bot, "search_memory", query="puppy") and not faults
+
+
 async def test_a_server_that_has_only_base64_is_asked_for_that(agents, start, embedder):
     embedder.has_floats = False
     agents.write("bot.yaml", MEMORY + embedder.line())

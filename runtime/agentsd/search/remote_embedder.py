@@ -39,19 +39,21 @@ class RemoteEmbedder:
                 found += vectors
                 continue
             # If this is refused too, the fault is not in the texts, and the model is down.
-            zeros = zeros or [0.0] * len((await self._ask([_HARMLESS], seconds))[0])
+            if not zeros or len(batch) == 1:
+                zeros = [0.0] * len((await self._ask([_HARMLESS], seconds))[0])
             if len(batch) > 1:
                 size = (len(batch) + 1) // 2
             else:
-                found.append(await self._shortened(batch[0], seconds) or zeros)
+                found.append(await self._as_much_as_is_taken(batch[0], seconds) or zeros)
                 size = min(_AFTER_A_REFUSED_TEXT, len(given))
         return found
 
-    async def _shortened(self, text: str, seconds: float) -> Vector | None:
-        while len(text := text[: len(text) // 2]) >= _SHORTEST_CHARS:
-            if vectors := await self._unless_refused([text], seconds):
-                return vectors[0]
-        return None
+    async def _as_much_as_is_taken(self, text: str, seconds: float) -> Vector | None:
+        """Tries the whole text once more, since a 500 may be a passing fault, and then ever shorter halves."""
+        while not (vectors := await self._unless_refused([text], seconds)):
+            if len(text := text[: len(text) // 2]) < _SHORTEST_CHARS:
+                return None
+        return vectors[0]
 
     async def _unless_refused(self, texts: list[str], seconds: float) -> list[Vector] | None:
         asks_for_floats = bool(self._format)
