@@ -9,6 +9,7 @@ from agentsd import Runtime
 from support.changing import base
 from support.directory import call, modify
 from support.provider import Answer, tool_names
+from turns.test_photos import parts, photo, seen
 
 
 @pytest.fixture
@@ -44,6 +45,15 @@ async def test_tools_answer_as_recorded_and_nothing_happens_again(agents, old, p
     assert "does not run in a rehearsal" in turn["replayed"]["reply"]
     assert not made.exists()
     assert (agents.head(), await bot.messages("c"), bot.config.instructions) == (*before, "Mine.")
+
+
+async def test_the_model_sees_the_photos_again(old, provider, serve):
+    server, photos = await serve(), [photo(1, 100), photo(2, 100)]
+    for each in photos:
+        await server.runtime["bot"].send(parts(each), "c")
+    provider.requests.clear()
+    assert [turn["replayed"]["error"] for turn in await replay(server, at=old)] == [None, None]
+    assert seen(provider) == photos
 
 
 async def test_a_turn_without_an_answer_is_shown_and_an_outage_ends_the_replay(old, provider, serve):

@@ -21,9 +21,14 @@ class RecordedTurn:
     messages: list[Message] = field(default_factory=list)
 
     @property
-    def said(self) -> list[str]:
+    def sent(self) -> list[Message]:
+        """The user's messages with their images, as if they were new."""
+        return [Message("user", each.content, images=each.images) for each in self.messages if each.role == "user"]
+
+    @property
+    def said(self) -> str:
         """What the user said."""
-        return [message.content for message in self.messages if message.role == "user"]
+        return "\n\n".join(message.content for message in self.sent)
 
     @property
     def calls(self) -> list[tuple[ToolCall, str]]:
@@ -87,7 +92,7 @@ def as_check(turns: Sequence[RecordedTurn], *, has_judge: bool) -> dict[str, Any
         rubric = {"judge": f"The last reply agrees in substance with this one: {one_line(reply, 1000)}"}
         expect = rubric if has_judge else {"contains": [reply.strip().split("\n")[-1][-40:].strip()]}
     return {
-        "say": ["\n\n".join(turn.said) for turn in turns],
+        "say": [turn.said for turn in turns],
         "expect": {key: value for key, value in expect.items() if value},
         "tool_results": {call.name: result for call, result in calls if call.name not in _SCRATCH_TOOLS},
     }

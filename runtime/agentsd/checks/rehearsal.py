@@ -77,10 +77,10 @@ class Rehearsal:
         self.budget = services.governor.budget(handle)
         self.messages = [*history]
 
-    async def say(self, *texts: str, speaker: str | None = None) -> Reply:
+    async def say(self, *messages: Message, speaker: str | None = None) -> Reply:
         """One turn. With a `speaker` it is that user's, in a shared conversation."""
         services, settings = self._services, self._services.settings
-        turn = Turn([Message("user", text) for text in texts], "rehearsal", user=self._user)
+        turn = Turn(messages, "rehearsal", user=self._user)
         turn = replace(turn, user=User(speaker), is_shared=True) if speaker else turn
         caller = Caller(
             self._handle,

@@ -105,7 +105,7 @@ class CheckRunner:
                     if server.error and not server.listed:
                         return "error", f"the MCP server {name} is down, so its tools are unknown"
                 for text in listed(check.say):
-                    await rehearsal.say(text)
+                    await rehearsal.say(Message("user", text))
                 fault = next(_faults(check.expect, rehearsal.messages, self._services.environment.scrub), None)
                 for rubric in () if fault else listed(check.expect.judge):
                     verdict = await judge(

@@ -101,13 +101,13 @@ class CheckService:
                 recording.begin(turn)
                 before, failure = len(rehearsal.messages), None
                 try:
-                    await rehearsal.say(*turn.said, speaker=turn.messages[0].user)
+                    await rehearsal.say(*turn.sent, speaker=turn.messages[0].user)
                 except ProviderError:
                     raise
                 except TurnError as error:  # A turn without an answer is a finding about the revision.
                     failure = str(error)
                 replayed = RecordedTurn(rehearsal.messages[before:]).describe() | {"commit": commit, "error": failure}
-                yield {"event": "turn", "user": "\n\n".join(turn.said), "real": turn.describe(), "replayed": replayed}
+                yield {"event": "turn", "user": turn.said, "real": turn.describe(), "replayed": replayed}
 
     async def bisect(self, name: str, check_name: str, good: str | None) -> Progress:
         """Finds the first commit at which a check fails."""
