@@ -31,10 +31,11 @@ class Attributions:
 
     async def note_recall(self, agent: str, conversation: str | None, turn: str, ids: Collection[int]) -> None:
         """Notes that a turn is shown these memories, and so the words of the users from whom they came."""
+        if not ids:
+            return
         made_in = select(memories.c.turn).where(memories.c.id.in_(ids))
         whose = select(_row.user).where(_row.turn.in_(made_in), _row.conversation == _LEFT_BEHIND).distinct()
-        users = await self._values(whose) if ids else []
-        await self.note_quotes(agent, conversation, turn, users)
+        await self.note_quotes(agent, conversation, turn, await self._values(whose))
 
     async def note_left_behind(self, agent: str, turn: str, speaker: str | None, quoted: Collection[str]) -> None:
         """Notes that a turn is about to leave something that outlives its conversation, with these users' words."""
