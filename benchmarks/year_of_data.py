@@ -11,7 +11,7 @@ import psycopg
 
 from agentsd.store.clean_copy import refill_indexes
 from agentsd.store.memory import user_scope
-from agentsd.store.terms import SEQS
+from agentsd.store.terms import SEQS, memory_key
 
 COMMONEST = "order"
 YEAR = 365 * 24 * 3600
@@ -120,19 +120,21 @@ def fill_postgres(url, count, commit):
                     copy.write_row(row)
             if columns.startswith("id,") and table != "calls":
                 db.execute(f"SELECT setval(pg_get_serial_sequence('{table}', 'id'), max(id)) FROM {table}")
-        _index(db, "message_index", f"SELECT conversation * {SEQS} + seq, body FROM messages", stems)
-        _index(db, "memory_index", "SELECT id, body FROM memories", stems)
+        _index(
+            db, "message_index", db.execute(f"SELECT conversation * {SEQS} + seq, body FROM messages").fetchall(), stems
+        )
+        memories = db.execute("SELECT scope, id, body FROM memories")
+        _index(db, "memory_index", [(memory_key(scope, row), body) for scope, row, body in memories], stems)
         db.execute("VACUUM ANALYZE")
         db.execute("CHECKPOINT")
 
 
-def _index(db, table, texts, stems):
+def _index(db, table, rows, stems):
     """The rows that the store would have written. Its indexes are built afterwards, which is ten times as fast."""
     indexes = db.execute("SELECT indexname, indexdef FROM pg_indexes WHERE tablename = %s", [table]).fetchall()
     db.execute(f"ALTER TABLE {table} DROP CONSTRAINT {table}_pkey")
     for name, _ in indexes:
         db.execute(f"DROP INDEX IF EXISTS {name}")
-    rows = db.execute(texts).fetchall()
     with db.cursor().copy(f"COPY {table} (stem, rowid, weight) FROM STDIN") as copy:
         for key, body in rows:
             words = json.loads(body)["content"].split()

@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any
 
-from sqlalchemy import Connection, RowMapping, func, insert, select, text
+from sqlalchemy import Connection, func, insert, select, text
 
 from agentsd.cluster.shared_history import SharedHistory
 from agentsd.errors import InvalidInput, Unavailable
@@ -11,7 +11,7 @@ from agentsd.history.source import Source
 from agentsd.store import memory_index
 from agentsd.store.database import Database
 from agentsd.store.postgres import Postgres
-from agentsd.store.tables import DELETED, conversations, memories, metadata, wipes_owed
+from agentsd.store.tables import DELETED, conversations, images, memories, metadata, wipes_owed
 from agentsd.util.threads import in_thread
 
 _BATCH = 2000
@@ -39,18 +39,19 @@ async def move_state(source: Source, url: str) -> tuple[str, dict[str, int]]:
         return target.name, await in_thread(target.transact, move)
 
 
-def _moved(conversation: RowMapping) -> dict[str, Any]:
+def _moved(conversation: dict[str, Any]) -> dict[str, Any]:
     """It is indexed anew. One that is being deleted loses its digests, which are for SQLite's rewrite."""
-    return dict(conversation) | {"indexed": 0} | ({"alias": None} if conversation["agent"] == DELETED else {})
+    return conversation | {"indexed": 0} | ({"alias": None} if conversation["agent"] == DELETED else {})
 
 
 def _copy(here: Connection, there: Connection) -> dict[str, int]:
     counts = {}
     for table in (each for each in metadata.sorted_tables if each is not wipes_owed):  # That is about the file.
-        for rows in here.execute(select(table)).mappings().partitions(_BATCH):
-            there.execute(insert(table), [_moved(row) if table is conversations else dict(row) for row in rows])
-            for row in rows if table is memories else ():
-                memory_index.add(there, row["id"], row["body"])
+        for rows in here.execute(select(table)).partitions(1 if table is images else _BATCH):
+            values = (row._asdict() for row in rows)
+            there.execute(insert(table), [*map(_moved, values)] if table is conversations else [*values])
+            if table is memories:
+                memory_index.add(there, rows)
         had, has = (db.execute(select(func.count()).select_from(table)).scalar_one() for db in (here, there))
         if had != has:
             raise Unavailable(f"{has:,} of the {had:,} rows of {table.name} arrived. Nothing was changed")

@@ -16,12 +16,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from agentsd.store import change_log
-from agentsd.store.terms import SEQS, stored_terms, text_of_memory, text_of_message
+from agentsd.store.terms import SEQS, memory_key, stored_terms, text_of_memory, text_of_message
 
 OWED = "wipes_owed"  # Its rows stand for deleted bytes, of which the copy has none.
 _SYNC_SECONDS = 0.02  # A large sync would keep the disk from the syncs that turns wait for.
 _INDEXED = {
-    "memory_index": ("SELECT id, body FROM memories ORDER BY id", text_of_memory),
+    "memory_index": ("SELECT memory_key(scope, id), body FROM memories ORDER BY 1", text_of_memory),
     "message_index": (
         f"SELECT conversation * {SEQS} + seq, body FROM messages JOIN conversations ON conversations.id = conversation"
         " WHERE seq <= indexed ORDER BY conversation, seq",
@@ -68,6 +68,7 @@ def holds_deleted_bytes(db: sqlite3.Connection) -> bool:
 
 def refill_indexes(db: sqlite3.Connection) -> None:
     """Empties the full-text indexes, and fills them from the rows, within the caller's transaction."""
+    db.create_function("memory_key", 2, memory_key)
     for index, (query, text_of) in _INDEXED.items():
         db.execute(f"INSERT INTO {index} ({index}) VALUES ('delete-all')")
         terms = ((key, " ".join(stored_terms(text_of(body)))) for key, body in db.execute(query))

@@ -1,20 +1,36 @@
 """Lists conversations for a person to choose from: filtered, searched and paged, each with a preview."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, case, func, null, or_, select, tuple_, union, union_all
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Row,
+    Select,
+    Subquery,
+    bindparam,
+    case,
+    func,
+    null,
+    or_,
+    select,
+    tuple_,
+    union,
+    union_all,
+)
 
 from agentsd.store.attributions import conversations_spoken_in
 from agentsd.store.conversations import describe_conversation
-from agentsd.store.message_index import matches
+from agentsd.store.message_index import all_matches, best_matches
 from agentsd.store.paging import Page, read_page
 from agentsd.store.tables import DELETED, conversations, feedback, messages
 
 _BAD_BELOW = 0.5
 _PREVIEW_CHARS = 200
+_NEWEST = (conversations.c.updated.desc(), conversations.c.id.desc())
 _AT_ONCE = 500  # entries that one query describes
 
 
@@ -41,32 +57,42 @@ def list_conversations(
     """The newest conversations, or the best matches. One that matches by words has that message's `seq` and `text`."""
     if sought and not (sought.words or sought.id_part):
         return Page([], 0)
-    rows, total = read_page(db, _in_order(db, sought).where(*_conditions(which)), limit, offset)
+    conditions = _conditions(which)
+    if sought and sought.words:
+        rows, total = _search(db, sought, conditions, limit, offset)
+    else:
+        conditions += [_id_contains(sought.id_part)] if sought else []
+        query = select(conversations.c.id, null().label("seq")).where(*conditions)
+        rows, total = read_page(db, query.order_by(*_NEWEST), limit, offset)
     entries = [each for at in range(0, len(rows), _AT_ONCE) for each in _describe(db, rows[at : at + _AT_ONCE])]
     return Page(entries, total)
 
 
-def _in_order(db: Connection, sought: Sought | None) -> Select[Any, Any]:
-    """A query for each conversation's `id`, and the `seq` of the message that matches."""
-    newest = (conversations.c.updated.desc(), conversations.c.id.desc())
-    if not (sought and sought.words):
-        query = select(conversations.c.id, null().label("seq")).order_by(*newest)
-        return query.where(_id_contains(sought.id_part)) if sought else query
+def _search(
+    db: Connection, sought: Sought, conditions: list[ColumnElement[bool]], limit: int | None, offset: int
+) -> tuple[Sequence[Any], int]:
+    """A page of conversations' `id`s with the `seq` that matches, and the number of all. Those with a score lead."""
+    best, every = best_matches(db, sought.words), all_matches(db, sought.words)
+    by_id = [select(conversations.c.id).where(_id_contains(sought.id_part)).correlate(None)] if sought.id_part else []
+    end = None if limit is None else offset + limit
+    scored = db.execute(_joined(best).where(*conditions).order_by(best.c.score.desc(), *_NEWEST).limit(end)).all()
+    if len(scored) == end:  # They fill the page, so the others are only counted.
+        is_match = conversations.c.id.in_(union_all(select(every.c.conversation), *by_id))
+        return scored[offset:], db.execute(select(func.count()).where(is_match, *conditions)).scalar_one()
 
-    by_id = (
-        [select(conversations.c.id, null(), null(), null()).where(_id_contains(sought.id_part))]
-        if sought.id_part
-        else []
-    )
-    rows = union_all(*matches(db, sought.words), *by_id).subquery()
-    seq = func.coalesce(func.max(rows.c.best), func.max(rows.c.any)).label("seq")
-    found = (
-        select(rows.c.conversation, func.max(rows.c.score).label("score"), seq).group_by(rows.c.conversation).subquery()
-    )
-    return (
-        select(conversations.c.id, found.c.seq)
-        .select_from(found.join(conversations, conversations.c.id == found.c.conversation))
-        .order_by(found.c.score.desc().nulls_last(), found.c.seq.is_(None), *newest)
+    hits = union_all(select(every), *(each.add_columns(null()) for each in by_id)).subquery()
+    first = select(hits.c.conversation, func.min(hits.c.seq).label("seq")).group_by(hits.c.conversation).subquery()
+    is_other = conversations.c.id.not_in(bindparam("scored", [each.id for each in scored], literal_execute=True))
+    others = _joined(first).where(is_other, *conditions).order_by(first.c.seq.is_(None), *_NEWEST)
+    leading = scored[offset:]
+    room = None if limit is None else limit - len(leading)
+    rows, total = read_page(db, others, room, max(0, offset - len(scored)))
+    return [*leading, *rows], len(scored) + total
+
+
+def _joined(matches: Subquery) -> Select[Any, Any]:
+    return select(conversations.c.id, matches.c.seq).join_from(
+        matches, conversations, conversations.c.id == matches.c.conversation
     )
 
 

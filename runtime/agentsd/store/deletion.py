@@ -39,7 +39,7 @@ def begin_deletion(db: Connection, rows: Collection[Row[Any]]) -> None:
     take_lock(db, LOCK)
     for row in rows:
         close_calls(db, row.agent, row.name, row.user or None)
-        hide_scope(db, row.agent, row.name, str(row.id))
+        hide_scope(db, row.agent, row.name, _nobody(row.id))
         quoted = remove_attributions(db, row.agent, row.name)
         owed_to = " ".join(owe_wipe(db, filter(None, [row.user, *quoted])))  # for the last step
         nobodys = {"agent": DELETED, "name": str(row.id), "user": None, "alias": owed_to, "shared": None, "length": 0}
@@ -63,7 +63,7 @@ def _next_step(db: Connection, row: int) -> bool:
         db.execute(delete(messages).where(messages.c.conversation == row, messages.c.seq <= max(batch)))
         if db.execute(select(messages.c.seq).where(messages.c.conversation == row).limit(1)).first():
             return True
-    if forget_some(db, str(row), DELETED):
+    if forget_some(db, agent=_nobody(row)):
         return True
     if image := db.scalar(select(image_uses.c.digest).where(image_uses.c.conversation == row).limit(1)):
         remove_images(db, row, [image])
@@ -75,3 +75,8 @@ def _next_step(db: Connection, row: int) -> bool:
     owed_to = db.scalar(delete(conversations).where(conversations.c.id == row).returning(conversations.c.alias))
     owe_wipe_to(db, (owed_to or "").split())  # So her erasure wipes these bytes too, though a rewrite came between.
     return False
+
+
+def _nobody(row: int) -> str:
+    """What stands for the agent of a hidden conversation's memories."""
+    return f"(deleted {row})"

@@ -81,19 +81,21 @@ class FullTextIndex:
         )
 
     def newest(self, db: Connection, words: list[str], limit: int) -> Select[Any]:
-        """As `unranked`, but only the highest ids."""
-        # The sum keeps PostgreSQL from walking through every text in the hope of early matches.
-        hits = self.unranked(db, words)
-        order = hits.selected_columns.id + 0 if is_postgres(db) else hits.selected_columns.id
-        return select(hits.order_by(order.desc()).limit(limit).subquery())
+        """As `unranked`, but of words that share a stem only the highest ids."""
+        # In the order of its key, PostgreSQL reads no more than that.
+        order = (self._table.c.stem.desc(), self.id.desc()) if is_postgres(db) else (self.id.desc(),)
+        hits = select(self.id.label("id")).order_by(*order).limit(limit)
+        return select(union_all(*(select(hits.where(each).subquery()) for each in self._ways(db, words))).subquery())
 
-    def scored(self, db: Connection, words: list[str], among: Any) -> CTE:
-        """As `matching`, for only the ids that a query gives, and ready to be joined.
+    def scored(self, db: Connection, words: list[str], *which: ColumnElement[bool]) -> CTE:
+        """As `matching`, and ready to be joined. Without MATERIALIZED, SQLite would search anew for each row."""
+        return self.matching(db, words, *which).cte().prefix_with("MATERIALIZED")
 
-        Left to itself SQLite would search anew for each id, here and in a join. The sum and MATERIALIZED prevent that.
-        """
-        is_among = self.id.in_(among) if is_postgres(db) else (self.id + 0).in_(among)
-        return self.matching(db, words, is_among).cte().prefix_with("MATERIALIZED")
+    def is_among(self, db: Connection, ids: Any) -> ColumnElement[bool]:
+        """A condition for `matching`: a query gives the text's id. The sum keeps SQLite from searching for each."""
+        known = ids.cte().prefix_with("MATERIALIZED")
+        is_known = (self.id if is_postgres(db) else self.id + 0).in_(select(known))
+        return is_known & (self.id >= select(func.min(known.c.id)).scalar_subquery())
 
     def _ways(self, db: Connection, words: list[str]) -> list[ColumnElement[bool]]:
         """Conditions, of which a text with any of `words` meets one."""

@@ -14,7 +14,7 @@ from agentsd.store import memory_index
 from agentsd.store.attributions import turns_spoken_by, turns_that_left_words_of, turns_with_words_of
 from agentsd.store.database import Database
 from agentsd.store.paging import Page, read_page
-from agentsd.store.tables import DELETED, conversations, memories
+from agentsd.store.tables import conversations, memories
 from agentsd.store.terms import query_terms, stored_terms
 from agentsd.store.wipes_owed import owe_wipe
 
@@ -56,9 +56,9 @@ class Memory:
             if db.execute(select(func.count()).where(*mine)).scalar_one() >= room:
                 raise Overloaded(f"memory is full at {room:,} entries; forget some first")
             row = insert(memories).values(agent=agent, scope=scope, body=body, created=time.time(), turn=turn)
-            new: int = db.execute(row.returning(memories.c.id)).scalar_one()
-            memory_index.add(db, new, body)
-            return new
+            new = db.execute(row.returning(memories)).one()
+            memory_index.add(db, [new])
+            return int(new.id)
 
         self._agents.add(agent)
         return await self._database.write(f"memory {agent}", write)
@@ -75,10 +75,10 @@ class Memory:
 
         def read(db: Connection) -> list[dict[str, Any]]:
             newest = select(memories).where(*which).order_by(memories.c.id.desc())
-            found = memory_index.matching(db, words, which) if words else newest
+            found = memory_index.matching(db, words, agent, scope) if words else newest
             return [_entry(row) for row in db.execute(found.limit(limit))]
 
-        return await self._database.run(read)
+        return await self._database.read(read, for_turn=True)
 
     async def page(self, agent: str, words: list[str] | None, limit: int, offset: int) -> Page:
         """A page of the memories in all scopes that have any of `words`, best first; for None, of the newest."""
@@ -88,7 +88,7 @@ class Memory:
 
         def read(db: Connection) -> Page:
             newest = select(memories).where(*which).order_by(memories.c.id.desc())
-            found = memory_index.matching(db, words, which) if words else newest
+            found = memory_index.matching(db, words, agent, None) if words else newest
             rows, total = read_page(db, found, limit, offset)
             return Page([*map(_entry, rows)], total)
 
@@ -103,10 +103,13 @@ class Memory:
 
     async def scores(self, agent: str, scope: str | None, words: list[str], limit: int) -> dict[int, float]:
         """The best matches for some words, by id."""
-        which = _within(agent, scope)
-        return await self._database.run(
-            lambda db: {row.id: row.score for row in db.execute(memory_index.matching(db, words, which).limit(limit))}
-        )
+
+        def read(db: Connection) -> dict[int, float]:
+            return {
+                row.id: row.score for row in db.execute(memory_index.matching(db, words, agent, scope).limit(limit))
+            }
+
+        return await self._database.read(read, for_turn=True)
 
     async def entries(self, ids: Sequence[int]) -> list[dict[str, Any]]:
         """These memories, in this order, as far as they still exist."""
@@ -176,14 +179,14 @@ class ScratchMemory:
         return self._entries.pop(memory_id, None) is not None
 
 
-def hide_scope(db: Connection, agent: str, scope: str, hidden: str) -> None:
-    """Moves an agent's memories in one scope to no agent, and to the scope `hidden`, for `forget_some`."""
-    db.execute(update(memories).where(*_within(agent, scope)).values(agent=DELETED, scope=hidden, turn=None))
+def hide_scope(db: Connection, agent: str, scope: str, nobody: str) -> None:
+    """Gives an agent's memories in one scope to a name that no agent has. They keep the scope, as the index does."""
+    db.execute(update(memories).where(*_within(agent, scope)).values(agent=nobody, turn=None))
 
 
-def forget_some(db: Connection, scope: str, agent: str | None = None) -> bool:
-    """Deletes a few of the memories in a scope, of one agent or of any. False if there was none."""
-    which = [memories.c.scope == scope] if agent is None else _within(agent, scope)
+def forget_some(db: Connection, *, agent: str | None = None, scope: str | None = None) -> bool:
+    """Deletes a few of an agent's memories, or of those in a scope with any agent. False if there was none."""
+    which = [memories.c.scope == scope] if agent is None else _within(agent, None)
     return _forget(db, [memories.c.id.in_(select(memories.c.id).where(*which).limit(_AT_ONCE))])
 
 
@@ -201,7 +204,7 @@ def _ids_of(user: str, turns: Select[Any]) -> list[Select[Any]]:
 def _forget(db: Connection, which: list[Any]) -> bool:
     gone = db.execute(delete(memories).where(*which).returning(memories.c.id, memories.c.scope, memories.c.body)).all()
     if gone:
-        memory_index.remove(db, {row.id: row.body for row in gone})
+        memory_index.remove(db, gone)
         owe_wipe(db, (row.scope.removeprefix(_OF_USER) for row in gone if row.scope.startswith(_OF_USER)))
     return bool(gone)
 

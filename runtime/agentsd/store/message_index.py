@@ -2,18 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from sqlalchemy import (
     BigInteger,
     ColumnClause,
     Connection,
-    Select,
+    Subquery,
     bindparam,
     column,
     func,
     literal_column,
-    null,
     select,
     table,
     union_all,
@@ -90,8 +90,8 @@ class MessageIndex:
         return [found[seq] for seq in seqs if seq in found]
 
 
-def matches(db: Connection, words: Sequence[list[str]]) -> list[Select[Any, Any, Any, Any]]:
-    """Queries whose rows have a matching `conversation`, and a `score` with its `best` message, or else `any` match.
+def best_matches(db: Connection, words: Sequence[list[str]]) -> Subquery:
+    """A query for each `conversation` among the newest matches, with the `seq` and `score` of its best message.
 
     Each of `words` is a list of the terms that may stand for it. A score costs ten times as much as a match, so only
     the newest matches of each word get one. That is all of a rare word's, which are those that tell the most.
@@ -99,17 +99,17 @@ def matches(db: Connection, words: Sequence[list[str]]) -> list[Select[Any, Any,
     share = max(_RANKED_PER_WORD, _RANKED // len(words))
     telling = [[term for term in word if not _is_common_prefix(db, term, share)] for word in words]
     newest = union_all(*(_INDEX.newest(db, word, share) for word in telling))
-    scored = _INDEX.scored(db, [term for word in telling for term in word], newest)
+    scored = _INDEX.scored(db, [*chain(*telling)], _INDEX.is_among(db, newest))
     row, seq = _place(scored.c.id)
     rank = func.row_number().over(partition_by=row, order_by=(scored.c.score.desc(), scored.c.id))
-    ranked = (
-        select(row, scored.c.score, seq.label("best"), rank.label("rank")).where(_id_stands(db, scored.c.id)).subquery()
-    )
-    best = select(ranked.c.conversation, ranked.c.score, ranked.c.best, null().label("any")).where(ranked.c.rank == 1)
+    ranked = select(row, seq, scored.c.score, rank.label("rank")).where(_id_stands(db, scored.c.id)).subquery()
+    return select(ranked).where(ranked.c.rank == 1).subquery()
 
-    hits = _INDEX.unranked(db, [term for word in words for term in word]).subquery()
-    row, seq = _place(hits.c.id)
-    return [best, select(row, null(), null(), func.min(seq)).where(_id_stands(db, hits.c.id)).group_by(row)]
+
+def all_matches(db: Connection, words: Sequence[list[str]]) -> Subquery:
+    """A query for the `conversation` and `seq` of every message with any of the words."""
+    hits = _INDEX.unranked(db, [*chain(*words)]).subquery()
+    return select(*_place(hits.c.id)).where(_id_stands(db, hits.c.id)).subquery()
 
 
 def next_batch(db: Connection, conversation: int, after: int, room: int = _BATCH_CHARS) -> dict[int, str]:
@@ -175,7 +175,7 @@ def _is_common_prefix(db: Connection, term: str, limit: int) -> bool:
 
 def _place(message_id: Any) -> tuple[Any, Any]:
     """The conversation and the `seq` in a message's id."""
-    return message_id.op("/")(_SEQS).label("conversation"), message_id.op("%")(_SEQS)
+    return message_id.op("/")(_SEQS).label("conversation"), message_id.op("%")(_SEQS).label("seq")
 
 
 def _id_stands(db: Connection, message_id: Any) -> Any:

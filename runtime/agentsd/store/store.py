@@ -145,7 +145,7 @@ class Store:
         await self.journal.forget(user)
         turns = await self.attributions.turns_of(user)
         searched = await self.journal.forget_quotes("turn", turns)
-        while await self.database.write_gently("journal", lambda db: forget_some(db, user_scope(user))):
+        while await self.database.write_gently("journal", lambda db: forget_some(db, scope=user_scope(user))):
             pass
         return await self.database.write("journal", write)
 

@@ -3,9 +3,11 @@
 import json
 import re
 import unicodedata
+import zlib
 
 QUOTED = "What was said earlier in this conversation"  # It begins a search's own result, which is not indexed again.
 SEQS = 2**31  # A message's id in the index is its conversation's times this, plus its `seq`.
+MEMORY_IDS = 2**38
 _INDEXED_CHARS = 20_000
 _QUERY_CHARS, _QUERY_TERMS = 8000, 128
 _ASCII_WORD = re.compile("[a-z0-9]+")
@@ -63,6 +65,11 @@ def searchable(content: str) -> str:
 def text_of_message(body: str) -> str:
     """What is indexed of a stored message."""
     return searchable(json.loads(body)["content"])
+
+
+def memory_key(scope: str, memory_id: int) -> int:
+    """A memory's id in the index. Those of one scope lie together, so that a user's recall reads only her own."""
+    return zlib.crc32(scope.encode()) % 2**24 * MEMORY_IDS + memory_id
 
 
 def text_of_memory(body: str) -> str:
