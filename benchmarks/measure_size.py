@@ -1,7 +1,8 @@
 """A year of data, on SQLite and on PostgreSQL: what each thing that an operator does costs the customers' turns.
 
 Each is done over and over for some seconds, or once if it takes longer, while two customers take turns with a model
-that answers at once. Their p99 is compared with that of the quiet spells in between.
+that answers at once. Their p99 is compared with that of the quiet spells in between. A tenth of the data is tried
+first, more briefly and under the same load, to see how each time grows.
 """
 
 import asyncio
@@ -48,7 +49,7 @@ async def measure(bench):
                     variables |= in_cluster | {"AGENTSD_DATABASE_URL": postgres.new_database()}
                 site = Site(bench.directory if kind == "SQLite" else f"node-{count}", variables, count)
                 await site.fill()
-                trial = Trial(site, BUSY_SECONDS * bench.scale, with_customers=bool(seconds))
+                trial = Trial(site, BUSY_SECONDS * bench.scale / (1 if seconds else 10))
                 await trial.run()
                 tenth, seconds = seconds, trial.seconds
             for result in results(kind, trial, tenth):
@@ -104,8 +105,8 @@ class Site:
 class Trial:
     """Times each operation, and the turns beside it."""
 
-    def __init__(self, site, busy_seconds, with_customers):
-        self.site, self.busy_seconds, self.with_customers = site, busy_seconds, with_customers
+    def __init__(self, site, busy_seconds):
+        self.site, self.busy_seconds = site, busy_seconds
         self.quiet, self.turns, self.seconds = [], {}, {}
         self._numbers = itertools.count()
 
@@ -114,7 +115,7 @@ class Trial:
             await self._warm_up(daemon)
             for name, operation in (await self.operations(daemon)).items():
                 async with self._customers(daemon, self.quiet):
-                    await asyncio.sleep(self.busy_seconds / 5 * self.with_customers)
+                    await asyncio.sleep(self.busy_seconds / 5)
                 await self._time(daemon, name, operation)
         await self._retention()
 
@@ -140,7 +141,7 @@ class Trial:
 
     async def _time(self, daemon, name, operation):
         times = self.seconds[name] = []
-        end = time.monotonic() + self.busy_seconds / (1 if self.with_customers else 10)
+        end = time.monotonic() + self.busy_seconds
         async with self._customers(daemon, self.turns.setdefault(name, [])):
             while time.monotonic() < end:
                 with timed(times):
@@ -177,9 +178,7 @@ class Trial:
                         await connection.say(f"Where is my {COMMONEST}?", f"new-{number}", user=user)
                     await asyncio.sleep(PAUSE_SECONDS)
 
-        customers = [
-            asyncio.create_task(converse(await daemon.connect())) for _ in range(CUSTOMERS * self.with_customers)
-        ]
+        customers = [asyncio.create_task(converse(await daemon.connect())) for _ in range(CUSTOMERS)]
         try:
             yield
         finally:
