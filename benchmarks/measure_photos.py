@@ -23,8 +23,8 @@ from served import TOKEN, served
 from wire_formats import FORMATS, model_settings
 
 from agentsd import Runtime
-from agentsd.store.image import Image
-from agentsd.store.message import Message
+from agentsd.conversation.image import Image
+from agentsd.conversation.message import Message
 
 CAP_MIB, CUSTOMERS, WINDOW = 1024, 100, 8
 PHOTO_BYTES = 4_000_000

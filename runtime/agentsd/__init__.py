@@ -7,11 +7,11 @@ from agentsd.util.garbage import collected_seldom
 
 if TYPE_CHECKING:
     from agentsd.agent.current import current_turn as current_turn
-    from agentsd.agent.turn import Reply as Reply
     from agentsd.config.schema import ExecutionMode as ExecutionMode
     from agentsd.config.schema import ModelConfig as ModelConfig
     from agentsd.config.schema import OpenModeConfig as OpenModeConfig
     from agentsd.config.schema import ProcessConfig as ProcessConfig
+    from agentsd.conversation.turn import Reply as Reply
     from agentsd.errors import AgentsdError as AgentsdError
     from agentsd.errors import ConfigError as ConfigError
     from agentsd.errors import StrictModeError as StrictModeError

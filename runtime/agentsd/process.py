@@ -11,8 +11,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from agentsd.agent.turn import Origin, Piece, Reply, Turn, conversation_name, require_images_within
-from agentsd.agent.user import User
 from agentsd.app.host import Host
 from agentsd.app.seed import seed
 from agentsd.app.startup import start_host
@@ -22,6 +20,9 @@ from agentsd.changes.file_state import FileState
 from agentsd.changes.planners.rollback import Rollback
 from agentsd.config import layout
 from agentsd.config.schema import ProcessConfig
+from agentsd.conversation.message import Message
+from agentsd.conversation.turn import Origin, Piece, Reply, Turn, conversation_name, require_images_within
+from agentsd.conversation.user import User
 from agentsd.errors import InvalidInput, NotFound, Refusal, StrictModeError, Unavailable
 from agentsd.history.sides.reports import describe_sides
 from agentsd.meta_tools.caller import SUCCESS, Caller
@@ -30,7 +31,6 @@ from agentsd.rollouts.ratings import Rater, stats_of
 from agentsd.search.conversations import search_conversations
 from agentsd.settings import Settings
 from agentsd.store.conversations import DEFAULT_CONVERSATION
-from agentsd.store.message import Message
 from agentsd.telemetry.events import Events
 from agentsd.tools.tool import as_text, error_text
 from agentsd.turns.streaming import streamed

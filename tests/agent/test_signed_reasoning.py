@@ -4,7 +4,7 @@ import pytest
 
 from agent.sample_tools import section
 from agentsd import Runtime
-from agentsd.store.message import Message, ToolCall
+from agentsd.conversation.message import Message, ToolCall
 from support.directory import OPEN, call, modify
 from support.internals import store_of
 from support.provider import Answer, Provider, by_default

@@ -8,10 +8,10 @@ import pytest
 
 from agent.sample_tools import holds, release, section
 from agentsd import Runtime
-from agentsd.agent.turn import Turn
+from agentsd.conversation.message import Message
+from agentsd.conversation.turn import Turn
 from agentsd.errors import InvalidInput, Overloaded, ProviderError, TurnError
 from agentsd.models.window import OUTCOME_UNKNOWN
-from agentsd.store.message import Message
 from support.directory import call
 from support.internals import run_turn
 from support.provider import Answer, tool_names

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent.sample_tools import section
+from agentsd.conversation.message import Message, ToolCall
 from agentsd.models.window import paired, recent_turns
-from agentsd.store.message import Message, ToolCall
 from support.directory import call
 from support.provider import malformed
 

@@ -4,8 +4,8 @@ import json
 import pytest
 from sqlalchemy import update
 
+from agentsd.conversation.message import Message
 from agentsd.store import tables
-from agentsd.store.message import Message
 from support.changing import rewritten
 from support.daemon import CHAT_TOKEN, TOKEN
 from support.internals import store_of

@@ -76,7 +76,7 @@ def test_commands_that_only_look_leave_no_trace_and_import_little(agents):
         *("pydantic", "pydantic_core", "annotated_types", "typing_extensions", "typing_inspection"),
     }
     assert not {"asyncio", "ssl", "logging", "agentsd.agent", "agentsd.changes.pipeline", "agentsd.cli.run"} & for_all
-    assert not {"agentsd.models.base", "agentsd.tools.tool", "agentsd.store.message"} & for_all
+    assert not {"agentsd.models.base", "agentsd.tools.tool", "agentsd.conversation.message"} & for_all
     assert "agentsd.config" not in for_version
     assert not {"langgraph", "langchain_core", "openai", "sqlalchemy", "fastapi"} & for_help  # It loads every command.
     assert [entry.name for entry in agents.path.iterdir()] == ["bot.yaml"]

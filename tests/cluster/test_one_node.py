@@ -12,11 +12,11 @@ from dbos import DBOS
 from sqlalchemy import func, insert, select
 
 from agentsd import Runtime, Settings
-from agentsd.agent.turn import Piece
 from agentsd.cluster.dispatcher import _Stream
 from agentsd.cluster.job_queue import Jobs
 from agentsd.cluster.members import Members
 from agentsd.cluster.shared_history import SharedHistory
+from agentsd.conversation.turn import Piece
 from agentsd.errors import AgentsdError, DatabaseAway, InvalidInput, Superseded, TurnError, Unavailable, Undecided
 from agentsd.gitops.clone import open_clone
 from agentsd.history.opening import open_source

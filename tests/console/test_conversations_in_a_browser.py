@@ -13,7 +13,7 @@ import pytest
 from playwright.sync_api import expect
 
 from agentsd import Runtime
-from agentsd.store.message import Message
+from agentsd.conversation.message import Message
 from support.browser import HTML, button, overflow, sign_in, visit
 from support.daemon import CHAT_TOKEN
 from support.directory import call

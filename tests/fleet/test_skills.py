@@ -6,10 +6,10 @@ import pytest
 
 from agentsd.config.document import Limits
 from agentsd.config.skill_header import read_header
+from agentsd.conversation.message import Message, ToolCall
 from agentsd.errors import Refusal
 from agentsd.models.base import Prompt
 from agentsd.models.window import fitted
-from agentsd.store.message import Message, ToolCall
 from support.changing import DONE
 from support.directory import call, use
 from support.internals import promote, reconcile_all, roll_back, run_checks

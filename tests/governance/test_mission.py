@@ -7,9 +7,9 @@ from collections import deque
 import pytest
 
 from agentsd import Runtime
+from agentsd.conversation.message import Message
 from agentsd.models import base as model
 from agentsd.models.judge import NoVerdict, judge
-from agentsd.store.message import Message
 from governance.governed import edit, journal
 from support.directory import use
 from support.internals import missions_judged

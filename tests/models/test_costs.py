@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
+from agentsd.conversation.message import Message
 from agentsd.models.base import Prompt, Usage
 from agentsd.models.chat_parser import ChatParser
 from agentsd.models.prices import find_tariff
-from agentsd.store.message import Message
 from support.provider import Answer, Provider
 
 HELLO = Message("user", "Hello. " * 50)

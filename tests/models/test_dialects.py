@@ -14,9 +14,9 @@ import pytest
 
 from agent.sample_tools import section
 from agentsd import Runtime
-from agentsd.agent.turn import Turn
+from agentsd.conversation.message import Message
+from agentsd.conversation.turn import Turn
 from agentsd.errors import ContextOverflow, ProviderError
-from agentsd.store.message import Message
 from support.directory import OPEN, call
 from support.internals import run_turn
 from support.provider import DIALECTS, Answer, Provider, count_prompt, system_prompt

@@ -14,10 +14,10 @@ import httpx2
 import pytest
 from aiohttp import web
 
+from agentsd.conversation.message import Message
 from agentsd.errors import ProviderError
 from agentsd.models.base import Prompt
 from agentsd.models.deltas import DeltaRun
-from agentsd.store.message import Message
 from agentsd.tools.tool import Tool
 from support.provider import DIALECTS, Answer, Provider
 from support.provider_dialects.base import Request

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
+from agentsd.conversation.image import Image
+from agentsd.conversation.message import Message, ToolCall
 from agentsd.errors import ProviderError
 from agentsd.models.base import Prompt
 from agentsd.models.images import NO_ROOM, NOT_LOADED, REFUSED, UNSEEN
 from agentsd.models.window import fitted, paired
-from agentsd.store.image import Image
-from agentsd.store.message import Message, ToolCall
 from agentsd.tools.tool import Tool
 from support.provider import CORRUPT, DIALECTS, Answer
 

@@ -4,10 +4,10 @@ import copy
 
 import pytest
 
+from agentsd.conversation.message import Message
 from agentsd.models.abilities import known_abilities
 from agentsd.models.base import Prompt
 from agentsd.models.output_format import response_format
-from agentsd.store.message import Message
 from agentsd.tools.tool import Tool
 from support.provider import DIALECTS, Answer
 

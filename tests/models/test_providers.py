@@ -12,11 +12,11 @@ from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 from agent.sample_tools import section
 from agentsd.config.schema import ModelConfig
 from agentsd.config.variables import Environment
+from agentsd.conversation.message import Message, ToolCall
 from agentsd.errors import ContextOverflow, FieldError, ProviderError
 from agentsd.models.base import Prompt
 from agentsd.models.chat_completions import ChatCompletionsClient
 from agentsd.models.factory import Models
-from agentsd.store.message import Message, ToolCall
 from agentsd.tools.tool import Tool
 from support.provider import Answer, Provider
 from support.provider_dialects.base import require

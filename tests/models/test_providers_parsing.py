@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agentsd.conversation.message import Message, ToolCall
 from agentsd.models.base import Prompt
 from agentsd.models.chat_parser import ChatParser, server_sent_data
 from agentsd.models.failures import Failed, Failure
@@ -16,7 +17,6 @@ from agentsd.models.quirks import Quirk, known_quirks
 from agentsd.models.request import prepare
 from agentsd.models.think_tags import AnswerStream, split_reasoning
 from agentsd.models.window import paired
-from agentsd.store.message import Message, ToolCall
 from support.provider import Answer, malformed
 from support.provider_dialects.compatible import require_alternation, require_short_ids
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import pytest
 
+from agentsd.conversation.message import Message
 from agentsd.errors import FieldError, ProviderError
 from agentsd.models.base import Prompt
 from agentsd.models.failures import Failed, Failure
 from agentsd.models.sampling import SAMPLING, refused_sampling
-from agentsd.store.message import Message
 from support.provider import Answer, Provider
 from support.provider_dialects.base import require
 

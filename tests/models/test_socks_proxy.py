@@ -6,9 +6,9 @@ import socket
 
 import pytest
 
+from agentsd.conversation.message import Message
 from agentsd.errors import FieldError
 from agentsd.models.base import Prompt
-from agentsd.store.message import Message
 from agentsd.triggers.notify import Notifier
 
 PROMPT = Prompt("Be terse.", (), [Message("user", "Hello.")], ())

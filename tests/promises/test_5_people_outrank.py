@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from agentsd.agent.turn import Origin, Turn, conversation_name
-from agentsd.store.message import Message
+from agentsd.conversation.message import Message
+from agentsd.conversation.turn import Origin, Turn, conversation_name
 from support.changing import DONE, OVERLAY, base, meta_tools, rebuilds, rewritten, serving
 from support.directory import OPEN, modify
 from support.internals import roll_back, run_turn

@@ -6,10 +6,10 @@ import socket
 
 import uvicorn
 
-from agentsd.agent.turn import Piece, Reply, Turn
+from agentsd.conversation.message import Message
+from agentsd.conversation.turn import Piece, Reply, Turn
 from agentsd.models.base import Usage
 from agentsd.server.chat_stream import ChatStream
-from agentsd.store.message import Message
 
 
 async def test_a_client_that_falls_behind_gets_each_piece_once_and_in_order(monkeypatch):

@@ -8,6 +8,7 @@ import threading
 import pytest
 from sqlalchemy import event, func, select
 
+from agentsd.conversation.message import Message
 from agentsd.errors import Unavailable
 from agentsd.search.conversations import find_conversations
 from agentsd.settings import Settings
@@ -15,7 +16,6 @@ from agentsd.store import tables
 from agentsd.store.conversation_list import ConversationFilter
 from agentsd.store.deletion import begin_deletion, finish_deletions, with_delegates
 from agentsd.store.memory import user_scope
-from agentsd.store.message import Message
 from agentsd.store.store import Store
 from agentsd.telemetry.events import Event
 

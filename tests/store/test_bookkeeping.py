@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
+from agentsd.conversation.message import Message
 from agentsd.errors import InvalidInput, Overloaded
-from agentsd.store.message import Message
 from agentsd.telemetry.events import Event
 
 

@@ -5,8 +5,8 @@ from collections import Counter
 
 import pytest
 
+from agentsd.conversation.message import Message, ToolCall
 from agentsd.errors import InvalidInput, Unavailable
-from agentsd.store.message import Message, ToolCall
 
 
 async def fill_up(store):

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from agentsd.conversation.message import Message
 from agentsd.errors import Unavailable
 from agentsd.search.conversations import search_conversations
 from agentsd.settings import Settings
@@ -19,7 +20,6 @@ from agentsd.store import change_log, rewrite
 from agentsd.store.conversations import Owner
 from agentsd.store.deletion import begin_deletion, with_delegates
 from agentsd.store.memory import user_scope
-from agentsd.store.message import Message
 from agentsd.store.sqlite_peek import stored_lengths
 from agentsd.store.wiper import Wiper
 from agentsd.telemetry.events import Event, Events

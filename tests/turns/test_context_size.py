@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agentsd.conversation.message import Message, ToolCall
 from agentsd.errors import ContextOverflow
 from agentsd.models.base import Prompt
 from agentsd.models.window import fitted
-from agentsd.store.message import Message, ToolCall
 from support.directory import call, use
 from support.provider import Answer, Provider, by_default, malformed
 from support.waiting import until

@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from agentsd.conversation.image import Image
 from agentsd.errors import Overloaded
-from agentsd.store.image import Image
 from agentsd.util.room import Room, Share
 from fleet.graphs import PREBUILT
 from support.provider import DIALECTS, Answer, Provider

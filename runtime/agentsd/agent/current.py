@@ -3,7 +3,7 @@
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from agentsd.agent.user import User
+from agentsd.conversation.user import User
 from agentsd.errors import AgentsdError
 
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from agentsd.agent.revision import Revision
-from agentsd.agent.turn import Reply
 from agentsd.changes.change import Outcome
 from agentsd.config.variables import Environment
+from agentsd.conversation.turn import Reply
 from agentsd.errors import AgentsdError, InvalidInput, NotFound, Overloaded, Reason, Refusal, Stopped, Unavailable
 from agentsd.governance.governor import Governor
 from agentsd.registry.handle import AgentHandle

@@ -7,7 +7,7 @@ from typing import Any
 
 from agentsd.checks.rehearsal import Answers
 from agentsd.config.tool_schema import META_TOOL_NAMES
-from agentsd.store.message import Message, ToolCall, split_turns
+from agentsd.conversation.message import Message, ToolCall, split_turns
 from agentsd.util.text import one_line
 
 _IDENTIFIER = re.compile(r"(?<![\w-])(?=[\w-]{0,40}\d)[\w-]{3,40}(?![\w-])")

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from agentsd.agent.revision import Revision
-from agentsd.agent.turn import Reply, Turn
-from agentsd.agent.user import User
 from agentsd.config.variables import Environment
+from agentsd.conversation.message import Message
+from agentsd.conversation.turn import Reply, Turn
+from agentsd.conversation.user import User
 from agentsd.governance.governor import Governor
 from agentsd.governance.limits import TurnLimits
 from agentsd.meta_tools.caller import Caller
@@ -19,7 +20,6 @@ from agentsd.registry.handle import AgentHandle
 from agentsd.search.service import Search
 from agentsd.settings import Settings
 from agentsd.store.memory import ScratchMemory
-from agentsd.store.message import Message
 from agentsd.store.store import Store
 from agentsd.tools.isolation import ToolRunner
 from agentsd.tools.tool import Tool, ToolError

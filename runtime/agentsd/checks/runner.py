@@ -10,16 +10,16 @@ from functools import partial
 from typing import Literal
 
 from agentsd.agent.revision import Resources, Revision
-from agentsd.agent.user import User
 from agentsd.checks.rehearsal import Rehearsal, RehearsalServices, given_results
 from agentsd.config.check_schema import CheckConfig, Expectation, listed
 from agentsd.config.spec import Spec
+from agentsd.conversation.message import Message
+from agentsd.conversation.user import User
 from agentsd.errors import AgentsdError, FieldError, ProviderError, TurnError, Unreachable
 from agentsd.history.baseline import Baseline
 from agentsd.history.ledger import Ledger
 from agentsd.models.judge import NoVerdict, judge
 from agentsd.registry.handle import AgentHandle, ServingState
-from agentsd.store.message import Message
 from agentsd.util.text import one_line
 
 State = Literal["passed", "failed", "error"]

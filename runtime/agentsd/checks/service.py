@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 from agentsd.agent.builder import Builder
-from agentsd.agent.user import User
 from agentsd.changes.pipeline.build import with_location
 from agentsd.checks.recorded import RecordedTurn, Recording, turns_of
 from agentsd.checks.rehearsal import Rehearsal, RehearsalServices
@@ -16,6 +15,7 @@ from agentsd.checks.runner import CheckRunner, Result, stand_in
 from agentsd.config import layout
 from agentsd.config.check_schema import CheckConfig
 from agentsd.config.spec import Spec
+from agentsd.conversation.user import User
 from agentsd.errors import (
     AgentsdError,
     ConfigError,

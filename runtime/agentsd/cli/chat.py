@@ -11,13 +11,13 @@ from typing import Annotated
 
 import typer
 
-from agentsd.agent.turn import Origin, conversation_name
 from agentsd.app.directory_lock import Role
 from agentsd.app.offline import Offline
 from agentsd.cli.client import Client, agent_path, via_daemon_or_offline
 from agentsd.cli.options import Agent, Dir, Env, Json
 from agentsd.cli.output import located, print_json, say, short, warn
 from agentsd.cli.run import prepare_process
+from agentsd.conversation.turn import Origin, conversation_name
 from agentsd.errors import AgentsdError
 from agentsd.server.tokens import operator_token
 from agentsd.settings import Settings

@@ -23,7 +23,7 @@ from agentsd.util.text import for_terminal
 
 if TYPE_CHECKING:
     from agentsd.checks.service import CheckService, Progress
-    from agentsd.store.message import Message
+    from agentsd.conversation.message import Message
     from agentsd.store.store import Store
 
 _WORDS = {"passed": ("passed", "green"), "failed": ("FAILED", "red"), "error": ("COULD NOT CHECK", "yellow")}

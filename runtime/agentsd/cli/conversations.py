@@ -10,13 +10,13 @@ from typing import Annotated, Any
 
 import typer
 
-from agentsd.agent.turn import CHAT_PREFIX
 from agentsd.app.offline import Offline
 from agentsd.cli.changes import in_a_host, who
 from agentsd.cli.client import Client, agent_path
 from agentsd.cli.governance import from_store
 from agentsd.cli.options import Agent, AnyAgent, Conversation, Dir, Json
 from agentsd.cli.output import decision_in_words, local_time, print_json, say, short, table
+from agentsd.conversation.turn import CHAT_PREFIX
 from agentsd.errors import NotFound
 from agentsd.settings import Settings
 

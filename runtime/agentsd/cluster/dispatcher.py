@@ -8,16 +8,16 @@ from functools import partial
 from itertools import zip_longest
 from typing import Any
 
-from agentsd.agent.turn import Origin, Piece, Reply, RequestInfo, Turn, cut_short
-from agentsd.agent.user import User
 from agentsd.cluster.connections import EVERYONE, Notifications
 from agentsd.cluster.hand_over import UnbuiltAgents
 from agentsd.cluster.job_queue import Job, Jobs
+from agentsd.conversation.image import Image
+from agentsd.conversation.message import Message
+from agentsd.conversation.turn import Origin, Piece, Reply, RequestInfo, Turn, cut_short
+from agentsd.conversation.user import User
 from agentsd.errors import NotFound, Unavailable
 from agentsd.models.base import Usage
 from agentsd.registry.handle import AgentHandle
-from agentsd.store.image import Image
-from agentsd.store.message import Message
 from agentsd.telemetry.events import CHAIN
 from agentsd.turns.runner import TurnRunner
 from agentsd.util.threads import Tasks, in_thread

@@ -15,9 +15,9 @@ from typing import Any, ParamSpec, TypeVar
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
-from agentsd.agent.turn import cut_short
 from agentsd.cluster.connections import Notifications
 from agentsd.cluster.dbos_engine import OPEN, Engine
+from agentsd.conversation.turn import cut_short
 from agentsd.errors import AgentsdError, DatabaseAway, Overloaded, Superseded, Undecided
 from agentsd.store.database import FENCE, Database
 from agentsd.store.postgres import Postgres

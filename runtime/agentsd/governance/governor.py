@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentsd.changes.change import Outcome
+from agentsd.conversation.message import Message
 from agentsd.errors import AgentsdError, Reason, Refusal
 from agentsd.governance.budget import Budget
 from agentsd.governance.mission import Missions
 from agentsd.governance.suspensions import Suspensions
 from agentsd.models.base import Prompt
 from agentsd.registry.handle import AgentHandle
-from agentsd.store.message import Message
 from agentsd.store.store import Store
 from agentsd.telemetry.events import Event, Events
 from agentsd.util.text import one_line

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from agentsd.agent.turn import Turn
 from agentsd.changes.operations import Operations
 from agentsd.changes.planners.rollback import Rollback
+from agentsd.conversation.turn import Turn
 from agentsd.errors import AgentsdError, ProviderError, Refusal, TurnError
 from agentsd.governance.suspensions import Suspensions
 from agentsd.registry.handle import AgentHandle

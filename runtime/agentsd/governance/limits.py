@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from agentsd.agent.revision import Revision
+from agentsd.conversation.message import Message, ToolCall
 from agentsd.errors import TurnError
 from agentsd.governance.budget import Budget, BudgetSpent
 from agentsd.models.base import OnText, Prompt, Usage
-from agentsd.store.message import Message, ToolCall
 
 
 class TurnLimits:

@@ -12,14 +12,14 @@ from typing import Any
 from opentelemetry.trace import Span
 
 from agentsd.agent.revision import Revision
-from agentsd.agent.turn import Turn
+from agentsd.conversation.message import Message, ToolCall
+from agentsd.conversation.turn import Turn
 from agentsd.errors import AgentsdError
 from agentsd.governance.governor import Governor
 from agentsd.governance.health import HealthMonitor, Looping
 from agentsd.governance.limits import TurnLimits
 from agentsd.models.base import OnText, Prompt, Usage
 from agentsd.registry.handle import AgentHandle
-from agentsd.store.message import Message, ToolCall
 from agentsd.telemetry.events import Event
 from agentsd.telemetry.spans import model_attributes, span
 from agentsd.tools.tool import error_text

@@ -9,12 +9,12 @@ from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator, mod
 from pydantic_core import from_json
 
 from agentsd.agent.revision import Revision
-from agentsd.agent.turn import CHAT_PREFIX, Origin, Turn
 from agentsd.changes.operations import Operations
 from agentsd.changes.planners.self_change import SelfChange
 from agentsd.config.overlay import Entries
 from agentsd.config.schema import ProcessConfig
 from agentsd.config.spec import Spec
+from agentsd.conversation.turn import CHAT_PREFIX, Origin, Turn
 from agentsd.governance.governor import Governor
 from agentsd.registry.handle import AgentHandle
 from agentsd.search.service import Search

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
-from agentsd.agent.turn import Origin
+from agentsd.conversation.turn import Origin
 from agentsd.errors import Reason, Refusal
 from agentsd.meta_tools.caller import Arguments, Caller, MetaTool
 from agentsd.store.memory import WHOLE_AGENT, ScratchMemory, user_scope

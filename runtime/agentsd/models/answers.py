@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from agentsd.conversation.message import Finish, Message, ToolCall
 from agentsd.models.base import Answer
 from agentsd.models.client import Completion, RawCall
 from agentsd.models.failures import Failed
 from agentsd.models.request import Request, portable_id
 from agentsd.models.think_tags import split_reasoning
-from agentsd.store.message import Finish, Message, ToolCall
 from agentsd.util.text import well_formed
 
 _CONTEXT_FULL = {"model_context_window_exceeded", "model_length"}

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
+from agentsd.conversation.message import Message
+from agentsd.conversation.usage import Usage
 from agentsd.errors import FieldError
-from agentsd.store.message import Message
 from agentsd.tools.tool import Tool
 from agentsd.util.token_count import estimate_tokens
 
@@ -51,31 +52,6 @@ class Prompt:
     def system(self) -> str:
         """The instructions and the notes, as one system prompt."""
         return "\n\n".join(part for part in (self.instructions, *self.notes) if part)
-
-
-@dataclass(frozen=True)
-class Usage:
-    """The tokens that model calls used. The cached ones are part of `input_tokens`."""
-
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cache_read_tokens: int = 0
-    cache_write_tokens: int = 0
-    cost: float | None = 0.0  # in the prices' currency; None if a price is unknown
-
-    @property
-    def total_tokens(self) -> int:
-        """Input and output together."""
-        return self.input_tokens + self.output_tokens
-
-    def __add__(self, other: "Usage") -> "Usage":
-        return Usage(
-            self.input_tokens + other.input_tokens,
-            self.output_tokens + other.output_tokens,
-            self.cache_read_tokens + other.cache_read_tokens,
-            self.cache_write_tokens + other.cache_write_tokens,
-            None if self.cost is None or other.cost is None else self.cost + other.cost,
-        )
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ from langchain_core.output_parsers.openai_tools import make_invalid_tool_call
 from langchain_core.outputs import ChatGeneration, LLMResult
 from langchain_core.runnables import ensure_config
 
+from agentsd.conversation.message import ToolCall
 from agentsd.models.base import OnText
 from agentsd.models.chat_parser import Json
 from agentsd.models.client import Completion
 from agentsd.models.endpoints import Endpoint
 from agentsd.models.langchain_messages import to_langchain
 from agentsd.models.request import Request
-from agentsd.store.message import ToolCall
 
 Post = Callable[[Json, OnText | None], Awaitable[Completion]]
 

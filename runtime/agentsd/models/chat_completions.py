@@ -15,6 +15,7 @@ from typing import Any
 
 import httpx2
 
+from agentsd.conversation.message import Message
 from agentsd.models.base import OnText
 from agentsd.models.callbacks import with_callbacks
 from agentsd.models.chat_parser import ChatParser, Json, server_sent_data
@@ -25,7 +26,6 @@ from agentsd.models.output_format import response_format
 from agentsd.models.quirks import Quirk, quirks_in, refuses_field
 from agentsd.models.request import Attachments, Request
 from agentsd.models.sampling import SAMPLING
-from agentsd.store.message import Message
 
 _DONE = b"[DONE]"
 _DRAIN_SECONDS = 0.2

@@ -5,9 +5,9 @@ from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from agentsd.conversation.message import ToolCall
 from agentsd.models.base import OnText, Usage
 from agentsd.models.client import Completion, RawCall
-from agentsd.store.message import ToolCall
 
 Json = dict[str, Any]
 

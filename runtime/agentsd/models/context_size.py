@@ -8,12 +8,12 @@ from dataclasses import replace
 from cachetools import LRUCache, TTLCache
 
 from agentsd.config.schema import ModelConfig
+from agentsd.conversation.image import IMAGE_TOKENS
+from agentsd.conversation.message import Message
 from agentsd.errors import ContextOverflow, ProviderError
 from agentsd.models.base import Answer, Model, OnText, Prompt
 from agentsd.models.failures import UnexplainedRefusal
 from agentsd.models.window import fitted
-from agentsd.store.image import IMAGE_TOKENS
-from agentsd.store.message import Message
 
 log = logging.getLogger(__name__)
 _SHRINK = 0.7  # after a refusal that does not say by how much the prompt was too large

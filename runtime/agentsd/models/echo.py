@@ -3,8 +3,8 @@
 import re
 import uuid
 
+from agentsd.conversation.message import Message, ToolCall
 from agentsd.models.base import Answer, OnText, Prompt, Usage
-from agentsd.store.message import Message, ToolCall
 
 _COMMAND = re.compile(r"/([A-Za-z0-9_-]+)(?:\s+(\{.*))?", re.DOTALL)
 

@@ -16,9 +16,9 @@ from typing import Any
 
 import httpx2
 
+from agentsd.conversation.image import Image
 from agentsd.models.base import Prompt
 from agentsd.models.images import with_each_image
-from agentsd.store.image import Image
 from agentsd.store.images import Images
 from agentsd.util.garbage import note_allocation
 from agentsd.util.room import Share

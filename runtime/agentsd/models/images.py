@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
+from agentsd.conversation.image import Image
+from agentsd.conversation.message import Message
 from agentsd.models.base import Prompt
-from agentsd.store.image import Image
-from agentsd.store.message import Message
 
 UNSEEN = "[an image, which this model can't see]"
 REFUSED = "[an image, which the model's provider refused]"

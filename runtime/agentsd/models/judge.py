@@ -6,9 +6,9 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
+from agentsd.conversation.message import Message
 from agentsd.errors import TurnError
 from agentsd.models.base import Answer, Prompt
-from agentsd.store.message import Message
 from agentsd.util.text import as_data, one_line
 
 _INSTRUCTIONS = (

@@ -6,11 +6,11 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
+from agentsd.conversation.message import Message
 from agentsd.models.answers import finish_of
 from agentsd.models.base import Usage
 from agentsd.models.client import Completion, RawCall
 from agentsd.models.request import Attachments, Request
-from agentsd.store.message import Message
 
 _NOT_ATTACHMENTS = {"tool_calls", "function_call", "parsed", "audio", "refusal"}
 _FORMAT_KEYS = ("model_provider", "output_version")  # They tell a LangChain class how to read the content.

@@ -10,13 +10,13 @@ from dataclasses import replace
 
 from cachetools import LRUCache
 
+from agentsd.conversation.image import Image
+from agentsd.conversation.message import Message
 from agentsd.models.abilities import Abilities
 from agentsd.models.base import Prompt
 from agentsd.models.failures import Failure
 from agentsd.models.images import NOT_LOADED, REFUSED, UNSEEN, with_placeholders
 from agentsd.models.refused_parts import Part, parts_named, parts_suspected
-from agentsd.store.image import Image
-from agentsd.store.message import Message
 
 Refusals = LRUCache[Hashable, bool]
 """What one model has refused: a `Part` as a whole, or the key of one schema or image."""

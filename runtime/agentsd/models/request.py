@@ -16,9 +16,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from agentsd.conversation.message import Message
 from agentsd.models.base import Prompt
 from agentsd.models.images import images_after_results
-from agentsd.store.message import Message
 from agentsd.tools.tool import Tool
 
 BEGINNING = "(The conversation begins.)"

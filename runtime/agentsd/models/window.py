@@ -10,10 +10,10 @@ from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 
+from agentsd.conversation.image import IMAGE_TOKENS
+from agentsd.conversation.message import Message, ToolCall
 from agentsd.models.base import Prompt
 from agentsd.models.images import NO_ROOM, with_placeholders
-from agentsd.store.image import IMAGE_TOKENS
-from agentsd.store.message import Message, ToolCall
 from agentsd.tools.load_skill import LOAD_SKILL, first_part, offset_in
 
 NO_OUTPUT = "(no output)"

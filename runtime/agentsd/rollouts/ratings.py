@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from agentsd.agent.turn import CHAT_PREFIX
 from agentsd.config.overlay import digest
+from agentsd.conversation.turn import CHAT_PREFIX
 from agentsd.errors import InvalidInput, NotFound
 from agentsd.registry.registry import Registry
 from agentsd.rollouts.sequential_test import Tally

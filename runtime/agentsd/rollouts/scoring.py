@@ -5,7 +5,7 @@ import contextlib
 from dataclasses import dataclass
 from functools import partial
 
-from agentsd.agent.turn import Turn
+from agentsd.conversation.turn import Turn
 from agentsd.errors import ContextOverflow, Overloaded, ProviderError, TurnError
 from agentsd.governance.governor import Governor
 from agentsd.models.judge import judge

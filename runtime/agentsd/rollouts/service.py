@@ -9,13 +9,13 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from agentsd.agent.turn import Origin, Turn
 from agentsd.changes.change import Outcome
 from agentsd.changes.operations import Operations
 from agentsd.changes.pipeline.peers import Peers
 from agentsd.changes.pipeline.swap import Swap
 from agentsd.changes.planners.verdict import Verdict
 from agentsd.config.rollout_schema import RolloutConfig
+from agentsd.conversation.turn import Origin, Turn
 from agentsd.errors import AgentsdError, NotFound
 from agentsd.governance.governor import Governor
 from agentsd.history.sides.state import Rollout

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from agentsd.config.spec import Spec
 from agentsd.config.variables import Environment
+from agentsd.conversation.message import Message
 from agentsd.errors import Unavailable
 from agentsd.search.corpus import Corpus
 from agentsd.search.pages import IndexedPages, PageIndex, text_of
-from agentsd.store.message import Message
 from agentsd.store.store import Store
 from agentsd.store.terms import query_terms, searchable
 from agentsd.telemetry.events import Event, Events

@@ -6,7 +6,7 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 
-from agentsd.agent.turn import Reply, Turn, require_images_within
+from agentsd.conversation.turn import Reply, Turn, require_images_within
 from agentsd.registry.registry import Registry
 from agentsd.server.access import principal_of
 from agentsd.server.body_limits import LimitedBody

@@ -1,6 +1,6 @@
 """The fields of a chat completion that a whole reply and a streamed one share."""
 
-from agentsd.agent.turn import Reply
+from agentsd.conversation.turn import Reply
 
 
 def stored_id(reply: Reply) -> dict[str, str]:

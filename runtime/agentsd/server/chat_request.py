@@ -11,13 +11,13 @@ from urllib.parse import unquote
 from fastapi import Request
 from pydantic import BaseModel, ConfigDict
 
-from agentsd.agent.turn import Origin, RequestInfo, Turn, checked_id, conversation_name
-from agentsd.agent.user import User
 from agentsd.config.output_schema import schema_fault
+from agentsd.conversation.message import Message
+from agentsd.conversation.turn import Origin, RequestInfo, Turn, checked_id, conversation_name
+from agentsd.conversation.user import User
 from agentsd.errors import Forbidden, InvalidInput
 from agentsd.server.access import principal_of
 from agentsd.server.requests import header, parsed_body
-from agentsd.store.message import Message
 from agentsd.util.threads import in_thread
 
 _CONVERTED_IN_PLACE = 1000  # messages; more would hold up the event loop

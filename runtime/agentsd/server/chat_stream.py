@@ -9,7 +9,7 @@ from typing import Any
 from fastapi.responses import StreamingResponse
 from starlette.types import Send
 
-from agentsd.agent.turn import Piece, Reply, Turn
+from agentsd.conversation.turn import Piece, Reply, Turn
 from agentsd.errors import AgentsdError
 from agentsd.server.chat_reply import finish_of, stored_id, usage_of
 from agentsd.server.errors import as_event

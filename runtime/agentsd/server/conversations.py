@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal
 
 from fastapi import FastAPI, Query, Request, Response
 
-from agentsd.agent.turn import CHAT_PREFIX, checked_id
 from agentsd.config.overlay import digest as digest_of
+from agentsd.conversation.message import Message
+from agentsd.conversation.turn import CHAT_PREFIX, checked_id
 from agentsd.errors import NotFound
 from agentsd.registry.registry import Registry
 from agentsd.search.conversations import find_conversations
@@ -18,7 +19,6 @@ from agentsd.server.paging import Offset, send_page
 from agentsd.server.requests import Asked, Body, Limit, body_of
 from agentsd.store.conversation_details import ConversationDetails, read_details
 from agentsd.store.conversation_list import ConversationFilter
-from agentsd.store.message import Message
 from agentsd.store.store import Store
 from agentsd.turns.dispatcher import TurnDispatcher
 from agentsd.turns.retention import Retention

@@ -5,9 +5,9 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 
-from agentsd.agent.turn import checked_id
 from agentsd.config.trigger_schema import TOPIC
 from agentsd.config.variables import Environment
+from agentsd.conversation.turn import checked_id
 from agentsd.errors import InvalidInput, NotFound, Overloaded, Unavailable
 from agentsd.registry.registry import Registry
 from agentsd.server.access import is_admin_of

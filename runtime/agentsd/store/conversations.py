@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 from cachetools import LRUCache
 from sqlalchemy import Connection, Row, Select, bindparam, func, insert, select, update
 
+from agentsd.conversation.message import Message
 from agentsd.store.attributions import attribute
 from agentsd.store.database import Database
 from agentsd.store.images import add_images
 from agentsd.store.lengths import Lengths
-from agentsd.store.message import Message
 from agentsd.store.summaries import drop_summary_from
 from agentsd.store.tables import DELETED, conversations, messages
 

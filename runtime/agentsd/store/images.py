@@ -8,10 +8,10 @@ from typing import Any
 from sqlalchemy import Connection, LargeBinary, delete, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 
+from agentsd.conversation.image import Image, media_type_of
 from agentsd.errors import NotFound, Overloaded
 from agentsd.settings import Settings
 from agentsd.store.database import Database, is_postgres, take_lock
-from agentsd.store.image import Image, media_type_of
 from agentsd.store.tables import conversations, image_uses, images
 from agentsd.util.room import Room, Share
 

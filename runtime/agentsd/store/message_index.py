@@ -20,9 +20,9 @@ from sqlalchemy import (
     update,
 )
 
+from agentsd.conversation.message import Message
 from agentsd.store.database import Database, is_postgres
 from agentsd.store.full_text import FullTextIndex, begins_with
-from agentsd.store.message import Message
 from agentsd.store.tables import conversations, is_retracted, messages
 from agentsd.store.terms import SEQS, Prefix, text_of_message
 

@@ -8,13 +8,13 @@ from dataclasses import replace
 
 from sqlalchemy import Connection, delete, select, update
 
+from agentsd.conversation.message import Message
 from agentsd.store import tables
 from agentsd.store.attributions import attribute, remove_attributions
 from agentsd.store.calls import withdraw_calls
 from agentsd.store.database import take_lock
 from agentsd.store.images import remove_images
 from agentsd.store.journal import erase_quotes
-from agentsd.store.message import Message
 from agentsd.store.message_index import LOCK, reindex
 from agentsd.store.repeats import Log, mark_repeats
 from agentsd.store.store import Store

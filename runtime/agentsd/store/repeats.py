@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from agentsd.store.message import Message
+from agentsd.conversation.message import Message
 from agentsd.store.terms import telling_terms
 
 _REVIEW = "review_feedback"  # It records whom it quotes.

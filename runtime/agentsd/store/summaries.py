@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import Connection, delete, func, insert, select
 
+from agentsd.conversation.message import Message
 from agentsd.store.database import Database
-from agentsd.store.message import Message
 from agentsd.store.tables import conversations, messages, summaries
 
 

@@ -5,8 +5,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from agentsd.conversation.image import Image
 from agentsd.errors import InvalidInput
-from agentsd.store.image import Image
 
 
 def result_text(result: Mapping[str, Any]) -> str:

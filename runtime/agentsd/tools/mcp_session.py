@@ -13,7 +13,7 @@ from mcp import Client, types
 from mcp.client.subscriptions import SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
-from agentsd.store.image import Image
+from agentsd.conversation.image import Image
 from agentsd.tools.mcp_listing import Listing, name_of, outline, read_listing
 from agentsd.tools.mcp_refusals import RateLimited, Refused, SessionExpired
 from agentsd.tools.mcp_results import result_images, result_text

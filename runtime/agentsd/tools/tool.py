@@ -11,8 +11,8 @@ from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
 from agentsd.config.section import describe
+from agentsd.conversation.image import Image
 from agentsd.errors import AgentsdError
-from agentsd.store.image import Image
 from agentsd.tools.arguments import checked_by_schema, declared_only
 from agentsd.tools.schemas import portable
 from agentsd.util.token_count import estimate_tokens

@@ -7,15 +7,15 @@ import time
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from agentsd.agent.turn import Origin, Reply, Turn
 from agentsd.config.trigger_schema import TriggerConfig
 from agentsd.config.variables import Environment
+from agentsd.conversation.message import Message
+from agentsd.conversation.turn import Origin, Reply, Turn
 from agentsd.errors import AgentsdError, InvalidInput, Overloaded, ProviderError, Superseded, Unavailable, Undecided
 from agentsd.governance.governor import Governor
 from agentsd.registry.handle import AgentHandle
 from agentsd.registry.registry import Registry
 from agentsd.store.inbox import Delivery, Inbox
-from agentsd.store.message import Message
 from agentsd.telemetry.events import CHAIN, Event
 from agentsd.triggers.cron import slot_of
 from agentsd.triggers.markup import as_plain_text

@@ -4,11 +4,11 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 
-from agentsd.agent.turn import Reply
 from agentsd.config.check_schema import listed
+from agentsd.conversation.message import Message
+from agentsd.conversation.turn import Reply
 from agentsd.errors import AgentsdError
 from agentsd.meta_tools.memory import recall
-from agentsd.store.message import Message
 from agentsd.turns.context import TurnContext
 from agentsd.util.text import well_formed
 

@@ -6,7 +6,7 @@ Only answered turns are compared, since clients keep, drop or fill in a failed o
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from agentsd.store.message import Message, split_turns
+from agentsd.conversation.message import Message, split_turns
 
 _ANCHORS_TRIED = 20  # Where the same words were said many times, trying each place would take quadratic time.
 

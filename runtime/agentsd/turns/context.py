@@ -4,11 +4,11 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
 from agentsd.agent.current import TurnInfo
-from agentsd.agent.turn import Piece, Reply, Turn
+from agentsd.conversation.message import Message
+from agentsd.conversation.turn import Piece, Reply, Turn
 from agentsd.governance.limits import TurnLimits
 from agentsd.settings import Settings
 from agentsd.store.images import Images
-from agentsd.store.message import Message
 from agentsd.tools.isolation import ToolRunner
 from agentsd.turns.serving import ServingAgent
 from agentsd.turns.transcript import StoredTranscript, Transcript

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from agentsd.agent.turn import Reply, Turn
+from agentsd.conversation.turn import Reply, Turn
 from agentsd.registry.handle import AgentHandle
 
 

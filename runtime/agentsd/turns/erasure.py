@@ -7,13 +7,13 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from agentsd.agent.user import User
 from agentsd.changes.change import Outcome
+from agentsd.conversation.image import Image
+from agentsd.conversation.user import User
 from agentsd.errors import NotFound
 from agentsd.governance.mission import Missions
 from agentsd.store.conversation_list import ConversationFilter, list_conversations
 from agentsd.store.erasures import record_erasure, user_digest
-from agentsd.store.image import Image
 from agentsd.store.store import Store
 from agentsd.store.wiper import Wiper
 from agentsd.telemetry.events import Event, Events

@@ -13,8 +13,8 @@ from langgraph.graph import START, StateGraph
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
+from agentsd.conversation.message import Message, ToolCall
 from agentsd.models.window import paired
-from agentsd.store.message import Message, ToolCall
 from agentsd.turns.context import TurnContext
 from agentsd.turns.model_call import ask_model, make_prompt, window_of, with_schema
 from agentsd.turns.tool_call import run_tool

@@ -12,8 +12,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
+from agentsd.conversation.message import Message, ToolCall
 from agentsd.errors import TurnError
-from agentsd.store.message import Message, ToolCall
 from agentsd.tools.tool import as_text
 from agentsd.turns.context import TurnContext
 from agentsd.turns.graph_messages import GraphMessages, new_call_id

@@ -7,10 +7,10 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.messages.tool import invalid_tool_call, tool_call
 
+from agentsd.conversation.image import Image
+from agentsd.conversation.message import Message, ToolCall
 from agentsd.models.request import portable_id
 from agentsd.models.window import NO_OUTPUT
-from agentsd.store.image import Image
-from agentsd.store.message import Message, ToolCall
 from agentsd.tools.tool import as_text
 from agentsd.util.text import well_formed
 

@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from agentsd.agent.revision import Revision
-from agentsd.agent.turn import Origin, Turn
-from agentsd.agent.user import User
+from agentsd.conversation.image import Image
+from agentsd.conversation.message import Message, ToolCall
+from agentsd.conversation.turn import Origin, Turn
+from agentsd.conversation.user import User
 from agentsd.errors import InvalidInput, Superseded, TurnError, Unavailable
 from agentsd.meta_tools.catalogue import described
 from agentsd.models.window import OUTCOME_UNKNOWN
 from agentsd.registry.handle import AgentHandle
 from agentsd.store.calls import CallOutcome, Calls, StoredCall
-from agentsd.store.image import Image
-from agentsd.store.message import Message, ToolCall
 from agentsd.telemetry.events import Event, Events
 from agentsd.tools.rules import fingerprint
 from agentsd.tools.tool import OutcomeUnknown, Tool, ToolError, error_text

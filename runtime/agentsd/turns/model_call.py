@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from agentsd.config.check_schema import listed
 from agentsd.config.schema import ProcessConfig
+from agentsd.conversation.image import Image
+from agentsd.conversation.message import Message, split_turns
 from agentsd.errors import ProviderError
 from agentsd.models.base import Prompt
 from agentsd.models.images import with_each_image
 from agentsd.models.window import paired, recent_turns
 from agentsd.store.erasures import user_digest
-from agentsd.store.image import Image
-from agentsd.store.message import Message, split_turns
 from agentsd.tools.tool import Tool
 from agentsd.turns.context import TurnContext
 from agentsd.turns.typed_answer import schema_note, typed

@@ -1,7 +1,7 @@
 """Whose a conversation is, and who may speak in it. Every turn is admitted here."""
 
-from agentsd.agent.turn import CHAT_PREFIX, Origin, Turn
 from agentsd.config.schema import ProcessConfig
+from agentsd.conversation.turn import CHAT_PREFIX, Origin, Turn
 from agentsd.errors import InvalidInput, NotFound
 from agentsd.store.conversations import NOBODY, Owner, row_of_caller
 from agentsd.store.store import Store

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 from cachetools import TTLCache
 
-from agentsd.agent.turn import Piece, Reply, Turn
+from agentsd.conversation.message import Message, split_turns
+from agentsd.conversation.turn import Piece, Reply, Turn
 from agentsd.errors import InvalidInput
 from agentsd.store.erasures import user_digest
-from agentsd.store.message import Message, split_turns
 from agentsd.turns.transcript import ScratchTranscript, StoredTranscript
 from agentsd.util.threads import being_cancelled
 

@@ -11,9 +11,10 @@ from typing import Any
 from sqlalchemy import Connection
 
 from agentsd.agent.revision import Revision
-from agentsd.agent.turn import Reply, Turn, cut_short
-from agentsd.agent.user import User
 from agentsd.changes.operations import Operations
+from agentsd.conversation.message import Message
+from agentsd.conversation.turn import Reply, Turn, cut_short
+from agentsd.conversation.user import User
 from agentsd.errors import Unavailable
 from agentsd.governance.governor import Governor
 from agentsd.governance.health import HealthMonitor
@@ -29,7 +30,6 @@ from agentsd.store.calls import StoredCall
 from agentsd.store.conversations import Owner
 from agentsd.store.database import FENCE, Database
 from agentsd.store.erasures import require_not_erased, user_digest
-from agentsd.store.message import Message
 from agentsd.store.redaction import redact
 from agentsd.store.store import Store
 from agentsd.telemetry.events import OWNER

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import replace
 
-from agentsd.agent.turn import Piece, Reply, Turn
+from agentsd.conversation.turn import Piece, Reply, Turn
 
 _BURST_SECONDS = 0.0005
 

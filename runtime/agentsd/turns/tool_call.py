@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 
 from agentsd.agent.current import CURRENT_TURN
+from agentsd.conversation.message import Message, ToolCall
 from agentsd.models.window import NO_OUTPUT
-from agentsd.store.message import Message, ToolCall
 from agentsd.tools.tool import CONFIGURABLE, Tool, ToolError, as_text, error_text, images_of
 from agentsd.turns.context import TurnContext
 from agentsd.turns.tool_rules import RuledCall, apply_rule

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from agentsd.agent.user import User
 from agentsd.config.user_schema import ToolRule
+from agentsd.conversation.user import User
 from agentsd.errors import AgentsdError
 from agentsd.tools.arguments import declared_only
 from agentsd.tools.code_tool import Interpreter

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
+from agentsd.conversation.message import Message, split_turns
 from agentsd.store.conversations import NOBODY, Conversations, Owner
-from agentsd.store.message import Message, split_turns
 
 _FEWEST_READ = 16
 

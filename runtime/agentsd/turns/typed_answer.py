@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from agentsd.config.output_schema import as_json
+from agentsd.conversation.message import Message
 from agentsd.errors import InvalidOutput
 from agentsd.models.base import Prompt
-from agentsd.store.message import Message
 from agentsd.turns.context import TurnContext
 from agentsd.util.threads import in_thread
 

@@ -16,11 +16,11 @@ from langchain_core.messages import AIMessage, SystemMessage, convert_to_message
 from agentsd.agent.current import CURRENT_TURN
 from agentsd.agent.graph_adapters import RUNNING_TURN, ModelCall
 from agentsd.agent.user_graph import BuiltGraph, UserGraph
+from agentsd.conversation.message import Message
 from agentsd.errors import AgentsdError, TurnError
 from agentsd.models.base import Prompt
 from agentsd.models.request import GO_ON
 from agentsd.models.window import paired
-from agentsd.store.message import Message
 from agentsd.tools.python_packages import LoadError
 from agentsd.tools.tool import Tool, as_text
 from agentsd.turns.context import TurnContext

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
+from agentsd.conversation.message import Finish
 from agentsd.server.schemas.common import Omittable, Schema
-from agentsd.store.message import Finish
 
 
 class Model(Schema):

@@ -3,9 +3,9 @@
 from datetime import datetime
 from typing import Literal
 
+from agentsd.conversation.message import Finish
 from agentsd.server.schemas.common import Omittable, Schema
 from agentsd.store.calls import CallOutcome, State
-from agentsd.store.message import Finish
 from agentsd.store.summaries import Summary
 
 

@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, Literal
 
+from agentsd.conversation.image import IMAGE_TOKENS, Image
 from agentsd.errors import InvalidInput
-from agentsd.store.image import IMAGE_TOKENS, Image
 from agentsd.util.text import well_formed
 from agentsd.util.token_count import estimate_tokens
 
