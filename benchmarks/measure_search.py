@@ -9,7 +9,7 @@ from harness import Result, compared
 from measure_files import saved_until_live
 
 from agentsd import Runtime
-from agentsd.store.message_index import MessageIndex
+from agentsd.store.text_search.message_index import MessageIndex
 
 WORDS = [
     f"{start}{end}" for start in ("re", "un", "pre", "out", "over") for end in ("load", "pay", "ship", "fund", "pack")

@@ -9,9 +9,9 @@ import time
 
 import psycopg
 
-from agentsd.store.clean_copy import refill_indexes
 from agentsd.store.memory import user_scope
-from agentsd.store.terms import SEQS, memory_key
+from agentsd.store.sqlite.clean_copy import refill_indexes
+from agentsd.store.text_search.terms import SEQS, memory_key
 
 COMMONEST = "order"
 YEAR = 365 * 24 * 3600

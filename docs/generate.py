@@ -15,7 +15,7 @@ from pydantic.fields import FieldInfo
 
 from agentsd.cli.main import make_app
 from agentsd.config.schema import ProcessConfig
-from agentsd.config.section import Section
+from agentsd.config.schema.section import Section
 from agentsd.server.app import create_app
 from agentsd.server.openapi import describe_api
 from agentsd.settings import MIB, Settings

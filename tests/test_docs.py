@@ -18,8 +18,8 @@ from pathlib import Path
 import pytest
 
 from agentsd import Settings
-from agentsd.cli.init import STARTER
-from agentsd.history.opening import make_loader
+from agentsd.cli.commands.init import STARTER
+from agentsd.history.sources.opening import make_loader
 from support.daemon import CHAT_TOKEN, TOKEN, Daemon, warm_command
 from support.waiting import wait_for
 

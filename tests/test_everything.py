@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from agentsd.config.tool_schema import META_TOOL_NAMES
+from agentsd.config.schema.tools import META_TOOL_NAMES
 from support.directory import call
 from support.provider import system_prompt, tool_names
 from support.waiting import wait_for

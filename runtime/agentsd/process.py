@@ -30,7 +30,7 @@ from agentsd.registry.handle import AgentHandle
 from agentsd.rollouts.ratings import Rater, stats_of
 from agentsd.search.conversations import search_conversations
 from agentsd.settings import Settings
-from agentsd.store.conversations import DEFAULT_CONVERSATION
+from agentsd.store.conversations.log import DEFAULT_CONVERSATION
 from agentsd.telemetry.events import Events
 from agentsd.tools.tool import as_text, error_text
 from agentsd.turns.streaming import streamed

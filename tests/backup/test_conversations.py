@@ -19,7 +19,7 @@ ODD, ESCAPES = "team/a b?", "\x1b[2J\x1b]0;title\x07\x9b1m"
 @pytest.mark.slow
 async def test_list_show_export_and_delete(running, serve, start, command, monkeypatch):
     monkeypatch.setenv("AGENTSD_TOKEN", TOKEN)
-    monkeypatch.setattr("agentsd.cli.conversations._PAGE", 2)
+    monkeypatch.setattr("agentsd.cli.commands.conversations._PAGE", 2)
     runtime = (await serve()).runtime if running else await start()
     bot = runtime["bot"]
     await bot.send("other")

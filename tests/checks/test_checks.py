@@ -7,7 +7,7 @@ import threading
 import pytest
 from pydantic import ValidationError
 
-from agentsd.config.check_schema import CheckConfig
+from agentsd.config.schema.checks import CheckConfig
 from support.directory import OPEN, call, modify, use
 from support.internals import run_checks
 from support.provider import Answer, by_default

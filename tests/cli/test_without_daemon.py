@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from agentsd import Runtime
-from agentsd.cli.init import STARTER
+from agentsd.cli.commands.init import STARTER
 from support.daemon import agentsd
 from support.directory import OPEN, modify
 
@@ -75,7 +75,10 @@ def test_commands_that_only_look_leave_no_trace_and_import_little(agents):
         *("agentsd", "agentsd_watcher", "cachetools", "cronsim", "ruamel", "typer", "annotated_doc", "shellingham"),
         *("pydantic", "pydantic_core", "annotated_types", "typing_extensions", "typing_inspection"),
     }
-    assert not {"asyncio", "ssl", "logging", "agentsd.agent", "agentsd.changes.pipeline", "agentsd.cli.run"} & for_all
+    assert (
+        not {"asyncio", "ssl", "logging", "agentsd.agent", "agentsd.changes.pipeline", "agentsd.cli.commands.run"}
+        & for_all
+    )
     assert not {"agentsd.models.base", "agentsd.tools.tool", "agentsd.conversation.message"} & for_all
     assert "agentsd.config" not in for_version
     assert not {"langgraph", "langchain_core", "openai", "sqlalchemy", "fastapi"} & for_help  # It loads every command.

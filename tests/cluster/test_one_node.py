@@ -19,9 +19,9 @@ from agentsd.cluster.shared_history import SharedHistory
 from agentsd.conversation.turn import Piece
 from agentsd.errors import AgentsdError, DatabaseAway, InvalidInput, Superseded, TurnError, Unavailable, Undecided
 from agentsd.gitops.clone import open_clone
-from agentsd.history.opening import open_source
+from agentsd.history.sources.opening import open_source
 from agentsd.store import tables
-from agentsd.store.erasures import record_erasure
+from agentsd.store.erasure.recent import record_erasure
 from agentsd.store.postgres import Postgres
 from agentsd.store.store import Store
 from agentsd.telemetry.events import Event

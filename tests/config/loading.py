@@ -2,9 +2,9 @@
 
 import pytest
 
-from agentsd.config.document import Limits
 from agentsd.config.loader import Loader
 from agentsd.config.variables import Environment
+from agentsd.config.yaml_text.document import Limits
 from agentsd.errors import ConfigError
 
 LIMITS = Limits(1024 * 1024, 64)

@@ -4,7 +4,7 @@ import pytest
 from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
 
-from agentsd.config.editor_schema import json_schema
+from agentsd.config.json_schema.editor_schema import json_schema
 from config.loading import load, refusal
 
 EDITOR = Draft202012Validator(json_schema())

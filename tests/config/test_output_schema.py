@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from agentsd.config.output_schema import as_json, schema_fault
+from agentsd.config.json_schema.output_schema import as_json, schema_fault
 
 DRAFT_4, DRAFT_7 = "http://json-schema.org/draft-04/schema#", "http://json-schema.org/draft-07/schema#"
 TEXT = {"type": "string"}

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentsd.config.document import parse
-from agentsd.config.splice import splice
+from agentsd.config.yaml_text.document import parse
+from agentsd.config.yaml_text.splice import splice
 from config.loading import LIMITS
 
 OLD = [

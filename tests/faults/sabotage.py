@@ -100,9 +100,9 @@ def hoarding(swap):
 DEFECTS = {
     "forgets its intent": (_WRITER + "_unfinished", does_nothing),
     "commits nothing": (_WRITER + "advance", does_nothing),
-    "stores nothing": ("agentsd.store.conversations:Conversations._begin_append", writes_nothing),
-    "runs the newest tools": ("agentsd.turns.graph:run_tool", with_newest_tools),
-    "keeps retired servers": ("agentsd.tools.mcp_pool:Pool.release", does_nothing),
+    "stores nothing": ("agentsd.store.conversations.log:Conversations._begin_append", writes_nothing),
+    "runs the newest tools": ("agentsd.turns.loop:run_tool", with_newest_tools),
+    "keeps retired servers": ("agentsd.tools.mcp.pool:Pool.release", does_nothing),
     "hoards memory": (_PIPELINE + "swap", hoarding),
 }
 

@@ -17,8 +17,8 @@ from typing import NamedTuple
 
 import pytest
 
-from agentsd.config.tool_schema import META_TOOL_NAMES
-from agentsd.tools.sandbox import _WORKERS
+from agentsd.config.schema.tools import META_TOOL_NAMES
+from agentsd.tools.code.sandbox import _WORKERS
 from faults.forked import Forked, needs_proc
 from support.changing import DONE, base
 from support.directory import modify

@@ -23,7 +23,7 @@ from agentsd.changes.planners import rollback
 from agentsd.config.overlay import Overlay
 from agentsd.errors import Refusal
 from agentsd.history.ledger import Ledger
-from agentsd.store.conversations import Conversations
+from agentsd.store.conversations.log import Conversations
 from faults.reference import Reference, SharedReference, Version
 from support import internals
 from support.changing import DONE, OVERLAY

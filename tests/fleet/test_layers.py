@@ -5,9 +5,9 @@ import pytest
 from ruamel.yaml import YAML
 
 from agentsd import AgentProcess, Settings
-from agentsd.config.editor_schema import json_schema
+from agentsd.config.json_schema.editor_schema import json_schema
 from agentsd.errors import ConfigError, InvalidInput, Refusal
-from agentsd.history.opening import make_loader
+from agentsd.history.sources.opening import make_loader
 from support.changing import rewritten
 from support.directory import OPEN, modify
 from support.internals import promote

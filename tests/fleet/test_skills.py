@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from agentsd.config.document import Limits
 from agentsd.config.skill_header import read_header
+from agentsd.config.yaml_text.document import Limits
 from agentsd.conversation.message import Message, ToolCall
 from agentsd.errors import Refusal
 from agentsd.models.base import Prompt

@@ -6,7 +6,7 @@ import pytest
 
 from agentsd import Settings
 from agentsd.errors import ConfigError
-from agentsd.history.opening import make_loader
+from agentsd.history.sources.opening import make_loader
 from mcp_servers.kit import SECRET, base
 from support.waiting import until
 

@@ -9,7 +9,7 @@ import pytest
 import uvicorn
 from mcp.server.mcpserver import Context, MCPServer
 
-from agentsd.tools.mcp_refusals import seconds_to_wait
+from agentsd.tools.mcp.refusals import seconds_to_wait
 from mcp_servers.kit import base, becomes, servers
 from support.directory import use
 from support.internals import change_setting

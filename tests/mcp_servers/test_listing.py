@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
-from agentsd.tools.mcp_listing import read_listing
+from agentsd.tools.mcp.listing import read_listing
 from agentsd.tools.schemas import portable
 from mcp_servers.kit import SECRET, Program, base, becomes, rejected, servers, steer
 from mcp_servers.small import TOOLS

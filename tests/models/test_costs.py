@@ -7,7 +7,7 @@ import pytest
 
 from agentsd.conversation.message import Message
 from agentsd.models.base import Prompt, Usage
-from agentsd.models.chat_parser import ChatParser
+from agentsd.models.clients.chat_parser import ChatParser
 from agentsd.models.prices import find_tariff
 from support.provider import Answer, Provider
 

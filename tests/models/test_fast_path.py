@@ -17,7 +17,7 @@ from aiohttp import web
 from agentsd.conversation.message import Message
 from agentsd.errors import ProviderError
 from agentsd.models.base import Prompt
-from agentsd.models.deltas import DeltaRun
+from agentsd.models.http.deltas import DeltaRun
 from agentsd.tools.tool import Tool
 from support.provider import DIALECTS, Answer, Provider
 from support.provider_dialects.base import Request

@@ -15,7 +15,7 @@ from agentsd.config.variables import Environment
 from agentsd.conversation.message import Message, ToolCall
 from agentsd.errors import ContextOverflow, FieldError, ProviderError
 from agentsd.models.base import Prompt
-from agentsd.models.chat_completions import ChatCompletionsClient
+from agentsd.models.clients.chat_completions import ChatCompletionsClient
 from agentsd.models.factory import Models
 from agentsd.tools.tool import Tool
 from support.provider import Answer, Provider

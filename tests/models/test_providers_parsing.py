@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from agentsd.conversation.message import Message, ToolCall
 from agentsd.models.base import Prompt
-from agentsd.models.chat_parser import ChatParser, server_sent_data
-from agentsd.models.failures import Failed, Failure
-from agentsd.models.overflow import is_overflow, overflow_sizes
-from agentsd.models.quirks import Quirk, known_quirks
+from agentsd.models.clients.chat_parser import ChatParser, server_sent_data
+from agentsd.models.clients.quirks import Quirk, known_quirks
+from agentsd.models.failures.failure import Failed, Failure
+from agentsd.models.failures.overflow import is_overflow, overflow_sizes
 from agentsd.models.request import prepare
 from agentsd.models.think_tags import AnswerStream, split_reasoning
 from agentsd.models.window import paired

@@ -9,8 +9,8 @@ import pytest
 from agentsd.conversation.message import Message
 from agentsd.errors import FieldError, ProviderError
 from agentsd.models.base import Prompt
-from agentsd.models.failures import Failed, Failure
-from agentsd.models.sampling import SAMPLING, refused_sampling
+from agentsd.models.failures.failure import Failed, Failure
+from agentsd.models.failures.sampling import SAMPLING, refused_sampling
 from support.provider import Answer, Provider
 from support.provider_dialects.base import require
 

@@ -50,7 +50,7 @@ DEFECTS = {
         "agentsd.turns.ownership:_may_join", _returning(True), Customers, "entered another's conversation"
     ),
     "copies stay": Defect(
-        "agentsd.store.attributions:Attributions.note_quotes",
+        "agentsd.store.erasure.attributions:Attributions.note_quotes",
         _returning(None),
         Customers,
         "erased user is in the state",
@@ -58,9 +58,9 @@ DEFECTS = {
     "a rule reads the spelling": Defect(
         "agentsd.turns.tool_call:apply_rule", _trusts_the_spelling, Customers, "without its approval"
     ),
-    "an approved call runs twice": Defect("agentsd.turns.held_calls:start_tool", _twice, Customers, "ran twice"),
+    "an approved call runs twice": Defect("agentsd.turns.waiting_calls:start_tool", _twice, Customers, "ran twice"),
     "an approved call is dropped": Defect(
-        "agentsd.turns.held_calls:start_tool", _returning("done"), Customers, "has not run"
+        "agentsd.turns.waiting_calls:start_tool", _returning("done"), Customers, "has not run"
     ),
     "a revert is rolled out": Defect(
         "agentsd.history.sides.change:_Draft.go_back", lambda _: lambda _: None, Operators, "gets what was taken back"

@@ -5,7 +5,7 @@ import statistics
 
 import pytest
 
-from agentsd.config.rollout_schema import RolloutConfig
+from agentsd.config.schema.rollout import RolloutConfig
 from agentsd.rollouts.evidence import Decision, fails_in_a_row
 from agentsd.store.rollouts import EndedTurn, Scored
 

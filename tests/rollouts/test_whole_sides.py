@@ -2,10 +2,10 @@
 
 import pytest
 
-from agentsd.config.behaviour import BEHAVIOUR, RULES
-from agentsd.config.credentials import model_with_credentials_of, server_with_credentials_of
-from agentsd.config.mcp_schema import McpServerConfig
 from agentsd.config.schema import ModelConfig, ProcessConfig
+from agentsd.config.schema.mcp_servers import McpServerConfig
+from agentsd.config.sides.behaviour import BEHAVIOUR, RULES
+from agentsd.config.sides.credentials import model_with_credentials_of, server_with_credentials_of
 from support.crowd import file
 from support.directory import call
 from support.provider import Provider

@@ -13,8 +13,8 @@ from agentsd.errors import Unavailable
 from agentsd.search.conversations import find_conversations
 from agentsd.settings import Settings
 from agentsd.store import tables
-from agentsd.store.conversation_list import ConversationFilter
-from agentsd.store.deletion import begin_deletion, finish_deletions, with_delegates
+from agentsd.store.conversations.deletion import begin_deletion, finish_deletions, with_delegates
+from agentsd.store.conversations.listing import ConversationFilter
 from agentsd.store.memory import user_scope
 from agentsd.store.store import Store
 from agentsd.telemetry.events import Event
@@ -49,8 +49,8 @@ async def test_a_read_sees_what_was_appended_without_waiting(store):
 
 
 async def test_a_search_finds_every_match_and_ranks_a_rare_word_first(store, monkeypatch):
-    monkeypatch.setattr("agentsd.store.message_index._RANKED", 0)
-    monkeypatch.setattr("agentsd.store.message_index._RANKED_PER_WORD", 4)
+    monkeypatch.setattr("agentsd.store.text_search.message_index._RANKED", 0)
+    monkeypatch.setattr("agentsd.store.text_search.message_index._RANKED_PER_WORD", 4)
     await say(store, "oldest", "hello", "an order to Zanzibar")
     for number in range(12):
         await say(store, f"c{number}", "hello", "an order")

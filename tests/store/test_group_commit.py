@@ -9,8 +9,8 @@ import pytest
 from sqlalchemy import event, text
 
 from agentsd.errors import Unavailable
-from agentsd.store import group_commit
 from agentsd.store.database import Database
+from agentsd.store.sqlite import group_commit
 
 
 @pytest.fixture

@@ -16,12 +16,12 @@ from agentsd.conversation.message import Message
 from agentsd.errors import Unavailable
 from agentsd.search.conversations import search_conversations
 from agentsd.settings import Settings
-from agentsd.store import change_log, rewrite
-from agentsd.store.conversations import Owner
-from agentsd.store.deletion import begin_deletion, with_delegates
+from agentsd.store.conversations.deletion import begin_deletion, with_delegates
+from agentsd.store.conversations.log import Owner
 from agentsd.store.memory import user_scope
-from agentsd.store.sqlite_peek import stored_lengths
-from agentsd.store.wiper import Wiper
+from agentsd.store.sqlite import change_log, rewrite
+from agentsd.store.sqlite.peek import stored_lengths
+from agentsd.store.sqlite.wiper import Wiper
 from agentsd.telemetry.events import Event, Events
 from support.large_database import holds, make_large
 

@@ -4,7 +4,7 @@ import contextlib
 import sqlite3
 import subprocess
 
-from agentsd.store.wipes_owed import SMALL_BYTES
+from agentsd.store.sqlite.wipes_owed import SMALL_BYTES
 
 
 def make_large(file, is_large=True, times=1.1):

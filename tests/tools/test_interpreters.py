@@ -11,9 +11,9 @@ import pytest
 
 from agentsd import Settings
 from agentsd.meta_tools.tools import CREATE_TOOL
-from agentsd.tools.sandbox import Sandbox
+from agentsd.tools.code.sandbox import Sandbox
+from agentsd.tools.code.unsandboxed import Unsandboxed
 from agentsd.tools.tool import ToolError
-from agentsd.tools.unsandboxed import Unsandboxed
 from support.waiting import PATIENCE, until
 from tools.making import body
 

@@ -9,7 +9,7 @@ from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
 
 from agentsd.changes.planners.promote import promoted_spec
-from agentsd.config.editor_schema import json_schema
+from agentsd.config.json_schema.editor_schema import json_schema
 from agentsd.config.loader import Loader
 from agentsd.config.variables import Environment
 from agentsd.history.ledger import change_ids

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from agentsd.config.trigger_schema import TriggerConfig
+from agentsd.config.schema.triggers import TriggerConfig
 from agentsd.store import inbox
 from agentsd.triggers import cron, service
 from support.internals import store_of, triggers_of

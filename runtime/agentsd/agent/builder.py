@@ -13,8 +13,8 @@ from agentsd.agent.revision import Resources
 from agentsd.config.overlay import digest
 from agentsd.config.python_files import references, split_reference
 from agentsd.config.schema import ModelConfig, ProcessConfig
+from agentsd.config.schema.tools import ToolConfig
 from agentsd.config.spec import Spec
-from agentsd.config.tool_schema import ToolConfig
 from agentsd.config.variables import Environment
 from agentsd.errors import FieldError, Unreachable
 from agentsd.models.base import MissingKey, Model
@@ -22,18 +22,18 @@ from agentsd.models.factory import Keyless, Models
 from agentsd.models.fallbacks import ModelChains
 from agentsd.settings import Settings
 from agentsd.telemetry.events import Events
-from agentsd.tools.code_tool import Interpreter, code_tool
+from agentsd.tools.code.sandbox import Sandbox
+from agentsd.tools.code.tool import Interpreter, code_tool
+from agentsd.tools.code.unsandboxed import Unsandboxed
 from agentsd.tools.delegates import delegate_tools
 from agentsd.tools.load_skill import LOAD_SKILL, load_skill_tool
-from agentsd.tools.mcp_connection import Connection
-from agentsd.tools.mcp_pool import Pool
-from agentsd.tools.mcp_target import Target
-from agentsd.tools.python_packages import PythonPackage, PythonPackages, in_field
+from agentsd.tools.mcp.connection import Connection
+from agentsd.tools.mcp.pool import Pool
+from agentsd.tools.mcp.target import Target
+from agentsd.tools.python.packages import PythonPackage, PythonPackages, in_field
 from agentsd.tools.rules import argument_faults
-from agentsd.tools.sandbox import Sandbox
 from agentsd.tools.tool import Tool, ToolError
 from agentsd.tools.toolbox import Toolbox
-from agentsd.tools.unsandboxed import Unsandboxed
 from agentsd.util.text import did_you_mean, one_line
 from agentsd.util.threads import in_own_thread
 
@@ -199,8 +199,8 @@ class Builder:
         self, name: str, tool: ToolConfig, config: ProcessConfig, packages: Sequence[PythonPackage]
     ) -> Tool:
         if tool.file:
-            await in_own_thread(lambda: import_module("agentsd.tools.python_tool"))  # It is slow, and seldom needed.
-            from agentsd.tools.python_tool import file_tool
+            await in_own_thread(lambda: import_module("agentsd.tools.python.tool"))  # It is slow, and seldom needed.
+            from agentsd.tools.python.tool import file_tool
 
             package = _package_of(tool.file, packages)
             work = partial(file_tool, name, tool, package, self._environment.scrub)
@@ -210,7 +210,7 @@ class Builder:
         def load() -> Tool:
             if tool.code is not None:
                 return code_tool(name, tool, self._interpreter(config), self._settings.code_timeout)
-            from agentsd.tools.python_tool import import_tool
+            from agentsd.tools.python.tool import import_tool
 
             return import_tool(name, tool)
 

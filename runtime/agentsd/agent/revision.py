@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from agentsd.config.schema import ProcessConfig
+from agentsd.config.schema.users import ToolRule
 from agentsd.config.spec import Spec
-from agentsd.config.user_schema import ToolRule
 from agentsd.models.fallbacks import ModelChain
-from agentsd.tools.code_tool import Interpreter
-from agentsd.tools.python_packages import PythonPackage
+from agentsd.tools.code.tool import Interpreter
+from agentsd.tools.python.packages import PythonPackage
 from agentsd.tools.rules import both_rules, rule_of
 from agentsd.tools.tool import Tool
 from agentsd.tools.toolbox import Toolbox

@@ -12,7 +12,7 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.prebuilt import ToolNode
 
 from agentsd.agent.graph_adapters import AgentModel, AgentTool
-from agentsd.tools.python_packages import PythonPackage
+from agentsd.tools.python.packages import PythonPackage
 from agentsd.tools.tool import Tool
 
 Compiled = CompiledStateGraph[Any, Any, Any, Any]

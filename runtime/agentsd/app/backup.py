@@ -17,12 +17,12 @@ from agentsd.app.directory_lock import DirectoryLock, Role, claim_state
 from agentsd.app.environments import remember_env, remembered_env
 from agentsd.errors import ConfigError, InvalidInput, Unavailable
 from agentsd.gitops.clone import open_clone, remember
-from agentsd.history.opening import open_source, state_dir
 from agentsd.history.proposal_refs import BRANCHES
-from agentsd.history.source import Source
+from agentsd.history.sources.opening import open_source, state_dir
+from agentsd.history.sources.source import Source
 from agentsd.settings import Settings
-from agentsd.store import sqlite_file
-from agentsd.store.clean_copy import holds_deleted_bytes, make_clean_copy
+from agentsd.store.sqlite import file as sqlite_file
+from agentsd.store.sqlite.clean_copy import holds_deleted_bytes, make_clean_copy
 from agentsd_watcher import Location, durable, locate
 from agentsd_watcher.location import create
 from agentsd_watcher.packs import PACK, SHALLOW, read_pack, unreached, write_pack

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 from agentsd.config.overlay import digest
 from agentsd.config.spec import Spec
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd.telemetry.events import Event, Events
-from agentsd.tools.mcp_warnings import server_warnings
+from agentsd.tools.mcp.warnings import server_warnings
 from agentsd.util.threads import Tasks, in_thread
 
 

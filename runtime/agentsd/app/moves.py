@@ -14,11 +14,11 @@ from agentsd.approvals.proposals import undecided
 from agentsd.config import layout
 from agentsd.errors import Unavailable
 from agentsd.history.baseline import last_served
-from agentsd.history.opening import make_loader
-from agentsd.history.source import Source
-from agentsd.history.work_tree_source import WorkTreeSource
+from agentsd.history.sources.opening import make_loader
+from agentsd.history.sources.source import Source
+from agentsd.history.sources.work_tree import WorkTreeSource
 from agentsd.settings import Settings
-from agentsd.store.sqlite_peek import has_database
+from agentsd.store.sqlite.peek import has_database
 from agentsd_watcher import Folder, Location
 
 _CLONE = "clone"  # a file in a clone's git folder and in its state, with the clone's path when it last ran

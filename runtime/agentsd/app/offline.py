@@ -19,16 +19,16 @@ from agentsd.history.blame import origins_of
 from agentsd.history.ledger import Ledger
 from agentsd.history.ledger_reader import ledger_at
 from agentsd.history.log import log
-from agentsd.history.opening import make_loader, open_folder, open_source
 from agentsd.history.sides.change import Cause
 from agentsd.history.sides.reading import sides_of
 from agentsd.history.sides.state import Origin, Sides
-from agentsd.history.source import Source
+from agentsd.history.sources.opening import make_loader, open_folder, open_source
+from agentsd.history.sources.source import Source
 from agentsd.models.names import check_model_name, in_fallback
 from agentsd.registry.handle import AgentHandle, ServingState
 from agentsd.settings import Settings
-from agentsd.store.sqlite_peek import stored_lengths, stored_suspensions
-from agentsd.tools.mcp_warnings import server_warnings
+from agentsd.store.sqlite.peek import stored_lengths, stored_suspensions
+from agentsd.tools.mcp.warnings import server_warnings
 from agentsd.tools.rules import declared_faults
 from agentsd.util.text import did_you_mean
 from agentsd_watcher import locate

@@ -7,7 +7,7 @@ from agentsd.changes.change import Outcome
 from agentsd.changes.operations import Operations
 from agentsd.config import layout
 from agentsd.errors import Reason, Refusal
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd.registry.registry import Registry
 from agentsd.store.store import Store
 from agentsd.triggers.service import Triggers

@@ -5,9 +5,9 @@ from typing import Any
 from agentsd.changes.planners.uncommitted import keep_uncommitted
 from agentsd.changes.set_aside import set_aside
 from agentsd.config import layout
-from agentsd.config.emit import to_yaml
 from agentsd.config.schema import ProcessConfig
-from agentsd.history.source import Source
+from agentsd.config.yaml_text.emit import to_yaml
+from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
 
 

@@ -44,19 +44,19 @@ from agentsd.gitops.syncer import Syncer
 from agentsd.governance.governor import Governor
 from agentsd.governance.health import HealthMonitor
 from agentsd.history.entry_origins import EntryOrigins
-from agentsd.history.opening import open_folder, open_source
-from agentsd.history.remote_source import RemoteSource
-from agentsd.history.source import Source
+from agentsd.history.sources.opening import open_folder, open_source
+from agentsd.history.sources.remote import RemoteSource
+from agentsd.history.sources.source import Source
 from agentsd.meta_tools.catalogue import described
 from agentsd.registry.registry import Registry
 from agentsd.rollouts.ratings import Ratings
 from agentsd.rollouts.service import Rollouts
 from agentsd.search.service import Search
 from agentsd.settings import Settings
+from agentsd.store.sqlite.wiper import Wiper
 from agentsd.store.store import Store
-from agentsd.store.wiper import Wiper
 from agentsd.telemetry.events import ADOPTED, Event, Events
-from agentsd.tools.imported_modules import keep_checking_imports
+from agentsd.tools.python.imported_modules import keep_checking_imports
 from agentsd.triggers.dispatcher import DeliveryDispatcher
 from agentsd.triggers.scheduler import LocalScheduler
 from agentsd.triggers.service import Triggers
@@ -156,7 +156,7 @@ async def _open_change_services(base: Foundation, *, require_key: bool) -> Chang
     builder = Builder(settings, environment, source.folder.path, events, described, require_key=require_key)
     stack.push_async_callback(builder.close)
     if base.live:
-        await in_own_thread(lambda: import_module("agentsd.turns.graph"))
+        await in_own_thread(lambda: import_module("agentsd.turns.loop"))
     rehearsals = RehearsalServices(settings, environment, base.store, base.governor, base.search)
     checks = CheckService(rehearsals, builder, base.git, source, partial(_spec_on_disk, source), registry.find)
 

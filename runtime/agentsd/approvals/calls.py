@@ -25,7 +25,7 @@ from agentsd.tools.tool import Tool
 from agentsd.triggers.markup import as_plain_text
 from agentsd.triggers.notify import Notifier
 from agentsd.turns.dispatcher import TurnDispatcher
-from agentsd.turns.held_calls import call_event, has_changed, outcome_turn
+from agentsd.turns.waiting_calls import call_event, has_changed, outcome_turn
 from agentsd.util.text import one_line, well_formed
 from agentsd.util.threads import Tasks
 

@@ -15,7 +15,7 @@ from agentsd.errors import Reason, Refusal
 from agentsd.history.proposal_refs import BRANCHES, ID_LENGTH, decided_ref
 from agentsd.history.reports import spec_diff
 from agentsd.history.sides.state import Sides
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd_watcher import Commit
 from agentsd_watcher.files import FileSnapshot

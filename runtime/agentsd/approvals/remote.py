@@ -9,7 +9,7 @@ from agentsd.approvals.proposals import Proposal
 from agentsd.approvals.service import Approvals
 from agentsd.changes.pipeline.pipeline import Pipeline
 from agentsd.errors import NotFound, Refusal
-from agentsd.history.remote_source import RemoteSource
+from agentsd.history.sources.remote import RemoteSource
 from agentsd.settings import Settings
 from agentsd_watcher.remote import TRACKING
 

@@ -6,7 +6,7 @@ from agentsd.approvals.book import ProposalBook
 from agentsd.approvals.proposals import Proposal, open_proposals, propose
 from agentsd.changes.change import Change, Outcome
 from agentsd.errors import Reason, Refusal
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd.telemetry.events import Event, Events
 from agentsd.util.threads import Worker

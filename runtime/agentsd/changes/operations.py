@@ -18,7 +18,7 @@ from agentsd.changes.planners.self_change import SelfChange, plan_self_change
 from agentsd.changes.planners.verdict import Verdict, plan_verdict
 from agentsd.changes.reload.reloader import ConfigReloader
 from agentsd.errors import ConfigError, Reason, Refusal
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd.registry.registry import Registry
 from agentsd.telemetry.events import Event

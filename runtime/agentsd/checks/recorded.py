@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agentsd.checks.rehearsal import Answers
-from agentsd.config.tool_schema import META_TOOL_NAMES
+from agentsd.config.schema.tools import META_TOOL_NAMES
 from agentsd.conversation.message import Message, ToolCall, split_turns
 from agentsd.util.text import one_line
 

@@ -25,10 +25,10 @@ from agentsd.tools.isolation import ToolRunner
 from agentsd.tools.tool import Tool, ToolError
 from agentsd.turns.answering import answer_turn
 from agentsd.turns.context import TurnContext
-from agentsd.turns.held_calls import PENDING
 from agentsd.turns.serving import ServingAgent
 from agentsd.turns.tool_rules import RuledCall
 from agentsd.turns.transcript import ScratchTranscript
+from agentsd.turns.waiting_calls import PENDING
 
 Answers = Callable[[str, dict[str, Any]], str | None]
 """The result of a call by tool and arguments, if one is given."""

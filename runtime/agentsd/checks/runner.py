@@ -11,7 +11,7 @@ from typing import Literal
 
 from agentsd.agent.revision import Resources, Revision
 from agentsd.checks.rehearsal import Rehearsal, RehearsalServices, given_results
-from agentsd.config.check_schema import CheckConfig, Expectation, listed
+from agentsd.config.schema.checks import CheckConfig, Expectation, listed
 from agentsd.config.spec import Spec
 from agentsd.conversation.message import Message
 from agentsd.conversation.user import User

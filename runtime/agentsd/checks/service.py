@@ -13,7 +13,7 @@ from agentsd.checks.recorded import RecordedTurn, Recording, turns_of
 from agentsd.checks.rehearsal import Rehearsal, RehearsalServices
 from agentsd.checks.runner import CheckRunner, Result, stand_in
 from agentsd.config import layout
-from agentsd.config.check_schema import CheckConfig
+from agentsd.config.schema.checks import CheckConfig
 from agentsd.config.spec import Spec
 from agentsd.conversation.user import User
 from agentsd.errors import (
@@ -31,7 +31,7 @@ from agentsd.history.reports import describe_commit
 from agentsd.history.sides.reading import behaviour_as_of
 from agentsd.history.sides.records import with_verdicts
 from agentsd.history.snapshots import with_uncommitted_edits
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd.util.text import did_you_mean
 from agentsd.util.threads import Worker

@@ -30,7 +30,7 @@ _COMMANDS = {
     },
     "Govern": dict.fromkeys(("suspend", "resume", "events", "memory"), "governance") | {"tokens": "tokens"},
 }
-"""By panel of the help: each command, and the module in this package that defines it under that name."""
+"""By panel of the help: each command, and the module in `commands/` that defines it under that name."""
 
 
 def make_app(only: Container[str] | None = None) -> typer.Typer:
@@ -40,7 +40,7 @@ def make_app(only: Container[str] | None = None) -> typer.Typer:
     for panel, commands in _COMMANDS.items():
         for name, module in commands.items():
             if only is None or name in only:
-                command = getattr(import_module(f"agentsd.cli.{module}"), name)
+                command = getattr(import_module(f"agentsd.cli.commands.{module}"), name)
                 if isinstance(command, typer.Typer):
                     app.add_typer(command, name=name, rich_help_panel=panel)
                 else:

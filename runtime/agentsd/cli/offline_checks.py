@@ -11,7 +11,7 @@ from agentsd.agent.builder import Builder
 from agentsd.app.offline import Offline
 from agentsd.checks.rehearsal import RehearsalServices
 from agentsd.checks.service import CheckService, Progress
-from agentsd.cli.run import prepare_process
+from agentsd.cli.commands.run import prepare_process
 from agentsd.errors import AgentsdError
 from agentsd.governance.governor import Governor
 from agentsd.history.baseline import Baseline

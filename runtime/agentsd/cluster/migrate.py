@@ -7,11 +7,11 @@ from sqlalchemy import Connection, func, insert, select, text
 
 from agentsd.cluster.shared_history import SharedHistory
 from agentsd.errors import InvalidInput, Unavailable
-from agentsd.history.source import Source
-from agentsd.store import memory_index
+from agentsd.history.sources.source import Source
 from agentsd.store.database import Database
 from agentsd.store.postgres import Postgres
 from agentsd.store.tables import DELETED, conversations, images, memories, metadata, wipes_owed
+from agentsd.store.text_search import memory_index
 from agentsd.util.threads import in_thread
 
 _BATCH = 2000

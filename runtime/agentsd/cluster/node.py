@@ -19,7 +19,7 @@ from agentsd.cluster.scheduler import ClusterScheduler
 from agentsd.errors import InvalidInput, Unavailable
 from agentsd.gitops.syncer import Syncer
 from agentsd.history.proposal_refs import BRANCHES
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd.registry.registry import Registry
 from agentsd.settings import Settings

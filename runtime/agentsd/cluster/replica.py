@@ -14,7 +14,7 @@ from agentsd.changes.planners.peer_change import plan_peer_change
 from agentsd.cluster.connections import AdvisoryLock
 from agentsd.cluster.shared_history import VERSION, SharedHistory
 from agentsd.errors import Unavailable
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd.registry.registry import Registry
 from agentsd.store.database import FENCE

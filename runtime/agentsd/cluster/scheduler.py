@@ -11,7 +11,7 @@ from typing import Any
 from agentsd.cluster.hand_over import UnbuiltAgents
 from agentsd.cluster.job_queue import Job, Jobs
 from agentsd.cluster.members import Members
-from agentsd.config.trigger_schema import TriggerConfig
+from agentsd.config.schema.triggers import TriggerConfig
 from agentsd.errors import Unavailable
 from agentsd.registry.handle import AgentHandle
 from agentsd.store.inbox import Inbox

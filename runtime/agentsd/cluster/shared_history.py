@@ -13,7 +13,7 @@ from sqlalchemy import Connection, delete, func, insert, select, update
 
 from agentsd.cluster.connections import EVERYONE
 from agentsd.errors import InvalidInput
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd.store.database import Database, Fence
 from agentsd.store.tables import git_head, git_packs
 from agentsd_watcher import GitError, Moved

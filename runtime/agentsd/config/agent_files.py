@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from agentsd.config import layout
-from agentsd.config.document import Limits
 from agentsd.config.local_pin import LocalPin, moved_listing
 from agentsd.config.variables import Environment, as_searched
+from agentsd.config.yaml_text.document import Limits
 from agentsd.errors import ConfigError
 
 Read = Callable[[str], bytes | None]

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from agentsd.config import layout
 from agentsd.config.agent_files import AgentFiles
-from agentsd.config.document import decode
 from agentsd.config.layers import Layers
+from agentsd.config.yaml_text.document import decode
 from agentsd.errors import FieldError
 
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from agentsd.config import layout
 from agentsd.config.agent_files import AgentFiles
-from agentsd.config.check_schema import listed
-from agentsd.config.document import decode
 from agentsd.config.schema import ProcessConfig
+from agentsd.config.schema.checks import listed
+from agentsd.config.yaml_text.document import decode
 from agentsd.errors import ConfigError, FieldError
 
 PASSAGE_CHARS = 1200

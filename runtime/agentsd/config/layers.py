@@ -7,8 +7,8 @@ from typing import Any
 
 from agentsd.config import layout
 from agentsd.config.agent_files import AgentFiles
-from agentsd.config.document import Document, KeyPath, Limits, parse
 from agentsd.config.schema import ProcessConfig
+from agentsd.config.yaml_text.document import Document, KeyPath, Limits, parse
 from agentsd.errors import ConfigError, FieldError
 
 COLLECTIONS = ("tools", "mcp_servers", "secrets", "triggers", "processes", "checks", "delegates", "tool_rules")

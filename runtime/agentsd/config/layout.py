@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterable
 
-from agentsd.config.syntax import character_name
+from agentsd.config.yaml_text.syntax import character_name
 from agentsd.errors import FieldError, InvalidInput
 
 NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,62}")

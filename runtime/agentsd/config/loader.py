@@ -8,19 +8,19 @@ from typing import Any
 
 from agentsd.config import layout
 from agentsd.config.agent_files import AgentFiles, Read, holds_secret
-from agentsd.config.document import Limits, parse
 from agentsd.config.instructions import InstructionPart, joined, read_parts, read_prompt
+from agentsd.config.json_schema.output_schema import schema_warnings
 from agentsd.config.knowledge import read_pages
 from agentsd.config.layers import Layers, read_layers
-from agentsd.config.output_schema import schema_warnings
 from agentsd.config.overlay import Overlay
 from agentsd.config.python_files import import_warnings, read_python
 from agentsd.config.schema import ProcessConfig
-from agentsd.config.section import Located, Section, validate
+from agentsd.config.schema.section import Located, Section, validate
+from agentsd.config.schema.tools import META_TOOL_NAMES, OPTIONAL_TOOL_NAMES, delegate_tool
 from agentsd.config.skills import read_skills, skill_folders
 from agentsd.config.spec import Spec
-from agentsd.config.tool_schema import META_TOOL_NAMES, OPTIONAL_TOOL_NAMES, delegate_tool
 from agentsd.config.variables import Environment, Setting
+from agentsd.config.yaml_text.document import Limits, parse
 from agentsd.errors import ConfigError, FieldError
 from agentsd.util.text import did_you_mean, one_line
 

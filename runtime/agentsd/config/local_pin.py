@@ -10,7 +10,7 @@ from typing import Literal, Self
 from pydantic import ValidationError
 
 from agentsd.config import layout
-from agentsd.config.section import Section
+from agentsd.config.schema.section import Section
 from agentsd.errors import ConfigError
 
 

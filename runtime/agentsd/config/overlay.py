@@ -10,13 +10,13 @@ from typing import Any, Literal, NamedTuple, Self
 from pydantic import Field
 
 from agentsd.config.allowlists import path_allowed, url_allowed
-from agentsd.config.emit import to_yaml
-from agentsd.config.mcp_schema import McpServerConfig
 from agentsd.config.schema import OpenModeConfig, ProcessConfig
-from agentsd.config.section import Name, Section
-from agentsd.config.skill_schema import SkillConfig, SkillName
-from agentsd.config.tool_schema import ToolConfig, ToolName
-from agentsd.config.trigger_schema import ChildConfig, TriggerConfig
+from agentsd.config.schema.mcp_servers import McpServerConfig
+from agentsd.config.schema.section import Name, Section
+from agentsd.config.schema.skills import SkillConfig, SkillName
+from agentsd.config.schema.tools import ToolConfig, ToolName
+from agentsd.config.schema.triggers import ChildConfig, TriggerConfig
+from agentsd.config.yaml_text.emit import to_yaml
 
 Entries = Mapping[str, Any]
 """An overlay as plain data, by key: `instructions`, or a collection and a name as in `tools.add`."""

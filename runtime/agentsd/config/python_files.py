@@ -8,9 +8,9 @@ from functools import cached_property, lru_cache
 
 from agentsd.config import layout
 from agentsd.config.agent_files import AgentFiles
-from agentsd.config.document import decode
 from agentsd.config.overlay import digest
 from agentsd.config.schema import ProcessConfig
+from agentsd.config.yaml_text.document import decode
 from agentsd.errors import ConfigError, FieldError
 
 

@@ -5,7 +5,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from agentsd.config.document import Document, Limits, decode, parse
+from agentsd.config.yaml_text.document import Document, Limits, decode, parse
 from agentsd.errors import ConfigError
 
 _HEADER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)

@@ -12,13 +12,13 @@ from pathlib import PurePosixPath
 
 from agentsd.config import layout
 from agentsd.config.agent_files import AgentFiles
-from agentsd.config.check_schema import listed
-from agentsd.config.document import Limits, decode
-from agentsd.config.emit import to_yaml
 from agentsd.config.overlay import digest
 from agentsd.config.schema import ProcessConfig
+from agentsd.config.schema.checks import listed
+from agentsd.config.schema.skills import SkillConfig
 from agentsd.config.skill_header import read_header
-from agentsd.config.skill_schema import SkillConfig
+from agentsd.config.yaml_text.document import Limits, decode
+from agentsd.config.yaml_text.emit import to_yaml
 from agentsd.errors import ConfigError, FieldError
 
 SKILL_FILE = "SKILL.md"

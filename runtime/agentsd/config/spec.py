@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from agentsd.config import layout
-from agentsd.config.behaviour import behaviour_of
-from agentsd.config.document import Limits, parse
 from agentsd.config.instructions import InstructionPart
 from agentsd.config.knowledge import Page
 from agentsd.config.layers import Layers
@@ -14,10 +12,12 @@ from agentsd.config.local_pin import LocalPin
 from agentsd.config.overlay import Entries, Overlay, digest
 from agentsd.config.python_files import PythonFolder
 from agentsd.config.schema import ProcessConfig
+from agentsd.config.schema.users import UsersConfig
+from agentsd.config.sides.behaviour import behaviour_of
+from agentsd.config.sides.units import Units, units_of
 from agentsd.config.skill_header import body_of
 from agentsd.config.skills import SKILL_FILE
-from agentsd.config.units import Units, units_of
-from agentsd.config.user_schema import UsersConfig
+from agentsd.config.yaml_text.document import Limits, parse
 from agentsd.errors import ConfigError, FieldError
 
 

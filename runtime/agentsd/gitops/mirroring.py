@@ -9,7 +9,7 @@ from agentsd.changes.change import RUNTIME
 from agentsd.changes.planners.uncommitted import may_be_secret
 from agentsd.config import layout
 from agentsd.errors import ConfigError
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd.settings import Settings
 from agentsd_watcher import FileSnapshot, Folder, GitError
 from agentsd_watcher.clone import Clone

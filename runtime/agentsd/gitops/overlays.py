@@ -7,7 +7,7 @@ from agentsd.config import layout
 from agentsd.config.overlay import Overlay
 from agentsd.errors import ConfigError
 from agentsd.history.lineage import self_changes
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd_watcher.clone import Clone
 
 Blobs = dict[str, str]

@@ -16,8 +16,8 @@ from agentsd.history.sides.change import Cause, sides_after
 from agentsd.history.sides.reading import sides_served
 from agentsd.history.sides.reports import describe_sides, notes_on, sides_diff
 from agentsd.history.sides.state import THIS, Sides
-from agentsd.history.source import Source
-from agentsd.history.upstream import Pin
+from agentsd.history.sources.source import Source
+from agentsd.history.sources.upstream import Pin
 from agentsd.settings import Settings
 from agentsd_watcher.clone import Clone
 from agentsd_watcher.remote import TRACKING

@@ -10,7 +10,7 @@ from agentsd.changes.planners.promote import promotable, promoted_spec
 from agentsd.config.overlay import digest
 from agentsd.errors import Reason, Refusal
 from agentsd.gitops.syncer import Syncer
-from agentsd.history.remote_source import RemoteSource
+from agentsd.history.sources.remote import RemoteSource
 from agentsd.registry.handle import AgentHandle
 from agentsd.settings import Settings
 from agentsd.telemetry.events import Event

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from agentsd.changes.change import RUNTIME
 from agentsd.config import layout
 from agentsd.gitops.overlays import Blobs, Overlays
-from agentsd.history.source import SEARCH_DEPTH, Source
-from agentsd.history.upstream import Pin, Upstream
+from agentsd.history.sources.source import SEARCH_DEPTH, Source
+from agentsd.history.sources.upstream import Pin, Upstream
 from agentsd.settings import Settings
 from agentsd_watcher import GitBusy, GitError
 from agentsd_watcher.clone import BRANCH, Clone

@@ -18,7 +18,7 @@ from agentsd.gitops.clone import remember
 from agentsd.gitops.mirroring import Mirror, open_mirror
 from agentsd.gitops.reconcile import Reconciled, Reconciler
 from agentsd.history.proposal_refs import BRANCHES
-from agentsd.history.remote_source import RemoteSource
+from agentsd.history.sources.remote import RemoteSource
 from agentsd.settings import Settings
 from agentsd.telemetry.events import Event
 from agentsd.util.text import one_line

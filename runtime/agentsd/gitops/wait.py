@@ -9,15 +9,15 @@ from agentsd.changes.file_state import FileState, FileStates
 from agentsd.changes.pipeline.pipeline import Pipeline
 from agentsd.changes.reload.scanner import FileScanner
 from agentsd.config import layout
-from agentsd.config.units import version
+from agentsd.config.sides.units import version
 from agentsd.errors import ConfigError
 from agentsd.gitops.syncer import Syncer
 from agentsd.history.sides.records import was_aborted
 from agentsd.history.sides.state import Sides, in_force
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd.registry.registry import Registry
-from agentsd.tools.imported_modules import changed_imports, check_imports
+from agentsd.tools.python.imported_modules import changed_imports, check_imports
 from agentsd.util.threads import in_thread
 
 

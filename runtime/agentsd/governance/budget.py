@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from agentsd.config.governance_schema import BudgetConfig, DailyLimits
+from agentsd.config.schema.governance import BudgetConfig, DailyLimits
 from agentsd.errors import Overloaded
 from agentsd.models.base import Answer, OnText, Prompt
 from agentsd.models.fallbacks import ModelChain

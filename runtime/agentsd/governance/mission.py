@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 from agentsd.agent.revision import Revision
-from agentsd.config.governance_schema import MissionConfig
 from agentsd.config.overlay import digest
+from agentsd.config.schema.governance import MissionConfig
 from agentsd.errors import Overloaded, TurnError
 from agentsd.governance.budget import Budget
 from agentsd.models.judge import NoVerdict, judge

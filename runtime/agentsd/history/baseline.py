@@ -10,7 +10,7 @@ from agentsd.history.ledger import Ledger
 from agentsd.history.ledger_reader import ledger_at
 from agentsd.history.sides.reading import sides_served
 from agentsd.history.sides.state import Rollout, Sides
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from agentsd.history.ledger import change_ids
 from agentsd.history.lineage import self_changes
 from agentsd.history.reports import describe_commit, flattened
 from agentsd.history.snapshots import uncommitted_edits
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd_watcher import Commit
 
 _DEPTH = 5000

@@ -4,7 +4,7 @@ from typing import Any
 
 from agentsd.config.spec import Spec
 from agentsd.history.blame import blame
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd.store.store import Store
 from agentsd.util.threads import Worker
 

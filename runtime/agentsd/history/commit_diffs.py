@@ -12,7 +12,7 @@ from agentsd.history.sides.reading import sides_as_of
 from agentsd.history.sides.reports import changed_sides, sides_diff
 from agentsd.history.sides.state import Sides
 from agentsd.history.snapshots import served_before
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd_watcher import Commit
 
 

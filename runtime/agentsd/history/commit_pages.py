@@ -8,7 +8,7 @@ from cachetools import LRUCache
 
 from agentsd.history.commit_diffs import commit_with_files
 from agentsd.history.log import listed_as, log
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 
 MOST_COMMITS = 2000
 

@@ -8,7 +8,7 @@ from agentsd.config.overlay import Entries
 from agentsd.errors import AgentsdError
 from agentsd.history.baseline import Baseline
 from agentsd.history.blame import Origins, origin_of, origins_of
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd.util.threads import Worker
 from agentsd_watcher import Commit, GitError
 

@@ -8,7 +8,7 @@ from agentsd.config.overlay import Entries
 from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError
 from agentsd.history.ledger import Ledger
-from agentsd.history.source import SEARCH_DEPTH, Source
+from agentsd.history.sources.source import SEARCH_DEPTH, Source
 from agentsd_watcher import Commit
 
 

@@ -8,7 +8,7 @@ from agentsd.config import layout
 from agentsd.config.local_pin import moved_listing
 from agentsd.config.overlay import Entries
 from agentsd.config.spec import Spec
-from agentsd.history.source import SEARCH_DEPTH, Source
+from agentsd.history.sources.source import SEARCH_DEPTH, Source
 from agentsd_watcher import Commit
 
 _GIT_REVERT = re.compile(r"^This reverts commit ([0-9a-f]{7,})", re.MULTILINE)

@@ -12,7 +12,7 @@ from agentsd.errors import ConfigError
 from agentsd.history.reports import describe_commit
 from agentsd.history.sides.records import recorded_stable, with_verdicts
 from agentsd.history.snapshots import made_with
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd_watcher import Commit
 
 _TRIED = 20  # commits, in the search for the one that a served commit stands for

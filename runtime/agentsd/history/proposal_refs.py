@@ -1,6 +1,6 @@
 """Where proposals lie among the refs."""
 
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 
 BRANCHES = "agentsd/proposals/"
 

@@ -4,9 +4,9 @@ import difflib
 from collections.abc import Callable
 from typing import Any
 
-from agentsd.config.document import decode
-from agentsd.config.emit import to_yaml
 from agentsd.config.spec import Spec
+from agentsd.config.yaml_text.document import decode
+from agentsd.config.yaml_text.emit import to_yaml
 from agentsd.errors import ConfigError, FieldError
 from agentsd_watcher import Commit
 

@@ -12,7 +12,7 @@ from agentsd.config import layout
 from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError
 from agentsd.history.lineage import name_at, spec_as_of
-from agentsd.history.source import SEARCH_DEPTH, Source
+from agentsd.history.sources.source import SEARCH_DEPTH, Source
 from agentsd_watcher import Commit
 
 _NO_COMMIT = "none"

@@ -21,7 +21,7 @@ from agentsd.search.service import Search
 from agentsd.settings import Settings
 from agentsd.store.memory import Memory, ScratchMemory
 from agentsd.store.store import Store
-from agentsd.store.terms import telling_terms
+from agentsd.store.text_search.terms import telling_terms
 from agentsd.tools.tool import Tool
 
 SUCCESS = "Rebuild successful"

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from agentsd.meta_tools.caller import Arguments, Caller, MetaTool
 from agentsd.search.conversations import snippet
-from agentsd.store.terms import QUOTED
+from agentsd.store.text_search.terms import QUOTED
 from agentsd.util.text import as_data
 
 _RESULTS = 5

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from agentsd.config.code import JSON_TYPES
+from agentsd.config.schema.code import JSON_TYPES
 from agentsd.errors import Reason, Refusal
 from agentsd.meta_tools.caller import Arguments, Caller, MetaTool
 

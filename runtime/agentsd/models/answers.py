@@ -8,8 +8,8 @@ from typing import Any
 
 from agentsd.conversation.message import Finish, Message, ToolCall
 from agentsd.models.base import Answer
-from agentsd.models.client import Completion, RawCall
-from agentsd.models.failures import Failed
+from agentsd.models.clients.interface import Completion, RawCall
+from agentsd.models.failures.failure import Failed
 from agentsd.models.request import Request, portable_id
 from agentsd.models.think_tags import split_reasoning
 from agentsd.util.text import well_formed

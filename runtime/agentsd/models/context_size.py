@@ -12,7 +12,7 @@ from agentsd.conversation.image import IMAGE_TOKENS
 from agentsd.conversation.message import Message
 from agentsd.errors import ContextOverflow, ProviderError
 from agentsd.models.base import Answer, Model, OnText, Prompt
-from agentsd.models.failures import UnexplainedRefusal
+from agentsd.models.failures.failure import UnexplainedRefusal
 from agentsd.models.window import fitted
 
 log = logging.getLogger(__name__)

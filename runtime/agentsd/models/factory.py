@@ -16,7 +16,7 @@ from agentsd.models.prices import Tariffs
 from agentsd.util.text import one_line
 
 if TYPE_CHECKING:
-    from agentsd.models.integrations import HttpClients
+    from agentsd.models.clients.integrations import HttpClients
 
 __all__ = ["Keyless", "MissingKey", "Models"]
 
@@ -69,9 +69,9 @@ class Models:
             await self._http.close()
 
     def _connect(self, name: str, config: ModelConfig) -> Model:
-        from agentsd.models.integrations import HttpClients, Setup, integrate, key_variables
+        from agentsd.models.clients.integrations import HttpClients, Setup, integrate, key_variables
+        from agentsd.models.failures.sampling import FIXED_WITH_TEMPERATURE, SAMPLING
         from agentsd.models.providers import ProviderModel
-        from agentsd.models.sampling import FIXED_WITH_TEMPERATURE, SAMPLING
 
         provider, _, model = name.partition(":")
         arguments = self._arguments(config, key_variables(provider))

@@ -11,15 +11,15 @@ from agentsd.errors import ProviderError
 from agentsd.models.abilities import Abilities
 from agentsd.models.answers import to_answer
 from agentsd.models.base import Answer, OnText, Prompt
-from agentsd.models.callbacks import has_listeners
-from agentsd.models.client import Client, Completion
-from agentsd.models.failures import Failure
-from agentsd.models.fast_path import fast_path
-from agentsd.models.image_upload import sendable
-from agentsd.models.negotiation import Negotiation, Refusals
+from agentsd.models.clients.callbacks import has_listeners
+from agentsd.models.clients.interface import Client, Completion
+from agentsd.models.failures.failure import Failure
+from agentsd.models.failures.negotiation import Negotiation, Refusals
+from agentsd.models.failures.sampling import refused_sampling
+from agentsd.models.http.fast_path import fast_path
+from agentsd.models.http.image_upload import sendable
 from agentsd.models.prices import Tariffs, priced
 from agentsd.models.request import Request, prepare
-from agentsd.models.sampling import refused_sampling
 from agentsd.models.think_tags import AnswerStream, lacks_opening_tag
 
 log = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from agentsd.config.rollout_schema import RolloutConfig
+from agentsd.config.schema.rollout import RolloutConfig
 from agentsd.rollouts.sequential_test import ODDS, Comparison
 from agentsd.store.rollouts import EndedTurn, Scored
 

@@ -11,7 +11,7 @@ from typing import Any
 from cachetools import LRUCache
 
 from agentsd.changes.planners.verdict import Verdict
-from agentsd.config.rollout_schema import RolloutConfig
+from agentsd.config.schema.rollout import RolloutConfig
 from agentsd.errors import Unavailable
 from agentsd.history.sides.state import Rollout
 from agentsd.registry.handle import AgentHandle

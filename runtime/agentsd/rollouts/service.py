@@ -14,7 +14,7 @@ from agentsd.changes.operations import Operations
 from agentsd.changes.pipeline.peers import Peers
 from agentsd.changes.pipeline.swap import Swap
 from agentsd.changes.planners.verdict import Verdict
-from agentsd.config.rollout_schema import RolloutConfig
+from agentsd.config.schema.rollout import RolloutConfig
 from agentsd.conversation.turn import Origin, Turn
 from agentsd.errors import AgentsdError, NotFound
 from agentsd.governance.governor import Governor

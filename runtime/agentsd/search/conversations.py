@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from agentsd.store.conversation_list import ConversationFilter, Sought, list_conversations
+from agentsd.store.conversations.listing import ConversationFilter, Sought, list_conversations
 from agentsd.store.paging import Page
 from agentsd.store.store import Store
-from agentsd.store.terms import completions, query_terms, stored_terms
+from agentsd.store.text_search.terms import completions, query_terms, stored_terms
 from agentsd.util.threads import in_thread
 
 _CATCH_UP_MESSAGES = 5000

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, StaticPool, create_engine, literal_column
 
 from agentsd.config.knowledge import Page, Passage, passages_of
-from agentsd.store.full_text import TOKENIZER, FullTextIndex
+from agentsd.store.text_search.full_text import TOKENIZER, FullTextIndex
 
 _INDEX = FullTextIndex("page_index")
 _FOLDERS = 16  # versions of agents' knowledge that stay indexed

@@ -14,7 +14,7 @@ from agentsd.errors import Unavailable
 from agentsd.search.corpus import Corpus
 from agentsd.search.pages import IndexedPages, PageIndex, text_of
 from agentsd.store.store import Store
-from agentsd.store.terms import query_terms, searchable
+from agentsd.store.text_search.terms import query_terms, searchable
 from agentsd.telemetry.events import Event, Events
 from agentsd.util.threads import Tasks, Worker, in_own_thread
 

@@ -6,7 +6,11 @@ from fastapi import Depends, FastAPI
 
 from agentsd.app.host import Host
 from agentsd.gitops.wait import verdict
-from agentsd.server import (
+from agentsd.server import errors, openapi
+from agentsd.server.access import authorize
+from agentsd.server.auth import Guard, Tokens
+from agentsd.server.body_limits import BodyLimits
+from agentsd.server.routes import (
     agents,
     calls,
     changes,
@@ -14,7 +18,6 @@ from agentsd.server import (
     checks,
     console_files,
     conversations,
-    errors,
     gitops,
     history,
     journal,
@@ -22,16 +25,12 @@ from agentsd.server import (
     metrics,
     named_tokens,
     nodes,
-    openapi,
     probes,
     proposals,
     rollouts,
     users,
     webhooks,
 )
-from agentsd.server.access import authorize
-from agentsd.server.auth import Guard, Tokens
-from agentsd.server.body_limits import BodyLimits
 from agentsd.util.room import Room
 
 

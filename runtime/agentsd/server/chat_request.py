@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from fastapi import Request
 from pydantic import BaseModel, ConfigDict
 
-from agentsd.config.output_schema import schema_fault
+from agentsd.config.json_schema.output_schema import schema_fault
 from agentsd.conversation.message import Message
 from agentsd.conversation.turn import Origin, RequestInfo, Turn, checked_id, conversation_name
 from agentsd.conversation.user import User

@@ -13,7 +13,7 @@ from agentsd.app.host import Host
 from agentsd.errors import Unavailable
 from agentsd.server.app import create_app
 from agentsd.server.auth import Tokens
-from agentsd.server.metrics import Metrics
+from agentsd.server.routes.metrics import Metrics
 from agentsd.server.tokens import operator_token
 from agentsd.settings import Settings
 from agentsd.util.threads import in_thread

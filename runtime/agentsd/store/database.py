@@ -18,8 +18,8 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, t
 from sqlalchemy.exc import DBAPIError
 
 from agentsd.errors import Unavailable
-from agentsd.store import sqlite_file
-from agentsd.store.group_commit import GroupCommit
+from agentsd.store.sqlite import file as sqlite_file
+from agentsd.store.sqlite.group_commit import GroupCommit
 from agentsd.util.threads import Pool, Worker, in_thread
 
 if TYPE_CHECKING:

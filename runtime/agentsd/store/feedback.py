@@ -8,8 +8,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, literal, select
 
-from agentsd.store.attributions import turns_spoken_by
 from agentsd.store.database import Database
+from agentsd.store.erasure.attributions import turns_spoken_by
 from agentsd.store.tables import DELETED, attributions, conversations, feedback, messages
 
 

@@ -24,10 +24,10 @@ from sqlalchemy import (
 
 from agentsd.errors import DatabaseAway, Unavailable
 from agentsd.store.database import Database
-from agentsd.store.erasures import erased_lately
+from agentsd.store.erasure.recent import erased_lately
+from agentsd.store.sqlite.wipes_owed import owe_wipe
 from agentsd.store.tables import is_uncommon_entry, journal
 from agentsd.store.turn_figures import Totals, outcomes, read_activity, read_totals
-from agentsd.store.wipes_owed import owe_wipe
 from agentsd.telemetry.events import ABOUT_A_USER, Event, without_user
 from agentsd.util.text import well_formed
 

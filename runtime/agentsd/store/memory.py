@@ -10,13 +10,13 @@ from typing import Any
 from sqlalchemy import Connection, Select, bindparam, delete, func, insert, select, union, update
 
 from agentsd.errors import Overloaded
-from agentsd.store import memory_index
-from agentsd.store.attributions import turns_spoken_by, turns_that_left_words_of, turns_with_words_of
 from agentsd.store.database import Database
+from agentsd.store.erasure.attributions import turns_spoken_by, turns_that_left_words_of, turns_with_words_of
 from agentsd.store.paging import Page, read_page
+from agentsd.store.sqlite.wipes_owed import owe_wipe
 from agentsd.store.tables import conversations, memories
-from agentsd.store.terms import query_terms, stored_terms
-from agentsd.store.wipes_owed import owe_wipe
+from agentsd.store.text_search import memory_index
+from agentsd.store.text_search.terms import query_terms, stored_terms
 
 WHOLE_AGENT = ""
 """The scope that all of an agent's conversations share. Any other is a user's, or a conversation's name."""

@@ -9,29 +9,29 @@ from sqlalchemy import ColumnElement, Connection, Row, Table, delete, func, inse
 from agentsd.settings import Settings
 from agentsd.store import tables
 from agentsd.store.agent_state import AgentState
-from agentsd.store.attributions import (
+from agentsd.store.calls import Calls, forget_calls
+from agentsd.store.context import Context, Contexts
+from agentsd.store.conversations.deletion import begin_deletion, finish_deletions, with_delegates
+from agentsd.store.conversations.log import Conversations
+from agentsd.store.conversations.summaries import Summaries
+from agentsd.store.database import Database, take_lock
+from agentsd.store.erasure.attributions import (
     Attributions,
     forget_attributions,
     is_in_a_conversation,
     turns_with_words_of,
 )
-from agentsd.store.calls import Calls, forget_calls
-from agentsd.store.context import Context, Contexts
-from agentsd.store.conversations import Conversations
-from agentsd.store.database import Database, take_lock
-from agentsd.store.deletion import begin_deletion, finish_deletions, with_delegates
 from agentsd.store.feedback import Feedback
 from agentsd.store.images import Images
 from agentsd.store.inbox import Inbox
 from agentsd.store.journal import Journal, erase_from_journal, erase_quotes
 from agentsd.store.memory import Memory, forget_some, forget_user, user_scope
-from agentsd.store.message_index import MessageIndex
 from agentsd.store.named_tokens import NamedTokens, rename_in_tokens
 from agentsd.store.rollouts import RolloutEvidence
 from agentsd.store.spending import Spending, forget_spending
-from agentsd.store.summaries import Summaries
+from agentsd.store.sqlite.wipes_owed import is_small, is_wipe_owed_to, owe_wipe
+from agentsd.store.text_search.message_index import MessageIndex
 from agentsd.store.vectors import Vectors
-from agentsd.store.wipes_owed import is_small, is_wipe_owed_to, owe_wipe
 
 
 class Store:

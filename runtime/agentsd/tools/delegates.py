@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from agentsd.config.schema import ProcessConfig
-from agentsd.config.tool_schema import delegate_tool
+from agentsd.config.schema.tools import delegate_tool
 from agentsd.tools.tool import Tool, ToolError
 from agentsd.util.text import well_formed
 

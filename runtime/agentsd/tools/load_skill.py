@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from agentsd.config.document import decode
 from agentsd.config.schema import ProcessConfig
 from agentsd.config.skills import SKILL_FILE
 from agentsd.config.spec import Spec, skill_body
+from agentsd.config.yaml_text.document import decode
 from agentsd.errors import ConfigError
 from agentsd.tools.tool import Tool, ToolError
 from agentsd.util.text import did_you_mean

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from agentsd.config.overlay import digest
 from agentsd.config.python_files import declared_arguments
 from agentsd.config.schema import ProcessConfig
+from agentsd.config.schema.tools import META_TOOL_NAMES, OPTIONAL_TOOL_NAMES
+from agentsd.config.schema.users import ToolRule
 from agentsd.config.spec import Spec
-from agentsd.config.tool_schema import META_TOOL_NAMES, OPTIONAL_TOOL_NAMES
-from agentsd.config.user_schema import ToolRule
 from agentsd.errors import FieldError
 from agentsd.util.text import did_you_mean
 

@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any
 
 from agentsd.config.overlay import digest
+from agentsd.config.schema.tools import META_TOOL_NAMES
 from agentsd.config.spec import Spec
-from agentsd.config.tool_schema import META_TOOL_NAMES
-from agentsd.tools.mcp_connection import Connection
-from agentsd.tools.mcp_pool import Pool
+from agentsd.tools.mcp.connection import Connection
+from agentsd.tools.mcp.pool import Pool
 from agentsd.tools.secrets import with_secrets
 from agentsd.tools.tool import Tool
 from agentsd.util.text import cut, did_you_mean, one_line

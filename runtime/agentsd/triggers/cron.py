@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
 
-from agentsd.config.trigger_schema import TriggerConfig
+from agentsd.config.schema.triggers import TriggerConfig
 
 CATCH_UP_SECONDS = 300
 _NAP_SECONDS = 20  # The wall clock may be set, or the machine may sleep, so it is read again this often.

@@ -7,7 +7,7 @@ import time
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from agentsd.config.trigger_schema import TriggerConfig
+from agentsd.config.schema.triggers import TriggerConfig
 from agentsd.config.variables import Environment
 from agentsd.conversation.message import Message
 from agentsd.conversation.turn import Origin, Reply, Turn

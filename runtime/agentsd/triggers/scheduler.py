@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from datetime import datetime
 from typing import Protocol
 
-from agentsd.config.trigger_schema import TriggerConfig
+from agentsd.config.schema.triggers import TriggerConfig
 from agentsd.triggers import cron
 from agentsd.triggers.dispatcher import DeliveryDispatcher
 from agentsd.util.threads import Tasks

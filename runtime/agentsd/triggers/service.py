@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from agentsd.config.overlay import digest
-from agentsd.config.trigger_schema import TriggerConfig
+from agentsd.config.schema.triggers import TriggerConfig
 from agentsd.errors import AgentsdError, DatabaseAway, NotFound, Reason, Refusal, Unavailable
 from agentsd.governance.governor import Governor
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd.settings import Settings
 from agentsd.store.inbox import Inbox

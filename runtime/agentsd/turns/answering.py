@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 
-from agentsd.config.check_schema import listed
+from agentsd.config.schema.checks import listed
 from agentsd.conversation.message import Message
 from agentsd.conversation.turn import Reply
 from agentsd.errors import AgentsdError
@@ -33,12 +33,12 @@ async def answer_turn(context: TurnContext, begun: Sequence[Message] = ()) -> Re
 
 async def _run(context: TurnContext, messages: Sequence[Message]) -> Message:
     # LangGraph is slow to import, and most commands run no turn.
-    from agentsd.turns.graph import run_graph
+    from agentsd.turns.loop import run_graph
 
     if context.agent.revision.resources.graph:
         context.agent.take_newest_revision()
     if graph := context.agent.revision.resources.graph:
-        from agentsd.turns.user_graph_turn import run_user_graph
+        from agentsd.turns.user_graph.run import run_user_graph
 
         return await run_user_graph(context, graph, messages)
     return await run_graph(context, messages)

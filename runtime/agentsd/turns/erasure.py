@@ -12,10 +12,10 @@ from agentsd.conversation.image import Image
 from agentsd.conversation.user import User
 from agentsd.errors import NotFound
 from agentsd.governance.mission import Missions
-from agentsd.store.conversation_list import ConversationFilter, list_conversations
-from agentsd.store.erasures import record_erasure, user_digest
+from agentsd.store.conversations.listing import ConversationFilter, list_conversations
+from agentsd.store.erasure.recent import record_erasure, user_digest
+from agentsd.store.sqlite.wiper import Wiper
 from agentsd.store.store import Store
-from agentsd.store.wiper import Wiper
 from agentsd.telemetry.events import Event, Events
 from agentsd.turns.dispatcher import TurnDispatcher
 from agentsd.util.text import one_line

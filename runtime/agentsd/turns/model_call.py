@@ -4,15 +4,15 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 
-from agentsd.config.check_schema import listed
 from agentsd.config.schema import ProcessConfig
+from agentsd.config.schema.checks import listed
 from agentsd.conversation.image import Image
 from agentsd.conversation.message import Message, split_turns
 from agentsd.errors import ProviderError
 from agentsd.models.base import Prompt
 from agentsd.models.images import with_each_image
 from agentsd.models.window import paired, recent_turns
-from agentsd.store.erasures import user_digest
+from agentsd.store.erasure.recent import user_digest
 from agentsd.tools.tool import Tool
 from agentsd.turns.context import TurnContext
 from agentsd.turns.typed_answer import schema_note, typed

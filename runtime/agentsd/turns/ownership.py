@@ -3,7 +3,7 @@
 from agentsd.config.schema import ProcessConfig
 from agentsd.conversation.turn import CHAT_PREFIX, Origin, Turn
 from agentsd.errors import InvalidInput, NotFound
-from agentsd.store.conversations import NOBODY, Owner, row_of_caller
+from agentsd.store.conversations.log import NOBODY, Owner, row_of_caller
 from agentsd.store.store import Store
 
 

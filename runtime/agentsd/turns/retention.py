@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from agentsd.changes.change import Outcome
 from agentsd.errors import AgentsdError, NotFound, Overloaded
-from agentsd.store.deletion import finish_deletions
+from agentsd.store.conversations.deletion import finish_deletions
+from agentsd.store.sqlite.wiper import Wiper
 from agentsd.store.store import Store
-from agentsd.store.wiper import Wiper
 from agentsd.telemetry.events import Event, Events
 from agentsd.turns.dispatcher import TurnDispatcher
 from agentsd.util.text import one_line

@@ -14,7 +14,7 @@ from cachetools import TTLCache
 from agentsd.conversation.message import Message, split_turns
 from agentsd.conversation.turn import Piece, Reply, Turn
 from agentsd.errors import InvalidInput
-from agentsd.store.erasures import user_digest
+from agentsd.store.erasure.recent import user_digest
 from agentsd.turns.transcript import ScratchTranscript, StoredTranscript
 from agentsd.util.threads import being_cancelled
 

@@ -27,10 +27,10 @@ from agentsd.registry.registry import Registry
 from agentsd.search.service import Search
 from agentsd.settings import Settings
 from agentsd.store.calls import StoredCall
-from agentsd.store.conversations import Owner
+from agentsd.store.conversations.log import Owner
 from agentsd.store.database import FENCE, Database
-from agentsd.store.erasures import require_not_erased, user_digest
-from agentsd.store.redaction import redact
+from agentsd.store.erasure.recent import require_not_erased, user_digest
+from agentsd.store.erasure.redaction import redact
 from agentsd.store.store import Store
 from agentsd.telemetry.events import OWNER
 from agentsd.tools.delegates import ASK_DELEGATE
@@ -39,7 +39,6 @@ from agentsd.tools.tool import ToolError
 from agentsd.turns import branching
 from agentsd.turns.answering import answer_turn
 from agentsd.turns.context import TurnContext
-from agentsd.turns.held_calls import HeldCalls, outcome_turn
 from agentsd.turns.ownership import admit
 from agentsd.turns.queue import TurnQueue
 from agentsd.turns.retries import UnstoredRetries, earlier_attempt, repeated, without_resent
@@ -47,6 +46,7 @@ from agentsd.turns.serving import ServingAgent
 from agentsd.turns.stopping import StoppableTurns
 from agentsd.turns.summary import Summarizer
 from agentsd.turns.transcript import ScratchTranscript, StoredTranscript, Transcript
+from agentsd.turns.waiting_calls import HeldCalls, outcome_turn
 from agentsd.util.threads import Tasks, being_cancelled, in_thread
 
 _COMPARED_MESSAGES = 10_000  # how far back a client can edit its history

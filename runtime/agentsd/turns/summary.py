@@ -10,15 +10,15 @@ from dataclasses import dataclass, replace
 from cachetools import TTLCache
 
 from agentsd.config.schema import ProcessConfig
-from agentsd.config.tool_schema import META_TOOL_NAMES
+from agentsd.config.schema.tools import META_TOOL_NAMES
 from agentsd.conversation.message import Message
 from agentsd.conversation.turn import Turn
 from agentsd.errors import AgentsdError, ContextOverflow, TurnError
 from agentsd.governance.governor import Governor
 from agentsd.models.base import Prompt
 from agentsd.registry.handle import AgentHandle
+from agentsd.store.conversations.summaries import Summary
 from agentsd.store.store import Store
-from agentsd.store.summaries import Summary
 from agentsd.telemetry.events import Event
 from agentsd.turns.model_call import participant
 from agentsd.turns.transcript import StoredTranscript

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from agentsd.config.user_schema import ToolRule
+from agentsd.config.schema.users import ToolRule
 from agentsd.conversation.user import User
 from agentsd.errors import AgentsdError
 from agentsd.tools.arguments import declared_only
-from agentsd.tools.code_tool import Interpreter
+from agentsd.tools.code.tool import Interpreter
 from agentsd.tools.tool import Tool, ToolError
 
 Convert = Callable[[dict[str, Any]], Awaitable[dict[str, Any]]]

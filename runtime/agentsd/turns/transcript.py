@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from agentsd.conversation.message import Message, split_turns
-from agentsd.store.conversations import NOBODY, Conversations, Owner
+from agentsd.store.conversations.log import NOBODY, Conversations, Owner
 
 _FEWEST_READ = 16
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from agentsd.config.output_schema import as_json
+from agentsd.config.json_schema.output_schema import as_json
 from agentsd.conversation.message import Message
 from agentsd.errors import InvalidOutput
 from agentsd.models.base import Prompt

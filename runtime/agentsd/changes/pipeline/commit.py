@@ -9,7 +9,7 @@ from agentsd.history.sides.reading import served_as
 from agentsd.history.sides.records import directory_trailer
 from agentsd.history.sides.state import Record, Sides
 from agentsd.history.sides.trailers import trailers_of
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd_watcher import Advance, Commit, Files, Moved
 from agentsd_watcher.commits import compose_message

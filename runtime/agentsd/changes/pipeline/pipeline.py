@@ -20,7 +20,7 @@ from agentsd.changes.pipeline.trial import Gate, Trial, TrialStage
 from agentsd.errors import ConfigError
 from agentsd.history.baseline import Baseline, last_served
 from agentsd.history.sides.state import Sides, is_return
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd.telemetry.events import ADOPTED, Event, Events
 from agentsd.telemetry.spans import record_change

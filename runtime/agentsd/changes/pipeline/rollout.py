@@ -7,7 +7,7 @@ from agentsd.history.sides.reading import is_recorded, sides_of
 from agentsd.history.sides.records import has_sides
 from agentsd.history.sides.reports import notes_on
 from agentsd.history.sides.state import THIS, Sides
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
 
 

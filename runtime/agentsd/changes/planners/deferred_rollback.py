@@ -8,7 +8,7 @@ from agentsd.changes.planners.uncommitted import keep_uncommitted
 from agentsd.config import layout
 from agentsd.config.overlay import digest
 from agentsd.config.spec import Spec
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd_watcher import Commit, FileSnapshot, GitBusy
 

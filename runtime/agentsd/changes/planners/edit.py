@@ -12,7 +12,7 @@ from agentsd.history.baseline import Baseline
 from agentsd.history.ledger import Ledger, change_ids
 from agentsd.history.ledger_reader import ledger_at
 from agentsd.history.proposal_refs import was_only_visited
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd.util.text import few
 from agentsd_watcher import Files, FileSnapshot, GitBusy, Moved

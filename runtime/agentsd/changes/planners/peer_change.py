@@ -5,7 +5,7 @@ from agentsd.changes.pipeline.commit import Committed
 from agentsd.config import layout
 from agentsd.history.baseline import Baseline, last_served
 from agentsd.history.ledger import Ledger
-from agentsd.history.source import SEARCH_DEPTH, Source
+from agentsd.history.sources.source import SEARCH_DEPTH, Source
 from agentsd.registry.handle import AgentHandle
 
 

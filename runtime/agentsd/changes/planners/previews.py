@@ -13,7 +13,7 @@ from agentsd.history.sides.change import Cause
 from agentsd.history.sides.reading import sides_of
 from agentsd.history.sides.reports import describe_sides, notes_on, sides_diff
 from agentsd.history.sides.state import Sides
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd_watcher import Files, FileSnapshot
 

@@ -10,12 +10,12 @@ from agentsd.changes.planners.rollback_notes import sweeping_notes
 from agentsd.config import layout
 from agentsd.config.skills import SKILL_FILE, render_skill
 from agentsd.config.spec import Spec, skill_body
-from agentsd.config.splice import resaved, splice
+from agentsd.config.yaml_text.splice import resaved, splice
 from agentsd.errors import ConfigError, Reason, Refusal
 from agentsd.history.baseline import Baseline
 from agentsd.history.ledger import Ledger
-from agentsd.history.restore import paths_of_others, reads
-from agentsd.history.source import Source
+from agentsd.history.sources.restore import paths_of_others, reads
+from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd_watcher import GitBusy
 from agentsd_watcher.listing import members

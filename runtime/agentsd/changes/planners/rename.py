@@ -9,7 +9,7 @@ from agentsd.changes.planners.rollback_notes import sweeping_notes
 from agentsd.config import layout
 from agentsd.config.local_pin import moved_listing
 from agentsd.errors import Reason, Refusal
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
 
 

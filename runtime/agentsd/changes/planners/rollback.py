@@ -11,8 +11,8 @@ from agentsd.changes.planners.deferred_rollback import disk_digest
 from agentsd.changes.planners.rollback_notes import pin_notes, restored_notes, sweeping_notes
 from agentsd.changes.planners.uncommitted import keep_uncommitted
 from agentsd.config import layout
-from agentsd.config.behaviour import is_behaviour
 from agentsd.config.overlay import Entries
+from agentsd.config.sides.behaviour import is_behaviour
 from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError, InvalidInput, NotFound, Reason, Refusal
 from agentsd.history.ledger import Ledger, change_ids
@@ -20,7 +20,7 @@ from agentsd.history.lineage import entries_around, self_changes
 from agentsd.history.sides.change import Cause
 from agentsd.history.sides.reading import as_once_stable, sides_as_of
 from agentsd.history.sides.state import Sides
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd_watcher import Commit, Files, FileSnapshot, GitBusy
 

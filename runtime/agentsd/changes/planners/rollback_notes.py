@@ -3,10 +3,10 @@
 from typing import Any
 
 from agentsd.config import layout
-from agentsd.config.behaviour import BEHAVIOUR
+from agentsd.config.sides.behaviour import BEHAVIOUR
 from agentsd.config.spec import Spec
 from agentsd.history.reports import flattened
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd_watcher import Files
 

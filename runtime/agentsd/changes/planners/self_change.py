@@ -10,12 +10,12 @@ from pydantic import ValidationError
 from agentsd.changes.change import Change, Kind, Step
 from agentsd.changes.file_state import FileState
 from agentsd.config.overlay import Entries
-from agentsd.config.section import describe
+from agentsd.config.schema.section import describe
 from agentsd.config.spec import Spec
 from agentsd.errors import Reason, Refusal
 from agentsd.history.ledger import self_change_ids
 from agentsd.history.sides.change import Cause
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd.util.text import well_formed
 from agentsd_watcher import GitBusy, Identity

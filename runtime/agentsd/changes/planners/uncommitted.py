@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agentsd.config.document import decode
 from agentsd.config.variables import may_hold_credential
+from agentsd.config.yaml_text.document import decode
 from agentsd.errors import ConfigError
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd_watcher import FileSnapshot
 from agentsd_watcher.commits import compose_message

@@ -5,14 +5,14 @@ from itertools import takewhile
 
 from agentsd.changes.change import RUNTIME, Change, Kind, Step
 from agentsd.changes.planners.rollback import Rollback, Target, plan_return
-from agentsd.config.behaviour import is_behaviour
+from agentsd.config.sides.behaviour import is_behaviour
 from agentsd.errors import Reason, Refusal
 from agentsd.history.baseline import Baseline
 from agentsd.history.ledger import change_ids
 from agentsd.history.lineage import entries_around, self_changes
 from agentsd.history.sides.change import Cause
 from agentsd.history.sides.trailers import is_running
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd_watcher.errors import GitBusy
 

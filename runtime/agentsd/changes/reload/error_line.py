@@ -1,9 +1,9 @@
 """Quotes the line of a file that was rejected."""
 
 from agentsd.changes.planners.uncommitted import may_be_secret
-from agentsd.config.document import decode
+from agentsd.config.yaml_text.document import decode
 from agentsd.errors import ConfigError
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd_watcher import FileSnapshot
 
 

@@ -21,7 +21,7 @@ from agentsd.config import layout
 from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError, Unavailable
 from agentsd.history.baseline import earlier_versions
-from agentsd.history.restore import reads
+from agentsd.history.sources.restore import reads
 from agentsd.registry.handle import AgentHandle
 from agentsd.registry.registry import Registry
 from agentsd.settings import Settings

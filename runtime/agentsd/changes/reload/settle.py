@@ -8,7 +8,7 @@ from functools import partial
 from agentsd.config import layout
 from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd.util.threads import in_thread
 from agentsd_watcher import FileSnapshot
 

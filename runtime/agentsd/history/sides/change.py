@@ -5,11 +5,11 @@ import time
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from agentsd.config.mixing import CREDENTIALS
 from agentsd.config.overlay import Overlay
-from agentsd.config.side_rules import revoked_grants
+from agentsd.config.sides.mixing import CREDENTIALS
+from agentsd.config.sides.rules import revoked_grants
+from agentsd.config.sides.units import ABSENT, OVERLAY, PAGE, PART_ORDER, Units, differing, is_instructions, version
 from agentsd.config.spec import Spec, skill_body
-from agentsd.config.units import ABSENT, OVERLAY, PAGE, PART_ORDER, Units, differing, is_instructions, version
 from agentsd.errors import ConfigError
 from agentsd.history.lineage import has_git_revert
 from agentsd.history.sides import returns
@@ -18,7 +18,7 @@ from agentsd.history.sides.recorded import origin_at, sides_when_held
 from agentsd.history.sides.records import latest_record, stable_before
 from agentsd.history.sides.state import THIS, Origin, Recipe, Record, Rollout, Sides, in_force, masked, unusable_stable
 from agentsd.history.sides.trailers import held_in
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 
 
 @dataclass(frozen=True)

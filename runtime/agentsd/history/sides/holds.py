@@ -4,8 +4,7 @@ import posixpath
 from collections.abc import Iterator
 
 from agentsd.config.python_files import references, split_reference
-from agentsd.config.spec import Spec
-from agentsd.config.units import (
+from agentsd.config.sides.units import (
     ABSENT,
     OVERLAY,
     PART_ORDER,
@@ -16,6 +15,7 @@ from agentsd.config.units import (
     is_instructions,
     version,
 )
+from agentsd.config.spec import Spec
 from agentsd.history.sides.state import BEHIND_PIN
 
 

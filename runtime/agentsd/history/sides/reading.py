@@ -10,8 +10,8 @@ from dataclasses import replace
 from itertools import islice
 
 from agentsd.config import layout
+from agentsd.config.sides.units import OVERLAY, differing
 from agentsd.config.spec import Spec
-from agentsd.config.units import OVERLAY, differing
 from agentsd.errors import ConfigError
 from agentsd.history.lineage import name_at, spec_as_of
 from agentsd.history.sides.change import Cause, sides_after
@@ -19,7 +19,7 @@ from agentsd.history.sides.recorded import origin_at, recorded_sides
 from agentsd.history.sides.records import has_sides, is_record, latest_record, records
 from agentsd.history.sides.state import THIS, Record, Sides, in_force
 from agentsd.history.sides.trailers import held_in, is_settled
-from agentsd.history.source import Source
+from agentsd.history.sources.source import Source
 from agentsd_watcher import Commit, Files
 
 _LONGEST_LINE = 5000

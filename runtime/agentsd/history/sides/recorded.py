@@ -13,7 +13,7 @@ from agentsd.history.sides.records import records, was_ever_held
 from agentsd.history.sides.state import THIS, Origin, Sides, in_force, unusable_stable
 from agentsd.history.sides.trailers import held_in, is_settled, record_in
 from agentsd.history.snapshots import own_snapshot
-from agentsd.history.source import SEARCH_DEPTH, Source
+from agentsd.history.sources.source import SEARCH_DEPTH, Source
 from agentsd_watcher import Commit
 
 

@@ -11,7 +11,7 @@ from agentsd.errors import ConfigError
 from agentsd.history.sides.returns import Stack, back_at, moved_on
 from agentsd.history.sides.state import THIS
 from agentsd.history.sides.trailers import is_running, is_settled
-from agentsd.history.source import SEARCH_DEPTH, Source
+from agentsd.history.sources.source import SEARCH_DEPTH, Source
 from agentsd_watcher.commits import Commit
 
 _VERSIONS_LOOKED_UP = 8

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from agentsd.config.sides.units import differing, names_of
 from agentsd.config.spec import Spec
-from agentsd.config.units import differing, names_of
 from agentsd.history.reports import effective_config, fields, file_diff, flattened, spec_diff
 from agentsd.history.sides.state import THIS, Origin, SideName, Sides, is_return
 from agentsd.util.text import few

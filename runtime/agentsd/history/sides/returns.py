@@ -7,8 +7,8 @@ was reverted is forgotten, and to bring it back is a change like any other.
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+from agentsd.config.sides.units import PART_ORDER, Units, differing, version
 from agentsd.config.spec import Spec
-from agentsd.config.units import PART_ORDER, Units, differing, version
 from agentsd.history.sides.state import THIS, Earlier
 
 Stack = tuple[Earlier, ...]

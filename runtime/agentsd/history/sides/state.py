@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from agentsd.config.mixing import CREDENTIALS, Mix
-from agentsd.config.side_rules import GRANT
+from agentsd.config.sides.mixing import CREDENTIALS, Mix
+from agentsd.config.sides.rules import GRANT
+from agentsd.config.sides.units import Units, names_of, version
 from agentsd.config.spec import Spec
-from agentsd.config.units import Units, names_of, version
 from agentsd.errors import ConfigError, NotFound
 
 THIS = "this"  # in place of a commit's id: the commit that carries the record

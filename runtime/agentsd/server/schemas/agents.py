@@ -3,8 +3,8 @@
 from datetime import date, datetime
 from typing import Any, Literal
 
-from agentsd.config.governance_schema import DailyLimits, MissionConfig
 from agentsd.config.schema import ExecutionMode, ProcessConfig
+from agentsd.config.schema.governance import DailyLimits, MissionConfig
 from agentsd.server.schemas.common import FileProblem, Omittable, Schema
 from agentsd.server.schemas.deployment import SyncStatus
 from agentsd.server.schemas.rollouts import HeldEdit, RolloutStatus

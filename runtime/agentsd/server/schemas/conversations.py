@@ -6,7 +6,7 @@ from typing import Literal
 from agentsd.conversation.message import Finish
 from agentsd.server.schemas.common import Omittable, Schema
 from agentsd.store.calls import CallOutcome, State
-from agentsd.store.summaries import Summary
+from agentsd.store.conversations.summaries import Summary
 
 
 class ConversationLink(Schema):

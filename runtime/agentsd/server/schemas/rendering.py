@@ -9,7 +9,7 @@ from pydantic_core import core_schema
 
 from agentsd.changes.change import Outcome
 from agentsd.server.schemas.responses import RESPONSES
-from agentsd.store.summaries import Summary
+from agentsd.store.conversations.summaries import Summary
 
 # The runtime's dataclasses explain their fields in comments, which pydantic can't read.
 _DATACLASS_FIELDS: dict[type, dict[str, str]] = {

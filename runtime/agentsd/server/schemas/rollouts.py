@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from agentsd.config.rollout_schema import RolloutConfig
+from agentsd.config.schema.rollout import RolloutConfig
 from agentsd.server.schemas.common import FileDiffs, Schema
 
 

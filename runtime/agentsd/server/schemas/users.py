@@ -6,7 +6,7 @@ from agentsd.server.schemas.approvals import StoredCall
 from agentsd.server.schemas.common import Schema
 from agentsd.server.schemas.conversations import Conversation, ConversationLink, Memory, Message
 from agentsd.server.schemas.journal import JournalEntry
-from agentsd.store.summaries import Summary
+from agentsd.store.conversations.summaries import Summary
 
 
 class User(Schema):

@@ -1,0 +1,1 @@
+"""The commands, with a file for each group."""

@@ -1,0 +1,152 @@
+"""`conversations`: list, search, show, export and delete."""
+
+import contextlib
+import json
+import sys
+import textwrap
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+
+from agentsd.app.offline import Offline
+from agentsd.cli.client import Client, agent_path
+from agentsd.cli.commands.changes import in_a_host, who
+from agentsd.cli.commands.governance import from_store
+from agentsd.cli.options import Agent, AnyAgent, Conversation, Dir, Json
+from agentsd.cli.output import decision_in_words, local_time, print_json, say, short, table
+from agentsd.conversation.turn import CHAT_PREFIX
+from agentsd.errors import NotFound
+from agentsd.settings import Settings
+
+conversations = typer.Typer(no_args_is_help=True, help="List, search, read, export and delete conversations.")
+
+
+_PAGE = 1000
+
+
+@conversations.command("list")
+def list_(agent: AnyAgent = None, directory: Dir = None, as_json: Json = False) -> None:
+    """List conversations, the latest first. Those of an agent whose file is gone are still here."""
+    found = _listing(Offline(Settings.load(dir=directory)), agent)
+    if as_json:
+        return print_json(found)
+    rows = ([each["agent"], each["id"], each["messages"], local_time(each["updated"])] for each in found)
+    return table(("AGENT", "CONVERSATION", "MESSAGES", "LAST"), rows)
+
+
+@conversations.command()
+def search(
+    words: Annotated[list[str], typer.Argument(metavar="[AGENT] QUERY", help="Without an agent, all are searched.")],
+    limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=1000, help="How many.")] = 20,
+    offset: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="How many to skip.")] = 0,
+    directory: Dir = None,
+    as_json: Json = False,
+) -> None:
+    """Find conversations by what was said, the best match first."""
+    from agentsd.search.conversations import search_conversations
+
+    offline = Offline(Settings.load(dir=directory))
+    agent, query = (words[0], " ".join(words[1:])) if len(words) > 1 else (None, words[0])
+    found = from_store(offline, lambda store: search_conversations(store, agent, query, limit, offset)) or []
+    if agent and not found:
+        _listing(offline, agent)
+    if as_json:
+        return print_json(found)
+    rows = ([each["agent"], each["id"], each["seq"], each["snippet"]] for each in found)
+    return table(("AGENT", "CONVERSATION", "MESSAGE", "SNIPPET"), rows)
+
+
+@conversations.command()
+def show(agent: Agent, conversation: Conversation, directory: Dir = None, as_json: Json = False) -> None:
+    """Print a conversation, with a line wherever the configuration changed."""
+    offline = Offline(Settings.load(dir=directory))
+    messages, commit = _messages(offline, agent, conversation), None
+    summary = from_store(offline, lambda store: store.summaries.get(agent, conversation))
+    if as_json:
+        return print_json({"messages": list(messages), **({"summary": asdict(summary)} if summary else {})})
+    if summary:
+        say(f"--- the summary, through message {summary.through} ---", "yellow")
+        say(textwrap.indent(summary.text, "  "))
+    for message in messages:
+        if message["commit"] != commit:
+            say(f"--- {'now ' * bool(commit)}at {short(commit := message['commit'])} ---", "yellow")
+        if decision := message.get("decision"):
+            say(f"--- the call {decision['call']} of {decision['tool']}: {decision_in_words(decision)} ---", "yellow")
+        speaker = "agentsd" if decision else message["role"]
+        say(f"{local_time(message['created'])} {speaker}{_remarks(message)}", "cyan")
+        calls = (f"calls {c['function']['name']} {c['function']['arguments']}" for c in message.get("tool_calls", ()))
+        for line in "\n".join(filter(None, [message["content"], *calls])).split("\n"):
+            say(f"  {line}")
+    return None
+
+
+def _remarks(message: dict[str, Any]) -> str:
+    remarks = [message["role"] == "user" and message.get("user"), message.get("model"), message.get("finish")]
+    if message.get("source") == "client":
+        remarks.append("from the client's history")
+    if message.get("retracted") and not message.get("erased"):
+        remarks.append("taken back by the client")
+    return f" ({'; '.join(filter(None, remarks))})" if any(remarks) else ""
+
+
+@conversations.command()
+def export(
+    agent: AnyAgent = None,
+    conversation: Annotated[str | None, typer.Argument(metavar="[CONVERSATION]", help="By default, all.")] = None,
+    directory: Dir = None,
+) -> None:
+    """Print messages as JSON, one to a line, each with its agent, conversation and commit."""
+    offline = Offline(Settings.load(dir=directory))
+
+    def write(name: str, which: str) -> None:
+        for message in _messages(offline, name, which):
+            sys.stdout.write(json.dumps({"agent": name, "conversation": which, **message}) + "\n")
+
+    if agent and conversation is not None:
+        return write(agent, conversation)
+    for each in _listing(offline, agent):
+        with contextlib.suppress(NotFound):  # It has been deleted meanwhile.
+            write(each["agent"], each["id"])
+    return None
+
+
+@conversations.command()
+def delete(agent: Agent, conversation: Conversation, directory: Dir = None, as_json: Json = False) -> None:
+    """Delete a conversation and its own memories, for good."""
+    offline = Offline(Settings.load(dir=directory))
+    if client := Client.find(offline):
+        outcome = client.delete(agent_path(agent, "conversations", conversation), {"by": who()})
+    else:
+        next(_messages(offline, agent, conversation))
+        outcome = in_a_host(offline.settings, "", lambda host: host.retention.delete(agent, conversation, who()))
+    return print_json(outcome) if as_json else say(f"{agent}: {outcome['message']}")
+
+
+def _listing(offline: Offline, agent: str | None) -> list[dict[str, Any]]:
+    """From the database itself, which can be read beside a daemon."""
+    found = from_store(offline, lambda store: store.conversations.listing(agent)) or []
+    if agent and not found:
+        offline.require(agent)
+    return found
+
+
+def _messages(offline: Offline, agent: str, conversation: str) -> Iterator[dict[str, Any]]:
+    after = 0
+    while True:
+        stored = from_store(offline, lambda store: store.conversations.page(agent, conversation, after, _PAGE))  # noqa: B023
+        page = [{"seq": seq, **message.as_dict()} for seq, message in enumerate(stored or (), after + 1)]
+        if not page and not after:
+            raise _no_such_conversation(offline, agent, conversation)
+        yield from page
+        after += _PAGE
+        if len(page) < _PAGE:
+            return
+
+
+def _no_such_conversation(offline: Offline, agent: str, conversation: str) -> NotFound:
+    prefixed = CHAT_PREFIX + conversation
+    is_a_chat_tokens = from_store(offline, lambda store: store.conversations.page(agent, prefixed, 0, 1))
+    hint = f"; did you mean {prefixed!r}, which a chat token began?" if is_a_chat_tokens else ""
+    return NotFound(f"{agent} has no conversation {conversation!r}{hint}")

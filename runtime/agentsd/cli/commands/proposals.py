@@ -1,0 +1,83 @@
+"""`proposals`, `approve` and `reject`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from agentsd.app.offline import Offline
+from agentsd.approvals.proposals import approver, is_closed, open_proposals
+from agentsd.cli.client import Client
+from agentsd.cli.commands.changes import change, who
+from agentsd.cli.options import AnyAgent, Dir, Json
+from agentsd.cli.output import local_time, print_diff, print_json, say
+from agentsd.errors import AgentsdError, NotFound
+from agentsd.history.baseline import last_served
+from agentsd.history.sides.state import Sides
+from agentsd.settings import Settings
+
+Id = Annotated[str, typer.Argument(metavar="ID", help="From `agentsd proposals`.")]
+
+
+def proposals(agent: AnyAgent = None, directory: Dir = None, as_json: Json = False) -> None:
+    """List the self-changes that wait for approval, each with its diff."""
+    offline = Offline(Settings.load(dir=directory))
+    if agent:
+        offline.require(agent)
+    found = [each for each in _proposals(offline) if agent in (None, each["agent"])]
+    if as_json:
+        return print_json(found)
+    for each in found:
+        where = f"in conversation {each['conversation']}, {local_time(each['time'])}"
+        say(f"{each['id']}  {each['agent']}: {each['summary']} ({each['state']}; {where})", bold=True)
+        print_diff(each["diff"] + "\n")
+    return None if found else say("No proposal waits.")
+
+
+def approve(proposal: Id, directory: Dir = None, as_json: Json = False) -> None:
+    """Apply a proposal, exactly as its diff shows it."""
+    agent, route = _agent(Offline(Settings.load(dir=directory)), proposal), f"/api/proposals/{proposal}/approve"
+    change(directory, as_json, agent, route, {}, lambda host: host.approvals.approve(proposal, who()))
+
+
+def reject(
+    proposal: Id,
+    reason: Annotated[str, typer.Option(help="Why. The agent is told.")] = "",
+    directory: Dir = None,
+    as_json: Json = False,
+) -> None:
+    """Turn a proposal down. The agent can't propose the same change again."""
+    agent, route = _agent(Offline(Settings.load(dir=directory)), proposal), f"/api/proposals/{proposal}/reject"
+    change(
+        directory,
+        as_json,
+        agent,
+        route,
+        {"reason": reason},
+        lambda host: host.approvals.reject(proposal, who(), reason),
+    )
+
+
+def _agent(offline: Offline, proposal: str) -> str:
+    for each in _proposals(offline, decided=True):
+        if each["id"] == proposal:
+            return str(each["agent"])
+    raise NotFound(
+        f"no proposal {proposal!r} waits; `agentsd proposals` lists those that do, and `agentsd calls` the tool calls"
+    )
+
+
+def _proposals(offline: Offline, *, decided: bool = False) -> list[dict[str, Any]]:
+    if client := Client.find(offline):
+        return list(client.get(f"/api/proposals?decided={decided}"))
+    source, found = offline.source, []
+    for proposal in open_proposals(source) if source else ():
+        assert source
+        sides: Sides | None
+        try:
+            sides = offline.sides(proposal.agent)
+        except AgentsdError:
+            served = last_served(source, proposal.agent)
+            sides = served.sides if served else None
+        if not (is_closed(source, proposal) or approver(source, proposal, sides.files if sides else None)):
+            found.append(proposal.describe(sides))
+    return found

@@ -1,0 +1,58 @@
+"""`tokens`: named tokens, each with a role."""
+
+from typing import Annotated, Literal
+from urllib.parse import quote
+
+import typer
+
+from agentsd.cli.commands.changes import who
+from agentsd.cli.daemon_or_host import daemon_or_host, print_outcome
+from agentsd.cli.options import Dir, Json
+from agentsd.cli.output import local_time, print_json, say, table
+
+tokens = typer.Typer(no_args_is_help=True, help="Create, list and revoke named tokens.")
+_Name = Annotated[str, typer.Argument(metavar="NAME", help="Who holds it. The record names them so.")]
+
+
+@tokens.command()
+def create(
+    name: _Name,
+    role: Annotated[Literal["chat", "viewer", "approver", "admin"], typer.Option(help="What it may do.")],
+    agents: Annotated[str | None, typer.Option(metavar="A,B", help="Limit it to these agents.")] = None,
+    directory: Dir = None,
+    as_json: Json = False,
+) -> None:
+    """Make a token, and print it once, as the last line."""
+    only = None if agents is None else [each.strip() for each in agents.split(",") if each.strip()]
+    made = daemon_or_host(
+        directory,
+        lambda client: client.post("/api/tokens", {"name": name, "role": role, "agents": only, "by": who()}),
+        lambda host: host.tokens.create(name, role, only, who()),
+    )
+    if as_json:
+        return print_json(made)
+    say(f"The {role} token of {name}. Only its hash is stored, so copy it now:")
+    return say(made["token"])
+
+
+@tokens.command("list")
+def list_(directory: Dir = None, as_json: Json = False) -> None:
+    """List the tokens' holders and roles."""
+    found = daemon_or_host(directory, lambda client: client.get("/api/tokens"), lambda host: host.tokens.report())
+    if as_json:
+        return print_json(found)
+    rows = (
+        [each["name"], each["role"], ",".join(each["agents"] or ["all"]), local_time(each["created"])] for each in found
+    )
+    return table(("NAME", "ROLE", "AGENTS", "CREATED"), rows)
+
+
+@tokens.command()
+def revoke(name: _Name, directory: Dir = None, as_json: Json = False) -> None:
+    """End a token at once, on every node and in the console."""
+    outcome = daemon_or_host(
+        directory,
+        lambda client: client.delete(f"/api/tokens/{quote(name, safe='', errors='replace')}", {"by": who()}),
+        lambda host: host.tokens.revoke(name, who()),
+    )
+    print_outcome(outcome, as_json)

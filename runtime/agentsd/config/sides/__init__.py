@@ -1,0 +1,1 @@
+"""Builds the configuration of each side of a rollout from several versions of an agent's files."""

@@ -1,0 +1,97 @@
+"""Works out which files `rollback --to` writes in a work tree: the agent's own, and a pin for those that it shares."""
+
+from collections.abc import Collection
+from functools import cache
+
+from agentsd.config import layout
+from agentsd.config.local_pin import LocalPin, moved_listing
+from agentsd.config.spec import Spec
+from agentsd.errors import ConfigError
+from agentsd.history.baseline import last_served
+from agentsd.history.sources.source import Source
+from agentsd_watcher import Files, FileSnapshot
+from agentsd_watcher.listing import covers, members
+
+
+def restoring_files(source: Source, wanted: Spec, commit: str) -> tuple[Spec, Files]:
+    """The spec that will serve, and the files to write for it. Blocks."""
+    name, disk = wanted.name, FileSnapshot(source.folder.read)
+    top = {path: wanted.contents[path] for path in (*layout.base_paths(name), wanted.overlay_path)}
+    referred = {path: data for path, data in wanted.contents.items() if path not in top}
+    shared = _shared(source, name, referred, disk)
+    own = {path: data for path, data in referred.items() if path not in shared}
+
+    pin: dict[str, bytes | None] = {layout.local_pin_path(name): None}
+    if is_pinned := any(not _same_text(disk.look(path), referred[path]) for path in shared):
+        pin[layout.local_pin_path(name)] = LocalPin.of(commit, top[wanted.base_path], own).render()
+        for path in shared:
+            data = referred[path]
+            copy = moved_listing(data, "", layout.pinned_copy(name, "")) if layout.is_listing(path) else data
+            pin[layout.pinned_copy(name, path)] = copy
+    kept = {} if is_pinned else {path: disk.read(path) for path in shared}
+    spec = source.loader.load(name, {**top, **own, **kept, **pin}.get)
+    assert spec
+
+    strays = [path for each in own if layout.is_listing(each) for path in members(disk.read(each))]
+    files = {**dict.fromkeys([*pin_files(source, name), *strays]), **top, **own, **pin}
+    # What a person has left uncommitted stays so, unless a fresh clone needs it to see that the pin holds.
+    needless = (
+        set() if is_pinned else {path for path in files if disk.look(path) == files[path]} - {wanted.overlay_path}
+    )
+    if source.repo.obstacle():
+        needless = set()  # In a merge the disk says nothing of what the files will be.
+    return spec, {path: data for path, data in files.items() if path not in needless and not layout.is_listing(path)}
+
+
+def pin_files(source: Source, name: str) -> list[str]:
+    """The paths of an agent's pin and its copies, as far as they are on disk."""
+    folder = source.folder.path
+    found = [folder / layout.local_pin_path(name), *(folder / layout.pinned_copy(name, "")).rglob("*")]
+    return [str(file.relative_to(folder)) for file in found if file.is_file()]
+
+
+def paths_of_others(source: Source, name: str) -> dict[str, set[str]]:
+    """The paths that each other agent reads, or would once it is mended or unpinned."""
+    found = {}
+    for other in layout.agent_names(source.names()) - {name}:
+        seen = FileSnapshot(source.reader(other))
+        try:
+            spec = source.loader.load(other, seen.read)
+        except ConfigError:
+            served = last_served(source, other)
+            spec = served.spec if served else None
+        found[other] = {*seen.seen, *(spec.contents if spec else ())}
+    return found
+
+
+def _shared(source: Source, name: str, referred: Files, disk: FileSnapshot) -> set[str]:
+    """Those of the paths whose change another agent would notice. A folder is shared whole, or not at all."""
+    theirs = set[str]().union(*paths_of_others(source, name).values()) if referred else set()
+    if not theirs:
+        return set()
+    listings = [path for path in theirs if layout.is_listing(path)]
+    real = {source.folder.route(path).real for path in theirs}
+
+    @cache
+    def is_theirs(path: str) -> bool:
+        place = source.folder.route(path).real
+        return place in real or any(covers(listing, path) for listing in listings)
+
+    shared = set(filter(is_theirs, referred))
+    for listing in filter(layout.is_listing, referred):
+        inside = members(referred[listing])
+        if listing in shared or any(map(is_theirs, [*inside, *members(disk.read(listing))])):
+            shared |= {listing, *inside}
+    return shared
+
+
+def _same_text(on_disk: bytes | str | None, wanted: bytes | None) -> bool:
+    """A commit may have other line ends than the checkout."""
+    if isinstance(on_disk, bytes) and wanted is not None:
+        return on_disk.replace(b"\r\n", b"\n") == wanted.replace(b"\r\n", b"\n")
+    return on_disk == wanted
+
+
+def reads(paths: Collection[str], path: str) -> bool:
+    """True if an agent that reads `paths` would notice a file at `path`."""
+    return path in paths or any(covers(each, path) for each in paths if layout.is_listing(each))

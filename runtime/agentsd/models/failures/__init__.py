@@ -1,0 +1,1 @@
+"""Reads a provider's failures, and finds a request that the provider takes."""

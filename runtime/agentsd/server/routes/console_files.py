@@ -1,0 +1,63 @@
+"""The console's files, and its sign-in."""
+
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+
+from agentsd.errors import NotFound
+from agentsd.server.access import principal_of
+from agentsd.server.auth import Tokens
+from agentsd.util.threads import in_thread
+
+_FILES = Path(__file__).parents[1] / "console"
+_FOLDERS = (_FILES, _FILES / "vendor")  # Both are served under /console/.
+_TYPES = {
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".mjs": "text/javascript",
+    ".css": "text/css",
+    ".svg": "image/svg+xml",
+}
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
+    "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+)
+_HEADERS = {
+    "Content-Security-Policy": _POLICY,
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cache-Control": "no-cache",
+}
+
+
+def add_routes(app: FastAPI, tokens: Tokens) -> None:
+    """Adds the routes that a browser needs before it can use the API."""
+
+    @app.get("/", include_in_schema=False)
+    async def index() -> Response:
+        return await console_file("index.html")
+
+    @app.get("/console/{name}", include_in_schema=False)
+    async def console_file(name: str) -> Response:
+        def read() -> Response:
+            for file in chain.from_iterable(folder.iterdir() for folder in _FOLDERS):
+                if file.name == name and file.suffix in _TYPES:
+                    return Response(file.read_bytes(), media_type=_TYPES[file.suffix], headers=_HEADERS)
+            raise NotFound("the console has no such file")
+
+        return await in_thread(read)
+
+    @app.post("/api/session")
+    async def sign_in(request: Request) -> dict[str, str]:
+        """Exchange a token or a sign-in link for a browser's expiring pass."""
+        return {"token": tokens.session_for(principal_of(request))}
+
+    @app.get("/api/me")
+    async def me(request: Request) -> dict[str, Any]:
+        """Tell whose token this is, and which routes it may use."""
+        who = principal_of(request)
+        agents = None if who.agents is None else sorted(who.agents)
+        return {"name": who.name, "role": who.role, "agents": agents, "routes": who.routes()}

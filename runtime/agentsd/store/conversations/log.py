@@ -1,0 +1,358 @@
+"""The append-only message log."""
+
+import asyncio
+import contextlib
+import re
+import secrets
+import time
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from concurrent.futures import Future
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, NamedTuple
+
+from cachetools import LRUCache
+from sqlalchemy import Connection, Row, Select, bindparam, func, insert, select, update
+
+from agentsd.conversation.message import Message
+from agentsd.store.conversations.lengths import Lengths
+from agentsd.store.conversations.summaries import drop_summary_from
+from agentsd.store.database import Database
+from agentsd.store.erasure.attributions import attribute
+from agentsd.store.images import add_images
+from agentsd.store.tables import DELETED, conversations, messages
+
+_Write = Callable[[Connection], int]  # It returns the new length.
+DEFAULT_CONVERSATION = "default"
+ALIAS_PREFIX = "user-conversation:"
+_IDLE_AT_ONCE = 500
+_LAST_SEQ = 2**31 - 1
+_CACHED_CHARS = 16_000_000
+_CHARS_PER_MESSAGE = 1000  # what the objects around a message's text weigh
+
+_named = (conversations.c.agent == bindparam("of_agent")) & (conversations.c.name == bindparam("of_name"))
+_grow = (
+    update(conversations)
+    .where(_named)
+    .values(length=conversations.c.length + bindparam("more"), updated=bindparam("now"))
+    .returning(conversations.c.id, conversations.c.length, conversations.c.user, conversations.c.shared)
+)
+_add = insert(messages)
+_owner_columns = (conversations.c.user, conversations.c.shared)
+_lengths = select(conversations.c.agent, conversations.c.name, conversations.c.length, *_owner_columns)
+_counts = select(conversations.c.agent, conversations.c.length, func.count()).group_by(
+    conversations.c.agent, conversations.c.length
+)
+_in_conversation = messages.c.conversation == select(conversations.c.id).where(_named).scalar_subquery()
+_rows = select(messages).where(_in_conversation)
+_begin = insert(conversations).returning(conversations.c.id, conversations.c.length)
+_owner = select(*_owner_columns).where(_named)
+_before = (
+    _rows.where(messages.c.seq < bindparam("end"), messages.c.retracted.is_(None))
+    .order_by(messages.c.seq.desc())
+    .limit(bindparam("count"))
+)
+_of_request = messages.c.request_key == bindparam("key")
+_by_request = _rows.where(_of_request).order_by(messages.c.seq)
+_forget_request = update(messages).where(_in_conversation, _of_request).values(request_key=None)
+
+
+class Owner(NamedTuple):
+    """Whose a conversation is: one user's, shared by several, or nobody's."""
+
+    user: str | None = None  # empty if it was begun without a user on an agent that has `users`
+    is_shared: bool = False
+
+    @property
+    def is_somebody(self) -> bool:
+        """True if the conversation is a user's, or shared."""
+        return bool(self.user or self.is_shared)
+
+
+NOBODY = Owner()
+
+
+class _Tail(NamedTuple):
+    """The end of a conversation, kept in memory."""
+
+    messages: list[Message]
+    is_whole: bool
+
+    def weight(self) -> int:
+        """Its size in the cache, in characters."""
+        return sum(len(message.content) for message in self.messages) + _CHARS_PER_MESSAGE * (len(self.messages) + 1)
+
+
+class Conversations:
+    """Reads and appends to the message log. Its cache of lengths and recent messages belongs to the event loop."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self.lengths = Lengths()
+        self._tails: LRUCache[tuple[str, str], _Tail] = LRUCache(_CACHED_CHARS, _Tail.weight)
+        self._owners: dict[tuple[str, str], Owner] = {}
+
+    async def load(self) -> None:
+        """Reads the lengths and owners. In a cluster, where they soon go stale, only what a status needs."""
+        self._loop = asyncio.get_running_loop()
+        query = _lengths.where(conversations.c.name == DEFAULT_CONVERSATION) if self._database.shared else _lengths
+        rows, counts = await self._database.run(lambda db: (db.execute(query).all(), db.execute(_counts).all()))
+        self.lengths.load((row[:3] for row in rows), counts)
+        self._owners = {
+            (agent, name): Owner(user, bool(shared))
+            for agent, name, _, user, shared in rows
+            if user is not None or shared
+        }
+
+    async def length(self, agent: str, name: str) -> int:
+        """The number of messages in a conversation, read from the database."""
+        query, which = select(conversations.c.length).where(_named), {"of_agent": agent, "of_name": name}
+        return await self._database.run(lambda db: db.scalar(query, which)) or 0
+
+    def renamed(self, old: str, new: str) -> None:
+        """Updates the cache after an agent was renamed."""
+        for name in self.lengths.rename(old, new):
+            self._tails.pop((old, name), None)
+            if (owner := self._owners.pop((old, name), None)) is not None:
+                self._owners[new, name] = owner
+
+    async def append(
+        self, agent: str, name: str, new: Sequence[Message], retract: Collection[int] = (), owner: Owner = NOBODY
+    ) -> None:
+        """Appends messages, and returns once they are on disk. The same step marks those to `retract`, by `seq`.
+
+        A conversation that is new, or is nobody's, becomes `owner`'s.
+        """
+        if owner != NOBODY:
+            self._owners[agent, name] = owner
+        await asyncio.shield(self._append(agent, name, new, self._database.submit, retract, owner))
+
+    async def owner(self, agent: str, name: str) -> Owner | None:
+        """Whose a conversation is. None if it is not stored."""
+        if not self._database.shared:
+            return self._owners.get((agent, name), NOBODY) if self.lengths.of(agent, name) else None
+        row = await self._database.run(lambda db: db.execute(_owner, {"of_agent": agent, "of_name": name}).first())
+        return Owner(row.user, bool(row.shared)) if row else None
+
+    async def was_triggered(self, agent: str, name: str) -> bool:
+        """True if a trigger has had a turn in a conversation."""
+        query, which = _rows.where(messages.c.request_key.startswith("delivery:")), {"of_agent": agent, "of_name": name}
+        return await self._database.run(lambda db: db.execute(query.limit(1), which).first() is not None)
+
+    async def alias(self, agent: str, name: str) -> str | None:
+        """What stands for a user's conversation in commits."""
+        query, which = select(conversations.c.alias).where(_named), {"of_agent": agent, "of_name": name}
+        alias: str | None = await self._database.run(lambda db: db.scalar(query, which))
+        return alias
+
+    async def resolve_aliases(self, entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Reports of commits, with the real `conversation` of each, unless that has been deleted."""
+        aliases = {
+            each["conversation"] for each in entries if (each.get("conversation") or "").startswith(ALIAS_PREFIX)
+        }
+        query = select(conversations.c.alias, conversations.c.name).where(conversations.c.alias.in_(aliases))
+        names = (
+            await self._database.run(lambda db: {row.alias: row.name for row in db.execute(query)}) if aliases else {}
+        )
+        return [
+            each | {"conversation": names[each["conversation"]]} if each.get("conversation") in names else each
+            for each in entries
+        ]
+
+    def append_soon(self, agent: str, name: str, new: Sequence[Message]) -> None:
+        """Appends without waiting. Whatever is asked afterwards sees the messages."""
+        self._append(agent, name, new, self._database.enqueue)
+
+    async def tail(self, agent: str, name: str, count: int) -> list[Message]:
+        """The last `count` messages that are not retracted."""
+        if self._database.shared:  # Another node may have written since.
+            return await self.before(agent, name, _LAST_SEQ, count)
+        length = self.lengths.of(agent, name)
+        known = self._tails.get((agent, name), _Tail([], is_whole=not length))
+        if len(known.messages) < count and not known.is_whole:
+            found = await self.before(agent, name, _LAST_SEQ, count)
+            known = _Tail(found, is_whole=len(found) < count)
+        if length == self.lengths.of(agent, name):
+            self._remember(
+                (agent, name), _Tail(known.messages[-count:], known.is_whole and len(known.messages) <= count)
+            )
+        return known.messages[-count:]
+
+    async def before(self, agent: str, name: str, seq: int, count: int) -> list[Message]:
+        """The last `count` messages before number `seq` that are not retracted."""
+        return (await self._select(agent, name, _before, end=seq, count=min(count, _LAST_SEQ)))[::-1]
+
+    async def page(self, agent: str, name: str, after: int, limit: int) -> list[Message]:
+        """Up to `limit` messages after number `after`, retracted ones included. Messages are numbered from 1."""
+        query = _rows.where(messages.c.seq > after).order_by(messages.c.seq).limit(limit)
+        return await self._database.read(partial(_messages, query, {"of_agent": agent, "of_name": name}))
+
+    async def whole(self, agent: str, name: str) -> list[Message]:
+        """All of a conversation's messages, retracted ones included."""
+        return await self.page(agent, name, 0, _LAST_SEQ)
+
+    async def listing(self, agent: str | None) -> list[dict[str, Any]]:
+        """A summary of each conversation of one agent, or of all. The most recently updated comes first."""
+        whose = conversations.c.agent != DELETED if agent is None else conversations.c.agent == agent
+        query = select(conversations).where(whose).order_by(conversations.c.updated.desc())
+        return await self._database.read(lambda db: [describe_conversation(row) for row in db.execute(query)])
+
+    async def idle(self, since: float) -> AsyncIterator[tuple[str, str]]:
+        """The agent and name of each conversation whose last message is older than that."""
+        query = select(conversations.c.id, conversations.c.agent, conversations.c.name).order_by(conversations.c.id)
+        query = query.where(conversations.c.updated < since, conversations.c.agent != DELETED).limit(_IDLE_AT_ONCE)
+        last = 0
+        while rows := await self._database.read(lambda db: db.execute(query.where(conversations.c.id > last)).all()):  # noqa: B023
+            last = rows[-1].id
+            for row in rows:
+                yield row.agent, row.name
+
+    def deleted(self, agent: str, name: str, length: int) -> None:
+        """Updates the cache after a conversation's deletion. Messages appended meanwhile begin a new conversation."""
+        known = max(length, self.lengths.of(agent, name))
+        self.lengths.change(agent, name, known, known - length)
+        if known == length:
+            self._owners.pop((agent, name), None)
+        self._tails.pop((agent, name), None)
+
+    def rewritten(self, agent: str, name: str) -> None:
+        """Updates the cache after stored messages of a conversation have changed."""
+        self._tails.pop((agent, name), None)
+
+    async def by_request(self, agent: str, name: str, key: str) -> list[Message]:
+        """The messages of the turn that carried this idempotency key."""
+        return await self._select(agent, name, _by_request, key=key)
+
+    async def by_turn(self, agent: str, name: str, turn: str) -> list[Message]:
+        """The messages of the turn with this id."""
+        return await self._select(agent, name, _rows.where(messages.c.turn == turn).order_by(messages.c.seq))
+
+    async def linked(self, agent: str, name: str) -> tuple[str | None, list[str]]:
+        """The name of a conversation's linked ones, and the delegates that have one. None if it is not stored."""
+
+        def read(db: Connection) -> tuple[str | None, list[str]]:
+            row = db.scalar(
+                select(conversations.c.id).where(conversations.c.agent == agent, conversations.c.name == name)
+            )
+            if row is None:
+                return None, []
+            return linked_name(row), list(
+                db.scalars(select(conversations.c.agent).where(conversations.c.name == linked_name(row)))
+            )
+
+        return await self._database.run(read)
+
+    async def asked_in(self, agent: str, name: str) -> tuple[str, str]:
+        """The agent and conversation for which a delegate's conversation answers, through any chain of delegates."""
+
+        def read(db: Connection) -> tuple[str, str]:
+            found = agent, name
+            seen = set()
+            while (row := row_of_caller(found[1])) is not None and row not in seen:
+                seen.add(row)
+                caller = db.execute(select(conversations).where(conversations.c.id == row)).first()
+                found = (caller.agent, caller.name) if caller else found
+            return found
+
+        return (agent, name) if row_of_caller(name) is None else await self._database.run(read)
+
+    async def forget_request(self, agent: str, name: str, key: str) -> None:
+        """Takes a request's key off its messages, so that no retry finds them."""
+        which = {"of_agent": agent, "of_name": name, "key": key}
+        await self._database.write(f"conversation {agent}/{name}", lambda db: db.execute(_forget_request, which))
+        if tail := self._tails.get((agent, name)):
+            tail.messages[:] = [replace(it, request_key=None) if it.request_key == key else it for it in tail.messages]
+
+    async def _select(self, agent: str, name: str, query: Select[Any], **values: object) -> list[Message]:
+        which = {"of_agent": agent, "of_name": name, **values}
+        return await self._database.run(partial(_messages, query, which))
+
+    def _append(
+        self,
+        agent: str,
+        name: str,
+        new: Sequence[Message],
+        send: Callable[[str, _Write], Future[int]],
+        retract: Collection[int] = (),
+        owner: Owner = NOBODY,
+    ) -> asyncio.Future[int]:
+        expected = self.lengths.of(agent, name) + len(new)
+
+        def settle(done: asyncio.Future[int]) -> None:
+            if done.exception():
+                self.deleted(agent, name, len(new))
+            elif self._database.shared and (length := done.result()) != expected:  # Another node has had it.
+                self.lengths.change(agent, name, expected, expected - len(new))
+                self.lengths.change(agent, name, length - len(new), length)
+
+        sent = send(f"conversation {agent}/{name}", self._begin_append(agent, name, new, retract, owner))
+        written = asyncio.wrap_future(sent, loop=self._loop)
+        written.add_done_callback(settle)
+        return written
+
+    def _begin_append(
+        self, agent: str, name: str, new: Sequence[Message], retract: Collection[int], owner: Owner
+    ) -> _Write:
+        length = self.lengths.of(agent, name)
+        self.lengths.change(agent, name, length, length + len(new))
+        if (tail := self._tails.pop((agent, name), None)) and not retract:
+            numbered = [_as_stored(message, seq) for seq, message in enumerate(new, length + 1)]
+            self._remember((agent, name), _Tail([*tail.messages, *numbered], tail.is_whole))
+
+        alias = ALIAS_PREFIX + secrets.token_hex(8) if owner.is_somebody else None
+        whose = {"user": owner.user, "shared": owner.is_shared or None, "alias": alias}
+
+        def write(connection: Connection) -> int:
+            now = time.time()
+            grown = connection.execute(
+                _grow, {"of_agent": agent, "of_name": name, "more": len(new), "now": now}
+            ).first()
+            if grown is None:
+                row = {"agent": agent, "name": name, "length": len(new), "updated": now, **whose}
+                grown = connection.execute(_begin, row).one()
+            elif owner.is_somebody and not (grown.user or grown.shared):
+                claim = update(conversations).where(conversations.c.id == grown.id)
+                connection.execute(claim.values(**whose, claimed_after=grown.length - len(new)))
+            numbered = enumerate(new, grown.length - len(new) + 1)
+            connection.execute(_add, [{**m.as_row(), "conversation": grown.id, "seq": seq} for seq, m in numbered])
+            add_images(connection, grown.id, (image for message in new for image in message.images))
+            attribute(connection, agent, name, ((m.user, m.turn) for m in new if m.user and m.turn), is_speaker=True)
+            if retract:
+                drop_summary_from(connection, grown.id, min(retract))
+                taken_back = (messages.c.conversation == grown.id) & messages.c.seq.in_(retract)
+                connection.execute(update(messages).where(taken_back).values(retracted=True))
+            return int(grown.length)
+
+        return write
+
+    def _remember(self, key: tuple[str, str], tail: _Tail) -> None:
+        self._tails.pop(key, None)
+        with contextlib.suppress(ValueError):  # It alone is larger than the cache.
+            self._tails[key] = tail
+
+
+def describe_conversation(row: Row[Any]) -> dict[str, Any]:
+    """A conversation's row as JSON."""
+    updated = datetime.fromtimestamp(row.updated, UTC).isoformat(timespec="milliseconds")
+    return {"agent": row.agent, "id": row.name, "messages": row.length, "updated": updated, "user": row.user or None}
+
+
+def linked_name(caller: int) -> str:
+    """The name of the conversation in which delegates answer for the one in row `caller`, whatever is renamed."""
+    return f"delegate:{caller}"
+
+
+def row_of_caller(name: str) -> int | None:
+    """The row that `linked_name` made this name from, or None for any other name."""
+    found = re.fullmatch(r"delegate:([0-9]{1,18})", name)
+    return int(found[1]) if found else None
+
+
+def _messages(query: Select[Any], values: dict[str, object], db: Connection) -> list[Message]:
+    return [Message.from_row(row) for row in db.execute(query, values)]
+
+
+def _as_stored(message: Message, seq: int) -> Message:
+    return replace(message, seq=seq, note="", images=tuple(replace(each, data=None) for each in message.images))

@@ -1,0 +1,1 @@
+"""The full-text indexes of memories, messages and pages."""

@@ -1,0 +1,1 @@
+"""`code` tools, whose source lies in the YAML file."""

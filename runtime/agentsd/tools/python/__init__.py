@@ -1,0 +1,1 @@
+"""Tools from the operator's own Python, by `import:` or by `file:`."""

@@ -1,0 +1,1 @@
+"""Runs a turn through an agent's own LangGraph graph, in place of the built-in loop."""
