@@ -15,11 +15,10 @@ from pydantic.fields import FieldInfo
 
 from agentsd.cli.main import make_app
 from agentsd.config.schema import ProcessConfig
-from agentsd.config.schema.section import Section
+from agentsd.config.schema.section import Section, attribute_docstrings
 from agentsd.server.app import create_app
 from agentsd.server.openapi import describe_api
 from agentsd.settings import MIB, Settings
-from agentsd.util.docstrings import attribute_docstrings
 
 FOLDER = Path(__file__).parent / "reference"
 NOTICE = "<!-- `make docs` writes this page. Edit the code's docstrings, or docs/generate.py. -->"

@@ -10,7 +10,7 @@ from agentsd.conversation.message import Message
 from agentsd.errors import FieldError, ProviderError
 from agentsd.models.base import Prompt
 from agentsd.models.failures.failure import Failed, Failure
-from agentsd.models.failures.sampling import SAMPLING, refused_sampling
+from agentsd.models.failures.refused_parts import SAMPLING, refused_sampling
 from support.provider import Answer, Provider
 from support.provider_dialects.base import require
 

@@ -1,7 +1,7 @@
 """A rollout's scores over time."""
 
+from agentsd.rollouts.running_rollout import Timeline
 from agentsd.rollouts.sequential_test import Comparison
-from agentsd.rollouts.timeline import Timeline
 
 
 def test_a_timeline_stays_small_and_ends_with_the_latest_scores():

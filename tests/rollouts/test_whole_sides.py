@@ -4,8 +4,8 @@ import pytest
 
 from agentsd.config.schema import ModelConfig, ProcessConfig
 from agentsd.config.schema.mcp_servers import McpServerConfig
-from agentsd.config.sides.behaviour import BEHAVIOUR, RULES
 from agentsd.config.sides.credentials import model_with_credentials_of, server_with_credentials_of
+from agentsd.config.sides.units import BEHAVIOUR, RULES
 from support.crowd import file
 from support.directory import call
 from support.provider import Provider

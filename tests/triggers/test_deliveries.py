@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from agentsd.triggers import dispatcher, notify
-from agentsd.triggers.markup import as_plain_text
+from agentsd.triggers.notify import as_plain_text
 from support.internals import queued_turns, triggers_of
 from support.provider import Answer
 from support.waiting import until, wait_for

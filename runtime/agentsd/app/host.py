@@ -1,11 +1,12 @@
 """`Host`: the running services of one directory. `startup.py` builds it."""
 
+import contextlib
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 from agentsd.app.directory_lock import DirectoryLock
-from agentsd.app.lifetime import Lifetime
 from agentsd.app.rename import Renamer
 from agentsd.app.status import describe_agent
 from agentsd.app.token_admin import TokenAdmin
@@ -38,6 +39,28 @@ from agentsd.turns.erasure import UserData
 from agentsd.turns.retention import Retention
 from agentsd.turns.runner import TurnRunner
 from agentsd.util.threads import Worker
+
+
+@dataclass
+class Lifetime:
+    """The state of a host's stop, and what must be closed then."""
+
+    shutdown_seconds: float
+    stack: contextlib.AsyncExitStack = field(default_factory=contextlib.AsyncExitStack)
+    running: bool = True
+    draining: bool = False  # It still answers, but asks its load balancer to send no more.
+    _stop_by: float | None = None
+
+    def seconds_left(self) -> float:
+        """How much longer running turns get. The time runs from the first call, so that a stop takes it once."""
+        self._stop_by = self._stop_by or time.monotonic() + self.shutdown_seconds
+        return max(0, self._stop_by - time.monotonic())
+
+    async def stop(self) -> None:
+        """Stops the services, the last started first. Running turns finish."""
+        self.running = False
+        await self.stack.aclose()
+
 
 if TYPE_CHECKING:
     from agentsd.cluster.node import Node

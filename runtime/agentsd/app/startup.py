@@ -14,8 +14,7 @@ from agentsd.agent.builder import Builder
 from agentsd.app.config_warnings import ConfigWarnings
 from agentsd.app.directory_lock import DirectoryLock, Role, claim_state
 from agentsd.app.environments import remember_env, remembered_env, require_known_env
-from agentsd.app.host import ChangeServices, Foundation, Host, Promoter, TurnServices
-from agentsd.app.lifetime import Lifetime
+from agentsd.app.host import ChangeServices, Foundation, Host, Lifetime, Promoter, TurnServices
 from agentsd.app.moves import note_clone, require_state_here, take_state_along
 from agentsd.app.rename import Renamer
 from agentsd.app.repacker import Repacker

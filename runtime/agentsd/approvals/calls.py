@@ -22,8 +22,7 @@ from agentsd.store.calls import State, StoredCall
 from agentsd.store.store import Store
 from agentsd.telemetry.events import Event
 from agentsd.tools.tool import Tool
-from agentsd.triggers.markup import as_plain_text
-from agentsd.triggers.notify import Notifier
+from agentsd.triggers.notify import Notifier, as_plain_text
 from agentsd.turns.dispatcher import TurnDispatcher
 from agentsd.turns.waiting_calls import call_event, has_changed, outcome_turn
 from agentsd.util.text import one_line, well_formed

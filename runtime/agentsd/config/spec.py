@@ -13,8 +13,7 @@ from agentsd.config.overlay import Entries, Overlay, digest
 from agentsd.config.python_files import PythonFolder
 from agentsd.config.schema import ProcessConfig
 from agentsd.config.schema.users import UsersConfig
-from agentsd.config.sides.behaviour import behaviour_of
-from agentsd.config.sides.units import Units, units_of
+from agentsd.config.sides.units import Units, behaviour_of, units_of
 from agentsd.config.skill_header import body_of
 from agentsd.config.skills import SKILL_FILE
 from agentsd.config.yaml_text.document import Limits, parse

@@ -11,8 +11,7 @@ from typing import Any, Literal
 
 from agentsd.conversation.image import IMAGE_TOKENS, Image
 from agentsd.errors import InvalidInput
-from agentsd.util.text import well_formed
-from agentsd.util.token_count import estimate_tokens
+from agentsd.util.text import estimate_tokens, well_formed
 
 _FRAME_TOKENS = 5  # what a chat template puts around a message
 _OWN_KEYS = ("request:", "turn:", "delivery:", "call:")

@@ -1,13 +1,14 @@
 """What one commit changed for an agent's customers. Every function blocks."""
 
 import contextlib
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from agentsd.config import layout
 from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError
-from agentsd.history.file_diffs import other_file_diffs
 from agentsd.history.lineage import spec_as_of
-from agentsd.history.reports import describe_commit
+from agentsd.history.reports import attached_files, describe_commit, file_diff
 from agentsd.history.sides.reading import sides_as_of
 from agentsd.history.sides.reports import changed_sides, sides_diff
 from agentsd.history.sides.state import Sides
@@ -53,3 +54,44 @@ def _sides_before(source: Source, name: str, commit: Commit) -> Sides | None:
             files = spec_as_of(source, name, earlier.id) if is_persons else source.spec_as_served(name, earlier.id)
             return _sides(source, files, commit.parents[0])
     return None
+
+
+_MOST_FILES = 40
+
+
+def other_file_diffs(changes: Iterable[tuple[Spec | None, Spec | None]]) -> dict[str, Any]:
+    """The `other_files` that differ in any pair of an old spec and a new one. Blocks."""
+    before, after = dict[str, bytes](), dict[str, bytes]()
+    for pair in changes:
+        old, new = map(_other_files, pair)
+        paths = {path for path in {*old, *new} - {*before, *after} if old.get(path) != new.get(path)}
+        before |= {path: old[path] for path in paths & old.keys()}
+        after |= {path: new[path] for path in paths & new.keys()}
+    return _differing(before, after)
+
+
+def knowledge_diffs(old: Spec, new: Spec) -> dict[str, Any]:
+    """The pages of knowledge that differ, as `other_files`. Blocks."""
+    before, after = ({page.path: page.text.encode() for page in spec.pages} for spec in (old, new))
+    return _differing(before, after)
+
+
+def _other_files(spec: Spec | None) -> dict[str, bytes]:
+    """The files of which a diff of the effective configuration shows no text, or does not name the file."""
+    if spec is None:
+        return {}
+    shown = {spec.base_path, spec.overlay_path, layout.local_pin_path(spec.name), *attached_files(spec)}
+    return {
+        path: data
+        for path, data in spec.contents.items()
+        if data is not None and path not in shown and not layout.is_listing(path)
+    }
+
+
+def _differing(before: Mapping[str, bytes], after: Mapping[str, bytes]) -> dict[str, Any]:
+    paths = [path for path in sorted({*before, *after}) if before.get(path) != after.get(path)]
+    diffs = [
+        {"path": path, "diff": "\n".join(file_diff(path, before.get(path), after.get(path)))}
+        for path in paths[:_MOST_FILES]
+    ]
+    return {"other_files": diffs, "other_files_total": len(paths)}

@@ -9,7 +9,7 @@ from agentsd.conversation.message import Message
 from agentsd.conversation.usage import Usage
 from agentsd.errors import FieldError
 from agentsd.tools.tool import Tool
-from agentsd.util.token_count import estimate_tokens
+from agentsd.util.text import estimate_tokens
 
 if TYPE_CHECKING:  # It brings SQLAlchemy, which `agentsd chat` and `--help` do without.
     from agentsd.store.images import Images

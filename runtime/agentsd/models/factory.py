@@ -70,7 +70,7 @@ class Models:
 
     def _connect(self, name: str, config: ModelConfig) -> Model:
         from agentsd.models.clients.integrations import HttpClients, Setup, integrate, key_variables
-        from agentsd.models.failures.sampling import FIXED_WITH_TEMPERATURE, SAMPLING
+        from agentsd.models.failures.refused_parts import FIXED_WITH_TEMPERATURE, SAMPLING
         from agentsd.models.providers import ProviderModel
 
         provider, _, model = name.partition(":")

@@ -10,7 +10,7 @@ from cachetools import LRUCache
 
 from agentsd.config.schema import Price
 from agentsd.models.base import Answer, Prompt, Usage
-from agentsd.util.token_count import estimate_tokens
+from agentsd.util.text import estimate_tokens
 
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation

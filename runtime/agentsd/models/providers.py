@@ -15,7 +15,7 @@ from agentsd.models.clients.callbacks import has_listeners
 from agentsd.models.clients.interface import Client, Completion
 from agentsd.models.failures.failure import Failure
 from agentsd.models.failures.negotiation import Negotiation, Refusals
-from agentsd.models.failures.sampling import refused_sampling
+from agentsd.models.failures.refused_parts import refused_sampling
 from agentsd.models.http.fast_path import fast_path
 from agentsd.models.http.image_upload import sendable
 from agentsd.models.prices import Tariffs, priced

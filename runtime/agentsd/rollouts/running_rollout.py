@@ -4,7 +4,7 @@ import hashlib
 import math
 import time
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -17,9 +17,50 @@ from agentsd.history.sides.state import Rollout
 from agentsd.registry.handle import AgentHandle
 from agentsd.rollouts.evidence import FAILURES_IN_A_ROW, Decision, fails_in_a_row, metric_lines
 from agentsd.rollouts.scoring import Scorer
-from agentsd.rollouts.timeline import Timeline
+from agentsd.rollouts.sequential_test import Comparison, Tally
 from agentsd.store.rollouts import Assignment, EndedTurn, Unscored
 from agentsd.store.store import Store
+
+_MOST_POINTS = 120
+
+
+@dataclass(frozen=True)
+class _Point:
+    time: float
+    units: int
+    share: float
+    tallies: dict[str, tuple[Tally, Tally]]  # stable and candidate, by metric
+
+    def as_dict(self) -> dict[str, Any]:
+        metrics = {
+            name: {"stable": stable.as_dict(), "candidate": candidate.as_dict()}
+            for name, (stable, candidate) in self.tallies.items()
+        }
+        time = datetime.fromtimestamp(self.time, UTC).isoformat(timespec="milliseconds")
+        return {"time": time, "units": self.units, "percent": round(self.share * 100, 6), "metrics": metrics}
+
+
+@dataclass
+class Timeline:
+    """Keeps a point for every so many units, and the latest. When it is full, every other point goes."""
+
+    _points: list[_Point] = field(default_factory=list)
+    _every: int = 1
+
+    def add(self, time: float, units: int, share: float, metrics: dict[str, Comparison]) -> None:
+        """Notes how the metrics stand after so many `units`, of which the last was assigned at `time`."""
+        if self._points and self._points[-1].units % self._every:
+            self._points.pop()  # It was only kept as the latest.
+        if len(self._points) >= _MOST_POINTS:
+            self._every *= 2
+            self._points = [point for point in self._points if point.units % self._every == 0]
+        tallies = {name: (replace(each.stable), replace(each.candidate)) for name, each in metrics.items()}
+        self._points.append(_Point(time, units, share, tallies))
+
+    def report(self) -> list[dict[str, Any]]:
+        """The points as JSON, oldest first."""
+        return [point.as_dict() for point in self._points]
+
 
 _BATCH, _JUDGED_BATCH = 200, 8
 _KNOWN_SIDES = 20_000

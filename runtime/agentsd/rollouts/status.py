@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from agentsd.history.file_diffs import knowledge_diffs
+from agentsd.history.commit_diffs import knowledge_diffs
 from agentsd.history.reports import spec_diff
 from agentsd.history.sides.state import Sides
 from agentsd.registry.handle import AgentHandle

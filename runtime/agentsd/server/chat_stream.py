@@ -11,7 +11,6 @@ from starlette.types import Send
 
 from agentsd.conversation.turn import Piece, Reply, Turn
 from agentsd.errors import AgentsdError
-from agentsd.server.chat_reply import finish_of, stored_id, usage_of
 from agentsd.server.errors import as_event
 from agentsd.turns.streaming import streamed
 
@@ -85,3 +84,24 @@ class ChatStream(StreamingResponse):
         choices = [{"index": 0, "delta": delta, "finish_reason": finish}]
         data = {**self._head, "object": "chat.completion.chunk", "system_fingerprint": commit, "choices": choices}
         return f"data: {json.dumps(data | more)}\n\n"
+
+
+def stored_id(reply: Reply) -> dict[str, str]:
+    """A repeated request gets the id of the turn that answered it, so that the reply can be rated."""
+    return {"id": f"chatcmpl-{reply.id}"} if reply.id else {}
+
+
+def finish_of(reply: Reply) -> str:
+    """The `finish_reason`."""
+    return "content_filter" if reply.refused else "length" if reply.cut_off else "stop"
+
+
+def usage_of(reply: Reply) -> dict[str, float | None]:
+    """The `usage`, with the cost beside OpenAI's counts."""
+    usage = reply.usage
+    return {
+        "prompt_tokens": usage.input_tokens,
+        "completion_tokens": usage.output_tokens,
+        "total_tokens": usage.total_tokens,
+        "cost": usage.cost,
+    }

@@ -15,7 +15,7 @@ from agentsd.conversation.image import Image
 from agentsd.errors import AgentsdError
 from agentsd.tools.arguments import checked_by_schema, declared_only
 from agentsd.tools.schemas import portable
-from agentsd.util.token_count import estimate_tokens
+from agentsd.util.text import estimate_tokens
 
 CONFIGURABLE: ContextVar[Mapping[str, Any]] = ContextVar("configurable")
 """What a LangChain tool finds in `config["configurable"]` during the call that is running."""

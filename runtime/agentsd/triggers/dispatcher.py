@@ -18,8 +18,7 @@ from agentsd.registry.registry import Registry
 from agentsd.store.inbox import Delivery, Inbox
 from agentsd.telemetry.events import CHAIN, Event
 from agentsd.triggers.cron import slot_of
-from agentsd.triggers.markup import as_plain_text
-from agentsd.triggers.notify import CHAIN_HEADER, Notifier
+from agentsd.triggers.notify import CHAIN_HEADER, Notifier, as_plain_text
 from agentsd.turns.dispatcher import TurnDispatcher
 
 log = logging.getLogger(__name__)

@@ -40,10 +40,9 @@ from agentsd.turns import branching
 from agentsd.turns.answering import answer_turn
 from agentsd.turns.context import TurnContext
 from agentsd.turns.ownership import admit
-from agentsd.turns.queue import TurnQueue
+from agentsd.turns.queue import StoppableTurns, TurnQueue
 from agentsd.turns.retries import UnstoredRetries, earlier_attempt, repeated, without_resent
 from agentsd.turns.serving import ServingAgent
-from agentsd.turns.stopping import StoppableTurns
 from agentsd.turns.summary import Summarizer
 from agentsd.turns.transcript import ScratchTranscript, StoredTranscript, Transcript
 from agentsd.turns.waiting_calls import HeldCalls, outcome_turn

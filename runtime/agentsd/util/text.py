@@ -1,8 +1,10 @@
-"""Escapes, shortens and fences text that comes from users and models."""
+"""Escapes, shortens, fences and measures text that comes from users and models."""
 
 import difflib
+import math
 import re
 import secrets
+import string
 from collections.abc import Iterable
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -44,3 +46,19 @@ def as_data(what: str, text: str) -> str:
 def few(names: list[str], most: int = 8) -> str:
     """The first of some names, and how many more there are, for one line."""
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+_WORD_BYTES = (string.ascii_letters + " ").encode()
+_ASCII = bytes(range(128))
+# Bytes for each token in common tokenizers, which split numbers and punctuation far more finely than words.
+_WORDS, _SYMBOLS, _OTHER_SCRIPTS = 4, 1.5, 2.5
+
+
+def estimate_tokens(text: str) -> int:
+    """About as many tokens as a model would count. Where it is too few, the provider's refusal corrects it."""
+    data = text.encode(errors="replace")
+    not_words = data.translate(None, _WORD_BYTES)
+    other_scripts = len(not_words.translate(None, _ASCII))
+    symbols = len(not_words) - other_scripts
+    words = len(data) - len(not_words)
+    return math.ceil(words / _WORDS + symbols / _SYMBOLS + other_scripts / _OTHER_SCRIPTS)

@@ -12,7 +12,7 @@ from agentsd.changes.planners.rollback_notes import pin_notes, restored_notes, s
 from agentsd.changes.planners.uncommitted import keep_uncommitted
 from agentsd.config import layout
 from agentsd.config.overlay import Entries
-from agentsd.config.sides.behaviour import is_behaviour
+from agentsd.config.sides.units import is_behaviour
 from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError, InvalidInput, NotFound, Reason, Refusal
 from agentsd.history.ledger import Ledger, change_ids

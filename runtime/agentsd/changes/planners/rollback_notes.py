@@ -3,7 +3,7 @@
 from typing import Any
 
 from agentsd.config import layout
-from agentsd.config.sides.behaviour import BEHAVIOUR
+from agentsd.config.sides.units import BEHAVIOUR
 from agentsd.config.spec import Spec
 from agentsd.history.reports import flattened
 from agentsd.history.sources.source import Source

@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from agentsd.changes.change import RUNTIME, Change, Kind, Step
 from agentsd.changes.planners.rollback import Rollback, Target, plan_return
-from agentsd.config.sides.behaviour import is_behaviour
+from agentsd.config.sides.units import is_behaviour
 from agentsd.errors import Reason, Refusal
 from agentsd.history.baseline import Baseline
 from agentsd.history.ledger import change_ids

@@ -15,13 +15,15 @@ from agentsd.changes.pipeline.pipeline import Pipeline
 from agentsd.changes.pipeline.swap import Swap
 from agentsd.changes.planners.deferred_rollback import plan_deferred_rollback
 from agentsd.changes.planners.edit import Unversionable, plan_edit, plan_resume, plan_withdrawal
-from agentsd.changes.reload.error_line import quoted_line
+from agentsd.changes.planners.uncommitted import may_be_secret
 from agentsd.changes.reload.settle import load_settled
 from agentsd.config import layout
 from agentsd.config.spec import Spec
+from agentsd.config.yaml_text.document import decode
 from agentsd.errors import ConfigError, Unavailable
 from agentsd.history.baseline import earlier_versions
 from agentsd.history.sources.restore import reads
+from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd.registry.registry import Registry
 from agentsd.settings import Settings
@@ -250,3 +252,11 @@ class ConfigReloader:
         await asyncio.sleep(_PATIENCE_SECONDS)
         if self.states[name].blocked_reason == why:
             self._pipeline.events.publish(Event(name, "waiting", why))
+
+
+def quoted_line(source: Source, snapshot: FileSnapshot, error: ConfigError) -> str | None:
+    """The line that an error points to. A file that may hold a secret anywhere is not quoted."""
+    data = snapshot.seen.get(error.file)
+    if not isinstance(data, bytes) or not error.line or may_be_secret(source, error.file, data):
+        return None
+    return "".join(decode(error.file, data).split("\n")[error.line - 1 : error.line])[:400] or None

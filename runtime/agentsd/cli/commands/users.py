@@ -1,6 +1,8 @@
 """`users`: export and erase what is stored of one user."""
 
-from collections.abc import Awaitable
+import contextlib
+import threading
+from collections.abc import Awaitable, Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import quote
 
@@ -11,8 +13,9 @@ from agentsd.cli.client import Client
 from agentsd.cli.commands.changes import who
 from agentsd.cli.daemon_or_host import daemon_or_host, print_outcome
 from agentsd.cli.options import Dir, Json
-from agentsd.cli.output import print_json
-from agentsd.cli.wipe_progress import show_if_progress, showing_progress
+from agentsd.cli.output import print_json, warn
+from agentsd.errors import AgentsdError
+from agentsd.telemetry.events import DATABASE, Event
 
 if TYPE_CHECKING:
     from agentsd.app.host import Host
@@ -46,3 +49,33 @@ def delete(user: _Id, directory: Dir = None, as_json: Json = False) -> None:
 
 def _path(user: str) -> str:
     return f"/api/users/{quote(user, safe='', errors='replace')}"
+
+
+_EVENTS = f"/api/events?agent={DATABASE}"
+
+
+def show_if_progress(event: Event) -> None:
+    """Prints an event of this process, if it tells of a rewrite."""
+    if event.kind == "wiping":
+        warn(event.message)
+
+
+@contextlib.contextmanager
+def showing_progress(client: Client) -> Iterator[None]:
+    """Prints what a daemon tells of a rewrite, until the block ends."""
+    is_over = threading.Event()
+
+    def follow(after: int) -> None:
+        with contextlib.suppress(AgentsdError):  # The request in the block says what is wrong.
+            while not is_over.is_set():
+                for entry in client.get(f"{_EVENTS}&after={after}&wait=1"):
+                    after = entry["id"]
+                    if entry["kind"] == "wiping" and not is_over.is_set():
+                        warn(entry["message"])
+
+    latest = max((entry["id"] for entry in client.get("/api/events?limit=1")), default=0)
+    threading.Thread(target=follow, args=[latest], daemon=True).start()
+    try:
+        yield
+    finally:
+        is_over.set()

@@ -1,10 +1,14 @@
 """The base class of the schema's sections, and validation whose errors name their line."""
 
+import ast
 import copy
+import inspect
 import re
+import textwrap
 import typing
 from collections.abc import Iterator, Mapping
 from functools import cache
+from itertools import pairwise
 from typing import Annotated, Any, ClassVar, Protocol, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
@@ -13,8 +17,22 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 from agentsd.config.yaml_text.document import KeyPath
 from agentsd.config.yaml_text.syntax import colon_fault, odd_character
 from agentsd.errors import ConfigError
-from agentsd.util.docstrings import attribute_docstrings
 from agentsd.util.text import did_you_mean, one_line
+
+
+@cache
+def attribute_docstrings(cls: type) -> dict[str, str]:
+    """The text under each annotated attribute of a class, and of those that it inherits from within agentsd."""
+    found = {}
+    for each in reversed(cls.__mro__):
+        if each.__module__.startswith("agentsd."):
+            [definition] = ast.parse(textwrap.dedent(inspect.getsource(each))).body
+            assert isinstance(definition, ast.ClassDef)
+            for pair in pairwise(definition.body):
+                match pair:
+                    case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                        found[name] = inspect.cleandoc(text)
+    return found
 
 
 def _describe_keys(schema: dict[str, Any], section: type[BaseModel]) -> None:

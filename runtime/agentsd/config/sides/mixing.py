@@ -13,7 +13,6 @@ from agentsd.config.python_files import PythonFolder, references, split_referenc
 from agentsd.config.schema import ProcessConfig
 from agentsd.config.schema.checks import listed
 from agentsd.config.schema.mcp_servers import McpServerConfig
-from agentsd.config.sides.behaviour import is_behaviour
 from agentsd.config.sides.credentials import model_with_credentials_of, server_with_credentials_of
 from agentsd.config.sides.rules import with_what_tools_need
 from agentsd.config.sides.units import (
@@ -24,6 +23,7 @@ from agentsd.config.sides.units import (
     PYTHON,
     VALUES,
     differing,
+    is_behaviour,
     is_instructions,
     keyed_parts,
 )

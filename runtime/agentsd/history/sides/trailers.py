@@ -5,9 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from urllib.parse import quote, unquote
 
-from agentsd.config.sides.behaviour import is_behaviour
 from agentsd.config.sides.rules import GRANT
-from agentsd.config.sides.units import OVERLAY, Units
+from agentsd.config.sides.units import OVERLAY, Units, is_behaviour
 from agentsd.history.sides.state import THIS, Earlier, Origin, Recipe, Record, Rollout
 
 FindOrigin = Callable[[list[str]], Origin]

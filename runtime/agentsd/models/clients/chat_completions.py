@@ -23,7 +23,7 @@ from agentsd.models.clients.endpoints import Endpoint
 from agentsd.models.clients.interface import Client, Completion
 from agentsd.models.clients.quirks import Quirk, quirks_in, refuses_field
 from agentsd.models.failures.failure import Failed
-from agentsd.models.failures.sampling import SAMPLING
+from agentsd.models.failures.refused_parts import SAMPLING
 from agentsd.models.output_format import response_format
 from agentsd.models.request import Attachments, Request
 

@@ -13,7 +13,7 @@ from agentsd.models.base import OnText
 from agentsd.models.clients.interface import Completion
 from agentsd.models.clients.langchain_messages import to_completion, to_langchain
 from agentsd.models.failures.failure import Failed
-from agentsd.models.failures.sampling import SAMPLING
+from agentsd.models.failures.refused_parts import SAMPLING
 from agentsd.models.output_format import response_format
 from agentsd.models.request import Request
 

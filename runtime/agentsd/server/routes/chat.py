@@ -1,5 +1,6 @@
 """`/v1`: the agents, as models of OpenAI's chat API."""
 
+import asyncio
 import time
 from typing import Any
 
@@ -10,14 +11,28 @@ from agentsd.conversation.turn import Reply, Turn, require_images_within
 from agentsd.registry.registry import Registry
 from agentsd.server.access import principal_of
 from agentsd.server.body_limits import LimitedBody
-from agentsd.server.chat_reply import finish_of, stored_id, usage_of
 from agentsd.server.chat_request import ChatReader, ChatRequest
-from agentsd.server.chat_stream import ChatStream
+from agentsd.server.chat_stream import ChatStream, finish_of, stored_id, usage_of
 from agentsd.server.openapi import takes
-from agentsd.server.pacing import Pacer
 from agentsd.settings import Settings
 from agentsd.turns.dispatcher import TurnDispatcher
 from agentsd.util.threads import Tasks
+
+
+class Pacer:
+    """Admits one request for each few passes of the event loop, first come, first served.
+
+    The loop gives each task one step in turn. So a burst would advance in step, and none of it would reach the model
+    until all of it does. Paced, the first wait for the model while the last are read. Nothing is held during I/O.
+    """
+
+    def __init__(self) -> None:
+        self._line = asyncio.Lock()
+
+    async def admit(self) -> None:
+        """Returns when it is this request's turn to begin."""
+        async with self._line:
+            await asyncio.sleep(0)
 
 
 def add_routes(app: FastAPI, registry: Registry, turns: TurnDispatcher, settings: Settings) -> None:

@@ -2,7 +2,7 @@
 
 from fastapi import FastAPI
 
-from agentsd.app.lifetime import Lifetime
+from agentsd.app.host import Lifetime
 from agentsd.errors import Unavailable
 from agentsd.registry.registry import Registry
 from agentsd.store.database import Database

@@ -24,9 +24,8 @@ from agentsd.models.window import paired
 from agentsd.tools.python.packages import LoadError
 from agentsd.tools.tool import Tool, as_text
 from agentsd.turns.context import TurnContext
-from agentsd.turns.model_call import ask_model, make_prompt, window_of, with_schema
+from agentsd.turns.model_call import ask_model, make_prompt, schema_note, typed, window_of, with_schema
 from agentsd.turns.tool_call import run_tool
-from agentsd.turns.typed_answer import schema_note, typed
 from agentsd.turns.user_graph.log import GraphLog
 from agentsd.turns.user_graph.messages import GraphMessages, refusals
 from agentsd.util.side_loop import on_side_loop
