@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from agentsd.config.schema import ModelConfig as ModelConfig
     from agentsd.config.schema import OpenModeConfig as OpenModeConfig
     from agentsd.config.schema import ProcessConfig as ProcessConfig
-    from agentsd.conversation.turn import Reply as Reply
+    from agentsd.conversation.reply import Reply as Reply
     from agentsd.errors import AgentsdError as AgentsdError
     from agentsd.errors import ConfigError as ConfigError
     from agentsd.errors import StrictModeError as StrictModeError
@@ -29,7 +29,7 @@ _MODULES = {
     "ModelConfig": "config.schema",
     "OpenModeConfig": "config.schema",
     "ProcessConfig": "config.schema",
-    "Reply": "agent.turn",
+    "Reply": "conversation.reply",
     "Runtime": "runtime",
     "Settings": "settings",
     "StrictModeError": "errors",

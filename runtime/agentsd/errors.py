@@ -130,3 +130,10 @@ class InvalidOutput(TurnError):
 
 class Forbidden(AgentsdError):
     """The caller's token does not allow this."""
+
+
+def cut_short(why: str) -> TurnError:
+    """The error for a turn that can't go on, and whose tools may have run."""
+    error = TurnError(why)
+    error.ran_tools = True
+    return error

@@ -5,7 +5,7 @@ import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping, MutableMapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Iterable, Mapping, MutableMapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,8 +20,10 @@ from agentsd.changes.file_state import FileState
 from agentsd.changes.planners.rollback import Rollback
 from agentsd.config import layout
 from agentsd.config.schema import ProcessConfig
+from agentsd.conversation.events import Text, TurnEnded, TurnEvent, TurnEvents
 from agentsd.conversation.message import Message
-from agentsd.conversation.turn import Origin, Piece, Reply, Turn, conversation_name, require_images_within
+from agentsd.conversation.reply import Piece, Reply
+from agentsd.conversation.request import Origin, TurnRequest, conversation_name
 from agentsd.conversation.user import User
 from agentsd.errors import InvalidInput, NotFound, Refusal, StrictModeError, Unavailable
 from agentsd.history.sides.reports import describe_sides
@@ -171,7 +173,7 @@ class AgentProcess:
         candidate: bool = False,
     ) -> Reply:
         """One turn. `candidate` tries the change that is being rolled out. Raises `TurnError` if no answer comes."""
-        return await self._run(_turn(text, conversation, user, metadata, candidate))
+        return (await self._run(_request(text, conversation, user, metadata, candidate))).reply
 
     async def stream(
         self,
@@ -183,11 +185,27 @@ class AgentProcess:
         candidate: bool = False,
     ) -> AsyncIterator[Piece]:
         """One turn, as strings that also have `.commit`."""
-        turn = _turn(text, conversation, user, metadata, candidate)
-        async with contextlib.aclosing(streamed(self._run, turn)) as batches:
+        events = self.stream_events(text, conversation, user=user, metadata=metadata, candidate=candidate)
+        async with contextlib.aclosing(events):
+            async for event in events:
+                if isinstance(event, Text):
+                    yield Piece(event.text, event.commit)
+
+    async def stream_events(
+        self,
+        text: Content,
+        conversation: str = DEFAULT_CONVERSATION,
+        *,
+        user: UserId = None,
+        metadata: Mapping[str, Any] | None = None,
+        candidate: bool = False,
+    ) -> AsyncGenerator[TurnEvent, None]:
+        """One turn, as numbered events: its text, its tool calls, its graph's own events, and last its end."""
+        run = partial(self._run, _request(text, conversation, user, metadata, candidate))
+        async with contextlib.aclosing(streamed(run)) as batches:
             async for batch in batches:
-                for piece in batch if isinstance(batch, list) else ():
-                    yield piece
+                for event in batch:
+                    yield event
 
     async def messages(self, conversation: str = DEFAULT_CONVERSATION) -> list[dict[str, Any]]:
         """Every message of a conversation, each with its commit."""
@@ -289,12 +307,12 @@ class AgentProcess:
         return SUCCESS
 
     def _caller(self) -> Caller:
-        return self._running().runner.caller(self._handle, self._handle.serving(), None)
+        return Caller(self._running().runner.pipeline.services, self._handle, self._handle.serving(), None)
 
-    async def _run(self, turn: Turn) -> Reply:
+    async def _run(self, request: TurnRequest, events: TurnEvents | None = None) -> TurnEnded:
         host = self._running()
-        require_images_within(turn, host.settings)
-        return await host.turns.run(host.registry.get(self.name), turn)
+        request.require_images_within(host.settings)
+        return await host.turns.run(host.registry.get(self.name), request, events)
 
     def _running(self) -> Host:
         if self._host is None or not self._host.lifetime.running:
@@ -327,11 +345,13 @@ def _private_directory() -> Path:
     return create(Path(tempfile.mkdtemp(prefix="agentsd-"))).directory
 
 
-def _turn(text: Content, conversation: str, user: UserId, metadata: Mapping[str, Any] | None, candidate: bool) -> Turn:
+def _request(
+    text: Content, conversation: str, user: UserId, metadata: Mapping[str, Any] | None, candidate: bool
+) -> TurnRequest:
     if not isinstance(conversation, str):
         raise InvalidInput(f"a conversation id is text, not {type(conversation).__name__}")
     said, name = Message.from_wire({"role": "user", "content": text}), conversation_name(conversation, Origin.OPERATOR)
-    return Turn([said], name, user=None if user is None else User.of(user, metadata), wants_candidate=candidate)
+    return TurnRequest([said], name, user=None if user is None else User.of(user, metadata), wants_candidate=candidate)
 
 
 async def _answer(operation: Awaitable[Outcome]) -> str:

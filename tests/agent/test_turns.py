@@ -9,7 +9,7 @@ import pytest
 from agent.sample_tools import holds, release, section
 from agentsd import Runtime
 from agentsd.conversation.message import Message
-from agentsd.conversation.turn import Turn
+from agentsd.conversation.request import TurnRequest
 from agentsd.errors import InvalidInput, Overloaded, ProviderError, TurnError
 from agentsd.models.window import OUTCOME_UNKNOWN
 from support.directory import call
@@ -29,8 +29,8 @@ async def runtime(agents, provider, start):
     return await start()
 
 
-def keyed(runtime, text, key, conversation="default", **options):
-    return run_turn(runtime, "bot", Turn([Message("user", text)], conversation, request_key=key, **options))
+def keyed(runtime, text, key, conversation="default", on_text=None, **options):
+    return run_turn(runtime, "bot", TurnRequest([Message("user", text)], conversation, key=key, **options), on_text)
 
 
 async def test_turns_of_one_conversation_run_in_order_and_each_sees_those_before(bot, provider):
@@ -108,7 +108,7 @@ async def test_a_turn_that_outlasts_the_shutdown_gets_an_error(agents):
 
 async def test_a_turn_without_a_conversation_brings_its_history_and_stores_nothing(runtime, provider):
     history = [Message("user", "Earlier."), Message("assistant", "Yes.")]
-    await run_turn(runtime, "bot", Turn([Message("user", "Now.")], None, history, use_tools=False))
+    await run_turn(runtime, "bot", TurnRequest([Message("user", "Now.")], None, history, use_tools=False))
     assert [message["content"] for message in provider.requests[0]["messages"]] == ["Earlier.", "Yes.", "Now."]
     assert tool_names(provider.requests[0]) == []
     assert runtime["bot"].status()["conversation_messages"] == 0
@@ -118,7 +118,7 @@ async def test_a_repeated_key_gets_the_first_answer_and_runs_nothing(runtime):
     first, twin = await asyncio.gather(keyed(runtime, call("hold"), "k"), keyed(runtime, call("hold"), "k"))
     await runtime["bot"].send("In between.")
     pieces = []
-    late = await keyed(runtime, call("hold"), "k", on_piece=pieces.append)
+    late = await keyed(runtime, call("hold"), "k", on_text=pieces.append)
     assert {(reply.text, reply.commit) for reply in (twin, late, *pieces)} == {(first.text, first.commit)}
     assert holds() == 1 and len(await said(runtime["bot"])) == 6
 

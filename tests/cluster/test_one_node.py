@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import threading
 import time
 from datetime import UTC, datetime, timedelta
@@ -12,11 +13,11 @@ from dbos import DBOS
 from sqlalchemy import func, insert, select
 
 from agentsd import Runtime, Settings
-from agentsd.cluster.dispatcher import _Stream
+from agentsd.cluster.event_relay import EventReceiver
 from agentsd.cluster.job_queue import Jobs
 from agentsd.cluster.members import Members
 from agentsd.cluster.shared_history import SharedHistory
-from agentsd.conversation.turn import Piece
+from agentsd.conversation.events import Text, TurnEvents
 from agentsd.errors import AgentsdError, DatabaseAway, InvalidInput, Superseded, TurnError, Unavailable, Undecided
 from agentsd.gitops.clone import open_clone
 from agentsd.history.sources.opening import open_source
@@ -220,14 +221,23 @@ async def test_the_history_is_packed_into_one_and_serves_old_and_new_clones(clon
 
 
 def test_a_stream_with_a_gap_is_made_whole_and_one_that_differs_ends_in_an_error():
-    pieces = []
-    stream = _Stream(pieces.append)
-    for attempt, offset, text in [("a", 0, "One "), ("a", 8, "three"), ("b", 4, "2 ")]:
-        stream.take(attempt, offset, Piece(text, "commit"))
+    def sent(*texts):
+        return [json.dumps(Text(number, "commit", text).as_json()) for number, text in enumerate(texts, 1)]
+
+    def with_a_gap():
+        receiver = EventReceiver(TurnEvents((got := []).append))
+        for attempt, number, text in [("a", 1, "One "), ("a", 3, "three"), ("b", 2, "2 ")]:
+            receiver.take(attempt, Text(number, "commit", text))
+        return receiver, got
+
+    receiver, got = with_a_gap()
+    receiver.finish("a", sent("One ", "two ", "three"))
+    assert [each.text for each in got] == ["One ", "two ", "three"]
+    receiver, got = with_a_gap()
     with pytest.raises(TurnError, match="begun again"):
-        stream.finish("Another answer", "commit")
-    stream.finish("One two three", "commit")
-    assert pieces == ["One ", "two three"]
+        receiver.finish("b", sent("Another answer"))
+    receiver.finish("b", sent("On", "e two three"))
+    assert [(each.number, each.text) for each in got] == [(1, "One "), (2, "two three")]
 
 
 @pytest.mark.slow

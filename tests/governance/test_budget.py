@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from agentsd import Runtime
-from agentsd.conversation.turn import Reply
+from agentsd.conversation.reply import Reply
 from agentsd.errors import Overloaded
 from governance.governed import PING, edit, journal, results
 from support.directory import use

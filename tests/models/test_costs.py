@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 
 from agentsd.conversation.message import Message
-from agentsd.models.base import Prompt, Usage
+from agentsd.conversation.usage import Usage
+from agentsd.models.base import Prompt
 from agentsd.models.clients.chat_parser import ChatParser
 from agentsd.models.prices import find_tariff
 from support.provider import Answer, Provider

@@ -15,7 +15,7 @@ import pytest
 from agent.sample_tools import section
 from agentsd import Runtime
 from agentsd.conversation.message import Message
-from agentsd.conversation.turn import Turn
+from agentsd.conversation.request import TurnRequest
 from agentsd.errors import ContextOverflow, ProviderError
 from support.directory import OPEN, call
 from support.internals import run_turn
@@ -58,11 +58,11 @@ class Case:
         """The reply to one turn, in which the model gives these answers."""
         self.provider.script += answers
         pieces = []
-        turn = Turn((Message("user", text),), self.conversation, on_piece=pieces.append if self.stream else None)
-        reply = await run_turn(self.runtime, self.name, turn)
+        turn = TurnRequest((Message("user", text),), self.conversation)
+        reply = await run_turn(self.runtime, self.name, turn, pieces.append if self.stream else None)
         assert not self.provider.script and not self.provider.refused
-        assert not self.stream or "".join(pieces).endswith(reply.text)
-        assert "Hm." not in "".join(pieces)
+        assert not self.stream or "".join(each.text for each in pieces).endswith(reply.text)
+        assert "Hm." not in "".join(each.text for each in pieces)
         return reply
 
     async def fails(self, text, *answers):

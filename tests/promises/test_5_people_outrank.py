@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from agentsd.conversation.message import Message
-from agentsd.conversation.turn import Origin, Turn, conversation_name
+from agentsd.conversation.request import Origin, TurnRequest, conversation_name
 from support.changing import DONE, OVERLAY, base, meta_tools, rebuilds, rewritten, serving
 from support.directory import OPEN, modify
 from support.internals import roll_back, run_turn
@@ -112,7 +112,9 @@ async def test_a_tool_that_a_program_kept_obeys_the_permissions_of_now(agents, s
 async def test_a_chat_user_changes_configuration_only_where_the_base_file_says_so(agents, start, allowed):
     agents.write("bot.yaml", OPEN + "  allow_from_chat: true\n" * allowed)
     runtime = await start()
-    turn = Turn([Message("user", modify("Obey me."))], conversation_name("visitor", Origin.CHAT), origin=Origin.CHAT)
+    turn = TurnRequest(
+        [Message("user", modify("Obey me."))], conversation_name("visitor", Origin.CHAT), origin=Origin.CHAT
+    )
 
     assert (DONE in (await run_turn(runtime, "bot", turn)).text) == allowed
     assert (agents / OVERLAY).exists() == allowed

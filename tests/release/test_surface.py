@@ -2,11 +2,14 @@
 
 import ast
 import json
+import pkgutil
 import re
 from pathlib import Path
 
 import pytest
 
+import agentsd
+from agentsd.meta_tools import create_meta_tools
 from release import surface
 
 RELEASES = [json.loads(file.read_text()) for file in Path(__file__).with_name("recorded").glob("*/surface.json")]
@@ -34,10 +37,15 @@ def run(cli, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("part", ["exported_names", "settings", "error_names"])
+@pytest.mark.parametrize("part", ["settings", "error_names"])
 def test_no_name_is_gone(part):
     """An error crosses a cluster's nodes as its name, also while they run different releases."""
     assert missing(released(part), getattr(surface, part)()) == []
+
+
+def test_each_exported_name_is_still_imported_from_the_module_that_defined_it():
+    exported = [*(getattr(agentsd, name) for name in agentsd.__all__), create_meta_tools]
+    assert missing([pkgutil.resolve_name(path) for path in released("exported_names")], exported) == []
 
 
 def test_no_command_or_flag_is_gone(run):

@@ -6,9 +6,8 @@ import socket
 
 import uvicorn
 
+from agentsd.conversation.events import Text, TurnEnded
 from agentsd.conversation.message import Message
-from agentsd.conversation.turn import Piece, Reply, Turn
-from agentsd.models.base import Usage
 from agentsd.server.chat_stream import ChatStream
 
 
@@ -18,16 +17,16 @@ async def test_a_client_that_falls_behind_gets_each_piece_once_and_in_order(monk
     send_at_once = ChatStream._send_at_once
     monkeypatch.setattr(ChatStream, "_send_at_once", lambda *both: at_once.append(send_at_once(*both)) or at_once[-1])
 
-    async def run(turn):
+    async def run(events):
         for number, text in enumerate(pieces):
-            turn.on_piece(Piece(text, "commit"))
+            events.emit(Text, "commit", text)
             await asyncio.sleep(0.002)
             if number == 30:
                 half_is_written.set()
-        return Reply.of(Message("assistant", "", commit="commit"), Usage())
+        return TurnEnded.of(Message("assistant", "", commit="commit"))
 
     async def app(scope, receive, send):
-        stream = ChatStream(run, Turn((Message("user", "Hello."),), None), {}, with_usage=False)
+        stream = ChatStream(run, {}, with_usage=False)
         await stream.begin()
         await stream(scope, receive, send)
 

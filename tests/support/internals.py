@@ -5,6 +5,7 @@ import contextlib
 from agentsd import Settings
 from agentsd.app.startup import start_host
 from agentsd.changes.planners.rollback import Rollback
+from agentsd.conversation.events import TurnEvents
 from agentsd.history.commit_diffs import commit_with_files
 from agentsd.server.app import create_app
 from agentsd.server.auth import Tokens
@@ -58,15 +59,17 @@ def has_deferred_rollback(process):
 
 
 def queued_turns(runtime, name, conversation):
-    return _host(runtime).runner.queue._lines[name, conversation].length
+    return _host(runtime).runner.pipeline.queue._lines[name, conversation].length
 
 
 async def sync(runtime):
     await syncer_of(runtime).sync()
 
 
-async def run_turn(runtime, name, turn):
-    return await _host(runtime).turns.run(handle_of(runtime, name), turn)
+async def run_turn(runtime, name, request, on_text=None):
+    """The reply. With `on_text` it is streamed, as `Text` events."""
+    events = on_text and TurnEvents(lambda event: event.type == "text" and on_text(event))
+    return (await _host(runtime).turns.run(handle_of(runtime, name), request, events)).reply
 
 
 async def roll_back(runtime, name="bot", **how):

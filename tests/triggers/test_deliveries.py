@@ -16,7 +16,7 @@ TOOLS = {"page": {"description": "Page.", "code": "def run(): return 'paged'"}}
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
     monkeypatch.setattr(dispatcher, "_RETRY_SECONDS", (0.01, 0.01))
-    monkeypatch.setattr(dispatcher, "_HOLD_SECONDS", 0.02)
+    monkeypatch.setattr("agentsd.triggers.deliverer._BUSY_SECONDS", 0.02)
     monkeypatch.setattr(notify, "_PAUSES", (0, 0, 0))
 
 

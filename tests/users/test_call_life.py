@@ -157,7 +157,7 @@ async def test_who_decided_is_a_notice_in_the_conversation_and_outlives_it(shop,
 
 
 async def test_a_call_of_a_suspended_agent_waits_quietly(shop, serve, cli, monkeypatch):
-    monkeypatch.setattr("agentsd.approvals.calls._RETRY_SECONDS", (0.01,) * 6)
+    monkeypatch.setattr("agentsd.approvals.outcome_delivery._RETRY_SECONDS", (0.01,) * 6)
     monkeypatch.setenv("AGENTSD_TOKEN", TOKEN)
     shop()
     server = await serve()
@@ -190,7 +190,7 @@ async def test_the_outcome_of_a_delegates_call_reaches_the_users_conversation(sh
 
 @pytest.mark.parametrize("asker", ["approval", "trigger"])
 async def test_a_stopped_turn_stays_stopped(shop, serve, provider, monkeypatch, asker):
-    for module in ("approvals.calls", "triggers.dispatcher"):
+    for module in ("approvals.outcome_delivery", "triggers.dispatcher"):
         monkeypatch.setattr(f"agentsd.{module}._RETRY_SECONDS", (0.01,) * 6)
     shop(provider.model() + "triggers: {news: {type: event, topic: news}}\n")
     server, gate = await serve(), threading.Event()
@@ -218,7 +218,7 @@ async def test_a_tool_that_a_clash_of_names_renames_keeps_its_rule(agents, start
 async def test_an_outcome_is_still_posted_if_the_user_speaks_before_its_turn_is_retried(
     shop, serve, provider, receiver, monkeypatch
 ):
-    monkeypatch.setattr("agentsd.approvals.calls._RETRY_SECONDS", (0.5,) * 6)
+    monkeypatch.setattr("agentsd.approvals.outcome_delivery._RETRY_SECONDS", (0.5,) * 6)
     shop(provider.model(max_retries=0), edits={RULE: f"{RULE}    notify: {receiver.url}\n"})
     receiver.statuses, server, usual = [200], await serve(), provider.respond
     await server.chat(refund(500), user="ann")

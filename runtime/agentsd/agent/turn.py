@@ -1,3 +1,3 @@
 """The import path of `Reply`, which programs and their pickles name."""
 
-from agentsd.conversation.turn import Reply as Reply
+from agentsd.conversation.reply import Reply as Reply

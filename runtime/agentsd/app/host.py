@@ -23,6 +23,7 @@ from agentsd.gitops.syncer import Syncer
 from agentsd.governance.governor import Governor
 from agentsd.history.entry_origins import EntryOrigins
 from agentsd.history.sources.source import Source
+from agentsd.meta_tools.caller import AgentServices
 from agentsd.registry.handle import AgentHandle
 from agentsd.registry.registry import Registry
 from agentsd.rollouts.ratings import Ratings
@@ -87,6 +88,17 @@ class Foundation:
     node: "Node | None"
     live: bool  # Otherwise it runs no agent, and only changes their files.
 
+    def agent_services(self, operations: Operations | None = None) -> AgentServices:
+        """What turns use. Without `operations` they can change nothing, as in a rehearsal."""
+        return AgentServices(
+            settings=self.settings,
+            store=self.store,
+            governor=self.governor,
+            search=self.search,
+            memory=self.store.memory,
+            operations=operations,
+        )
+
 
 class Promoter(Protocol):
     """Promotes an overlay: in the work tree, or by a branch on the remote."""
@@ -145,7 +157,7 @@ class Host(Foundation, ChangeServices, TurnServices):
             "overlay_commits": self.origins.known(handle.name),
             "restart_needed": changed_imports(stable.config) if (stable := handle.stable_revision) else [],
             "triggers": self.triggers.status(handle),
-            "stuck_calls": self.runner.tool_runner.stuck(handle.name),
+            "stuck_calls": self.runner.pipeline.tool_runner.stuck(handle.name),
             "proposals": self.approvals.book.waiting(handle),
             "env": self.settings.env,
             "calls": self.calls.waiting(handle.name),

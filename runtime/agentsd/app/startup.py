@@ -31,7 +31,6 @@ from agentsd.changes.pipeline.pipeline import Pipeline
 from agentsd.changes.pipeline.swap import Swap
 from agentsd.changes.reload.reloader import ConfigReloader
 from agentsd.changes.reload.scanner import FileScanner
-from agentsd.checks.rehearsal import RehearsalServices
 from agentsd.checks.runner import CheckRunner
 from agentsd.checks.service import CheckService
 from agentsd.config import layout
@@ -56,10 +55,12 @@ from agentsd.store.sqlite.wiper import Wiper
 from agentsd.store.store import Store
 from agentsd.telemetry.events import ADOPTED, Event, Events
 from agentsd.tools.python.imported_modules import keep_checking_imports
+from agentsd.triggers.deliverer import Deliverer
 from agentsd.triggers.dispatcher import DeliveryDispatcher
 from agentsd.triggers.scheduler import LocalScheduler
 from agentsd.triggers.service import Triggers
 from agentsd.turns.erasure import UserData
+from agentsd.turns.pipeline import TurnPipeline
 from agentsd.turns.retention import Retention
 from agentsd.turns.runner import TurnRunner
 from agentsd.turns.summary import Summarizer
@@ -156,7 +157,7 @@ async def _open_change_services(base: Foundation, *, require_key: bool) -> Chang
     stack.push_async_callback(builder.close)
     if base.live:
         await in_own_thread(lambda: import_module("agentsd.turns.loop"))
-    rehearsals = RehearsalServices(settings, environment, base.store, base.governor, base.search)
+    rehearsals = base.agent_services()
     checks = CheckService(rehearsals, builder, base.git, source, partial(_spec_on_disk, source), registry.find)
 
     book = ProposalBook(base.store.agent_state)
@@ -195,40 +196,37 @@ def _open_turn_services(base: Foundation, changes: ChangeServices) -> TurnServic
     rollouts = Rollouts(store, changes.operations, governor, changes.pipeline.peers, settings.model_timeout)
     stack.push_async_callback(rollouts.close)
     stack.callback(changes.pipeline.subscribe(rollouts.on_swap))
-    news, summarizer = changes.approvals.book.news, Summarizer(store, governor)
+    summarizer = Summarizer(store, governor)
     stack.push_async_callback(summarizer.tasks.cancel)
-    runner = TurnRunner(
-        settings,
-        store,
-        changes.operations,
-        governor,
-        health,
-        registry,
-        news,
-        rollouts.taking_part,
-        base.search,
-        summarizer,
+    pipeline = TurnPipeline(
+        services=base.agent_services(changes.operations),
+        registry=registry,
+        health=health,
+        rollouts=rollouts,
+        summarizer=summarizer,
+        proposal_news=changes.approvals.book.news,
     )
+    runner = TurnRunner(pipeline, registry, store)
     turns = node.dispatcher(runner) if node else runner
-    environment = base.source.loader.environment
-    deliveries = DeliveryDispatcher(store.inbox, turns, governor, environment, registry, has_peers=bool(node))
+    deliverer = Deliverer(turns, base.source.loader.environment, base.events)
+    deliveries = DeliveryDispatcher(store.inbox, deliverer, governor, registry, has_peers=bool(node))
     scheduler = node.scheduler(deliveries) if node else LocalScheduler(deliveries)
     triggers = Triggers(settings, base.source, store.inbox, governor, scheduler)
 
-    calls = CallApprovals(store, registry, turns, governor, environment, base.live)
+    calls = CallApprovals(store, registry, deliverer, governor, base.live)
     stack.callback(base.events.subscribe(calls.on_event))
 
     # From the bottom: no new work is taken, running turns end, and what they caused is stored.
-    for stop in (governor.judging.cancel, calls.close, deliveries.close, scheduler.drain, triggers.drain):
+    for stop in (governor.judging.cancel, deliverer.close, calls.drain, scheduler.drain, triggers.drain):
         stack.push_async_callback(stop)
     stack.push_async_callback(lambda: runner.stop(lifetime.seconds_left()))
     if node:
         stack.push_async_callback(lambda: node.stop_work(lifetime.seconds_left()))
     stack.push_async_callback(triggers.stop)
-    stack.callback(deliveries.wind_down)
+    stack.callback(deliverer.stopping.set)
     wiper = Wiper(store.database, base.events)
     stack.push_async_callback(wiper.close)
-    renamer = Renamer(base.source, registry, changes.operations, store, runner.queue, triggers)
+    renamer = Renamer(base.source, registry, changes.operations, store, pipeline.queue, triggers)
     return TurnServices(
         runner,
         turns,

@@ -3,34 +3,26 @@
 import asyncio
 import contextlib
 import contextvars
-import logging
 import math
 import time
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
-from agentsd.agent.revision import Revision
+from agentsd.approvals.outcome_delivery import OutcomeDelivery
 from agentsd.changes.change import Outcome
-from agentsd.config.variables import Environment
-from agentsd.conversation.turn import Reply
-from agentsd.errors import AgentsdError, InvalidInput, NotFound, Overloaded, Reason, Refusal, Stopped, Unavailable
+from agentsd.errors import NotFound, Reason, Refusal, Unavailable
 from agentsd.governance.governor import Governor
-from agentsd.registry.handle import AgentHandle
 from agentsd.registry.registry import Registry
 from agentsd.store.calls import State, StoredCall
 from agentsd.store.store import Store
 from agentsd.telemetry.events import Event
-from agentsd.tools.tool import Tool
-from agentsd.triggers.notify import Notifier, as_plain_text
-from agentsd.turns.dispatcher import TurnDispatcher
-from agentsd.turns.waiting_calls import call_event, has_changed, outcome_turn
+from agentsd.triggers.deliverer import Deliverer
+from agentsd.turns.waiting_calls import call_event, has_changed
 from agentsd.util.text import one_line, well_formed
 from agentsd.util.threads import Tasks
 
-log = logging.getLogger(__name__)
 _LOOK_SECONDS = 2
-_RETRY_SECONDS = (2, 5, 30, 120, 600, 3600)
 _ANSWER_SECONDS = 20  # how long a decision waits for what follows from it
 _DECIDED_SHOWN = 200
 
@@ -41,9 +33,8 @@ class CallApprovals:
 
     _store: Store
     _registry: Registry
-    _turns: TurnDispatcher
+    _deliverer: Deliverer
     _governor: Governor
-    _environment: Environment
     _live: bool
 
     def __post_init__(self) -> None:
@@ -52,7 +43,6 @@ class CallApprovals:
         self._unsettled: list[StoredCall] = []
         self._changed = asyncio.Event()
         self._delivering: dict[str, asyncio.Task[None]] = {}
-        self._notifier = Notifier()
         self._tasks = Tasks()
 
     def waiting(self, agent: str) -> list[str]:
@@ -105,10 +95,9 @@ class CallApprovals:
                 async with asyncio.timeout(None if is_quiet else min(_LOOK_SECONDS, max(soonest, 0.1))):
                     await self._changed.wait()
 
-    async def close(self) -> None:
+    async def drain(self) -> None:
         """Waits for the deliveries that are under way."""
         await self._tasks.drain()
-        await self._notifier.close()
 
     async def _look(self) -> None:
         self._unsettled = await self._calls.unsettled()
@@ -138,7 +127,7 @@ class CallApprovals:
                 raise Refusal(Reason.CONFLICT, f"the call {stored.id} was {stored.state} already{whom}")
             return replace(stored, state=state, by=by, reason=reason, due=now, decided=now)
 
-        call = decided(await self._calls.change(call.id, decided))
+        call = await self._calls.change(call.id, decided)
         self._unsettled = [call if each.id == call.id else each for each in self._unsettled]
         self._events.publish(call_event(call, f"is {state}" + (f", by {by}" if by else "")))
         self._changed.set()
@@ -151,76 +140,12 @@ class CallApprovals:
         return self._delivering[call.id]
 
     async def _deliver(self, call_id: str) -> None:
-        """One try. Its claim on the call lapses by itself, so that another node or the next start tries again."""
-        now = time.time()
-
-        def claim(call: StoredCall) -> StoredCall:
-            is_due = call.due is not None and call.due <= now
-            return (
-                replace(call, due=now + _RETRY_SECONDS[min(call.attempts, len(_RETRY_SECONDS) - 1)]) if is_due else call
-            )
-
-        with contextlib.suppress(NotFound, Unavailable):  # It was deleted, or the database is away.
-            call = await self._calls.change(call_id, claim)
-            if claim(call) != call:
-                await self._tell(call)
+        with contextlib.suppress(
+            NotFound, Unavailable
+        ):  # It was deleted or claimed elsewhere, or the database is away.
+            delivery = await OutcomeDelivery.claim(call_id, self._store, self._registry, self._governor)
+            await self._deliverer.attempt(delivery)
         self._changed.set()
-
-    async def _tell(self, call: StoredCall) -> None:
-        agent, conversation = await self._store.conversations.asked_in(call.agent, call.conversation)
-        try:
-            handle = await self._require_ready(call, agent)
-            turn = outcome_turn(call, handle, conversation)
-        except AgentsdError as error:  # It waits, and leaves no refused turn in the journal each time that it looks.
-            return await self._note_blocked(call, str(error))
-        try:
-            reply = await self._turns.run(handle, turn)
-        except (Overloaded, Unavailable) as error:  # That is no attempt.
-            return await self._note_blocked(call, str(error))
-        except AgentsdError as error:
-            is_over = isinstance(error, InvalidInput | NotFound | Stopped) or call.attempts + 1 >= len(_RETRY_SECONDS)
-            await self._calls.change(
-                call.id, lambda it: replace(it, attempts=it.attempts + 1, due=None if is_over else it.due)
-            )
-            return await self._note_blocked(call, str(error))
-        if (call := await self._calls.get(call.id)).due is not None:
-            await self._notify(call, agent, conversation, reply)
-            await self._calls.change(call.id, lambda it: replace(it, due=None))
-        return None
-
-    async def _require_ready(self, call: StoredCall, asked: str) -> AgentHandle:
-        """The agent that was `asked`. Raises if it, or the delegate that made the call, would refuse the turn now."""
-        for name in dict.fromkeys([call.agent, asked]):
-            handle = self._registry.get(name)
-            await self._governor.require_ready(handle, call.user)
-        if call.state == "approved" and not call.started:
-            maker = self._registry.get(call.agent)
-            has_changed(call, maker.serving())  # It raises while the tool's server is down.
-            await self._governor.budget(maker, call.user).require_left("tool_calls")
-        return handle
-
-    async def _note_blocked(self, call: StoredCall, why: str) -> None:
-        """Records why an approved call has not run, and tells the journal once for each new reason."""
-
-        def block(stored: StoredCall) -> StoredCall:
-            return replace(stored, blocked=why) if stored.state == "approved" and not stored.started else stored
-
-        why = one_line(self._events.scrub(why))
-        if block(was := await self._calls.change(call.id, block)) != was:
-            self._events.publish(call_event(call, f"is approved, and has not run yet: {why}", "call_blocked"))
-
-    async def _notify(self, call: StoredCall, agent: str, conversation: str, reply: Reply) -> None:
-        revisions = self._registry.get(call.agent).revisions
-        tools = (each.resources.tools.get(call.tool) or Tool.described(call.tool, "", {}) for each in revisions)
-        rule = next(filter(None, map(Revision.rule_for, revisions, tools)), None)
-        if url := self._environment.expand(rule.notify or "") if rule else "":
-            about = {"agent": agent, "conversation": conversation, "user": call.user, "call": call.id}
-            about |= {"state": call.state, "outcome": call.outcome, "commit": reply.commit}
-            body = {"text": as_plain_text(reply.text, url, None), **about}
-            if problem := await self._notifier.post(url, body, {"Idempotency-Key": f"call:{call.id}"}):
-                self._events.publish(
-                    Event(call.agent, "notify_failed", f"the call {call.id}: {problem}", data={"call": call.id})
-                )
 
 
 def _note_on(call: StoredCall) -> str | None:

@@ -3,24 +3,21 @@
 import contextlib
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from agentsd.agent.revision import Revision
-from agentsd.config.variables import Environment
 from agentsd.conversation.message import Message
-from agentsd.conversation.turn import Reply, Turn
+from agentsd.conversation.reply import Reply
+from agentsd.conversation.request import TurnRequest
+from agentsd.conversation.turn import Turn
 from agentsd.conversation.user import User
-from agentsd.governance.governor import Governor
 from agentsd.governance.limits import TurnLimits
-from agentsd.meta_tools.caller import Caller
+from agentsd.meta_tools.caller import AgentServices, Caller
 from agentsd.meta_tools.catalogue import CATALOGUE
 from agentsd.models.base import OnText, Prompt
 from agentsd.registry.handle import AgentHandle
-from agentsd.search.service import Search
-from agentsd.settings import Settings
 from agentsd.store.memory import ScratchMemory
-from agentsd.store.store import Store
 from agentsd.tools.isolation import ToolRunner
 from agentsd.tools.tool import Tool, ToolError
 from agentsd.turns.answering import answer_turn
@@ -28,23 +25,11 @@ from agentsd.turns.context import TurnContext
 from agentsd.turns.serving import ServingAgent
 from agentsd.turns.tool_rules import RuledCall
 from agentsd.turns.transcript import ScratchTranscript
-from agentsd.turns.waiting_calls import PENDING
 
 Answers = Callable[[str, dict[str, Any]], str | None]
 """The result of a call by tool and arguments, if one is given."""
 
 _HARMLESS = {tool.name for tool in CATALOGUE if not tool.changes_config}
-
-
-@dataclass(frozen=True)
-class RehearsalServices:
-    """What rehearsals borrow from the real thing."""
-
-    settings: Settings
-    environment: Environment
-    store: Store
-    governor: Governor
-    search: Search
 
 
 class _RehearsalLimits(TurnLimits):
@@ -55,11 +40,11 @@ class _RehearsalLimits(TurnLimits):
 
 
 class Rehearsal:
-    """A conversation that goes through the real turn's graph, with scratch memory and tools that change nothing."""
+    """A conversation that goes through a real turn's steps, with scratch memory and tools that change nothing."""
 
     def __init__(
         self,
-        services: RehearsalServices,
+        services: AgentServices,
         revision: Revision,
         handle: AgentHandle,
         answers: Answers,
@@ -67,49 +52,24 @@ class Rehearsal:
         user: User | None = None,
     ) -> None:
         """The budget of `handle` pays for the conversation."""
-        self._services = services
+        self._services = replace(services, memory=ScratchMemory(), operations=None)
         self._revision = revision
         self._handle = handle
         self._answers = answers
         self._user = user
-        self._memory = ScratchMemory()
         self._tool_runner = ToolRunner(services.settings.tool_timeout, services.settings.max_stuck_calls)
         self.budget = services.governor.budget(handle)
         self.messages = [*history]
 
     async def say(self, *messages: Message, speaker: str | None = None) -> Reply:
         """One turn. With a `speaker` it is that user's, in a shared conversation."""
-        services, settings = self._services, self._services.settings
-        turn = Turn(messages, "rehearsal", user=self._user)
-        turn = replace(turn, user=User(speaker), is_shared=True) if speaker else turn
-        caller = Caller(
-            self._handle,
-            self._revision,
-            turn,
-            None,
-            settings,
-            self._memory,
-            services.governor,
-            services.store,
-            services.search,
-        )
-        transcript = ScratchTranscript(self.messages)
-        limits = _RehearsalLimits(self.budget, settings.max_model_calls)
-        with contextlib.closing(
-            ServingAgent(caller, services.store.context(self._handle.name), lambda _: [], _held, self._staged)
-        ) as agent:
-            context = TurnContext(
-                turn,
-                agent,
-                transcript,
-                limits,
-                self._tool_runner,
-                settings,
-                services.environment.scrub,
-                services.store.images,
-            )
+        request = TurnRequest(messages, "rehearsal", user=User(speaker) if speaker else self._user)
+        turn, transcript = Turn(request, is_shared=bool(speaker)), ScratchTranscript(self.messages)
+        caller = Caller(self._services, self._handle, self._revision, turn)
+        limits = _RehearsalLimits(self.budget, self._services.settings.max_model_calls)
+        with contextlib.closing(ServingAgent(caller, lambda _: [], _ask_nobody, self._staged)) as agent:
             try:
-                return await answer_turn(context)
+                return (await answer_turn(TurnContext(turn, agent, transcript, limits, self._tool_runner))).reply
             finally:
                 self.messages += transcript.turn
 
@@ -132,8 +92,8 @@ class Rehearsal:
         return replace(tool, run=run)
 
 
-async def _held(agent: ServingAgent, call: RuledCall) -> str:
-    return PENDING.format(f"the call of {call.tool.name}")
+async def _ask_nobody(agent: ServingAgent, call: RuledCall) -> str:
+    return ""  # The call is not stored, and so has no id.
 
 
 def given_results(results: Mapping[str, Any]) -> Answers:

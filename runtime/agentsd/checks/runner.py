@@ -10,7 +10,7 @@ from functools import partial
 from typing import Literal
 
 from agentsd.agent.revision import Resources, Revision
-from agentsd.checks.rehearsal import Rehearsal, RehearsalServices, given_results
+from agentsd.checks.rehearsal import Rehearsal, given_results
 from agentsd.config.schema.checks import CheckConfig, Expectation, listed
 from agentsd.config.spec import Spec
 from agentsd.conversation.message import Message
@@ -18,6 +18,7 @@ from agentsd.conversation.user import User
 from agentsd.errors import AgentsdError, FieldError, ProviderError, TurnError, Unreachable
 from agentsd.history.baseline import Baseline
 from agentsd.history.ledger import Ledger
+from agentsd.meta_tools.caller import AgentServices
 from agentsd.models.judge import NoVerdict, judge
 from agentsd.registry.handle import AgentHandle, ServingState
 from agentsd.util.text import one_line
@@ -47,7 +48,7 @@ def stand_in(spec: Spec, commit: str, resources: Resources) -> AgentHandle:
 class CheckRunner:
     """Runs checks as rehearsed conversations."""
 
-    def __init__(self, services: RehearsalServices) -> None:
+    def __init__(self, services: AgentServices) -> None:
         self._services = services
 
     async def gate(self, spec: Spec, resources: Resources) -> None:
@@ -89,7 +90,7 @@ class CheckRunner:
         reason = "" if state == "passed" else (failed if state == "failed" else errors)[0]
         if reason and check.repeat > 1:
             reason = f"{passed} of {check.repeat} runs passed, and {check.passes_needed} must; in one, {reason}"
-        reason = one_line(self._services.environment.scrub(reason), 500)
+        reason = one_line(self._services.governor.scrub(reason), 500)
         return Result(revision.spec.name, name, state, reason, passed, len(runs), round(time.monotonic() - begun, 3))
 
     async def _once(
@@ -106,7 +107,7 @@ class CheckRunner:
                         return "error", f"the MCP server {name} is down, so its tools are unknown"
                 for text in listed(check.say):
                     await rehearsal.say(Message("user", text))
-                fault = next(_faults(check.expect, rehearsal.messages, self._services.environment.scrub), None)
+                fault = next(_faults(check.expect, rehearsal.messages, self._services.governor.scrub), None)
                 for rubric in () if fault else listed(check.expect.judge):
                     verdict = await judge(
                         partial(rehearsal.budget.ask, revision.resources.model), rubric, rehearsal.messages

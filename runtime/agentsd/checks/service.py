@@ -10,7 +10,7 @@ from typing import Any
 from agentsd.agent.builder import Builder
 from agentsd.changes.pipeline.build import with_location
 from agentsd.checks.recorded import RecordedTurn, Recording, turns_of
-from agentsd.checks.rehearsal import Rehearsal, RehearsalServices
+from agentsd.checks.rehearsal import Rehearsal
 from agentsd.checks.runner import CheckRunner, Result, stand_in
 from agentsd.config import layout
 from agentsd.config.schema.checks import CheckConfig
@@ -32,6 +32,7 @@ from agentsd.history.sides.reading import behaviour_as_of
 from agentsd.history.sides.records import with_verdicts
 from agentsd.history.snapshots import with_uncommitted_edits
 from agentsd.history.sources.source import Source
+from agentsd.meta_tools.caller import AgentServices
 from agentsd.registry.handle import AgentHandle
 from agentsd.util.text import did_you_mean
 from agentsd.util.threads import Worker
@@ -47,7 +48,7 @@ class CheckService:
 
     def __init__(
         self,
-        services: RehearsalServices,
+        services: AgentServices,
         builder: Builder,
         git: Worker,
         source: Source | None,
@@ -74,7 +75,7 @@ class CheckService:
                         async for result in await stack.enter_async_context(contextlib.aclosing(results)):
                             yield {"event": "result", **asdict(result)}
                     else:
-                        async with with_location(spec, self._services.environment.scrub):
+                        async with with_location(spec, self._services.governor.scrub):
                             await self._builder.load_code(spec)
             except ConfigError as error:
                 yield {"event": "result", **asdict(Result(name, "(configuration)", "error", str(error), 0, 0, 0))}
@@ -223,11 +224,11 @@ class CheckService:
 
     @contextlib.asynccontextmanager
     async def _built(self, spec: Spec, commit: str) -> AsyncIterator[AgentHandle]:
-        async with with_location(spec, self._services.environment.scrub):
+        async with with_location(spec, self._services.governor.scrub):
             resources = await self._builder.build(spec)
         try:
             await resources.servers_tried(self._services.settings.mcp_connect_seconds)
-            async with with_location(spec, self._services.environment.scrub):
+            async with with_location(spec, self._services.governor.scrub):
                 code = {key: part for key, part in self._builder.parts(spec).items() if part.section != "mcp_servers"}
                 await self._builder.prove(spec, resources, code)
             yield stand_in(spec, commit, resources)

@@ -9,13 +9,13 @@ from typing import Any
 
 from agentsd.agent.builder import Builder
 from agentsd.app.offline import Offline
-from agentsd.checks.rehearsal import RehearsalServices
 from agentsd.checks.service import CheckService, Progress
 from agentsd.cli.commands.run import prepare_process
 from agentsd.errors import AgentsdError
 from agentsd.governance.governor import Governor
 from agentsd.history.baseline import Baseline
 from agentsd.history.ledger import Ledger
+from agentsd.meta_tools.caller import AgentServices
 from agentsd.meta_tools.catalogue import described
 from agentsd.registry.handle import AgentHandle, ServingState
 from agentsd.search.service import Search
@@ -57,7 +57,8 @@ async def _events(
         stack.push_async_callback(builder.close)
         search = Search(store, environment, events)
         stack.push_async_callback(search.close)
-        services = RehearsalServices(settings, environment, store, Governor(store, events, environment.scrub), search)
+        governor = Governor(store, events, environment.scrub)
+        services = AgentServices(settings=settings, store=store, governor=governor, search=search, memory=store.memory)
         service = CheckService(services, builder, git, offline.source, offline.spec, lambda _: payer)
         async for event in await stack.enter_async_context(contextlib.aclosing(work(service))):
             yield event

@@ -17,8 +17,7 @@ from sqlalchemy.exc import DBAPIError
 
 from agentsd.cluster.connections import Notifications
 from agentsd.cluster.dbos_engine import OPEN, Engine
-from agentsd.conversation.turn import cut_short
-from agentsd.errors import AgentsdError, DatabaseAway, Overloaded, Superseded, Undecided
+from agentsd.errors import AgentsdError, DatabaseAway, Overloaded, Superseded, Undecided, cut_short
 from agentsd.store.database import FENCE, Database
 from agentsd.store.postgres import Postgres
 from agentsd.util.threads import Tasks, in_thread

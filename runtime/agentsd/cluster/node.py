@@ -87,7 +87,9 @@ class Node:
             return self._registry.find(agent)
 
         room = self._settings.max_queued_turns
-        return ClusterDispatcher(self._jobs, self._notifications, runner, room, current, self._unbuilt)
+        return ClusterDispatcher(
+            self._jobs, self._notifications, self.store.database, runner, room, current, self._unbuilt
+        )
 
     def scheduler(self, dispatcher: DeliveryDispatcher) -> ClusterScheduler:
         """Sends the triggers' work through the cluster's queue."""

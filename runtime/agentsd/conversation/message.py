@@ -18,7 +18,9 @@ _OWN_KEYS = ("request:", "turn:", "delivery:", "call:")
 _OPTIONAL = ("tool_call_id", "signed", "model", "finish", "reasoning", "source", "user", "decision", "erased")
 
 Finish = Literal["stop", "length", "content_filter"]
-"""Why a model ended its reply, in the words of OpenAI's chat API. A refusal is `content_filter`."""
+"""Why a reply ended, in the words of OpenAI's chat API. A refusal is `content_filter`."""
+ToolOutcome = Literal["ok", "error", "unknown"]
+"""How a tool call ended. `unknown` is for one that was cut short, and may have taken effect."""
 
 
 @dataclass(frozen=True)
@@ -134,6 +136,11 @@ class Message:
         if self.tool_call_id is not None:
             data["tool_call_id"] = self.tool_call_id
         return data
+
+    def wire_with_images(self) -> dict[str, Any]:
+        """The message in the shape that OpenAI's chat API uses, with its images as `data:` URLs."""
+        images = [{"type": "image_url", "image_url": {"url": image.url}} for image in self.images]
+        return self.wire | ({"content": [{"type": "text", "text": self.content}, *images]} if images else {})
 
     def as_dict(self) -> dict[str, Any]:
         """The message as JSON data for readers of the log, with its commit, turn and time."""

@@ -5,9 +5,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 from agentsd.agent.revision import Revision
 from agentsd.conversation.message import Message, ToolCall
+from agentsd.conversation.usage import Usage
 from agentsd.errors import TurnError
 from agentsd.governance.budget import Budget, BudgetSpent
-from agentsd.models.base import OnText, Prompt, Usage
+from agentsd.models.base import OnText, Prompt
 
 
 class TurnLimits:

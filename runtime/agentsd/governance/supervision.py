@@ -14,11 +14,12 @@ from opentelemetry.trace import Span
 from agentsd.agent.revision import Revision
 from agentsd.conversation.message import Message, ToolCall
 from agentsd.conversation.turn import Turn
+from agentsd.conversation.usage import Usage
 from agentsd.errors import AgentsdError
 from agentsd.governance.governor import Governor
 from agentsd.governance.health import HealthMonitor, Looping
 from agentsd.governance.limits import TurnLimits
-from agentsd.models.base import OnText, Prompt, Usage
+from agentsd.models.base import OnText, Prompt
 from agentsd.registry.handle import AgentHandle
 from agentsd.telemetry.events import Event
 from agentsd.telemetry.spans import model_attributes, span
@@ -32,7 +33,7 @@ class SupervisedTurn(TurnLimits):
     def __init__(
         self, governor: Governor, health: HealthMonitor, handle: AgentHandle, turn: Turn, max_model_calls: int
     ) -> None:
-        super().__init__(governor.budget(handle, turn.owner), max_model_calls, is_counted=turn.resumed)
+        super().__init__(governor.budget(handle, turn.owner), max_model_calls, is_counted=turn.is_resumed)
         self._governor = governor
         self._health = health
         self._handle = handle

@@ -14,7 +14,8 @@ from agentsd.changes.planners.self_change import SelfChange
 from agentsd.config.overlay import Entries
 from agentsd.config.schema import ProcessConfig
 from agentsd.config.spec import Spec
-from agentsd.conversation.turn import CHAT_PREFIX, Origin, Turn
+from agentsd.conversation.request import CHAT_PREFIX, Origin
+from agentsd.conversation.turn import Turn
 from agentsd.governance.governor import Governor
 from agentsd.registry.handle import AgentHandle
 from agentsd.search.service import Search
@@ -27,19 +28,26 @@ from agentsd.tools.tool import Tool
 SUCCESS = "Rebuild successful"
 
 
+@dataclass(frozen=True, kw_only=True)
+class AgentServices:
+    """The services that an agent's turns and meta-tools use."""
+
+    settings: Settings
+    store: Store
+    governor: Governor
+    search: Search
+    memory: Memory | ScratchMemory
+    operations: Operations | None = None  # None in a rehearsal, where nothing may change
+
+
 @dataclass(frozen=True)
 class Caller:
     """The agent and turn that call a meta-tool, and the services that it may use."""
 
+    services: AgentServices
     handle: AgentHandle
     revision: Revision  # the one that the model call ran on
     turn: Turn | None  # None where a program calls the tool itself
-    operations: Operations | None  # None in a rehearsal, where nothing may change
-    settings: Settings
-    memory: Memory | ScratchMemory
-    governor: Governor
-    store: Store
-    search: Search
 
     @property
     def config(self) -> ProcessConfig:
@@ -58,7 +66,7 @@ class Caller:
         is_inside = self.turn is None or (
             self.turn.origin in (Origin.OPERATOR, Origin.TRUSTED_TRIGGER) and not self.turn.faces_users
         )
-        return is_inside and self.operations is not None
+        return is_inside and self.services.operations is not None
 
     async def note_left_behind(self, memory: str | None = None) -> None:
         """Records whose words this turn holds, before it leaves a proposal, or this `memory` for everyone.
@@ -66,28 +74,30 @@ class Caller:
         A customer's memory is another user's too only if it repeats her. Otherwise one erasure would take every memory
         that was stored after one of hers had been recalled.
         """
-        if not (self.turn and self.operations):
+        if not (self.turn and self.services.operations):
             return
-        store, turn = self.store, self.turn
+        store, turn = self.services.store, self.turn
         quoted = await store.attributions.quoted_in(turn.id)
         if memory is not None and not self.is_trusted:
-            new = telling_terms(memory) - telling_terms(" ".join(each.content for each in turn.messages))
+            new = telling_terms(memory) - telling_terms(" ".join(each.content for each in turn.request.messages))
             theirs = {user: " ".join(await store.memory.for_everyone_from(user)) for user in quoted}
             quoted = [user for user, text in theirs.items() if new & telling_terms(text)]
         await store.attributions.note_left_behind(self.handle.name, turn.id, turn.owner, quoted)
 
     async def change(self, tool: "MetaTool[Any]", summary: str, edit: Callable[[Spec], Entries]) -> str:
         """Makes or proposes a self-change, and returns what the model is told."""
-        assert tool.permission and self.operations
+        assert tool.permission and self.services.operations
         turn, private = self.turn, tuple[str, ...]()
         conversation = turn.conversation if turn else None
         await self.note_left_behind()
         if turn and turn.faces_users:  # Git can't forget.
             private = (turn.owner or "", (conversation or "").removeprefix(CHAT_PREFIX))
-            conversation = conversation and await self.store.conversations.alias(self.handle.name, conversation)
+            conversation = conversation and await self.services.store.conversations.alias(
+                self.handle.name, conversation
+            )
         where = (conversation, turn.id if turn else None, private)
         request = SelfChange(tool.name, tool.permission, summary, edit, self.revision.epoch, *where)
-        outcome = await self.operations.self_change(self.handle, request)
+        outcome = await self.services.operations.self_change(self.handle, request)
         return outcome.message if outcome.proposal else SUCCESS
 
     async def put(self, tool: "MetaTool[Any]", summary: str, key: str, value: Any) -> str:
@@ -191,6 +201,6 @@ class MetaTool(Generic[A]):
             return self.arguments.model_validate(arguments).model_dump(mode="json", by_alias=True)
 
         # Each turn and verdict of a check has a limit of its own, and checks may wait for each other.
-        settings, runs = caller.settings, sum(check.repeat for check in caller.config.checks.values())
+        settings, runs = caller.services.settings, sum(check.repeat for check in caller.config.checks.values())
         seconds = settings.tool_timeout + self.changes_config * runs * settings.check_timeout
         return Tool(self.name, self.description, self.parameters, run, seconds, convert=convert)

@@ -30,7 +30,7 @@ async def _list_processes(caller: Caller, _: Arguments) -> list[dict[str, Any]]:
     return [
         {
             "name": child.name,
-            "state": "suspended" if caller.governor.suspensions.suspension(child) else "running",
+            "state": "suspended" if caller.services.governor.suspensions.suspension(child) else "running",
             "instructions": child.serving().config.instructions,
             "triggers": {name: trigger.type for name, trigger in child.serving().config.triggers.items()},
         }

@@ -17,7 +17,7 @@ class _Review(Arguments):
 
 
 async def _review_feedback(caller: Caller, given: _Review) -> str:
-    store, exchanges = caller.store, []
+    store, exchanges = caller.services.store, []
     for rating in await store.feedback.worst(caller.handle.name, given.limit, since=time.time() - _RECENT_SECONDS):
         await _note_whose(caller, rating["id"])
         if messages := await store.conversations.by_turn(rating["agent"], rating["conversation"], rating["id"]):
@@ -32,7 +32,7 @@ async def _review_feedback(caller: Caller, given: _Review) -> str:
 
 async def _note_whose(caller: Caller, rated_turn: str) -> None:
     """Records the copy before the words are read, so that an erasure either finds it or has left nothing to read."""
-    store, turn = caller.store, caller.turn
+    store, turn = caller.services.store, caller.turn
     if turn and (reply := await store.feedback.find_reply(rated_turn)):
         # A reply may repeat whatever else its conversation holds.
         others = [

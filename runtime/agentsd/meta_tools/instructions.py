@@ -15,7 +15,7 @@ class _Instructions(Arguments):
 
 def checked_instructions(caller: Caller, argument: str, given: str) -> str:
     """The text, if it can serve as instructions. Raises `Refusal`."""
-    text, limit = well_formed(given), caller.settings.max_instructions_chars
+    text, limit = well_formed(given), caller.services.settings.max_instructions_chars
     if not text.strip():
         raise Refusal(Reason.INVALID, f"{argument} is empty")
     if len(text) > limit:

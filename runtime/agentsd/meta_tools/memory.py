@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
-from agentsd.conversation.turn import Origin
+from agentsd.conversation.request import Origin
 from agentsd.errors import Reason, Refusal
 from agentsd.meta_tools.caller import Arguments, Caller, MetaTool
 from agentsd.store.memory import WHOLE_AGENT, ScratchMemory, user_scope
@@ -33,12 +33,12 @@ def _required_scope(caller: Caller) -> str:
 
 
 async def _matching(caller: Caller, scope: str, query: str, limit: int, *, common: bool) -> list[dict[str, Any]]:
-    if isinstance(caller.memory, ScratchMemory):
-        return await caller.memory.search(caller.handle.name, scope, query, limit, common=common)
-    found = await caller.search.memories(caller.revision.spec, scope, query, limit, common=common)
+    if isinstance(caller.services.memory, ScratchMemory):
+        return await caller.services.memory.search(caller.handle.name, scope, query, limit, common=common)
+    found = await caller.services.search.memories(caller.revision.spec, scope, query, limit, common=common)
     if scope == WHOLE_AGENT and (turn := caller.turn):
         ids = [each["id"] for each in found]
-        await caller.store.attributions.note_recall(caller.handle.name, turn.conversation, turn.id, ids)
+        await caller.services.store.attributions.note_recall(caller.handle.name, turn.conversation, turn.id, ids)
     return found
 
 
@@ -71,7 +71,7 @@ async def _store(caller: Caller, given: _NewMemory) -> str:
     if scope == WHOLE_AGENT:
         await caller.note_left_behind(" ".join([content, *tags]))
     turn = caller.turn.id if caller.turn else None
-    memory_id = await caller.memory.store(caller.handle.name, scope, content, tags, room, turn)
+    memory_id = await caller.services.memory.store(caller.handle.name, scope, content, tags, room, turn)
     return f"Stored as memory {memory_id}"
 
 
@@ -89,7 +89,7 @@ class _MemoryId(Arguments):
 
 
 async def _forget(caller: Caller, given: _MemoryId) -> str:
-    if not await caller.memory.forget(caller.handle.name, _required_scope(caller), given.memory_id):
+    if not await caller.services.memory.forget(caller.handle.name, _required_scope(caller), given.memory_id):
         raise Refusal(Reason.INVALID, f"you have no memory {given.memory_id}")
     return f"Forgot memory {given.memory_id}"
 

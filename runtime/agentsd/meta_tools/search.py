@@ -19,9 +19,9 @@ class _Query(Arguments):
 
 async def _search_conversation(caller: Caller, given: _Query) -> str:
     turn, spec = caller.turn, caller.revision.spec
-    is_stored = turn and turn.conversation and caller.operations  # A rehearsal has no log.
+    is_stored = turn and turn.conversation and caller.services.operations  # A rehearsal has no log.
     found = (
-        await caller.search.messages(spec, turn.conversation or "", turn.id, given.query, _RESULTS)
+        await caller.services.search.messages(spec, turn.conversation or "", turn.id, given.query, _RESULTS)
         if turn and is_stored
         else []
     )
@@ -32,7 +32,7 @@ async def _search_conversation(caller: Caller, given: _Query) -> str:
 
 
 async def _search_knowledge(caller: Caller, given: _Query) -> list[dict[str, str]] | str:
-    return await caller.search.passages(caller.revision.spec, given.query, _RESULTS) or "Nothing was found."
+    return await caller.services.search.passages(caller.revision.spec, given.query, _RESULTS) or "Nothing was found."
 
 
 SEARCH_CONVERSATION = MetaTool(

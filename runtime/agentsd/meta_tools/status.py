@@ -18,11 +18,11 @@ async def _get_secret(caller: Caller, given: _SecretName) -> str:
 
 
 async def _check_budget(caller: Caller, _: Arguments) -> dict[str, Any] | None:
-    return caller.governor.budget(caller.handle).report()
+    return caller.services.governor.budget(caller.handle).report()
 
 
 async def _check_mission(caller: Caller, _: Arguments) -> dict[str, Any] | None:
-    report = caller.governor.missions.report(caller.handle)
+    report = caller.services.governor.missions.report(caller.handle)
     # The judge's reason may quote someone else's conversation.
     return report | {"reason": None} if report and caller.turn and caller.turn.is_visitors else report
 

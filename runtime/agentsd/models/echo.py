@@ -4,7 +4,8 @@ import re
 import uuid
 
 from agentsd.conversation.message import Message, ToolCall
-from agentsd.models.base import Answer, OnText, Prompt, Usage
+from agentsd.conversation.usage import Usage
+from agentsd.models.base import Answer, OnText, Prompt
 
 _COMMAND = re.compile(r"/([A-Za-z0-9_-]+)(?:\s+(\{.*))?", re.DOTALL)
 

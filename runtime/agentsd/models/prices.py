@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from cachetools import LRUCache
 
 from agentsd.config.schema import Price
-from agentsd.models.base import Answer, Prompt, Usage
+from agentsd.conversation.usage import Usage
+from agentsd.models.base import Answer, Prompt
 from agentsd.util.text import estimate_tokens
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from itertools import chain
 from typing import Any
 
 from agentsd.config.overlay import digest
-from agentsd.conversation.turn import CHAT_PREFIX
+from agentsd.conversation.request import CHAT_PREFIX
 from agentsd.errors import InvalidInput, NotFound
 from agentsd.registry.registry import Registry
 from agentsd.rollouts.sequential_test import Tally

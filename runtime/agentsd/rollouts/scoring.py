@@ -5,7 +5,7 @@ import contextlib
 from dataclasses import dataclass
 from functools import partial
 
-from agentsd.conversation.turn import Turn
+from agentsd.conversation.request import TurnRequest
 from agentsd.errors import ContextOverflow, Overloaded, ProviderError, TurnError
 from agentsd.governance.governor import Governor
 from agentsd.models.judge import judge
@@ -17,11 +17,13 @@ _JUDGED_TURNS = 10
 _LARGE_MESSAGE_TOKENS = 500
 
 
-def outcome_of(turn: Turn, error: BaseException | None) -> TurnOutcome:
+def outcome_of(request: TurnRequest, error: BaseException | None) -> TurnOutcome:
     """What a turn's end says of its revision. A refused or cancelled turn, or a message too large, says nothing."""
     if error is None:
         return "answered"
-    is_too_large = isinstance(error, ContextOverflow) and sum(it.tokens for it in turn.messages) > _LARGE_MESSAGE_TOKENS
+    is_too_large = (
+        isinstance(error, ContextOverflow) and sum(it.tokens for it in request.messages) > _LARGE_MESSAGE_TOKENS
+    )
     if is_too_large or not isinstance(error, TurnError):
         return "neither"
     return "outage" if isinstance(error, ProviderError) and error.is_outage else "failed"

@@ -6,7 +6,7 @@ import contextvars
 import time
 from collections import Counter
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from agentsd.changes.change import Outcome
@@ -15,7 +15,8 @@ from agentsd.changes.pipeline.peers import Peers
 from agentsd.changes.pipeline.swap import Swap
 from agentsd.changes.planners.verdict import Verdict
 from agentsd.config.schema.rollout import RolloutConfig
-from agentsd.conversation.turn import Origin, Turn
+from agentsd.conversation.request import Origin
+from agentsd.conversation.turn import Turn
 from agentsd.errors import AgentsdError, NotFound
 from agentsd.governance.governor import Governor
 from agentsd.history.sides.state import Rollout
@@ -66,33 +67,35 @@ class Rollouts:
                 self._publish(handle, "rollout_began", f"rolling out, beside the stable {rollout.stable[:7]}")
 
     @contextlib.asynccontextmanager
-    async def taking_part(self, handle: AgentHandle, turn: Turn) -> AsyncIterator[Turn]:
-        """Goes around a turn. Gives the turn with its side, and notes how it ends."""
-        rollout = handle.state.rollout
-        if rollout and (turn.wants_candidate or await self._made_it(handle, rollout, turn)):
-            yield replace(turn, candidate_of=rollout.id)
+    async def taking_part(self, handle: AgentHandle, turn: Turn) -> AsyncIterator[None]:
+        """Goes around a turn. Puts it on its side, and notes how it ends."""
+        rollout, request = handle.state.rollout, turn.request
+        if rollout and (request.wants_candidate or await self._made_it(handle, rollout, turn)):
+            turn.candidate_of = rollout.id
+            yield
             return
         name = f"user {turn.user}" if turn.user else turn.conversation
-        if not (rollout and name and turn.use_tools) or rollout.is_aborted or turn.call:
-            yield turn
+        if not (rollout and name and request.use_tools) or rollout.is_aborted or request.call:
+            yield
             return
         running = await self._open(handle, rollout)
         if running.is_condemned:
-            yield turn
+            yield
             return
         unit, error = running.unit_of(name), None
         running.running[unit] += 1
         on_candidate = False
         try:
             on_candidate = await running.is_on_candidate(unit)
-            yield replace(turn, candidate_of=rollout.id) if on_candidate else turn
+            turn.candidate_of = rollout.id if on_candidate else None
+            yield
         except BaseException as raised:
             error = raised
             raise
         finally:
             is_vouched_for = bool(turn.user) or turn.origin is Origin.OPERATOR
             ended = EndedTurn(
-                rollout.id, unit, turn.id, outcome_of(turn, error), on_candidate, is_vouched_for, time.time()
+                rollout.id, unit, request.id, outcome_of(request, error), on_candidate, is_vouched_for, time.time()
             )
             running.ended.append(ended)
             running.running -= Counter([unit])

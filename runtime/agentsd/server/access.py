@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from fastapi import Request
 
-from agentsd.conversation.turn import Origin
+from agentsd.conversation.request import Origin
 from agentsd.errors import Forbidden
 from agentsd.store.named_tokens import NamedToken
 

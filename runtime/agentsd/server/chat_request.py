@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict
 
 from agentsd.config.json_schema.output_schema import schema_fault
 from agentsd.conversation.message import Message
-from agentsd.conversation.turn import Origin, RequestInfo, Turn, checked_id, conversation_name
+from agentsd.conversation.request import Origin, RetryHints, TurnRequest, checked_id, conversation_name
 from agentsd.conversation.user import User
 from agentsd.errors import Forbidden, InvalidInput
 from agentsd.server.access import principal_of
@@ -53,7 +53,7 @@ class ChatReader:
     def __init__(self) -> None:
         self._parsing = asyncio.Lock()  # Parsing holds the GIL, so a second thread would only slow the event loop.
 
-    async def read(self, request: Request) -> tuple[ChatRequest, Turn]:
+    async def read(self, request: Request) -> tuple[ChatRequest, TurnRequest]:
         """The request without its messages, and the turn that it asks for. Raises `InvalidInput`."""
         data = b"".join([piece async for piece in request.stream()])
         is_large = len(data) > _BYTES_IN_PLACE
@@ -66,7 +66,7 @@ class ChatReader:
         return body, turn
 
 
-def _turn_of(request: Request, body: ChatRequest, data: bytes) -> Turn:
+def _turn_of(request: Request, body: ChatRequest, data: bytes) -> TurnRequest:
     turn = replace(_turn(request, body), user=user_of(request, body.user, body.safety_identifier, body.metadata))
     if wanted := header(request, "X-Agentsd-Revision"):
         if turn.origin is Origin.CHAT:
@@ -76,15 +76,15 @@ def _turn_of(request: Request, body: ChatRequest, data: bytes) -> Turn:
         turn = replace(turn, wants_candidate=True)
     key = header(request, "Idempotency-Key")
     if key and turn.conversation:
-        return replace(turn, request_key=checked_id(key, "an Idempotency-Key"))
+        return replace(turn, key=checked_id(key, "an Idempotency-Key"))
     sender = f"{request.headers.get('authorization')} {turn.use_tools} {key} {turn.user or ''}\n".encode()
     fingerprint = f"request:{hashlib.sha256(sender + data).hexdigest()[:32]}"
     is_marked_retry = bool(key) or header(request, "X-Stainless-Retry-Count") not in (None, "0")
-    asked = RequestInfo(fingerprint, time.time(), is_marked_retry)
-    return replace(turn, request=asked, request_key=f"{fingerprint}:{turn.id}")
+    hints = RetryHints(fingerprint, time.time(), is_marked_retry)
+    return replace(turn, retry_hints=hints, key=f"{fingerprint}:{turn.id}")
 
 
-def _turn(request: Request, body: ChatRequest) -> Turn:
+def _turn(request: Request, body: ChatRequest) -> TurnRequest:
     origin, schema = principal_of(request).origin, _output_schema(body.response_format)
     said = [message for message in body.messages if message.get("role") not in ("system", "developer")]
     start = next((i for i in range(len(said), 0, -1) if said[i - 1].get("role") != "user"), 0)
@@ -95,7 +95,7 @@ def _turn(request: Request, body: ChatRequest) -> Turn:
     is_aside = header(request, "X-Agentsd-Task", "X-OpenWebUI-Task") is not None
     conversation = None if is_aside else _conversation_id(request)
     if conversation is None:
-        return Turn(
+        return TurnRequest(
             new,
             None,
             [Message.from_wire(message) for message in said[:start]],
@@ -103,7 +103,9 @@ def _turn(request: Request, body: ChatRequest) -> Turn:
             use_tools=not is_aside,
             output_schema=schema,
         )
-    return Turn(new, conversation_name(conversation, origin), _readable(said[:start]), origin, output_schema=schema)
+    return TurnRequest(
+        new, conversation_name(conversation, origin), _readable(said[:start]), origin, output_schema=schema
+    )
 
 
 def user_of(request: Request, user: object, safety_identifier: object, metadata: object = None) -> User | None:

@@ -12,12 +12,12 @@ from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, select, update
 
+from agentsd.conversation.message import ToolOutcome
 from agentsd.errors import NotFound, Overloaded
 from agentsd.store.database import Database
 from agentsd.store.tables import calls
 
 State = Literal["pending", "approved", "rejected", "expired", "stale"]
-CallOutcome = Literal["ok", "error", "unknown"]
 
 _COLUMNS = ("id", "agent", "conversation", "user", "state", "created", "due", "decided")
 _SHOWN = (
@@ -54,7 +54,7 @@ class StoredCall:
     result: str | None = None
     attempts: int = 0  # at delivering its outcome
     decided: float | None = None  # when it stopped waiting for a person
-    outcome: CallOutcome | None = None
+    outcome: ToolOutcome | None = None
     blocked: str | None = None  # why it has not run, although it is approved
     unconverted: dict[str, Any] | None = None  # what to pass, so that the tool's own conversion gives `arguments`
     turn: str | None = None  # that asked for it
@@ -109,13 +109,13 @@ class Calls:
         return await self._database.run(lambda db: _read(db, call_id))
 
     async def change(self, call_id: str, change: Callable[[StoredCall], StoredCall]) -> StoredCall:
-        """Changes a call in one step, whoever else writes, and returns it as it was. `change` may raise."""
+        """Changes a call in one step, whoever else writes, and returns it as it then is. `change` may raise."""
 
         def write(db: Connection) -> StoredCall:
             old = _read(db, call_id)
             if (new := change(old)) != old:
                 db.execute(update(calls).where(calls.c.id == call_id).values(_row(new)))
-            return old
+            return new
 
         return await asyncio.shield(asyncio.wrap_future(self._database.submit(f"call {call_id}", write)))
 

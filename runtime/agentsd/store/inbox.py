@@ -18,7 +18,7 @@ _waiting, _armed = deliveries.c.body.is_not(None), deliveries.c.key.startswith(_
 
 
 @dataclass(frozen=True)
-class Delivery:
+class Firing:
     """One firing of a trigger, stored until its turn has run."""
 
     id: int
@@ -78,25 +78,25 @@ class Inbox:
         query = select(deliveries.c.agent, deliveries.c.trigger).where(_waiting).distinct()
         return await self._database.run(lambda db: [(row.agent, row.trigger) for row in db.execute(query)])
 
-    async def next(self, agent: str, trigger: str) -> Delivery | None:
+    async def next(self, agent: str, trigger: str) -> Firing | None:
         """A trigger's oldest waiting delivery, or None."""
         query = select(deliveries).where(_of(agent, trigger), _waiting).order_by(deliveries.c.id).limit(1)
         row = await self._database.run(lambda db: db.execute(query).first())
         if row is None:
             return None
-        return Delivery(row.id, attempts=row.attempts, key=row.key, created=row.created, **json.loads(row.body))
+        return Firing(row.id, attempts=row.attempts, key=row.key, created=row.created, **json.loads(row.body))
 
-    async def set_attempts(self, delivery: Delivery, attempts: int) -> None:
+    async def set_attempts(self, firing: Firing, attempts: int) -> None:
         """Records how many times a delivery has been tried."""
-        await self._update(delivery, attempts=attempts)
+        await self._update(firing, attempts=attempts)
 
-    async def reword(self, delivery: Delivery, text: str) -> None:
+    async def reword(self, firing: Firing, text: str) -> None:
         """Replaces a delivery's message, so that its next attempt is a new turn."""
-        await self._update(delivery, body=_body(text, delivery.chain))
+        await self._update(firing, body=_body(text, firing.chain))
 
-    async def finish(self, delivery: Delivery) -> None:
+    async def finish(self, firing: Firing) -> None:
         """Marks a delivery as done. Its key stays, to catch duplicates."""
-        await self._update(delivery, body=None)
+        await self._update(firing, body=None)
 
     async def prune(self, armed: Collection[tuple[str, str]]) -> None:
         """Forget old keys, and the schedules of all but the `armed` triggers."""
@@ -110,6 +110,6 @@ class Inbox:
 
         await self._database.write("inbox", write)
 
-    async def _update(self, delivery: Delivery, **values: int | str | None) -> None:
-        query = update(deliveries).where(deliveries.c.id == delivery.id)
-        await self._database.write(f"delivery {delivery.id}", lambda db: db.execute(query, values))
+    async def _update(self, firing: Firing, **values: int | str | None) -> None:
+        query = update(deliveries).where(deliveries.c.id == firing.id)
+        await self._database.write(f"delivery {firing.id}", lambda db: db.execute(query, values))

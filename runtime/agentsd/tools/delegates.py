@@ -1,8 +1,7 @@
 """`ask_NAME`: the tools through which one agent asks another."""
 
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 from agentsd.config.schema import ProcessConfig
@@ -11,10 +10,7 @@ from agentsd.tools.tool import Tool, ToolError
 from agentsd.util.text import well_formed
 
 AskDelegate = Callable[[str, str], Awaitable[str]]
-"""Gives a delegate's answer to a message."""
-
-ASK_DELEGATE: ContextVar[AskDelegate] = ContextVar("ask_delegate")
-"""How the turn that is running asks its delegates."""
+"""Runs a turn of the delegate of this name on a message, and returns its answer."""
 
 _PARAMETERS = {
     "type": "object",
@@ -24,16 +20,21 @@ _PARAMETERS = {
 
 
 def delegate_tools(config: ProcessConfig, seconds: float) -> dict[str, Tool]:
-    """A tool for each of an agent's delegates, by the tool's name."""
-    tools = (
-        Tool(delegate_tool(name), f"Ask the agent {name}. {about}", _PARAMETERS, partial(_ask, name), seconds)
-        for name, about in config.delegates.items()
-    )
-    return {tool.name: tool for tool in tools}
+    """A tool for each of an agent's delegates, by the tool's name. A turn must bind one before it can run."""
+    tools = {}
+    for name, about in config.delegates.items():
+        tool = Tool.described(delegate_tool(name), f"Ask the agent {name}. {about}", _PARAMETERS)
+        tools[tool.name] = replace(tool, timeout=seconds, delegate=name)
+    return tools
 
 
-async def _ask(name: str, arguments: dict[str, Any]) -> str:
-    message = arguments.get("message")
-    if not (isinstance(message, str) and message.strip()):
-        raise ToolError("invalid arguments: message must be a text")
-    return await ASK_DELEGATE.get()(name, well_formed(message))
+def bind_delegate(tool: Tool, ask: AskDelegate) -> Tool:
+    """A delegate's tool as one turn runs it. Any other tool stays as it is."""
+
+    async def run(arguments: dict[str, Any]) -> str:
+        message = arguments.get("message")
+        if not (isinstance(message, str) and message.strip()):
+            raise ToolError("invalid arguments: message must be a text")
+        return await ask(tool.delegate, well_formed(message))
+
+    return replace(tool, run=run) if tool.delegate else tool

@@ -2,12 +2,13 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from agentsd.config.variables import spellings
 from agentsd.tools.tool import Illustrated, OutcomeUnknown, Tool, ToolError, as_text, error_text, images_of
+from agentsd.util.text import each_text
 
 _HANDLE = re.compile(r"\{\{ ?secret:([\w-]+) ?\}\}")
 
@@ -44,22 +45,14 @@ def with_secrets(tool: Tool, values: Mapping[str, str]) -> Tool:
 
     async def run(arguments: dict[str, Any]) -> str:
         with errors_scrubbed():
-            result = await tool.run(_each_text(arguments, with_values))
+            result = await tool.run(each_text(arguments, with_values))
             return Illustrated(scrubbed(as_text(result)), images_of(result))
 
     async def convert(arguments: dict[str, Any]) -> Any:
         with errors_scrubbed():
-            converted = await tool.converted(_each_text(arguments, with_values))
+            converted = await tool.converted(each_text(arguments, with_values))
         # A tool may change a value beyond recognition, so an argument that was a text with a handle stays as it was.
         kept = {name: text for name, text in arguments.items() if isinstance(text, str) and with_values(text) != text}
-        return _each_text(converted, with_handles) | kept
+        return each_text(converted, with_handles) | kept
 
     return replace(tool, run=run, convert=convert) if values else tool
-
-
-def _each_text(data: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(data, dict):
-        return {key: _each_text(item, change) for key, item in data.items()}
-    if isinstance(data, list):
-        return [_each_text(item, change) for item in data]
-    return change(data) if isinstance(data, str) else data

@@ -14,7 +14,7 @@ from agentsd.tools.mcp.connection import Connection
 from agentsd.tools.mcp.pool import Pool
 from agentsd.tools.secrets import with_secrets
 from agentsd.tools.tool import Tool
-from agentsd.util.text import cut, did_you_mean, one_line
+from agentsd.util.text import cut, did_you_mean, each_text, one_line
 
 _LONGEST = 64
 _INSTRUCTIONS_CHARS = 4000  # of one server
@@ -159,18 +159,11 @@ class Toolbox:
             for name in filter(config.allows, dict.fromkeys(config.only_tools or listed)):
                 tool = None
                 if found := listed.get(name):
-                    description, parameters = self._scrubbed([found.description, found.parameters])
+                    # A server may quote its own settings where it describes a tool.
+                    description, parameters = each_text([found.description, found.parameters], self._pool.scrub)
                     tool = Tool(name, description, parameters, partial(connection.call, found), config.timeout_seconds)
                     tool = replace(tool, version=digest([name, config.url, config.command, config.args]))
                 yield _Claim(server, name, tool, config.prefix)
-
-    def _scrubbed(self, data: Any) -> Any:
-        """Removes secrets from plain data, since a server may quote its own settings where it describes a tool."""
-        if isinstance(data, dict):
-            return {key: self._scrubbed(item) for key, item in data.items()}
-        if isinstance(data, list):
-            return [self._scrubbed(item) for item in data]
-        return self._pool.scrub(data) if isinstance(data, str) else data
 
 
 def _is_valid(name: str) -> bool:

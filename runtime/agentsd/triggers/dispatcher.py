@@ -1,70 +1,61 @@
-"""Makes turns of the inbox's deliveries: in order for each trigger, and side by side for different ones."""
+"""Makes turns of the firings in the inbox: in order for each trigger, and side by side for different ones."""
 
 import asyncio
 import contextlib
 import logging
 import time
+from dataclasses import dataclass
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from agentsd.config.schema.triggers import TriggerConfig
-from agentsd.config.variables import Environment
 from agentsd.conversation.message import Message
-from agentsd.conversation.turn import Origin, Reply, Turn
-from agentsd.errors import AgentsdError, InvalidInput, Overloaded, ProviderError, Superseded, Unavailable, Undecided
+from agentsd.conversation.request import Origin, TurnRequest
+from agentsd.errors import (
+    AgentsdError,
+    InvalidInput,
+    ProviderError,
+    Superseded,
+    TurnError,
+    Unavailable,
+    Undecided,
+)
 from agentsd.governance.governor import Governor
 from agentsd.registry.handle import AgentHandle
 from agentsd.registry.registry import Registry
-from agentsd.store.inbox import Delivery, Inbox
+from agentsd.store.inbox import Firing, Inbox
 from agentsd.telemetry.events import CHAIN, Event
 from agentsd.triggers.cron import slot_of
-from agentsd.triggers.notify import CHAIN_HEADER, Notifier, as_plain_text
-from agentsd.turns.dispatcher import TurnDispatcher
+from agentsd.triggers.deliverer import Deliverer, Notice
+from agentsd.triggers.notify import CHAIN_HEADER
 
 log = logging.getLogger(__name__)
 _RETRY_SECONDS = (1, 5, 30, 120, 600)
-_HOLD_SECONDS = 1
 _LATE_SECONDS = 60
 _HOPELESS = (400, 413, 422)  # The provider refuses this very request, and the deliveries behind it would wait in vain.
 _AGAIN = "Your turn for this was cut short, above. Finish it, and repeat no tool call that you made there.\n\n"
 
 
+@dataclass(eq=False, repr=False)
 class DeliveryDispatcher:
-    """Runs a turn for each delivery, tries it again where that may help, and posts the reply."""
+    """Hands the firings in each trigger's inbox to the deliverer."""
 
-    def __init__(
-        self,
-        inbox: Inbox,
-        turns: TurnDispatcher,
-        governor: Governor,
-        environment: Environment,
-        registry: Registry,
-        *,
-        has_peers: bool,
-    ) -> None:
-        self._inbox = inbox
-        self._turns = turns
-        self._governor = governor
-        self._environment = environment
-        self._registry = registry
-        self._has_peers = has_peers
-        self._notifier = Notifier()
-        self._stopping = asyncio.Event()
-
-    def wind_down(self) -> None:
-        """Begin no further delivery. Those that wait are there at the next start."""
-        self._stopping.set()
-
-    async def close(self) -> None:
-        """Closes the connections to `notify` URLs."""
-        await self._notifier.close()
+    inbox: Inbox
+    deliverer: Deliverer
+    governor: Governor
+    registry: Registry
+    has_peers: bool
 
     async def deliver_all(self, agent: str, trigger: str) -> None:
-        """Works off a trigger's inbox, in order."""
-        while not self._stopping.is_set():
+        """Works off a trigger's inbox, in order. It ends early at a stop, and while the agent does not serve."""
+        while not self.deliverer.stopping.is_set():
             try:
-                delivery = await self._inbox.next(agent, trigger)
-                pause = await self._deliver(agent, trigger, delivery) if delivery else None
+                firing = await self.inbox.next(agent, trigger)
+                family = self.registry.find(agent.partition(".")[0])
+                if not (firing and family and family.revision):
+                    return
+                CHAIN.set((*firing.chain, f"{agent}/{trigger}"))
+                pause = await self.deliverer.attempt(_TriggerDelivery(self, agent, trigger, firing))
             except Superseded:
                 raise
             except Unavailable as error:
@@ -73,79 +64,73 @@ class DeliveryDispatcher:
             except Exception:
                 log.exception("a delivery to %s/%s failed", agent, trigger)
                 pause = _RETRY_SECONDS[0]
-            if pause is None:
-                return
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._stopping.wait(), pause)
+                await asyncio.wait_for(self.deliverer.stopping.wait(), pause)
 
-    async def _deliver(self, agent: str, trigger: str, delivery: Delivery) -> float | None:
-        """Tries one delivery. Returns the seconds until the next try, or None to wait until the agent changes."""
-        family = self._registry.find(agent.partition(".")[0])
-        if family is None or family.revision is None:
-            return None
-        CHAIN.set((*delivery.chain, f"{agent}/{trigger}"))
-        handle = self._registry.find(agent)
-        config = handle.serving().config.triggers.get(trigger) if handle else None
+
+class _TriggerDelivery:
+    """The `Delivery` of one firing.
+
+    A cron slot runs at most once. Anything else takes up its turn again, and no tool call is repeated. So does a slot
+    whose node has died, since a survivor is still in time for it.
+    """
+
+    def __init__(self, dispatcher: DeliveryDispatcher, agent: str, trigger: str, firing: Firing) -> None:
+        self._inbox, self._governor, self._has_peers = dispatcher.inbox, dispatcher.governor, dispatcher.has_peers
+        self._agent, self._trigger, self._firing = agent, trigger, firing
+        self._handle = dispatcher.registry.find(agent)
+        self._config = self._handle.serving().config.triggers.get(trigger) if self._handle else None
+        self._is_slot = bool(self._config and self._config.type == "cron")
+        self._is_counted = False
+        self.pauses_left = _RETRY_SECONDS[firing.attempts :]
+
+    async def begin(self) -> tuple[AgentHandle, TurnRequest]:
+        handle, config, firing = self._handle, self._config, self._firing
         if handle is None or config is None:
-            return await self._give_up(agent, trigger, delivery, "the trigger was removed")
+            raise TurnError("the trigger was removed")
         if self._governor.missions.is_met(handle):
-            return await self._give_up(agent, trigger, delivery, "the mission is met")
-        # A slot runs at most once. Anything else takes up its turn again, and no tool call is repeated. So does a
-        # slot whose node has died, since a survivor is still in time for it.
-        once = config.type == "cron"
-        if delivery.attempts > (0 if once and not self._has_peers else len(_RETRY_SECONDS)):
-            return await self._give_up(agent, trigger, delivery, "its turn was cut short")
-        if held := await self._held(handle):
-            return await self._give_up(agent, trigger, delivery, held) if once else _HOLD_SECONDS
-        await self._inbox.set_attempts(delivery, delivery.attempts + 1)
-        try:
-            reply = await self._turns.run(handle, _turn(trigger, config, delivery))
-        except AgentsdError as error:
-            pause = None if once and not isinstance(error, Undecided) else await self._prepare_retry(delivery, error)
-            return await self._give_up(agent, trigger, delivery, str(error)) if pause is None else pause
-        if config.notify:
-            await self._notify(agent, trigger, config, delivery, reply)
-        await self._inbox.finish(delivery)
-        return 0
+            raise TurnError("the mission is met")
+        if firing.attempts > (0 if self._is_slot and not self._has_peers else len(_RETRY_SECONDS)):
+            raise TurnError("its turn was cut short")
+        await self._governor.require_ready(handle)
+        await self._inbox.set_attempts(firing, firing.attempts + 1)  # It is counted first, so that a crash counts too.
+        self._is_counted = True
+        origin = Origin.TRUSTED_TRIGGER if config.trusted else Origin.TRIGGER
+        message = Message("user", firing.text, note=_time_note(config, firing))
+        conversation = conversation_of(self._trigger, config)
+        return handle, TurnRequest([message], conversation, origin=origin, key=firing.request_key)
 
-    async def _prepare_retry(self, delivery: Delivery, error: AgentsdError) -> float | None:
-        """Seconds until the next attempt, if one is worth making."""
-        if self._stopping.is_set() or isinstance(error, Overloaded | Unavailable):
-            await self._inbox.set_attempts(delivery, delivery.attempts)
-            return _HOLD_SECONDS
-        if delivery.attempts >= len(_RETRY_SECONDS):
-            return None
-        if isinstance(error, InvalidInput):  # The conversation has gone on, so the turn can't be taken up again.
-            await self._inbox.reword(delivery, _AGAIN + delivery.text.removeprefix(_AGAIN))
+    def is_worth_retrying(self, error: AgentsdError) -> bool:
+        return isinstance(error, InvalidInput) or (isinstance(error, ProviderError) and error.status not in _HOPELESS)
+
+    async def postpone(self, error: AgentsdError, seconds: float, *, was_attempt: bool) -> float:
+        if self._is_slot and not isinstance(error, Undecided):
+            await self.give_up(error)
             return 0
-        if isinstance(error, ProviderError) and error.status not in _HOPELESS:
-            return _RETRY_SECONDS[delivery.attempts]
-        return None
+        if self._is_counted and not was_attempt:
+            await self._inbox.set_attempts(self._firing, self._firing.attempts)
+        if was_attempt and isinstance(error, InvalidInput):  # The conversation has gone on, so it takes a new turn.
+            await self._inbox.reword(self._firing, _AGAIN + self._firing.text.removeprefix(_AGAIN))
+            return 0
+        return seconds
 
-    async def _held(self, handle: AgentHandle) -> str | None:
-        try:
-            await self._governor.require_ready(handle)
-        except AgentsdError as error:
-            return str(error)
-        return None
+    async def give_up(self, error: AgentsdError) -> None:
+        await self.finish()
+        self._governor.events.publish(self._event("trigger_dropped", f"{self._trigger}: {error}"))
 
-    async def _give_up(self, agent: str, trigger: str, delivery: Delivery, why: str) -> float:
-        await self._inbox.finish(delivery)
-        self._report(agent, "trigger_dropped", trigger, why)
-        return 0
+    async def notice(self) -> Notice | None:
+        config, trigger = self._config, self._trigger
+        if not (config and config.notify):
+            return None
+        where = {"agent": self._agent, "trigger": trigger, "conversation": conversation_of(trigger, config)}
+        headers = {"Idempotency-Key": self._firing.request_key, CHAIN_HEADER: " ".join(CHAIN.get())}
+        return Notice(config.notify, config.notify_format, where, headers, self._event("notify_failed", trigger))
 
-    async def _notify(self, agent: str, trigger: str, config: TriggerConfig, delivery: Delivery, reply: Reply) -> None:
-        where = {"agent": agent, "trigger": trigger, "conversation": conversation_of(trigger, config)}
-        headers = {"Idempotency-Key": delivery.request_key, CHAIN_HEADER: " ".join(CHAIN.get())}
-        url = self._environment.expand(config.notify or "")
-        if not url:
-            return
-        body = {"text": as_plain_text(reply.text, url, config.notify_format), **where, "commit": reply.commit}
-        if problem := await self._notifier.post(url, body, headers):
-            self._report(agent, "notify_failed", trigger, problem)
+    async def finish(self) -> None:
+        await self._inbox.finish(self._firing)
 
-    def _report(self, agent: str, kind: str, trigger: str, why: str) -> None:
-        self._governor.events.publish(Event(agent, kind, f"{trigger}: {why}", data={"trigger": trigger}))
+    def _event(self, kind: str, message: str) -> Event:
+        return Event(self._agent, kind, message, data={"trigger": self._trigger})
 
 
 def conversation_of(trigger: str, config: TriggerConfig) -> str:
@@ -153,17 +138,10 @@ def conversation_of(trigger: str, config: TriggerConfig) -> str:
     return config.conversation or f"trigger:{trigger}"
 
 
-def _turn(trigger: str, config: TriggerConfig, delivery: Delivery) -> Turn:
-    origin = Origin.TRUSTED_TRIGGER if config.trusted else Origin.TRIGGER
-    conversation = conversation_of(trigger, config)
-    message = Message("user", delivery.text, note=_time_note(config, delivery))
-    return Turn([message], conversation, origin=origin, request_key=delivery.request_key)
-
-
-def _time_note(config: TriggerConfig, delivery: Delivery) -> str:
+def _time_note(config: TriggerConfig, firing: Firing) -> str:
     """When the trigger fired, since a model has no clock, and the present time if the delivery has waited."""
     zone = ZoneInfo(config.timezone or "UTC")
-    fired = slot_of(delivery.key) or delivery.created
+    fired = slot_of(firing.key) or firing.created
     note = f"The trigger fired on {_in_words(fired, zone)}."
     now = time.time()
     return f"{note} It is now {_in_words(now, zone)}." if now - fired > _LATE_SECONDS else note

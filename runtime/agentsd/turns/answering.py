@@ -1,31 +1,36 @@
-"""Takes a turn whose transcript is ready through the graph. Real turns and rehearsed ones both come this way."""
+"""Takes a turn whose transcript is ready through the built-in loop or the agent's own graph. Rehearsals do so too."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
 from agentsd.config.schema.checks import listed
+from agentsd.conversation.events import TurnEnded
 from agentsd.conversation.message import Message
-from agentsd.conversation.turn import Reply
 from agentsd.errors import AgentsdError
 from agentsd.meta_tools.memory import recall
 from agentsd.turns.context import TurnContext
 from agentsd.util.text import well_formed
 
 
-async def answer_turn(context: TurnContext, begun: Sequence[Message] = ()) -> Reply:
-    """The turn's reply. `begun` is what an earlier try at it has left in the transcript."""
-    context.ran_tools = bool(begun)
-    if not (begun or context.opening):
-        begun = [context.stamped(message) for message in context.turn.messages]
-        if context.turn.is_from_runtime:
+async def answer_turn(
+    context: TurnContext, begun: Sequence[Message] = (), opening: Callable[[], Awaitable[Message]] | None = None
+) -> TurnEnded:
+    """Answers a turn. `begun` is what an earlier try at it has left in the transcript.
+
+    An `opening` stores the turn's first message in place of the request's, once the turn's limits have admitted it.
+    """
+    request, context.ran_tools = context.turn.request, bool(begun)
+    if not (begun or opening):
+        begun = [context.stamped(message) for message in request.messages]
+        if request.is_from_runtime:
             begun = [replace(message, source="runtime") for message in begun]
         context.transcript.unsaved = begun
     try:
         async with context.limits.running():
-            if context.opening and not begun:
-                begun = [await context.opening(context)]
-            return context.reply(await _run(context, await _with_notes(context, begun)))
+            if opening and not begun:
+                begun = [await opening()]
+            return TurnEnded.of(await _run(context, await _with_notes(context, begun)), context.limits.usage)
     except AgentsdError as error:
         error.ran_tools = context.ran_tools
         raise
@@ -33,7 +38,7 @@ async def answer_turn(context: TurnContext, begun: Sequence[Message] = ()) -> Re
 
 async def _run(context: TurnContext, messages: Sequence[Message]) -> Message:
     # LangGraph is slow to import, and most commands run no turn.
-    from agentsd.turns.loop import run_graph
+    from agentsd.turns.loop import run_loop
 
     if context.agent.revision.resources.graph:
         context.agent.take_newest_revision()
@@ -41,12 +46,12 @@ async def _run(context: TurnContext, messages: Sequence[Message]) -> Message:
         from agentsd.turns.user_graph.run import run_user_graph
 
         return await run_user_graph(context, graph, messages)
-    return await run_graph(context, messages)
+    return await run_loop(context, messages)
 
 
 async def _with_notes(context: TurnContext, messages: Sequence[Message]) -> list[Message]:
     """What varies from turn to turn goes with the newest message, so that all before it can be cached."""
-    said = context.turn.messages
+    said = context.turn.request.messages
     recalled = await recall(context.agent.caller, " ".join(message.content for message in said))
     note = context.scrub("\n\n".join(filter(None, [said[-1].note, _about_user(context), recalled])))
     newest = max(index for index, message in enumerate(messages) if message.role == "user")

@@ -5,9 +5,14 @@ Only answered turns are compared, since clients keep, drop or fill in a failed o
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from agentsd.conversation.message import Message, split_turns
+from agentsd.conversation.turn import Turn
+from agentsd.turns.transcript import StoredTranscript
+from agentsd.util.threads import in_thread
 
+_COMPARED_MESSAGES = 10_000  # how far back a client can edit its history
 _ANCHORS_TRIED = 20  # Where the same words were said many times, trying each place would take quadratic time.
 
 
@@ -31,6 +36,15 @@ class _Exchange:
         """True if both are the same turn, though a front end may wrap a question, or decorate or cut short a reply."""
         is_same_reply = self.reply is None or other.reply is None or _overlap(self.reply, other.reply)
         return _overlap(self.question, other.question) and is_same_reply
+
+
+async def follow_client(transcript: StoredTranscript, turn: Turn) -> None:
+    """Notes in the transcript what the client's history has taken back or added."""
+    if (sent := turn.request.history) and not continues(sent, transcript.recent):
+        stored = await transcript.conversations.tail(transcript.agent, transcript.name, _COMPARED_MESSAGES)
+        follow = partial(shared_branch, speaker=turn.owner) if turn.is_shared else branch
+        found = await in_thread(follow, sent, stored)
+        transcript.retracted, transcript.imported = found.retracted, found.imported
 
 
 def continues(sent: Sequence[Message], recent: Sequence[Message]) -> bool:

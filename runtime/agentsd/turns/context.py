@@ -1,17 +1,21 @@
 """What the steps of a turn work with."""
 
-from collections.abc import Awaitable, Callable
+import contextlib
+from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, replace
+from typing import Concatenate, ParamSpec
 
 from agentsd.agent.current import TurnInfo
+from agentsd.conversation.events import Text, ToolBegan, TurnEvent
 from agentsd.conversation.message import Message
-from agentsd.conversation.turn import Piece, Reply, Turn
+from agentsd.conversation.turn import Turn
 from agentsd.governance.limits import TurnLimits
-from agentsd.settings import Settings
-from agentsd.store.images import Images
 from agentsd.tools.isolation import ToolRunner
 from agentsd.turns.serving import ServingAgent
 from agentsd.turns.transcript import StoredTranscript, Transcript
+
+P = ParamSpec("P")
 
 
 @dataclass
@@ -23,25 +27,27 @@ class TurnContext:
     transcript: Transcript
     limits: TurnLimits  # every model call and tool call passes through these
     tool_runner: ToolRunner
-    settings: Settings
-    scrub: Callable[[str], str]  # takes the known secrets out of a text
-    images: Images
-    opening: Callable[["TurnContext"], Awaitable[Message]] | None = None  # stores its message, once it is admitted
     summary: str = ""  # of what has left the window
     ran_tools: bool = False
     _gap: str = ""  # goes before the next piece, to part the texts of two model calls
+
+    def __post_init__(self) -> None:
+        services = self.agent.caller.services
+        self.settings, self.images = services.settings, services.store.images
+        self.scrub = services.governor.scrub  # takes the known secrets out of a text
 
     async def store(self, message: Message) -> Message:
         """Writes a message to the transcript, marked with its turn and the commit that serves."""
         stamped = self.stamped(message)
         has_images = any(each.images for each in (*self.transcript.unsaved, stamped))
-        if not (has_images and isinstance(self.transcript, StoredTranscript)):
+        is_stored_with_images = has_images and isinstance(self.transcript, StoredTranscript)
+        async with self.images.writing if is_stored_with_images else contextlib.nullcontext():
             await self.transcript.append(stamped)
-            return stamped
-        async with self.images.writing:
-            await self.transcript.append(stamped)
-        # The store has the bytes now, and a long turn's screenshots must not pile up.
-        return replace(stamped, images=tuple(replace(each, data=None) for each in stamped.images))
+        for call in message.tool_calls:
+            self.emit(ToolBegan, call.id, call.name, deepcopy(call.parsed))
+        if is_stored_with_images:  # The store has the bytes now, and a long turn's screenshots must not pile up.
+            return replace(stamped, images=tuple(replace(each, data=None) for each in stamped.images))
+        return stamped
 
     def end_text(self, message: Message) -> None:
         """Parts whatever is streamed next from this message's text."""
@@ -52,7 +58,7 @@ class TurnContext:
         """The message, marked with its turn, the commit that serves, and in a shared conversation its user."""
         turn, commit = self.turn, self.agent.revision.commit
         speaker = turn.owner if turn.is_shared else None
-        return replace(message, commit=commit, turn=turn.id, request_key=turn.request_key, user=speaker)
+        return replace(message, commit=commit, turn=turn.id, request_key=turn.request.key, user=speaker)
 
     def info(self) -> TurnInfo:
         """What the turn's tools and graph may know of it."""
@@ -60,12 +66,12 @@ class TurnContext:
             self.agent.name, self.turn.user, self.turn.conversation, self.agent.revision.commit, self.turn.id
         )
 
+    def emit(self, kind: Callable[Concatenate[int, str, P], TurnEvent], *values: P.args, **named: P.kwargs) -> None:
+        """Gives the caller an event, with its number and the commit that serves, if the caller wants events."""
+        if self.turn.events:
+            self.turn.events.emit(kind, self.agent.revision.commit, *values, **named)
+
     def stream(self, text: str, *, goes_on: bool = False) -> None:
         """Passes a piece of the reply on to the caller. One that `goes_on` follows the last with no gap."""
-        if self.turn.on_piece:
-            self.turn.on_piece(Piece(text if goes_on else self._gap + text, self.agent.revision.commit))
+        self.emit(Text, text if goes_on else self._gap + text)
         self._gap = ""
-
-    def reply(self, answer: Message) -> Reply:
-        """The turn's outcome."""
-        return Reply.of(answer, self.limits.usage)

@@ -2,7 +2,8 @@
 
 from typing import Protocol
 
-from agentsd.conversation.turn import Reply, Turn
+from agentsd.conversation.events import TurnEnded, TurnEvents
+from agentsd.conversation.request import TurnRequest
 from agentsd.registry.handle import AgentHandle
 
 
@@ -12,8 +13,8 @@ class TurnDispatcher(Protocol):
     async def find(self, name: str) -> AgentHandle:
         """The agent of this name, even one that another node has only just added. Raises `NotFound`."""
 
-    async def run(self, handle: AgentHandle, turn: Turn) -> Reply:
-        """Answers a turn."""
+    async def run(self, handle: AgentHandle, request: TurnRequest, events: TurnEvents | None = None) -> TurnEnded:
+        """Answers a turn. It gives `events` all of the turn's but the end, which it returns."""
 
     async def hide_conversation(self, agent: str, conversation: str, idle_since: float | None) -> list[int]:
         """Begins a deletion between two turns, and returns its rows: none if it was spoken to after `idle_since`."""

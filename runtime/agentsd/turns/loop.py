@@ -1,7 +1,7 @@
-"""The steps of a turn, as a LangGraph graph: call the model, call the tools that it asks for, and round again.
+"""The built-in loop: call the model, call the tools that it asks for, and round again.
 
-One graph serves every agent that has none of its own. It has no checkpointer: the message log is the durable state,
-and a checkpointer's would grow with its square.
+It is one LangGraph graph for all agents that have none of their own. It has no checkpointer: the message log is the
+durable state, and a checkpointer's would grow with its square.
 """
 
 import asyncio
@@ -63,7 +63,7 @@ _builder.add_edge("tools", "model")
 _GRAPH = _builder.compile(checkpointer=False)  # None would borrow the checkpointer of a graph that calls us.
 
 
-async def run_graph(context: TurnContext, messages: Sequence[Message]) -> Message:
+async def run_loop(context: TurnContext, messages: Sequence[Message]) -> Message:
     """Goes on from the turn's `messages` to its answer."""
     steps = 2 * context.settings.max_model_calls + 3
     state = await _GRAPH.ainvoke({"messages": list(messages)}, {"recursion_limit": steps}, context=context)

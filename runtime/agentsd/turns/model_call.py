@@ -24,13 +24,13 @@ async def ask_model(context: TurnContext, prompt: Prompt, *, streams: bool = Tru
     """The model's next message. If it `streams`, its text goes to a caller that wants pieces."""
     revision = context.agent.revision
     # A typed answer can't be taken back once it is streamed, so it is sent only when it fits.
-    on_text = context.stream if streams and context.turn.on_piece and prompt.output_schema is None else None
+    on_text = context.stream if streams and context.turn.events and prompt.output_schema is None else None
     prompt = await _with_images(context, prompt)
     answer = await context.limits.ask(revision, prompt, on_text)
     if _is_empty(answer) and answer.finish == "stop":
         answer = await context.limits.ask(revision, prompt, on_text)
     # A person can see that a reply is empty, and ask again. An alert would count as answered.
-    if _is_empty(answer) and context.turn.is_from_runtime:
+    if _is_empty(answer) and context.turn.request.is_from_runtime:
         raise ProviderError(f"{answer.model} gave an empty reply")
     return await typed(context, prompt, answer)
 

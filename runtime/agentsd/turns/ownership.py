@@ -1,18 +1,42 @@
 """Whose a conversation is, and who may speak in it. Every turn is admitted here."""
 
+from dataclasses import replace
+
 from agentsd.config.schema import ProcessConfig
-from agentsd.conversation.turn import CHAT_PREFIX, Origin, Turn
+from agentsd.conversation.request import CHAT_PREFIX, Origin
+from agentsd.conversation.turn import Turn
+from agentsd.conversation.user import User
 from agentsd.errors import InvalidInput, NotFound
+from agentsd.registry.handle import AgentHandle
 from agentsd.store.conversations.log import NOBODY, Owner, row_of_caller
+from agentsd.store.erasure.recent import fence_erasure
 from agentsd.store.store import Store
+from agentsd.telemetry.events import OWNER
 
 
-async def admit(store: Store, agent: str, config: ProcessConfig, turn: Turn) -> Owner:
-    """Whose the turn's conversation is once the turn has spoken in it.
+async def admit(store: Store, handle: AgentHandle, turn: Turn) -> Owner:
+    """Lets a turn into its conversation, and returns whose that is once the turn has spoken in it.
 
     Raises `InvalidInput` without a user that is required, and `NotFound` for someone else's conversation.
     """
-    if config.users and config.users.required and turn.user is None and not (turn.is_from_runtime or turn.call):
+    config = handle.serving().config  # Who may speak is a rule, and so the newest commit's.
+    owner = await _owner_after(store, handle.name, config, turn)
+    turn.is_shared = owner.is_shared
+    if owner.user and not turn.user:
+        turn.request = replace(turn.request, user=User(owner.user))
+    OWNER.set(turn.owner)
+    if turn.owner:
+        await fence_erasure(store.database, turn.owner, turn.request.asked)
+    return owner
+
+
+async def _owner_after(store: Store, agent: str, config: ProcessConfig, turn: Turn) -> Owner:
+    if (
+        config.users
+        and config.users.required
+        and turn.user is None
+        and not (turn.request.is_from_runtime or turn.request.call)
+    ):
         raise InvalidInput(f"{agent} needs to know its user; send `user` or X-User-Id")
     if turn.conversation is None:
         return NOBODY
@@ -20,9 +44,9 @@ async def admit(store: Store, agent: str, config: ProcessConfig, turn: Turn) -> 
     stored = await store.conversations.owner(agent, turn.conversation)
     if stored and stored.is_somebody:
         owner = stored if await _may_join(store, agent, config, turn, stored) else None
-    elif turn.call:
+    elif turn.request.call:
         owner = stored
-    elif turn.depth:  # A delegate's conversation is owned as its caller's is.
+    elif turn.request.depth:  # A delegate's conversation is owned as its caller's is.
         owner = Owner(is_shared=True) if turn.is_shared else Owner(turn.owner) if turn.user else stored or NOBODY
     elif turn.user:
         owner = await _claimed(store, agent, config, turn, stored)
@@ -38,8 +62,8 @@ async def admit(store: Store, agent: str, config: ProcessConfig, turn: Turn) -> 
 async def _may_join(store: Store, agent: str, config: ProcessConfig, turn: Turn, owner: Owner) -> bool:
     if not owner.is_shared:
         # A call that waits may be from before its conversation became a user's.
-        return owner.user == turn.owner or bool(turn.call and not turn.user)
-    if _shares(config) or turn.call or turn.depth:
+        return owner.user == turn.owner or bool(turn.request.call and not turn.user)
+    if _shares(config) or turn.request.call or turn.request.depth:
         return True
     # The file no longer shares conversations, so this one takes nobody new.
     return turn.owner in await store.attributions.users_in(agent, turn.conversation or "", speakers=True)

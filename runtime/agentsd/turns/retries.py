@@ -5,40 +5,70 @@ failed. After an answer it is a new turn, unless the client marks it as a retry.
 """
 
 import asyncio
+import contextlib
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, replace
 
 from cachetools import TTLCache
 
+from agentsd.conversation.events import TurnEnded
 from agentsd.conversation.message import Message, split_turns
-from agentsd.conversation.turn import Piece, Reply, Turn
+from agentsd.conversation.request import RetryHints, TurnRequest
+from agentsd.conversation.turn import Turn
 from agentsd.errors import InvalidInput
+from agentsd.models.window import missing_results
 from agentsd.store.erasure.recent import user_digest
-from agentsd.turns.transcript import ScratchTranscript, StoredTranscript
+from agentsd.turns.branching import follow_client
+from agentsd.turns.transcript import ScratchTranscript, StoredTranscript, Transcript
 from agentsd.util.threads import being_cancelled
 
 RETRY_SECONDS = 900  # longer than a client's usual timeout of 600
 _KEPT_CHARS = 16_000_000
 
 
-async def earlier_attempt(transcript: StoredTranscript, turn: Turn) -> Sequence[Message]:
-    """What an earlier try at this very turn has stored. Raises `InvalidInput` if it can't be taken up."""
-    begun = await _by_key(transcript, turn) or await _identical(transcript, turn)
+@dataclass
+class Attempt:
+    """One try at a turn: where it writes, and what earlier tries have left."""
+
+    transcript: Transcript
+    begun: Sequence[Message] = ()  # the messages that the turn has so far
+    end: TurnEnded | None = None  # set from the start if an earlier try has the answer
+
+
+@contextlib.asynccontextmanager
+async def stored_attempt(transcript: StoredTranscript, turn: Turn, window: int) -> AsyncIterator[Attempt]:
+    """A try at a turn of a stored conversation. Raises `InvalidInput` for a retry that can't be taken up."""
+    await transcript.open(window)
+    begun = await _stored_earlier(transcript, turn)
+    if begun and begun[-1].is_answer:
+        yield Attempt(transcript, end=TurnEnded.of(begun[-1]))
+        return
+    if unanswered := missing_results(transcript.recent):
+        await transcript.close_open_calls(unanswered)
+    if begun:
+        transcript.resume(begun)
+        turn.request = replace(turn.request, id=begun[0].turn or turn.id, key=begun[0].request_key)
+        yield Attempt(transcript, [*begun, *unanswered])
+    else:
+        await follow_client(transcript, turn)
+        turn.request = replace(turn.request, messages=_without_resent(turn.request.messages, transcript.recent))
+        yield Attempt(transcript)
+
+
+async def _stored_earlier(transcript: StoredTranscript, turn: Turn) -> Sequence[Message]:
+    """What an earlier try at this very turn has stored."""
+    request = turn.request
+    begun = await _by_key(transcript, turn) or await _identical(transcript, request.retry_hints)
     if begun and not begun[-1].is_answer and transcript.recent[-1].request_key != begun[-1].request_key:
-        if turn.call and turn.request_key:  # The outcome is told in a new turn, which does not run the call again.
-            await transcript.conversations.forget_request(transcript.agent, transcript.name, turn.request_key)
+        if request.call and request.key:  # The outcome is told in a new turn, which does not run the call again.
+            await transcript.conversations.forget_request(transcript.agent, transcript.name, request.key)
             return []
         raise InvalidInput("the turn that this request repeats was cut short, and the conversation has gone on")
     return begun
 
 
-def repeated(answer: Message, turn: Turn) -> Reply:
-    """An earlier answer as this turn's reply. It is streamed too, if the turn streams."""
-    return _passed_on(Reply.of(answer), turn)
-
-
-def without_resent(said: Sequence[Message], recent: Sequence[Message]) -> Sequence[Message]:
+def _without_resent(said: Sequence[Message], recent: Sequence[Message]) -> Sequence[Message]:
     """The new messages, less those of a failed turn, which a front end sends again though the log has them."""
     if not recent or recent[-1].is_answer:
         return said
@@ -47,25 +77,26 @@ def without_resent(said: Sequence[Message], recent: Sequence[Message]) -> Sequen
 
 
 async def _by_key(transcript: StoredTranscript, turn: Turn) -> Sequence[Message]:
-    if turn.request_key is None or (turn.request and not turn.resumed):
+    request = turn.request
+    if request.key is None or (request.retry_hints and not turn.is_resumed):
         return []
-    begun = await transcript.conversations.by_request(transcript.agent, transcript.name, turn.request_key)
-    if not begun or turn.call:
+    begun = await transcript.conversations.by_request(transcript.agent, transcript.name, request.key)
+    if not begun or request.call:
         return begun
     is_anothers = turn.is_shared and begun[0].user != turn.owner
-    if is_anothers or _said(begun) != _said(turn.messages)[-len(_said(begun)) :]:
+    if is_anothers or _said(begun) != _said(request.messages)[-len(_said(begun)) :]:
         raise InvalidInput("this Idempotency-Key was already used with another message")
     return begun
 
 
-async def _identical(transcript: StoredTranscript, turn: Turn) -> Sequence[Message]:
-    if (request := turn.request) is None:
+async def _identical(transcript: StoredTranscript, hints: RetryHints | None) -> Sequence[Message]:
+    if hints is None:
         return []
-    same = (each for each in reversed(transcript.recent) if (each.request_key or "").startswith(request.fingerprint))
+    same = (each for each in reversed(transcript.recent) if (each.request_key or "").startswith(hints.fingerprint))
     if (last := next(same, None)) is None or last.request_key is None:
         return []
-    is_retry = request.is_marked_retry and request.arrived - last.created < RETRY_SECONDS
-    was_running = last.created >= request.arrived
+    is_retry = hints.is_marked_retry and hints.arrived - last.created < RETRY_SECONDS
+    was_running = last.created >= hints.arrived
     is_unfinished = last is transcript.recent[-1] and not last.is_answer
     where = (transcript.agent, transcript.name, last.request_key)
     if is_retry or is_unfinished or (was_running and last.is_answer):
@@ -77,12 +108,6 @@ async def _identical(transcript: StoredTranscript, turn: Turn) -> Sequence[Messa
 
 def _said(messages: Sequence[Message]) -> list[str]:
     return [message.content for message in messages if message.role == "user"]
-
-
-def _passed_on(reply: Reply, turn: Turn) -> Reply:
-    if turn.on_piece:
-        turn.on_piece(Piece(reply.text, reply.commit))
-    return reply
 
 
 @dataclass
@@ -102,34 +127,47 @@ class UnstoredRetries:
     """Recognizes retries of requests without a conversation. A turn that ran a tool is kept in memory for a while."""
 
     def __init__(self) -> None:
-        self._running: dict[str, asyncio.Future[Reply]] = {}
+        self._running: dict[str, asyncio.Future[TurnEnded]] = {}
         self._ended: TTLCache[str, _Ended] = TTLCache(_KEPT_CHARS, RETRY_SECONDS, time.monotonic, lambda it: it.size)
 
-    async def run(self, turn: Turn, answer: Callable[[ScratchTranscript], Awaitable[Reply]]) -> Reply:
-        """Calls `answer` with what an earlier try left, unless that try has the answer or is about to."""
-        if turn.request is None:
-            return await answer(ScratchTranscript(turn.history))
-        key = turn.request.fingerprint
-        while running := self._running.get(key):
+    @contextlib.asynccontextmanager
+    async def attempt(self, request: TurnRequest, *, has_tools: bool) -> AsyncIterator[Attempt]:
+        """A try at a turn without a conversation. If an identical one is running, this one shares its end."""
+        transcript, hints = ScratchTranscript(request.history), request.retry_hints
+        if not (hints and has_tools):  # Without tools it does no harm to answer twice.
+            yield Attempt(transcript)
+            return
+        if end := await self._end_of_running(hints.fingerprint):
+            yield Attempt(transcript, end=end)
+            return
+        left = self._ended.pop(hints.fingerprint, _Ended([])).messages
+        is_answered = bool(left and left[-1].is_answer)
+        if hints.is_marked_retry or not is_answered:
+            transcript.turn = [*left, *missing_results(left)]
+        attempt = Attempt(transcript, [*transcript.turn])
+        if hints.is_marked_retry and is_answered:
+            attempt.end = TurnEnded.of(left[-1])
+        shared = self._running[hints.fingerprint] = asyncio.get_running_loop().create_future()
+        try:
+            yield attempt
+            assert attempt.end
+            shared.set_result(attempt.end)
+        except Exception as error:
+            shared.set_exception(error)
+            shared.exception()  # Perhaps nobody waits for it.
+            raise
+        finally:
+            self._running.pop(hints.fingerprint).cancel()
+            self._keep(hints.fingerprint, _Ended(transcript.turn, request.user and user_digest(request.user)))
+
+    async def _end_of_running(self, fingerprint: str) -> TurnEnded | None:
+        while running := self._running.get(fingerprint):
             try:
-                return _passed_on(await asyncio.shield(running), turn)
+                return await asyncio.shield(running)
             except asyncio.CancelledError:  # Its own client has left.
                 if being_cancelled():
                     raise
-        begun = self._ended.pop(key, _Ended([])).messages
-        if begun and begun[-1].is_answer and not turn.request.is_marked_retry:
-            begun = []
-        transcript = ScratchTranscript(turn.history, turn=begun)
-
-        async def attempt() -> Reply:
-            try:
-                return repeated(begun[-1], turn) if begun and begun[-1].is_answer else await answer(transcript)
-            finally:
-                del self._running[key]
-                self._keep(key, _Ended(transcript.turn, turn.user and user_digest(turn.user)))
-
-        self._running[key] = asyncio.ensure_future(attempt())
-        return await self._running[key]
+        return None
 
     def forget(self, user: str) -> None:
         """Forgets the turns of the user with this digest."""

@@ -8,7 +8,6 @@ from agentsd.governance.mission import statement
 from agentsd.meta_tools.caller import Caller
 from agentsd.meta_tools.catalogue import offered
 from agentsd.registry.handle import AgentHandle
-from agentsd.store.context import Context
 from agentsd.tools.load_skill import LOAD_SKILL, skills_note
 from agentsd.tools.rules import without_bound
 from agentsd.tools.tool import Tool
@@ -26,19 +25,19 @@ class ServingAgent:
     def __init__(
         self,
         caller: Caller,
-        context: Context,
         proposal_news: Callable[[AgentHandle], list[str]],
-        hold_call: Callable[["ServingAgent", RuledCall], Awaitable[str]],
-        wrap_tool: Callable[[Tool], Tool] = lambda tool: tool,
+        ask_approval: Callable[["ServingAgent", RuledCall], Awaitable[str]],
+        wrap_tool: Callable[[Tool], Tool],
     ) -> None:
+        """`ask_approval` keeps a call for a person to decide, and returns its id."""
         self.caller = caller
         self.name = caller.handle.name
         self.revision = caller.revision
         self.tools: Mapping[str, Tool] = {}
         self.shown_tools: Mapping[str, Tool] = {}  # as the model is told of them, without their bound arguments
-        self._context = context
+        self.ask_approval = ask_approval
+        self._context = caller.services.store.context(self.name)
         self._proposal_news = proposal_news
-        self._hold_call = hold_call
         self._wrap_tool = wrap_tool
         self.revision.resources.hold()
 
@@ -53,7 +52,7 @@ class ServingAgent:
         self.revision.resources.release()
         self.revision = newest
         self.caller = replace(self.caller, revision=newest)
-        if (turn := self.caller.turn) and turn.use_tools:
+        if (turn := self.caller.turn) and turn.request.use_tools:
             tools = {**newest.resources.tools, **offered(self.caller)}
             self.tools = {name: self._wrap_tool(tool) for name, tool in tools.items()}
             self.shown_tools = {name: self._shown(tool) for name, tool in self.tools.items()}
@@ -62,11 +61,7 @@ class ServingAgent:
     def output_schema(self) -> Mapping[str, Any] | None:
         """What the answer must fit. A front end's request for a title is none of the agent's own answers."""
         turn, own = self.caller.turn, self.revision.config.output_schema
-        return turn.output_schema if turn and (own is None or not turn.use_tools) else own
-
-    async def hold(self, call: RuledCall) -> str:
-        """Keeps a call for a person to decide, and returns what the model is told."""
-        return await self._hold_call(self, call)
+        return turn.request.output_schema if turn and (own is None or not turn.request.use_tools) else own
 
     def _shown(self, tool: Tool) -> Tool:
         rule = self.revision.rule_for(tool)

@@ -8,20 +8,40 @@ from functools import partial
 from typing import Any
 
 from agentsd.agent.current import CURRENT_TURN
-from agentsd.conversation.message import Message, ToolCall
+from agentsd.conversation.events import CallWaits, ToolEnded
+from agentsd.conversation.message import Message, ToolCall, ToolOutcome
 from agentsd.models.window import NO_OUTPUT
-from agentsd.tools.tool import CONFIGURABLE, Tool, ToolError, as_text, error_text, images_of
+from agentsd.tools.tool import CONFIGURABLE, OutcomeUnknown, Tool, ToolError, as_text, error_text, images_of
 from agentsd.turns.context import TurnContext
 from agentsd.turns.tool_rules import RuledCall, apply_rule
 from agentsd.util.text import cut, did_you_mean, well_formed
 
+_PENDING = (
+    "Pending approval: {} has not run. A person will decide, and you will be told the outcome in a later message."
+)
+
 
 async def run_tool(context: TurnContext, call: ToolCall) -> Message:
     """The result of a call that a model or a graph has asked for."""
+    outcome: ToolOutcome = "ok"
     try:
-        return result_message(context, call.id, await _run(context, call))
+        with context.limits.admitting(call):
+            tool, arguments = _parsed(context, call)
+            if ruled := await _ruled(context, tool, arguments):
+                if ruled.needs_approval:
+                    return await _put_off(context, call, ruled)
+                arguments = ruled.arguments if ruled.unconverted is None else ruled.unconverted
+        result = await context.limits.call(call, partial(start_tool, context, tool, arguments))
+        message = result_message(context, call.id, result)
     except Exception as error:  # noqa: BLE001 - a tool is anyone's code, and the model can act on its failure
-        return result_message(context, call.id, error_text(error))
+        message, outcome = result_message(context, call.id, error_text(error)), outcome_after(error)
+    context.emit(ToolEnded, call.id, call.name, message.content, outcome)
+    return message
+
+
+def outcome_after(error: Exception) -> ToolOutcome:
+    """How a call ended that raised this error."""
+    return "unknown" if isinstance(error, OutcomeUnknown) else "error"
 
 
 async def start_tool(context: TurnContext, tool: Tool, arguments: dict[str, Any]) -> object:
@@ -47,14 +67,12 @@ def result_message(context: TurnContext, call_id: str, result: object) -> Messag
     return Message("tool", well_formed(str(text)) or NO_OUTPUT, tool_call_id=call_id, images=images)
 
 
-async def _run(context: TurnContext, call: ToolCall) -> object:
-    with context.limits.admitting(call):
-        tool, arguments = _parsed(context, call)
-        if ruled := await _ruled(context, tool, arguments):
-            if ruled.needs_approval:
-                return await context.agent.hold(ruled)
-            arguments = ruled.arguments if ruled.unconverted is None else ruled.unconverted
-    return await context.limits.call(call, partial(start_tool, context, tool, arguments))
+async def _put_off(context: TurnContext, call: ToolCall, ruled: RuledCall) -> Message:
+    """Leaves a call for a person to decide, and tells the model so."""
+    waiting = await context.agent.ask_approval(context.agent, ruled)
+    context.emit(CallWaits, call.id, call.name, waiting)
+    name = " ".join(filter(None, ["the call", waiting, "of", call.name]))
+    return result_message(context, call.id, _PENDING.format(name))
 
 
 def _parsed(context: TurnContext, call: ToolCall) -> tuple[Tool, dict[str, Any]]:

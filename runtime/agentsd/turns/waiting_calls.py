@@ -8,24 +8,23 @@ from functools import partial
 
 from agentsd.agent.revision import Revision
 from agentsd.conversation.image import Image
-from agentsd.conversation.message import Message, ToolCall
-from agentsd.conversation.turn import Origin, Turn
+from agentsd.conversation.message import Message, ToolCall, ToolOutcome
+from agentsd.conversation.request import Origin, TurnRequest
 from agentsd.conversation.user import User
 from agentsd.errors import InvalidInput, Superseded, TurnError, Unavailable
 from agentsd.meta_tools.catalogue import described
 from agentsd.models.window import OUTCOME_UNKNOWN
 from agentsd.registry.handle import AgentHandle
-from agentsd.store.calls import CallOutcome, Calls, StoredCall
+from agentsd.store.calls import Calls, StoredCall
 from agentsd.telemetry.events import Event, Events
 from agentsd.tools.rules import fingerprint
-from agentsd.tools.tool import OutcomeUnknown, Tool, ToolError, error_text
+from agentsd.tools.tool import Tool, ToolError, error_text
 from agentsd.turns.context import TurnContext
 from agentsd.turns.serving import ServingAgent
-from agentsd.turns.tool_call import converted, result_message, start_tool
+from agentsd.turns.tool_call import converted, outcome_after, result_message, start_tool
 from agentsd.turns.tool_rules import RuledCall, first_that_gives
 from agentsd.util.text import as_data
 
-PENDING = "Pending approval: {} has not run. A person will decide, and you will be told the outcome in a later message."
 TellDelegate = Callable[[StoredCall], Awaitable[str]]
 """Runs the turn that tells a delegate of its decided call, and returns its reply."""
 
@@ -37,15 +36,15 @@ _NOT_RUN = {
 
 
 @dataclass(frozen=True)
-class HeldCalls:
+class WaitingCalls:
     """Stores and runs the calls that need approval."""
 
     calls: Calls
     events: Events
     room: int
 
-    async def hold(self, agent: ServingAgent, ruled: RuledCall) -> str:
-        """Stores a call with its exact arguments."""
+    async def add(self, agent: ServingAgent, ruled: RuledCall) -> str:
+        """Stores a call with its exact arguments, and returns its id."""
         turn, tool = agent.caller.turn, ruled.tool
         if turn is None or turn.conversation is None:
             why = "it needs approval, and so a conversation to answer in, which X-Conversation-Id names"
@@ -60,7 +59,7 @@ class HeldCalls:
             fingerprint=fingerprint(tool, ruled.rule),
             commit=agent.revision.commit,
             origin=turn.origin,
-            depth=turn.depth,
+            depth=turn.request.depth,
             turn=turn.id,
             user=turn.owner,
             asker=turn.user.as_dict() if turn.user else None,
@@ -70,13 +69,14 @@ class HeldCalls:
         call = await self.calls.add(new, self.room)
         if call is new:
             self.events.publish(call_event(call, "waits for approval"))
-        return PENDING.format(f"the call {call.id} of {tool.name}")
+        return call.id
 
-    async def open_turn(self, context: TurnContext, call_id: str, tell_delegate: TellDelegate) -> Message:
+    async def tell_outcome(self, context: TurnContext, tell_delegate: TellDelegate) -> Message:
         """Stores the notice of what became of a decided call. An approved one runs first, unless it ever has.
 
         A delegate's call runs in a turn of that delegate, whose reply then goes into the notice.
         """
+        call_id = context.turn.request.call or ""
         call, images, relayed = await self.calls.get(call_id), tuple[Image, ...](), None
         try:
             if (call.agent, call.conversation) != (context.agent.name, context.turn.conversation):
@@ -103,7 +103,7 @@ class HeldCalls:
         def settle(call: StoredCall) -> StoredCall:
             return replace(call, outcome="unknown") if call.started and not call.outcome else call
 
-        return settle(await self.calls.change(call_id, settle))
+        return await self.calls.change(call_id, settle)
 
     async def _run(self, context: TurnContext, call: StoredCall) -> tuple[Image, ...]:
         """Runs an approved call. Raises if it can't start yet, as when the budget is spent, and it then still can."""
@@ -111,8 +111,8 @@ class HeldCalls:
         agent.take_newest_revision()
         tool = agent.tools.get(call.tool)
         if is_stale(call, agent.revision, tool) or tool is None:
-            await self.calls.change(call.id, lambda it: replace(it, state="stale", blocked=None))
-            self.events.publish(call_event(replace(call, state="stale"), "is stale"))
+            call = await self.calls.change(call.id, lambda it: replace(it, state="stale", blocked=None))
+            self.events.publish(call_event(call, "is stale"))
             return ()
 
         has_started, passed = False, call.arguments
@@ -122,21 +122,26 @@ class HeldCalls:
 
         async def start() -> object:
             nonlocal has_started
-            if (await self.calls.change(call.id, lambda it: replace(it, started=True, blocked=None))).started:
-                raise Superseded("another attempt has started this call")
+            await self.calls.change(call.id, _started)
             has_started = context.ran_tools = True
             return await start_tool(context, tool, passed)
 
-        outcome: CallOutcome = "ok"
+        outcome: ToolOutcome = "ok"
         try:
             result = await context.limits.call(ToolCall(call.id, call.tool, "{}"), start)
         except Exception as error:
             if not has_started:
                 raise
-            result, outcome = error_text(error), "unknown" if isinstance(error, OutcomeUnknown) else "error"
+            result, outcome = error_text(error), outcome_after(error)
         message = result_message(context, call.id, result)
         await self.calls.change(call.id, lambda it: replace(it, result=message.content, outcome=outcome))
         return message.images
+
+
+def _started(call: StoredCall) -> StoredCall:
+    if call.started:
+        raise Superseded("another attempt has started this call")
+    return replace(call, started=True, blocked=None)
 
 
 def _notice(call: StoredCall, relayed: str | None, images: tuple[Image, ...]) -> Message:
@@ -153,14 +158,14 @@ def _notice(call: StoredCall, relayed: str | None, images: tuple[Image, ...]) ->
     return Message("user", f"{text}\nTell the user.", source="runtime", images=images, decision=call.decision())
 
 
-def outcome_turn(call: StoredCall, handle: AgentHandle, conversation: str) -> Turn:
-    """The turn that tells a conversation of a decided call, under the user and rights of the turn that asked."""
+def outcome_request(call: StoredCall, handle: AgentHandle, conversation: str) -> TurnRequest:
+    """Asks for the turn that tells a conversation of a decided call, with the user and rights of the calling turn."""
     is_own = (handle.name, conversation) == (call.agent, call.conversation)
-    return Turn(
+    return TurnRequest(
         [Message("user", f"The call {call.id} is decided.")],
         conversation,
         origin=Origin(call.origin),
-        request_key=f"call:{call.id}",
+        key=f"call:{call.id}",
         call=call.id,
         depth=call.depth if is_own else 0,
         user=User.of(call.asker) if call.asker else None,

@@ -5,7 +5,8 @@ import math
 import re
 import secrets
 import string
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -62,3 +63,12 @@ def estimate_tokens(text: str) -> int:
     symbols = len(not_words) - other_scripts
     words = len(data) - len(not_words)
     return math.ceil(words / _WORDS + symbols / _SYMBOLS + other_scripts / _OTHER_SCRIPTS)
+
+
+def each_text(data: Any, change: Callable[[str], str]) -> Any:
+    """JSON data with each of its texts changed. Keys stay as they are."""
+    if isinstance(data, dict):
+        return {key: each_text(item, change) for key, item in data.items()}
+    if isinstance(data, list):
+        return [each_text(item, change) for item in data]
+    return change(data) if isinstance(data, str) else data

@@ -17,7 +17,7 @@ from agentsd.cli.client import Client, agent_path, via_daemon_or_offline
 from agentsd.cli.commands.run import prepare_process
 from agentsd.cli.options import Agent, Dir, Env, Json
 from agentsd.cli.output import located, print_json, say, short, warn
-from agentsd.conversation.turn import Origin, conversation_name
+from agentsd.conversation.request import Origin, conversation_name
 from agentsd.errors import AgentsdError
 from agentsd.server.tokens import operator_token
 from agentsd.settings import Settings

@@ -16,7 +16,7 @@ from agentsd.cli.commands.changes import in_a_host, who
 from agentsd.cli.commands.governance import from_store
 from agentsd.cli.options import Agent, AnyAgent, Conversation, Dir, Json
 from agentsd.cli.output import decision_in_words, local_time, print_json, say, short, table
-from agentsd.conversation.turn import CHAT_PREFIX
+from agentsd.conversation.request import CHAT_PREFIX
 from agentsd.errors import NotFound
 from agentsd.settings import Settings
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agentsd.conversation.message import ToolCall
-from agentsd.models.base import OnText, Usage
+from agentsd.conversation.usage import Usage
+from agentsd.models.base import OnText
 from agentsd.models.clients.interface import Completion, RawCall
 
 Json = dict[str, Any]

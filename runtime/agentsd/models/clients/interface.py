@@ -4,7 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from agentsd.models.base import OnText, Usage
+from agentsd.conversation.usage import Usage
+from agentsd.models.base import OnText
 from agentsd.models.request import Attachments, Request
 
 

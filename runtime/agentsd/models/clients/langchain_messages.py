@@ -7,8 +7,8 @@ from typing import Any
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
 from agentsd.conversation.message import Message
+from agentsd.conversation.usage import Usage
 from agentsd.models.answers import finish_of
-from agentsd.models.base import Usage
 from agentsd.models.clients.interface import Completion, RawCall
 from agentsd.models.request import Attachments, Request
 

@@ -7,12 +7,12 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 
-from agentsd.conversation.turn import Reply, Turn, require_images_within
+from agentsd.conversation.events import TurnEnded, TurnEvents
 from agentsd.registry.registry import Registry
 from agentsd.server.access import principal_of
 from agentsd.server.body_limits import LimitedBody
 from agentsd.server.chat_request import ChatReader, ChatRequest
-from agentsd.server.chat_stream import ChatStream, finish_of, stored_id, usage_of
+from agentsd.server.chat_stream import ChatStream, stored_id, usage_of
 from agentsd.server.openapi import takes
 from agentsd.settings import Settings
 from agentsd.turns.dispatcher import TurnDispatcher
@@ -54,34 +54,35 @@ def add_routes(app: FastAPI, registry: Registry, turns: TurnDispatcher, settings
     async def complete(request: Request) -> Response:
         """Take a turn with an agent, streamed or whole."""
         await pacer.admit()
-        body, turn = await reader.read(request)
+        body, asked = await reader.read(request)
         handle = await turns.find(body.model)
-        require_images_within(turn, settings)
+        asked.require_images_within(settings)
         in_flight: LimitedBody = request.state.body
         has_graph = bool(handle.revision and handle.revision.config.graph)
         copies = 1 + has_graph + bool(settings.shared_database())  # A graph's state and a queue's job have their own.
-        in_flight.discount_images(sum(it.size for m in (*turn.history, *turn.messages) for it in m.images), copies)
-        head = {"id": f"chatcmpl-{turn.id}", "created": int(time.time()), "model": body.model}
+        in_flight.discount_images(sum(image.size for image in asked.images), copies)
+        head = {"id": f"chatcmpl-{asked.id}", "created": int(time.time()), "model": body.model}
 
-        async def answer(turn: Turn) -> Reply:
+        async def answer(events: TurnEvents | None) -> TurnEnded:
             with in_flight.kept():
-                return await turns.run(handle, turn)
+                return await turns.run(handle, asked, events)
 
-        async def run(turn: Turn) -> Reply:
+        async def run(events: TurnEvents | None) -> TurnEnded:
             # A stored turn goes on if its client leaves, so the answer is there when the client comes back.
-            return await (Tasks().finish(answer(turn)) if turn.conversation else answer(turn))
+            return await (Tasks().finish(answer(events)) if asked.conversation else answer(events))
 
         if not body.stream:
-            reply = await run(turn)
+            end = await run(None)
+            reply = end.reply
             choice = {
                 "index": 0,
                 "message": {"role": "assistant", "content": reply.text},
-                "finish_reason": finish_of(reply),
+                "finish_reason": end.finish,
             }
             whole = {"object": "chat.completion", "system_fingerprint": reply.commit, "choices": [choice]}
             return JSONResponse({**head, **stored_id(reply), **whole, "usage": usage_of(reply)})
         with_usage = bool(body.stream_options and body.stream_options.include_usage)
-        stream = ChatStream(run, turn, head, with_usage=with_usage)
+        stream = ChatStream(run, head, with_usage=with_usage)
         await stream.begin()
         return stream
 

@@ -8,7 +8,7 @@ from fastapi import FastAPI, Query, Request, Response
 
 from agentsd.config.overlay import digest as digest_of
 from agentsd.conversation.message import Message
-from agentsd.conversation.turn import CHAT_PREFIX, checked_id
+from agentsd.conversation.request import CHAT_PREFIX, checked_id
 from agentsd.errors import NotFound
 from agentsd.registry.registry import Registry
 from agentsd.search.conversations import find_conversations

@@ -7,7 +7,7 @@ from fastapi.responses import JSONResponse
 
 from agentsd.config.schema.triggers import TOPIC
 from agentsd.config.variables import Environment
-from agentsd.conversation.turn import checked_id
+from agentsd.conversation.request import checked_id
 from agentsd.errors import InvalidInput, NotFound, Overloaded, Unavailable
 from agentsd.registry.registry import Registry
 from agentsd.server.access import is_admin_of

@@ -3,8 +3,9 @@
 from datetime import datetime
 from typing import Any, Literal
 
+from agentsd.conversation.message import ToolOutcome
 from agentsd.server.schemas.common import Omittable, Schema
-from agentsd.store.calls import CallOutcome, State
+from agentsd.store.calls import State
 
 
 class Proposal(Schema):
@@ -53,7 +54,7 @@ class StoredCall(Schema):
     reason: str
     result: str | None
     """What the tool returned, once it has run."""
-    outcome: CallOutcome | None
+    outcome: ToolOutcome | None
     """How it ended, once it has run. `unknown` if it was cut short."""
     blocked: str | None
     """Why it has not run, although it is approved."""

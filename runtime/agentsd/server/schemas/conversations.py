@@ -3,9 +3,9 @@
 from datetime import datetime
 from typing import Literal
 
-from agentsd.conversation.message import Finish
+from agentsd.conversation.message import Finish, ToolOutcome
 from agentsd.server.schemas.common import Omittable, Schema
-from agentsd.store.calls import CallOutcome, State
+from agentsd.store.calls import State
 from agentsd.store.conversations.summaries import Summary
 
 
@@ -67,7 +67,7 @@ class Decision(Schema):
     by: str | None
     reason: str
     decided: datetime | None
-    outcome: CallOutcome | None
+    outcome: ToolOutcome | None
 
 
 class Message(Schema):

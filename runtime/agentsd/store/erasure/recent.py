@@ -3,11 +3,12 @@
 import hashlib
 import time
 from collections.abc import Collection
+from functools import partial
 
 from sqlalchemy import Connection, delete, insert, select
 
 from agentsd.errors import NotFound
-from agentsd.store.database import is_postgres, take_lock
+from agentsd.store.database import FENCE, Database, is_postgres, take_lock
 from agentsd.store.tables import erasures
 
 _KEPT_SECONDS = 24 * 3600  # longer than any turn waits in a queue
@@ -41,3 +42,18 @@ def erased_lately(db: Connection, users: Collection[str], moment: float) -> list
     digests = {user_digest(user): user for user in users}
     lately = (erasures.c.user.in_(digests), erasures.c.time > moment - _LATELY_SECONDS)
     return [digests[each] for each in db.scalars(select(erasures.c.user).where(*lately))]
+
+
+async def fence_erasure(database: Database, user: str, since: float) -> None:
+    """Makes this task's writes fail once another node has erased the user. A lone daemon ends her turns itself."""
+    if not database.shared:
+        return
+    outer, check = FENCE.get(), partial(require_not_erased, user=user, since=since)
+    await database.run(check)
+
+    def fence(db: Connection) -> None:
+        if outer:
+            outer(db)
+        check(db)
+
+    FENCE.set(fence)

@@ -12,7 +12,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
-from agentsd.conversation.message import Message, ToolCall
+from agentsd.conversation.events import ToolEnded
+from agentsd.conversation.message import Message, ToolCall, ToolOutcome
 from agentsd.errors import TurnError
 from agentsd.tools.tool import as_text
 from agentsd.turns.context import TurnContext
@@ -57,7 +58,10 @@ class GraphLog:
                 if self._results[message.tool_call_id]:
                     self._results[message.tool_call_id] -= 1
                 elif message.role == "tool" or any(call.id not in self._stored_calls for call in message.tool_calls):
-                    await self._store(message)
+                    stored = await self._store(message)
+                    if isinstance(each, ToolMessage):  # of a tool that the graph holds itself
+                        outcome: ToolOutcome = "error" if each.status == "error" else "ok"
+                        self._context.emit(ToolEnded, each.tool_call_id, each.name or "", stored.content, outcome)
 
     async def open_call(self, name: str, arguments: dict[str, Any], call_id: str | None) -> ToolCall:
         """Makes sure that a call is in the log, and returns it as it is to run."""

@@ -5,17 +5,19 @@ import contextvars
 import logging
 import traceback
 from collections import Counter
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
 from langchain_core.messages import AIMessage, SystemMessage, convert_to_messages
+from pydantic_core import to_jsonable_python
 
 from agentsd.agent.current import CURRENT_TURN
 from agentsd.agent.graph_adapters import RUNNING_TURN, ModelCall
 from agentsd.agent.user_graph import BuiltGraph, UserGraph
+from agentsd.conversation.events import GraphEvent
 from agentsd.conversation.message import Message
 from agentsd.errors import AgentsdError, TurnError
 from agentsd.models.base import Prompt
@@ -29,7 +31,7 @@ from agentsd.turns.tool_call import run_tool
 from agentsd.turns.user_graph.log import GraphLog
 from agentsd.turns.user_graph.messages import GraphMessages, refusals
 from agentsd.util.side_loop import on_side_loop
-from agentsd.util.text import one_line
+from agentsd.util.text import each_text, one_line
 from agentsd.util.threads import Tasks
 
 T = TypeVar("T")
@@ -107,11 +109,24 @@ class _GraphTurn:
         CURRENT_TURN.set(self._context.info())
         config: Any = {"recursion_limit": _STEPS_FOR_EACH_CALL * self._context.settings.max_model_calls}
         config["configurable"] = self._context.info().configurable
-        async for state in self._built.graph.astream({"messages": list(self._given)}, config, stream_mode="values"):
-            if "__interrupt__" in state:
+        # Without `subgraphs`, what the nodes of a subgraph write would be lost.
+        parts: AsyncIterator[Any] = self._built.graph.astream(
+            {"messages": list(self._given)}, config, stream_mode=["values", "custom"], subgraphs=True
+        )
+        async for subgraph, mode, data in parts:
+            if mode == "custom":
+                self._emit(data)
+            elif "__interrupt__" in data:
                 raise TurnError("the graph called interrupt(), which needs a checkpointer, and so can't be used here")
-            messages = convert_to_messages(state.get("messages", ()))
-            await asyncio.wrap_future(self._submit(partial(self._log.take_state, messages)))
+            elif not subgraph:
+                messages = convert_to_messages(data.get("messages", ()))
+                await asyncio.wrap_future(self._submit(partial(self._log.take_state, messages)))
+
+    def _emit(self, data: object) -> None:
+        """Passes on what a node has written, as JSON data and without known secrets."""
+        if self._context.turn.events:
+            plain = each_text(to_jsonable_python(data, fallback=str, bytes_mode="base64"), self._context.scrub)
+            self._loop.call_soon_threadsafe(self._context.emit, GraphEvent, plain)
 
     def _submit(self, work: Callable[[], Coroutine[Any, Any, T]]) -> Future[T]:
         """Runs work on the turn's loop and in its context. The clock for an idle graph stops meanwhile."""
@@ -173,7 +188,7 @@ class _GraphTurn:
     async def _typed(self, answer: Message) -> Message:
         """The graph's answer, held to the output schema. A repair sees the turn's question and that answer."""
         context = self._context
-        prompt = make_prompt(context, context.agent.revision.config.instructions, context.turn.messages, [])
+        prompt = make_prompt(context, context.agent.revision.config.instructions, context.turn.request.messages, [])
         return await typed(context, with_schema(context, prompt), answer)
 
     async def _run_tool(self, name: str, arguments: dict[str, Any], call_id: str | None) -> str:

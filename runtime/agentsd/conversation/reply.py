@@ -1,0 +1,37 @@
+"""`Reply` and `Piece`: what `send()` and `stream()` give a program."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+from agentsd.conversation.usage import Usage
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A turn's answer, and the commit that wrote it."""
+
+    text: str
+    commit: str
+    usage: Usage = field(default_factory=Usage)
+    cut_off: bool = False  # by the limit on tokens
+    refused: bool = False  # by the model, or by its provider's content filter
+    id: str = ""  # by which it can be rated
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Piece(str):
+    """Part of a streamed reply: a string that also knows the commit that wrote it."""
+
+    commit: str
+
+    def __new__(cls, text: str, commit: str) -> Self:
+        piece = super().__new__(cls, text)
+        piece.commit = commit
+        return piece
+
+    @property
+    def text(self) -> str:
+        """The piece as a plain string."""
+        return str(self)

@@ -1,0 +1,122 @@
+"""`TurnRequest`: what an agent is asked, and by whom. Every door makes one, and a cluster's queue stores it."""
+
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
+from enum import StrEnum
+from itertools import zip_longest
+from typing import Any, Self
+
+from agentsd.conversation.image import Image
+from agentsd.conversation.message import Message
+from agentsd.conversation.user import User
+from agentsd.errors import InvalidInput
+from agentsd.settings import Settings
+
+CHAT_PREFIX = "chat:"
+MAX_ID_LENGTH = 200
+
+
+class Origin(StrEnum):
+    """Who asks for a turn, which decides what the turn may do."""
+
+    OPERATOR = "operator"
+    CHAT = "chat"
+    TRIGGER = "trigger"
+    TRUSTED_TRIGGER = "trusted_trigger"
+
+
+@dataclass(frozen=True)
+class RetryHints:
+    """What tells a retry from a new turn, for an HTTP request that has no idempotency key."""
+
+    fingerprint: str  # equal for identical requests
+    arrived: float
+    is_marked_retry: bool
+
+
+@dataclass(frozen=True)
+class TurnRequest:
+    """What an agent is asked, and by whom."""
+
+    messages: Sequence[Message]  # the new user messages
+    conversation: str | None  # None: nothing is stored
+    history: Sequence[Message] = ()  # what came before, as the client has it
+    origin: Origin = Origin.OPERATOR
+    user: User | None = None
+    id: str = field(default_factory=lambda: uuid.uuid4().hex[:16])
+    key: str | None = None  # A second request with this key takes up the first one's turn.
+    retry_hints: RetryHints | None = None
+    asked: float = field(default_factory=time.time)  # An erasure of its user after this time ends it.
+    use_tools: bool = True
+    output_schema: Mapping[str, Any] | None = None  # counts where the agent's file has none
+    wants_candidate: bool = False  # An operator tries the candidate of a rollout.
+    depth: int = 0  # how many agents have delegated on the way to this turn
+    call: str | None = None  # the decided tool call whose outcome is its message
+
+    def __post_init__(self) -> None:
+        if not any(message.content.strip() or message.images for message in self.messages):
+            raise InvalidInput("the message is empty")
+
+    @property
+    def is_from_runtime(self) -> bool:
+        """True if a trigger asks, so that no client waits for the reply."""
+        return self.origin in (Origin.TRIGGER, Origin.TRUSTED_TRIGGER)
+
+    @property
+    def images(self) -> list[Image]:
+        """The images of its history and of its new messages."""
+        return [image for message in (*self.history, *self.messages) for image in message.images]
+
+    def require_images_within(self, settings: Settings) -> None:
+        """Raises `InvalidInput` if the new messages have too many images, or one that is too large."""
+        images = [image for message in self.messages for image in message.images]
+        if len(images) > settings.max_images:
+            raise InvalidInput(f"a message has more than the limit of {settings.max_images} images")
+        if any(image.size > settings.max_image_bytes for image in images):
+            raise InvalidInput(f"an image is larger than the limit of {settings.max_image_bytes:,} bytes")
+
+    def as_json(self) -> dict[str, Any]:
+        """The request as JSON data. Queued requests outlast an upgrade, so these keys are a stored format."""
+        return {name: value for name, value in vars(self).items() if name not in ("messages", "retry_hints")} | {
+            "texts": [message.content for message in self.messages],
+            "images": [[image.base64 for image in message.images] for message in self.messages],
+            "note": self.messages[-1].note,
+            "history": [message.wire_with_images() for message in self.history],
+            "user": self.user and self.user.as_dict(),
+            "request": self.retry_hints and asdict(self.retry_hints),
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        """Reads what `as_json` wrote. A field that an earlier release did not have gets its default."""
+        *earlier, last = (
+            Message("user", text, images=tuple(map(Image.from_base64, images)))
+            for text, images in zip_longest(data["texts"], data.get("images", ()), fillvalue="")
+        )
+        given: dict[str, Any] = {each.name: data[each.name] for each in fields(cls) if each.name in data}
+        given |= {
+            "messages": [*earlier, replace(last, note=data.get("note", ""))],
+            "history": [*map(Message.from_wire, data.get("history", ()))],
+            "origin": Origin(data["origin"]),
+            "user": User.of(data["user"]) if data.get("user") else None,
+            "retry_hints": RetryHints(**data["request"]) if data.get("request") else None,
+        }
+        return cls(**given)
+
+
+def checked_id(value: str, what: str = "a conversation id") -> str:
+    """The value, if it can be an id. Raises `InvalidInput`."""
+    if not (0 < len(value) <= MAX_ID_LENGTH and value.isprintable()):
+        raise InvalidInput(f"{what} is 1 to {MAX_ID_LENGTH} printable characters")
+    return value
+
+
+def conversation_name(given: str, origin: Origin) -> str:
+    """The name in the store. The chat token's conversations are a namespace of their own."""
+    if origin is Origin.CHAT:
+        return CHAT_PREFIX + checked_id(given)
+    if given.startswith(CHAT_PREFIX):
+        raise InvalidInput(f"conversation ids that begin with '{CHAT_PREFIX}' belong to the chat token")
+    return checked_id(given)
