@@ -119,7 +119,7 @@ async def test_large_requests_in_flight_are_limited_and_small_ones_go_on(agents,
 
 
 async def test_a_rename_behind_a_slow_turn_fails_no_request(agents, start, provider, held, monkeypatch):
-    monkeypatch.setattr("agentsd.turns.queue._HOLD_SECONDS", 0.05)
+    monkeypatch.setattr("agentsd.turns.queue._PAUSE_SECONDS", 0.05)
     agents.write("old.yaml", provider.model())
     runtime = await start()
     old = runtime["old"]

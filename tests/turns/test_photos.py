@@ -186,7 +186,7 @@ def test_a_room_is_never_overfilled_and_loses_nothing_to_cancellations(holders):
     async def hold(share, size, length):
         await share.take(size)
         try:
-            assert share.held == min(size, room.size) and sum(each.held for each in shares) <= room.size
+            assert share.size == min(size, room.size) and sum(each.size for each in shares) <= room.size
             await passes(length)
         finally:
             share.release()

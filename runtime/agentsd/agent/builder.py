@@ -96,7 +96,7 @@ class Builder:
             message = f"budget: max_cost_per_day needs the price of {unpriced[0]}, which is unknown; set model.price"
             raise FieldError(("budget", "max_cost_per_day"), message)
         with contextlib.ExitStack() as on_failure:
-            packages = tuple(self._python.hold(folder) for folder in spec.python)
+            packages = tuple(self._python.acquire(folder) for folder in spec.python)
             for package in packages:
                 on_failure.callback(package.release)
             own = await self._own_tools(spec, packages)
@@ -104,7 +104,7 @@ class Builder:
             on_failure.pop_all()
         built_in = self._built_in_tools(spec)
         secrets = {name: self._environment.expand(secret.value) for name, secret in config.secrets.items()}
-        servers = {name: self._pool.hold(target) for name, target in self._targets(spec).items()}
+        servers = {name: self._pool.acquire(target) for name, target in self._targets(spec).items()}
         return Resources(
             model, Toolbox(spec, own, servers, secrets, self._pool, built_in), packages, graph, self._sandbox
         )
@@ -112,10 +112,10 @@ class Builder:
     async def load_code(self, spec: Spec) -> None:
         """Loads a spec's tools and graph, which takes no key, variable or server. Raises `FieldError`."""
         config = spec.config
-        with contextlib.ExitStack() as held:
-            packages = tuple(self._python.hold(folder) for folder in spec.python)
+        with contextlib.ExitStack() as on_exit:
+            packages = tuple(self._python.acquire(folder) for folder in spec.python)
             for package in packages:
-                held.callback(package.release)
+                on_exit.callback(package.release)
             tools = await self._own_tools(spec, packages) | self._built_in_tools(spec)
             for name in (name for name, tool in config.tools.items() if tool.code):
                 await self._prove_code(config, name)

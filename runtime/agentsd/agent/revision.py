@@ -35,14 +35,14 @@ class Resources:
         """Its tools, by the names that the model sees."""
         return self.toolbox.tools
 
-    def hold(self) -> None:
+    def acquire(self) -> None:
         """Keeps its connections open and its Python loaded until `release`."""
-        self.toolbox.hold()
+        self.toolbox.acquire()
         for package in self.packages:
-            package.hold()
+            package.acquire()
 
     def release(self) -> None:
-        """Ends one `hold`."""
+        """Ends one `acquire`."""
         self.toolbox.release()
         for package in self.packages:
             package.release()

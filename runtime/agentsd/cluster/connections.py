@@ -65,7 +65,7 @@ class AdvisoryLock:
         self.connection, self._name, self._here = DedicatedConnection(postgres), f"agentsd {name}", asyncio.Lock()
 
     @contextlib.asynccontextmanager
-    async def held(self) -> AsyncIterator[None]:
+    async def acquired(self) -> AsyncIterator[None]:
         """Waits for the lock, and holds it for the length of the `async with` block."""
         async with self._here:
             await self.connection.ask("SELECT pg_advisory_lock(hashtextextended(%s, 0))", self._name)

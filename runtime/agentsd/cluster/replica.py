@@ -76,7 +76,7 @@ class Replica(Peers):
 
     @contextlib.asynccontextmanager
     async def lock(self, name: LockName) -> AsyncIterator[None]:
-        async with self._locks[name].held():
+        async with self._locks[name].acquired():
             if name != "change":
                 await asyncio.gather(self.refresh(), self._store.agent_state.load())
                 yield

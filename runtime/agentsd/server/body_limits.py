@@ -42,8 +42,8 @@ class LimitedBody:
     def close(self) -> None:
         """Gives its room back, unless it is `kept`."""
         self._users -= 1
-        if not self._users and self._share.held:
-            note_allocation(self._share.held)
+        if not self._users and self._share.size:
+            note_allocation(self._share.size)
             self._share.release()
 
     @contextlib.contextmanager
@@ -63,7 +63,7 @@ class LimitedBody:
             return await self._receive()
         await self._admit(self._declared)
         try:
-            async with asyncio.timeout(_STALL_SECONDS if self._share.held else None):
+            async with asyncio.timeout(_STALL_SECONDS if self._share.size else None):
                 message = await self._receive()
         except TimeoutError:
             raise HTTPException(408, f"no more of the request came for {_STALL_SECONDS} seconds") from None

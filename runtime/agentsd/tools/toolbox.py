@@ -48,22 +48,22 @@ class Toolbox:
     _built_in: Mapping[str, Tool] = field(default_factory=dict)  # those of its skills and delegates
 
     def __post_init__(self) -> None:
-        self._holders = 1
+        self._references = 1
         for connection in self.servers.values():
             connection.on_listing.add(self._refresh)
         self._refresh()
 
-    def hold(self) -> None:
+    def acquire(self) -> None:
         """Keeps its connections open until `release`."""
-        self._holders += 1
+        self._references += 1
         for connection in self.servers.values():
-            connection.holders += 1
+            connection.references += 1
 
     def release(self) -> None:
-        """Undoes one `hold`. A connection closes when nothing holds it."""
-        self._holders -= 1
+        """Undoes one `acquire`. A connection closes when nothing holds it."""
+        self._references -= 1
         for connection in self.servers.values():
-            if not self._holders:
+            if not self._references:
                 connection.on_listing.discard(self._refresh)
             self._pool.release(connection)
 

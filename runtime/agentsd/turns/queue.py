@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from agentsd.errors import Overloaded, Reason, Refusal, Stopped
 
-_HOLD_SECONDS = 1  # the longest that a rename keeps a new turn waiting for the running ones
+_PAUSE_SECONDS = 1  # the longest that a rename keeps a new turn waiting for the running ones
 _RENAME_ATTEMPTS = 10
 
 
@@ -75,7 +75,7 @@ class TurnQueue:
         for _ in range(_RENAME_ATTEMPTS):
             renaming = self._renaming = Renaming(old, new)
             try:
-                if await self._ended(running, _HOLD_SECONDS):
+                if await self._ended(running, _PAUSE_SECONDS):
                     yield renaming
                     return
             finally:

@@ -39,7 +39,7 @@ class ServingAgent:
         self._context = caller.services.store.context(self.name)
         self._proposal_news = proposal_news
         self._wrap_tool = wrap_tool
-        self.revision.resources.hold()
+        self.revision.resources.acquire()
 
     def close(self) -> None:
         """Lets the revision go."""
@@ -48,7 +48,7 @@ class ServingAgent:
     def take_newest_revision(self) -> None:
         """Moves on to what serves now. An agent that is removed in mid-turn finishes the turn as it was."""
         newest = self.caller.handle.revision_for(self.caller.turn) or self.revision
-        newest.resources.hold()
+        newest.resources.acquire()
         self.revision.resources.release()
         self.revision = newest
         self.caller = replace(self.caller, revision=newest)

@@ -19,20 +19,20 @@ class Room:
                 return
             del self._waiting[share]
             self._free -= wanted
-            share.held = wanted
+            share.size = wanted
             granted.set()
 
 
 class Share:
-    """One holder's part of a room. It never grows while it is held, so no two holders wait for each other."""
+    """One holder's part of a room. It never grows once it has room, so no two holders wait for each other."""
 
     def __init__(self, room: Room) -> None:
         self._room = room
-        self.held = 0
+        self.size = 0
 
     async def take(self, size: int, seconds: float | None = None) -> None:
         """Waits for so many bytes, unless it has some. Raises `TimeoutError` after `seconds`."""
-        if self.held or not size:
+        if self.size or not size:
             return
         room, granted = self._room, asyncio.Event()
         room._waiting[self] = min(size, room.size), granted
@@ -47,7 +47,7 @@ class Share:
 
     def release(self, but: int = 0) -> None:
         """Gives back what it holds, `but` for so many bytes."""
-        freed = max(0, self.held - but)
-        self.held -= freed
+        freed = max(0, self.size - but)
+        self.size -= freed
         self._room._free += freed
         self._room._admit()

@@ -60,7 +60,7 @@ async def sendable(prompt: Prompt, *, streams_images: bool) -> AsyncIterator[Pro
             _UPLOAD.set(upload if ready else None)
         else:
             await store.wait_for_room(share, sum(image.size for image in sent))
-            note_allocation(_COPIES * share.held)
+            note_allocation(_COPIES * share.size)
             ready = {image.digest: replace(image, data=await store.read(image)) for image in sent}
         yield with_each_image(prompt, lambda image: ready[image.digest] if image.size else image)
     finally:

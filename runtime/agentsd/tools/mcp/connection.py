@@ -45,7 +45,7 @@ class Connection:
     _scrub: Callable[[str], str]
 
     def __post_init__(self) -> None:
-        self.holders = 0
+        self.references = 0
         self.listing: Listing | None = None  # It stays while the server is down, so that the tools keep their names.
         self.on_listing: set[Callable[[], None]] = set()
         self.error: str | None = None

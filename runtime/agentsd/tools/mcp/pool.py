@@ -23,18 +23,18 @@ class Pool:
         self._connections: dict[Target, Connection] = {}
         self._owners = Tasks()
 
-    def hold(self, target: Target) -> Connection:
+    def acquire(self, target: Target) -> Connection:
         """The connection to `target`, which connects in the background. The caller must `release` it."""
         if target not in self._connections:
             connection = self._connections[target] = Connection(target, self._settings, self._events, self.scrub)
             contextvars.Context().run(self._owners.start, connection.keep_up())
-        self._connections[target].holders += 1
+        self._connections[target].references += 1
         return self._connections[target]
 
     def release(self, connection: Connection) -> None:
         """Closes the connection if this was its last holder."""
-        connection.holders -= 1
-        if not connection.holders and self._connections.get(connection.target) is connection:
+        connection.references -= 1
+        if not connection.references and self._connections.get(connection.target) is connection:
             self._connections.pop(connection.target).retire()
 
     async def close(self) -> None:

@@ -46,22 +46,22 @@ class PythonPackage(importlib.abc.Loader):
         self.directory = directory
         self.is_spoilt = False  # An import hung, so the next try begins afresh.
         self.loaded: dict[str, Any] = {}  # what was made of its objects, so that each is made once
-        self._holders = 0
+        self._references = 0
         self._label = f"revision-{folder.digest[:8]}.{self.name.rpartition('_')[2]}/"  # before a path, in tracebacks
         self._loading: set[int] = set()  # threads
         self._paths = {self._module_of(path): path for path in sorted(folder.sources, key=len)}
 
-    def hold(self) -> None:
+    def acquire(self) -> None:
         """Keeps its modules loaded until `release`."""
         with _LOCK:
-            self._holders += 1
+            self._references += 1
             _LOADED[self.name] = self
 
     def release(self) -> None:
-        """Ends one `hold`. The last unloads it."""
+        """Ends one `acquire`. The last unloads it."""
         with _LOCK:
-            self._holders -= 1
-            if not self._holders:
+            self._references -= 1
+            if not self._references:
                 self.unload()
 
     def unload(self) -> None:
@@ -74,9 +74,9 @@ class PythonPackage(importlib.abc.Loader):
         self.loaded.clear()
 
     @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
+    def acquired(self) -> Iterator[None]:
         """Holds it for one call, which may outlast its revision."""
-        self.hold()
+        self.acquire()
         try:
             yield
         finally:
@@ -98,7 +98,7 @@ class PythonPackage(importlib.abc.Loader):
             threads.append(threading.get_ident())
             self._loading.add(threads[0])
             try:
-                with self.held():
+                with self.acquired():
                     return work()
             except BaseException as error:
                 raise LoadError(self.describe(error), self.place_of(error)) from error
@@ -167,14 +167,14 @@ class PythonPackages:
         self._directory = directory
         self._known: weakref.WeakValueDictionary[str, PythonPackage] = weakref.WeakValueDictionary()
 
-    def hold(self, folder: PythonFolder) -> PythonPackage:
+    def acquire(self, folder: PythonFolder) -> PythonPackage:
         """The package of just this code, which the caller must `release`."""
         if _FINDER not in sys.meta_path:
             sys.meta_path.append(_FINDER)
         package = self._known.get(folder.digest)
         if package is None or package.is_spoilt or package.name not in _LOADED:
             package = self._known[folder.digest] = PythonPackage(folder, self._directory)
-        package.hold()
+        package.acquire()
         return package
 
     def close(self) -> None:

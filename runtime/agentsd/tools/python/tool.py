@@ -62,7 +62,7 @@ def file_tool(name: str, config: ToolConfig, package: PythonPackage, scrub: Call
 
     @contextlib.contextmanager
     def around() -> Iterator[None]:
-        with package.held():
+        with package.acquired():
             try:
                 yield
             except Exception as error:
