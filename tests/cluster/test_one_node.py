@@ -17,7 +17,7 @@ from agentsd.cluster.event_relay import EventReceiver
 from agentsd.cluster.job_queue import Jobs
 from agentsd.cluster.members import Members
 from agentsd.cluster.shared_history import SharedHistory
-from agentsd.conversation.events import Text, TurnEvents
+from agentsd.conversation.events import Text, ToolBegan, TurnEvents
 from agentsd.errors import AgentsdError, DatabaseAway, InvalidInput, Superseded, TurnError, Unavailable, Undecided
 from agentsd.gitops.clone import open_clone
 from agentsd.history.sources.opening import open_source
@@ -238,6 +238,11 @@ def test_a_stream_with_a_gap_is_made_whole_and_one_that_differs_ends_in_an_error
         receiver.finish("b", sent("Another answer"))
     receiver.finish("b", sent("On", "e two three"))
     assert [(each.number, each.text) for each in got] == [(1, "One "), (2, "two three")]
+
+    receiver = EventReceiver(TurnEvents((got := []).append))
+    receiver.take("a", ToolBegan(1, "commit", "call_1", "refund", {}))
+    receiver.finish("b", sent("Perhaps."))
+    assert [each.type for each in got] == ["tool_began", "tool_ended", "text"] and got[1].outcome == "unknown"
 
 
 @pytest.mark.slow

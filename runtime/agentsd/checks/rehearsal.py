@@ -62,7 +62,7 @@ class Rehearsal:
         self.messages = [*history]
 
     async def say(self, *messages: Message, speaker: str | None = None) -> Reply:
-        """One turn. With a `speaker` it is that user's, in a shared conversation."""
+        """Rehearses one turn. With a `speaker` it is that user's, in a shared conversation."""
         request = TurnRequest(messages, "rehearsal", user=User(speaker) if speaker else self._user)
         turn, transcript = Turn(request, is_shared=bool(speaker)), ScratchTranscript(self.messages)
         caller = Caller(self._services, self._handle, self._revision, turn)

@@ -11,8 +11,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agentsd.cluster.connections import Notifications
-from agentsd.conversation.events import Text, TurnEvent, TurnEvents, event_from_json
+from agentsd.conversation.events import CallWaits, Text, ToolBegan, ToolEnded, TurnEvent, TurnEvents, event_from_json
 from agentsd.errors import cut_short
+from agentsd.models.window import OUTCOME_UNKNOWN
 
 _NOTE_CHARS = 3500  # of an event's JSON, which a note's own JSON may double
 
@@ -23,7 +24,7 @@ class EventReceiver:
 
     events: TurnEvents
     attempt: str | None = None
-    _texts: list[str] = field(default_factory=list)  # that the client has
+    _passed: list[TurnEvent] = field(default_factory=list)  # what the client has
     _part: str = ""  # of the next event's JSON
 
     def take(self, attempt: str, event: TurnEvent) -> None:
@@ -31,8 +32,7 @@ class EventReceiver:
         if event.number == self.events.count + 1 and self.attempt in (None, attempt):
             self.attempt = attempt
             self.events.pass_on(event)
-            if isinstance(event, Text):
-                self._texts.append(event.text)
+            self._passed.append(event)
 
     def take_note(self, attempt: str, number: int, offset: int, part: str, is_last: bool) -> None:
         """Takes a part of an event's JSON."""
@@ -49,9 +49,10 @@ class EventReceiver:
             for each in sent[self.events.count :]:
                 self.events.pass_on(_parsed(each))
             return
-        events, known = [*map(_parsed, sent)], "".join(self._texts)
-        if not "".join(each.text for each in events if isinstance(each, Text)).startswith(known):
+        events, known = [*map(_parsed, sent)], _text_of(self._passed)
+        if not _text_of(events).startswith(known):
             raise cut_short("the answer was cut short and begun again; the new one is in the conversation")
+        self._end_open_calls()
         repeated = len(known)
         for event in events:
             if not (repeated and isinstance(event, Text)):
@@ -60,6 +61,13 @@ class EventReceiver:
             if rest := event.text[repeated:]:
                 self.events.pass_on(replace(event, text=rest))
             repeated = max(0, repeated - len(event.text))
+
+    def _end_open_calls(self) -> None:
+        """Ends the calls that the client saw begin on a node that was then lost."""
+        ended = {each.tool_call_id for each in self._passed if isinstance(each, ToolEnded | CallWaits)}
+        for each in self._passed:
+            if isinstance(each, ToolBegan) and each.tool_call_id not in ended:
+                self.events.emit(ToolEnded, each.commit, each.tool_call_id, each.name, OUTCOME_UNKNOWN, "unknown")
 
 
 @dataclass
@@ -112,6 +120,10 @@ class EventRelay:
     def _on_note(self, turn: str, *note: Any) -> None:
         if receiver := self._receivers.get(turn):
             receiver.take_note(*note)
+
+
+def _text_of(events: Sequence[TurnEvent]) -> str:
+    return "".join(each.text for each in events if isinstance(each, Text))
 
 
 def _parsed(text: str) -> TurnEvent:

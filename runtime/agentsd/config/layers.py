@@ -29,7 +29,7 @@ class Layer:
 
     @cached_property
     def data(self) -> dict[str, Any]:
-        """Its keys and values. They are shared, and must not be changed."""
+        """The keys and values of the layers. They are shared, and must not be changed."""
         found = _data(self.file, self.content, self.limits)
         for key in self.prefix:
             found = found[key] or {}

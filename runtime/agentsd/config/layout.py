@@ -28,7 +28,7 @@ def base_paths(name: str) -> list[str]:
 
 
 def overlay_path(name: str) -> str:
-    """An agent's overlay."""
+    """The path of an agent's overlay."""
     return f"{OVERLAYS}/{name}.yaml"
 
 
@@ -48,13 +48,13 @@ def pinned_copy(name: str, path: str) -> str:
 
 
 def pinned_name(file: str) -> str | None:
-    """Whose pin a file among the overlays is."""
+    """The agent whose pin this file among the overlays is, if it is one."""
     name = file.removesuffix(".pin")
     return name if name != file and NAME.fullmatch(name) else None
 
 
 def agent_name(file: str) -> str | None:
-    """Whose base file this is. Editors' swap, backup and temporary files are nobody's."""
+    """The agent whose base file this is. Editors' swap, backup and temporary files are nobody's."""
     stem, suffix = posixpath.splitext(file)
     return stem if suffix in _SUFFIXES and NAME.fullmatch(stem) else None
 

@@ -86,7 +86,7 @@ class Overlay(Section):
 
     @cached_property
     def entries(self) -> Entries:
-        """Its content, by key."""
+        """The overlay's entries, by key."""
         written = self.written()
         values = {name: written[name] for name in _VALUES if name in written}
         return values | {f"{each}.{name}": it for each in _COLLECTIONS for name, it in written.get(each, {}).items()}
@@ -96,7 +96,7 @@ class Overlay(Section):
         return (_HEADER + to_yaml({"version": self.version, **self.written()})).encode() if self.entries else None
 
     def applied_to(self, base: ProcessConfig) -> ProcessConfig:
-        """The effective configuration."""
+        """The effective configuration: a base with this overlay on it."""
         values = {name: value for name in _VALUES if (value := getattr(self, name)) is not None}
         return base.model_copy(
             update=values | {each: getattr(base, each) | getattr(self, each) for each in _COLLECTIONS}

@@ -61,7 +61,7 @@ class Spec:
 
     @cached_property
     def config_digest(self) -> str:
-        """The same of the effective configuration."""
+        """A digest that is equal for effective configurations that mean the same."""
         return self._digest(self.config)
 
     @property
@@ -112,7 +112,7 @@ class Spec:
         return f"{layer.file} ({layer.prefix[1]})" if layer.prefix else layer.file
 
     def with_entries(self, entries: Entries) -> "Spec":
-        """The same base under another overlay."""
+        """This spec with other overlay entries."""
         overlay = Overlay.of(entries, self.base)
         written = {self.overlay_path: overlay.render()}
         return replace(self, overlay=overlay, files={**self.files, **written}, contents={**self.contents, **written})

@@ -56,7 +56,7 @@ class Image:
 
     @property
     def base64(self) -> str:
-        """Its bytes as text, or the marker that stands for that."""
+        """The image's bytes in base64, or its marker if it has one."""
         if self.marker:
             return self.marker
         note_allocation(self.size * 4 // 3)
@@ -64,7 +64,7 @@ class Image:
 
     @property
     def url(self) -> str:
-        """It as a `data:` URL."""
+        """The image as a `data:` URL."""
         return f"data:{self.media_type};base64,{self.base64}"
 
 

@@ -48,7 +48,7 @@ class Governor:
         await self.budget(handle, user).require_left("runs", "tokens", "cost")
 
     def status(self, handle: AgentHandle) -> dict[str, Any]:
-        """Its part of an agent's status."""
+        """The fields of an agent's status that tell of its suspension, budget and mission."""
         budget, mission = self.budget(handle).report(), self.missions.report(handle)
         return {
             "suspended": self.suspensions.suspension(handle),
@@ -58,7 +58,7 @@ class Governor:
         }
 
     async def end_outages(self, find: Callable[[str], AgentHandle | None]) -> None:
-        """For ever: asks the model of each agent that an outage has suspended, and resumes it once that is over."""
+        """Until it is cancelled, probes the model of each agent that an outage has suspended, and resumes the agent."""
         while True:
             await asyncio.sleep(_PROBE_SECONDS)
             handles = filter(None, map(find, self.suspensions.waiting_for_provider()))

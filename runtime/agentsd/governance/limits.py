@@ -27,7 +27,7 @@ class TurnLimits:
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Goes around the whole turn."""
+        """Admits the turn that the block runs. Raises if the budget is spent."""
         await self._admit_turn()
         yield
 
@@ -42,7 +42,7 @@ class TurnLimits:
         return answer.message
 
     def admitting(self, call: ToolCall) -> contextlib.AbstractContextManager[None]:
-        """Goes around all that comes before a tool call starts. A call that only begins to wait costs nothing."""
+        """The block prepares a tool call, which may be refused here. One that then waits for approval costs nothing."""
         return contextlib.nullcontext()
 
     async def call(self, call: ToolCall, run: Callable[[], Awaitable[object]]) -> object:

@@ -45,7 +45,7 @@ class SupervisedTurn(TurnLimits):
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Goes around the whole turn."""
+        """Admits the turn that the block runs, and puts its end in the journal and in a span."""
         with self._span("invoke_agent", self._handle.name, model_attributes(self._model)) as current:
             try:
                 await self._admit_turn()

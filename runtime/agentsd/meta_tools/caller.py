@@ -138,7 +138,7 @@ class Arguments(BaseModel):
 
 
 def _plain(schema: Any, definitions: dict[str, Any]) -> Any:
-    """Without references and nulls, which some providers do not take, and titles, which only cost tokens."""
+    """A schema without references and nulls, which some providers refuse, and titles, which only cost tokens."""
     if "$ref" in schema:
         return _plain(definitions[schema["$ref"].rpartition("/")[2]], definitions)
     found = {
@@ -192,7 +192,7 @@ class MetaTool(Generic[A]):
         return self.allowed_by(caller.config) and (caller.may_change or not self.changes_config)
 
     def bound(self, caller: Caller) -> Tool:
-        """As an ordinary tool that acts for this caller."""
+        """This meta-tool as an ordinary tool that acts for this caller."""
 
         async def run(arguments: dict[str, Any]) -> Any:
             return await self.run(caller, self.arguments.model_validate(arguments))

@@ -13,7 +13,7 @@ from agentsd.util.text import well_formed
 
 
 def _scope(caller: Caller) -> str | None:
-    """Whose memories a turn has. None where it would be the conversation's, and there is none."""
+    """The scope of the memories that a turn uses. None if that would be its conversation, and it has none."""
     turn, user = caller.turn, caller.turn.owner if caller.turn else None
     is_shared = bool(turn and turn.is_shared)
     is_public = is_shared or (turn and turn.origin is Origin.CHAT)

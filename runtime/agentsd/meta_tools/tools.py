@@ -36,7 +36,7 @@ class _NewTool(Arguments):
     @field_validator("python_code")
     @classmethod
     def _bare(cls, code: str) -> str:
-        """Without a Markdown fence, or an indent that all lines share."""
+        """The code without a Markdown fence, and without an indent that all its lines share."""
         code = fenced[1] if (fenced := _FENCED.fullmatch(code.strip())) else code
         return textwrap.dedent(code).lstrip("\n") if code[:1].isspace() else code
 
@@ -73,7 +73,7 @@ def _schema(given: dict[str, Any] | list[str | dict[str, Any]] | None) -> dict[s
 
 
 def _property(given: Any) -> Any:
-    """It may be just a type, by Python's name too, or just a description."""
+    """One parameter's schema. A model may give only a type, even by its Python name, or only a description."""
     if isinstance(given, str):
         return {"type": _TYPES[given]} if given in _TYPES else {"description": given}
     if isinstance(given, dict) and str(given.get("type")) in _TYPES:

@@ -68,7 +68,7 @@ class Rollouts:
 
     @contextlib.asynccontextmanager
     async def taking_part(self, handle: AgentHandle, turn: Turn) -> AsyncIterator[None]:
-        """Goes around a turn. Puts it on its side, and notes how it ends."""
+        """Puts the turn that the block runs on its side of a rollout, and notes how it ends."""
         rollout, request = handle.state.rollout, turn.request
         if rollout and (request.wants_candidate or await self._made_it(handle, rollout, turn)):
             turn.candidate_of = rollout.id

@@ -108,7 +108,7 @@ def _load_local(model: str) -> Callable[[Sequence[str]], Any]:
 
 
 def _mean_pooled(tokenizer: Any, session: Any, texts: Sequence[str]) -> list[Any]:
-    """One text at a time: padding would waste work, and a quantised model's result would depend on the batch."""
+    """Embeds one text alone, since a batch wastes work on padding, and changes a quantised model's result."""
     found = []
     for text in texts:
         ids = np.array([tokenizer.encode(text[:_LOCAL_CHARS]).ids], np.int64)

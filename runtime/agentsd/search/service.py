@@ -99,7 +99,7 @@ class Search:
             self._vectors.forget(lambda name: name[0] != "pages")
 
     async def keep_indexing(self) -> None:
-        """For ever: indexes the messages that are new, and at first those that an earlier release stored."""
+        """Indexes new messages until it is cancelled, and at first those that an earlier release stored."""
         while True:
             self._log_has_grown.clear()
             with contextlib.suppress(Unavailable):

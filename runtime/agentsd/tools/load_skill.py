@@ -52,7 +52,7 @@ def offset_in(arguments: Mapping[str, Any]) -> int:
 
 
 def first_part(text: str, length: int, offset: int) -> str:
-    """So much of a text that was read from `offset`, and how to read on."""
+    """The start of a text that was read from `offset`, with a note on how to read the rest."""
     return f"{text[:length]}\n[cut: to read on, call {LOAD_SKILL} again with offset {offset + length}]"
 
 

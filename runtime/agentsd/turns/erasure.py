@@ -40,7 +40,7 @@ class UserData:
         return {"user": user, "conversations": await self._conversations(user), "memories": memories}
 
     async def export(self, user: str) -> dict[str, Any]:
-        """All of it as JSON, with images in base64. Raises `NotFound` if there is nothing."""
+        """All that is stored of a user as JSON, with images in base64. Raises `NotFound` if there is nothing."""
         found, images = await self._exported(user)
         encoded = {it.digest: b"".join([part async for part in self.store.images.in_base64(it)]) for it in images}
         return found | {"images": {digest: data.decode() for digest, data in encoded.items()}}

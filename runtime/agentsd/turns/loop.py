@@ -64,7 +64,7 @@ _GRAPH = _builder.compile(checkpointer=False)  # None would borrow the checkpoin
 
 
 async def run_loop(context: TurnContext, messages: Sequence[Message]) -> Message:
-    """Goes on from the turn's `messages` to its answer."""
+    """Runs the loop from the turn's `messages` so far, and returns the answer."""
     steps = 2 * context.settings.max_model_calls + 3
     state = await _GRAPH.ainvoke({"messages": list(messages)}, {"recursion_limit": steps}, context=context)
     answer: Message = state["messages"][-1]

@@ -108,7 +108,7 @@ class StoppableTurns:
 
     @contextlib.asynccontextmanager
     async def running(self, agent: str, conversation: str) -> AsyncIterator[None]:
-        """Goes around a turn that holds its conversation. Raises `Stopped` if the turn is stopped."""
+        """Makes the block a turn that `stop` can end. Raises `Stopped` if the turn is stopped."""
         deadline = asyncio.timeout(None)
         try:
             async with deadline:

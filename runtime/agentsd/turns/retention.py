@@ -41,7 +41,7 @@ class Retention:
         return Outcome(True, message, None)
 
     async def keep_to(self, days: float) -> None:
-        """For ever: deletes the conversations that have been idle for `days`."""
+        """Deletes the conversations that have been idle for `days`, round after round, until it is cancelled."""
         seconds = days * 24 * 3600
         while True:
             idle_since = time.time() - seconds

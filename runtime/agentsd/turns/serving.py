@@ -42,7 +42,7 @@ class ServingAgent:
         self.revision.resources.acquire()
 
     def close(self) -> None:
-        """Lets the revision go."""
+        """Releases the revision, whose connections may then close."""
         self.revision.resources.release()
 
     def take_newest_revision(self) -> None:

@@ -130,7 +130,7 @@ class Summarizer:
 
 
 def _named(messages: Sequence[Message], config: ProcessConfig) -> list[Message]:
-    """In a shared conversation each question says whose it is, so that the notes keep its users apart."""
+    """Marks a question with its user, so that the summary of a shared conversation keeps its users apart."""
     return [
         replace(each, note=f"(From {participant(config, each.user)}.)")
         if each.role == "user" and each.user and not each.source

@@ -83,7 +83,7 @@ def _bound(tool: Tool, rule: ToolRule, user: User | None) -> dict[str, Any]:
 async def _needs_approval(
     rule: ToolRule, arguments: dict[str, Any], user: User | None, sandbox: Interpreter | None
 ) -> bool:
-    """Any error means yes."""
+    """Whether the rule makes this call wait for a person. It does if its condition can't be evaluated."""
     if isinstance(rule.approval, bool) or sandbox is None:
         return bool(rule.approval)
     names = sorted(rule.names_in_approval())

@@ -56,7 +56,7 @@ def _pattern(validator: Any, pattern: str, value: object, _: object) -> Iterator
 
 
 def _multiple_of(validator: Any, step: float, value: object, _: object) -> Iterator[ValidationError]:
-    """In binary, 19.99 is no multiple of 0.01."""
+    """Checks `multipleOf` in decimal, since as a float 19.99 is no multiple of 0.01."""
     if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
         yield ValidationError(f"{value!r} is not a multiple of {step}")
 

@@ -149,7 +149,7 @@ class Located(Protocol):
 
     @property
     def data(self) -> dict[str, Any]:
-        """The values."""
+        """The keys and values to validate."""
 
     def error(self, path: KeyPath, message: str) -> ConfigError:
         """An error at the line of a value."""

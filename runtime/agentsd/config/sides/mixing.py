@@ -69,7 +69,7 @@ class Mix:
         return self.taken.get(key, self.main)
 
     def _versions(self) -> list[Spec]:
-        """Each version that has a part in it. One that single units were taken from comes first."""
+        """The versions that the mix takes units from. The main one comes last."""
         return list({id(each): each for each in (*self.taken.values(), self.main)}.values())
 
     def _present(self, prefix: str) -> Iterator[tuple[str, Spec]]:

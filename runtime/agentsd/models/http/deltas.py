@@ -56,7 +56,7 @@ class DeltaRun:
         return piece
 
     def merged(self) -> bytes | None:
-        """One event in the place of all that were added, if any were."""
+        """One event that has the pieces of all that were added, if any were."""
         if not self._pieces:
             return None
         data = from_json(self._last[len(self._head) :])

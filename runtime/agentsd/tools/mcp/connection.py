@@ -62,7 +62,7 @@ class Connection:
         return self.listing.tools if self.listing else ()
 
     def status(self) -> dict[str, Any]:
-        """Its entry under `mcp_servers` in an agent's status."""
+        """This server's entry under `mcp_servers` in an agent's status."""
         state = "up" if self._probe else "down" if self.error else "connecting"
         return {"state": state, "error": self.error, "tools": len(self.listed)}
 

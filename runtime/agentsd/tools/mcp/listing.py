@@ -64,7 +64,7 @@ def name_of(entry: Any) -> str:
 
 
 def outline(entry: Any) -> dict[str, Any]:
-    """As much of an entry as the SDK needs, in a form that it accepts. It would refuse a page over one entry."""
+    """A listed tool cut down to what the SDK accepts, since one faulty entry would make it refuse the whole list."""
     schema = {} if _fault(entry) else entry.get("inputSchema") or {}
     given = schema.get("properties")
     properties = {name: each for name, each in given.items() if isinstance(each, dict)} if type(given) is dict else {}

@@ -19,7 +19,7 @@ _changed: set[str] = set()
 
 @contextlib.contextmanager
 def recording(target: str) -> Iterator[None]:
-    """Goes around the import of `package.module:name`, and notes its file and the project's others that it loads."""
+    """Notes which of the project's files the block loads when it imports `package.module:name`."""
     module, before = target.partition(":")[0], set(sys.modules)
     try:
         yield
@@ -35,7 +35,7 @@ def changed_files(target: str) -> list[str]:
 
 
 def changed_imports(config: ProcessConfig) -> list[str]:
-    """The same for all of an agent's tools."""
+    """The files of an agent's `import:` tools that have changed on disk since they were imported."""
     return sorted({file for tool in config.tools.values() if tool.import_ for file in changed_files(tool.import_)})
 
 
@@ -46,7 +46,7 @@ def check_imports() -> None:
 
 
 async def keep_checking_imports() -> None:
-    """Calls `check_imports` for ever."""
+    """Calls `check_imports` again and again, until it is cancelled."""
     while True:
         await asyncio.sleep(_CHECK_SECONDS)
         if _FILES:

@@ -41,7 +41,7 @@ _TRIES_FOR_VALID_CALLS = 2
 
 
 async def run_user_graph(context: TurnContext, graph: UserGraph, messages: Sequence[Message]) -> Message:
-    """Goes on from the turn's `messages` to its answer. Raises `TurnError` for a fault in the graph."""
+    """Runs the graph from the turn's `messages` so far, and returns the answer. Raises `TurnError` for a fault in the graph."""
     try:
         built = await graph.compiled(context.agent.revision.resources.tools)
         return await _GraphTurn(context, built, await window_of(context, messages), messages).run()
@@ -186,7 +186,7 @@ class _GraphTurn:
         return tuple(part.partition(":")[0] for part in call.task.split("|") if ":" in part)
 
     async def _typed(self, answer: Message) -> Message:
-        """The graph's answer, held to the output schema. A repair sees the turn's question and that answer."""
+        """The graph's answer, made to fit the output schema. A repair sees the turn's question and that answer."""
         context = self._context
         prompt = make_prompt(context, context.agent.revision.config.instructions, context.turn.request.messages, [])
         return await typed(context, with_schema(context, prompt), answer)
