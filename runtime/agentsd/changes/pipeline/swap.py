@@ -63,7 +63,7 @@ def _serve(handle: AgentHandle, state: ServingState, built: Built | None, builde
         if rollout and built.stable:
             stable = replace(revision, spec=built.stable.spec, resources=built.stable.resources, commit=rollout.stable)
     for each in filter(None, (revision, stable)):
-        each.resources.hold()
+        each.resources.acquire()
     children, parent = {}, stable or revision  # A child has no rollout of its own, and keeps the stable model.
     if baseline:
         for name, spec in (parent.spec if parent else baseline.sides.stable).children().items():

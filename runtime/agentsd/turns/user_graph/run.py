@@ -41,7 +41,7 @@ _TRIES_FOR_VALID_CALLS = 2
 
 
 async def run_user_graph(context: TurnContext, graph: UserGraph, messages: Sequence[Message]) -> Message:
-    """Runs the graph from the turn's `messages` so far, and returns the answer. Raises `TurnError` for a fault in the graph."""
+    """Runs the graph on the turn's `messages`, and returns the answer. Raises `TurnError` for a fault in the graph."""
     try:
         built = await graph.compiled(context.agent.revision.resources.tools)
         return await _GraphTurn(context, built, await window_of(context, messages), messages).run()
