@@ -6,10 +6,9 @@ from agentsd.config.schema import ProcessConfig
 from agentsd.meta_tools.caller import Arguments, Caller, MetaTool
 from agentsd.meta_tools.children import LIST_PROCESSES, SPAWN_PROCESS
 from agentsd.meta_tools.feedback import REVIEW_FEEDBACK
-from agentsd.meta_tools.instructions import MODIFY_INSTRUCTIONS
+from agentsd.meta_tools.instructions import MODIFY_INSTRUCTIONS, SAVE_SKILL
 from agentsd.meta_tools.memory import FORGET_MEMORY, SEARCH_MEMORY, STORE_MEMORY
 from agentsd.meta_tools.search import SEARCH_CONVERSATION, SEARCH_KNOWLEDGE
-from agentsd.meta_tools.skills import SAVE_SKILL
 from agentsd.meta_tools.status import CHECK_BUDGET, CHECK_MISSION, GET_SECRET
 from agentsd.meta_tools.tools import CONNECT_MCP_SERVER, CREATE_TOOL
 from agentsd.meta_tools.triggers import ADD_TRIGGER, REMOVE_TRIGGER
