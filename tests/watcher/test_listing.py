@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from agentsd_watcher import FileSnapshot, Folder, Repository, locate
+from agentsd_watcher import FileReading, Folder, Repository, locate
 from support.directory import Directory
 
 
@@ -39,12 +39,12 @@ def test_disk_and_commit_agree(place, listing, paths):
 
 def test_a_new_file_is_a_change_and_a_lost_one_is_a_removal(place):
     agents, folder, repo = place
-    snapshot = FileSnapshot(folder.read)
-    snapshot.look("tools/**.py")
+    reading = FileReading(folder.read)
+    reading.look("tools/**.py")
     agents.write("tools/readme.txt", "")
-    assert snapshot.holds() and snapshot.holds_in(folder.sweep())
+    assert reading.is_current() and reading.is_current_in(folder.sweep())
     (agents / "tools/a.py").rename(agents / "tools/z.py")
-    assert not snapshot.holds() and not snapshot.holds_in(folder.sweep())
+    assert not reading.is_current() and not reading.is_current_in(folder.sweep())
     assert repo.differing(repo.head(), {"tools/**.py": folder.read("tools/**.py")}) == {"tools/a.py": None}
 
     first = repo.head()

@@ -2,7 +2,7 @@
 
 from agentsd_watcher.commits import Commit, Identity
 from agentsd_watcher.errors import GitBusy, GitError, Moved
-from agentsd_watcher.files import FileSnapshot, Folder
+from agentsd_watcher.files import FileReading, Folder
 from agentsd_watcher.location import Location, locate, locate_or_create
 from agentsd_watcher.repository import Files, Repository
 from agentsd_watcher.writer import Advance
@@ -10,7 +10,7 @@ from agentsd_watcher.writer import Advance
 __all__ = [
     "Advance",
     "Commit",
-    "FileSnapshot",
+    "FileReading",
     "Files",
     "Folder",
     "GitBusy",

@@ -167,8 +167,8 @@ class Folder:
         return self.cache.note(self._prefix + path, info, data, begun) if path in self._listed else data
 
 
-class FileSnapshot:
-    """Reads files and remembers the answers, so that one can ask later whether they still hold."""
+class FileReading:
+    """Reads files and remembers the answers, so that one can ask later whether the files have changed."""
 
     def __init__(self, read: Read, reader: Callable[[], Read] | None = None) -> None:
         """Where `read` is bound to one moment, `reader` gives one for the present."""
@@ -196,40 +196,40 @@ class FileSnapshot:
         """Seconds since the last of the files was read."""
         return time.monotonic() - self._last_read
 
-    def holds(self) -> bool:
+    def is_current(self) -> bool:
         """True if every file is still as it was seen."""
-        return self._holds(self.seen)
+        return self._are_as_seen(self.seen)
 
-    def seems_to_hold(self, before: Mapping[str, object]) -> bool:
-        """As `holds`, but of many files it looks only at those that are not as `before`. Nothing may rest on it."""
+    def seems_current(self, before: Mapping[str, object]) -> bool:
+        """A quick guess at `is_current`, on which nothing may rest: of many files, only those not as `before`."""
         if len(self.seen) <= _FEW_FILES:
-            return self.holds()
-        return self._holds([path for path, found in self.seen.items() if before.get(path) != found])
+            return self.is_current()
+        return self._are_as_seen([path for path, found in self.seen.items() if before.get(path) != found])
 
-    def renewed(self) -> "FileSnapshot":
+    def renewed(self) -> "FileReading":
         """The same files, as they are now."""
         read = self._reader()
-        later = FileSnapshot(read, self._reader)
+        later = FileReading(read, self._reader)
         later.seen = {path: _found(read, path) for path in self.seen}
         later._last_read = time.monotonic()
         return later
 
-    def holds_in(self, sweep: Read) -> bool:
-        """As `holds`, and quicker where nothing has changed."""
+    def is_current_in(self, sweep: Read) -> bool:
+        """As `is_current`, and quicker where nothing has changed."""
         try:
             if self.seen == {path: sweep(path) for path in self.seen}:
                 return True
         except OSError:
             pass
-        return self.holds()
+        return self.is_current()
 
-    def after(self, written: Mapping[str, bytes | None]) -> "FileSnapshot":
-        """What this snapshot would have been had these files been written first."""
-        later = FileSnapshot(self._reader(), self._reader)
+    def after(self, written: Mapping[str, bytes | None]) -> "FileReading":
+        """What this reading would have been had these files been written first."""
+        later = FileReading(self._reader(), self._reader)
         later.seen = {**self.seen, **written}
         return later
 
-    def _holds(self, paths: Iterable[str]) -> bool:
+    def _are_as_seen(self, paths: Iterable[str]) -> bool:
         read = self._reader()
         return all(_found(read, path) == self.seen[path] for path in paths)
 

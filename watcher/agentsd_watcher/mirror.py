@@ -1,28 +1,28 @@
-"""Takes a consistent snapshot of a plain directory, such as a mounted ConfigMap. Every function blocks."""
+"""Takes a consistent reading of a plain directory, such as a mounted ConfigMap. Every function blocks."""
 
 import errno
 import os
 import time
 from collections.abc import Iterator
 
-from agentsd_watcher.files import FileSnapshot, Folder
+from agentsd_watcher.files import FileReading, Folder
 
 MAX_FILES = 10_000
 _MAX_DEPTH = 16
 _ATTEMPTS = 20
 
 
-def stable_snapshot(directory: Folder, inner: str, seconds: float) -> FileSnapshot:
-    """A snapshot of every file under the folder `inner`, once all have held still for `seconds`. Raises `OSError`."""
+def settled_reading(directory: Folder, inner: str, seconds: float) -> FileReading:
+    """A reading of every file under the folder `inner`, once all have held still for `seconds`. Raises `OSError`."""
     for _ in range(_ATTEMPTS):
         # Found anew each time: in a mounted volume, `inner` is a link into a generation that comes and goes.
         folder = Folder(directory.target(inner), directory.max_bytes)
         try:
-            paths, reading = _all_paths(folder), FileSnapshot(folder.read)
+            paths, reading = _all_paths(folder), FileReading(folder.read)
             for path in paths:
                 reading.look(path)
             time.sleep(seconds)
-            if _all_paths(folder) == paths and reading.holds() and directory.target(inner) == folder.path:
+            if _all_paths(folder) == paths and reading.is_current() and directory.target(inner) == folder.path:
                 return reading
         except FileNotFoundError:
             if not directory.target(inner).is_dir():

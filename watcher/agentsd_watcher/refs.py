@@ -54,7 +54,7 @@ class Refs:
         head = (self._location.git_dir / "HEAD").read_text(errors="surrogateescape").strip()
         return head.removeprefix("ref: ") if head.startswith("ref: ") else None
 
-    def held_lock(self) -> Path | None:
+    def taken_lock(self) -> Path | None:
         """A lock file of git's that would stop a commit, if there is one."""
         locks = (self._lock_file(name) for name in ("index", "HEAD", self.branch() or "HEAD"))
         return next((lock for lock in locks if lock.exists()), None)
@@ -64,7 +64,7 @@ class Refs:
         for marker, operation in _OPERATIONS.items():
             if (self._location.git_dir / marker).exists():
                 return f"{operation} is in progress"
-        return f"the lock file {lock} exists" if (lock := self.held_lock()) else None
+        return f"the lock file {lock} exists" if (lock := self.taken_lock()) else None
 
     def obstacle(self) -> str | None:
         """Why the branch can't be committed to now, if it can't."""

@@ -11,7 +11,7 @@ from agentsd.config.agent_files import Read
 from agentsd.config.loader import Loader
 from agentsd.errors import ConfigError, InvalidInput
 from agentsd.util.text import did_you_mean
-from agentsd_watcher import FileSnapshot, Location
+from agentsd_watcher import FileReading, Location
 
 
 def remember_env(location: Location, env: str | None) -> None:
@@ -35,7 +35,7 @@ def require_known_env(loader: Loader, names: Iterable[str], reader: Callable[[st
         return
     known: set[str] = set()
     for name in layout.agent_names(names):
-        files = FileSnapshot(reader(name))
+        files = FileReading(reader(name))
         try:
             known.update(loader.environments(name, files.read))
         except ConfigError:  # A broken file must not keep its last good revision from serving.

@@ -18,7 +18,7 @@ from agentsd.history.sides.state import Sides
 from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd_watcher import Commit
-from agentsd_watcher.files import FileSnapshot
+from agentsd_watcher.files import FileReading
 from agentsd_watcher.remote import TRACKING
 
 
@@ -163,7 +163,7 @@ def approver(source: Source, proposal: Proposal, spec: Spec | None) -> str | Non
             return commit.trailers.get("Approved-By", "a person")
     if repo.descends(head, proposal.commit.id):
         return "a merge"
-    if spec and FileSnapshot(source.reader(spec.name)).look(spec.overlay_path) != spec.files[spec.overlay_path]:
+    if spec and FileReading(source.reader(spec.name)).look(spec.overlay_path) != spec.files[spec.overlay_path]:
         return None  # They have left its branch, and the agent has yet to follow.
     return None if proposal.value is None else "an edit"  # A rollback takes entries away too.
 

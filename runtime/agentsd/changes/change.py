@@ -11,7 +11,7 @@ from agentsd.history.ledger import Ledger
 from agentsd.history.sides.change import Cause
 from agentsd.history.sides.state import Sides
 from agentsd.registry.handle import AgentHandle
-from agentsd_watcher import Files, FileSnapshot, Identity
+from agentsd_watcher import FileReading, Files, Identity
 
 RUNTIME = Identity("agentsd", "agentsd@localhost")
 
@@ -60,8 +60,8 @@ class Change:
     spec: Spec | None  # the files that will serve; None stops the agent
     ledger: Ledger
     steps: tuple[Step, ...] = ()  # commits to the branch; whatever else of `spec` it lacks goes into a snapshot
-    snapshot: FileSnapshot | None = None  # the files on disk that the change was planned on
-    from_disk: bool = False  # `spec` is what `snapshot` gave, so nothing on disk is in error
+    reading: FileReading | None = None  # the files on disk that the change was planned on
+    from_disk: bool = False  # `spec` is what `reading` gave, so nothing on disk is in error
     commit: str | None = None  # a commit that is known to hold `spec`
     refs: Mapping[str, str | None] = field(default_factory=dict)  # to move along with it
     copies: Mapping[Path, Path] = field(default_factory=dict)  # of files to be overwritten that git can't have

@@ -4,14 +4,14 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from agentsd.errors import ConfigError
-from agentsd_watcher import FileSnapshot
+from agentsd_watcher import FileReading
 
 
 @dataclass
 class FileState:
-    """How an agent's files stand. `snapshot` and `error` change only under the agent's lock."""
+    """How an agent's files stand. `reading` and `error` change only under the agent's lock."""
 
-    snapshot: FileSnapshot | None = None  # the files as last dealt with
+    reading: FileReading | None = None  # the files as last dealt with
     error: ConfigError | None = None  # why they were rejected
     error_line: str | None = None  # the text at that place, unless it may hold a secret
     dirty: bool = False  # there is work to do although the files have not changed

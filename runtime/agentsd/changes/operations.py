@@ -151,6 +151,6 @@ class Operations:
 
     async def _wait_for_lock(self) -> None:
         for _ in range(20):
-            if not await self._pipeline.git.run(self._source.repo.refs.held_lock):
+            if not await self._pipeline.git.run(self._source.repo.refs.taken_lock):
                 return
             await asyncio.sleep(_LOCK_WAIT_SECONDS / 20)

@@ -41,7 +41,7 @@ class AgentFiles:
         self.read(layout.overlay_path(name))
         if (data := self._stored(layout.local_pin_path(name))) is not None:
             pin, seen = LocalPin.parse(name, data), dict(self.stored)
-            self.pin = pin if pin.holds(base, self._stored) else None
+            self.pin = pin if pin.applies(base, self._stored) else None
             self.stored = self.stored if self.pin else seen
         return path
 

@@ -42,7 +42,7 @@ class LocalPin(Section):
         """The file's bytes."""
         return self.model_dump_json(indent=2).encode() + b"\n"
 
-    def holds(self, base: bytes, read: Callable[[str], bytes | None]) -> bool:
+    def applies(self, base: bytes, read: Callable[[str], bytes | None]) -> bool:
         """True if none of the agent's own files has been edited."""
         return self.base == _digest(base) and all(_digest(read(path)) == was for path, was in self.own.items())
 

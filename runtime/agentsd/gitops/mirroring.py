@@ -11,10 +11,10 @@ from agentsd.config import layout
 from agentsd.errors import ConfigError
 from agentsd.history.sources.source import Source
 from agentsd.settings import Settings
-from agentsd_watcher import FileSnapshot, Folder, GitError
+from agentsd_watcher import FileReading, Folder, GitError
 from agentsd_watcher.clone import Clone
 from agentsd_watcher.commits import compose_message
-from agentsd_watcher.mirror import stable_snapshot
+from agentsd_watcher.mirror import settled_reading
 from agentsd_watcher.remote import TRACKING, Address
 
 _TRAILER = "Mirror"
@@ -45,20 +45,20 @@ class Mirror:
     def __post_init__(self) -> None:
         self._last: tuple[object, list[str]] | None = None
 
-    def read(self) -> FileSnapshot:
+    def read(self) -> FileReading:
         """The directory's files, once they have held still."""
         settings = self._settings
-        return stable_snapshot(Folder(self._directory, settings.max_file_bytes), settings.path, settings.settle_seconds)
+        return settled_reading(Folder(self._directory, settings.max_file_bytes), settings.path, settings.settle_seconds)
 
-    def commit(self, snapshot: FileSnapshot) -> list[str]:
+    def commit(self, reading: FileReading) -> list[str]:
         """On the git thread. A file that can't go into git stays as it last was; the reasons are returned."""
-        if self._last and self._last[0] == snapshot.seen:
+        if self._last and self._last[0] == reading.seen:
             return self._last[1]
         repo, ref = self._source.repo, TRACKING + self._settings.branch
         parent, files, problems = repo.refs.read(ref), {}, []
         # Loading comes first, because it is how the variables that base files name become known as secrets.
-        broken = {path for path in snapshot.seen if not self._loads(path, snapshot)}
-        for path, data in snapshot.seen.items():
+        broken = {path for path in reading.seen if not self._loads(path, reading)}
+        for path, data in reading.seen.items():
             if isinstance(data, str) or (data and self._is_secret(path, data, broken=path in broken)):
                 problems.append(f"{path} was not taken: {data if isinstance(data, str) else 'may hold a secret'}")
                 data = None
@@ -70,13 +70,13 @@ class Mirror:
         if parent is None or repo.commit(parent).tree != tree:
             message = compose_message(f"mirror {self._directory}", "", {_TRAILER: str(self._directory)})
             repo.refs.update({ref: repo.write_commit(tree, [parent] if parent else [], message, RUNTIME)}, "mirror")
-        self._last = snapshot.seen, problems
+        self._last = reading.seen, problems
         return problems
 
-    def _loads(self, path: str, snapshot: FileSnapshot) -> bool:
+    def _loads(self, path: str, reading: FileReading) -> bool:
         try:
             if name := layout.agent_name(path):
-                self._source.loader.load(name, snapshot.after({}).read)
+                self._source.loader.load(name, reading.after({}).read)
         except ConfigError:
             return False
         return True

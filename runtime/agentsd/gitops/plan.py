@@ -87,7 +87,7 @@ class _Planner:
         found |= {"dropped": {}, "folded": [], "permissions": [], "rollout": None, "mcp_servers": {}, "triggers": {}}
         found |= {"sides": None, "notes": []}
         pin = Pin.parse(self._at(self._tip, layout.pin_path(name)))
-        if pin and pin.holds(self._read):
+        if pin and pin.applies(self._read):
             return found | {"summary": f"stays pinned to {pin.commit[:7]}"}
         old = self._live(name, live, pin) if live else None
         before, notes = self._sides(old, live) if old and live else (None, [])

@@ -123,7 +123,7 @@ def _problems(source: Source, agents: dict[str, tuple[AgentHandle, FileState]], 
             yield f"{name}: {error}"
             continue
         assert spec
-        if state.error and state.snapshot and all(state.snapshot.seen.get(p) == d for p, d in spec.base_files.items()):
+        if state.error and state.reading and all(state.reading.seen.get(p) == d for p, d in spec.base_files.items()):
             yield f"{name}: {state.error}"
         elif state.error and not _serves_a_later_one(source, handle, commit):
             yield f"{name}: later files took its place before it served, and were rejected: {state.error}"

@@ -48,37 +48,37 @@ class BuildStage:
 
     @contextlib.asynccontextmanager
     async def built(self, handle: AgentHandle, change: Change) -> AsyncIterator[Built | None]:
-        """What is to serve, held until the block ends. Raises `ConfigError`."""
+        """What is to serve, kept until the block ends. Raises `ConfigError`."""
         spec, sides = change.served, change.sides
         if spec is None or not (self.live or _might_not_build(handle, change)):
             yield None
             return
-        with contextlib.ExitStack() as held:
+        with contextlib.ExitStack() as cleanup:
             if sides and sides.record.rollout and self.live:
-                yield await self._both_sides(handle, sides, held)
+                yield await self._both_sides(handle, sides, cleanup)
             else:
-                built = Built(await self._side(handle, spec, held))
+                built = Built(await self._side(handle, spec, cleanup))
                 yield built if self.live else None
 
-    async def _both_sides(self, handle: AgentHandle, sides: Sides, held: contextlib.ExitStack) -> Built:
+    async def _both_sides(self, handle: AgentHandle, sides: Sides, cleanup: contextlib.ExitStack) -> Built:
         with blaming_holds(sides):
-            newest = await self._side(handle, sides.latest, held)
+            newest = await self._side(handle, sides.latest, cleanup)
         if sides.candidate is None:
             with contextlib.suppress(ConfigError):  # No customer gets the held files, so they can't keep it down.
-                return Built(await self._side(handle, sides.files, held), newest)
+                return Built(await self._side(handle, sides.files, cleanup), newest)
             return Built(newest, newest)
         try:
-            return Built(newest, await self._side(handle, sides.stable, held))
+            return Built(newest, await self._side(handle, sides.stable, cleanup))
         except ConfigError as error:
             raise unusable_stable(sides.files, sides.stable_commit, str(error)) from None
 
-    async def _side(self, handle: AgentHandle, spec: Spec, held: contextlib.ExitStack) -> BuiltSide:
+    async def _side(self, handle: AgentHandle, spec: Spec, cleanup: contextlib.ExitStack) -> BuiltSide:
         for serving in handle.revisions:
             if serving.spec.meaning == spec.meaning:
                 return BuiltSide(spec, serving.resources)
         async with with_location(spec, self.scrub):
             resources = await self.builder.build(spec)
-        held.callback(resources.release)
+        cleanup.callback(resources.release)
         return BuiltSide(spec, resources)
 
 

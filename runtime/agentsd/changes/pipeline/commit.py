@@ -55,16 +55,16 @@ def commit(source: Source, handle: AgentHandle, change: Change) -> tuple[Committ
 
     written: Files = {}
     left = None
-    holds = change.snapshot.holds if change.snapshot else lambda: True
+    is_current = change.reading.is_current if change.reading else lambda: True
     if change.defer and change.steps:
         repo.refs.update({**refs, source.pending_ref(handle.name): tip}, change.summary)
     elif tip and change.steps:
         written = {path: data for step in change.steps if step.write for path, data in step.files.items()}
         paths = frozenset(path for step in change.steps for path in step.files)
         with set_aside(change.copies):
-            repo.advance(Advance(head, tip, paths, frozenset(written), holds), refs)
+            repo.advance(Advance(head, tip, paths, frozenset(written), is_current), refs)
         head = tip
-    elif not holds():
+    elif not is_current():
         raise Moved("the files changed meanwhile")
     elif refs:
         left = RefMove(refs, change.summary)

@@ -14,7 +14,7 @@ from agentsd.history.baseline import Baseline
 from agentsd.history.sides.state import Sides
 from agentsd.registry.handle import AgentHandle
 from agentsd.util.threads import in_thread
-from agentsd_watcher import FileSnapshot, Moved
+from agentsd_watcher import FileReading, Moved
 
 _RECHECK_SECONDS = 0.25
 
@@ -28,7 +28,7 @@ class Trial(NamedTuple):
     spec: Spec
     parts: Parts
     runs_checks: bool
-    snapshot: FileSnapshot | None  # the edited files, whose next change ends the trial
+    reading: FileReading | None  # the edited files, whose next change ends the trial
     sides: Sides | None = None
 
 
@@ -39,11 +39,11 @@ class TrialStage:
     build: BuildStage
     gate: Gate
     _passed: set[Hashable] = field(default_factory=set)
-    _held: list[Resources] = field(default_factory=list)
+    _built: list[Resources] = field(default_factory=list)
 
     def close(self) -> None:
         """Lets go of what was built."""
-        for resources in self._held:
+        for resources in self._built:
             resources.release()
 
     def needed(self, handle: AgentHandle, change: Change) -> Trial | None:
@@ -55,23 +55,23 @@ class TrialStage:
         runs_checks = self._needs_checks(handle.baseline, change, change.served)
         if not (parts or runs_checks):
             return None
-        return Trial(change.served, parts, runs_checks, change.snapshot if change.from_disk else None, change.sides)
+        return Trial(change.served, parts, runs_checks, change.reading if change.from_disk else None, change.sides)
 
     async def run(self, trial: Trial) -> None:
         """Runs a trial. Raises `ConfigError` if it fails, and `Moved` if the files change meanwhile."""
         spec, builder = trial.spec, self.build.builder
         async with with_location(spec, self.build.scrub):
-            await _while_current(trial.snapshot, self._build_and_hold(spec))
-            resources = self._held[-1]
-            await _while_current(trial.snapshot, builder.prove(spec, resources, trial.parts))
+            await _while_current(trial.reading, self._build_and_keep(spec))
+            resources = self._built[-1]
+            await _while_current(trial.reading, builder.prove(spec, resources, trial.parts))
             if trial.runs_checks:
                 await resources.servers_tried(START_SECONDS)
-                await _while_current(trial.snapshot, self.gate(spec, resources))
+                await _while_current(trial.reading, self.gate(spec, resources))
                 self._passed.add(spec.config_digest)
         self._passed.update(trial.parts)
 
-    async def _build_and_hold(self, spec: Spec) -> None:
-        self._held.append(await self.build.builder.build(spec))
+    async def _build_and_keep(self, spec: Spec) -> None:
+        self._built.append(await self.build.builder.build(spec))
 
     def _new_parts(self, handle: AgentHandle, change: Change, spec: Spec) -> Parts:
         """What has not been proved. A commit that a start falls back on counts as proved only if it has served."""
@@ -111,12 +111,12 @@ def _releases(before: Baseline | None, change: Change) -> bool:
     return bool(before and change.cause.verdict == "finished" and before.sides.candidate is None)
 
 
-async def _while_current(snapshot: FileSnapshot | None, trial: Coroutine[None, None, None]) -> None:
+async def _while_current(reading: FileReading | None, trial: Coroutine[None, None, None]) -> None:
     """Raises `Moved` once the files on trial have changed, so that a server that hangs holds up no later edit."""
     task = asyncio.create_task(trial)
     try:
         while not (await asyncio.wait([task], timeout=_RECHECK_SECONDS))[0]:
-            if snapshot and not await in_thread(snapshot.holds):
+            if reading and not await in_thread(reading.is_current):
                 raise Moved("the files changed during their trial")
         task.result()
     finally:

@@ -10,7 +10,7 @@ from agentsd.config.overlay import digest
 from agentsd.config.spec import Spec
 from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
-from agentsd_watcher import Commit, FileSnapshot, GitBusy
+from agentsd_watcher import Commit, FileReading, GitBusy
 
 _KEPT_DEPTH = 20
 
@@ -44,7 +44,7 @@ def plan_deferred_rollback(source: Source, handle: AgentHandle) -> Change | None
     spec, ledger = handle.baseline.spec, handle.baseline.ledger
     summary = "the rollback has reached the branch"
     notes += kept_files.notes
-    change = Change(Kind.RECORD, summary, spec, ledger, tuple(steps), kept_files.snapshot, refs=refs)
+    change = Change(Kind.RECORD, summary, spec, ledger, tuple(steps), kept_files.reading, refs=refs)
     return replace(change, copies=kept_files.copies, notes=tuple(notes))
 
 
@@ -72,5 +72,5 @@ def _edited_since(source: Source, spec: Spec, rollback: Commit, first: Commit) -
 
 def disk_digest(source: Source, spec: Spec) -> str:
     """A digest of the base files on disk, to tell later whether a person has edited them."""
-    snapshot = FileSnapshot(source.folder.read)
-    return digest([repr(snapshot.look(path)) for path in sorted(spec.files) if path != spec.overlay_path])
+    reading = FileReading(source.folder.read)
+    return digest([repr(reading.look(path)) for path in sorted(spec.files) if path != spec.overlay_path])

@@ -15,7 +15,7 @@ from agentsd.history.proposal_refs import was_only_visited
 from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd.util.text import few
-from agentsd_watcher import Files, FileSnapshot, GitBusy, Moved
+from agentsd_watcher import FileReading, Files, GitBusy, Moved
 from agentsd_watcher.refs import DETACHED
 
 
@@ -23,13 +23,13 @@ class Unversionable(ConfigError):
     """Git will not take a file. That can end with no change to the agent's files."""
 
 
-def require_settled(source: Source, handle: AgentHandle, snapshot: FileSnapshot) -> str | None:
+def require_settled(source: Source, handle: AgentHandle, reading: FileReading) -> str | None:
     """Returns what stands in git's way. Raises unless the files are fit to judge: in a merge they may be anything."""
     obstacle = source.repo.obstacle()
     if obstacle and obstacle != DETACHED and handle.baseline:
         raise GitBusy(obstacle)
     # The commit stage looks at every file, and so does a rejection.
-    if not snapshot.seems_to_hold(handle.baseline.spec.files if handle.baseline else {}):
+    if not reading.seems_current(handle.baseline.spec.files if handle.baseline else {}):
         raise Moved("the files changed meanwhile")
     return obstacle
 
@@ -38,16 +38,16 @@ def plan_edit(
     source: Source,
     handle: AgentHandle,
     state: FileState,
-    snapshot: FileSnapshot,
+    reading: FileReading,
     found: Spec | ConfigError | None,
     are_shared: Callable[[Files], bool],
 ) -> Change | None:
-    """Plans what the files on disk ask for. `found` is what loading `snapshot` gave.
+    """Plans what the files on disk ask for. `found` is what loading `reading` gave.
 
     `are_shared` tells whether another agent reads any of some files.
     """
     repo, before = source.repo, handle.baseline
-    obstacle = require_settled(source, handle, snapshot)
+    obstacle = require_settled(source, handle, reading)
     if isinstance(found, ConfigError):
         raise found
     if found is None and before is None:
@@ -89,21 +89,21 @@ def plan_edit(
     notes = tuple(f"dropped the agent's {key}: {why}" for key, why in dropped.items())
     if lapsed:
         notes += ("the pin has ended, so the newest files count again",)
-    change = Change(kind, summary, spec, ledger, tuple(steps), snapshot, from_disk=True, notes=notes)
+    change = Change(kind, summary, spec, ledger, tuple(steps), reading, from_disk=True, notes=notes)
     return replace(change, steps=(), blocked_reason=obstacle) if obstacle and steps else change
 
 
-def plan_withdrawal(source: Source, handle: AgentHandle, state: FileState, snapshot: FileSnapshot) -> Change | None:
+def plan_withdrawal(source: Source, handle: AgentHandle, state: FileState, reading: FileReading) -> Change | None:
     """Plans the rollback that a `git revert` or a deleted overlay means, beside a base file that is broken."""
     repo, before = source.repo, handle.baseline
     if before is None:
         return None
     path = before.spec.overlay_path
-    data = snapshot.look(path)
+    data = reading.look(path)
     if isinstance(data, str) or data == before.spec.files[path]:
         return None
     # One bad edit to both files changes nothing. A following daemon gets the two from different branches.
-    alone = state.error and state.snapshot and state.snapshot.after({path: data}).seen == snapshot.seen
+    alone = state.error and state.reading and state.reading.after({path: data}).seen == reading.seen
     if source.is_editable and not alone:
         return None
     try:
@@ -114,11 +114,11 @@ def plan_withdrawal(source: Source, handle: AgentHandle, state: FileState, snaps
     old, new = before.spec.overlay.entries, spec.overlay.entries
     if not change_ids(new, old) or spec.overlay.outranked(spec.base):
         return None
-    obstacle, head, summary = require_settled(source, handle, snapshot), repo.head(), _summary(before, spec)
+    obstacle, head, summary = require_settled(source, handle, reading), repo.head(), _summary(before, spec)
     saved = repo.differing(head, {path: data})
     ours = saved and source.commit_edits and not obstacle and not repo.staged(head, saved)
     steps = (Step("edit", summary, saved, repo.user, write=False),) if ours else ()
-    return Change(Kind.ROLLBACK, summary, spec, before.ledger.after_edit(old, new), steps, snapshot)
+    return Change(Kind.ROLLBACK, summary, spec, before.ledger.after_edit(old, new), steps, reading)
 
 
 def plan_resume(handle: AgentHandle, state: FileState, good: Baseline) -> Change | None:
@@ -143,7 +143,7 @@ def _kind_and_ledger(
     before = handle.baseline
     if spec is None:
         return Kind.REMOVE, Ledger()
-    kind = Kind.RELOAD if before and (handle.revision or state.snapshot) else Kind.START
+    kind = Kind.RELOAD if before and (handle.revision or state.reading) else Kind.START
     if before and before.spec.files == spec.files:
         return kind, before.ledger
     recorded = ledger_at(source, spec, at) if at else Ledger()

@@ -15,7 +15,7 @@ from agentsd.history.sides.reports import describe_sides, notes_on, sides_diff
 from agentsd.history.sides.state import Sides
 from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
-from agentsd_watcher import Files, FileSnapshot
+from agentsd_watcher import FileReading, Files
 
 
 def preview_rollback(source: Source, handle: AgentHandle, state: FileState, request: Rollback) -> dict[str, Any]:
@@ -56,7 +56,7 @@ def preview_promotion(source: Source, handle: AgentHandle, state: FileState) -> 
 def _overwritten(source: Source, handle: AgentHandle, target: Target) -> tuple[Files, list[str]]:
     """People's files that a rollback changes, and what of that the configuration's diff hides: comments and drafts."""
     found, lines = {}, list[str]()
-    disk = FileSnapshot(source.folder.read)
+    disk = FileReading(source.folder.read)
     for path, data in target.files.items() if source.is_editable else ():
         was = disk.look(path)
         is_ours = path.startswith(f"{layout.PINS}/") or (

@@ -52,7 +52,7 @@ def plan_promote(source: Source, handle: AgentHandle, state: FileState, by: str)
     files = {path: data for path, data in files.items() if not layout.is_listing(path)}
     step = Step("promote", summary, files, source.repo.user, trailers={"Requested-By": by})
     notes = tuple(promotion_notes(source, spec))
-    return Change(Kind.PROMOTE, summary, promoted, Ledger(), (step,), state.snapshot, notes=notes)
+    return Change(Kind.PROMOTE, summary, promoted, Ledger(), (step,), state.reading, notes=notes)
 
 
 def promoted_spec(source: Source, spec: Spec) -> Spec:

@@ -17,10 +17,10 @@ def plan_rename(source: Source, old: AgentHandle, state: FileState, new: AgentHa
     """Plans the commit that moves an agent's files to a new name."""
     before = require_in_order(source, old, state)
     spec, overlay = before.spec, layout.overlay_path(new.name)
-    assert state.snapshot
-    snapshot = state.snapshot.after({})
+    assert state.reading
+    reading = state.reading.after({})
     for path in (*layout.base_paths(new.name), overlay, layout.local_pin_path(new.name)):
-        if snapshot.look(path) is not None:
+        if reading.look(path) is not None:
             raise Refusal(Reason.CONFLICT, f"{path} exists already")
     moves = {spec.base_path: new.name + spec.base_path.removeprefix(old.name), spec.overlay_path: overlay}
     before_pin, after_pin = layout.pinned_copy(old.name, ""), layout.pinned_copy(new.name, "")
@@ -37,5 +37,5 @@ def plan_rename(source: Source, old: AgentHandle, state: FileState, new: AgentHa
     files = {path: data for path, data in {**dict.fromkeys(moves), **moved}.items() if not layout.is_listing(path)}
     step = Step("rename", summary, files, source.repo.user, trailers=trailers)
     notes = tuple(sweeping_notes(source, source.repo.head(), {spec.base_path: spec.files[spec.base_path]}))
-    change = Change(Kind.RENAME, summary, renamed, before.ledger, (step,), snapshot, notes=notes)
+    change = Change(Kind.RENAME, summary, renamed, before.ledger, (step,), reading, notes=notes)
     return replace(change, from_disk=True, succeeds=old)

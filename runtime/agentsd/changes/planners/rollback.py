@@ -22,7 +22,7 @@ from agentsd.history.sides.reading import as_once_stable, sides_as_of
 from agentsd.history.sides.state import Sides
 from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
-from agentsd_watcher import Commit, Files, FileSnapshot, GitBusy
+from agentsd_watcher import Commit, FileReading, Files, GitBusy
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ def plan_return(source: Source, handle: AgentHandle, target: Target, request: Ro
         target.spec,
         ledger.counted().undoing([*target.undone, *lost], entries),
         (Step("rollback", target.summary, target.files, author, body=request.reason, trailers=trailers),),
-        snapshot=None if obstacle else kept_files.snapshot,
+        reading=None if obstacle else kept_files.reading,
         refs=kept_files.refs,
         copies=kept_files.copies,
         defer=bool(obstacle),
@@ -126,7 +126,7 @@ def _original(source: Source, handle: AgentHandle) -> Target:
     # Where an overlay that does not load is all that keeps the agent from starting, the base on disk will do.
     spec = handle.baseline.spec if handle.baseline else None
     spec = spec or source.loader.load(handle.name, lambda each: None if each == path else read(each))
-    on_disk = not handle.state.deferred and FileSnapshot(read).look(path) is not None
+    on_disk = not handle.state.deferred and FileReading(read).look(path) is not None
     if spec is None or not (spec.files[path] is not None or on_disk):
         raise Refusal(Reason.NOTHING_TO_DO, _nothing_to_undo(handle, "overlay"))
     undone = _ids(_self_changes(source, handle))

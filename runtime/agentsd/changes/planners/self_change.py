@@ -50,10 +50,10 @@ def plan_self_change(source: Source, handle: AgentHandle, state: FileState, requ
     if obstacle := source.repo.obstacle() or state.blocked_reason:
         raise GitBusy(obstacle)
     path = before.spec.overlay_path
-    if state.snapshot is None or handle.state.deferred:
+    if state.reading is None or handle.state.deferred:
         raise GitBusy("an earlier change has yet to be committed")
-    snapshot = state.snapshot.after({})
-    if snapshot.look(path) != before.spec.files[path]:
+    reading = state.reading.after({})
+    if reading.look(path) != before.spec.files[path]:
         raise Refusal(Reason.CONFLICT, f"a person has edited {path}, and it must be mended or rolled back first")
 
     old, new = before.spec.overlay.entries, request.edit(before.spec)
@@ -75,7 +75,7 @@ def plan_self_change(source: Source, handle: AgentHandle, state: FileState, requ
         spec,
         before.ledger.counted(),
         (step,),
-        snapshot,
+        reading,
         capped=True,
         needs_approval=waits,
         cause=Cause(self_change=(trailers["Turn"], trailers["Conversation"])),

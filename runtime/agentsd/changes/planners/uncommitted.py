@@ -10,7 +10,7 @@ from agentsd.config.yaml_text.document import decode
 from agentsd.errors import ConfigError
 from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
-from agentsd_watcher import FileSnapshot
+from agentsd_watcher import FileReading
 from agentsd_watcher.commits import compose_message
 
 
@@ -18,7 +18,7 @@ from agentsd_watcher.commits import compose_message
 class KeptFiles:
     """The files as they were found, the refs that keep them, and what to tell the person."""
 
-    snapshot: FileSnapshot  # the files as they were found
+    reading: FileReading  # the files as they were found
     refs: dict[str, str | None] = field(default_factory=dict)
     copies: dict[Path, Path] = field(default_factory=dict)  # where each file goes that git can't have
     notes: list[str] = field(default_factory=list)
@@ -27,12 +27,12 @@ class KeptFiles:
 def keep_uncommitted(source: Source, handle: AgentHandle, paths: Iterable[str]) -> KeptFiles:
     """Plans to keep what no commit has of `paths`: in a commit of its own, or else beside the repository."""
     repo, head = source.repo, source.repo.head()
-    kept_files = KeptFiles(FileSnapshot(source.reader(handle.name)))
+    kept_files = KeptFiles(FileReading(source.reader(handle.name)))
     serving = handle.baseline.spec.files if handle.baseline else {}
     loose = {}
     for path in paths if source.is_editable else ():  # In a daemon's own clone, everything comes from a commit.
         try:
-            data = kept_files.snapshot.read(path)
+            data = kept_files.reading.read(path)
         except OSError:
             data = None
             if (file := source.folder.path / path).is_file() and not file.is_symlink():

@@ -30,7 +30,7 @@ from agentsd.settings import Settings
 from agentsd.telemetry.events import Event
 from agentsd.telemetry.spans import record_change
 from agentsd.util.threads import Tasks, in_thread
-from agentsd_watcher import Files, FileSnapshot, GitBusy, GitError, Moved
+from agentsd_watcher import FileReading, Files, GitBusy, GitError, Moved
 
 _VERSIONS_TRIED = 5
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 2, 300  # for files that a server's absence kept out
@@ -131,7 +131,7 @@ class ConfigReloader:
                 state.dirty |= name in self._forced
                 self._asked.discard(name)
                 self._forced.discard(name)
-                before = state.snapshot
+                before = state.reading
                 now = await in_thread(before.renewed) if before and not state.dirty else None
                 is_current = before and now and now.seen == before.seen
             if is_current:
@@ -144,7 +144,7 @@ class ConfigReloader:
                 elif state.blocked_reason and handle.revision:
                     await self._require_git_at_rest()
                 seconds = self._settings.settle_seconds
-                await self._take(handle, *await load_settled(source, name, state.snapshot, now, seconds))
+                await self._take(handle, *await load_settled(source, name, state.reading, now, seconds))
             except Moved:
                 continue
             except (GitError, OSError, ConfigError, Unavailable) as error:
@@ -156,71 +156,71 @@ class ConfigReloader:
         if operation := await self._git.run(self._source.repo.refs.operation):
             raise GitBusy(operation)
 
-    async def _take(self, handle: AgentHandle, snapshot: FileSnapshot, found: Spec | ConfigError | None) -> None:
+    async def _take(self, handle: AgentHandle, reading: FileReading, found: Spec | ConfigError | None) -> None:
         state = self.states[handle.name]
         try:
-            outcome = await self._submit_edit(handle, snapshot, found)
+            outcome = await self._submit_edit(handle, reading, found)
         except ConfigError as error:
             with contextlib.suppress(ConfigError):
-                await self._pipeline.submit(handle, partial(plan_withdrawal, self._source, handle, state, snapshot))
-            async with self._still_as(handle, snapshot):
-                state.error_line = await in_thread(quoted_line, self._source, snapshot, error)
-                self._reject(handle, snapshot, error)
+                await self._pipeline.submit(handle, partial(plan_withdrawal, self._source, handle, state, reading))
+            async with self._still_as(handle, reading):
+                state.error_line = await in_thread(quoted_line, self._source, reading, error)
+                self._reject(handle, reading, error)
             return
         if outcome is None:
-            async with self._still_as(handle, snapshot):
-                state.snapshot = snapshot
+            async with self._still_as(handle, reading):
+                state.reading = reading
                 state.error = state.blocked_reason = None
                 state.dirty = False
 
     async def _submit_edit(
-        self, handle: AgentHandle, snapshot: FileSnapshot, found: Spec | ConfigError | None
+        self, handle: AgentHandle, reading: FileReading, found: Spec | ConfigError | None
     ) -> Outcome | None:
         state = self.states[handle.name]
-        before = state.snapshot
+        before = state.reading
 
         def are_shared(files: Files) -> bool:
             others = (spec for spec in self._registry.specs() if spec.name != handle.name)
             return any(reads(spec.files, path) for spec in others for path in files)
 
         def plan() -> Change | None:
-            change = plan_edit(self._source, handle, state, snapshot, found, are_shared)
+            change = plan_edit(self._source, handle, state, reading, found, are_shared)
             return change and replace(change, phase=self._phase)
 
         def count_as_seen() -> None:
-            state.snapshot = snapshot  # Other changes go on beside files under their checks, as beside rejected ones.
+            state.reading = reading  # Other changes go on beside files under their checks, as beside rejected ones.
 
         try:
             return await self._pipeline.submit(handle, plan, count_as_seen)
         except Exception as error:
             async with self._pipeline.lock(handle.name):
-                if state.snapshot is snapshot or isinstance(error, Moved):
-                    state.snapshot = before
+                if state.reading is reading or isinstance(error, Moved):
+                    state.reading = before
             raise
 
     @contextlib.asynccontextmanager
-    async def _still_as(self, handle: AgentHandle, snapshot: FileSnapshot) -> AsyncIterator[None]:
-        """Holds the agent's lock. Raises `Moved` if another change has written its files since `snapshot`."""
+    async def _still_as(self, handle: AgentHandle, reading: FileReading) -> AsyncIterator[None]:
+        """Holds the agent's lock. Raises `Moved` if another change has written its files since `reading`."""
         async with self._pipeline.lock(handle.name):
-            if not await in_thread(snapshot.holds):
+            if not await in_thread(reading.is_current):
                 raise Moved("the files changed meanwhile")
             yield
 
-    def _reject(self, handle: AgentHandle, snapshot: FileSnapshot, error: ConfigError) -> None:
+    def _reject(self, handle: AgentHandle, reading: FileReading, error: ConfigError) -> None:
         state = self.states[handle.name]
-        is_fresh = not state.snapshot or state.snapshot.seen != snapshot.seen
+        is_fresh = not state.reading or state.reading.seen != reading.seen
         is_repeat = str(error) == str(state.error) or (
             isinstance(state.error, Transient) and isinstance(error, Transient)
         )
         state.error = error
-        state.snapshot = snapshot
+        state.reading = reading
         state.blocked_reason = None
         state.dirty = isinstance(error, Unversionable)
         state.retry_seconds = _FIRST_RETRY_SECONDS if is_fresh else min(2 * state.retry_seconds, _LAST_RETRY_SECONDS)
         state.retry_at = time.monotonic() + state.retry_seconds if isinstance(error, Transient) else None
         if is_fresh or not is_repeat:
             commit = handle.serving_commit
-            record_change(handle.name, "rejected", commit, snapshot.age(), failed=True)
+            record_change(handle.name, "rejected", commit, reading.age(), failed=True)
             self._pipeline.events.publish(Event(handle.name, "rejected", str(error), commit, error.as_dict()))
 
     def _on_swap(self, done: Swap) -> None:
@@ -230,15 +230,15 @@ class ConfigReloader:
         state.blocked_reason = change.blocked_reason
         if change.from_disk:
             state.error = None
-            state.snapshot = change.snapshot
+            state.reading = change.reading
         # Our own writes are not news, but they may have mended a file or made the agent refer to another.
-        state.snapshot = state.snapshot and state.snapshot.after(committed.written)
+        state.reading = state.reading and state.reading.after(committed.written)
         is_unsure = change.kind is not Kind.SELF_CHANGE and not change.from_disk
         state.dirty = bool(change.blocked_reason or change.defer or done.error)
         state.dirty |= bool(is_unsure and (state.error or len(committed.written) > 1))
         state.error = done.error or state.error
         if change.succeeds:
-            self.states[change.succeeds.name].snapshot = None
+            self.states[change.succeeds.name].reading = None
 
     def _block(self, name: str, why: str) -> None:
         state = self.states[name]
@@ -254,9 +254,9 @@ class ConfigReloader:
             self._pipeline.events.publish(Event(name, "waiting", why))
 
 
-def quoted_line(source: Source, snapshot: FileSnapshot, error: ConfigError) -> str | None:
+def quoted_line(source: Source, reading: FileReading, error: ConfigError) -> str | None:
     """The line that an error points to. A file that may hold a secret anywhere is not quoted."""
-    data = snapshot.seen.get(error.file)
+    data = reading.seen.get(error.file)
     if not isinstance(data, bytes) or not error.line or may_be_secret(source, error.file, data):
         return None
     return "".join(decode(error.file, data).split("\n")[error.line - 1 : error.line])[:400] or None

@@ -11,7 +11,7 @@ from agentsd.registry.registry import Registry
 from agentsd.settings import Settings
 from agentsd.telemetry.events import Event
 from agentsd.util.threads import Tasks, in_thread
-from agentsd_watcher import FileSnapshot, GitError
+from agentsd_watcher import FileReading, GitError
 from agentsd_watcher.watch import Watch
 
 _RETRY_SECONDS = 0.2
@@ -54,16 +54,16 @@ class FileScanner:
 
     async def reconcile_all(self) -> None:
         """Returns once every agent's files, as they are now, have been dealt with."""
-        changed, _ = await in_thread(self._scan, self._snapshots())
+        changed, _ = await in_thread(self._scan, self._readings())
         if tasks := [self._reloader.reconcile(name) for name in changed | self._reloader.busy()]:
             await asyncio.wait(tasks)
 
-    def _snapshots(self) -> dict[str, FileSnapshot]:
-        return {name: state.snapshot for name, state in self._reloader.states.items() if state.snapshot}
+    def _readings(self) -> dict[str, FileReading]:
+        return {name: state.reading for name, state in self._reloader.states.items() if state.reading}
 
     def _on_hint(self, paths: set[str]) -> None:
         paths = {path for path in paths if not path.endswith(".agentsd") and path != layout.OVERLAYS} or paths
-        claims = {name: paths & snapshot.seen.keys() for name, snapshot in self._snapshots().items()}
+        claims = {name: paths & reading.seen.keys() for name, reading in self._readings().items()}
         named = {name for name, claimed in claims.items() if claimed}
         for name in named | set(filter(self._registry.wants, layout.agent_names(paths))):
             self._reloader.reconcile(name)
@@ -77,7 +77,7 @@ class FileScanner:
             was_prompted = await self._pause()
             try:
                 head = await self.check_git()
-                changed, misnamed = await in_thread(self._scan, self._snapshots())
+                changed, misnamed = await in_thread(self._scan, self._readings())
             except (OSError, GitError) as error:
                 # A directory that can't be read says nothing about the agents in it, so they go on serving.
                 self.obstacle = f"the directory can't be read: {error}"
@@ -106,8 +106,8 @@ class FileScanner:
         wanted.clear()
         return was_prompted
 
-    def _scan(self, snapshots: dict[str, FileSnapshot]) -> tuple[set[str], set[str]]:
+    def _scan(self, readings: dict[str, FileReading]) -> tuple[set[str], set[str]]:
         """The agents whose files are new or changed, and the files that are misnamed. Blocks."""
-        unknown = [file for file in self._source.names() if file.removesuffix(".yaml") not in snapshots]
-        new = {name for name in layout.agent_names(unknown) if name not in snapshots and self._registry.wants(name)}
-        return new | self._source.changed(snapshots), set(layout.misnamed(unknown))
+        unknown = [file for file in self._source.names() if file.removesuffix(".yaml") not in readings]
+        new = {name for name in layout.agent_names(unknown) if name not in readings and self._registry.wants(name)}
+        return new | self._source.changed(readings), set(layout.misnamed(unknown))

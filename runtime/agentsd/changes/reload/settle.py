@@ -10,41 +10,41 @@ from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError
 from agentsd.history.sources.source import Source
 from agentsd.util.threads import in_thread
-from agentsd_watcher import FileSnapshot
+from agentsd_watcher import FileReading
 
 _VANISHED_FACTOR = 6  # A file that is gone or empty is most often about to be written, so it gets longer to settle.
 
 
 async def load_settled(
-    source: Source, name: str, before: FileSnapshot | None, now: FileSnapshot | None, seconds: float
-) -> tuple[FileSnapshot, Spec | ConfigError | None]:
+    source: Source, name: str, before: FileReading | None, now: FileReading | None, seconds: float
+) -> tuple[FileReading, Spec | ConfigError | None]:
     """The files, and what loading them gave. `before` is how they were last dealt with.
 
     `now` has those that were read a moment ago. They are not read again, and are loaded while they settle.
     """
     while True:
-        now = now or FileSnapshot(source.reader(name))
-        snapshot = FileSnapshot(now.read, partial(source.reader, name))
-        found = await in_thread(_load, source, name, snapshot)
+        now = now or FileReading(source.reader(name))
+        reading = FileReading(now.read, partial(source.reader, name))
+        found = await in_thread(_load, source, name, reading)
         # A commit is whole.
-        if not source.is_editable or await _holds_still(snapshot, now.age(), before.seen if before else {}, seconds):
-            return snapshot, found
+        if not source.is_editable or await _settles(reading, now.age(), before.seen if before else {}, seconds):
+            return reading, found
         now = None
 
 
-def _load(source: Source, name: str, snapshot: FileSnapshot) -> Spec | ConfigError | None:
+def _load(source: Source, name: str, reading: FileReading) -> Spec | ConfigError | None:
     source.folder.path.stat()
     if not source.is_editable:
-        snapshot.look(layout.pin_path(name))  # A pin can come or go while the files that serve stay the same.
+        reading.look(layout.pin_path(name))  # A pin can come or go while the files that serve stay the same.
     try:
-        return source.loader.load(name, snapshot.read)
+        return source.loader.load(name, reading.read)
     except ConfigError as error:
         return error
 
 
-async def _holds_still(snapshot: FileSnapshot, age: float, before: Mapping[str, object], seconds: float) -> bool:
+async def _settles(reading: FileReading, age: float, before: Mapping[str, object], seconds: float) -> bool:
     is_gone_or_empty = any(
-        before.get(path) or (data == b"" != before.get(path)) for path, data in snapshot.seen.items() if not data
+        before.get(path) or (data == b"" != before.get(path)) for path, data in reading.seen.items() if not data
     )
     deadline = time.monotonic() + seconds * (_VANISHED_FACTOR if is_gone_or_empty else 1) - age
     has_seen_all = False
@@ -53,7 +53,7 @@ async def _holds_still(snapshot: FileSnapshot, age: float, before: Mapping[str, 
         left = deadline - time.monotonic()
         # A look at thousands of files takes a while, so there is just one, and it falls within the wait.
         is_thorough = not has_seen_all and left < seconds / 2
-        if not await in_thread(snapshot.holds if is_thorough else partial(snapshot.seems_to_hold, before)):
+        if not await in_thread(reading.is_current if is_thorough else partial(reading.seems_current, before)):
             return False
         if left <= 0:
             return True

@@ -13,7 +13,7 @@ from agentsd.history.snapshots import own_snapshot
 from agentsd.history.sources.source import SEARCH_DEPTH, Source
 from agentsd.history.sources.upstream import Pin, Upstream
 from agentsd.settings import Settings
-from agentsd_watcher import Commit, Files, FileSnapshot, Folder, Location
+from agentsd_watcher import Commit, FileReading, Files, Folder, Location
 from agentsd_watcher.clone import Clone
 
 
@@ -31,7 +31,7 @@ class RemoteSource(Source):
         self.upstream = Upstream(location, folder, f"{self.namespace}upstream")
         self.repo.commits_as_itself = True
         self.repo.signing_key = settings.signing_key or Clone(self.repo).configured_key()
-        self._in_step: object = None  # the commits and the snapshots that last agreed
+        self._in_step: object = None  # the commits and the readings that last agreed
 
     def close(self) -> None:
         super().close()
@@ -43,11 +43,11 @@ class RemoteSource(Source):
     def reader(self, name: str) -> Read:
         return self.upstream.reader(name)
 
-    def changed(self, snapshots: Mapping[str, FileSnapshot]) -> set[str]:
-        state = self.upstream.state(), snapshots
+    def changed(self, readings: Mapping[str, FileReading]) -> set[str]:
+        state = self.upstream.state(), readings
         if state == self._in_step:
             return set()
-        changed = {name for name, snapshot in snapshots.items() if not snapshot.holds()}
+        changed = {name for name, reading in readings.items() if not reading.is_current()}
         self._in_step = None if changed else state
         return changed
 
@@ -62,7 +62,7 @@ class RemoteSource(Source):
         commit = own_snapshot(self, name, commit) or commit
         # A commit of the live branch has upstream's base files even while the agent was pinned to others.
         pin, own = self.upstream.recorded_pin(name, commit), self.upstream.at(commit)
-        base = self.upstream.at(pin.commit) if pin and pin.holds(own) and not self.is_snapshot(commit) else own
+        base = self.upstream.at(pin.commit) if pin and pin.applies(own) and not self.is_snapshot(commit) else own
         return self.loader.load(name, lambda path: (own if path == layout.overlay_path(name) else base)(path))
 
     def restoring(self, spec: Spec, commit: str) -> tuple[Spec, Files]:
@@ -72,7 +72,7 @@ class RemoteSource(Source):
             return spec, files  # Going to upstream's present files takes the pin away.
         for each in self._deployed_commits(spec, commit):
             if not self.repo.differing(each, spec.base_files) and self.signatures.deploys(each):
-                turned_away = FileSnapshot(present)
+                turned_away = FileReading(present)
                 with contextlib.suppress(ConfigError):
                     self.loader.load(spec.name, turned_away.read)
                 paths = {*turned_away.seen, *layout.base_paths(spec.name)} - {spec.overlay_path}

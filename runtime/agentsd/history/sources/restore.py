@@ -9,13 +9,13 @@ from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError
 from agentsd.history.baseline import last_served
 from agentsd.history.sources.source import Source
-from agentsd_watcher import Files, FileSnapshot
+from agentsd_watcher import FileReading, Files
 from agentsd_watcher.listing import covers, members
 
 
 def restoring_files(source: Source, wanted: Spec, commit: str) -> tuple[Spec, Files]:
     """The spec that will serve, and the files to write for it. Blocks."""
-    name, disk = wanted.name, FileSnapshot(source.folder.read)
+    name, disk = wanted.name, FileReading(source.folder.read)
     top = {path: wanted.contents[path] for path in (*layout.base_paths(name), wanted.overlay_path)}
     referred = {path: data for path, data in wanted.contents.items() if path not in top}
     shared = _shared(source, name, referred, disk)
@@ -54,7 +54,7 @@ def paths_of_others(source: Source, name: str) -> dict[str, set[str]]:
     """The paths that each other agent reads, or would once it is mended or unpinned."""
     found = {}
     for other in layout.agent_names(source.names()) - {name}:
-        seen = FileSnapshot(source.reader(other))
+        seen = FileReading(source.reader(other))
         try:
             spec = source.loader.load(other, seen.read)
         except ConfigError:
@@ -64,7 +64,7 @@ def paths_of_others(source: Source, name: str) -> dict[str, set[str]]:
     return found
 
 
-def _shared(source: Source, name: str, referred: Files, disk: FileSnapshot) -> set[str]:
+def _shared(source: Source, name: str, referred: Files, disk: FileReading) -> set[str]:
     """Those of the paths whose change another agent would notice. A folder is shared whole, or not at all."""
     theirs = set[str]().union(*paths_of_others(source, name).values()) if referred else set()
     if not theirs:

@@ -16,7 +16,7 @@ from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError, NotFound
 from agentsd.history.sources.signatures import Signatures
 from agentsd.settings import Settings
-from agentsd_watcher import Commit, Files, FileSnapshot, Folder, Location, Repository
+from agentsd_watcher import Commit, FileReading, Files, Folder, Location, Repository
 
 SEARCH_DEPTH = 200  # commits of one agent that are looked through
 
@@ -56,8 +56,8 @@ class Source(ABC):
         """Reads the files that an agent should be running. Any thread may use it."""
 
     @abstractmethod
-    def changed(self, snapshots: Mapping[str, FileSnapshot]) -> set[str]:
-        """The agents whose files are no longer as in their snapshots. Any thread may ask."""
+    def changed(self, readings: Mapping[str, FileReading]) -> set[str]:
+        """The agents whose files are no longer as in their readings. Any thread may ask."""
 
     @abstractmethod
     def newest_commit(self) -> str | None:

@@ -39,7 +39,7 @@ class Pin:
         """A pin to `commit`, in place of these files of upstream's."""
         return cls(commit, {path: _id(upstream, path) for path in sorted(paths)})
 
-    def holds(self, upstream: Read) -> bool:
+    def applies(self, upstream: Read) -> bool:
         """True while upstream still has the files that were turned away."""
         return all(_id(upstream, path) == blob for path, blob in self.instead_of.items())
 
@@ -88,16 +88,16 @@ class Upstream:
         return partial(self._cached, commit)
 
     def recorded_pin(self, name: str, live: str | None = None) -> Pin | None:
-        """An agent's pin on the live branch, whether or not it holds."""
+        """An agent's pin on the live branch, whether or not it applies."""
         try:
             return Pin.parse(self._cached(live or self._repo.head(), layout.pin_path(name)))
         except OSError:
             return None
 
     def pin(self, name: str) -> Pin | None:
-        """An agent's pin, if it holds."""
+        """An agent's pin, if it applies."""
         pin = self.recorded_pin(name)
-        return pin if pin and pin.holds(self.at(self.commit)) else None
+        return pin if pin and pin.applies(self.at(self.commit)) else None
 
     def reader(self, name: str, base: str | None = None) -> Read:
         """What should serve, as of its first read. With `base`, the same overlay on that commit's base files.

@@ -8,7 +8,7 @@ from agentsd.config.spec import Spec
 from agentsd.history.snapshots import spec_with_snapshot
 from agentsd.history.sources.restore import pin_files, restoring_files
 from agentsd.history.sources.source import Source
-from agentsd_watcher import Files, FileSnapshot
+from agentsd_watcher import FileReading, Files
 
 
 class WorkTreeSource(Source):
@@ -22,9 +22,9 @@ class WorkTreeSource(Source):
     def reader(self, name: str) -> Read:
         return self.folder.read
 
-    def changed(self, snapshots: Mapping[str, FileSnapshot]) -> set[str]:
+    def changed(self, readings: Mapping[str, FileReading]) -> set[str]:
         sweep = self.folder.sweep()
-        return {name for name, snapshot in snapshots.items() if not snapshot.holds_in(sweep)}
+        return {name for name, reading in readings.items() if not reading.is_current_in(sweep)}
 
     def newest_commit(self) -> str | None:
         return self.repo.head()
