@@ -19,14 +19,15 @@ async def ask(server, token, request):
 
 
 async def test_the_files_are_public_and_carry_a_strict_policy(server):
-    for path in ("/", "/console/main.js", "/console/icon.svg"):
+    for path in ("/", "/console/main.js", "/console/parts/dom.js", "/console/icon.svg"):
         response = await ask(server, "wrong", f"GET {path}")
         assert response.status_code == 200
         policy = dict(part.split(" ", 1) for part in response.headers["Content-Security-Policy"].split("; "))
         assert policy["default-src"] == policy["frame-ancestors"] == policy["form-action"] == "'none'"
         assert policy["script-src"] == policy["style-src"] == policy["connect-src"] == "'self'"
         assert response.headers["X-Content-Type-Options"] == "nosniff"
-    assert (await ask(server, "wrong", "GET /console/..%2Fguard.py")).status_code == 404
+    for name in ("..%2Fguard.py", "parts/..%2Fmain.js", "parts", "vendor/README.md"):
+        assert (await ask(server, "wrong", f"GET /console/{name}")).status_code == 404
 
 
 async def test_a_link_buys_a_pass_and_nothing_else(server):

@@ -6,7 +6,7 @@ from agentsd.server.access import ROUTES
 from support.directory import OPEN, modify
 from support.internals import routes_of
 
-OPEN_PATHS = ("/", "/console/{name}", "/healthz", "/readyz", "/hooks/git", "/hooks/{agent}/{trigger}")
+OPEN_PATHS = ("/", "/console/{name:path}", "/healthz", "/readyz", "/hooks/git", "/hooks/{agent}/{trigger}")
 
 
 def may(role, method, path):

@@ -60,7 +60,7 @@ _AGENT = "/api/agents/{name}"
 
 ROUTES: dict[str, tuple[frozenset[str] | None, Scope]] = {
     "GET /": (_OPEN, Scope.FILTERED),
-    "GET /console/{name}": (_OPEN, Scope.FILTERED),
+    "GET /console/{name:path}": (_OPEN, Scope.FILTERED),
     "GET /healthz": (_OPEN, Scope.FILTERED),
     "GET /readyz": (_OPEN, Scope.FILTERED),
     "POST /hooks/git": (_OPEN, Scope.FILTERED),

@@ -4,20 +4,20 @@
 // journal has news of `agent`, or of any agent if it names none. `leave` is called when another view takes its place.
 
 import { addressParts } from "./address.js";
-import { agentPage } from "./agent.js";
+import { agentPage } from "./agent/agent.js";
 import { PASS_KEY, signedIn } from "./api.js";
-import { commitPage } from "./commit.js";
-import { conversationPage } from "./conversation.js";
-import { h, link } from "./dom.js";
-import { fleet } from "./fleet.js";
-import { clearHeader, refreshWaitingCount, showPlace, showViewProblem } from "./header.js";
-import { followJournal } from "./live.js";
-import { oneAtATime } from "./refresher.js";
-import { startRecordingScroll, stopRecordingScroll } from "./scroll_memory.js";
+import { commitPage } from "./views/commit.js";
+import { conversationPage } from "./conversation/conversation.js";
+import { h, link } from "./parts/dom.js";
+import { fleet } from "./views/fleet.js";
+import { clearHeader, refreshWaitingCount, showPlace, showViewProblem } from "./shell/header.js";
+import { followJournal } from "./shell/live.js";
+import { oneAtATime } from "./shell/refresher.js";
+import { startRecordingScroll, stopRecordingScroll } from "./shell/scroll_memory.js";
 import { forgetWhoWasSignedIn, learnWhoIsSignedIn, me } from "./session.js";
-import { isSignInLink, signInByLink, signInForm } from "./sign_in.js";
-import { usersPage } from "./user.js";
-import { waitingPage } from "./waiting.js";
+import { isSignInLink, signInByLink, signInForm } from "./shell/sign_in.js";
+import { usersPage } from "./views/user.js";
+import { waitingPage } from "./views/waiting.js";
 
 const STALE_MILLISECONDS = 5000; // Some of what is shown changes without news, such as a budget at midnight.
 const CHANGES_WHAT_WAITS = /^(propos|call_|erased|deleted)/; // kinds of event

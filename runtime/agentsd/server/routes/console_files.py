@@ -1,6 +1,5 @@
 """The console's files, and its sign-in."""
 
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,6 @@ from agentsd.server.auth import Tokens
 from agentsd.util.threads import in_thread
 
 _FILES = Path(__file__).parents[1] / "console"
-_FOLDERS = (_FILES, _FILES / "vendor")  # Both are served under /console/.
 _TYPES = {
     ".html": "text/html",
     ".js": "text/javascript",
@@ -40,11 +38,11 @@ def add_routes(app: FastAPI, tokens: Tokens) -> None:
     async def index() -> Response:
         return await console_file("index.html")
 
-    @app.get("/console/{name}", include_in_schema=False)
+    @app.get("/console/{name:path}", include_in_schema=False)
     async def console_file(name: str) -> Response:
         def read() -> Response:
-            for file in chain.from_iterable(folder.iterdir() for folder in _FOLDERS):
-                if file.name == name and file.suffix in _TYPES:
+            for file in _FILES.rglob("*"):  # The name is only compared, so it can't lead out of the folder.
+                if file.relative_to(_FILES).as_posix() == name and file.suffix in _TYPES:
                     return Response(file.read_bytes(), media_type=_TYPES[file.suffix], headers=_HEADERS)
             raise NotFound("the console has no such file")
 

@@ -1,0 +1,248 @@
+// The page of one conversation. It loads what is true now, and draws its parts from that.
+
+import { button } from "../parts/actions.js";
+import { keepViewState, viewState } from "../address.js";
+import { agentPath, get } from "../api.js";
+import { ChangesBetween } from "./change_markers.js";
+import { composer } from "./composer.js";
+import { drawHeading } from "./conversation_heading.js";
+import { drawNotices, whyReadOnly } from "./conversation_notices.js";
+import { count, empty, fill, h, toast } from "../parts/dom.js";
+import { beganInConsole } from "./ids.js";
+import { keyedChildren } from "./keyed_children.js";
+import { keyOfMessage, logItems } from "./message_log.js";
+import { isStreaming, outboxEvents, sendNew } from "./outbox.js";
+import { can } from "../session.js";
+import { Transcript } from "./transcript.js";
+import { stillUnanswered, unansweredItems } from "./unanswered_messages.js";
+
+const POLL_MS = 1000; // while a turn runs: the journal has no news of its messages, nor of one that leaves the queue
+const REDRAW_MS = 80; // while a reply streams
+const NEAR_END_PIXELS = 120;
+
+const isAtEnd = () => innerHeight + scrollY >= document.documentElement.scrollHeight - NEAR_END_PIXELS;
+const scrollToEnd = () => scrollTo(0, document.documentElement.scrollHeight);
+
+export const conversationPage = (name, id) => new ConversationPage(name, id);
+
+// In the address, `at` is a message that a search has found, and `from` the earliest that is shown.
+class ConversationPage {
+  #id;
+  #transcript;
+  #changes;
+  #composer;
+  #foundSeq = Number(viewState().get("at")) || null;
+  #serving = { status: null, users: null }; // the agent's status, and the `users` of its configuration
+  #waitingCalls = [];
+  #isReachable = true;
+
+  #heading = h("header");
+  #earlier = h("div.earlier");
+  #log = h("div", { role: "log", "aria-label": "Messages" });
+  #unanswered = h("div.unanswered");
+  #nothing = h("div");
+  #notices = h("div", { role: "status" });
+  #showLog = keyedChildren(this.#log);
+  #showUnanswered = keyedChildren(this.#unanswered);
+  #logElements = new Map();
+
+  #lastLoad = Promise.resolve();
+  #awaitedLoads = 0; // those that are to bring a reply which was streamed
+  #pollTimer = null;
+  #redrawTimer = null;
+  #whileOpen = new AbortController();
+
+  constructor(agent, id) {
+    this.agent = agent;
+    this.#id = id;
+    const earliest = this.#foundSeq ?? Number(viewState().get("from"));
+    this.#transcript = new Transcript(agent, id, Number.isInteger(earliest) && earliest > 0 ? earliest : Infinity);
+    this.#changes = new ChangesBetween(agent);
+    this.#composer = composer(agent, id, (text, user) => this.#send(text, user));
+    const foot = h("div.composer", {}, this.#notices, this.#composer.element);
+    const parts = [this.#heading, this.#earlier, this.#log, this.#unanswered, this.#nothing, foot];
+    this.element = h("div.conversation", {}, parts);
+    this.#onOutbox("began", () => this.#afterSendBegan());
+    this.#onOutbox("piece", () => this.#drawSoon());
+    this.#onOutbox("answered", () => this.#afterAnswer());
+    this.#onOutbox("failed", () => this.#afterFailure());
+  }
+
+  // One load at a time, so that an older answer never replaces a newer one.
+  refresh() {
+    const load = this.#lastLoad.then(() => this.#loadAndDraw());
+    this.#lastLoad = load.catch(() => {});
+    return load;
+  }
+
+  leave() {
+    this.#whileOpen.abort();
+    clearTimeout(this.#pollTimer);
+    clearTimeout(this.#redrawTimer);
+  }
+
+  #onOutbox(type, listener) {
+    const ifOurs = ({ detail }) => detail.agent === this.agent && detail.conversation === this.#id && listener();
+    outboxEvents.addEventListener(type, ifOurs, { signal: this.#whileOpen.signal });
+  }
+
+  #send(text, givenUser) {
+    sendNew(this.agent, this.#id, text, this.#transcript.details.user ?? givenUser);
+    scrollToEnd();
+  }
+
+  #afterSendBegan() {
+    this.#draw();
+    this.#pollSoon();
+  }
+
+  #afterFailure() {
+    this.#draw();
+    dispatchEvent(new Event("acted"));
+  }
+
+  // The streamed reply stays in view until the stored one can take its place.
+  async #afterAnswer() {
+    this.#awaitedLoads += 1;
+    await this.refresh().catch(() => {});
+    this.#awaitedLoads -= 1;
+    this.#draw();
+  }
+
+  async #loadAndDraw() {
+    if (this.#whileOpen.signal.aborted) return;
+    try {
+      await this.#load();
+      this.#isReachable = true;
+    } catch (error) {
+      this.#isReachable = error.status !== 0;
+      throw error;
+    } finally {
+      this.#draw();
+    }
+    if (this.#transcript.details.running) this.#pollSoon();
+    if (this.#foundSeq) requestAnimationFrame(() => this.#revealFoundMessage());
+  }
+
+  async #load() {
+    const [status, calls] = await Promise.all([get(agentPath(this.agent)).catch(nullIfGone), get("api/calls")]);
+    const isSameCommit = status?.commit === this.#serving.status?.commit;
+    const users = isSameCommit || !status?.commit ? this.#serving.users : await this.#usersOfAgent();
+    this.#serving = { status, users };
+    this.#waitingCalls = calls.filter(
+      (call) => call.agent === this.agent && call.conversation === this.#id && call.state === "pending");
+    await this.#transcript.update();
+    const commits = this.#transcript.messages.map((message) => message.commit);
+    await this.#changes.learn([...commits, this.#servingCommit()].filter(Boolean));
+  }
+
+  async #usersOfAgent() {
+    return (await get(agentPath(this.agent, "config"))).users;
+  }
+
+  // The commit that will answer next. In a rollout that may be either of two.
+  #servingCommit() {
+    const { status } = this.#serving;
+    return status?.rollout ? null : status?.commit;
+  }
+
+  #pollSoon() {
+    clearTimeout(this.#pollTimer);
+    if (document.hidden) return;
+    this.#pollTimer = setTimeout(() => this.refresh().catch(() => {}), POLL_MS);
+  }
+
+  #drawSoon() {
+    this.#redrawTimer ??= setTimeout(() => {
+      this.#redrawTimer = null;
+      this.#draw();
+    }, REDRAW_MS);
+  }
+
+  #draw() {
+    const { details, messages, skipped, wasDeleted } = this.#transcript;
+    if (!details || this.#awaitedLoads || this.#whileOpen.signal.aborted) return;
+    const followsEnd = this.element.isConnected && isAtEnd();
+    const unanswered = stillUnanswered(this.agent, this.#id, messages);
+    const isRunning = unanswered.some(isStreaming) || (details.running && this.#isReachable);
+
+    fill(this.#heading, { ...details, running: null }, () => drawHeading(this.agent, this.#id, details));
+    fill(this.#earlier, skipped, () => skipped > 0 && [
+      button("Show earlier messages", () => this.#showEarlier()),
+      h("span.muted", {}, `${count(skipped, "message")} before these`),
+    ]);
+    this.#drawMessages(messages, unanswered, isRunning);
+    const isEmpty = !messages.length && !unanswered.length && !isRunning;
+    const whyEmpty = wasDeleted ? "This conversation was deleted." : "Nothing has been said here yet.";
+    fill(this.#nothing, isEmpty && whyEmpty, (text) => text && empty(text));
+    this.#drawFoot(isRunning);
+    if (followsEnd) scrollToEnd();
+  }
+
+  #drawMessages(stored, unanswered, isRunning) {
+    const canResendLast = unanswered.some((message) => message.key === stored.at(-1)?.idempotency_key);
+    this.#logElements = this.#showLog(logItems(stored, {
+      agent: this.agent,
+      details: this.#transcript.details,
+      changes: this.#changes,
+      waitingCalls: this.#waitingCalls,
+      servingCommit: this.#servingCommit(),
+      isLastTurnOpen: this.#transcript.details.running || canResendLast,
+    }));
+    const context = {
+      stored,
+      isRunning,
+      isSuspended: Boolean(this.#serving.status?.suspended),
+      isReachable: this.#isReachable,
+      onDismiss: () => this.#draw(),
+    };
+    this.#showUnanswered(unanswered.flatMap((message) => unansweredItems(message, context)));
+  }
+
+  #drawFoot(isRunning) {
+    const { details } = this.#transcript;
+    const { status, users } = this.#serving;
+    const readOnly = whyReadOnly(this.#id, details, this.#serving);
+    const state = {
+      isRunning,
+      readOnly,
+      suspended: status?.suspended,
+      waitingCalls: this.#waitingCalls.length,
+      mayStartAnother: Boolean(status) && can("POST /v1/chat/completions"),
+    };
+    fill(this.#notices, state, () => drawNotices(this.agent, this.#id, state));
+    this.#composer.element.hidden = Boolean(readOnly);
+    const canChooseUser = Boolean(users) && !details.total && beganInConsole(this.#id);
+    const need = users?.required ? "required" : "optional";
+    this.#composer.askForUser(canChooseUser ? need : null);
+  }
+
+  async #showEarlier() {
+    const firstShown = this.#log.querySelector(".message") ?? this.#log.lastChild;
+    const topBefore = firstShown?.getBoundingClientRect().top;
+    this.#transcript.showEarlier();
+    await this.refresh().catch((error) => toast(error.message));
+    if (firstShown?.isConnected) scrollBy(0, firstShown.getBoundingClientRect().top - topBefore);
+    this.#keepPlaceInAddress();
+  }
+
+  #keepPlaceInAddress() {
+    if (!this.#whileOpen.signal.aborted) keepViewState({ from: this.#transcript.skipped + 1 });
+  }
+
+  #revealFoundMessage() {
+    if (!this.element.isConnected || !this.#foundSeq) return;
+    // A tool's result has no element of its own, so the nearest message before it stands in.
+    const upToFound = this.#transcript.messages.filter((message) => message.seq <= this.#foundSeq);
+    const element = upToFound.map((message) => this.#logElements.get(keyOfMessage(message))).findLast(Boolean);
+    element?.classList.add("found");
+    element?.scrollIntoView({ block: "center" });
+    this.#foundSeq = null;
+    this.#keepPlaceInAddress();
+  }
+}
+
+function nullIfGone(error) {
+  if (error.status === 404) return null;
+  throw error;
+}

@@ -1,0 +1,52 @@
+// The top of a conversation's page: whose it is, what it is linked to, its summary, and Delete.
+
+import { BY, button, confirm } from "../parts/actions.js";
+import { request } from "../api.js";
+import { count, h, href, link } from "../parts/dom.js";
+import { markdown } from "./markdown.js";
+import { dismissAll } from "./outbox.js";
+import { conversationPath } from "../paths.js";
+import { can } from "../session.js";
+import { userLink } from "../parts/user_link.js";
+
+const conversationLink = ({ agent, id }, text) => link(href("agents", agent, "conversations", id), text);
+
+export function drawHeading(agent, id, { total, user, caller, delegates, summary }) {
+  const facts = [
+    total > 0 && count(total, "message"),
+    user && ["with the user ", userLink(user)],
+    caller && ["asked by ", conversationLink(caller, `${caller.agent}, in ${caller.id}`)],
+    ...delegates.map((delegate) => ["delegated to ", conversationLink(delegate, delegate.agent)]),
+    link(href("agents", agent, "conversations"), "All conversations"),
+  ].filter(Boolean);
+  const mayDelete = total > 0 && can("DELETE /api/agents/{name}/conversations/{conversation:path}");
+  return [
+    h("div.title", {},
+      h("h1", {}, "Conversation ", h("code", {}, id)),
+      mayDelete && button("Delete", () => deleteConversation(agent, id, total))),
+    h("div.muted", {}, facts.map((fact, index) => [index > 0 && " · ", fact])),
+    summary && drawSummary(summary),
+  ];
+}
+
+function drawSummary({ text, identifiers, through }) {
+  return h("details.summary", { "data-key": "summary" },
+    h("summary", {}, `Summary of the first ${count(through, "message")}`),
+    h("p.muted", {}, "The agent reads this once those messages are too far back for it to see."),
+    markdown(text),
+    identifiers.length > 0 && h("p.muted", {}, `Kept word for word: ${identifiers.join(", ")}`));
+}
+
+function deleteConversation(agent, id, total) {
+  const messages = count(total, "message");
+  const body = [
+    h("p", {}, `This deletes ${messages}, with their images and ratings, and the conversation's own memories.`),
+    h("p.note", {}, "It can't be undone. A turn that runs is waited for."),
+  ];
+  async function act() {
+    const response = await request(conversationPath(agent, id), { method: "DELETE", body: JSON.stringify({ by: BY }) });
+    dismissAll(agent, id);
+    return response.json();
+  }
+  confirm({ title: `Delete the conversation ${id}`, body, verb: "Delete", act });
+}

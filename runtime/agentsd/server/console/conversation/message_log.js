@@ -1,0 +1,145 @@
+// Turns a conversation's stored messages into the items of its page: bubbles, tool calls and markers.
+
+import { drawChanges } from "./change_markers.js";
+import { callBadges, whoDecided } from "../parts/decisions.js";
+import { badge, commitLink, h, href, link, when } from "../parts/dom.js";
+import { markdown } from "./markdown.js";
+import { messageImage } from "./message_image.js";
+import { ratingLine, thumbs } from "./thumbs.js";
+import { isAnswer } from "./transcript.js";
+import { userLink } from "../parts/user_link.js";
+
+const ENDINGS = {
+  length: "This reply was cut off: it reached the limit on length.",
+  content_filter: "The model refused, or its provider's filter ended this reply.",
+};
+const SOURCES = { runtime: "from agentsd", client: "from the client's history", graph: "from the agent's graph" };
+
+export const keyOfMessage = (message) => `${message.seq} ${message.created}`;
+export const plainText = (text) => h("p.as-written", { dir: "auto" }, text);
+
+// `context` has the `agent`, the conversation's `details`, its `changes`, its `waitingCalls`, the `servingCommit`,
+// and `isLastTurnOpen`, which is true while that turn runs or can be sent again.
+export function logItems(messages, context) {
+  const results = resultsOfCalls(messages);
+  const shownWithCall = new Set(results.values());
+  const items = [];
+  let commit = null;
+  for (const [index, message] of messages.entries()) {
+    if (commit && message.commit && message.commit !== commit) {
+      items.push(markerItem(`before ${message.seq}`, commit, message.commit, context));
+    }
+    commit = message.commit ?? commit;
+    if (message.erased && message.retracted) {
+      if (!items.at(-1)?.isErased) items.push(erasedItem(message));
+      continue;
+    }
+    if (message.decision) items.push(decisionItem(message));
+    else if (message.role !== "tool") items.push(...messageItems(message, results, context));
+    else if (!shownWithCall.has(message)) items.push(callItem(keyOfMessage(message), null, message, context));
+    const next = messages[index + 1];
+    const endsTurn = next ? next.turn !== message.turn : !context.isLastTurnOpen;
+    if (endsTurn && !isAnswer(message) && message.source !== "client") items.push(unfinishedItem(message));
+  }
+  if (commit && context.servingCommit && context.servingCommit !== commit) {
+    items.push(markerItem("at the end", commit, context.servingCommit, context));
+  }
+  return items;
+}
+
+// The result of each call. Some models use an id again, so a result belongs to the last call that had its id.
+function resultsOfCalls(messages) {
+  const latestCalls = new Map();
+  const results = new Map();
+  for (const message of messages) {
+    for (const call of message.tool_calls ?? []) latestCalls.set(call.id, call);
+    const answered = latestCalls.get(message.tool_call_id);
+    if (answered) results.set(answered, message);
+  }
+  return results;
+}
+
+function markerItem(key, from, to, { agent, changes }) {
+  return { key, tag: "div.marker", data: changes.get(from, to), draw: (found) => drawChanges(agent, found) };
+}
+
+function unfinishedItem(message) {
+  const draw = () => "This turn ended without a reply.";
+  return { key: `after ${message.seq}`, tag: "p.unfinished.note", data: null, draw };
+}
+
+function erasedItem(message) {
+  const draw = () => "What was here is erased with a user's data.";
+  return { key: `erased ${message.seq}`, tag: "p.unfinished.note", data: null, draw, isErased: true };
+}
+
+function decisionItem(message) {
+  const { decision } = message;
+  const draw = () => [
+    h("div", {}, "The call of ", h("code", {}, decision.tool), " ", callBadges(decision)),
+    whoDecided(decision),
+    h("details", { "data-key": "told" }, h("summary", {}, "What the agent was told"), h("pre", {}, message.content)),
+  ];
+  return { key: keyOfMessage(message), tag: "div.call.decision", data: message.content, draw };
+}
+
+function messageItems(message, results, context) {
+  const key = keyOfMessage(message);
+  const toItem = (call, index) => callItem(`${key} ${index}`, call, results.get(call), context);
+  const calls = (message.tool_calls ?? []).map(toItem);
+  if (calls.length && !message.content) return calls;
+  const canBeRated = isAnswer(message) && Boolean(message.turn) && !message.source;
+  const ratings = canBeRated ? context.details.feedback.filter((rating) => rating.turn === message.turn) : null;
+  const draw = () => drawMessage(context.agent, message, ratings);
+  const data = [message.retracted, message.content, ratings]; // An erasure changes the content.
+  return [{ key, tag: `div.message.${message.role}`, data, draw }, ...calls];
+}
+
+// `ratings` is null for a message that can't be rated.
+function drawMessage(agent, message, ratings) {
+  const isReply = message.role === "assistant";
+  const about = h("div.about.muted", {},
+    when(message.created),
+    !isReply && message.user && userLink(message.user),
+    isReply && message.commit && commitLink(agent, message.commit),
+    message.source && badge(SOURCES[message.source]),
+    message.retracted && badge("taken back", "warn"),
+    ratings && thumbs(message.turn, ratings));
+  return [
+    message.content && (isReply ? markdown(message.content) : plainText(message.content)),
+    !message.content && !message.images && h("p.muted", {}, "The reply was empty."),
+    message.images?.map((image) => messageImage(agent, image)),
+    message.finish && h("p.note", {}, ENDINGS[message.finish]),
+    about,
+    ratings?.map(ratingLine),
+  ];
+}
+
+// The `call` is null if it lies before the messages that are loaded.
+function callItem(key, call, result, { agent, details, waitingCalls }) {
+  const waits = waitingCalls.some((waiting) => result?.content.includes(`the call ${waiting.id} `));
+  const delegate = call && details.delegates.find((each) => isDelegateOf(call, each.agent));
+  const draw = () => drawCall(agent, call, result, waits, delegate);
+  return { key, tag: "div.call", data: [result?.content, waits, delegate], draw };
+}
+
+// A child can be a delegate by its short name, or as PARENT.CHILD.
+function isDelegateOf(call, agent) {
+  const names = [agent.split(".").at(-1), agent.replaceAll(".", "_")];
+  return names.some((name) => call.function.name === `ask_${name}`);
+}
+
+function drawCall(agent, call, result, waits, delegate) {
+  const title = call ? ["Called ", h("code", {}, call.function.name)] : "A tool's result";
+  const folded = h("details", { "data-key": "call" },
+    h("summary", {}, title, result?.content.startsWith("Error:") && h("span.problem", {}, " failed")),
+    call && h("pre", {}, call.function.arguments),
+    result && h("pre", {}, result.content),
+    result?.images?.map((image) => messageImage(agent, image)));
+  const delegateAddress = delegate && href("agents", delegate.agent, "conversations", delegate.id);
+  return [
+    folded,
+    waits && h("p.aside", {}, badge("waits for a person", "warn"), link("#/waiting", "See what waits")),
+    delegate && h("p.aside", {}, link(delegateAddress, `Read the conversation with ${delegate.agent}`)),
+  ];
+}

@@ -1,0 +1,98 @@
+// Proposals and tool calls: what each asks for, the buttons that decide it, and what was decided.
+
+import { BY, button, confirm } from "./actions.js";
+import { get, post } from "../api.js";
+import { diffView } from "./diff.js";
+import { badge, h, href, link, when } from "./dom.js";
+import { source } from "./parts.js";
+import { can } from "../session.js";
+import { userLink } from "./user_link.js";
+
+const STATE_TONES = { approved: "good", rejected: "bad" };
+const OUTCOMES = { ok: ["ran", "good"], error: ["failed", "bad"], unknown: ["outcome unknown", "warn"] };
+// Characters that show as nothing, or that reorder the text around them.
+const INVISIBLE = /[\p{Default_Ignorable_Code_Point}\p{Cf}\u007f-\u009f\u2028\u2029]/gu;
+
+// `open` are those that wait, oldest first. `decided` are the others, newest first, if the query asks for them.
+export async function loadRequests(query = {}) {
+  const search = new URLSearchParams(query);
+  const [proposals, calls] = await Promise.all([get(`api/proposals?${search}`), get(`api/calls?${search}`)]);
+  const all = [
+    ...proposals.map((each) => ({ ...each, kind: "proposals", isOpen: !each.decided })),
+    ...calls.map((each) => ({ ...each, kind: "calls", time: each.created, isOpen: each.waits })),
+  ];
+  const timeOf = (each) => Date.parse(each.decided ?? each.time);
+  all.sort((a, b) => timeOf(a) - timeOf(b));
+  return { open: all.filter((each) => each.isOpen), decided: all.filter((each) => !each.isOpen).reverse() };
+}
+
+const isCall = (request) => request.kind === "calls";
+const titleOf = (request) => (isCall(request) ? `Tool call: ${request.tool}` : `Proposal: ${request.summary}`);
+const escaped = (text) => text.split("").map((unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
+
+function content(request) {
+  if (!isCall(request)) return diffView(request.diff);
+  const text = request.arguments_text.replace(INVISIBLE, (character) => escaped(character).join(""));
+  return h("pre.arguments", { dir: "ltr" }, text);
+}
+
+function origin(request) {
+  return h("div.muted", {},
+    link(href("agents", request.agent), request.agent),
+    " asked at ", when(request.time),
+    request.user && [", for ", userLink(request.user)],
+    source(request.agent, request),
+    isCall(request) && request.isOpen && [". It expires at ", when(request.expires)]);
+}
+
+export function requestCard(request) {
+  const hasLapsed = request.state !== "pending";
+  const mayDecide = can(isCall(request) ? "POST /api/calls/{call}/approve" : "POST /api/proposals/{proposal}/approve");
+  const action = (verb) => button(verb, () => decide(request, verb), `${verb} ${request.id}`);
+  return h(`div.request.${isCall(request) ? "held-call" : "proposal"}`, {},
+    h("div.heading", {},
+      h("div", {}, h("strong", {}, titleOf(request)), " ", hasLapsed && badge(request.state, "bad"), origin(request)),
+      mayDecide && h("div.buttons", {}, !hasLapsed && action("Approve"), action("Reject"))),
+    request.state === "stale" && h("p.note", {}, "The agent has changed since it asked, so this can only be rejected."),
+    content(request));
+}
+
+function decide(request, verb) {
+  const isApproval = verb === "Approve";
+  const route = `api/${request.kind}/${request.id}/${verb.toLowerCase()}`;
+  const explain = isCall(request) && isApproval && "It runs once, with exactly these arguments. It can't be undone.";
+  confirm({
+    title: `${verb}: ${isCall(request) ? `call ${request.tool}` : request.summary}`,
+    body: [request.user && h("p", {}, "For ", h("bdi", {}, request.user)), content(request), h("p.muted", {}, explain)],
+    verb,
+    reason: isApproval ? undefined : "Why; the agent is told",
+    act: (reason) => post(route, { by: BY, reason }),
+  });
+}
+
+// An approved call is good news only once it has run.
+export function callBadges({ state, outcome }) {
+  if (state !== "approved") return badge(state, STATE_TONES[state]);
+  return [badge(state), " ", badge(...(OUTCOMES[outcome] ?? ["has not run", "warn"]))];
+}
+
+export function whoDecided({ state, by, decided, reason }) {
+  return by && h("p", {},
+    `${state === "rejected" ? "Rejected" : "Approved"} by ${by}`,
+    decided && [" at ", when(decided)],
+    reason && [": ", h("bdi", {}, reason)]);
+}
+
+export function decidedEntry(request) {
+  const badges = isCall(request) ? callBadges(request) : badge(request.state, STATE_TONES[request.state]);
+  return [
+    h("div.subject", {}, h("strong", {}, titleOf(request)), " ", badges),
+    origin(request),
+    whoDecided(request),
+    request.blocked && h("p.note", {}, `It has not run: ${request.blocked}`),
+    h("details", { "data-key": `decided ${request.id}` },
+      h("summary", {}, isCall(request) ? "Show the call" : "Show what it asked for"),
+      content(request),
+      request.result && [h("div.muted", {}, "The tool answered:"), h("pre.arguments", {}, request.result)]),
+  ];
+}

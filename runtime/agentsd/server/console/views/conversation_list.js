@@ -1,0 +1,53 @@
+// The conversations of an agent, found by what was said in them.
+
+import { button } from "../parts/actions.js";
+import { agentPath } from "../api.js";
+import { badge, count, h, href, link, when } from "../parts/dom.js";
+import { highlighted } from "../parts/highlight.js";
+import { newConversationId } from "../conversation/ids.js";
+import { pagedList } from "../parts/paged_list.js";
+import { can } from "../session.js";
+import { userLink } from "../parts/user_link.js";
+
+export function conversationsTab(name) {
+  function startConversation() {
+    location.hash = href("agents", name, "conversations", newConversationId());
+  }
+  return pagedList({
+    path: agentPath(name, "conversations"),
+    parameters: { prefix: true },
+    searchLabel: "Search what was said, a user or an id",
+    filter: { label: "Badly rated", name: "rated", value: "bad" },
+    actions: can("POST /v1/chat/completions") && button("New conversation", startConversation),
+    noun: { one: "conversation", many: "conversations" },
+    row: (conversation, query) => conversationRow(conversation, { query }),
+    nothing: whyEmpty,
+  });
+}
+
+function whyEmpty({ query, filtered }) {
+  if (query) return filtered ? "No badly rated conversation has those words." : "No conversation has those words.";
+  return filtered ? "No conversation has been rated badly." : "Nobody has talked to it yet.";
+}
+
+export function conversationRow(conversation, { query = "", onUserPage = false }) {
+  const { agent, id, user, preview, snippet, seq } = conversation;
+  const address = href("agents", agent, "conversations", id) + (seq ? `?at=${seq}` : "");
+  const title = link(address, highlighted(preview.trim() || "(no text)", query));
+  title.dir = "auto";
+  return h("div.conversation-row", {},
+    title,
+    snippet && snippet !== preview && h("p.snippet", { dir: "auto" }, highlighted(snippet, query)),
+    h("div.muted", {},
+      ratingBadge(conversation.lowest_score),
+      onUserPage && [link(href("agents", agent, "conversations"), agent), " · "],
+      !onUserPage && user && ["user ", userLink(user), " · "],
+      h("bdi", {}, id),
+      ` · ${count(conversation.messages, "message")} · `,
+      when(conversation.updated)));
+}
+
+function ratingBadge(lowestScore) {
+  if (lowestScore === null) return null;
+  return lowestScore < 0.5 ? badge("rated badly", "bad") : badge("rated well", "good");
+}
