@@ -6,16 +6,15 @@
 import { addressParts } from "./address.js";
 import { agentPage } from "./agent/agent.js";
 import { PASS_KEY, signedIn } from "./api.js";
-import { commitPage } from "./views/commit.js";
 import { conversationPage } from "./conversation/conversation.js";
 import { h, link } from "./parts/dom.js";
-import { fleet } from "./views/fleet.js";
-import { clearHeader, refreshWaitingCount, showPlace, showViewProblem } from "./shell/header.js";
-import { followJournal } from "./shell/live.js";
-import { oneAtATime } from "./shell/refresher.js";
-import { startRecordingScroll, stopRecordingScroll } from "./shell/scroll_memory.js";
 import { forgetWhoWasSignedIn, learnWhoIsSignedIn, me } from "./session.js";
+import { clearHeader, refreshWaitingCount, showPlace, showViewProblem } from "./shell/header.js";
+import { followJournal, oneAtATime } from "./shell/live.js";
+import { startRecordingScroll, stopRecordingScroll } from "./shell/scroll_memory.js";
 import { isSignInLink, signInByLink, signInForm } from "./shell/sign_in.js";
+import { commitPage } from "./views/commit.js";
+import { fleet } from "./views/fleet.js";
 import { usersPage } from "./views/user.js";
 import { waitingPage } from "./views/waiting.js";
 

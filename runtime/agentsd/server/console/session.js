@@ -8,7 +8,7 @@ export const me = { ...NOBODY };
 export const learnWhoIsSignedIn = async () => Object.assign(me, await get("api/me"));
 export const forgetWhoWasSignedIn = () => Object.assign(me, NOBODY);
 
-// A route as the server's table of roles writes it, such as "POST /api/agents/{name}/rollback".
+// A route as the server declares it, such as "POST /api/agents/{name}/rollback".
 export const can = (route) => me.routes.includes(route);
 
 // True if the token is for this agent, or for its parent.

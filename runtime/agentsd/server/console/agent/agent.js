@@ -1,15 +1,15 @@
 // One agent's page: its heading, and the tab that is chosen.
 
-import { agentHeading } from "./agent_heading.js";
 import { agentPath, get } from "../api.js";
-import { configTab } from "./config_tab.js";
-import { conversationsTab } from "../views/conversation_list.js";
 import { fill, h, href } from "../parts/dom.js";
-import { historyTab } from "./history_tab.js";
+import { withFailures } from "../parts/troubles.js";
+import { conversationsTab } from "../views/conversation_list.js";
 import { memoriesTab } from "../views/memories.js";
+import { agentHeading } from "./agent_heading.js";
+import { configTab } from "./config_tab.js";
+import { historyTab } from "./history_tab.js";
 import { rolloutTab } from "./rollout_tab.js";
 import { toolsTab } from "./tools_tab.js";
-import { withFailures } from "../parts/troubles.js";
 
 // A tab is {element, refresh(status), leave?()}.
 const TABS = {

@@ -4,9 +4,9 @@ import { button, promote, resume, rollBack, suspend } from "../parts/actions.js"
 import { h, href, link } from "../parts/dom.js";
 import { cost } from "../parts/figures.js";
 import { callout, definitions } from "../parts/parts.js";
-import { can } from "../session.js";
 import { budget, drift, isAtRebuildCap, rebuilds, serving, stateBadge, syncLine } from "../parts/status.js";
 import { troubles } from "../parts/troubles.js";
+import { can } from "../session.js";
 
 export function agentHeading(agent) {
   return [

@@ -1,13 +1,13 @@
 // An agent's history: what waits to be decided, its activity, and its commits with the rejected proposals among them.
 
-import { button } from "../parts/actions.js";
 import { keepViewState, viewState } from "../address.js";
 import { agentPath, get } from "../api.js";
-import { commitEntry, standingOf } from "../views/commit.js";
-import { statsReader } from "./commit_stats.js";
+import { button } from "../parts/actions.js";
 import { decidedEntry, loadRequests, requestCard } from "../parts/decisions.js";
 import { empty, fill, h, href, link, section } from "../parts/dom.js";
 import { listEnd } from "../parts/parts.js";
+import { commitEntry, standingOf } from "../views/commit.js";
+import { statsReader } from "./commit_stats.js";
 import { plot } from "./plot.js";
 
 const PAGE = 15;

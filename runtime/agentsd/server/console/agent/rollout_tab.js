@@ -1,14 +1,14 @@
 // A change that is being rolled out: who gets it, how both sides score, how near a verdict is, and what differs.
 
-import { button, endRollout } from "../parts/actions.js";
 import { agentPath, get } from "../api.js";
-import { nullIfEnded } from "./config_tab.js";
+import { button, endRollout } from "../parts/actions.js";
 import { changeView } from "../parts/diff.js";
 import { badge, commitLink, count, empty, h, section, when } from "../parts/dom.js";
 import { interval, percent } from "../parts/figures.js";
 import { definitions, legendKey, simple } from "../parts/parts.js";
-import { scoreChart, SIDES } from "./score_chart.js";
 import { can } from "../session.js";
+import { nullIfEnded } from "./config_tab.js";
+import { scoreChart, SIDES } from "./score_chart.js";
 
 const METRICS = {
   errors: { title: "No errors", meaning: "The share of conversations in which no turn failed." },

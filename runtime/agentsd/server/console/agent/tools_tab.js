@@ -1,10 +1,10 @@
 // What an agent can do and what wakes it: tools and their rules, skills, knowledge, delegates, servers and triggers.
 
 import { agentPath, get } from "../api.js";
-import { provenance } from "./config_tab.js";
 import { badge, count, empty, h, href, link, section, when } from "../parts/dom.js";
 import { listOf, simple } from "../parts/parts.js";
 import { sees } from "../session.js";
+import { provenance } from "./config_tab.js";
 
 const PAGES_UNFOLDED = 8;
 const BUILT_IN = ["load_skill", "search_knowledge", "search_conversation"];

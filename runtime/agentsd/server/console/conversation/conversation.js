@@ -1,18 +1,18 @@
 // The page of one conversation. It loads what is true now, and draws its parts from that.
 
-import { button } from "../parts/actions.js";
 import { keepViewState, viewState } from "../address.js";
 import { agentPath, get } from "../api.js";
+import { button } from "../parts/actions.js";
+import { count, empty, fill, h, toast } from "../parts/dom.js";
+import { can } from "../session.js";
 import { ChangesBetween } from "./change_markers.js";
 import { composer } from "./composer.js";
 import { drawHeading } from "./conversation_heading.js";
 import { drawNotices, whyReadOnly } from "./conversation_notices.js";
-import { count, empty, fill, h, toast } from "../parts/dom.js";
 import { beganInConsole } from "./ids.js";
 import { keyedChildren } from "./keyed_children.js";
 import { keyOfMessage, logItems } from "./message_log.js";
 import { isStreaming, outboxEvents, sendNew } from "./outbox.js";
-import { can } from "../session.js";
 import { Transcript } from "./transcript.js";
 import { stillUnanswered, unansweredItems } from "./unanswered_messages.js";
 

@@ -1,13 +1,12 @@
 // The top of a conversation's page: whose it is, what it is linked to, its summary, and Delete.
 
-import { BY, button, confirm } from "../parts/actions.js";
-import { request } from "../api.js";
+import { conversationPath, request } from "../api.js";
+import { button, BY, confirm } from "../parts/actions.js";
 import { count, h, href, link } from "../parts/dom.js";
+import { userLink } from "../parts/parts.js";
+import { can } from "../session.js";
 import { markdown } from "./markdown.js";
 import { dismissAll } from "./outbox.js";
-import { conversationPath } from "../paths.js";
-import { can } from "../session.js";
-import { userLink } from "../parts/user_link.js";
 
 const conversationLink = ({ agent, id }, text) => link(href("agents", agent, "conversations", id), text);
 

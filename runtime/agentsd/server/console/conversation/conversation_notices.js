@@ -1,10 +1,10 @@
 // What is true of a conversation now, said above the box for messages: it runs, it waits, or it can't be written in.
 
-import { button, resume } from "../parts/actions.js";
 import { agentPath, post } from "../api.js";
+import { button, resume } from "../parts/actions.js";
 import { count, h, href, link, toast } from "../parts/dom.js";
-import { beganInConsole, newConversationId } from "./ids.js";
 import { can } from "../session.js";
+import { beganInConsole, newConversationId } from "./ids.js";
 
 const readOnlyBecause = (reason) => `${reason}. It can be read here, but not joined.`;
 

@@ -1,13 +1,13 @@
 // Turns a conversation's stored messages into the items of its page: bubbles, tool calls and markers.
 
-import { drawChanges } from "./change_markers.js";
 import { callBadges, whoDecided } from "../parts/decisions.js";
 import { badge, commitLink, h, href, link, when } from "../parts/dom.js";
+import { userLink } from "../parts/parts.js";
+import { drawChanges } from "./change_markers.js";
 import { markdown } from "./markdown.js";
 import { messageImage } from "./message_image.js";
 import { ratingLine, thumbs } from "./thumbs.js";
 import { isAnswer } from "./transcript.js";
-import { userLink } from "../parts/user_link.js";
 
 const ENDINGS = {
   length: "This reply was cut off: it reached the limit on length.",

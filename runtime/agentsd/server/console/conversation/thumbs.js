@@ -1,7 +1,7 @@
 // Rates a reply, and shows how others have rated it.
 
-import { confirm } from "../parts/actions.js";
 import { post } from "../api.js";
+import { confirm } from "../parts/actions.js";
 import { badge, h, toast } from "../parts/dom.js";
 import { can } from "../session.js";
 

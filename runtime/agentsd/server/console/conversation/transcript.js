@@ -1,7 +1,6 @@
 // The browser's copy of the end of a conversation. It follows the store, also through a deletion.
 
-import { get } from "../api.js";
-import { conversationPath } from "../paths.js";
+import { conversationPath, get } from "../api.js";
 
 const PAGE_SIZE = 200;
 const LARGEST_PAGE = 1000;

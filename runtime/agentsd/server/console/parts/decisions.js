@@ -1,12 +1,11 @@
 // Proposals and tool calls: what each asks for, the buttons that decide it, and what was decided.
 
-import { BY, button, confirm } from "./actions.js";
 import { get, post } from "../api.js";
+import { can } from "../session.js";
+import { button, BY, confirm } from "./actions.js";
 import { diffView } from "./diff.js";
 import { badge, h, href, link, when } from "./dom.js";
-import { source } from "./parts.js";
-import { can } from "../session.js";
-import { userLink } from "./user_link.js";
+import { source, userLink } from "./parts.js";
 
 const STATE_TONES = { approved: "good", rejected: "bad" };
 const OUTCOMES = { ok: ["ran", "good"], error: ["failed", "bad"], unknown: ["outcome unknown", "warn"] };

@@ -91,3 +91,16 @@ export function pagedList({ path, parameters = {}, searchLabel, filter, actions,
   const element = h("div.paged-list", {}, tools, results);
   return { element, refresh };
 }
+
+const WORD = /([\p{L}\p{M}\p{N}]+)/u;
+const isWord = (_, index) => index % 2 === 1; // of a text that was split at WORD
+
+// Marks the words of a search in a text that it found.
+export function highlighted(text, query) {
+  const sought = query.toLowerCase().split(WORD).filter(isWord);
+  if (!sought.length) return text;
+  return text.split(WORD).map((part) => {
+    const matches = sought.some((word) => part.toLowerCase().startsWith(word));
+    return matches ? h("mark", {}, part) : part;
+  });
+}

@@ -1,5 +1,6 @@
 // Pieces that several views are made of.
 
+import { can } from "../session.js";
 import { empty, fill, h, href, link } from "./dom.js";
 
 // Where a commit, a proposal or a memory came from, to follow a time.
@@ -41,4 +42,10 @@ export function listEnd(shown, total, what, more) {
   return h("div.list-foot", {},
     h("span.muted", {}, text ?? (total > 1 ? `All ${total.toLocaleString()} ${what} are shown` : "That is all")),
     text && more);
+}
+
+// Names a user, as a link to the user's page if the token may open it.
+export function userLink(id) {
+  const name = h("bdi", {}, id);
+  return can("GET /api/users/{user:path}") ? link(href("users", id), name) : name;
 }

@@ -1,6 +1,6 @@
 // The parts of a status that the fleet and an agent's page both show.
 
-import { age, badge, count, commitLink, h, href, link, short } from "./dom.js";
+import { age, badge, commitLink, count, h, href, link, short } from "./dom.js";
 import { callout } from "./parts.js";
 
 export function stateBadge({ state, failing }) {

@@ -40,3 +40,23 @@ function eventsAfter(id) {
   const query = id === null ? "limit=1" : `after=${id}&limit=${BATCH}&wait=${WAIT_SECONDS}`;
   return get(`api/events?${query}`, WAIT_SECONDS + GRACE_SECONDS);
 }
+
+const REST_MILLISECONDS = 100;
+
+// Returns a function that starts a slow piece of work, but never twice at once.
+// Calls that come while it runs are answered by one more run.
+export function oneAtATime(work) {
+  let isRunning = false;
+  let isWantedAgain = false;
+  return async function run() {
+    isWantedAgain = isRunning;
+    if (isRunning) return;
+    isRunning = true;
+    try {
+      await work();
+    } finally {
+      isRunning = false;
+      if (isWantedAgain) setTimeout(run, REST_MILLISECONDS);
+    }
+  };
+}

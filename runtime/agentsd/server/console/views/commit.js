@@ -1,8 +1,8 @@
 // A commit: who made it, what it changed, and how it did. It is an entry in History, and has a page of its own.
 
-import { button, rollBack } from "../parts/actions.js";
-import { agentPath, get } from "../api.js";
 import { statsLine, statsPanel, statsReader } from "../agent/commit_stats.js";
+import { agentPath, get } from "../api.js";
+import { button, rollBack } from "../parts/actions.js";
 import { changeView } from "../parts/diff.js";
 import { badge, commitLink, fill, h, section, short, when } from "../parts/dom.js";
 import { callout, source } from "../parts/parts.js";

@@ -1,13 +1,12 @@
 // The conversations of an agent, found by what was said in them.
 
-import { button } from "../parts/actions.js";
 import { agentPath } from "../api.js";
-import { badge, count, h, href, link, when } from "../parts/dom.js";
-import { highlighted } from "../parts/highlight.js";
 import { newConversationId } from "../conversation/ids.js";
-import { pagedList } from "../parts/paged_list.js";
+import { button } from "../parts/actions.js";
+import { badge, count, h, href, link, when } from "../parts/dom.js";
+import { highlighted, pagedList } from "../parts/paged_list.js";
+import { userLink } from "../parts/parts.js";
 import { can } from "../session.js";
-import { userLink } from "../parts/user_link.js";
 
 export function conversationsTab(name) {
   function startConversation() {

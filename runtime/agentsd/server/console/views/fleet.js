@@ -1,14 +1,13 @@
 // Every agent, with those that need a person first. The search and the filter are kept in the address.
 
-import { button } from "../parts/actions.js";
 import { keepViewState, viewState } from "../address.js";
 import { get } from "../api.js";
-import { badge, count, empty, fill, h, href, link } from "../parts/dom.js";
-import { nodesSection } from "./nodes.js";
+import { button } from "../parts/actions.js";
+import { badge, count, empty, fill, h, href, link, section, short, when } from "../parts/dom.js";
 import { callout, listEnd, tableHead, tableRow } from "../parts/parts.js";
-import { can } from "../session.js";
 import { budget, drift, rebuilds, serving, stateBadge, syncLine } from "../parts/status.js";
 import { isBroken, troubles, urgency, waitsForPerson, withFailures } from "../parts/troubles.js";
+import { can } from "../session.js";
 
 const PAGE = 100;
 const COLUMNS = ["Agent", "State", "Serving", "Configuration", "Rebuilds", "Budget today"];
@@ -110,4 +109,24 @@ function agentRow(agent) {
 function ignoredRow({ file, reason }) {
   const problem = callout("bad", "Rename this file", ` to make it an agent: ${reason}`);
   return rowWithProblems(file, [badge("ignored", "bad"), "nothing", null, null, null], [problem]);
+}
+
+// The nodes of a cluster.
+
+const NODE_COLUMNS = ["Node", "Commit", "Agents", "Started", "Last seen"];
+const SILENT_SECONDS = 3;
+
+const nodesSection = (nodes) => section("Nodes", h("table.fleet", {}, tableHead(NODE_COLUMNS), nodes.map(nodeRow)));
+
+function nodeRow(node) {
+  const commits = Object.values(node.agents);
+  const serve = `${commits.filter(Boolean).length} of ${commits.length} serve`;
+  const cells = [h("code", {}, short(node.commit)), serve, when(node.started), lastSeen(node)];
+  return h("tbody", {}, tableRow(NODE_COLUMNS, node.node, cells));
+}
+
+function lastSeen(node) {
+  if (node.this) return "this node";
+  if (node.last_seen_age <= SILENT_SECONDS) return "just now";
+  return badge(`silent for ${Math.round(node.last_seen_age)} s`, "bad");
 }

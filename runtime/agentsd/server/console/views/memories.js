@@ -1,13 +1,11 @@
 // What an agent remembers.
 
-import { button, confirm } from "../parts/actions.js";
 import { agentPath, remove } from "../api.js";
+import { button, confirm } from "../parts/actions.js";
 import { badge, h, href, link, when } from "../parts/dom.js";
-import { highlighted } from "../parts/highlight.js";
-import { pagedList } from "../parts/paged_list.js";
-import { source } from "../parts/parts.js";
+import { highlighted, pagedList } from "../parts/paged_list.js";
+import { source, userLink } from "../parts/parts.js";
 import { can } from "../session.js";
-import { userLink } from "../parts/user_link.js";
 
 export function memoriesTab(name) {
   return pagedList({

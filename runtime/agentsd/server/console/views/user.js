@@ -1,14 +1,13 @@
 // The users of all agents, and one user's conversations and memories, with export and erasure.
 
-import { BY, button, confirm } from "../parts/actions.js";
-import { get, request } from "../api.js";
-import { conversationRow } from "./conversation_list.js";
+import { get, request, userPath } from "../api.js";
+import { button, BY, confirm } from "../parts/actions.js";
 import { count, empty, fill, h, href, link, section, toast, when } from "../parts/dom.js";
-import { memoryRow } from "./memories.js";
 import { pagedList } from "../parts/paged_list.js";
 import { listOf } from "../parts/parts.js";
-import { userPath } from "../paths.js";
 import { can } from "../session.js";
+import { conversationRow } from "./conversation_list.js";
+import { memoryRow } from "./memories.js";
 
 const countMemories = (n) => `${n.toLocaleString()} ${n === 1 ? "memory" : "memories"}`;
 
