@@ -25,7 +25,7 @@ class ConfigWarnings:
         spec = handle.baseline and handle.baseline.spec
         if spec and (spec.base.mcp_servers or spec.warnings) and self._warned.get(handle.name) != _version(spec):
             self._warned[handle.name] = _version(spec)
-            self.tasks.start(self._warn(spec))
+            self.tasks.follow_up(self._warn(spec))
 
     async def _warn(self, spec: Spec) -> None:
         source = self.source

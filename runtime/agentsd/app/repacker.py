@@ -1,6 +1,5 @@
 """Packs git's loose objects in the background. Each change leaves four, and plumbing commands never pack them."""
 
-import contextvars
 import logging
 from dataclasses import dataclass
 from functools import partial
@@ -26,7 +25,7 @@ class Repacker:
         """Counts a change."""
         if done.change.steps or done.committed.provisional:
             if self._changes % _CHANGES_BETWEEN_LOOKS == 0:
-                contextvars.Context().run(self.tasks.start, self._pack())
+                self.tasks.start(self._pack())
             self._changes += 1
 
     async def _pack(self) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import contextvars
 import math
 import time
 from collections.abc import Collection
@@ -135,7 +134,7 @@ class CallApprovals:
 
     def _deliver_soon(self, call: StoredCall) -> asyncio.Task[None]:
         if call.id not in self._delivering:
-            task = self._delivering[call.id] = contextvars.Context().run(self._tasks.start, self._deliver(call.id))
+            task = self._delivering[call.id] = self._tasks.start(self._deliver(call.id))
             task.add_done_callback(lambda _: self._delivering.pop(call.id))
         return self._delivering[call.id]
 

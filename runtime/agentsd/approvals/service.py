@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import contextvars
 from collections.abc import AsyncIterator, Collection
 from dataclasses import dataclass
 from functools import partial
@@ -84,7 +83,7 @@ class Approvals:
         """Reviews the proposals after a new one, or after a change to an agent that has any."""
         is_change = event.kind in ("reload", "rollback", "self_change", "promote", "remove", "start")
         if event.kind == "proposed" or (is_change and any(each.agent == event.agent for each in self.book.open)):
-            contextvars.Context().run(self._tasks.start, self.review())
+            self._tasks.start(self.review())
 
     async def drain(self) -> None:
         """Waits for the reviews that are under way."""

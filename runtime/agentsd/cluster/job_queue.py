@@ -189,7 +189,7 @@ class Jobs:
         running = None
         try:
             if await self._database.write(f"line {line}", write):
-                running = contextvars.Context().run(self._tasks.start, self._run_taken(line, job_id, job))
+                running = self._tasks.start(self._run_taken(line, job_id, job))
                 running.add_done_callback(lambda _: self._taken.discard(job_id))
             else:
                 self.engine.wake()

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import contextvars
 import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -178,7 +177,7 @@ class Node:
             self._events.publish(Event(NOBODY, "node_lost", message, data={"lost": node}))
 
     def _on_history(self) -> None:
-        contextvars.Context().run(self._chores.start, _quietly(self.peers.refresh))
+        self._chores.start(_quietly(self.peers.refresh))
 
     async def _keep_up(self) -> None:
         try:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import contextvars
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from functools import partial
@@ -113,4 +112,4 @@ class Replica(Peers):
         except (GitError, OSError) as error:
             raise Unavailable(f"this node's clone can't follow the cluster: {error}") from error
         for listener in self.after_pull if moved else ():
-            contextvars.Context().run(self._tasks.start, listener(moved))
+            self._tasks.start(listener(moved))

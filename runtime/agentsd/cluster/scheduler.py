@@ -1,7 +1,6 @@
 """Triggers in a cluster: DBOS keeps the time, and each trigger's deliveries are a line of the queue."""
 
 import contextlib
-import contextvars
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from dataclasses import dataclass
@@ -79,7 +78,7 @@ class ClusterScheduler:
             with contextlib.suppress(Unavailable):  # `mend` makes up for it.
                 await work
 
-        contextvars.Context().run(self._tasks.start, attempt())
+        self._tasks.start(attempt())
 
     async def _round(self, job: Job) -> Job:
         await self._refresh()

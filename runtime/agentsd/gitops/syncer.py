@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import contextvars
 import logging
 import time
 from collections.abc import Collection, Mapping
@@ -132,7 +131,7 @@ class Syncer:
 
     def on_swap(self, _: Swap) -> None:
         """Has a change pushed soon."""
-        contextvars.Context().run(self._tasks.start, self._after_change())
+        self._tasks.start(self._after_change())
 
     def on_event(self, event: Event) -> None:
         """Has a proposal's branch pushed or deleted soon."""

@@ -138,7 +138,7 @@ class SupervisedTurn(TurnLimits):
         await self._health.after_turn(handle, turn, self._revision.commit, None)
         # A visitor could talk the judge into a verdict, and so stop the agent's triggers for everyone.
         if self._revision.config.mission and turn.conversation and not turn.is_visitors:
-            governor.judging.start(governor.missions.after_turn(handle, self._revision, turn.conversation))
+            governor.judging.follow_up(governor.missions.after_turn(handle, self._revision, turn.conversation))
 
     def _require_no_loop(self, call: ToolCall) -> None:
         key = json.dumps([call.name, call.arguments if call.parsed is None else call.parsed], sort_keys=True)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import contextvars
 import time
 from collections import Counter
 from collections.abc import AsyncIterator
@@ -62,7 +61,7 @@ class Rollouts:
         handle, rollout = done.handle, _under_way(done.handle)
         if rollout and (handle, rollout.id) not in self._watched:
             self._watched.add((handle, rollout.id))
-            contextvars.Context().run(self._tasks.start, self._watch(handle, rollout))
+            self._tasks.start(self._watch(handle, rollout))
             if done.change.summary and done.change.kind not in ("start", "rename"):  # The others only take it up.
                 self._publish(handle, "rollout_began", f"rolling out, beside the stable {rollout.stable[:7]}")
 

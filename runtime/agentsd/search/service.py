@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import contextvars
 from collections.abc import Coroutine, Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -170,7 +169,7 @@ class Search:
             with contextlib.suppress(Unavailable):  # The database is away, and the next search tries again.
                 await work
 
-        task = contextvars.Context().run(self._tasks.start, quietly())
+        task = self._tasks.start(quietly())
         task.add_done_callback(lambda _: work.close())
         return task
 

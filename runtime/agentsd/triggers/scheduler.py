@@ -1,6 +1,5 @@
 """Who keeps the time for cron triggers, and where deliveries are worked off."""
 
-import contextvars
 from collections.abc import AsyncIterator
 from datetime import datetime
 from typing import Protocol
@@ -59,7 +58,7 @@ class LocalScheduler:
         self._woken.add((agent, trigger))
         if (agent, trigger) not in self._running:
             self._running.add((agent, trigger))
-            contextvars.Context().run(self._tasks.start, self._deliver((agent, trigger)))
+            self._tasks.start(self._deliver((agent, trigger)))
 
     def firings(self, config: TriggerConfig, since: float) -> AsyncIterator[datetime]:
         return cron.firings(config, since)

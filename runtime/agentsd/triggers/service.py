@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import contextvars
 import json
 import time
 import uuid
@@ -231,7 +230,7 @@ class Triggers:
         message, data = without_user(event.kind, event.message, event.data)
         payload = json.dumps(replace(event, message=message, data=data).as_dict(), ensure_ascii=False)
         for active in listeners:
-            self._accepting.start(self._offer(active, cause, payload, chain))
+            self._accepting.follow_up(self._offer(active, cause, payload, chain))
 
     async def _offer(
         self, active: ActiveTrigger, key: str | None, payload: str | None, chain: Sequence[str] = ()
@@ -268,7 +267,7 @@ class Triggers:
             work = self._watch(active, time.time_ns(), catch_up=starting)
         else:
             return None
-        return contextvars.Context().run(self._tasks.start, work)
+        return self._tasks.start(work)
 
     async def _keep_time(self, active: ActiveTrigger, since: float, *, catch_up: bool) -> None:
         config = active.config

@@ -1,6 +1,5 @@
 """Summarises what leaves a conversation's window, in the background and in bounded pieces."""
 
-import contextvars
 import json
 import re
 import time
@@ -65,7 +64,7 @@ class Summarizer:
         key = handle.name, conversation
         if key not in self._resting:
             if key not in self._wanted:
-                contextvars.Context().run(self.tasks.start, self._catch_up(handle, key))
+                self.tasks.start(self._catch_up(handle, key))
             self._wanted[key] = turn, window_front
 
     async def _catch_up(self, handle: AgentHandle, key: tuple[str, str]) -> None:

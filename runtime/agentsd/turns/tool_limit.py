@@ -24,7 +24,7 @@ class ToolLimitWarnings:
         """Takes note of an agent's new revision."""
         if handle.revision and handle.revision.resources.model.tool_limits():
             self._handles[handle.name] = handle
-            self._tasks.start(self._check(handle, handle.revision))
+            self._tasks.follow_up(self._check(handle, handle.revision))
         else:
             self._handles.pop(handle.name, None)
             self._said.pop(handle.name, None)

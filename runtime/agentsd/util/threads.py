@@ -109,17 +109,21 @@ class Tasks:
         self._running: set[asyncio.Task[Any]] = set()
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Run `work`, whose failure nobody waits for and which is therefore logged."""
+        """Runs `work` in an empty context, so it is no part of the turn or job that started it. A failure is logged."""
+        return contextvars.Context().run(self.follow_up, work)
+
+    def follow_up(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Runs `work` in the caller's context: for its user, in its chain of triggers. A failure is logged."""
         task = self._track(work)
         task.add_done_callback(_log_failure)
         return task
 
     async def own(self, work: Coroutine[Any, Any, T]) -> T:
-        """Await `work`, which ends if the caller is cancelled."""
+        """Awaits `work`, which ends if the caller is cancelled."""
         return await self._track(work)
 
     async def finish(self, work: Coroutine[Any, Any, T]) -> T:
-        """Await `work`, which goes on to its end even if the caller is cancelled."""
+        """Awaits `work`, which goes on to its end even if the caller is cancelled."""
         task = self._track(work)
         try:
             await asyncio.wait([task])

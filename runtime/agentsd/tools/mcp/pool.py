@@ -1,6 +1,5 @@
 """MCP connections, counted by reference: one lives for as long as a revision, or a call in progress, holds it."""
 
-import contextvars
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -27,7 +26,7 @@ class Pool:
         """The connection to `target`, which connects in the background. The caller must `release` it."""
         if target not in self._connections:
             connection = self._connections[target] = Connection(target, self._settings, self._events, self.scrub)
-            contextvars.Context().run(self._owners.start, connection.keep_up())
+            self._owners.start(connection.keep_up())
         self._connections[target].references += 1
         return self._connections[target]
 
