@@ -6,7 +6,6 @@ import json
 import threading
 import time
 from datetime import UTC, datetime, timedelta
-from functools import partial
 
 import pytest
 from dbos import DBOS
@@ -376,7 +375,7 @@ async def test_journal_entries_outlast_an_outage_but_not_their_users_erasure(pos
     url = postgres.new_database()
     store = Store(tmp_path, Settings(database_url=url), "under test")
     await store.open()
-    await store.database.run(partial(record_erasure, user="ann"))
+    await record_erasure(store.database, "ann")
     query(url, "UPDATE erasures SET time = time - 300")
     query(url, "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE application_name = 'under test'")
     for user in ("ann", "bob"):

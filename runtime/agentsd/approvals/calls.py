@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import math
 import time
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -88,10 +87,12 @@ class CallApprovals:
             self._changed.clear()
             with contextlib.suppress(Unavailable):
                 await self._look()
+            pause = self._store.database.poll_interval(_LOOK_SECONDS)
+            if self._unsettled:
+                soonest = min(call.due or 0 for call in self._unsettled) - time.time()
+                pause = min(_LOOK_SECONDS, max(soonest, 0.1))
             with contextlib.suppress(TimeoutError):
-                soonest = min((call.due or 0 for call in self._unsettled), default=math.inf) - time.time()
-                is_quiet = not (self._unsettled or self._store.database.shared)
-                async with asyncio.timeout(None if is_quiet else min(_LOOK_SECONDS, max(soonest, 0.1))):
+                async with asyncio.timeout(pause):
                     await self._changed.wait()
 
     async def drain(self) -> None:

@@ -8,17 +8,15 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from cachetools import LRUCache
-
 from agentsd.changes.planners.verdict import Verdict
 from agentsd.config.schema.rollout import RolloutConfig
-from agentsd.errors import Unavailable
 from agentsd.history.sides.state import Rollout
 from agentsd.registry.handle import AgentHandle
 from agentsd.rollouts.evidence import FAILURES_IN_A_ROW, Decision, fails_in_a_row, metric_lines
 from agentsd.rollouts.scoring import Scorer
 from agentsd.rollouts.sequential_test import Comparison, Tally
-from agentsd.store.rollouts import Assignment, EndedTurn, Unscored
+from agentsd.store.rollout_units import RolloutUnits
+from agentsd.store.rollouts import Unscored
 from agentsd.store.store import Store
 
 _MOST_POINTS = 120
@@ -63,8 +61,7 @@ class Timeline:
 
 
 _BATCH, _JUDGED_BATCH = 200, 8
-_KNOWN_SIDES = 20_000
-_SHARED_LOOK_SECONDS = 1
+_OTHER_NODES_SECONDS = 1
 
 
 @dataclass(eq=False)
@@ -75,45 +72,15 @@ class RunningRollout:
     rated_share: float
     decision: Decision
     store: Store
-    longest_turn: float  # seconds for which a turn on another node is waited for
+    units: RolloutUnits
     running: Counter[str] = field(default_factory=Counter)  # turns, by unit
-    ended: list[EndedTurn] = field(default_factory=list)  # not yet stored
     next_look: float = 0
     timeline: Timeline = field(default_factory=Timeline)
     _is_failing: bool = False
-    _assigned: dict[str, Assignment] = field(default_factory=dict)  # not yet stored
-    _sides: LRUCache[str, bool] = field(default_factory=lambda: LRUCache(_KNOWN_SIDES))
 
     def unit_of(self, name: str) -> str:
         """What stands for a user or a conversation in this rollout."""
         return hashlib.sha256(f"{self.rollout.id} {name}".encode()).hexdigest()[:32]
-
-    async def is_on_candidate(self, unit: str) -> bool:
-        """Assigns a unit, or finds its side."""
-        share = self.decision.percent / 100
-        is_within = int(unit, 16) / 16 ** len(unit) < share
-        known = self._sides.get(unit)
-        if known or (known is False and not is_within and not self.store.database.shared):
-            return known
-        asked, evidence = Assignment(self.rollout.id, unit, is_within, share, time.time()), self.store.rollouts
-        if unit in self._assigned or not (self.store.database.shared or await evidence.knows(self.rollout.id, unit)):
-            # With no other node to agree with, it can wait for the next write. After a crash the hash decides again.
-            self._sides[unit] = self._assigned.setdefault(unit, asked).on_candidate
-        else:
-            self._sides[unit] = await evidence.assign(asked)
-        return self._sides[unit]
-
-    async def save_turns(self) -> None:
-        """Stores the new units, and how the latest turns ended."""
-        units, turns, self.ended = [*self._assigned.values()], self.ended, []
-        try:
-            if units or turns:
-                await self.store.rollouts.add(units, turns)
-        except Unavailable:
-            self.ended += turns
-            raise
-        for each in units:
-            self._assigned.pop(each.unit, None)
 
     async def catch_up(self, config: RolloutConfig) -> None:
         """Takes in the units that any node has scored. Under other settings, all of them are weighed again."""
@@ -130,7 +97,7 @@ class RunningRollout:
         config, now, evidence = self.decision.config, time.time(), self.store.rollouts
         recent = await evidence.recent_turns(self.rollout.id)
         self._is_failing |= fails_in_a_row(recent)
-        busy = {*self.running, *(turn.unit for turn in self.ended)}
+        busy = {*self.running, *(turn.unit for turn in self.units.unsaved_turns)}
         waiting = await evidence.unscored(self.rollout.id, _JUDGED_BATCH if config.judge else _BATCH)
         count = next((at for at, unit in enumerate(waiting) if not self._is_due(unit, busy, now)), len(waiting))
         if count:
@@ -139,8 +106,7 @@ class RunningRollout:
                 self.rollout.id, await scorer.scores(handle, waiting[:count], config.judge, last_answer)
             )
         self.next_look = 0 if count else waiting[0].assigned + config.score_after if waiting else math.inf
-        if self.store.database.shared:
-            self.next_look = min(self.next_look, now + _SHARED_LOOK_SECONDS)
+        self.next_look = min(self.next_look, now + self.store.database.poll_interval(_OTHER_NODES_SECONDS))
 
     @property
     def is_condemned(self) -> bool:
@@ -188,5 +154,5 @@ class RunningRollout:
 
     def _is_due(self, unit: Unscored, busy: set[str], now: float) -> bool:
         """A first turn is waited for, or quick failures would count and slow answers would not."""
-        may_still_end = unit.unit in busy or (self.store.database.shared and now < unit.assigned + self.longest_turn)
+        may_still_end = unit.unit in busy or self.units.may_run_elsewhere(unit, now)
         return now >= unit.assigned + self.decision.config.score_after and bool(unit.turns or not may_still_end)

@@ -24,10 +24,11 @@ from agentsd.rollouts.evidence import Decision
 from agentsd.rollouts.running_rollout import RunningRollout
 from agentsd.rollouts.scoring import Scorer, outcome_of
 from agentsd.rollouts.status import describe_rollout, diff_of_sides
+from agentsd.store.rollout_units import RolloutUnits
 from agentsd.store.rollouts import EndedTurn
 from agentsd.store.store import Store
 from agentsd.telemetry.events import Event
-from agentsd.util.threads import Tasks, being_cancelled, in_thread
+from agentsd.util.threads import Tasks, in_thread
 
 _LOOK_SECONDS = 0.25
 
@@ -54,7 +55,7 @@ class Rollouts:
         await self._tasks.cancel()
         for running in self._running.values():
             with contextlib.suppress(AgentsdError):
-                await running.save_turns()
+                await running.units.save()
 
     def on_swap(self, done: Swap) -> None:
         """Begins to watch an agent's rollout."""
@@ -85,7 +86,7 @@ class Rollouts:
         running.running[unit] += 1
         on_candidate = False
         try:
-            on_candidate = await running.is_on_candidate(unit)
+            on_candidate = await running.units.is_on_candidate(unit, running.decision.percent / 100)
             turn.candidate_of = rollout.id if on_candidate else None
             yield
         except BaseException as raised:
@@ -96,12 +97,8 @@ class Rollouts:
             ended = EndedTurn(
                 rollout.id, unit, request.id, outcome_of(request, error), on_candidate, is_vouched_for, time.time()
             )
-            running.ended.append(ended)
             running.running -= Counter([unit])
-            # Other nodes wait for a unit's first turn, and would wait long if this one died with the news.
-            if self._store.database.shared and not being_cancelled():
-                with contextlib.suppress(AgentsdError):
-                    await running.save_turns()
+            await running.units.add_turn(ended)
 
     async def end(self, handle: AgentHandle, by: str, *, finishes: bool, expect: str | None = None) -> Outcome:
         """Finishes or aborts an agent's rollout, on a person's word. `expect` is the id of the one that they saw."""
@@ -160,13 +157,12 @@ class Rollouts:
 
     def _fresh(self, handle: AgentHandle, rollout: Rollout, rated_share: float) -> RunningRollout:
         decision = Decision(_config(handle), rated_share)
-        return RunningRollout(rollout, rated_share, decision, self._store, self._longest_turn)
+        units = RolloutUnits(self._store.database, rollout.id, self._longest_turn)
+        return RunningRollout(rollout, rated_share, decision, self._store, units)
 
     async def _watch(self, handle: AgentHandle, rollout: Rollout) -> None:
         while (current := _under_way(handle)) and current.id == rollout.id:
-            with contextlib.suppress(
-                AgentsdError
-            ):  # Git is busy or the database is away, and the next look tries again.
+            with contextlib.suppress(AgentsdError):  # Git is busy or the database is away. The next look tries again.
                 await self._look(handle, await self._open(handle, rollout))
             await asyncio.sleep(_LOOK_SECONDS)
         self._watched.discard((handle, rollout.id))
@@ -177,8 +173,9 @@ class Rollouts:
 
     async def _look(self, handle: AgentHandle, running: RunningRollout) -> None:
         config, percent = _config(handle), running.decision.percent
-        if running.ended or running.running or time.time() >= running.next_look or config != running.decision.config:
-            await running.save_turns()
+        is_busy = running.units.unsaved_turns or running.running
+        if is_busy or time.time() >= running.next_look or config != running.decision.config:
+            await running.units.save()
             async with self._peers.lock("scoring"):
                 await running.catch_up(config)
                 known = running.decision.percent

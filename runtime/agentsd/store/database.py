@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import os
 import sqlite3
 import threading
@@ -87,6 +88,15 @@ class Database:
         self._worker.close()
         if self.postgres:
             self.postgres.release_closed()
+
+    async def probe(self) -> None:
+        """Raises `Unavailable` if SQLite's file can't be used. PostgreSQL is left to the node's heartbeat."""
+        if not self.shared:
+            await self.run(lambda _: None)
+
+    def poll_interval(self, seconds: float) -> float:
+        """How long to wait before looking for other nodes' writes: `seconds`, or for ever if there are no others."""
+        return seconds if self.shared else math.inf
 
     async def run(self, work: Callable[[Connection], T]) -> T:
         """Runs small work that needs no lock."""

@@ -94,7 +94,7 @@ class Journal:
         entries = await self._select(lambda db: [_entry(row) for row in db.execute(query)])
         if entries or wait <= 0:
             return entries[::-1] if after is None else entries
-        pause = min(wait, _POLL_SECONDS) if self._database.shared else wait
+        pause = min(wait, self._database.poll_interval(_POLL_SECONDS))
         try:
             await asyncio.wait_for(grown.wait(), pause)
         except TimeoutError:

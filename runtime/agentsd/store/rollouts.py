@@ -2,14 +2,12 @@
 
 import json
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy import Connection, delete, func, insert, select, update
 
-from agentsd.store.database import Database, is_postgres
+from agentsd.store.database import Database
 from agentsd.store.feedback import rated_share
 from agentsd.store.tables import feedback, rollout_turns, rollout_units, rollouts
 
@@ -17,18 +15,6 @@ TurnOutcome = Literal["answered", "failed", "outage", "neither"]
 _RECENT = 200
 _KEPT_SECONDS = 3600  # for the turns of a unit that is scored
 _units, _turns = rollout_units.c, rollout_turns.c
-_ONE_UNIT = select(rollout_units).where(_units.rollout == bindparam("of_rollout"), _units.unit == bindparam("of_unit"))
-
-
-@dataclass(frozen=True)
-class Assignment:
-    """A unit's side by its hash, at the candidate's present share."""
-
-    rollout: str
-    unit: str
-    on_candidate: bool
-    share: float
-    assigned: float
 
 
 @dataclass(frozen=True)
@@ -93,36 +79,6 @@ class RolloutEvidence:
         """Deletes the evidence of a rollout that has ended."""
         await self._database.write(f"rollout {rollout}", lambda db: _drop(db, rollouts.c.id == rollout))
 
-    async def knows(self, rollout: str, unit: str) -> bool:
-        """True if a unit's side is stored."""
-        return await self._database.run(lambda db: _unit(db, rollout, unit)) is not None
-
-    async def assign(self, asked: Assignment) -> bool:
-        """True for the candidate. A unit keeps its side until it is scored, and never leaves the candidate."""
-
-        def write(db: Connection) -> bool:
-            if (row := _unit(db, asked.rollout, asked.unit)) is None:
-                _add_units(db, [asked])
-                return asked.on_candidate
-            if asked.on_candidate and row.rank is not None and not row.on_candidate:
-                mine = (_units.rollout == asked.rollout, _units.unit == asked.unit)
-                db.execute(update(rollout_units).where(*mine).values(on_candidate=True))
-                return True
-            return bool(row.on_candidate)
-
-        return await self._database.write(f"unit {asked.unit}", write)
-
-    async def add(self, units: Sequence[Assignment], turns: Sequence[EndedTurn]) -> None:
-        """Stores new units, and how turns ended."""
-
-        def write(db: Connection) -> None:
-            if units:
-                _add_units(db, units)
-            if turns:
-                db.execute(insert(rollout_turns), [vars(turn) for turn in turns])
-
-        await self._database.write("rollout turns", write)
-
     async def unscored(self, rollout: str, limit: int) -> list[Unscored]:
         """The next units to score, in the order of their assignment."""
         waiting = select(rollout_units).where(_units.rollout == rollout, _units.rank.is_(None))
@@ -170,16 +126,6 @@ class RolloutEvidence:
             return [it for side in (True, False) for it in _select_turns(db, latest.where(_turns.on_candidate == side))]
 
         return sorted(await self._database.read(read), key=lambda turn: turn.ended)
-
-
-def _unit(db: Connection, rollout: str, unit: str) -> Any:
-    return db.execute(_ONE_UNIT, {"of_rollout": rollout, "of_unit": unit}).first()
-
-
-def _add_units(db: Connection, units: Sequence[Assignment]) -> None:
-    dialect: Any = postgresql if is_postgres(db) else sqlite
-    rows = [{**vars(each), "began_on_candidate": each.on_candidate} for each in units]
-    db.execute(dialect.insert(rollout_units).on_conflict_do_nothing(), rows)
 
 
 def _select_turns(db: Connection, query: Any) -> list[EndedTurn]:

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from dataclasses import asdict, dataclass
-from functools import partial
 from typing import Any
 
 from pydantic_core import to_json
@@ -87,8 +86,7 @@ class UserData:
     async def erase(self, user: str, by: str) -> Outcome:
         """Ends the user's turns, and deletes all of it. One that was cut short can be repeated."""
         store, user = self.store, User.of(user).id
-        if store.database.shared:
-            await store.database.run(partial(record_erasure, user=user))
+        await record_erasure(store.database, user)
         await self.turns.end_turns_of(user_digest(user))
         memories, events = await store.memory.of_user(user), await store.journal.of_user(user)
         conversations, copies = await self._conversations(user), await store.attributions.turns_of(user)

@@ -27,6 +27,5 @@ def add_routes(app: FastAPI, registry: Registry, lifetime: Lifetime, database: D
         agents = registry.roots()
         if not lifetime.running or (agents and not any(handle.revision for handle in agents)):
             raise Unavailable("no agent serves")
-        if not database.shared:  # A node's heartbeat watches the cluster's.
-            await database.run(lambda _: None)
+        await database.probe()
         return {"status": "ok"}

@@ -20,12 +20,17 @@ def user_digest(user: str) -> str:
     return hashlib.sha256(user.encode()).hexdigest()
 
 
-def record_erasure(db: Connection, user: str) -> None:
-    """Notes that a user is being erased now. It waits for the writes that are under way for that user."""
-    take_lock(db, f"user {user_digest(user)}")
-    is_old = erasures.c.time < time.time() - _KEPT_SECONDS
-    db.execute(delete(erasures).where(is_old | (erasures.c.user == user_digest(user))))
-    db.execute(insert(erasures).values(user=user_digest(user), time=time.time()))
+async def record_erasure(database: Database, user: str) -> None:
+    """Tells any other nodes that a user is being erased now. It waits for the writes under way for that user."""
+
+    def write(db: Connection) -> None:
+        take_lock(db, f"user {user_digest(user)}")
+        is_old = erasures.c.time < time.time() - _KEPT_SECONDS
+        db.execute(delete(erasures).where(is_old | (erasures.c.user == user_digest(user))))
+        db.execute(insert(erasures).values(user=user_digest(user), time=time.time()))
+
+    if database.shared:
+        await database.run(write)
 
 
 def require_not_erased(db: Connection, user: str, since: float) -> None:
