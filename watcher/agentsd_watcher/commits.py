@@ -55,6 +55,11 @@ class Commit:
         return cls(commit_id, named["tree"], parents, *Identity.parse(named.get("author", "")), message, committer)
 
     @property
+    def parent(self) -> str | None:
+        """Its first parent, if it has any."""
+        return self.parents[0] if self.parents else None
+
+    @property
     def subject(self) -> str:
         """The message's first line."""
         return self.message.partition("\n")[0]

@@ -84,6 +84,10 @@ class Repository:
         found = self.git.text(*arguments, allow=(0, 1, 128))
         return found if found.isalnum() else None
 
+    def has(self, commit_id: str) -> bool:
+        """True if this is the whole id of a commit that the repository has."""
+        return self.resolve(commit_id) == commit_id
+
     def descends(self, commit_id: str, ancestor: str) -> bool:
         """True if `ancestor` is the commit or in its history."""
         if ancestor == commit_id or ancestor in self.commit(commit_id).parents:

@@ -225,9 +225,7 @@ def _restore_edit(source: Source, name: str, served: str) -> None:
     files = repo.differing(repo.head(), spec.base_files)
     if not repo.refs.read(source.pending_ref(name)):
         # Against the snapshot's parent, because the branch may have a self-change that is newer than both.
-        files |= repo.differing(
-            next(iter(repo.commit(served).parents), None), {spec.overlay_path: spec.files.get(spec.overlay_path)}
-        )
+        files |= repo.differing(repo.commit(served).parent, {spec.overlay_path: spec.files.get(spec.overlay_path)})
     for path, data in files.items():
         target = source.folder.target(path)
         if data is None:

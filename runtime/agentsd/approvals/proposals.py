@@ -16,6 +16,7 @@ from agentsd.history.proposal_refs import BRANCHES, ID_LENGTH, decided_ref
 from agentsd.history.reports import spec_diff
 from agentsd.history.sides.state import Sides
 from agentsd.history.sources.source import Source
+from agentsd.history.trailers import Trailers, trailers_of
 from agentsd.registry.handle import AgentHandle
 from agentsd_watcher import Commit
 from agentsd_watcher.files import FileReading
@@ -27,7 +28,9 @@ class Proposal:
     """A self-change that waits on its branch."""
 
     commit: Commit
-    value: Any  # of the one overlay entry that it sets; None removes the entry
+    agent: str
+    key: str  # the one overlay entry that it sets
+    value: Any  # None removes the entry
 
     @property
     def id(self) -> str:
@@ -35,14 +38,9 @@ class Proposal:
         return self.commit.id[:ID_LENGTH]
 
     @property
-    def agent(self) -> str:
-        """Whose it is."""
-        return self.commit.trailers["Agent"]
-
-    @property
-    def key(self) -> str:
-        """The overlay entry that it sets."""
-        return self.commit.trailers["Proposed"]
+    def trailers(self) -> Trailers:
+        """The trailers of its commit."""
+        return trailers_of(self.commit)
 
     @property
     def summary(self) -> str:
@@ -60,7 +58,7 @@ class Proposal:
 
     def is_stale(self, spec: Spec | None) -> bool:
         """True if its entry has changed since it was made."""
-        return spec is None or _field(spec, self.key) != self.commit.trailers.get("Was")
+        return spec is None or _field(spec, self.key) != self.trailers.was
 
     def is_in_force(self, spec: Spec | None) -> bool:
         """True if the overlay has its value."""
@@ -68,7 +66,7 @@ class Proposal:
 
     def describe(self, sides: Sides | None) -> dict[str, Any]:
         """As JSON, with its diff against the newest behaviour that customers get."""
-        trailers, stale = self.commit.trailers, self.is_stale(sides.files if sides else None)
+        trailers, stale = self.trailers, self.is_stale(sides.files if sides else None)
         spec = sides.latest if sides else None
         after = spec and spec.with_entries(self.applied_to(spec.overlay.entries))
         return {
@@ -76,7 +74,7 @@ class Proposal:
             "state": "stale" if stale else "pending",
             "commit": self.commit.id,
             "time": self.commit.time.isoformat(),
-            **{name.lower(): trailers.get(name) for name in ("Action", "Conversation", "Turn", "Change")},
+            **{name: getattr(trailers, name) for name in ("action", "conversation", "turn", "change")},
             "diff": spec_diff(spec, after, "live", "proposed"),
         }
 
@@ -97,11 +95,12 @@ def open_proposals(source: Source, refs: str = "refs/heads/") -> list[Proposal]:
         if commit_id is None or not commit_id.startswith(wanted) or not layout.NAME.fullmatch(agent):
             continue
         commit, path = repo.commit(commit_id), layout.overlay_path(agent)
-        trailers = commit.trailers
-        mine = trailers.get("Agent") == agent and trailers.get("Live", "") == source.live_branch
-        known = trailers.get("Proposed", "").partition(".")[0] in FIELDS and len(commit.parents) == 1
+        trailers = trailers_of(commit)
+        key = trailers.proposed or ""
+        mine = trailers.agent == agent and (trailers.live or "") == source.live_branch
+        known = key.partition(".")[0] in FIELDS and len(commit.parents) == 1
         if mine and known and repo.entry(commit_id, path) != repo.entry(commit.parents[0], path):
-            found.append(Proposal(commit, source.entries_at(agent, commit_id).get(trailers["Proposed"])))
+            found.append(Proposal(commit, agent, key, source.entries_at(agent, commit_id).get(key)))
     return sorted(found, key=lambda proposal: proposal.commit.time)
 
 
@@ -110,9 +109,11 @@ def propose(source: Source, handle: AgentHandle, change: Change) -> Proposal:
     assert handle.baseline and change.spec
     old, new, repo = handle.baseline.spec.overlay.entries, change.spec.overlay.entries, source.repo
     [key] = [key for key in {**old, **new} if old.get(key) != new.get(key)]
-    marks = {"Proposed": key, "Was": _field(handle.baseline.spec, key), "Checked": change.spec.config_digest}
-    step = replace(change.steps[0], trailers={**change.steps[0].trailers, **marks})
-    proposal = Proposal(repo.commit(draft_step(source, handle, change, repo.head(), step)), new.get(key))
+    marks = Trailers(proposed=key, was=_field(handle.baseline.spec, key), checked=change.spec.config_digest)
+    step = replace(change.steps[0], trailers=change.steps[0].trailers | marks)
+    proposal = Proposal(
+        repo.commit(draft_step(source, handle, change, repo.head(), step)), handle.name, key, new.get(key)
+    )
     repo.refs.update({f"refs/heads/{proposal.branch}": proposal.commit.id}, change.summary)
     return proposal
 
@@ -135,7 +136,7 @@ def drop_texts(source: Source, turns: Collection[str]) -> None:
         for name, tip in repo.refs.under(source.namespace + kind).items():
             # A ref is named after its proposal, and a reviewer may have committed on top of that.
             commit = repo.commit(repo.resolve(name) or tip)
-            if "Proposed" in commit.trailers and commit.trailers.get("Turn") in turns and tip != commit.parents[0]:
+            if trailers_of(commit).proposed and trailers_of(commit).turn in turns and tip != commit.parents[0]:
                 moves[source.namespace + kind + name] = commit.parents[0]
     if moves:
         repo.refs.update(moves, "erase a user")
@@ -159,8 +160,8 @@ def approver(source: Source, proposal: Proposal, spec: Spec | None) -> str | Non
     if not proposal.is_in_force(spec) or head is None or branch is None or BRANCHES in branch:
         return None
     for commit in source.history(head, [layout.overlay_path(proposal.agent)]):
-        if commit.trailers.get("Proposal") == proposal.id:
-            return commit.trailers.get("Approved-By", "a person")
+        if trailers_of(commit).proposal == proposal.id:
+            return trailers_of(commit).approved_by or "a person"
     if repo.descends(head, proposal.commit.id):
         return "a merge"
     if spec and FileReading(source.reader(spec.name)).look(spec.overlay_path) != spec.files[spec.overlay_path]:
@@ -174,20 +175,20 @@ def plan_approval(
     """Plans the self-change itself. One that a person has `merged` is past checks and cap."""
     if proposal.is_stale(handle.baseline.spec if handle.baseline else None):
         raise Refusal(Reason.STALE, f"proposal {proposal.id} is stale: {proposal.key} has changed since it was made")
-    trailers = proposal.commit.trailers
+    trailers = proposal.trailers
     request = SelfChange(
-        trailers.get("Action", "approve"),
+        trailers.action or "approve",
         FIELDS[proposal.key.partition(".")[0]].permission,
         proposal.summary,
         lambda spec: proposal.applied_to(spec.overlay.entries),
         handle.state.epoch,
-        trailers.get("Conversation"),
-        trailers.get("Turn"),
+        trailers.conversation,
+        trailers.turn,
     )
     change = plan_self_change(source, handle, state, request)
     if change is None:
         return None
     assert change.spec
-    step = replace(change.steps[0], trailers={**change.steps[0].trailers, "Proposal": proposal.id, "Approved-By": by})
-    checked = merged or trailers.get("Checked") == change.spec.config_digest
+    step = replace(change.steps[0], trailers=change.steps[0].trailers | Trailers(proposal=proposal.id, approved_by=by))
+    checked = merged or trailers.checked == change.spec.config_digest
     return replace(change, steps=(step,), needs_approval=False, checked=checked, capped=not merged)

@@ -69,7 +69,7 @@ class Approvals:
         async with self._pipeline.peers.lock("proposals"):
             await self.review()
             try:
-                for proposal in [each for each in self.book.open if each.commit.trailers.get("Turn") in turns]:
+                for proposal in [each for each in self.book.open if each.trailers.turn in turns]:
                     await self._pipeline.move_refs(partial(proposals.close, self._source, proposal))
                     await self._decide(proposal, "rejected", "an erasure")
                 await self._pipeline.move_refs(partial(proposals.drop_texts, self._source, turns))
@@ -143,7 +143,7 @@ class Approvals:
             return
         await self._close(proposal)
         message = f"{proposal.id} ({proposal.summary}), by {by}" + (f": {reason}" if reason else "")
-        data = {"proposal": proposal.id, "by": by, "turn": proposal.commit.trailers.get("Turn")}
+        data = {"proposal": proposal.id, "by": by, "turn": proposal.trailers.turn}
         events.publish(Event(proposal.agent, f"proposal_{state}", message, data=data))
 
     async def _close(self, proposal: Proposal) -> None:

@@ -24,14 +24,14 @@ class ProposalStage:
     async def admit(self, handle: AgentHandle, change: Change) -> Outcome | None:
         """The answer if this change waits already. Raises `Refusal` if it was rejected, or too many wait."""
         assert handle.baseline
-        spec, ids = handle.baseline.spec, change.steps[0].trailers["Change"]
+        spec, ids = handle.baseline.spec, change.steps[0].trailers.change
         for each in reversed(self.book.decisions(handle.name)):
             if (each["change"], each["state"]) == (ids, "rejected"):
                 reason = each["reason"] or "no reason given"
                 raise Refusal(Reason.UNDONE, f"a person has rejected this very change: {reason}")
         found = await self.git.run(open_proposals, self.source)
         pending = [each for each in found if each.agent == handle.name and not each.is_stale(spec)]
-        if same := next((each for each in pending if each.commit.trailers.get("Change") == ids), None):
+        if same := next((each for each in pending if each.trailers.change == ids), None):
             return _pending(same)
         if len(pending) >= (cap := spec.base.open_mode.max_pending_proposals):
             raise Refusal(Reason.CAPPED, f"max_pending_proposals ({cap}) is reached; wait until a person has decided")
@@ -40,7 +40,7 @@ class ProposalStage:
     async def propose(self, handle: AgentHandle, change: Change) -> Outcome:
         """Commits the change to a branch of its own."""
         proposal = await self.git.run(propose, self.source, handle, change)
-        data = {"proposal": proposal.id, "branch": proposal.branch, "turn": proposal.commit.trailers.get("Turn")}
+        data = {"proposal": proposal.id, "branch": proposal.branch, "turn": proposal.trailers.turn}
         self.events.publish(Event(handle.name, "proposed", f"{proposal.id} ({change.summary})", data=data))
         return _pending(proposal)
 

@@ -10,6 +10,7 @@ from agentsd.config.spec import Spec
 from agentsd.history.ledger import Ledger
 from agentsd.history.sides.change import Cause
 from agentsd.history.sides.state import Sides
+from agentsd.history.trailers import Trailers
 from agentsd.registry.handle import AgentHandle
 from agentsd_watcher import FileReading, Files, Identity
 
@@ -47,7 +48,7 @@ class Step:
     author: Identity
     write: bool = True  # False where a person has already saved the files
     body: str = ""
-    trailers: Mapping[str, str] = field(default_factory=dict)
+    trailers: Trailers = field(default_factory=Trailers)
     shared: bool = False  # an edit of files that several agents read, and so no one agent's commit
 
 

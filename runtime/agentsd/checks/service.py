@@ -32,6 +32,7 @@ from agentsd.history.sides.reading import behaviour_as_of
 from agentsd.history.sides.records import with_verdicts
 from agentsd.history.snapshots import with_uncommitted_edits
 from agentsd.history.sources.source import Source
+from agentsd.history.trailers import trailers_of
 from agentsd.meta_tools.caller import AgentServices
 from agentsd.registry.handle import AgentHandle
 from agentsd.util.text import did_you_mean
@@ -158,7 +159,7 @@ class CheckService:
         if tip is None:
             raise NotFound(f"{name} has no history yet")
         after = source.resolve(good) if good else None
-        anchor = after and repo.commit(after).trailers.get("Snapshot", after)  # on the branch
+        anchor = after and source.on_the_branch(after)
         anchor = anchor and repo.resolve(anchor)
         if after and anchor and not repo.descends(tip, anchor):
             raise InvalidInput(f"{after[:12]} is not in the history of {name}")
@@ -182,7 +183,7 @@ class CheckService:
         line = with_uncommitted_edits(source, name, found, tip, after) if source.is_editable else found
         # A verdict changes what customers get, and often no file.
         line = with_verdicts(source, name, line[::-1], len(line) + _MOST_VERDICTS)[::-1]
-        line = [it for it in line if not (anchor and "Verdict" in it.trailers and repo.descends(anchor, it.id))]
+        line = [it for it in line if not (anchor and trailers_of(it).verdict and repo.descends(anchor, it.id))]
         commits = [describe_commit(commit) for commit in line]
         return spec.base.checks[check_name], commits, describe_commit(repo.commit(after)) if after else None
 

@@ -10,20 +10,18 @@ from agentsd.changes.planners.uncommitted import may_be_secret
 from agentsd.config import layout
 from agentsd.errors import ConfigError
 from agentsd.history.sources.source import Source
+from agentsd.history.trailers import Trailers
 from agentsd.settings import Settings
 from agentsd_watcher import FileReading, Folder, GitError
 from agentsd_watcher.clone import Clone
-from agentsd_watcher.commits import compose_message
 from agentsd_watcher.mirror import settled_reading
 from agentsd_watcher.remote import TRACKING, Address
-
-_TRAILER = "Mirror"
 
 
 def open_mirror(settings: Settings, source: Source, address: Address, *, known: bool) -> "Mirror | None":
     """The mirror of a plain directory, or None. A `known` address keeps its kind, even while it is not mounted."""
     tip = source.repo.refs.read(TRACKING + settings.branch) if known else None
-    if not (_TRAILER in source.repo.commit(tip).trailers if tip else address.plain_directory()):
+    if not (source.trailers(tip).mirror if tip else address.plain_directory()):
         return None
     directory = Path(address.url)
     if settings.verify_signatures:
@@ -68,7 +66,7 @@ class Mirror:
                 files[path] = data, os.access(self._directory / self._settings.path / path, os.X_OK)
         tree = Clone(repo).tree_of(files, parent)
         if parent is None or repo.commit(parent).tree != tree:
-            message = compose_message(f"mirror {self._directory}", "", {_TRAILER: str(self._directory)})
+            message = Trailers(mirror=str(self._directory)).message(f"mirror {self._directory}")
             repo.refs.update({ref: repo.write_commit(tree, [parent] if parent else [], message, RUNTIME)}, "mirror")
         self._last = reading.seen, problems
         return problems

@@ -60,7 +60,7 @@ class Overlays:
         """What each entry was before the self-changes that led to `units`. One that is undone already led nowhere."""
         found, reached = [], dict(units)
         for commit in self_changes(self._source, name, tip):
-            before, after = (self._units(name, each) for each in (next(iter(commit.parents), None), commit.id))
+            before, after = (self._units(name, each) for each in (commit.parent, commit.id))
             for key in {*before, *after}:
                 if before.get(key) != after.get(key) == reached.get(key):
                     reached[key] = before.get(key)

@@ -11,11 +11,11 @@ from agentsd.config.overlay import digest
 from agentsd.errors import Reason, Refusal
 from agentsd.gitops.syncer import Syncer
 from agentsd.history.sources.remote import RemoteSource
+from agentsd.history.trailers import Trailers
 from agentsd.registry.handle import AgentHandle
 from agentsd.settings import Settings
 from agentsd.telemetry.events import Event
 from agentsd_watcher import GitError
-from agentsd_watcher.commits import compose_message
 from agentsd_watcher.remote import TRACKING, Address, Remote
 
 
@@ -74,6 +74,6 @@ def _draft(source: RemoteSource, handle: AgentHandle, state: FileState, by: str)
     files = repo.differing(upstream.commit, promoted_spec(source, spec).files)
     subject = f"{handle.name}: promote {', '.join(spec.overlay.entries)} to the base file"
     body = f"The agent runs this already, at {handle.commit}. When this is merged, its overlay goes away."
-    message = source.loader.environment.scrub(compose_message(subject, body, {"Requested-By": by}))
+    message = source.loader.environment.scrub(Trailers(requested_by=by).message(subject, body))
     branch = f"agentsd/promote/{handle.name}-{digest([upstream.commit, spec.overlay.entries])[:8]}"
     return branch, repo.draft(upstream.commit, files, message, repo.user)

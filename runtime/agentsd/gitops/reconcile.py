@@ -12,10 +12,10 @@ from agentsd.config import layout
 from agentsd.gitops.overlays import Blobs, Overlays
 from agentsd.history.sources.source import SEARCH_DEPTH, Source
 from agentsd.history.sources.upstream import Pin, Upstream
+from agentsd.history.trailers import Trailers, trailers_of
 from agentsd.settings import Settings
 from agentsd_watcher import GitBusy, GitError
 from agentsd_watcher.clone import BRANCH, Clone
-from agentsd_watcher.commits import compose_message
 from agentsd_watcher.remote import TRACKING
 from agentsd_watcher.repository import SELF
 
@@ -100,7 +100,7 @@ class Reconciler:
             found = self._repo.commit(commit)
             if not found.parents:
                 return
-            named = found.trailers.get("Upstream", "")
+            named = trailers_of(found).upstream or ""
             commit = named if named in found.parents and self._signatures.is_ours(commit) else found.parents[0]
 
     def _only_overlays(self, commit: str) -> bool:
@@ -137,7 +137,7 @@ class Reconciler:
     def _is_this_deployments(self, commit: str) -> bool:
         """Otherwise merging another deployment's live branch into ours would bring its overlays past any review."""
         branch = self._settings.push_branch
-        return self._repo.commit(commit).trailers.get("Live", branch) == branch and self._signatures.is_ours(commit)
+        return self._source.trailers(commit).live in (None, branch) and self._signatures.is_ours(commit)
 
     def _take_upstream(
         self, upstream: str, was: str | None, parents: list[str], overlays: Blobs
@@ -179,7 +179,7 @@ class Reconciler:
 
     def _may_pin(self, pin: Pin, upstream: str) -> bool:
         """A pin that comes from the remote must not be a way to bring in base files."""
-        if self._repo.resolve(pin.commit) != pin.commit or not self._signatures.deploys(pin.commit):
+        if not self._repo.has(pin.commit) or not self._signatures.deploys(pin.commit):
             return False
         return bool(self._repo.signing_key) or self._repo.descends(upstream, pin.commit)
 
@@ -203,8 +203,8 @@ class Reconciler:
         else:
             subject = f"take in {self._settings.push_branch} ({live[:7]})" if live else "restore upstream's files"
         joined = next((each for each in parents[1:] if self._one_branch or each != upstream), "")
-        trailers = {"Action": "sync", "Upstream": upstream, "Joins": joined, "Live": self._settings.push_branch}
-        message = compose_message(subject, "; ".join(result.warnings), trailers)
+        trailers = Trailers(action="sync", upstream=upstream, joins=joined, live=self._settings.push_branch)
+        message = trailers.message(subject, "; ".join(result.warnings))
         return repo.write_commit(tree, [wanted[0], *needed], self._source.loader.environment.scrub(message), RUNTIME)
 
     def _check_out(self, result: Reconciled) -> None:

@@ -15,6 +15,7 @@ from agentsd.gitops.syncer import Syncer
 from agentsd.history.sides.records import was_aborted
 from agentsd.history.sides.state import Sides, in_force
 from agentsd.history.sources.source import Source
+from agentsd.history.trailers import trailers_of
 from agentsd.registry.handle import AgentHandle
 from agentsd.registry.registry import Registry
 from agentsd.tools.python.imported_modules import changed_imports, check_imports
@@ -94,7 +95,7 @@ def _is_in_the_candidate(source: Source, sides: Sides, commit: str) -> bool:
     config, found = sides.files.base.rollout, source.repo.commit(commit)
     if not (config and sides.candidate) or source.repo.descends(sides.stable_commit, commit):
         return False
-    return config.of == "all" or (source.is_ours(found, sides.files.name) and "Conversation" in found.trailers)
+    return config.of == "all" or (source.is_ours(found, sides.files.name) and trailers_of(found).is_self_change)
 
 
 def _is_held(source: Source, sides: Sides, commit: str) -> bool:

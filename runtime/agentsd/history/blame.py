@@ -9,10 +9,11 @@ from agentsd.config.overlay import Entries, digest
 from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError
 from agentsd.history.ledger import change_ids
-from agentsd.history.lineage import self_changes
+from agentsd.history.lineage import former_name, self_changes
 from agentsd.history.reports import describe_commit, flattened
 from agentsd.history.snapshots import uncommitted_edits
 from agentsd.history.sources.source import Source
+from agentsd.history.trailers import trailers_of
 from agentsd_watcher import Commit
 
 _DEPTH = 5000
@@ -40,7 +41,7 @@ def blame(source: Source, spec: Spec, serving: str) -> list[dict[str, Any]]:
     report = []
     for key, value in (base | own).items():
         commit = (agents if key in own else people).get(key) or source.repo.commit(serving)
-        if key not in own and "Snapshot" in commit.trailers:
+        if key not in own and trailers_of(commit).snapshot:
             commit = _first_with(edits, commit, partial(base_at, spec.name), key, value)
         made = None if key in own else _promoted(source, commit, serving, key, value)
         report.append(
@@ -87,13 +88,13 @@ def _first_with(
 
 def _maker(commits: Iterable[Commit], key: str, value: Any) -> Commit | None:
     [change_id] = change_ids({}, {key: value})
-    return next((commit for commit in commits if change_id in commit.trailers.get("Change", "").split()), None)
+    return next((commit for commit in commits if change_id in trailers_of(commit).change_ids), None)
 
 
 def _promoted(source: Source, commit: Commit, serving: str, key: str, value: Any) -> Commit | None:
     """The self-change that `commit` moved into the base file, if it is a promotion."""
-    name = commit.trailers.get("Agent")
-    if commit.trailers.get("Action") != "promote" or not name or not commit.parents:
+    name = trailers_of(commit).agent
+    if trailers_of(commit).action != "promote" or not name or not commit.parents:
         return None
     if not source.is_editable:  # The promotion is upstream's, and the overlay was on the live branch.
         return _maker((each for _, each in commits_of(source, name, serving, _overlay)), key, value)
@@ -121,8 +122,8 @@ def commits_of(
         commits, tip = source.repo.log(tips, paths(name), _DEPTH, first_parent=first_parent), None
         for commit in commits:
             yield name, commit
-            if source.is_ours(commit, name) and "Renamed-From" in commit.trailers:
-                name, tip = commit.trailers["Renamed-From"], next(iter(commit.parents), None)
+            if old := former_name(commit, name):
+                name, tip = old, commit.parent
                 break
 
 

@@ -1,10 +1,11 @@
 """How often an agent has been rebuilt, and which of its changes were undone. Commit trailers carry both."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from agentsd.config.overlay import Entries, digest
+from agentsd.history.trailers import Trailers
 
 MAX_UNDONE = 100
 
@@ -44,30 +45,28 @@ class Ledger:
     undone: tuple[str, ...] = ()
 
     @classmethod
-    def from_trailers(cls, trailers: Mapping[str, str]) -> "Ledger":
+    def from_trailers(cls, trailers: Trailers) -> "Ledger":
         """Reads a ledger from a commit's trailers."""
-        count = trailers.get("Rebuilds", "")
-        return cls(
-            int(count) if count.isdecimal() and len(count) < 10 else 0, tuple(trailers.get("Undone", "").split())
-        )
+        count = trailers.rebuilds or ""
+        return cls(int(count) if count.isdecimal() and len(count) < 10 else 0, tuple((trailers.undone or "").split()))
 
-    def trailers(self, base_digest: str) -> dict[str, str]:
+    def trailers(self, base_digest: str) -> Trailers:
         """The ledger as trailers. They name the base, so a reader can tell that a person has changed it since."""
         if self == Ledger():
-            return {}
-        return {"Rebuilds": str(self.rebuilds), "Undone": " ".join(self.undone), "Base": base_digest}
+            return Trailers()
+        return Trailers(rebuilds=str(self.rebuilds), undone=" ".join(self.undone), base=base_digest)
 
     def counted(self) -> "Ledger":
-        """With one more rebuild."""
+        """The ledger with one more rebuild."""
         return Ledger(self.rebuilds + 1, self.undone)
 
     def undoing(self, ids: Iterable[str], live: Entries) -> "Ledger":
-        """With these changes undone. What is `live` is not undone, however it came back."""
+        """The ledger with these changes undone. What is `live` is not undone, however it came back."""
         standing = change_ids({}, live)
         undone = [each for each in dict.fromkeys([*self.undone, *ids]) if each not in standing]
         return Ledger(self.rebuilds, tuple(undone[-MAX_UNDONE:]))
 
     def after_edit(self, before: Entries, after: Entries, merged: Collection[str] = ()) -> "Ledger":
-        """After a person's edit of the overlay. Taking an entry out is a rollback, unless by a merged proposal."""
+        """The ledger after a person's edit of the overlay. Taking an entry out is a rollback, unless `merged`."""
         lost = change_ids(after, {key: value for key, value in before.items() if key not in merged})
         return Ledger(self.rebuilds + len(merged) + bool(lost), self.undone).undoing(lost, after)

@@ -9,6 +9,7 @@ from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError
 from agentsd.history.ledger import Ledger
 from agentsd.history.sources.source import SEARCH_DEPTH, Source
+from agentsd.history.trailers import trailers_of
 from agentsd_watcher import Commit
 
 
@@ -19,8 +20,8 @@ def ledger_at(source: Source, spec: Spec, tip: str) -> Ledger:
     for commit, merged in _commits(source, spec, tip):
         # The count in a proposal dates from when it was made, and not from when it came in.
         if source.is_ours(commit, spec.name) and not merged:
-            if commit.trailers.get("Base") == spec.base_digest:
-                ledger = Ledger.from_trailers(commit.trailers)
+            if trailers_of(commit).base == spec.base_digest:
+                ledger = Ledger.from_trailers(trailers_of(commit))
                 overlays.append((source.entries_at(spec.name, commit.id), set()))
             break
         try:
@@ -63,13 +64,12 @@ def _merged_keys(source: Source, name: str, commit: Commit) -> set[str]:
         return set()
     first, *others = commit.parents
     brought = source.repo.log([*others, f"^{first}"], [layout.overlay_path(name)], SEARCH_DEPTH) if others else [commit]
-    proposals = [each for each in brought if source.is_ours(each, name) and "Proposed" in each.trailers]
+    proposals = {each.id: key for each in brought if source.is_ours(each, name) and (key := trailers_of(each).proposed)}
     if not proposals:
         return set()
     before, after = source.entries_at(name, first), source.entries_at(name, commit.id)
     return {
         key
-        for each in proposals
-        for key in [each.trailers["Proposed"]]
-        if before.get(key) != after.get(key) == source.entries_at(name, each.id).get(key)
+        for proposal, key in proposals.items()
+        if before.get(key) != after.get(key) == source.entries_at(name, proposal).get(key)
     }

@@ -9,6 +9,7 @@ from agentsd.config.local_pin import moved_listing
 from agentsd.config.overlay import Entries
 from agentsd.config.spec import Spec
 from agentsd.history.sources.source import SEARCH_DEPTH, Source
+from agentsd.history.trailers import trailers_of
 from agentsd_watcher import Commit
 
 _GIT_REVERT = re.compile(r"^This reverts commit ([0-9a-f]{7,})", re.MULTILINE)
@@ -25,17 +26,17 @@ def self_changes(source: Source, name: str, tip: str) -> Iterator[Commit]:
             reverted.update(undone)
             continue
         ends = [commit.id]
-        if "Conversation" in commit.trailers:
+        if trailers_of(commit).is_self_change:
             yield commit
-            ends += () if "Proposed" in commit.trailers else commit.parents  # A proposal lies on a side branch.
+            ends += () if trailers_of(commit).proposed else commit.parents  # A proposal lies on a side branch.
         if any(not source.repo.differing(end, {layout.overlay_path(then): None}) for end in ends):
             return
 
 
 def entries_around(source: Source, name: str, commit: Commit) -> tuple[Entries, Entries]:
     """An agent's overlay before and after one of its commits."""
-    then = commit.trailers.get("Agent", name)
-    return source.entries_at(then, next(iter(commit.parents), None)), source.entries_at(then, commit.id)
+    then = trailers_of(commit).agent or name
+    return source.entries_at(then, commit.parent), source.entries_at(then, commit.id)
 
 
 def spec_as_of(source: Source, name: str, commit: str) -> Spec | None:
@@ -56,13 +57,13 @@ def spec_as_of(source: Source, name: str, commit: str) -> Spec | None:
 def has_git_revert(source: Source, spec: Spec, tip: str, after: str) -> bool:
     """True if `git revert` made one of the commits between two others that touch an agent's files."""
     commits = source.repo.log([tip, f"^{after}"], spec.files, SEARCH_DEPTH)
-    return any("Action" not in each.trailers and _SAYS_REVERT.search(each.message) for each in commits)
+    return any(not trailers_of(each).action and _SAYS_REVERT.search(each.message) for each in commits)
 
 
 def _reverted_by(source: Source, commit: Commit) -> list[str]:
     """The commits that this one undoes. `rollback --last` says so in a trailer, and `git revert` in the body."""
-    if "Action" in commit.trailers:
-        return commit.trailers.get("Reverts", "").split()
+    if (trailers := trailers_of(commit)).action:
+        return (trailers.reverts or "").split()
     return [found for named in _GIT_REVERT.findall(commit.body) if (found := source.repo.resolve(named))]
 
 
@@ -70,29 +71,34 @@ def _overlay_commits(
     source: Source, name: str, tip: str | None, reverted: Container[str]
 ) -> Iterator[tuple[str, Commit]]:
     """The overlay's commits, each with the name that the agent had then. The caller adds to `reverted` as it goes."""
-    repo = source.repo
     while tip:
         commits, tip = source.history(tip, [layout.overlay_path(name)]), None
         for commit in commits:
             yield name, commit
-            trailers = commit.trailers if source.is_ours(commit, name) else {}
-            if "Renamed-From" in trailers:
-                name, tip = trailers["Renamed-From"], next(iter(commit.parents), None)
+            if old := former_name(commit, name):
+                name, tip = old, commit.parent
                 break
-            if "Restores" in trailers and commit.id not in reverted:
-                if tip := repo.resolve(trailers["Restores"]):  # A clone lacks it if it was a snapshot.
+            restored = trailers_of(commit).restores
+            if restored and source.is_ours(commit, name) and commit.id not in reverted:
+                if tip := source.repo.resolve(restored):  # A clone lacks it if it was a snapshot.
                     name = name_at(source, name, commit.id, tip)
                 break
+
+
+def former_name(commit: Commit, name: str) -> str:
+    """What an agent was called until this commit, if that renamed it. Otherwise it is empty."""
+    trailers = trailers_of(commit)
+    return trailers.renamed_from or "" if trailers.action and trailers.agent == name else ""
 
 
 def name_at(source: Source, name: str, tip: str | None, earlier: str) -> str:
     """What the agent that is `name` at `tip` was called at the `earlier` commit."""
     while tip:
         commits = source.repo.log([tip], layout.base_paths(name), SEARCH_DEPTH)
-        rename = next((c for c in commits if source.is_ours(c, name) and "Renamed-From" in c.trailers), None)
+        rename = next((each for each in commits if former_name(each, name)), None)
         if rename is None or source.repo.descends(earlier, rename.id):
             break
-        name, tip = rename.trailers["Renamed-From"], next(iter(rename.parents), None)
+        name, tip = former_name(rename, name), rename.parent
     return name
 
 

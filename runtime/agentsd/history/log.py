@@ -9,10 +9,12 @@ from typing import Any
 
 from agentsd.config import layout
 from agentsd.errors import ConfigError
+from agentsd.history.lineage import former_name
 from agentsd.history.reports import describe_commit
 from agentsd.history.sides.records import recorded_stable, with_verdicts
 from agentsd.history.snapshots import made_with
 from agentsd.history.sources.source import Source
+from agentsd.history.trailers import trailers_of
 from agentsd_watcher import Commit
 
 _TRIED = 20  # commits, in the search for the one that a served commit stands for
@@ -28,7 +30,7 @@ def log(source: Source, name: str | None, limit: int) -> list[Entry]:
     commits = [
         commit
         for commit in _commits(source, name, limit)
-        if commit.trailers.get("Action") != "snapshot" or commit.id in serving.values()
+        if trailers_of(commit).action != "snapshot" or commit.id in serving.values()
     ][:limit]
     entries = [
         describe_commit(commit) for commit in with_verdicts(source, name, _as_they_served(source, commits), limit)
@@ -63,12 +65,12 @@ def _as_they_served(source: Source, commits: list[Commit]) -> list[Commit]:
     def is_later(commit: Commit, snapshot: Commit) -> bool:
         if commit.time != snapshot.time or source.is_snapshot(commit.id):
             return False
-        on = source.repo.resolve(snapshot.trailers["Snapshot"])
+        on = source.repo.resolve(trailers_of(snapshot).snapshot or "")
         return on is None or not source.repo.descends(on, commit.id)
 
     found: deque[Commit] = deque()
     for commit in reversed(commits):
-        above = takewhile(partial(is_later, snapshot=commit), found) if "Snapshot" in commit.trailers else ()
+        above = takewhile(partial(is_later, snapshot=commit), found) if trailers_of(commit).snapshot else ()
         found.insert(len([*above]), commit)
     return list(found)
 
@@ -85,7 +87,7 @@ def _commits(source: Source, name: str | None, limit: int) -> Iterator[Commit]:
     while tips:
         for commit in repo.log(tips, _paths(source, name, tips), 2 * limit):
             yield commit
-            if name and commit.trailers.get("Agent") == name and (old := commit.trailers.get("Renamed-From")):
+            if name and (old := former_name(commit, name)):
                 name, tips = old, list(commit.parents)
                 break
         else:

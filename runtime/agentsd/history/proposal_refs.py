@@ -3,8 +3,6 @@
 from agentsd.history.sources.source import Source
 
 BRANCHES = "agentsd/proposals/"
-
-
 ID_LENGTH = 10
 
 
@@ -16,5 +14,5 @@ def decided_ref(source: Source, commit: str) -> str:
 def was_only_visited(source: Source, served: str, head: str) -> bool:
     """Whether `served` is a proposal that someone checked out and left again, which undoes nothing."""
     repo = source.repo
-    is_open = "Proposed" in repo.commit(served).trailers and not repo.refs.read(decided_ref(source, served))
-    return is_open and not repo.descends(head, served)
+    is_open = source.trailers(served).proposed and not repo.refs.read(decided_ref(source, served))
+    return bool(is_open) and not repo.descends(head, served)

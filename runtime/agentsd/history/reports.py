@@ -8,6 +8,7 @@ from agentsd.config.spec import Spec
 from agentsd.config.yaml_text.document import decode
 from agentsd.config.yaml_text.emit import to_yaml
 from agentsd.errors import ConfigError, FieldError
+from agentsd.history.trailers import Trailers, trailers_of
 from agentsd_watcher import Commit
 
 
@@ -88,7 +89,8 @@ def file_diff(path: str, old: bytes | None, new: bytes | None) -> list[str]:
 
 def describe_commit(commit: Commit) -> dict[str, Any]:
     """A commit as JSON, with who made it and why."""
-    trailers, by = commit.trailers, _made_by(commit)
+    trailers = trailers_of(commit)
+    by = _made_by(commit, trailers)
     return {
         "commit": commit.id,
         "time": commit.time.isoformat(),
@@ -99,22 +101,21 @@ def describe_commit(commit: Commit) -> dict[str, Any]:
         "by": by,
         "subject": commit.subject,
         "body": commit.body,
-        "agent": trailers.get("Agent"),
-        "action": trailers.get("Action"),
-        "conversation": trailers.get("Conversation"),
-        "turn": trailers.get("Turn"),
-        "requested_by": trailers.get("Requested-By"),
-        "approved_by": trailers.get("Approved-By"),
-        "verdict": trailers.get("Verdict"),
-        "snapshot": "Snapshot" in trailers or "Deferred" in trailers,
+        "agent": trailers.agent,
+        "action": trailers.action,
+        "conversation": trailers.conversation,
+        "turn": trailers.turn,
+        "requested_by": trailers.requested_by,
+        "approved_by": trailers.approved_by,
+        "verdict": trailers.verdict,
+        "snapshot": trailers.is_off_the_branch,
     }
 
 
-def _made_by(commit: Commit) -> str:
-    trailers = commit.trailers
-    if "Conversation" in trailers:
+def _made_by(commit: Commit, trailers: Trailers) -> str:
+    if trailers.is_self_change:
         return "agent"
     # Our name also stands on what a person without a git identity did.
-    is_asked_for = trailers.get("Action") in ("edit", "keep", "promote", "rename", "rollback")
-    is_persons = is_asked_for and trailers.get("Requested-By") not in ("health", "rollout")
+    is_asked_for = trailers.action in ("edit", "keep", "promote", "rename", "rollback")
+    is_persons = is_asked_for and trailers.requested_by not in ("health", "rollout")
     return "runtime" if commit.author.name == "agentsd" and not is_persons else "person"

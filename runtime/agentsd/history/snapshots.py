@@ -13,16 +13,17 @@ from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError
 from agentsd.history.lineage import name_at, spec_as_of
 from agentsd.history.sources.source import SEARCH_DEPTH, Source
+from agentsd.history.trailers import SNAPSHOT_FORMAT, Trailers, trailers_of
 from agentsd_watcher import Commit
 
-_NO_COMMIT = "none"
+NO_COMMIT = "none"
 _LONGEST_WALK = 5000
 
 
 def spec_with_snapshot(source: Source, name: str, commit: str) -> Spec | None:
     """The agent as it served with a commit. Raises `ConfigError` if those files are not to be had."""
     found, then = source.repo.commit(commit), name_at(source, name, source.repo.head(), commit)
-    if "Snapshot" in found.trailers or "Deferred" in found.trailers:
+    if trailers_of(found).is_off_the_branch:
         return spec_as_of(source, name, commit)
     if snapshot := own_snapshot(source, then, commit):
         return spec_as_of(source, name, snapshot)
@@ -30,7 +31,7 @@ def spec_with_snapshot(source: Source, name: str, commit: str) -> Spec | None:
         return _with_recorded_base(source, name, found)
     if not any(source.repo.entry(commit, path) for path in layout.base_paths(then)):
         commit = _latest_snapshot(source, then, commit) or commit
-    elif "Action" in found.trailers:  # It was made for another agent. A person's commit means the files that it has.
+    elif trailers_of(found).action:  # It was made for another agent. A person's commit means the files that it has.
         first_on_it = next(iter(snapshots_of(source, then).get(commit, ())), None)
         earlier = _latest_snapshot(source, then, commit, before=first_on_it)
         commit = earlier if earlier and not _has_served(source, then, commit) else commit
@@ -42,29 +43,28 @@ def own_snapshot(source: Source, name: str, commit: str) -> str | None:
     if not source.is_ours(source.repo.commit(commit), name):
         return None
     first = next(iter(snapshots_of(source, name).get(commit, ())), None)
-    return first if first and source.repo.commit(first).trailers.get("Action") == "snapshot" else None
+    return first if first and source.trailers(first).action == "snapshot" else None
 
 
 def made_with(source: Source, commit: str) -> str:
     """For a snapshot that only completes one of an agent's commits, that commit. Any other stands for itself."""
-    trailers = source.repo.commit(commit).trailers
-    on = trailers.get("Snapshot", _NO_COMMIT)
-    if trailers.get("Action") != "snapshot" or on == _NO_COMMIT:
+    trailers = source.trailers(commit)
+    on = trailers.snapshot or NO_COMMIT
+    if trailers.action != "snapshot" or on == NO_COMMIT or not trailers.agent:
         return commit
-    return on if own_snapshot(source, trailers["Agent"], on) == commit else commit
+    return on if own_snapshot(source, trailers.agent, on) == commit else commit
 
 
 def served_before(source: Source, name: str, commit: Commit) -> str | None:
     """The commit of the very files that served until one of ours, where its parent does not have them."""
-    repo = source.repo
-    if "Action" not in commit.trailers:
+    repo, trailers, parent = source.repo, trailers_of(commit), commit.parent
+    if not trailers.action:
         return None
-    if (replaced := commit.trailers.get("Replaces")) and repo.resolve(replaced) == replaced:
-        return replaced
-    parent = next(iter(commit.parents), None)
+    if trailers.replaces and repo.has(trailers.replaces):
+        return trailers.replaces
     if parent and source.is_snapshot(parent):
         return parent
-    if parent and commit.trailers["Action"] == "snapshot" and source.is_ours(repo.commit(parent), name):
+    if parent and trailers.action == "snapshot" and source.is_ours(repo.commit(parent), name):
         return served_before(source, name, repo.commit(parent))
     return _latest_snapshot(source, name, parent, before=commit.id) if source.is_editable else None
 
@@ -72,23 +72,24 @@ def served_before(source: Source, name: str, commit: Commit) -> str | None:
 def uncommitted_edits(source: Source, name: str) -> list[Commit]:
     """The snapshots of people's edits to an agent, oldest first."""
     found = [source.repo.commit(each) for chain in snapshots_of(source, name).values() for each in chain]
-    return [commit for commit in found if commit.trailers.get("Action") == "edit"]
+    return [commit for commit in found if trailers_of(commit).action == "edit"]
 
 
 def with_uncommitted_edits(
     source: Source, name: str, commits: list[Commit], tip: str, after: str | None
 ) -> list[Commit]:
     """A first-parent line, oldest first, with each uncommitted edit where it served."""
-    line = [*source.repo.git.lines("rev-list", "--first-parent", f"--max-count={_LONGEST_WALK}", tip), _NO_COMMIT]
+    line = [*source.repo.git.lines("rev-list", "--first-parent", f"--max-count={_LONGEST_WALK}", tip), NO_COMMIT]
     age = {commit: index for index, commit in enumerate(line)}
-    placed = [(commit.id, 0, commit) for commit in commits if "Snapshot" not in commit.trailers]
+    placed = [(commit.id, 0, commit) for commit in commits if not trailers_of(commit).snapshot]
     edits = uncommitted_edits(source, name)
     ids = [commit.id for commit in edits]
     for order, commit in enumerate(edits, 1):
-        if commit.trailers["Snapshot"] in age and not (after in ids and order <= ids.index(after) + 1):
-            placed.append((commit.trailers["Snapshot"], order, commit))
-    start = after and source.repo.commit(after).trailers.get("Snapshot", after)
-    oldest = age.get(start or _NO_COMMIT, len(line))
+        on = trailers_of(commit).snapshot or ""
+        if on in age and not (after in ids and order <= ids.index(after) + 1):
+            placed.append((on, order, commit))
+    start = after and source.on_the_branch(after)
+    oldest = age.get(start or NO_COMMIT, len(line))
     placed = [each for each in placed if age.get(each[0], 0) <= oldest]
     return [commit for _, _, commit in sorted(placed, key=lambda each: (-age.get(each[0], 0), each[1]))]
 
@@ -99,7 +100,7 @@ def snapshots_of(source: Source, name: str) -> dict[str, list[str]]:
     serving, head = repo.refs.read(source.serving_ref(name)), repo.head()
     if (name, serving, head) not in source.snapshot_cache:
         tips = [f"--glob={source.kept_ref(name, '*')}", *filter(None, [serving]), *([f"^{head}"] if head else [])]
-        columns = "--format=%H %(trailers:key=Snapshot,valueonly,separator=%x20)"
+        columns = f"--format=%H {SNAPSHOT_FORMAT}"
         found: dict[str, list[str]] = {}
         for row in repo.git.text("rev-list", "--reverse", "--date-order", columns, *tips, "--").splitlines():
             commit, *on = row.split()
@@ -120,8 +121,8 @@ def _latest_snapshot(source: Source, name: str, commit: str | None, before: str 
         changed = next(source.repo.log([commit], paths, 1, first_parent=True), None)
         span = [commit, *(f"^{parent}" for parent in (changed.parents if changed else ()))]
         line = source.repo.git.text("rev-list", "--first-parent", f"--max-count={_LONGEST_WALK}", *span).split()
-        line += [] if changed else [_NO_COMMIT]
-    for each in line or [_NO_COMMIT]:
+        line += [] if changed else [NO_COMMIT]
+    for each in line or [NO_COMMIT]:
         if earlier := list(takewhile(lambda snapshot: snapshot != before, chains.get(each, ()))):
             return earlier[-1]
     return None
@@ -132,16 +133,16 @@ def _has_served(source: Source, name: str, commit: str) -> bool:
     repo = source.repo
     serving = repo.refs.read(source.serving_ref(name))
     on_it = map(repo.commit, snapshots_of(source, name).get(commit, ()))
-    if commit == serving or any(each.parents == (commit,) and "Replaces" not in each.trailers for each in on_it):
+    if commit == serving or any(each.parents == (commit,) and not trailers_of(each).replaces for each in on_it):
         return True
     tips = [f"--glob={source.kept_ref(name, '*')}", *filter(None, [serving, repo.head()]), f"^{commit}"]
-    successor = ["--all-match", f"--grep=^Agent: {name}$", f"--grep=^Replaces: {commit}"]
+    successor = Trailers(agent=f"{name}$", replaces=commit).as_search()
     return bool(repo.git.text("rev-list", "--max-count=1", *successor, *tips, "--"))
 
 
 def _with_recorded_base(source: Source, name: str, commit: Commit) -> Spec | None:
-    """The commit's overlay on the base files that its `Base` trailer names. A fresh clone has no snapshots."""
-    wanted, overlay = commit.trailers.get("Base"), layout.overlay_path(commit.trailers["Agent"])
+    """The commit's overlay on the base files that its trailers name. A fresh clone has no snapshots."""
+    wanted, overlay = trailers_of(commit).base, layout.overlay_path(trailers_of(commit).agent or name)
     if wanted is None:
         return spec_as_of(source, name, commit.id)
     for each in _possible_bases(source, name, commit.id):

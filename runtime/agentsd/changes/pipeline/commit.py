@@ -6,13 +6,14 @@ from agentsd.changes.change import RUNTIME, Change, Kind, Step
 from agentsd.changes.pipeline.ref_batch import RefMove
 from agentsd.changes.set_aside import set_aside
 from agentsd.history.sides.reading import served_as
-from agentsd.history.sides.records import directory_trailer
+from agentsd.history.sides.records import directory_of
 from agentsd.history.sides.state import Record, Sides
-from agentsd.history.sides.trailers import trailers_of
+from agentsd.history.sides.trailers import as_trailers
+from agentsd.history.snapshots import NO_COMMIT
 from agentsd.history.sources.source import Source
+from agentsd.history.trailers import Trailers
 from agentsd.registry.handle import AgentHandle
 from agentsd_watcher import Advance, Commit, Files, Moved
-from agentsd_watcher.commits import compose_message
 
 
 @dataclass(frozen=True)
@@ -91,10 +92,10 @@ def _serving_commit(source: Source, handle: AgentHandle, change: Change, tip: st
     if known:
         return known
     # Snapshots of one state of the branch follow each other, so that one ref keeps them all.
-    on = tip or "none"
-    chained = before and repo.commit(before.commit).trailers.get("Snapshot") == on
+    on = tip or NO_COMMIT
+    chained = before and source.trailers(before.commit).snapshot == on
     parent = before.commit if before and chained else tip
-    step = Step("edit", change.summary, repo.differing(parent, spec.files), repo.user, trailers={"Snapshot": on})
+    step = Step("edit", change.summary, repo.differing(parent, spec.files), repo.user, trailers=Trailers(snapshot=on))
     if change.steps or not source.is_editable:
         step = replace(step, action="snapshot", summary="snapshot of the files that serve", author=RUNTIME)
     return draft_step(source, handle, change, parent, step)
@@ -104,14 +105,15 @@ def draft_step(source: Source, handle: AgentHandle, change: Change, parent: str 
     """Writes one commit, with its trailers. No ref points to it yet."""
     scrub = source.loader.environment.scrub
     if step.shared:
-        return source.repo.draft(parent, step.files, scrub(compose_message(step.summary, "", {})), step.author)
-    ledger = change.ledger.trailers(change.spec.base_digest) if change.spec else {}
-    if change.sides and not change.needs_approval:
-        ledger |= trailers_of(change.sides.record) | directory_trailer(source)
+        return source.repo.draft(parent, step.files, scrub(Trailers().message(step.summary)), step.author)
     name, before = handle.name, (change.succeeds or handle).commit
-    trailers = {"Agent": name, "Action": step.action, **ledger, **step.trailers, "Live": source.live_branch}
+    trailers = step.trailers._replace(agent=name, action=step.action, live=source.live_branch)
+    if change.spec:
+        trailers |= change.ledger.trailers(change.spec.base_digest)
+    if change.sides and not change.needs_approval:
+        trailers |= as_trailers(change.sides.record)._replace(directory=directory_of(source))
     # Where snapshots serve, a commit's parent does not tell what served before it.
     if before and before != parent and (source.is_snapshot(before) or (source.is_editable and not source.commit_edits)):
-        trailers["Replaces"] = before
-    message = scrub(compose_message(f"{name}: {step.summary}", step.body, trailers))
+        trailers |= Trailers(replaces=before)
+    message = scrub(trailers.message(f"{name}: {step.summary}", step.body))
     return source.repo.draft(parent, step.files, message, step.author)

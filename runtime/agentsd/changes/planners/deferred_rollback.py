@@ -9,6 +9,7 @@ from agentsd.config import layout
 from agentsd.config.overlay import digest
 from agentsd.config.spec import Spec
 from agentsd.history.sources.source import Source
+from agentsd.history.trailers import Trailers, trailers_of
 from agentsd.registry.handle import AgentHandle
 from agentsd_watcher import Commit, FileReading, GitBusy
 
@@ -26,17 +27,17 @@ def plan_deferred_rollback(source: Source, handle: AgentHandle) -> Change | None
     notes: list[str] = []
     deferred = [*_deferred(source, handle.name)][::-1]
     for commit in deferred:
-        trailers = commit.trailers
+        trailers = trailers_of(commit)
         spec = (source.is_editable and source.spec_at(handle.name, commit.id)) or handle.baseline.spec
         files = {spec.overlay_path: spec.files[spec.overlay_path]}
-        if "Restores" in trailers:
+        if trailers.restores:
             if not source.is_editable:
                 files[layout.pin_path(handle.name)] = repo.read(commit.id, layout.pin_path(handle.name))
             elif _edited_since(source, spec, commit, deferred[0]):
                 notes.append(f"a person has changed {spec.base_path} since the rollback, and that version stays")
             else:
-                files |= source.restoring(spec, trailers["Restores"])[1]
-        carried = {key: trailers.get(key, "") for key in ("Restores", "Reverts", "Requested-By")}
+                files |= source.restoring(spec, trailers.restores)[1]
+        carried = Trailers(restores=trailers.restores, reverts=trailers.reverts, requested_by=trailers.requested_by)
         summary = commit.subject.removeprefix(f"{handle.name}: ")
         steps.append(Step("rollback", summary, files, commit.author, body=commit.body, trailers=carried))
     kept_files = keep_uncommitted(source, handle, {path for step in steps for path in step.files})
@@ -50,14 +51,14 @@ def plan_deferred_rollback(source: Source, handle: AgentHandle) -> Change | None
 
 def _deferred(source: Source, name: str) -> Iterator[Commit]:
     commit_id = source.repo.refs.read(source.pending_ref(name))
-    while commit_id and "Deferred" in (commit := source.repo.commit(commit_id)).trailers:
+    while commit_id and trailers_of(commit := source.repo.commit(commit_id)).deferred:
         yield commit
-        commit_id = commit.trailers.get("Deferred-After")
+        commit_id = trailers_of(commit).deferred_after
 
 
 def _edited_since(source: Source, spec: Spec, rollback: Commit, first: Commit) -> bool:
     """True if a person edited the files after a rollback. Git putting back files that once served is no edit."""
-    if rollback.trailers["Deferred"] == disk_digest(source, spec):
+    if trailers_of(rollback).deferred == disk_digest(source, spec):
         return False
     try:
         on_disk = {path: source.folder.read(path) for path in spec.files if path != spec.overlay_path}

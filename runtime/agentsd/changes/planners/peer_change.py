@@ -6,6 +6,7 @@ from agentsd.config import layout
 from agentsd.history.baseline import Baseline, last_served
 from agentsd.history.ledger import Ledger
 from agentsd.history.sources.source import SEARCH_DEPTH, Source
+from agentsd.history.trailers import trailers_of
 from agentsd.registry.handle import AgentHandle
 
 
@@ -29,4 +30,4 @@ def _by_the_agent_alone(source: Source, old: Baseline | None, new: Baseline | No
     if not (old and new and old.spec.base_digest == new.spec.base_digest):
         return False
     between = source.repo.log([new.commit, f"^{old.commit}"], [new.spec.overlay_path], SEARCH_DEPTH)
-    return all("Conversation" in commit.trailers for commit in between)
+    return all(trailers_of(commit).is_self_change for commit in between)

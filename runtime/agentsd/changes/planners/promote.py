@@ -16,6 +16,7 @@ from agentsd.history.baseline import Baseline
 from agentsd.history.ledger import Ledger
 from agentsd.history.sources.restore import paths_of_others, reads
 from agentsd.history.sources.source import Source
+from agentsd.history.trailers import Trailers
 from agentsd.registry.handle import AgentHandle
 from agentsd_watcher import GitBusy
 from agentsd_watcher.listing import members
@@ -50,7 +51,7 @@ def plan_promote(source: Source, handle: AgentHandle, state: FileState, by: str)
     files = {**source.repo.differing(source.repo.head(), promoted.files), spec.overlay_path: None}
     files |= {path: data for path, data in promoted.files.items() if data != spec.files.get(path)}
     files = {path: data for path, data in files.items() if not layout.is_listing(path)}
-    step = Step("promote", summary, files, source.repo.user, trailers={"Requested-By": by})
+    step = Step("promote", summary, files, source.repo.user, trailers=Trailers(requested_by=by))
     notes = tuple(promotion_notes(source, spec))
     return Change(Kind.PROMOTE, summary, promoted, Ledger(), (step,), state.reading, notes=notes)
 

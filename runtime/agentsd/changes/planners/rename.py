@@ -10,6 +10,7 @@ from agentsd.config import layout
 from agentsd.config.local_pin import moved_listing
 from agentsd.errors import Reason, Refusal
 from agentsd.history.sources.source import Source
+from agentsd.history.trailers import Trailers
 from agentsd.registry.handle import AgentHandle
 
 
@@ -33,7 +34,7 @@ def plan_rename(source: Source, old: AgentHandle, state: FileState, new: AgentHa
     }
     renamed = source.loader.load(new.name, {**spec.files, **moved}.get)
     summary = f"rename from {old.name}"
-    trailers = {"Renamed-From": old.name, "Requested-By": by}
+    trailers = Trailers(renamed_from=old.name, requested_by=by)
     files = {path: data for path, data in {**dict.fromkeys(moves), **moved}.items() if not layout.is_listing(path)}
     step = Step("rename", summary, files, source.repo.user, trailers=trailers)
     notes = tuple(sweeping_notes(source, source.repo.head(), {spec.base_path: spec.files[spec.base_path]}))

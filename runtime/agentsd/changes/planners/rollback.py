@@ -21,6 +21,7 @@ from agentsd.history.sides.change import Cause
 from agentsd.history.sides.reading import as_once_stable, sides_as_of
 from agentsd.history.sides.state import Sides
 from agentsd.history.sources.source import Source
+from agentsd.history.trailers import Trailers, trailers_of
 from agentsd.registry.handle import AgentHandle
 from agentsd_watcher import Commit, FileReading, Files, GitBusy
 
@@ -51,7 +52,7 @@ class Target:
     summary: str
     files: Files
     undone: list[str]
-    trailers: dict[str, str]
+    trailers: Trailers
     cause: Cause = field(default_factory=Cause)
     notes: tuple[str, ...] = ()
 
@@ -82,11 +83,11 @@ def plan_return(source: Source, handle: AgentHandle, target: Target, request: Ro
     if handle.state.deferred and not obstacle:
         raise GitBusy("an earlier rollback has yet to reach the branch")
     kept_files = keep_uncommitted(source, handle, () if obstacle else target.files)
-    trailers = {**target.trailers, "Requested-By": request.by}
+    trailers = target.trailers | Trailers(requested_by=request.by)
     notes = [*notes_of(handle, target), *kept_files.notes]
     if obstacle:
-        trailers["Deferred"] = disk_digest(source, target.spec)
-        trailers["Deferred-After"] = before.commit if before and handle.state.deferred else ""
+        earlier = handle.commit if handle.state.deferred else None
+        trailers |= Trailers(deferred=disk_digest(source, target.spec), deferred_after=earlier)
         notes.append(f"{obstacle}, so the rollback is live now and reaches the branch and the files later")
     author = RUNTIME if request.automatic else source.repo.user
     return Change(
@@ -116,9 +117,8 @@ def _follows_self_change(source: Source, handle: AgentHandle, state: FileState, 
         return False
     if state.error and state.error.file == handle.baseline.spec.overlay_path:
         return False  # A person is in the middle of editing it.
-    commits = source.history(blamed, handle.baseline.spec.files)
-    latest = next((commit for commit in commits if commit.trailers.get("Action") != "snapshot"), None)
-    return bool(latest and "Conversation" in latest.trailers)
+    found = map(trailers_of, source.history(blamed, handle.baseline.spec.files))
+    return next((each.is_self_change for each in found if each.action != "snapshot"), False)
 
 
 def _original(source: Source, handle: AgentHandle) -> Target:
@@ -130,15 +130,14 @@ def _original(source: Source, handle: AgentHandle) -> Target:
     if spec is None or not (spec.files[path] is not None or on_disk):
         raise Refusal(Reason.NOTHING_TO_DO, _nothing_to_undo(handle, "overlay"))
     undone = _ids(_self_changes(source, handle))
-    return Target(spec.with_entries({}), "roll back to the base file", {path: None}, undone, {})
+    return Target(spec.with_entries({}), "roll back to the base file", {path: None}, undone, Trailers())
 
 
 def _last_change(source: Source, handle: AgentHandle) -> Target:
     if handle.baseline:
         spec, live = handle.baseline.spec, handle.baseline.spec.overlay.entries
         for commit in _self_changes(source, handle):
-            name = commit.trailers.get("Agent", handle.name)
-            parent = commit.parents[0] if commit.parents else None
+            name = trailers_of(commit).agent or handle.name
             before, after = entries_around(source, name, commit)
             keys = [key for key in {**before, **after} if before.get(key) != after.get(key)]
             if keys and all(live.get(key) == after.get(key) for key in keys):
@@ -147,15 +146,17 @@ def _last_change(source: Source, handle: AgentHandle) -> Target:
                 # Each goes back to its old place, since the order says which are the oldest.
                 entries = {key: value for key, value in before.items() if key in keys or key in kept} | kept
                 if before:  # What a person has overruled since stays out, and only the old overlay's marks tell.
-                    then = source.loader.overlay(name, source.repo.read(parent, layout.overlay_path(name)))
+                    then = source.loader.overlay(name, source.repo.read(commit.parent, layout.overlay_path(name)))
                     overruled = then.outranked(spec.base).keys() - kept.keys()
                     entries = {key: value for key, value in entries.items() if key not in overruled}
                 target = spec.with_entries(entries).without_outranked()[0]
                 if target.overlay.entries == live:
                     continue
-                summary = f"roll back {commit.trailers.get('Action', 'a self-change')} ({commit.id[:7]})"
+                summary = f"roll back {trailers_of(commit).action or 'a self-change'} ({commit.id[:7]})"
                 files = {spec.overlay_path: target.files[spec.overlay_path]}
-                return Target(target, summary, files, _ids([commit]), {"Reverts": commit.id}, Cause(undoes_last=True))
+                return Target(
+                    target, summary, files, _ids([commit]), Trailers(reverts=commit.id), Cause(undoes_last=True)
+                )
         if live:
             message = f"no self-change made the overlay of {handle.name} as it is now; a plain rollback removes it"
             raise Refusal(Reason.CONFLICT, message)
@@ -165,7 +166,7 @@ def _last_change(source: Source, handle: AgentHandle) -> Target:
 def _stable_entries_beside(source: Source, now: Sides, commit: Commit, before: Entries, keys: list[str]) -> Entries:
     """The overlay before a self-change. Once everyone has that, a candidate that it replaced does not come back."""
     live, stable = now.files.overlay.entries, now.stable.overlay.entries
-    if "Rollout" not in commit.trailers or any(stable.get(key) != live.get(key) for key in keys):
+    if not trailers_of(commit).rollout or any(stable.get(key) != live.get(key) for key in keys):
         return before
     then: Entries = {}
     with contextlib.suppress(ConfigError):  # Without its files, the base file's value is the one that is known.
@@ -196,9 +197,9 @@ def _to_commit(source: Source, handle: AgentHandle, state: FileState, revision: 
     if now and _is_same(now, spec, then) and not state.error and not state.blocked_reason:
         raise Refusal(Reason.NOTHING_TO_DO, f"{handle.name} is already as it was at {commit[:12]}")
     later = takewhile(lambda each: not source.repo.descends(commit, each.id), _self_changes(source, handle))
-    notes += sweeping_notes(source, source.repo.commit(commit).trailers.get("Snapshot", commit), files)
-    cause = Cause(restores=then)
-    return Target(spec, f"roll back to {commit[:7]}", files, _ids(later), {"Restores": commit}, cause, tuple(notes))
+    notes += sweeping_notes(source, source.on_the_branch(commit), files)
+    trailers, cause = Trailers(restores=commit), Cause(restores=then)
+    return Target(spec, f"roll back to {commit[:7]}", files, _ids(later), trailers, cause, tuple(notes))
 
 
 def _is_same(now: Sides, files: Spec, then: Sides) -> bool:
@@ -211,4 +212,4 @@ def _self_changes(source: Source, handle: AgentHandle) -> Iterable[Commit]:
 
 
 def _ids(commits: Iterable[Commit]) -> list[str]:
-    return [each for commit in commits for each in commit.trailers.get("Change", "").split()][::-1]
+    return [each for commit in commits for each in trailers_of(commit).change_ids][::-1]

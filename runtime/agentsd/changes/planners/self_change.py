@@ -16,6 +16,7 @@ from agentsd.errors import Reason, Refusal
 from agentsd.history.ledger import self_change_ids
 from agentsd.history.sides.change import Cause
 from agentsd.history.sources.source import Source
+from agentsd.history.trailers import Trailers
 from agentsd.registry.handle import AgentHandle
 from agentsd.util.text import well_formed
 from agentsd_watcher import GitBusy, Identity
@@ -61,11 +62,10 @@ def plan_self_change(source: Source, handle: AgentHandle, state: FileState, requ
     spec = _validated(source, before.spec, new)
     if spec.overlay.entries == old:
         return None
-    trailers = {
-        "Conversation": (request.conversation or "").strip() or "none",
-        "Turn": request.turn or "",
-        "Change": " ".join(self_change_ids(old, spec.overlay.entries)),
-    }
+    turn, conversation = request.turn or "", (request.conversation or "").strip() or "none"
+    trailers = Trailers(
+        conversation=conversation, turn=turn, change=" ".join(self_change_ids(old, spec.overlay.entries))
+    )
     author = Identity(f"{handle.name} (agent)", f"{handle.name}@agentsd.invalid")
     step = Step(request.action, request.summary, {path: spec.files[path]}, author, trailers=trailers)
     waits = spec.base.open_mode.needs_approval(request.action)
@@ -78,7 +78,7 @@ def plan_self_change(source: Source, handle: AgentHandle, state: FileState, requ
         reading,
         capped=True,
         needs_approval=waits,
-        cause=Cause(self_change=(trailers["Turn"], trailers["Conversation"])),
+        cause=Cause(self_change=(turn, conversation)),
     )
 
 

@@ -9,9 +9,9 @@ from agentsd.config.variables import may_hold_credential
 from agentsd.config.yaml_text.document import decode
 from agentsd.errors import ConfigError
 from agentsd.history.sources.source import Source
+from agentsd.history.trailers import Trailers
 from agentsd.registry.handle import AgentHandle
 from agentsd_watcher import FileReading
-from agentsd_watcher.commits import compose_message
 
 
 @dataclass
@@ -45,7 +45,7 @@ def keep_uncommitted(source: Source, handle: AgentHandle, paths: Iterable[str]) 
             loose[path] = data
     if loose:
         subject = f"{handle.name}: keep uncommitted files that are to be overwritten"
-        message = compose_message(subject, "", {"Agent": handle.name, "Action": "keep"})
+        message = Trailers(agent=handle.name, action="keep").message(subject)
         commit = repo.draft(head, loose, message, repo.user)
         kept_files.refs[source.kept_ref(handle.name, commit)] = commit
         kept_files.notes.append(f"the uncommitted {', '.join(loose)} is kept in commit {commit[:12]}")

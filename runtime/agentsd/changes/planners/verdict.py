@@ -13,6 +13,7 @@ from agentsd.history.lineage import entries_around, self_changes
 from agentsd.history.sides.change import Cause
 from agentsd.history.sides.trailers import is_running
 from agentsd.history.sources.source import Source
+from agentsd.history.trailers import Trailers, trailers_of
 from agentsd.registry.handle import AgentHandle
 from agentsd_watcher.errors import GitBusy
 
@@ -40,23 +41,23 @@ def plan_verdict(source: Source, handle: AgentHandle, verdict: Verdict) -> Chang
         raise Refusal(Reason.STALE, why)
     if obstacle := source.repo.obstacle() or (handle.state.deferred and "a rollback has yet to reach the branch"):
         raise GitBusy(obstacle)
-    trailers = {"Verdict": "finished" if verdict.finishes else "aborted", "Candidate": before.commit}
     summary = f"{'finish' if verdict.finishes else 'abort'} the rollout of {before.commit[:7]}"
     cause = Cause(verdict="finished" if verdict.finishes else "aborted")
+    trailers = Trailers(verdict=cause.verdict, candidate=before.commit, requested_by=verdict.by)
     if not verdict.finishes and (target := _without_self_changes(source, before, summary, trailers)):
         request = Rollback(by=verdict.by, reason=verdict.evidence, automatic=verdict.by == AUTOMATIC)
         return replace(plan_return(source, handle, target, request), cause=cause)
     author = RUNTIME if verdict.by == AUTOMATIC else source.repo.user
-    step = Step("rollout", summary, {}, author, body=verdict.evidence, trailers=trailers | {"Requested-By": verdict.by})
+    step = Step("rollout", summary, {}, author, body=verdict.evidence, trailers=trailers)
     return Change(Kind.RECORD, summary, before.spec, before.ledger, (step,), cause=cause)
 
 
-def _without_self_changes(source: Source, before: Baseline, summary: str, trailers: dict[str, str]) -> Target | None:
+def _without_self_changes(source: Source, before: Baseline, summary: str, trailers: Trailers) -> Target | None:
     """The agent without what it changed during the rollout. None if that is nothing."""
     sides, name = before.sides, before.spec.name
     made = self_changes(source, name, before.commit)
     since = takewhile(lambda commit: not source.repo.descends(sides.stable_commit, commit.id), made)
-    during = [commit for commit in since if is_running(commit.trailers)]
+    during = [commit for commit in since if is_running(commit)]
     entries = dict(sides.stable.overlay.entries)
     for commit in during:  # Its triggers and children were on both sides, and go all the same.
         old, new = entries_around(source, name, commit)
@@ -68,7 +69,7 @@ def _without_self_changes(source: Source, before: Baseline, summary: str, traile
     if spec.overlay.entries == before.spec.overlay.entries:
         return None
     standing = set(change_ids({}, spec.overlay.entries))
-    reverted = [commit for commit in during if standing.isdisjoint(commit.trailers.get("Change", "").split())]
-    undone = [each for commit in reversed(reverted) for each in commit.trailers.get("Change", "").split()]
-    reverts = {"Reverts": " ".join(commit.id for commit in reverted)}
+    reverted = [commit for commit in during if standing.isdisjoint(trailers_of(commit).change_ids)]
+    undone = [each for commit in reversed(reverted) for each in trailers_of(commit).change_ids]
+    reverts = Trailers(reverts=" ".join(commit.id for commit in reverted))
     return Target(spec, summary, {spec.overlay_path: spec.files[spec.overlay_path]}, undone, trailers | reverts)

@@ -73,7 +73,7 @@ def _recipe_of(source: Source, sides: Sides) -> Recipe:
 def _held_on_another_line(source: Source, before: Sides, files: Spec, tip: str) -> Units:
     """What the history at `tip` holds of these files, where a checkout or a pull brought it with them."""
     record = latest_record(source, files.name, tip)
-    held = held_in(record.trailers) if record else {}
+    held = held_in(record) if record else {}
     if not (record and (keys := set(in_force(held, files)) - before.record.held.keys())):
         return {}
     served_on = origin_at(source, before.commit, files).on_branch or before.commit

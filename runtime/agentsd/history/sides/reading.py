@@ -20,6 +20,7 @@ from agentsd.history.sides.records import has_sides, is_record, latest_record, r
 from agentsd.history.sides.state import THIS, Record, Sides, in_force
 from agentsd.history.sides.trailers import held_in, is_settled
 from agentsd.history.sources.source import Source
+from agentsd.history.trailers import Trailers, trailers_of
 from agentsd_watcher import Commit, Files
 
 _LONGEST_LINE = 5000
@@ -45,7 +46,7 @@ def sides_as_of(source: Source, files: Spec, commit: str) -> Sides:
     if not is_record(source, name, source.repo.commit(landed)):
         # A person's commit has no trailers, and its record is the commit after it.
         later = next(reversed([*records(source, name, source.repo.head(), after=landed)]), None)
-        if later and "Verdict" not in later.trailers and _speaks_for(source, later, files, landed, record):
+        if later and not trailers_of(later).verdict and _speaks_for(source, later, files, landed, record):
             record = later
     return served_as(source, _following(source, record, files, landed), commit)
 
@@ -59,14 +60,14 @@ def behaviour_as_of(source: Source, files: Spec, commit: str, *, skip_aborted: b
     if sides.candidate and skip_aborted:
         head, landed = source.repo.head(), _landed_as(source, commit)
         names = dict.fromkeys((files.name, name_at(source, files.name, head, commit)))
-        later = [each for name in names for each in records(source, name, head, "Verdict: ", after=landed)]
-        if later and later[-1].trailers["Verdict"] == "aborted":
+        later = [each for name in names for each in records(source, name, head, Trailers(verdict=""), after=landed)]
+        if later and trailers_of(later[-1]).verdict == "aborted":
             return sides.stable
     return sides.latest
 
 
 def served_as(source: Source, sides: Sides, commit: str) -> Sides:
-    """The same sides, once the commit that serves them is known."""
+    """Sides that name `commit` wherever they said "this commit" before it was made."""
     return sides.committed_as(origin_at(source, commit, sides.files))
 
 
@@ -88,13 +89,13 @@ def is_recorded(source: Source, sides: Sides, tip: str | None) -> bool:
     if record is None:
         return not (files.base.rollout or sides.record.held)
     with contextlib.suppress(ConfigError):
-        if is_settled(record.trailers) and files.base.rollout:
+        if is_settled(record) and files.base.rollout:
             then = spec_as_of(source, files.name, record.id)
             if then is None or _with_credentials(then) != _with_credentials(files):
                 return False
-        if files.base.rollout or held_in(record.trailers):
+        if files.base.rollout or held_in(record):
             return recorded_sides(source, record, files).record == sides.record
-        return is_settled(record.trailers) and not sides.record.held
+        return is_settled(record) and not sides.record.held
     return False
 
 
@@ -106,7 +107,7 @@ def _following(source: Source, record: Commit | None, files: Spec, tip: str | No
     """The sides that follow from a record, where people may have edited the files since."""
     if record is None:
         return Sides.of(files, THIS)
-    is_pinned, held = source.pinned_to(files.name, files) is not None, held_in(record.trailers)
+    is_pinned, held = source.pinned_to(files.name, files) is not None, held_in(record)
     if not (files.base.rollout or in_force(held, files)):
         return Sides.of(files, THIS, Record(held=held if is_pinned else {}))
     return sides_after(source, recorded_sides(source, record, files), files, Cause(tip, is_pinned=is_pinned))
@@ -115,10 +116,10 @@ def _following(source: Source, record: Commit | None, files: Spec, tip: str | No
 def _landed_as(source: Source, commit: str) -> str:
     """The commit of the branch's own line that brought this one, as a merge or a deployment does."""
     repo, head = source.repo, source.repo.head()
-    if head is None or repo.commit(commit).trailers.keys() & {"Snapshot", "Deferred"}:
+    if head is None or source.trailers(commit).is_off_the_branch:
         return commit
     line = [*repo.git.lines("rev-list", "--first-parent", f"--max-count={_LONGEST_LINE}", head, f"^{commit}")][::-1]
-    if not 0 < len(line) < _LONGEST_LINE or repo.commit(line[0]).parents[:1] == (commit,):
+    if not 0 < len(line) < _LONGEST_LINE or repo.commit(line[0]).parent == commit:
         return commit
     at = bisect_left(line, True, key=lambda each: repo.descends(each, commit))
     return line[at] if at < len(line) else commit
@@ -126,15 +127,16 @@ def _landed_as(source: Source, commit: str) -> str:
 
 def _speaks_for(source: Source, later: Commit, files: Spec, commit: str, earlier: Commit | None) -> bool:
     """True if a record says more of a commit before it than the `earlier` record does."""
-    if later.trailers["Action"] == "rollout" and not source.repo.differing(later.id, files.base_files):
+    if trailers_of(later).action == "rollout" and not source.repo.differing(later.id, files.base_files):
         return True
-    stable = source.repo.resolve(later.trailers["Stable"].split()[0]) if later.trailers["Stable"] != THIS else None
+    named = trailers_of(later).stable
+    stable = source.repo.resolve(named.split()[0]) if named and named != THIS else None
     return bool(earlier is None and stable and source.repo.descends(commit, stable))
 
 
 def _stable_near(source: Source, then: Sides, now: Sides | None) -> Iterator[Sides]:
     """The sides that the nearest finished rollouts left, on either side of a commit, and those of today."""
-    name, head, finished = then.files.name, source.repo.head(), "Verdict: finished"
+    name, head, finished = then.files.name, source.repo.head(), Trailers(verdict="finished")
     landed = _landed_as(source, then.commit)
     for each in dict.fromkeys((name_at(source, name, head, then.commit), name)):
         later = [*records(source, each, head, finished, after=landed)][::-1]

@@ -11,22 +11,23 @@ from agentsd.errors import ConfigError, Refusal
 from agentsd.history.sides.holds import held_against
 from agentsd.history.sides.records import records, was_ever_held
 from agentsd.history.sides.state import THIS, Origin, Sides, in_force, unusable_stable
-from agentsd.history.sides.trailers import held_in, is_settled, record_in
+from agentsd.history.sides.trailers import held_in, record_in
 from agentsd.history.snapshots import own_snapshot
 from agentsd.history.sources.source import SEARCH_DEPTH, Source
+from agentsd.history.trailers import Trailers, trailers_of
 from agentsd_watcher import Commit
 
 
 def origin_at(source: Source, commit: str, spec: Spec) -> Origin:
     """The files that served as a commit."""
-    return Origin(commit, spec, source.repo.commit(commit).trailers.get("Snapshot", ""))
+    return Origin(commit, spec, source.trailers(commit).snapshot or "")
 
 
 def sides_when_held(source: Source, files: Spec, keys: Collection[str], tip: str) -> Sides | None:
     """The last sides that held one of these units in the version that `files` have."""
-    found = records(source, files.name, tip, "Held: ") if was_ever_held(source, files.name) else ()
+    found = records(source, files.name, tip, Trailers(held="")) if was_ever_held(source, files.name) else ()
     for commit in islice(found, SEARCH_DEPTH):
-        if any(key in keys for key in in_force(held_in(commit.trailers), files)):
+        if any(key in keys for key in in_force(held_in(commit), files)):
             return recorded_sides(source, commit, files)
     return None
 
@@ -40,12 +41,12 @@ def recorded_sides(source: Source, commit: Commit, newest: Spec) -> Sides:
 
     if not (source.repo.differing(commit.id, newest.files) or own_snapshot(source, newest.name, commit.id)):
         own = origin_at(source, commit.id, newest)
-    elif is_settled(commit.trailers) or commit.trailers["Stable"] == THIS:
+    elif trailers_of(commit).stable == THIS:
         own = load(THIS)
     else:
         own = Origin(commit.id, _files_at(source, commit, newest))
-    record = record_in(commit.trailers, lambda commits: own if commits[:1] == [THIS] else load(*commits))
-    if (recipe := record.stable) and recipe.known_as and source.repo.resolve(recipe.known_as) != recipe.known_as:
+    record = record_in(commit, lambda commits: own if commits[:1] == [THIS] else load(*commits))
+    if (recipe := record.stable) and recipe.known_as and not source.repo.has(recipe.known_as):
         nearest = next(iter(recipe.taken.values()), recipe.main).commit  # It was known by a snapshot.
         rollout = record.rollout and replace(record.rollout, stable=nearest)
         record = replace(record, stable=replace(recipe, known_as=nearest), rollout=rollout)
@@ -68,7 +69,7 @@ def _files_at(source: Source, commit: Commit, newest: Spec) -> Spec:
 def _origin(source: Source, newest: Spec, commits: list[str]) -> Origin:
     """The first of these commits that the clone has, and whose files may serve."""
     why = "this clone lacks it"
-    for commit in (each for each in commits if source.repo.resolve(each) == each):
+    for commit in filter(source.repo.has, commits):
         try:
             if spec := source.spec_as_served(newest.name, commit):
                 if source.signatures.verifies:

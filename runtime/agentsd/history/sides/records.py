@@ -12,33 +12,37 @@ from agentsd.history.sides.returns import Stack, back_at, moved_on
 from agentsd.history.sides.state import THIS
 from agentsd.history.sides.trailers import is_running, is_settled
 from agentsd.history.sources.source import SEARCH_DEPTH, Source
+from agentsd.history.trailers import Trailers, trailers_of
 from agentsd_watcher.commits import Commit
 
 _VERSIONS_LOOKED_UP = 8
+_ANY = Trailers()
 
 
-def records(source: Source, name: str, tip: str | None, *more: str, after: str | None = None) -> Iterator[Commit]:
-    """The commits that record an agent's sides, newest first. Each also has a line that begins as `more` do."""
-    lines, since = [f"Agent: {name}$", "Stable: ", *more], [f"^{after}"] if after else []
-    found = _with_lines(source, tip, lines, 10 * SEARCH_DEPTH, *since)
+def records(
+    source: Source, name: str, tip: str | None, having: Trailers = _ANY, *, after: str | None = None
+) -> Iterator[Commit]:
+    """The commits that record an agent's sides, newest first. Each also has trailers that begin as in `having`."""
+    wanted, since = having._replace(agent=f"{name}$", stable=""), [f"^{after}"] if after else []
+    found = _with_lines(source, tip, wanted, 10 * SEARCH_DEPTH, *since)
     return (commit for commit in found if is_record(source, name, commit))
 
 
 def is_record(source: Source, name: str, commit: Commit) -> bool:
     """True if this deployment made the commit for the agent, and it says what is stable."""
-    is_this_deployments = source.is_editable or commit.trailers.get("Live", source.live_branch) == source.live_branch
-    is_its_record = source.is_ours(commit, name) and "Stable" in commit.trailers
+    is_this_deployments = source.is_editable or trailers_of(commit).live in (None, source.live_branch)
+    is_its_record = source.is_ours(commit, name) and bool(trailers_of(commit).stable)
     return is_its_record and is_this_deployments and not _is_for_another_directory(source, commit)
 
 
-def directory_trailer(source: Source) -> dict[str, str]:
-    """Tells this directory's records from those of an agent of the same name elsewhere in the repository."""
-    return {"Directory": quote(f"/{source.location.prefix}", errors="surrogateescape")}
+def directory_of(source: Source) -> str:
+    """The directory's name in its records, since another in the repository may have an agent of the same name."""
+    return quote(f"/{source.location.prefix}", errors="surrogateescape")
 
 
 def _is_for_another_directory(source: Source, commit: Commit) -> bool:
-    theirs, name = commit.trailers.get("Directory"), commit.trailers.get("Agent", "")
-    if theirs is None or theirs == directory_trailer(source)["Directory"]:
+    theirs, name = trailers_of(commit).directory, trailers_of(commit).agent or ""
+    if theirs is None or theirs == directory_of(source):
         return False
     if any(source.repo.entry(commit.id, path) for path in layout.base_paths(name)):
         return True
@@ -50,8 +54,8 @@ def _is_for_another_directory(source: Source, commit: Commit) -> bool:
 def _has_left_unsettled(source: Source, name: str, directory: str) -> bool:
     """True if an agent left a directory during a rollout or a hold. It may have moved here, so those still count."""
     head, folder = source.repo.head(), unquote(directory, errors="surrogateescape").removeprefix("/")
-    last = next(_with_lines(source, head, [f"Agent: {name}$", f"Directory: {directory}$"], 1), None)
-    if not (head and last and "Rollout" in last.trailers):
+    last = next(_with_lines(source, head, Trailers(agent=f"{name}$", directory=f"{directory}$"), 1), None)
+    if not (head and last and trailers_of(last).rollout):
         return False
     paths = [folder + path for path in layout.base_paths(name)]
     return not source.repo.git.text("ls-tree", "--full-tree", head, "--", *paths)
@@ -67,10 +71,10 @@ def latest_record(source: Source, name: str, tip: str | None) -> Commit | None:
 def recorded_stable(source: Source, name: str, serving: str) -> tuple[str, bool]:
     """The commit that names the stable side beside the one that serves, and whether a rollout runs."""
     record = latest_record(source, name, serving)
-    if record is None or "Rollout" not in record.trailers:
+    if record is None or not (trailers := trailers_of(record)).rollout:
         return serving, False
-    stable = record.trailers.get("Stable-As") or record.trailers["Stable"].partition(" ")[0]
-    return record.id if stable == THIS else stable, is_running(record.trailers)
+    stable = trailers.stable_as or (trailers.stable or "").partition(" ")[0]
+    return record.id if stable == THIS else stable, is_running(record)
 
 
 def has_sides(source: Source, spec: Spec) -> bool:
@@ -83,7 +87,7 @@ def was_ever_held(source: Source, name: str) -> bool:
     (searched, names), head = source.ever_held, source.repo.head()
     if head != searched:
         since = ["--ignore-missing", f"^{searched}"] if searched else []
-        names |= {each.trailers.get("Agent", "") for each in _with_lines(source, head, ["Held: "], -1, *since)}
+        names |= {trailers_of(each).agent or "" for each in _with_lines(source, head, Trailers(held=""), -1, *since)}
         source.ever_held = head, names
     return name in names
 
@@ -102,7 +106,7 @@ def _stable_versions(source: Source, spec: Spec, tip: str) -> Iterator[tuple[str
     """Newest first: those that a record calls stable, and before the first record those without `rollout`."""
     seen = spec.behaviour_digest
     recorded = list(islice(records(source, spec.name, tip), SEARCH_DEPTH))
-    settled = [each for each in recorded if is_settled(each.trailers)]
+    settled = [each for each in recorded if is_settled(each)]
     earlier = source.repo.log([recorded[-1].id if recorded else tip], spec.files, SEARCH_DEPTH, first_parent=True)
     for commit in islice([*settled, *earlier], 3 * _VERSIONS_LOOKED_UP):
         with contextlib.suppress(ConfigError):
@@ -117,11 +121,11 @@ def with_verdicts(source: Source, name: str | None, commits: list[Commit], limit
     """A log, newest first, with the commits of rollouts put in: they may change no file, and so a log lacks them."""
     since = [f"--since={commits[-1].time.isoformat()}"] if commits else []
     tips = [(name, source.repo.head())]
-    tips += [(each.trailers["Renamed-From"], each.id) for each in commits if name and "Renamed-From" in each.trailers]
+    tips += [(old, each.id) for each in commits if name and (old := trailers_of(each).renamed_from)]
     verdicts = [
         verdict
         for then, tip in tips
-        for verdict in _with_lines(source, tip, ["Verdict: ", *([f"Agent: {then}$"] if then else [])], limit, *since)
+        for verdict in _with_lines(source, tip, Trailers(agent=f"{then}$" if then else None, verdict=""), limit, *since)
         if not _is_for_another_directory(source, verdict)
     ]
     found = list(commits)
@@ -136,15 +140,15 @@ def with_verdicts(source: Source, name: str | None, commits: list[Commit], limit
 
 def was_aborted(source: Source, name: str, commit: str) -> bool:
     """True if an abort has rolled this self-change back."""
-    lines = [f"Agent: {name}$", "Verdict: aborted", f"Reverts: .*{commit}"]
-    return any(_with_lines(source, source.repo.head(), lines, 1, f"^{commit}"))
+    wanted = Trailers(agent=f"{name}$", verdict="aborted", reverts=f".*{commit}")
+    return any(_with_lines(source, source.repo.head(), wanted, 1, f"^{commit}"))
 
 
 def _follows(source: Source, commit: Commit, other: Commit) -> bool:
     return other.time == commit.time and source.repo.descends(commit.id, other.id)
 
 
-def _with_lines(source: Source, tip: str | None, lines: list[str], limit: int, *more: str) -> Iterator[Commit]:
-    options = [f"--max-count={limit}", "--all-match", *(f"--grep=^{line}" for line in lines), *more]
+def _with_lines(source: Source, tip: str | None, wanted: Trailers, limit: int, *more: str) -> Iterator[Commit]:
+    options = [f"--max-count={limit}", *wanted.as_search(), *more]
     options += [] if source.is_editable else ["--first-parent"]  # On a live branch, only that line has served.
     return map(source.repo.commit, source.repo.git.lines("rev-list", *options, tip, "--") if tip else ())

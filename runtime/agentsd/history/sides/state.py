@@ -31,9 +31,7 @@ class Recipe:
     main: Origin
     taken: Mapping[str, Origin] = field(default_factory=dict)  # by unit
     without: frozenset[str] = frozenset()  # entries of the overlay, and grants of secrets
-    known_as: str = (
-        ""  # the commit that names it, where `main` has much else: a change since reverted, or the candidate
-    )
+    known_as: str = ""  # the commit that names it, where `main` has much else: a reverted change, or the candidate
 
     @property
     def commit(self) -> str:
@@ -46,7 +44,7 @@ class Recipe:
         return Mix(newest, self.main.spec, taken, self.without).spec()
 
     def taking(self, keys: Iterable[str], origin: Origin) -> "Recipe":
-        """The same, with these units as another version has them."""
+        """This recipe, with these units as another version has them."""
         new = dict.fromkeys(keys, origin)
         kept = {key: each for key, each in self.taken.items() if key.removeprefix(CREDENTIALS) not in new}
         taken = {key: each for key, each in (kept | new).items() if each != self.main}
@@ -59,7 +57,7 @@ class Recipe:
         return Recipe(rest, taken, frozenset(key for key in self.without if taken and key.startswith(GRANT)))
 
     def committed_as(self, origin: Origin) -> "Recipe":
-        """The same recipe, with `origin` in place of `THIS`."""
+        """This recipe, with `origin` in place of `THIS`."""
         main, *others = (origin if each.commit == THIS else each for each in (self.main, *self.taken.values()))
         return replace(self, main=main, taken=dict(zip(self.taken, others, strict=True)))
 
@@ -141,7 +139,7 @@ class Sides:
         raise NotFound(f"no change of {self.files.name} is being rolled out")
 
     def committed_as(self, origin: Origin) -> "Sides":
-        """The same sides, with `origin` in place of `THIS`."""
+        """These sides, with `origin` in place of `THIS`."""
         stable = self.record.stable and self.record.stable.committed_as(origin)
         rollout = self.record.rollout and replace(self.record.rollout, stable=stable.commit) if stable else None
         return replace(self, commit=origin.commit, record=replace(self.record, stable=stable, rollout=rollout))

@@ -2,12 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from urllib.parse import quote, unquote
 
 from agentsd.config.sides.rules import GRANT
 from agentsd.config.sides.units import OVERLAY, Units, is_behaviour
 from agentsd.history.sides.state import THIS, Earlier, Origin, Recipe, Record, Rollout
+from agentsd.history.trailers import Trailers, trailers_of
+from agentsd_watcher import Commit
 
 FindOrigin = Callable[[list[str]], Origin]
 """Loads the first of some commits that the clone has."""
@@ -15,79 +17,76 @@ _NOTHING = "-"
 _ROLLOUT = re.compile(r"(\w+) (running|aborted) (\d{1,12}) (\w+)")
 
 
-def trailers_of(record: Record) -> dict[str, str]:
+def as_trailers(record: Record) -> Trailers:
     """The record, as commit trailers."""
-    found = {"Stable": THIS}
+    found = Trailers(stable=THIS, held=_versions(record.held))
     if recipe := record.stable:
         by_origin = defaultdict(list)
         for key, origin in sorted(recipe.taken.items()):
             by_origin[_commits(origin)].append(key)
-        found |= {
-            "Stable": _commits(recipe.main),
-            "Stable-Except": "; ".join(f"{commits}: {_keys(keys)}" for commits, keys in by_origin.items()),
-            "Stable-Without": _keys(sorted(key.removeprefix(OVERLAY) for key in recipe.without)),
-            "Stable-As": recipe.known_as,
-        }
+        found |= Trailers(
+            stable=_commits(recipe.main),
+            stable_except="; ".join(f"{commits}: {_keys(keys)}" for commits, keys in by_origin.items()),
+            stable_without=_keys(sorted(key.removeprefix(OVERLAY) for key in recipe.without)),
+            stable_as=recipe.known_as,
+        )
     if rollout := record.rollout:
         state = "aborted" if rollout.is_aborted else "running"
-        found["Rollout"] = f"{rollout.id} {state} {rollout.began} {rollout.behaviour}"
-        found["Rollout-From"] = f"{rollout.turn} {rollout.conversation}" if rollout.turn else ""
+        found |= Trailers(rollout=f"{rollout.id} {state} {rollout.began} {rollout.behaviour}")
+        found |= Trailers(rollout_from=f"{rollout.turn} {rollout.conversation}" if rollout.turn else "")
     if record.earlier is not None:
         entries = (f"{it.behaviour or _NOTHING} {it.commit or _NOTHING} {_versions(it.units)}" for it in record.earlier)
-        found["Stable-Before"] = "; ".join(entry.strip() for entry in entries) or _NOTHING
-    return found | {"Held": _versions(record.held)}
+        found |= Trailers(stable_before="; ".join(entry.strip() for entry in entries) or _NOTHING)
+    return found
 
 
-def record_in(trailers: Mapping[str, str], find: FindOrigin) -> Record:
+def record_in(commit: Commit, find: FindOrigin) -> Record:
     """The record in a commit's trailers. Raises `ConfigError` if a commit that it names can't be loaded."""
-    held, earlier = held_in(trailers), earlier_in(trailers)
-    if is_settled(trailers):
+    trailers = trailers_of(commit)
+    held, earlier = held_in(commit), None if trailers.stable_before is None else _earlier(trailers.stable_before)
+    if is_settled(commit):
         return Record(held=held, earlier=earlier)
     recipe, rollout = _recipe(trailers, find), None
-    if parts := _ROLLOUT.fullmatch(trailers.get("Rollout", "")):
-        turn, _, conversation = trailers.get("Rollout-From", "").partition(" ")
+    if parts := _ROLLOUT.fullmatch(trailers.rollout or ""):
+        turn, _, conversation = (trailers.rollout_from or "").partition(" ")
         rollout = Rollout(parts[1], int(parts[3]), parts[4], parts[2] == "aborted", recipe.commit, turn, conversation)
     return Record(recipe, rollout, held, earlier)
 
 
-def is_settled(trailers: Mapping[str, str]) -> bool:
-    """True if the trailers say that the stable side is just the files of their commit."""
-    return trailers.get("Stable") == THIS and not trailers.keys() & {"Stable-Except", "Rollout"}
+def is_settled(commit: Commit) -> bool:
+    """True if a commit says that the stable side is just its own files."""
+    trailers = trailers_of(commit)
+    return trailers.stable == THIS and not (trailers.stable_except or trailers.rollout)
 
 
-def is_running(trailers: Mapping[str, str]) -> bool:
-    """True if the trailers say that a rollout is under way."""
-    return " running " in trailers.get("Rollout", "")
+def is_running(commit: Commit) -> bool:
+    """True if a commit says that a rollout is under way."""
+    return " running " in (trailers_of(commit).rollout or "")
 
 
-def held_in(trailers: Mapping[str, str]) -> Units:
-    """The aborted versions that the trailers list."""
-    return _read_versions(trailers.get("Held", "").split())
+def held_in(commit: Commit) -> Units:
+    """The aborted versions that a commit lists."""
+    return _read_versions((trailers_of(commit).held or "").split())
 
 
-def earlier_in(trailers: Mapping[str, str]) -> tuple[Earlier, ...] | None:
-    """What the trailers say was stable before, or None if they do not say."""
-    if "Stable-Before" not in trailers:
-        return None
-    entries = (
-        ["" if word == _NOTHING else word for word in each.split()] for each in trailers["Stable-Before"].split(";")
-    )
+def _earlier(listed: str) -> tuple[Earlier, ...]:
+    entries = (["" if word == _NOTHING else word for word in each.split()] for each in listed.split(";"))
     return tuple(Earlier(words[0], words[1], _read_versions(words[2:])) for words in entries if len(words) > 1)
 
 
-def _recipe(trailers: Mapping[str, str], find: FindOrigin) -> Recipe:
-    recipe = Recipe(find(trailers["Stable"].split()))
-    if overlay := trailers.get("Stable-Overlay"):  # Earlier releases moved the whole overlay on at once.
-        origin = find([overlay, recipe.main.commit])
+def _recipe(trailers: Trailers, find: FindOrigin) -> Recipe:
+    recipe = Recipe(find((trailers.stable or "").split()))
+    if trailers.stable_overlay:  # Earlier releases moved the whole overlay on at once.
+        origin = find([trailers.stable_overlay, recipe.main.commit])
         entries = {*origin.spec.overlay.entries, *recipe.main.spec.overlay.entries}
         recipe = recipe.taking((OVERLAY + key for key in entries if is_behaviour(key)), origin)
     taken = dict(recipe.taken)
-    for group in filter(None, trailers.get("Stable-Except", "").split("; ")):
+    for group in filter(None, (trailers.stable_except or "").split("; ")):
         commits, _, keys = group.partition(": ")
         taken |= dict.fromkeys(map(unquote, keys.split()), find(commits.split()))
-    gone = map(unquote, trailers.get("Stable-Without", "").split())
+    gone = map(unquote, (trailers.stable_without or "").split())
     without = frozenset(key if key.startswith(GRANT) else OVERLAY + key for key in gone)
-    return Recipe(recipe.main, taken, without, trailers.get("Stable-As", ""))
+    return Recipe(recipe.main, taken, without, trailers.stable_as or "")
 
 
 def _commits(origin: Origin) -> str:

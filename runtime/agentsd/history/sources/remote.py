@@ -12,6 +12,7 @@ from agentsd.errors import ConfigError, Reason, Refusal
 from agentsd.history.snapshots import own_snapshot
 from agentsd.history.sources.source import SEARCH_DEPTH, Source
 from agentsd.history.sources.upstream import Pin, Upstream
+from agentsd.history.trailers import trailers_of
 from agentsd.settings import Settings
 from agentsd_watcher import Commit, FileReading, Files, Folder, Location
 from agentsd_watcher.clone import Clone
@@ -98,8 +99,8 @@ class RemoteSource(Source):
         repo, paths = self.repo, list(paths)
         own = [path for path in paths if path.startswith(f"{layout.OVERLAYS}/")]
         for commit in repo.log([tip], paths, SEARCH_DEPTH, first_parent=True):
-            if (joined := commit.trailers.get("Joins")) and repo.resolve(joined) == joined:
-                sides = (commit.id, joined, next(iter(commit.parents), None))
+            if (joined := trailers_of(commit).joins) and repo.has(joined):
+                sides = (commit.id, joined, commit.parent)
                 merged, theirs, ours = ([repo.entry(side, path) for path in own] for side in sides)
                 if merged == theirs != ours:
                     yield from self.history(joined, paths)
@@ -119,4 +120,5 @@ class RemoteSource(Source):
         yield from (commit.id for commit in repo.log([present], spec.base_files, SEARCH_DEPTH, first_parent=True))
         # What upstream has since rewritten away was deployed all the same.
         for commit in repo.log([head], spec.base_files, SEARCH_DEPTH, first_parent=True):
-            yield commit.trailers.get("Upstream", commit.id) if self.signatures.is_ours(commit.id) else commit.id
+            named = trailers_of(commit).upstream
+            yield named if named and self.signatures.is_ours(commit.id) else commit.id

@@ -4,6 +4,7 @@ import shutil
 from functools import cached_property, lru_cache
 from pathlib import Path
 
+from agentsd.history.trailers import trailers_of
 from agentsd.settings import Settings
 from agentsd_watcher import GitError, Repository
 from agentsd_watcher.clone import Clone
@@ -40,12 +41,12 @@ class Signatures:
 
     def is_ours(self, commit_id: str) -> bool:
         """Whether a daemon put it on a live branch, which it never does with a proposal."""
-        return "Proposed" not in self._repo.commit(commit_id).trailers and self.made_by_a_daemon(commit_id)
+        return not trailers_of(self._repo.commit(commit_id)).proposed and self.made_by_a_daemon(commit_id)
 
     def made_by_a_daemon(self, commit_id: str) -> bool:
         """True if a daemon made the commit. With neither a signing key nor signers, this takes the commit's word."""
         commit = self._repo.commit(commit_id)
-        if commit.committer.name != SELF.name or "Action" not in commit.trailers:
+        if commit.committer.name != SELF.name or not trailers_of(commit).action:
             return False
         if self._own is None and (self._allowed is None or commit_id in self._line(self._repo.head())):
             return True

@@ -15,6 +15,7 @@ from agentsd.config.overlay import Entries
 from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError, NotFound
 from agentsd.history.sources.signatures import Signatures
+from agentsd.history.trailers import Trailers, trailers_of
 from agentsd.settings import Settings
 from agentsd_watcher import Commit, FileReading, Files, Folder, Location, Repository
 
@@ -114,9 +115,17 @@ class Source(ABC):
         """The ref that keeps a commit which has served, whatever becomes of the branch."""
         return f"{self.namespace}kept/{name}/{commit}"
 
+    def trailers(self, commit: str) -> Trailers:
+        """The trailers of the commit with this id."""
+        return trailers_of(self.repo.commit(commit))
+
+    def on_the_branch(self, commit: str) -> str:
+        """For a snapshot, the commit that it lies on. Any other commit stands for itself."""
+        return self.trailers(commit).snapshot or commit
+
     def is_snapshot(self, commit: str) -> bool:
         """True for a commit of files that served without being on the branch."""
-        return "Snapshot" in self.repo.commit(commit).trailers
+        return bool(self.trailers(commit).snapshot)
 
     def resolve(self, revision: str) -> str:
         """The id of a commit. Raises `NotFound`."""
@@ -137,4 +146,5 @@ class Source(ABC):
 
     def is_ours(self, commit: Commit, name: str) -> bool:
         """True if the pipeline made this commit for this agent."""
-        return commit.trailers.get("Agent") == name and "Action" in commit.trailers
+        trailers = trailers_of(commit)
+        return trailers.agent == name and bool(trailers.action)
