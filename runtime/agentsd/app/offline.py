@@ -1,9 +1,10 @@
-"""What the files and the repository say when no daemon is asked. Nothing here changes them. Every method blocks."""
+"""Reads a directory without a daemon. It takes no lock, and changes no file or commit. Every method blocks."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from agentsd.app.directory_lock import DirectoryLock, Holder
 from agentsd.app.environments import remembered_env, require_known_env
@@ -27,12 +28,17 @@ from agentsd.history.sources.source import Source
 from agentsd.models.names import check_model_name, in_fallback
 from agentsd.registry.handle import AgentHandle, ServingState
 from agentsd.settings import Settings
-from agentsd.store.sqlite.peek import stored_lengths, stored_suspensions
+from agentsd.store.sqlite.peek import has_database, stored_lengths, stored_suspensions
 from agentsd.tools.mcp.warnings import server_warnings
 from agentsd.tools.rules import declared_faults
 from agentsd.util.text import did_you_mean
 from agentsd_watcher import locate
 from agentsd_watcher.clone import Clone
+
+if TYPE_CHECKING:
+    from agentsd.store.store import Store
+
+T = TypeVar("T")
 
 
 class Finding(NamedTuple):
@@ -42,7 +48,7 @@ class Finding(NamedTuple):
     where: ConfigError
 
     def as_dict(self) -> dict[str, Any]:
-        """As JSON."""
+        """The finding as JSON data."""
         return {"level": self.level, **self.where.as_dict()}
 
 
@@ -61,9 +67,14 @@ class Offline:
         if given != remembered and given and not settings.follow:
             require_known_env(self.loader, self.folder.names(), lambda _: self.folder.read)
 
+    @classmethod
+    def at(cls, directory: Path | None, env: str | None = None) -> Self:
+        """The directory that a command's `--dir` and `--env` name."""
+        return cls(Settings.load(dir=directory, env=env))
+
     @cached_property
     def source(self) -> Source | None:
-        """Its source, or None if it lies in no repository yet."""
+        """The source of the files, or None if the directory lies in no repository yet."""
         return open_source(self.settings, self._location) if self._location else None
 
     def holder(self) -> Holder | None:
@@ -77,6 +88,26 @@ class Offline:
             from agentsd.app.moves import require_state_here  # Slow to import, and seldom needed.
 
             require_state_here(self.settings, self.source)
+
+    def from_store(self, work: Callable[["Store"], Awaitable[T]]) -> T | None:
+        """Does `work` on the database, which a daemon may be using too. None if nothing has been stored yet."""
+        self.require_state()
+        # Decided before the slow imports, during which a daemon may begin to build the database.
+        if self.source is None or not (self.settings.shared_database() or has_database(self.source.state_dir)):
+            return None
+        import asyncio
+
+        from agentsd.store.store import Store
+
+        async def run(store: Store) -> T:
+            try:
+                await store.database.open()
+                await store.memory.load()
+                return await work(store)
+            finally:
+                await store.close()
+
+        return asyncio.run(run(Store(self.source.state_dir, self.settings)))
 
     def require(self, name: str) -> None:
         """Raises `NotFound` unless there is such an agent."""
@@ -122,7 +153,7 @@ class Offline:
         return [status | {"suspended": suspensions.get(status["name"]), "sync": sync} for status in statuses]
 
     def sync(self) -> dict[str, Any] | None:
-        """As a following daemon left it."""
+        """The state of the sync with the remote, as a following daemon left it."""
         settings, source = self.settings, self.source
         if not (settings.follow and source):
             return None

@@ -4,12 +4,12 @@ import contextlib
 import json
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
 
-from agentsd.app.directory_lock import Locked, Role
+from agentsd.app.directory_lock import Role
 from agentsd.app.offline import Offline
 from agentsd.errors import AgentsdError, NotFound, Unavailable
 from agentsd.server.tokens import operator_token, sign_in_link
@@ -17,13 +17,17 @@ from agentsd.server.tokens import operator_token, sign_in_link
 if TYPE_CHECKING:
     from http.client import HTTPResponse
 
-T = TypeVar("T")
 _SECONDS = 3600  # The daemon has its own, shorter, limits.
 
 
+def api_path(*parts: str) -> str:
+    """A path under `/api`, with each part percent-encoded."""
+    return "/".join(["/api", *(quote(part, safe="", errors="replace") for part in parts)])
+
+
 def agent_path(name: str, *rest: str) -> str:
-    """The API path of an agent, or of something under it, with each part percent-encoded."""
-    return "/".join(["/api/agents", *(quote(part, safe="", errors="replace") for part in (name, *rest))])
+    """The API path of an agent, or of something under it."""
+    return api_path("agents", name, *rest)
 
 
 class Client:
@@ -131,15 +135,3 @@ def _require_success(url: str, response: "HTTPResponse") -> None:
         if message is not None:
             raise (NotFound if response.status == 404 else AgentsdError)(message)
     raise Unavailable(f"{url} answered {response.status} {response.reason}, and not as agentsd does")
-
-
-def via_daemon_or_offline(offline: Offline, agent: str, there: Callable[[Client], T], here: Callable[[], T]) -> T:
-    """Calls `there` with a client if a daemon runs, or else `here`, also trying a daemon that has only just started."""
-    while not (client := Client.find(offline)):
-        offline.require(agent)
-        try:
-            return here()
-        except Locked:
-            if (holder := offline.holder()) and holder.role == Role.PROGRAM:
-                raise
-    return there(client)

@@ -1,47 +1,96 @@
-"""Runs a command that is about no one agent: through the daemon, or on services that are started for it."""
+"""Runs a command that needs the services: through the daemon, or else on a host that is started for it.
+
+A command that only reads needs neither, and uses `Offline`.
+"""
 
 import asyncio
+import getpass
+import logging
+import os
+import sys
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from agentsd.app.directory_lock import Role
+from dotenv import load_dotenv
+
+from agentsd.app.directory_lock import Locked, Role
 from agentsd.app.offline import Offline
 from agentsd.changes.change import Outcome
 from agentsd.cli.client import Client
-from agentsd.cli.output import print_json, print_notes, say
 from agentsd.settings import Settings
 from agentsd.telemetry.events import Events
 
 if TYPE_CHECKING:
     from agentsd.app.host import Host
 
-
-def daemon_or_host(
-    directory: Path | None, there: Callable[[Client], Any], here: Callable[["Host"], Awaitable[Any]]
-) -> Any:
-    """What `there` gives if a daemon runs, and otherwise what `here` gives, as JSON data."""
-    offline = Offline(Settings.load(dir=directory))
-    if client := Client.find(offline):
-        return there(client)
-    return asyncio.run(_without_daemon(offline.settings, here))
+T = TypeVar("T")
+Work = Callable[["Host"], Awaitable[Any]]
 
 
-async def _without_daemon(settings: Settings, work: Callable[["Host"], Awaitable[Any]]) -> Any:
+def daemon_or_host(directory: Path | None, there: Callable[[Client], Any], here: Work, agent: str | None = None) -> Any:
+    """What `there` gives if a daemon runs, and otherwise what `here` gives on a host, as JSON data."""
+    offline = Offline.at(directory)
+    return daemon_or(offline, agent, there, lambda: in_a_host(offline.settings, agent, here))
+
+
+def daemon_or(offline: Offline, agent: str | None, there: Callable[[Client], T], here: Callable[[], T]) -> T:
+    """Calls `there` with a client if a daemon runs, or else `here`, also trying a daemon that has only just started."""
+    while not (client := Client.find(offline)):
+        if agent is not None:
+            offline.require(agent)
+        try:
+            return here()
+        except Locked:
+            if (holder := offline.holder()) and holder.role == Role.PROGRAM:
+                raise
+    return there(client)
+
+
+def in_a_host(settings: Settings, agent: str | None, work: Work) -> Any:
+    """Does `work` on a host that takes no turns and loads only `agent`. Gives the answer as JSON data.
+
+    Unless `agent` is None, an outcome also tells of commits that have yet to be pushed. An empty name loads no agent.
+    """
     from agentsd.app.startup import start_host
 
-    host = await start_host(settings, Events(), only=[], live=False, role=Role.COMMAND)
+    prepare_process(settings)
+    # Whether a saved edit is committed is the daemon's decision, and its flags are not known here.
+    settings = settings.model_copy(update={"commit_edits": False})
+    only = [agent.partition(".")[0]] if agent else []
+
+    async def run() -> Any:
+        host = await start_host(settings, Events(), only=only, live=False, role=Role.COMMAND)
+        try:
+            return await work(host)
+        finally:
+            await host.lifetime.stop()
+
+    found = asyncio.run(run())
+    if not isinstance(found, Outcome):
+        return found
+    sync = Offline(settings).sync() if agent is not None and settings.follow else None
+    if sync and sync["push_branch"] and sync["unpushed"]:
+        note = f"{sync['push_branch']} is not pushed yet; the daemon does that at its next start"
+        found = replace(found, notes=(*found.notes, note))
+    return found.as_dict()
+
+
+def prepare_process(settings: Settings) -> None:
+    """Sets up the process for `import:` tools and providers' packages, which do not read our settings."""
+    for file in reversed(settings.env_files):
+        load_dotenv(file, encoding="utf-8-sig")
+    sys.path += [os.fspath(settings.agents_dir.resolve()), os.getcwd()]  # noqa: PTH109
+    sys.dont_write_bytecode = True  # A __pycache__ beside the user's tools would show in `git status`.
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
+    # The SDK's own log quotes URLs, which may hold secrets. What goes wrong with a server is in the status.
+    logging.getLogger("mcp").setLevel(logging.CRITICAL)
+
+
+def who() -> str:
+    """The person at the command line, for the record."""
     try:
-        found = await work(host)
-    finally:
-        await host.lifetime.stop()
-    return found.as_dict() if isinstance(found, Outcome) else found
-
-
-def print_outcome(outcome: dict[str, Any], as_json: bool) -> None:
-    """Prints what a change answered."""
-    if as_json:
-        return print_json(outcome)
-    say(outcome["message"])
-    print_notes(outcome["notes"])
-    return None
+        return f"{getpass.getuser()} at the command line"
+    except (KeyError, OSError):  # A container's user may have no name.
+        return "the command line"

@@ -10,7 +10,7 @@ from typing import Any
 from agentsd.agent.builder import Builder
 from agentsd.app.offline import Offline
 from agentsd.checks.service import CheckService, Progress
-from agentsd.cli.commands.run import prepare_process
+from agentsd.cli.daemon_or_host import prepare_process
 from agentsd.errors import AgentsdError
 from agentsd.governance.governor import Governor
 from agentsd.history.baseline import Baseline

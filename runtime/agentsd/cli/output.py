@@ -48,6 +48,15 @@ def print_notes(notes: Iterable[str]) -> None:
         say(f"note: {note}", "yellow")
 
 
+def print_outcome(outcome: Mapping[str, Any], as_json: bool, message: str | None = None) -> None:
+    """Prints what a change answered: its own message or `message`, and its notes."""
+    if as_json:
+        print_json(outcome)
+    else:
+        say(message or outcome["message"])
+        print_notes(outcome["notes"])
+
+
 def short(commit: str | None) -> str:
     """A commit id's first seven characters, or `-` for no commit."""
     return commit[:7] if commit else "-"

@@ -25,7 +25,7 @@ def backup(
     """Write the state and the git history to one file. The daemon may go on running."""
     from agentsd.app.backup import back_up
 
-    offline, name = Offline(Settings.load(dir=directory)), f"agentsd-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.tar.gz"
+    offline, name = Offline.at(directory), f"agentsd-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.tar.gz"
     _require_no_cluster(offline.settings)
     if offline.source is None:
         raise NotFound(f"nothing has run in {offline.settings.dir}, so there is nothing to back up")
@@ -56,7 +56,7 @@ def migrate(
     as_json: Json = False,
 ) -> None:
     """Move the state from SQLite to PostgreSQL, for a cluster. The daemon must be stopped."""
-    offline = Offline(Settings.load(dir=directory))
+    offline = Offline.at(directory)
     source = offline.source
     if offline.settings.cluster_marker.exists():
         raise InvalidInput(f"{offline.settings.dir} belongs to a cluster already")

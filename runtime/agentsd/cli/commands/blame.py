@@ -11,13 +11,11 @@ import typer
 from agentsd.app.offline import Offline
 from agentsd.cli.client import Client, agent_path
 from agentsd.cli.commands.checks import progress
-from agentsd.cli.commands.governance import from_store
 from agentsd.cli.commands.rollouts import warn_of_rollout
 from agentsd.cli.options import Agent, At, Conversation, Dir, Json
 from agentsd.cli.output import local_time, print_json, say, short, table, warn
 from agentsd.errors import NotFound
 from agentsd.history.blame import blame as blame_fields
-from agentsd.settings import Settings
 from agentsd.util.text import for_terminal, one_line
 from agentsd.util.threads import Worker
 
@@ -26,7 +24,7 @@ _COLORS = {"passed": "green", "failed": "red", "skipped": "yellow", "error": "ye
 
 def blame(agent: Agent, directory: Dir = None, as_json: Json = False) -> None:
     """For each field that is set: the commit, who made it, and for a self-change the turn that led to it."""
-    offline = Offline(Settings.load(dir=directory))
+    offline = Offline.at(directory)
     client = Client.find(offline)
     fields = client.get(agent_path(agent, "blame")) if client else _blame_here(offline, agent)
     if as_json:
@@ -50,7 +48,7 @@ def _blame_here(offline: Offline, agent: str) -> list[dict[str, Any]]:
         raise NotFound(f"nothing of {agent} has been committed yet")
     spec = spec.without_outranked()[0]
     with contextlib.closing(Worker("git")) as git:
-        found = from_store(offline, lambda store: blame_with_turns(source, git, store, spec, commit))
+        found = offline.from_store(lambda store: blame_with_turns(source, git, store, spec, commit))
     return found or [field | {"said": None} for field in blame_fields(source, spec, commit)]
 
 
@@ -73,7 +71,7 @@ def replay(
     as_json: Json = False,
 ) -> None:
     """Say a conversation's user turns again under another revision, with recorded tool results and no side effects."""
-    offline, body = Offline(Settings.load(dir=directory)), {"conversation": conversation, "at": at, "limit": limit}
+    offline, body = Offline.at(directory), {"conversation": conversation, "at": at, "limit": limit}
     events = progress(offline, agent, "replay", body, lambda service: service.replay(agent, conversation, at, limit))
     commit = next(events)["commit"]
     if as_json:
@@ -103,7 +101,7 @@ def bisect(
     as_json: Json = False,
 ) -> None:
     """Find the first commit at which a check fails. Neither the files nor the live agent are touched."""
-    offline, show = Offline(Settings.load(dir=directory)), warn if as_json else say
+    offline, show = Offline.at(directory), warn if as_json else say
     for event in progress(
         offline, agent, "bisect", {"check": check, "good": good}, lambda service: service.bisect(agent, check, good)
     ):

@@ -2,14 +2,13 @@
 
 import json
 from typing import Annotated
-from urllib.parse import quote
 
 import typer
 
-from agentsd.cli.commands.changes import who
-from agentsd.cli.daemon_or_host import daemon_or_host, print_outcome
+from agentsd.cli.client import api_path
+from agentsd.cli.daemon_or_host import daemon_or_host, who
 from agentsd.cli.options import Dir, Json
-from agentsd.cli.output import decision_in_words, print_json, say
+from agentsd.cli.output import decision_in_words, print_json, print_outcome, say
 from agentsd.util.text import one_line
 
 calls = typer.Typer(invoke_without_command=True, help="List, approve and reject the tool calls that wait for a person.")
@@ -55,7 +54,7 @@ def approve(context: typer.Context, call: _Id, directory: Dir = None, as_json: J
     """Run a call, once and exactly as it is listed. Its conversation is told the result."""
     outcome = daemon_or_host(
         directory or context.obj,
-        lambda client: client.post(f"/api/calls/{quote(call, safe='')}/approve", {"by": who()}),
+        lambda client: client.post(api_path("calls", call, "approve"), {"by": who()}),
         lambda host: host.calls.decide(call, "approved", who()),
     )
     print_outcome(outcome, as_json)
@@ -72,7 +71,7 @@ def reject(
     """Turn a call down. Its conversation is told."""
     outcome = daemon_or_host(
         directory or context.obj,
-        lambda client: client.post(f"/api/calls/{quote(call, safe='')}/reject", {"by": who(), "reason": reason}),
+        lambda client: client.post(api_path("calls", call, "reject"), {"by": who(), "reason": reason}),
         lambda host: host.calls.decide(call, "rejected", who(), reason),
     )
     print_outcome(outcome, as_json)

@@ -13,8 +13,8 @@ import typer
 
 from agentsd.app.directory_lock import Role
 from agentsd.app.offline import Offline
-from agentsd.cli.client import Client, agent_path, via_daemon_or_offline
-from agentsd.cli.commands.run import prepare_process
+from agentsd.cli.client import Client, agent_path
+from agentsd.cli.daemon_or_host import daemon_or, prepare_process
 from agentsd.cli.options import Agent, Dir, Env, Json
 from agentsd.cli.output import located, print_json, say, short, warn
 from agentsd.conversation.request import Origin, conversation_name
@@ -45,9 +45,9 @@ def chat(
     Without a daemon, it runs one for as long as it lasts.
     """
     conversation_name(conversation, Origin.OPERATOR)
-    offline = Offline(Settings.load(dir=directory, env=env))
+    offline = Offline.at(directory, env)
     with contextlib.ExitStack() as stack:
-        client = via_daemon_or_offline(
+        client = daemon_or(
             offline, agent, lambda found: found, lambda: stack.enter_context(_private_daemon(offline.settings))
         )
         client.user = user

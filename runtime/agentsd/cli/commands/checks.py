@@ -11,14 +11,12 @@ import typer
 
 from agentsd.app.offline import Offline
 from agentsd.cli.client import Client, agent_path
-from agentsd.cli.commands.governance import from_store
 from agentsd.cli.options import Agent, AnyAgent, At, Conversation, Dir, Env, Json
 from agentsd.cli.output import print_json, say, warn
 from agentsd.config import layout
 from agentsd.config.yaml_text.emit import to_yaml
 from agentsd.config.yaml_text.splice import splice
 from agentsd.errors import InvalidInput, NotFound, Unavailable
-from agentsd.settings import Settings
 from agentsd.util.text import for_terminal
 
 if TYPE_CHECKING:
@@ -33,7 +31,7 @@ _RECORDED_MESSAGES = 2000
 def progress(
     offline: Offline, agent: str, route: str, body: dict[str, Any], here: Callable[["CheckService"], "Progress"]
 ) -> Iterator[dict[str, Any]]:
-    """From the daemon, which has the keys and the budget, or else from here."""
+    """A rehearsal's events: from the daemon, which has the keys and the budget, or else from this process."""
     offline.require(agent)
     if client := Client.find(offline):
         return client.events(agent_path(agent, route), body)
@@ -54,7 +52,7 @@ def test(
     env: Env = None,
 ) -> None:
     """Load each agent's code, and run its checks on the real model, with no side effects. Exits with 1 if any fails."""
-    offline, results = Offline(Settings.load(dir=directory, env=env)), []
+    offline, results = Offline.at(directory, env), []
     show = warn if as_json else say
     for name in [agent] if agent else _agents(offline, at):
         done = total = 0
@@ -84,7 +82,7 @@ def test(
 
 
 def _agents(offline: Offline, at: str | None) -> list[str]:
-    """At an earlier commit, those of today's agents that existed then."""
+    """Today's agents, without those that did not exist yet at the commit `at`."""
     source = offline.source
     then = layout.agent_names(source.repo.names(source.resolve(at))) if source and at else None
     return [name for name in offline.names() if then is None or name in then]
@@ -119,19 +117,18 @@ def add(
     """Make a check of a real conversation, and save it in the base file. What was said then goes into git."""
     from agentsd.checks.recorded import as_check, turns_of
 
-    offline = Offline(Settings.load(dir=directory))
+    offline = Offline.at(directory)
     spec, environment = offline.spec(agent), offline.loader.environment
 
     async def read(store: "Store") -> list["Message"]:
         await store.conversations.load()
         return await store.conversations.tail(agent, conversation, _RECORDED_MESSAGES)
 
-    stored, rating = from_store(offline, read), None
+    stored = offline.from_store(read) or []
     if worst:
-        rating = next(
-            iter(from_store(offline, lambda store: store.feedback.worst(agent, 1, within=conversation)) or ()), None
-        )
-        ends = [at for at, message in enumerate(stored or (), 1) if rating and message.turn == rating["id"]]
+        ratings = offline.from_store(lambda store: store.feedback.worst(agent, 1, within=conversation))
+        rating = ratings[0] if ratings else None
+        ends = [at for at, message in enumerate(stored, 1) if rating and message.turn == rating["id"]]
         if not (rating and ends):
             raise NotFound(f"no recent turn of {conversation!r} was rated badly")
         stored = stored[: ends[-1]]
@@ -140,7 +137,7 @@ def add(
             None if contains else f"The reply helps more than this one did: {stored[-1].content[:500]}{complaint}"
         )
         judge = judge and environment.scrub(judge)
-    messages = [replace(message, content=environment.scrub(message.content)) for message in stored or ()]
+    messages = [replace(message, content=environment.scrub(message.content)) for message in stored]
     answered = [turn for turn in turns_of(messages) if (turn.describe()["reply"] or "").strip()]
     if not answered:
         raise NotFound(f"{agent} has no answered turn in a conversation {conversation!r}")

@@ -12,13 +12,11 @@ import typer
 
 from agentsd.app.offline import Offline
 from agentsd.cli.client import Client, agent_path
-from agentsd.cli.commands.changes import in_a_host, who
-from agentsd.cli.commands.governance import from_store
+from agentsd.cli.daemon_or_host import in_a_host, who
 from agentsd.cli.options import Agent, AnyAgent, Conversation, Dir, Json
 from agentsd.cli.output import decision_in_words, local_time, print_json, say, short, table
 from agentsd.conversation.request import CHAT_PREFIX
 from agentsd.errors import NotFound
-from agentsd.settings import Settings
 
 conversations = typer.Typer(no_args_is_help=True, help="List, search, read, export and delete conversations.")
 
@@ -29,7 +27,7 @@ _PAGE = 1000
 @conversations.command("list")
 def list_(agent: AnyAgent = None, directory: Dir = None, as_json: Json = False) -> None:
     """List conversations, the latest first. Those of an agent whose file is gone are still here."""
-    found = _listing(Offline(Settings.load(dir=directory)), agent)
+    found = _listing(Offline.at(directory), agent)
     if as_json:
         return print_json(found)
     rows = ([each["agent"], each["id"], each["messages"], local_time(each["updated"])] for each in found)
@@ -47,9 +45,9 @@ def search(
     """Find conversations by what was said, the best match first."""
     from agentsd.search.conversations import search_conversations
 
-    offline = Offline(Settings.load(dir=directory))
+    offline = Offline.at(directory)
     agent, query = (words[0], " ".join(words[1:])) if len(words) > 1 else (None, words[0])
-    found = from_store(offline, lambda store: search_conversations(store, agent, query, limit, offset)) or []
+    found = offline.from_store(lambda store: search_conversations(store, agent, query, limit, offset)) or []
     if agent and not found:
         _listing(offline, agent)
     if as_json:
@@ -61,9 +59,9 @@ def search(
 @conversations.command()
 def show(agent: Agent, conversation: Conversation, directory: Dir = None, as_json: Json = False) -> None:
     """Print a conversation, with a line wherever the configuration changed."""
-    offline = Offline(Settings.load(dir=directory))
+    offline = Offline.at(directory)
     messages, commit = _messages(offline, agent, conversation), None
-    summary = from_store(offline, lambda store: store.summaries.get(agent, conversation))
+    summary = offline.from_store(lambda store: store.summaries.get(agent, conversation))
     if as_json:
         return print_json({"messages": list(messages), **({"summary": asdict(summary)} if summary else {})})
     if summary:
@@ -98,7 +96,7 @@ def export(
     directory: Dir = None,
 ) -> None:
     """Print messages as JSON, one to a line, each with its agent, conversation and commit."""
-    offline = Offline(Settings.load(dir=directory))
+    offline = Offline.at(directory)
 
     def write(name: str, which: str) -> None:
         for message in _messages(offline, name, which):
@@ -115,7 +113,7 @@ def export(
 @conversations.command()
 def delete(agent: Agent, conversation: Conversation, directory: Dir = None, as_json: Json = False) -> None:
     """Delete a conversation and its own memories, for good."""
-    offline = Offline(Settings.load(dir=directory))
+    offline = Offline.at(directory)
     if client := Client.find(offline):
         outcome = client.delete(agent_path(agent, "conversations", conversation), {"by": who()})
     else:
@@ -125,8 +123,8 @@ def delete(agent: Agent, conversation: Conversation, directory: Dir = None, as_j
 
 
 def _listing(offline: Offline, agent: str | None) -> list[dict[str, Any]]:
-    """From the database itself, which can be read beside a daemon."""
-    found = from_store(offline, lambda store: store.conversations.listing(agent)) or []
+    """The conversations of an agent or of all, from the database itself, which can be read beside a daemon."""
+    found = offline.from_store(lambda store: store.conversations.listing(agent)) or []
     if agent and not found:
         offline.require(agent)
     return found
@@ -135,7 +133,7 @@ def _listing(offline: Offline, agent: str | None) -> list[dict[str, Any]]:
 def _messages(offline: Offline, agent: str, conversation: str) -> Iterator[dict[str, Any]]:
     after = 0
     while True:
-        stored = from_store(offline, lambda store: store.conversations.page(agent, conversation, after, _PAGE))  # noqa: B023
+        stored = offline.from_store(lambda store: store.conversations.page(agent, conversation, after, _PAGE))  # noqa: B023
         page = [{"seq": seq, **message.as_dict()} for seq, message in enumerate(stored or (), after + 1)]
         if not page and not after:
             raise _no_such_conversation(offline, agent, conversation)
@@ -147,6 +145,6 @@ def _messages(offline: Offline, agent: str, conversation: str) -> Iterator[dict[
 
 def _no_such_conversation(offline: Offline, agent: str, conversation: str) -> NotFound:
     prefixed = CHAT_PREFIX + conversation
-    is_a_chat_tokens = from_store(offline, lambda store: store.conversations.page(agent, prefixed, 0, 1))
+    is_a_chat_tokens = offline.from_store(lambda store: store.conversations.page(agent, prefixed, 0, 1))
     hint = f"; did you mean {prefixed!r}, which a chat token began?" if is_a_chat_tokens else ""
     return NotFound(f"{agent} has no conversation {conversation!r}{hint}")

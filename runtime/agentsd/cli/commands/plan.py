@@ -24,7 +24,7 @@ def plan(
     env: Env = None,
 ) -> None:
     """Show what a commit would change in each agent. Exits with 1 if it would be rejected."""
-    offline = Offline(Settings.load(dir=directory, env=env))
+    offline = Offline.at(directory, env)
     settings, source = offline.settings, offline.source
     if source is None:
         raise NotFound(f"{settings.dir} is in no git repository, so there is nothing to compare it with")

@@ -7,20 +7,20 @@ import typer
 from agentsd.app.offline import Offline
 from agentsd.approvals.proposals import approver, is_closed, open_proposals
 from agentsd.cli.client import Client
-from agentsd.cli.commands.changes import change, who
+from agentsd.cli.commands.changes import change
+from agentsd.cli.daemon_or_host import who
 from agentsd.cli.options import AnyAgent, Dir, Json
 from agentsd.cli.output import local_time, print_diff, print_json, say
 from agentsd.errors import AgentsdError, NotFound
 from agentsd.history.baseline import last_served
 from agentsd.history.sides.state import Sides
-from agentsd.settings import Settings
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="From `agentsd proposals`.")]
 
 
 def proposals(agent: AnyAgent = None, directory: Dir = None, as_json: Json = False) -> None:
     """List the self-changes that wait for approval, each with its diff."""
-    offline = Offline(Settings.load(dir=directory))
+    offline = Offline.at(directory)
     if agent:
         offline.require(agent)
     found = [each for each in _proposals(offline) if agent in (None, each["agent"])]
@@ -35,7 +35,7 @@ def proposals(agent: AnyAgent = None, directory: Dir = None, as_json: Json = Fal
 
 def approve(proposal: Id, directory: Dir = None, as_json: Json = False) -> None:
     """Apply a proposal, exactly as its diff shows it."""
-    agent, route = _agent(Offline(Settings.load(dir=directory)), proposal), f"/api/proposals/{proposal}/approve"
+    agent, route = _agent(Offline.at(directory), proposal), f"/api/proposals/{proposal}/approve"
     change(directory, as_json, agent, route, {}, lambda host: host.approvals.approve(proposal, who()))
 
 
@@ -46,7 +46,7 @@ def reject(
     as_json: Json = False,
 ) -> None:
     """Turn a proposal down. The agent can't propose the same change again."""
-    agent, route = _agent(Offline(Settings.load(dir=directory)), proposal), f"/api/proposals/{proposal}/reject"
+    agent, route = _agent(Offline.at(directory), proposal), f"/api/proposals/{proposal}/reject"
     change(
         directory,
         as_json,

@@ -17,7 +17,6 @@ from agentsd.errors import AgentsdError
 from agentsd.history import reports
 from agentsd.history.sides.reports import describe_sides, side_fields
 from agentsd.history.sides.state import SideName, Sides
-from agentsd.settings import Settings
 from agentsd.util.text import few, one_line
 
 _ReadSide = Callable[[SideName], tuple[dict[str, Any], list[dict[str, Any]]]]
@@ -35,7 +34,7 @@ def show(
     env: Env = None,
 ) -> None:
     """Print the configuration that customers get, with where each value comes from. `--json` prints the stable side."""
-    offline = Offline(Settings.load(dir=directory, env=env))
+    offline = Offline.at(directory, env)
     client = Client.find_in_env(offline)
     sides, read = _sides_from(client, agent, defaults) if client else _sides_here(offline.sides(agent), defaults)
     if client and (error := client.get(agent_path(agent))["error"]):
@@ -87,7 +86,7 @@ def _print_config(agent: str, config: dict[str, Any], fields: list[dict[str, Any
 
 def diff(agent: Agent, directory: Dir = None, as_json: Json = False) -> None:
     """Show what an agent has changed about itself."""
-    offline = Offline(Settings.load(dir=directory))
+    offline = Offline.at(directory)
     client = Client.find(offline)
     found = client.get(agent_path(agent, "diff")) if client else reports.overlay_diff(offline.spec(agent))
     if as_json:
@@ -103,13 +102,11 @@ def log(
     as_json: Json = False,
 ) -> None:
     """List the changes, newest first, with who made each. A star marks an agent's newest good revision."""
-    offline = Offline(Settings.load(dir=directory))
+    offline = Offline.at(directory)
     entries = offline.log(agent, limit)
     if any((each["conversation"] or "").startswith("user-conversation:") for each in entries):
-        from agentsd.cli.commands.governance import from_store  # The store is slow to import.
-
         with contextlib.suppress(AgentsdError):  # Without the store, the opaque ids are shown.
-            entries = from_store(offline, lambda store: store.conversations.resolve_aliases(entries)) or entries
+            entries = offline.from_store(lambda store: store.conversations.resolve_aliases(entries)) or entries
     if as_json:
         print_json(entries)
     elif entries:
@@ -134,7 +131,7 @@ def _log_row(entry: dict[str, Any], names_agents: bool, is_split: bool) -> list[
 
 def check(directory: Dir = None, as_json: Json = False, env: Env = None) -> None:
     """Validate the files, for CI. Exits with 1 on an error; an unset variable is a warning."""
-    offline = Offline(Settings.load(dir=directory, env=env))
+    offline = Offline.at(directory, env)
     findings, names = [finding.as_dict() for finding in offline.check()], offline.names()
     errors, warnings = ([each for each in findings if each["level"] == level] for level in ("error", "warning"))
     if as_json:

@@ -9,12 +9,10 @@ import typer
 from agentsd.app.offline import Offline
 from agentsd.changes.change import Outcome
 from agentsd.cli.client import Client, agent_path
-from agentsd.cli.commands.changes import change, who
-from agentsd.cli.commands.governance import from_store
-from agentsd.cli.daemon_or_host import daemon_or_host
+from agentsd.cli.commands.changes import change
+from agentsd.cli.daemon_or_host import daemon_or_host, who
 from agentsd.cli.options import Agent, Dir, Json
 from agentsd.cli.output import print_json, rollout_line, say, short, table, warn
-from agentsd.settings import Settings
 
 if TYPE_CHECKING:
     from agentsd.app.host import Host
@@ -50,10 +48,10 @@ def stats(agent: Agent, directory: Dir = None, as_json: Json = False) -> None:
     from agentsd.rollouts.evidence import tally_text
     from agentsd.rollouts.ratings import stats_of
 
-    offline = Offline(Settings.load(dir=directory))
+    offline = Offline.at(directory)
     if client := Client.find(offline):
         found = client.get(agent_path(agent, "stats"))
-    elif not (found := from_store(offline, lambda store: stats_of(store, agent)) or []):
+    elif not (found := offline.from_store(lambda store: stats_of(store, agent)) or []):
         offline.spec(agent.partition(".")[0])  # It raises for an agent that is unknown.
     if as_json:
         return print_json(found)
@@ -75,7 +73,7 @@ def status(agent: Agent, directory: Dir = None, as_json: Json = False) -> None:
     """Show the stable revision, the candidate, its share, and the evidence so far."""
     from agentsd.rollouts.evidence import metric_lines
 
-    offline = Offline(Settings.load(dir=directory))
+    offline = Offline.at(directory)
     client = Client.find(offline)
     found = client.get(agent_path(agent)) if client else offline.statuses([agent])[0]
     if as_json:
@@ -99,7 +97,7 @@ def abort(agent: Agent, directory: Dir = None, as_json: Json = False) -> None:
 
 
 def warn_of_rollout(client: Client | None, agent: str) -> None:
-    """For a report on the files: says so if customers get something else."""
+    """Warns, beside a report on the files, if some customers get another revision."""
     if client and (line := rollout_line(client.get(agent_path(agent)))):
         warn(f"This is about the newest files, which not everyone gets. {line}")
 
@@ -108,4 +106,4 @@ def _end(agent: str, directory: Path | None, as_json: bool, how: str) -> None:
     def here(host: "Host") -> Awaitable[Outcome]:
         return host.rollouts.end(host.registry.get(agent), who(), finishes=how == "finish")
 
-    change(directory, as_json, agent, f"{agent_path(agent)}/rollout/{how}", {}, here)
+    change(directory, as_json, agent, agent_path(agent, "rollout", how), {}, here)

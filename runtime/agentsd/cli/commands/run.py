@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import signal
 import sys
 from collections.abc import Callable, Coroutine
@@ -10,12 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
-from dotenv import load_dotenv
 
 from agentsd.app.directory_lock import Role
 from agentsd.app.offline import Offline
 from agentsd.cli.client import Client
 from agentsd.cli.daemon_log import Log
+from agentsd.cli.daemon_or_host import prepare_process
 from agentsd.cli.options import Dir, Env
 from agentsd.cli.output import say
 from agentsd.errors import AgentsdError, InvalidInput, Unavailable
@@ -88,11 +87,7 @@ def run(
 
 
 def _require_no_daemon(settings: Settings, directory: Path | None) -> None:
-    holder = (
-        None
-        if settings.follow and not settings.follow_file.exists()
-        else Offline(Settings.load(dir=directory)).holder()
-    )
+    holder = None if settings.follow and not settings.follow_file.exists() else Offline.at(directory).holder()
     if holder and holder.role == Role.DAEMON and holder.url:
         raise Unavailable(f"another agentsd (pid {holder.pid}) is already running on {settings.dir}")
 
@@ -136,21 +131,10 @@ def _run_loop(daemon: Coroutine[None, None, None]) -> None:
 
 def console(directory: Dir = None) -> None:
     """Print a link that signs you in to the web console. It is good for 15 minutes."""
-    client = Client.find(Offline(Settings.load(dir=directory)))
+    client = Client.find(Offline.at(directory))
     if client is None:
         raise Unavailable("no daemon is running; start one with `agentsd run`")
     say(client.sign_in_link())
-
-
-def prepare_process(settings: Settings) -> None:
-    """For `import:` tools and providers' packages, which look at the process and not at our settings."""
-    for file in reversed(settings.env_files):
-        load_dotenv(file, encoding="utf-8-sig")
-    sys.path += [os.fspath(settings.agents_dir.resolve()), os.getcwd()]  # noqa: PTH109
-    sys.dont_write_bytecode = True  # A __pycache__ beside the user's tools would show in `git status`.
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
-    # The SDK's own log quotes URLs, which may hold secrets. What goes wrong with a server is in the status.
-    logging.getLogger("mcp").setLevel(logging.CRITICAL)
 
 
 async def _serve(settings: Settings, events: Events, log: Log) -> None:

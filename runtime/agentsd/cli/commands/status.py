@@ -8,13 +8,12 @@ from agentsd.cli.options import AnyAgent, Dir, Json
 from agentsd.cli.output import local_time, located, print_json, rollout_line, say, short, table
 from agentsd.config import layout
 from agentsd.errors import Unavailable
-from agentsd.settings import Settings
 from agentsd.util.text import one_line
 
 
 def status(agent: AnyAgent = None, directory: Dir = None, as_json: Json = False) -> None:
     """Show what each agent is running, and what is wrong: a rejected edit, failing turns, a misnamed file."""
-    offline = Offline(Settings.load(dir=directory))
+    offline = Offline.at(directory)
     if client := Client.find(offline):
         statuses = [client.get(agent_path(agent))] if agent else client.get("/api/agents")
     else:

@@ -1,14 +1,13 @@
 """`tokens`: named tokens, each with a role."""
 
 from typing import Annotated, Literal
-from urllib.parse import quote
 
 import typer
 
-from agentsd.cli.commands.changes import who
-from agentsd.cli.daemon_or_host import daemon_or_host, print_outcome
+from agentsd.cli.client import api_path
+from agentsd.cli.daemon_or_host import daemon_or_host, who
 from agentsd.cli.options import Dir, Json
-from agentsd.cli.output import local_time, print_json, say, table
+from agentsd.cli.output import local_time, print_json, print_outcome, say, table
 
 tokens = typer.Typer(no_args_is_help=True, help="Create, list and revoke named tokens.")
 _Name = Annotated[str, typer.Argument(metavar="NAME", help="Who holds it. The record names them so.")]
@@ -52,7 +51,7 @@ def revoke(name: _Name, directory: Dir = None, as_json: Json = False) -> None:
     """End a token at once, on every node and in the console."""
     outcome = daemon_or_host(
         directory,
-        lambda client: client.delete(f"/api/tokens/{quote(name, safe='', errors='replace')}", {"by": who()}),
+        lambda client: client.delete(api_path("tokens", name), {"by": who()}),
         lambda host: host.tokens.revoke(name, who()),
     )
     print_outcome(outcome, as_json)

@@ -4,16 +4,14 @@ import contextlib
 import threading
 from collections.abc import Awaitable, Iterator
 from typing import TYPE_CHECKING, Annotated, Any
-from urllib.parse import quote
 
 import typer
 
 from agentsd.changes.change import Outcome
-from agentsd.cli.client import Client
-from agentsd.cli.commands.changes import who
-from agentsd.cli.daemon_or_host import daemon_or_host, print_outcome
+from agentsd.cli.client import Client, api_path
+from agentsd.cli.daemon_or_host import daemon_or_host, who
 from agentsd.cli.options import Dir, Json
-from agentsd.cli.output import print_json, warn
+from agentsd.cli.output import print_json, print_outcome, warn
 from agentsd.errors import AgentsdError
 from agentsd.telemetry.events import DATABASE, Event
 
@@ -28,7 +26,9 @@ _Id = Annotated[str, typer.Argument(metavar="ID", help="The user's id.")]
 def export(user: _Id, directory: Dir = None, as_json: Json = True) -> None:
     """Print a user's conversations, memories, calls, events and images, as JSON."""
     print_json(
-        daemon_or_host(directory, lambda client: client.get(_path(user)), lambda host: host.user_data.export(user))
+        daemon_or_host(
+            directory, lambda client: client.get(api_path("users", user)), lambda host: host.user_data.export(user)
+        )
     )
 
 
@@ -37,38 +37,31 @@ def delete(user: _Id, directory: Dir = None, as_json: Json = False) -> None:
     """End a user's turns, and erase all that is stored of the user, for good."""
 
     def there(client: Client) -> Any:
-        with showing_progress(client):
-            return client.delete(_path(user), {"by": who()})
+        with _showing_progress(client):
+            return client.delete(api_path("users", user), {"by": who()})
 
     def here(host: "Host") -> Awaitable[Outcome]:
-        host.events.subscribe(show_if_progress)
+        host.events.subscribe(_show_if_progress)
         return host.user_data.erase(user, who())
 
     print_outcome(daemon_or_host(directory, there, here), as_json)
 
 
-def _path(user: str) -> str:
-    return f"/api/users/{quote(user, safe='', errors='replace')}"
-
-
-_EVENTS = f"/api/events?agent={DATABASE}"
-
-
-def show_if_progress(event: Event) -> None:
-    """Prints an event of this process, if it tells of a rewrite."""
+def _show_if_progress(event: Event) -> None:
+    """Prints an event of this process, if it says how far the rewrite of the database has come."""
     if event.kind == "wiping":
         warn(event.message)
 
 
 @contextlib.contextmanager
-def showing_progress(client: Client) -> Iterator[None]:
-    """Prints what a daemon tells of a rewrite, until the block ends."""
+def _showing_progress(client: Client) -> Iterator[None]:
+    """Prints how far the daemon's rewrite of the database has come, until the block ends."""
     is_over = threading.Event()
 
     def follow(after: int) -> None:
         with contextlib.suppress(AgentsdError):  # The request in the block says what is wrong.
             while not is_over.is_set():
-                for entry in client.get(f"{_EVENTS}&after={after}&wait=1"):
+                for entry in client.get(f"/api/events?agent={DATABASE}&after={after}&wait=1"):
                     after = entry["id"]
                     if entry["kind"] == "wiping" and not is_over.is_set():
                         warn(entry["message"])

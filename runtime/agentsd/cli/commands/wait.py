@@ -5,12 +5,12 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
 import typer
 
 from agentsd.app.offline import Offline
-from agentsd.cli.client import Client
+from agentsd.cli.client import Client, api_path
 from agentsd.cli.options import Dir, Json
 from agentsd.cli.output import print_json, say, short
 from agentsd.errors import InvalidInput, NotFound, Unavailable
@@ -86,7 +86,7 @@ class _Asking:
             if fetch := time.monotonic() >= self._next_fetch:
                 self._next_fetch = time.monotonic() + _FETCH_SECONDS
             self._name_the_tip(client, fetch)
-            found = client.get(f"/api/revisions/{quote(self._revision, safe='', errors='replace')}?fetch={fetch}")
+            found = client.get(f"{api_path('revisions', self._revision)}?fetch={fetch}")
         except (Unavailable, NotFound) as error:
             return {"state": "pending", "commit": None, "problems": [str(error)], "serves": []}
         self._revision = found["commit"] or self._revision
