@@ -12,6 +12,7 @@ from agentsd_watcher.errors import GitBusy, GitError, GitKilled
 from agentsd_watcher.location import Location
 
 NOTHING = "0" * 40
+TRACKING = "refs/remotes/origin/"
 DETACHED = "HEAD is detached"
 _BAD_NAME = re.compile(r"^/|(^|/)\.|//|\.lock$|[\x00-\x20]")
 _COMMIT_ID = re.compile(r"[0-9a-f]{40}")
@@ -118,7 +119,7 @@ class Refs:
         self._break([*map(self._lock_file, names)])
 
     def break_locks_under(self, prefix: str) -> None:
-        """The same for a namespace that only the caller writes to."""
+        """Removes every lock in a namespace that only the caller writes to."""
         self._break([*(self._location.common_dir / prefix).rglob("*.lock")])
 
     def _break(self, locks: list[Path]) -> None:

@@ -15,8 +15,8 @@ from urllib.parse import unquote, urlsplit
 
 from agentsd_watcher.command import NO_HOOKS
 from agentsd_watcher.errors import GitError, Moved
+from agentsd_watcher.refs import TRACKING
 
-TRACKING = "refs/remotes/origin/"
 _NO_PROMPTS = {
     "GIT_TERMINAL_PROMPT": "0",
     "GIT_ASKPASS": "",

@@ -26,7 +26,7 @@ from agentsd.store.sqlite.clean_copy import holds_deleted_bytes, make_clean_copy
 from agentsd_watcher import Location, durable, locate
 from agentsd_watcher.location import create
 from agentsd_watcher.packs import PACK, SHALLOW, read_pack, unreached, write_pack
-from agentsd_watcher.remote import TRACKING
+from agentsd_watcher.refs import TRACKING
 
 VERSION = 1
 _MANIFEST, _DATABASE = "manifest.json", "state.db"

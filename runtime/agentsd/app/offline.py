@@ -17,8 +17,7 @@ from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError, FieldError, NotFound
 from agentsd.history.baseline import Baseline, earlier_versions, last_served
 from agentsd.history.blame import origins_of
-from agentsd.history.ledger import Ledger
-from agentsd.history.ledger_reader import ledger_at
+from agentsd.history.ledger import Ledger, ledger_at
 from agentsd.history.log import log
 from agentsd.history.sides.change import Cause
 from agentsd.history.sides.reading import sides_of
@@ -34,6 +33,7 @@ from agentsd.tools.rules import declared_faults
 from agentsd.util.text import did_you_mean
 from agentsd_watcher import locate
 from agentsd_watcher.clone import Clone
+from agentsd_watcher.refs import TRACKING
 
 if TYPE_CHECKING:
     from agentsd.store.store import Store
@@ -157,7 +157,7 @@ class Offline:
         settings, source = self.settings, self.source
         if not (settings.follow and source):
             return None
-        from agentsd_watcher.remote import TRACKING, Address  # It brings asyncio, which is slow to import.
+        from agentsd_watcher.remote import Address  # It brings asyncio, which is slow to import.
 
         repo, address = source.repo, Address.parse(settings.follow.get_secret_value())
         tips = [repo.refs.read(TRACKING + branch) for branch in (settings.branch, settings.push_branch)]

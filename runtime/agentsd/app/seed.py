@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from agentsd.changes.planners.uncommitted import keep_uncommitted
-from agentsd.changes.set_aside import set_aside
+from agentsd.changes.pipeline.keep import keep_uncommitted, set_aside
 from agentsd.config import layout
 from agentsd.config.schema import ProcessConfig
 from agentsd.config.yaml_text.emit import to_yaml

@@ -20,7 +20,7 @@ from agentsd.history.trailers import Trailers, trailers_of
 from agentsd.registry.handle import AgentHandle
 from agentsd_watcher import Commit
 from agentsd_watcher.files import FileReading
-from agentsd_watcher.remote import TRACKING
+from agentsd_watcher.refs import TRACKING
 
 
 @dataclass(frozen=True)

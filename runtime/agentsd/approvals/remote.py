@@ -11,7 +11,7 @@ from agentsd.changes.pipeline.pipeline import Pipeline
 from agentsd.errors import NotFound, Refusal
 from agentsd.history.sources.remote import RemoteSource
 from agentsd.settings import Settings
-from agentsd_watcher.remote import TRACKING
+from agentsd_watcher.refs import TRACKING
 
 
 @dataclass(eq=False, repr=False)

@@ -10,12 +10,12 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from agentsd.changes.change import Change, Outcome, Planner
 from agentsd.changes.file_state import FileState
 from agentsd.changes.pipeline.pipeline import Pipeline
-from agentsd.changes.planners.previews import preview_promotion, preview_rollback
 from agentsd.changes.planners.promote import plan_promote
 from agentsd.changes.planners.rename import plan_rename
 from agentsd.changes.planners.rollback import Rollback, plan_rollback
 from agentsd.changes.planners.self_change import SelfChange, plan_self_change
 from agentsd.changes.planners.verdict import Verdict, plan_verdict
+from agentsd.changes.previews import preview_promotion, preview_rollback
 from agentsd.changes.reload.reloader import ConfigReloader
 from agentsd.errors import ConfigError, Reason, Refusal
 from agentsd.history.sources.source import Source

@@ -26,7 +26,7 @@ from agentsd.errors import (
     Unavailable,
 )
 from agentsd.history.baseline import last_served
-from agentsd.history.blame import commits_of
+from agentsd.history.lineage import commits_of
 from agentsd.history.reports import describe_commit
 from agentsd.history.sides.reading import behaviour_as_of
 from agentsd.history.sides.records import with_verdicts

@@ -7,9 +7,9 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from functools import partial
 from typing import Any, get_args
 
+from agentsd.changes.pipeline.peer_change import plan_peer_change
 from agentsd.changes.pipeline.peers import LockName, Peers
 from agentsd.changes.pipeline.pipeline import Pipeline
-from agentsd.changes.planners.peer_change import plan_peer_change
 from agentsd.cluster.connections import AdvisoryLock
 from agentsd.cluster.shared_history import VERSION, SharedHistory
 from agentsd.errors import Unavailable

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agentsd.changes.change import RUNTIME
-from agentsd.changes.planners.uncommitted import may_be_secret
+from agentsd.changes.pipeline.keep import may_be_secret
 from agentsd.config import layout
 from agentsd.errors import ConfigError
 from agentsd.history.sources.source import Source
@@ -15,7 +15,8 @@ from agentsd.settings import Settings
 from agentsd_watcher import FileReading, Folder, GitError
 from agentsd_watcher.clone import Clone
 from agentsd_watcher.mirror import settled_reading
-from agentsd_watcher.remote import TRACKING, Address
+from agentsd_watcher.refs import TRACKING
+from agentsd_watcher.remote import Address
 
 
 def open_mirror(settings: Settings, source: Source, address: Address, *, known: bool) -> "Mirror | None":

@@ -20,7 +20,7 @@ from agentsd.history.sources.source import Source
 from agentsd.history.sources.upstream import Pin
 from agentsd.settings import Settings
 from agentsd_watcher.clone import Clone
-from agentsd_watcher.remote import TRACKING
+from agentsd_watcher.refs import TRACKING
 
 _CONNECTION = {"command", "args", "env", "cwd", "url", "headers", "transport"}
 _SERVING = "what serves"

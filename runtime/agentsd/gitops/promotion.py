@@ -16,7 +16,8 @@ from agentsd.registry.handle import AgentHandle
 from agentsd.settings import Settings
 from agentsd.telemetry.events import Event
 from agentsd_watcher import GitError
-from agentsd_watcher.remote import TRACKING, Address, Remote
+from agentsd_watcher.refs import TRACKING
+from agentsd_watcher.remote import Address, Remote
 
 
 @dataclass(frozen=True)

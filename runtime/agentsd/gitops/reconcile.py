@@ -16,7 +16,7 @@ from agentsd.history.trailers import Trailers, trailers_of
 from agentsd.settings import Settings
 from agentsd_watcher import GitBusy, GitError
 from agentsd_watcher.clone import BRANCH, Clone
-from agentsd_watcher.remote import TRACKING
+from agentsd_watcher.refs import TRACKING
 from agentsd_watcher.repository import SELF
 
 _LONGEST_LINE = 10_000

@@ -24,7 +24,8 @@ from agentsd.util.text import one_line
 from agentsd.util.threads import Tasks, in_thread
 from agentsd_watcher import GitError, Moved
 from agentsd_watcher.clone import Clone
-from agentsd_watcher.remote import TRACKING, Address, Remote
+from agentsd_watcher.refs import TRACKING
+from agentsd_watcher.remote import Address, Remote
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,7 @@ from functools import partial
 
 from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError
-from agentsd.history.ledger import Ledger
-from agentsd.history.ledger_reader import ledger_at
+from agentsd.history.ledger import Ledger, ledger_at
 from agentsd.history.sides.reading import sides_served
 from agentsd.history.sides.state import Rollout, Sides
 from agentsd.history.sources.source import Source

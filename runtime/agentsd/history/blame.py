@@ -1,6 +1,6 @@
 """For each field of an agent's effective configuration, the commit that gave it its value. Every function blocks."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,15 +8,12 @@ from agentsd.config import layout
 from agentsd.config.overlay import Entries, digest
 from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError
-from agentsd.history.ledger import change_ids
-from agentsd.history.lineage import former_name, self_changes
+from agentsd.history.lineage import commits_of, maker_of, self_changes
 from agentsd.history.reports import describe_commit, flattened
 from agentsd.history.snapshots import uncommitted_edits
 from agentsd.history.sources.source import Source
 from agentsd.history.trailers import trailers_of
 from agentsd_watcher import Commit
-
-_DEPTH = 5000
 
 Fields = dict[str, Any]
 
@@ -60,11 +57,11 @@ def blame(source: Source, spec: Spec, serving: str) -> list[dict[str, Any]]:
 def overlay_commits(source: Source, name: str, serving: str, entries: Entries) -> dict[str, Commit]:
     """The commit that made each of these entries of an agent's overlay."""
     tip = source.repo.commit(serving)
-    if source.is_ours(tip, name) and all(_maker([tip], key, value) for key, value in entries.items()):
+    if source.is_ours(tip, name) and all(maker_of([tip], key, value) for key, value in entries.items()):
         return dict.fromkeys(entries, tip)
     # A rollback or a merge may have put an entry back, but a self-change is where it came from.
     in_force = list(self_changes(source, name, serving)) if entries else []
-    made = {key: commit for key, value in entries.items() if (commit := _maker(in_force, key, value))}
+    made = {key: commit for key, value in entries.items() if (commit := maker_of(in_force, key, value))}
     others = {key: value for key, value in entries.items() if key not in made}
     written = _origins(source, name, serving, others, _overlay, lambda *at: dict(source.entries_at(*at)))
     return {key: made.get(key) or written.get(key) or tip for key in entries}
@@ -86,45 +83,20 @@ def _first_with(
     return found
 
 
-def _maker(commits: Iterable[Commit], key: str, value: Any) -> Commit | None:
-    [change_id] = change_ids({}, {key: value})
-    return next((commit for commit in commits if change_id in trailers_of(commit).change_ids), None)
-
-
 def _promoted(source: Source, commit: Commit, serving: str, key: str, value: Any) -> Commit | None:
     """The self-change that `commit` moved into the base file, if it is a promotion."""
     name = trailers_of(commit).agent
     if trailers_of(commit).action != "promote" or not name or not commit.parents:
         return None
     if not source.is_editable:  # The promotion is upstream's, and the overlay was on the live branch.
-        return _maker((each for _, each in commits_of(source, name, serving, _overlay)), key, value)
+        return maker_of((each for _, each in commits_of(source, name, serving, _overlay)), key, value)
     entry = source.entries_at(name, commit.parents[0]).get(key, value)
-    return _maker(self_changes(source, name, commit.parents[0]), key, entry)
+    return maker_of(self_changes(source, name, commit.parents[0]), key, entry)
 
 
 def _fields(spec: Spec) -> Fields:
     """Each Python file counts as a field, whose value is a digest."""
     return flattened(spec.base.written()) | {path: digest(source) for path, source in spec.python_sources.items()}
-
-
-def commits_of(
-    source: Source,
-    name: str,
-    tip: str | None,
-    paths: Callable[[str], list[str]],
-    *,
-    after: str | None = None,
-    first_parent: bool = False,
-) -> Iterator[tuple[str, Commit]]:
-    """An agent's commits, newest first and through renames, each with the name that it had then."""
-    while tip:
-        tips = [tip, *([f"^{after}"] if after else [])]
-        commits, tip = source.repo.log(tips, paths(name), _DEPTH, first_parent=first_parent), None
-        for commit in commits:
-            yield name, commit
-            if old := former_name(commit, name):
-                name, tip = old, commit.parent
-                break
 
 
 def _origins(

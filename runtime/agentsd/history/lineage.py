@@ -1,17 +1,20 @@
 """The commits that led to an agent's present files, followed through renames and rollbacks. Every function blocks."""
 
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from itertools import islice
+from typing import Any
 
 from agentsd.config import layout
 from agentsd.config.local_pin import moved_listing
 from agentsd.config.overlay import Entries
 from agentsd.config.spec import Spec
+from agentsd.history.ledger import change_ids
 from agentsd.history.sources.source import SEARCH_DEPTH, Source
 from agentsd.history.trailers import trailers_of
 from agentsd_watcher import Commit
 
+_LONGEST_WALK = 5000
 _GIT_REVERT = re.compile(r"^This reverts commit ([0-9a-f]{7,})", re.MULTILINE)
 _SAYS_REVERT = re.compile(r'^(\* )?Revert "|^This reverts commit ', re.MULTILINE)  # A squash merge lists its subjects.
 
@@ -31,6 +34,32 @@ def self_changes(source: Source, name: str, tip: str) -> Iterator[Commit]:
             ends += () if trailers_of(commit).proposed else commit.parents  # A proposal lies on a side branch.
         if any(not source.repo.differing(end, {layout.overlay_path(then): None}) for end in ends):
             return
+
+
+def commits_of(
+    source: Source,
+    name: str,
+    tip: str | None,
+    paths: Callable[[str], list[str]],
+    *,
+    after: str | None = None,
+    first_parent: bool = False,
+) -> Iterator[tuple[str, Commit]]:
+    """An agent's commits, newest first and through renames, each with the name that it had then."""
+    while tip:
+        tips = [tip, *([f"^{after}"] if after else [])]
+        commits, tip = source.repo.log(tips, paths(name), _LONGEST_WALK, first_parent=first_parent), None
+        for commit in commits:
+            yield name, commit
+            if old := former_name(commit, name):
+                name, tip = old, commit.parent
+                break
+
+
+def maker_of(commits: Iterable[Commit], key: str, value: Any) -> Commit | None:
+    """The first of these self-changes that set an entry of the overlay to this value."""
+    [change_id] = change_ids({}, {key: value})
+    return next((commit for commit in commits if change_id in trailers_of(commit).change_ids), None)
 
 
 def entries_around(source: Source, name: str, commit: Commit) -> tuple[Entries, Entries]:

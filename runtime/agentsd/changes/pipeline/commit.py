@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from agentsd.changes.change import RUNTIME, Change, Kind, Step
+from agentsd.changes.pipeline.keep import set_aside
 from agentsd.changes.pipeline.ref_batch import RefMove
-from agentsd.changes.set_aside import set_aside
 from agentsd.history.sides.reading import served_as
 from agentsd.history.sides.records import directory_of
 from agentsd.history.sides.state import Record, Sides

@@ -4,16 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from agentsd.changes.change import Change, Kind, Step
-from agentsd.changes.planners.uncommitted import keep_uncommitted
+from agentsd.changes.pipeline.keep import keep_uncommitted
 from agentsd.config import layout
-from agentsd.config.overlay import digest
-from agentsd.config.spec import Spec
+from agentsd.history.sources.restore import edited_since
 from agentsd.history.sources.source import Source
 from agentsd.history.trailers import Trailers, trailers_of
 from agentsd.registry.handle import AgentHandle
-from agentsd_watcher import Commit, FileReading, GitBusy
-
-_KEPT_DEPTH = 20
+from agentsd_watcher import Commit, GitBusy
 
 
 def plan_deferred_rollback(source: Source, handle: AgentHandle) -> Change | None:
@@ -33,7 +30,7 @@ def plan_deferred_rollback(source: Source, handle: AgentHandle) -> Change | None
         if trailers.restores:
             if not source.is_editable:
                 files[layout.pin_path(handle.name)] = repo.read(commit.id, layout.pin_path(handle.name))
-            elif _edited_since(source, spec, commit, deferred[0]):
+            elif edited_since(source, spec, commit, deferred[0]):
                 notes.append(f"a person has changed {spec.base_path} since the rollback, and that version stays")
             else:
                 files |= source.restoring(spec, trailers.restores)[1]
@@ -54,24 +51,3 @@ def _deferred(source: Source, name: str) -> Iterator[Commit]:
     while commit_id and trailers_of(commit := source.repo.commit(commit_id)).deferred:
         yield commit
         commit_id = trailers_of(commit).deferred_after
-
-
-def _edited_since(source: Source, spec: Spec, rollback: Commit, first: Commit) -> bool:
-    """True if a person edited the files after a rollback. Git putting back files that once served is no edit."""
-    if trailers_of(rollback).deferred == disk_digest(source, spec):
-        return False
-    try:
-        on_disk = {path: source.folder.read(path) for path in spec.files if path != spec.overlay_path}
-    except OSError:
-        return True
-    repo = source.repo
-    served = [*first.parents]
-    if not repo.differing(repo.head(), on_disk):
-        served += repo.refs.under(source.kept_ref(spec.name, ""), newest=_KEPT_DEPTH).values()
-    return all(repo.differing(commit, on_disk) for commit in served)
-
-
-def disk_digest(source: Source, spec: Spec) -> str:
-    """A digest of the base files on disk, to tell later whether a person has edited them."""
-    reading = FileReading(source.folder.read)
-    return digest([repr(reading.look(path)) for path in sorted(spec.files) if path != spec.overlay_path])

@@ -9,8 +9,7 @@ from agentsd.config import layout
 from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError, FieldError
 from agentsd.history.baseline import Baseline
-from agentsd.history.ledger import Ledger, change_ids
-from agentsd.history.ledger_reader import ledger_at
+from agentsd.history.ledger import Ledger, change_ids, ledger_at
 from agentsd.history.proposal_refs import was_only_visited
 from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle

@@ -7,9 +7,8 @@ from itertools import takewhile
 
 from agentsd.changes.change import RUNTIME, Change, Kind, Step
 from agentsd.changes.file_state import FileState
-from agentsd.changes.planners.deferred_rollback import disk_digest
+from agentsd.changes.pipeline.keep import keep_uncommitted
 from agentsd.changes.planners.rollback_notes import pin_notes, restored_notes, sweeping_notes
-from agentsd.changes.planners.uncommitted import keep_uncommitted
 from agentsd.config import layout
 from agentsd.config.overlay import Entries
 from agentsd.config.sides.units import is_behaviour
@@ -20,6 +19,7 @@ from agentsd.history.lineage import entries_around, self_changes
 from agentsd.history.sides.change import Cause
 from agentsd.history.sides.reading import as_once_stable, sides_as_of
 from agentsd.history.sides.state import Sides
+from agentsd.history.sources.restore import disk_digest
 from agentsd.history.sources.source import Source
 from agentsd.history.trailers import Trailers, trailers_of
 from agentsd.registry.handle import AgentHandle

@@ -13,7 +13,8 @@ from agentsd.errors import NotFound
 from agentsd.gitops import plan as planning
 from agentsd.settings import Settings
 from agentsd_watcher import GitError
-from agentsd_watcher.remote import TRACKING, Address, Remote
+from agentsd_watcher.refs import TRACKING
+from agentsd_watcher.remote import Address, Remote
 
 
 def plan(

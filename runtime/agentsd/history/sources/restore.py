@@ -5,12 +5,16 @@ from functools import cache
 
 from agentsd.config import layout
 from agentsd.config.local_pin import LocalPin, moved_listing
+from agentsd.config.overlay import digest
 from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError
 from agentsd.history.baseline import last_served
 from agentsd.history.sources.source import Source
-from agentsd_watcher import FileReading, Files
+from agentsd.history.trailers import trailers_of
+from agentsd_watcher import Commit, FileReading, Files
 from agentsd_watcher.listing import covers, members
+
+_KEPT_DEPTH = 20
 
 
 def restoring_files(source: Source, wanted: Spec, commit: str) -> tuple[Spec, Files]:
@@ -95,3 +99,24 @@ def _same_text(on_disk: bytes | str | None, wanted: bytes | None) -> bool:
 def reads(paths: Collection[str], path: str) -> bool:
     """True if an agent that reads `paths` would notice a file at `path`."""
     return path in paths or any(covers(each, path) for each in paths if layout.is_listing(each))
+
+
+def edited_since(source: Source, spec: Spec, rollback: Commit, first: Commit) -> bool:
+    """True if a person edited the files after a rollback. Git putting back files that once served is no edit."""
+    if trailers_of(rollback).deferred == disk_digest(source, spec):
+        return False
+    try:
+        on_disk = {path: source.folder.read(path) for path in spec.files if path != spec.overlay_path}
+    except OSError:
+        return True
+    repo = source.repo
+    served = [*first.parents]
+    if not repo.differing(repo.head(), on_disk):
+        served += repo.refs.under(source.kept_ref(spec.name, ""), newest=_KEPT_DEPTH).values()
+    return all(repo.differing(commit, on_disk) for commit in served)
+
+
+def disk_digest(source: Source, spec: Spec) -> str:
+    """A digest of the base files on disk, to tell later whether a person has edited them."""
+    reading = FileReading(source.folder.read)
+    return digest([repr(reading.look(path)) for path in sorted(spec.files) if path != spec.overlay_path])

@@ -1,7 +1,10 @@
 """Keeps bytes that are about to be overwritten, if no commit has them."""
 
+import contextlib
+import filecmp
 import secrets
-from collections.abc import Iterable
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -65,3 +68,27 @@ def _plan_copy(source: Source, file: Path, kept_files: KeptFiles) -> None:
     """For what must not, or can't, go into git. Only the commit stage makes the copy, so a refusal leaves none."""
     copy = kept_files.copies[file] = source.location.private_dir / f"kept-{secrets.token_hex(4)}" / file.name
     kept_files.notes.append(f"the uncommitted {file.name} can't go into git, and is kept as {copy}")
+
+
+@contextlib.contextmanager
+def set_aside(copies: Mapping[Path, Path]) -> Iterator[None]:
+    """Copies each file to its place, in a new folder. If the block fails, a file that is still as it was keeps none."""
+    try:
+        for file, copy in copies.items():
+            copy.parent.mkdir(0o700)
+            try:
+                copy.hardlink_to(file)  # It needs no right to read the file, and no room.
+            except OSError:
+                shutil.copyfile(file, copy)
+    except OSError:
+        for copy in copies.values():
+            shutil.rmtree(copy.parent, ignore_errors=True)
+        raise
+    try:
+        yield
+    except Exception:
+        for file, copy in copies.items():
+            with contextlib.suppress(OSError):
+                if file.samefile(copy) or filecmp.cmp(file, copy, shallow=False):
+                    shutil.rmtree(copy.parent)
+        raise

@@ -3,9 +3,9 @@
 from typing import Any
 
 from agentsd.changes.file_state import FileState
+from agentsd.changes.pipeline.keep import may_be_secret
 from agentsd.changes.planners.promote import promotable, promoted_spec, promotion_notes
 from agentsd.changes.planners.rollback import Rollback, Target, notes_of, target_of
-from agentsd.changes.planners.uncommitted import may_be_secret
 from agentsd.config import layout
 from agentsd.errors import ConfigError, Reason, Refusal
 from agentsd.history.reports import file_diff
