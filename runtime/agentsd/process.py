@@ -230,7 +230,7 @@ class AgentProcess:
 
     async def preview_promotion(self) -> dict[str, Any]:
         """The `diff`, `notes` and resulting `sides` of a promotion, without making it."""
-        return await self._running().operations.preview_promotion(self._handle)
+        return await self._running().promoter.preview_promotion(self._handle)
 
     async def suspend(self, reason: str = "") -> None:
         """Refuses turns until `resume()`, also after a restart."""

@@ -15,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 
 from agentsd.app.directory_lock import DirectoryLock, Role, claim_state
 from agentsd.app.environments import remember_env, remembered_env
-from agentsd.errors import ConfigError, InvalidInput, Unavailable
+from agentsd.errors import InvalidInput, Unavailable
 from agentsd.gitops.clone import open_clone, remember
 from agentsd.history.proposal_refs import BRANCHES
 from agentsd.history.sources.opening import open_source, state_dir
@@ -210,29 +210,15 @@ def _restore_history(source: Source, manifest: dict[str, Any], folder: Path) -> 
     repo.refs.update(refs | ({repo.refs.branch() or "HEAD": tip} if tip else {}), "restore")
     if tip:
         repo.git.run("read-tree", "-u", "--reset", "HEAD")
-    for name, commit in repo.refs.under(source.serving_ref("")).items() if source.is_editable else ():
-        with contextlib.suppress(ConfigError):
-            _restore_edit(source, name, commit)
-    source.folder.path.mkdir(parents=True, exist_ok=True)
-    return []
-
-
-def _restore_edit(source: Source, name: str, served: str) -> None:
-    """An edit that served without being committed was on disk, and belongs there again."""
-    repo = source.repo
-    if not source.is_snapshot(served) or not (spec := source.spec_at(name, served)):
-        return
-    files = repo.differing(repo.head(), spec.base_files)
-    if not repo.refs.read(source.pending_ref(name)):
-        # Against the snapshot's parent, because the branch may have a self-change that is newer than both.
-        files |= repo.differing(repo.commit(served).parent, {spec.overlay_path: spec.files.get(spec.overlay_path)})
-    for path, data in files.items():
+    for path, data in source.edits_that_served().items():
         target = source.folder.target(path)
         if data is None:
             target.unlink(missing_ok=True)
         else:
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes(data)
+    source.folder.path.mkdir(parents=True, exist_ok=True)
+    return []
 
 
 def _restore_database(original: Path, database: Path) -> list[str]:

@@ -106,6 +106,9 @@ class Promoter(Protocol):
     async def promote(self, handle: AgentHandle, by: str = "", expect: str | None = None) -> Outcome:
         """Folds an agent's overlay into its base files."""
 
+    async def preview_promotion(self, handle: AgentHandle) -> dict[str, Any]:
+        """What a promotion would do."""
+
 
 @dataclass(frozen=True)
 class ChangeServices:

@@ -31,8 +31,7 @@ class Renamer:
         """Renames an agent, or raises `Refusal`."""
         async with self._one_at_a_time:
             handle = self.registry.get(old)
-            if not self.source.is_editable:
-                raise Refusal(Reason.NOT_ALLOWED, "base files come from upstream here, so this daemon can't rename one")
+            self.source.require_renamable()
             if handle.parent:
                 raise Refusal(Reason.NOT_ALLOWED, f"{old} has its name from {handle.parent.name}")
             if self.registry.find(layout.checked_name(new)):

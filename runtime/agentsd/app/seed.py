@@ -23,7 +23,7 @@ def seed(source: Source, name: str, config: ProcessConfig) -> None:
     present = source.loader.load(name, lambda each: None if each == overlay else folder.read(each))
     is_same = present and given and present.base_digest == given.base_digest
     if not is_same or ((config.extends or config.environments) and folder.read(path) != data):
-        kept = keep_uncommitted(source, AgentHandle(name), [path])
+        kept = keep_uncommitted(source, AgentHandle(name), {path: data})
         if kept.refs:
             source.repo.refs.update(kept.refs, "keep uncommitted files")
         with set_aside(kept.copies):

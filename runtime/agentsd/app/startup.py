@@ -165,7 +165,7 @@ async def _open_change_services(base: Foundation, *, require_key: bool) -> Chang
     stages = BuildStage(builder, environment.scrub, base.live), CheckRunner(rehearsals).gate
     pipeline = Pipeline(source, base.git, events, peers, *stages, ProposalStage(source, base.git, events, book))
     stack.push_async_callback(pipeline.drain)
-    reloader = ConfigReloader(settings, pipeline, registry, states)
+    reloader = ConfigReloader(pipeline, registry, states)
     stack.push_async_callback(reloader.stop)
     scanner = FileScanner(settings, pipeline, registry, reloader)
     stack.push_async_callback(scanner.stop)

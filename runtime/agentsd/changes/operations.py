@@ -15,7 +15,7 @@ from agentsd.changes.planners.rename import plan_rename
 from agentsd.changes.planners.rollback import Rollback, plan_rollback
 from agentsd.changes.planners.self_change import SelfChange, plan_self_change
 from agentsd.changes.planners.verdict import Verdict, plan_verdict
-from agentsd.changes.previews import preview_promotion, preview_rollback
+from agentsd.changes.previews import preview_promotion, preview_rollback, previewed
 from agentsd.changes.reload.reloader import ConfigReloader
 from agentsd.errors import ConfigError, Reason, Refusal
 from agentsd.history.sources.source import Source
@@ -92,19 +92,11 @@ class Operations:
 
     async def preview_rollback(self, handle: AgentHandle, request: Rollback) -> dict[str, Any]:
         """What a rollback would do."""
-        return await self._preview(self._planner(preview_rollback, handle, request))
+        return await previewed(self._pipeline, self._planner(preview_rollback, handle, request))
 
     async def preview_promotion(self, handle: AgentHandle) -> dict[str, Any]:
         """What a promotion would do."""
-        return await self._preview(self._planner(preview_promotion, handle))
-
-    async def _preview(self, work: Callable[[], T]) -> T:
-        try:
-            return await self._pipeline.git.run(work)
-        except GitBusy as busy:
-            raise Refusal(Reason.GIT_BUSY, f"git is busy: {busy}") from None
-        except (GitError, OSError) as error:
-            raise Refusal(Reason.GIT_FAILED, self._source.loader.environment.scrub(str(error))) from None
+        return await previewed(self._pipeline, self._planner(preview_promotion, handle))
 
     def _planner(
         self,

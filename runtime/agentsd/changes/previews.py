@@ -1,10 +1,12 @@
 """What a rollback or a promotion would do. Nothing changes."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from agentsd.changes.file_state import FileState
 from agentsd.changes.pipeline.keep import may_be_secret
-from agentsd.changes.planners.promote import promotable, promoted_spec, promotion_notes
+from agentsd.changes.pipeline.pipeline import Pipeline
+from agentsd.changes.planners.promote import promotable, promoted_spec, promotion_notes, promotion_summary
 from agentsd.changes.planners.rollback import Rollback, Target, notes_of, target_of
 from agentsd.config import layout
 from agentsd.errors import ConfigError, Reason, Refusal
@@ -15,7 +17,19 @@ from agentsd.history.sides.reports import describe_sides, notes_on, sides_diff
 from agentsd.history.sides.state import Sides
 from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
-from agentsd_watcher import FileReading, Files
+from agentsd_watcher import FileReading, Files, GitBusy, GitError
+
+T = TypeVar("T")
+
+
+async def previewed(pipeline: Pipeline, preview: Callable[[], T]) -> T:
+    """Makes a preview on the git thread. Raises `Refusal` if git fails."""
+    try:
+        return await pipeline.git.run(preview)
+    except GitBusy as busy:
+        raise Refusal(Reason.GIT_BUSY, f"git is busy: {busy}") from None
+    except (GitError, OSError) as error:
+        raise Refusal(Reason.GIT_FAILED, pipeline.source.loader.environment.scrub(str(error))) from None
 
 
 def preview_rollback(source: Source, handle: AgentHandle, state: FileState, request: Rollback) -> dict[str, Any]:
@@ -38,8 +52,10 @@ def preview_rollback(source: Source, handle: AgentHandle, state: FileState, requ
     return preview | {"files": list(overwritten), "files_diff": "\n".join(lines)}
 
 
-def preview_promotion(source: Source, handle: AgentHandle, state: FileState) -> dict[str, Any]:
-    """The diff of the files that a promotion would make. The effective configuration stays the same."""
+def preview_promotion(
+    source: Source, handle: AgentHandle, state: FileState, *, is_pushed: bool = False
+) -> dict[str, Any]:
+    """The diff of the files that a promotion would make. One that `is_pushed` changes nothing until it is merged."""
     handle.require_own_files()
     baseline = promotable(source, handle, state)
     spec = baseline.spec
@@ -47,17 +63,16 @@ def preview_promotion(source: Source, handle: AgentHandle, state: FileState) -> 
     for path, data in promoted.base_files.items():
         if data != spec.files.get(path) and not layout.is_listing(path):
             lines += file_diff(path, spec.files.get(path), data)[2 * (path == spec.base_path) :]
-    notes = promotion_notes(source, spec) if source.is_editable else ["it is pushed as a branch, for a pull request"]
-    after = sides_of(source, baseline.sides, promoted, Cause(), {}) if source.is_editable else baseline.sides
-    message = f"promote {', '.join(spec.overlay.entries)} to the base file"
-    return _preview(handle, message, "\n".join(lines), notes, after)
+    notes = ["it is pushed as a branch, for a pull request"] if is_pushed else promotion_notes(source, spec)
+    after = baseline.sides if is_pushed else sides_of(source, baseline.sides, promoted, Cause(), {})
+    return _preview(handle, promotion_summary(spec), "\n".join(lines), notes, after)
 
 
 def _overwritten(source: Source, handle: AgentHandle, target: Target) -> tuple[Files, list[str]]:
     """People's files that a rollback changes, and what of that the configuration's diff hides: comments and drafts."""
     found, lines = {}, list[str]()
     disk = FileReading(source.folder.read)
-    for path, data in target.files.items() if source.is_editable else ():
+    for path, data in source.editable(target.files).items():
         was = disk.look(path)
         is_ours = path.startswith(f"{layout.PINS}/") or (
             path == target.spec.overlay_path and _loads(source, target, was)

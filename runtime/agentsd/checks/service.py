@@ -30,7 +30,6 @@ from agentsd.history.lineage import commits_of
 from agentsd.history.reports import describe_commit
 from agentsd.history.sides.reading import behaviour_as_of
 from agentsd.history.sides.records import with_verdicts
-from agentsd.history.snapshots import with_uncommitted_edits
 from agentsd.history.sources.source import Source
 from agentsd.history.trailers import trailers_of
 from agentsd.meta_tools.caller import AgentServices
@@ -180,7 +179,7 @@ class CheckService:
             ]
 
         found = [commit for _, commit in commits_of(source, name, tip, paths, after=anchor, first_parent=True)][::-1]
-        line = with_uncommitted_edits(source, name, found, tip, after) if source.is_editable else found
+        line = source.with_edits(name, found, tip, after)
         # A verdict changes what customers get, and often no file.
         line = with_verdicts(source, name, line[::-1], len(line) + _MOST_VERDICTS)[::-1]
         line = [it for it in line if not (anchor and trailers_of(it).verdict and repo.descends(anchor, it.id))]

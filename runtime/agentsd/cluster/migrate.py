@@ -32,7 +32,7 @@ async def move_state(source: Source, url: str) -> tuple[str, dict[str, int]]:
                 raise InvalidInput(f"{target.name} has been used already; give an empty database. Nothing was changed")
             with sqlite.engine.begin() as here:
                 counts = _copy(here, there)
-            if not source.is_editable:
+            if source.live_branch:
                 SharedHistory(source, target).seed(there)
             return counts
 

@@ -16,21 +16,20 @@ from agentsd.history.sides.change import Cause, sides_after
 from agentsd.history.sides.reading import sides_served
 from agentsd.history.sides.reports import describe_sides, notes_on, sides_diff
 from agentsd.history.sides.state import THIS, Sides
-from agentsd.history.sources.source import Source
+from agentsd.history.sources.source import SERVING, Source
 from agentsd.history.sources.upstream import Pin
 from agentsd.settings import Settings
 from agentsd_watcher.clone import Clone
 from agentsd_watcher.refs import TRACKING
 
 _CONNECTION = {"command", "args", "env", "cwd", "url", "headers", "transport"}
-_SERVING = "what serves"
 
 
 def plan(settings: Settings, source: Source, revision: str | None, against: str | None) -> dict[str, Any]:
     """Compares a commit, or with None the files on disk, with what is live."""
     repo = source.repo
-    label = against or _stand_in(settings, source)
-    if label == _SERVING and not against:
+    label, notes = (against, []) if against else source.what_is_live()
+    if label == SERVING and not against:
         live, tip = repo.refs.under(source.serving_ref("")), repo.head()
     else:
         tip = source.resolve(label) if against else repo.resolve(label)
@@ -45,27 +44,12 @@ def plan(settings: Settings, source: Source, revision: str | None, against: str 
         "against": label,
         "ok": not any(agent["error"] for agent in agents),
         "agents": agents,
-        "notes": [] if against else list(_notes(settings, source, revision, label)),
+        "notes": [] if against else [*notes, *_notes(settings, source, revision)],
     }
 
 
-def _stand_in(settings: Settings, source: Source) -> str:
-    """What stands for live. In a person's checkout it is the deployment, and not a daemon once tried there."""
-    refs = source.repo.refs
-    if source.is_editable and refs.read(TRACKING + settings.push_branch):
-        return f"origin/{settings.push_branch}"
-    if refs.under(source.serving_ref("")):
-        return _SERVING
-    return f"origin/{settings.branch}" if source.is_editable and refs.read(TRACKING + settings.branch) else "HEAD"
-
-
-def _notes(settings: Settings, source: Source, revision: str | None, label: str) -> Iterator[str]:
-    repo, branch = source.repo, settings.push_branch
-    if source.is_editable and label not in (_SERVING, f"origin/{branch}"):
-        yield (
-            f"origin/{branch} is not here, so what deployed agents have changed is unknown; "
-            f"get it with `git fetch origin {branch}:{TRACKING}{branch}`"
-        )
+def _notes(settings: Settings, source: Source, revision: str | None) -> Iterator[str]:
+    repo = source.repo
     commit, followed = revision or repo.head(), repo.refs.read(TRACKING + settings.branch)
     # A shallow checkout has no common ancestor, and can't tell.
     if commit and followed and Clone(repo).merge_base(commit, [followed]) not in (None, followed):

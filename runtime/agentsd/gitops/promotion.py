@@ -2,11 +2,14 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 from agentsd.changes.change import Outcome
 from agentsd.changes.file_state import FileState, FileStates
 from agentsd.changes.pipeline.pipeline import Pipeline
-from agentsd.changes.planners.promote import promotable, promoted_spec
+from agentsd.changes.planners.promote import promotable, promoted_spec, promotion_summary
+from agentsd.changes.previews import preview_promotion, previewed
 from agentsd.config.overlay import digest
 from agentsd.errors import Reason, Refusal
 from agentsd.gitops.syncer import Syncer
@@ -38,6 +41,11 @@ class RemotePromotion:
         async with self._one_at_a_time:
             handle.require_at(expect)
             return await self._push(handle, by)
+
+    async def preview_promotion(self, handle: AgentHandle) -> dict[str, Any]:
+        """What the branch would have."""
+        preview = partial(preview_promotion, self.source, handle, self.states[handle.name], is_pushed=True)
+        return await previewed(self.pipeline, preview)
 
     async def _push(self, handle: AgentHandle, by: str) -> Outcome:
         settings, source, syncer, git = self.settings, self.source, self.syncer, self.pipeline.git
@@ -73,7 +81,7 @@ def _draft(source: RemoteSource, handle: AgentHandle, state: FileState, by: str)
             Reason.CONFLICT, f"{handle.name} is pinned to other base files than upstream has; mend those first"
         )
     files = repo.differing(upstream.commit, promoted_spec(source, spec).files)
-    subject = f"{handle.name}: promote {', '.join(spec.overlay.entries)} to the base file"
+    subject = f"{handle.name}: {promotion_summary(spec)}"
     body = f"The agent runs this already, at {handle.commit}. When this is merged, its overlay goes away."
     message = source.loader.environment.scrub(Trailers(requested_by=by).message(subject, body))
     branch = f"agentsd/promote/{handle.name}-{digest([upstream.commit, spec.overlay.entries])[:8]}"

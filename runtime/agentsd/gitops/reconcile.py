@@ -136,8 +136,7 @@ class Reconciler:
 
     def _is_this_deployments(self, commit: str) -> bool:
         """Otherwise merging another deployment's live branch into ours would bring its overlays past any review."""
-        branch = self._settings.push_branch
-        return self._source.trailers(commit).live in (None, branch) and self._signatures.is_ours(commit)
+        return self._source.is_for_this_deployment(self._repo.commit(commit)) and self._signatures.is_ours(commit)
 
     def _take_upstream(
         self, upstream: str, was: str | None, parents: list[str], overlays: Blobs

@@ -88,10 +88,7 @@ def _promoted(source: Source, commit: Commit, serving: str, key: str, value: Any
     name = trailers_of(commit).agent
     if trailers_of(commit).action != "promote" or not name or not commit.parents:
         return None
-    if not source.is_editable:  # The promotion is upstream's, and the overlay was on the live branch.
-        return maker_of((each for _, each in commits_of(source, name, serving, _overlay)), key, value)
-    entry = source.entries_at(name, commit.parents[0]).get(key, value)
-    return maker_of(self_changes(source, name, commit.parents[0]), key, entry)
+    return source.promoted_change(name, commit, serving, key, value)
 
 
 def _fields(spec: Spec) -> Fields:

@@ -14,7 +14,6 @@ from agentsd.history.sides.reports import changed_sides, sides_diff
 from agentsd.history.sides.state import Sides
 from agentsd.history.snapshots import served_before
 from agentsd.history.sources.source import Source
-from agentsd.history.trailers import trailers_of
 from agentsd_watcher import Commit
 
 
@@ -48,11 +47,9 @@ def _sides_before(source: Source, name: str, commit: Commit) -> Sides | None:
         with contextlib.suppress(ConfigError):
             files = spec_as_of(source, name, snapshot)
             return _sides(source, files, snapshot)
-    # A person's commit may only record what served already. Its diff is then as git shows it.
-    is_persons = source.is_editable and not trailers_of(commit).action
     for earlier in source.repo.log(commit.parents[:1], ["."], 20, first_parent=True) if commit.parents else ():
         with contextlib.suppress(ConfigError):  # It never served.
-            files = spec_as_of(source, name, earlier.id) if is_persons else source.spec_as_served(name, earlier.id)
+            files = source.spec_replaced_by(name, commit, earlier.id)
             return _sides(source, files, commit.parents[0])
     return None
 

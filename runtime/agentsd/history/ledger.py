@@ -80,7 +80,7 @@ class Ledger:
 
 def ledger_at(source: Source, spec: Spec, tip: str) -> Ledger:
     """The agent's ledger as of `tip`: that of our last commit for it, and what people did to the overlay since."""
-    ledger, reached = Ledger(), source.is_editable
+    ledger, reached = Ledger(), not source.runs_ahead
     overlays: list[tuple[Entries, set[str]]] = [(spec.overlay.entries, set())]
     for commit, merged in _commits(source, spec, tip):
         # The count in a proposal dates from when it was made, and not from when it came in.

@@ -30,10 +30,10 @@ def spec_with_snapshot(source: Source, name: str, commit: str) -> Spec | None:
     if source.is_ours(found, then):
         return _with_recorded_base(source, name, found)
     if not any(source.repo.entry(commit, path) for path in layout.base_paths(then)):
-        commit = _latest_snapshot(source, then, commit) or commit
+        commit = latest_snapshot(source, then, commit) or commit
     elif trailers_of(found).action:  # It was made for another agent. A person's commit means the files that it has.
         first_on_it = next(iter(snapshots_of(source, then).get(commit, ())), None)
-        earlier = _latest_snapshot(source, then, commit, before=first_on_it)
+        earlier = latest_snapshot(source, then, commit, before=first_on_it)
         commit = earlier if earlier and not _has_served(source, then, commit) else commit
     return spec_as_of(source, name, commit)
 
@@ -66,7 +66,7 @@ def served_before(source: Source, name: str, commit: Commit) -> str | None:
         return parent
     if parent and trailers.action == "snapshot" and source.is_ours(repo.commit(parent), name):
         return served_before(source, name, repo.commit(parent))
-    return _latest_snapshot(source, name, parent, before=commit.id) if source.is_editable else None
+    return source.edit_before(name, commit)
 
 
 def uncommitted_edits(source: Source, name: str) -> list[Commit]:
@@ -110,7 +110,7 @@ def snapshots_of(source: Source, name: str) -> dict[str, list[str]]:
     return dict(source.snapshot_cache[name, serving, head])
 
 
-def _latest_snapshot(source: Source, name: str, commit: str | None, before: str | None = None) -> str | None:
+def latest_snapshot(source: Source, name: str, commit: str | None, before: str | None = None) -> str | None:
     """The last snapshot at or before a commit, unless the branch has changed the agent's files since."""
     chains = snapshots_of(source, name)
     if not chains:

@@ -95,9 +95,11 @@ def _serving_commit(source: Source, handle: AgentHandle, change: Change, tip: st
     on = tip or NO_COMMIT
     chained = before and source.trailers(before.commit).snapshot == on
     parent = before.commit if before and chained else tip
-    step = Step("edit", change.summary, repo.differing(parent, spec.files), repo.user, trailers=Trailers(snapshot=on))
-    if change.steps or not source.is_editable:
-        step = replace(step, action="snapshot", summary="snapshot of the files that serve", author=RUNTIME)
+    files, trailers = repo.differing(parent, spec.files), Trailers(snapshot=on)
+    if not change.steps and (editor := source.editor()):
+        step = Step("edit", change.summary, files, editor, trailers=trailers)
+    else:
+        step = Step("snapshot", "snapshot of the files that serve", files, RUNTIME, trailers=trailers)
     return draft_step(source, handle, change, parent, step)
 
 
@@ -113,7 +115,7 @@ def draft_step(source: Source, handle: AgentHandle, change: Change, parent: str 
     if change.sides and not change.needs_approval:
         trailers |= as_trailers(change.sides.record)._replace(directory=directory_of(source))
     # Where snapshots serve, a commit's parent does not tell what served before it.
-    if before and before != parent and (source.is_snapshot(before) or (source.is_editable and not source.commit_edits)):
+    if before and before != parent and (source.is_snapshot(before) or source.snapshot_edits):
         trailers |= Trailers(replaces=before)
     message = scrub(trailers.message(f"{name}: {step.summary}", step.body))
     return source.repo.draft(parent, step.files, message, step.author)

@@ -4,7 +4,7 @@ import contextlib
 import filecmp
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from agentsd.errors import ConfigError
 from agentsd.history.sources.source import Source
 from agentsd.history.trailers import Trailers
 from agentsd.registry.handle import AgentHandle
-from agentsd_watcher import FileReading
+from agentsd_watcher import FileReading, Files
 
 
 @dataclass
@@ -27,13 +27,13 @@ class KeptFiles:
     notes: list[str] = field(default_factory=list)
 
 
-def keep_uncommitted(source: Source, handle: AgentHandle, paths: Iterable[str]) -> KeptFiles:
-    """Plans to keep what no commit has of `paths`: in a commit of its own, or else beside the repository."""
+def keep_uncommitted(source: Source, handle: AgentHandle, files: Files) -> KeptFiles:
+    """Keeps what `files` would overwrite and no commit has: in a commit of its own, or else beside the repository."""
     repo, head = source.repo, source.repo.head()
     kept_files = KeptFiles(FileReading(source.reader(handle.name)))
     serving = handle.baseline.spec.files if handle.baseline else {}
     loose = {}
-    for path in paths if source.is_editable else ():  # In a daemon's own clone, everything comes from a commit.
+    for path in source.editable(files):
         try:
             data = kept_files.reading.read(path)
         except OSError:

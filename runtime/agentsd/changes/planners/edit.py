@@ -75,12 +75,11 @@ def plan_edit(
         steps.append(Step("drop", f"drop {', '.join(dropped)} from the overlay", overlay, RUNTIME, body=reasons))
     # A lapsed pin names the last good revision, so it goes only with a change that passes.
     if lapsed := source.lapsed_pin(handle.name, spec):
-        steps.append(Step("unpin", "end the pin" if source.is_editable else "follow upstream again", lapsed, RUNTIME))
+        steps.append(Step("unpin", source.unpin_summary, lapsed, RUNTIME))
         spec = spec and replace(spec, files={path: lapsed.get(path, data) for path, data in spec.files.items()})
 
-    kind, ledger = _kind_and_ledger(
-        source, handle, state, spec, None if dropped or ((saved or lapsed) and source.is_editable) else head
-    )
+    is_on_the_branch = not dropped and (source.runs_ahead or not (saved or lapsed))
+    kind, ledger = _kind_and_ledger(source, handle, state, spec, head if is_on_the_branch else None)
     if kind is Kind.START:
         summary = summary or "as before"
     elif unchanged:
@@ -103,7 +102,7 @@ def plan_withdrawal(source: Source, handle: AgentHandle, state: FileState, readi
         return None
     # One bad edit to both files changes nothing. A following daemon gets the two from different branches.
     alone = state.error and state.reading and state.reading.after({path: data}).seen == reading.seen
-    if source.is_editable and not alone:
+    if not (alone or source.runs_ahead):
         return None
     try:
         spec = source.loader.load(handle.name, {**before.spec.files, path: data}.get)

@@ -38,6 +38,11 @@ def promotable(source: Source, handle: AgentHandle, state: FileState) -> Baselin
     return require_in_order(source, handle, state)
 
 
+def promotion_summary(spec: Spec) -> str:
+    """A promotion in a few words."""
+    return f"promote {', '.join(spec.overlay.entries)} to the base file"
+
+
 def promotion_notes(source: Source, spec: Spec) -> list[str]:
     """What a promotion in a work tree and its preview both tell a person."""
     return sweeping_notes(source, source.repo.head(), spec.base_files)
@@ -47,7 +52,7 @@ def plan_promote(source: Source, handle: AgentHandle, state: FileState, by: str)
     """Plans the commit that folds the overlay into the base files."""
     spec = promotable(source, handle, state).spec
     promoted = promoted_spec(source, spec)
-    summary = f"promote {', '.join(spec.overlay.entries)} to the base file"
+    summary = promotion_summary(spec)
     files = {**source.repo.differing(source.repo.head(), promoted.files), spec.overlay_path: None}
     files |= {path: data for path, data in promoted.files.items() if data != spec.files.get(path)}
     files = {path: data for path, data in files.items() if not layout.is_listing(path)}

@@ -82,7 +82,7 @@ def plan_return(source: Source, handle: AgentHandle, target: Target, request: Ro
     obstacle = source.repo.obstacle()
     if handle.state.deferred and not obstacle:
         raise GitBusy("an earlier rollback has yet to reach the branch")
-    kept_files = keep_uncommitted(source, handle, () if obstacle else target.files)
+    kept_files = keep_uncommitted(source, handle, {} if obstacle else target.files)
     trailers = target.trailers | Trailers(requested_by=request.by)
     notes = [*notes_of(handle, target), *kept_files.notes]
     if obstacle:

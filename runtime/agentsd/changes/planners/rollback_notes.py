@@ -34,7 +34,7 @@ def pin_notes(name: str, files: Files) -> list[str]:
 
 def sweeping_notes(source: Source, committed: str | None, files: Files) -> list[str]:
     """A note if a commit of `files` takes in what a person has left uncommitted: what `committed` lacks of them."""
-    if source.commit_edits or not source.is_editable:
+    if not source.snapshot_edits:
         return []
     repo, ours = source.repo, (f"{layout.OVERLAYS}/", f"{layout.PINS}/")
     theirs = {path: data for path, data in files.items() if data is not None and not path.startswith(ours)}

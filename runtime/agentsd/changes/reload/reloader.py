@@ -26,13 +26,11 @@ from agentsd.history.sources.restore import reads
 from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd.registry.registry import Registry
-from agentsd.settings import Settings
 from agentsd.telemetry.events import Event
 from agentsd.telemetry.spans import record_change
 from agentsd.util.threads import Tasks, in_thread
 from agentsd_watcher import FileReading, Files, GitBusy, GitError, Moved
 
-_VERSIONS_TRIED = 5
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 2, 300  # for files that a server's absence kept out
 _PATIENCE_SECONDS = 1  # Git's locks come and go. One is worth a line only if it stays.
 
@@ -41,7 +39,6 @@ _PATIENCE_SECONDS = 1  # Git's locks come and go. One is worth a line only if it
 class ConfigReloader:
     """Brings agents to what their files say, when it is asked to. It owns their `FileState`."""
 
-    _settings: Settings
     _pipeline: Pipeline
     _registry: Registry
     states: FileStates
@@ -62,12 +59,11 @@ class ConfigReloader:
         source = self._source
         await self._git.run(source.repo.refs.break_locks_under, source.namespace)
         known = await self._git.run(source.repo.refs.under, source.serving_ref(""))
-        has_fallback = known or (self._pipeline.live and not source.is_editable)
+        has_fallback = known or (self._pipeline.live and source.runs_ahead)
         self._phase = StartPhase.RESTART if has_fallback else StartPhase.FIRST_START
         names = {*known, *layout.agent_names(await in_thread(source.names))}
-        while wanted := sorted(
-            filter(self._registry.wants, names)
-        ):  # An agent's delegates are wanted once it is known.
+        # An agent's delegates are wanted once it is known.
+        while wanted := sorted(filter(self._registry.wants, names)):
             names -= set(wanted)
             await asyncio.gather(*map(self._start, wanted))
         self._phase = StartPhase.RUNNING
@@ -111,9 +107,7 @@ class ConfigReloader:
     async def _resume(self, handle: AgentHandle) -> None:
         """Serves the last good revision. If that can't be built either, the error on record says why."""
         state = self.states[handle.name]
-        # A new machine of a deployment can only tell which revision was good by building them.
-        tries = 1 if self._source.is_editable else _VERSIONS_TRIED
-        earlier = islice(earlier_versions(self._source, handle.name), tries)
+        earlier = islice(earlier_versions(self._source, handle.name), self._source.versions_tried)
         versions = iter([handle.baseline]) if handle.baseline else earlier
         while handle.revision is None and (good := await self._git.run(lambda: next(versions, None))):
             try:
@@ -143,8 +137,7 @@ class ConfigReloader:
                     await self._pipeline.submit(handle, partial(plan_deferred_rollback, source, handle))
                 elif state.blocked_reason and handle.revision:
                     await self._require_git_at_rest()
-                seconds = self._settings.settle_seconds
-                await self._take(handle, *await load_settled(source, name, state.reading, now, seconds))
+                await self._take(handle, *await load_settled(source, name, state.reading, now))
             except Moved:
                 continue
             except (GitError, OSError, ConfigError, Unavailable) as error:

@@ -31,7 +31,7 @@ class FileScanner:
         self.obstacle: str | None = None  # why git or the directory can't be used now
         self._source = self._pipeline.source
         self._watch = Watch(self._source.folder.path, self._on_hint)
-        self._has_events = self._settings.file_events and self._source.is_editable
+        self._has_events = self._source.has_file_events
         self._misnamed: set[str] = set()
         self._tasks = Tasks()
 

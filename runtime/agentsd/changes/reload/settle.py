@@ -5,7 +5,6 @@ import time
 from collections.abc import Mapping
 from functools import partial
 
-from agentsd.config import layout
 from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError
 from agentsd.history.sources.source import Source
@@ -16,7 +15,7 @@ _VANISHED_FACTOR = 6  # A file that is gone or empty is most often about to be w
 
 
 async def load_settled(
-    source: Source, name: str, before: FileReading | None, now: FileReading | None, seconds: float
+    source: Source, name: str, before: FileReading | None, now: FileReading | None
 ) -> tuple[FileReading, Spec | ConfigError | None]:
     """The files, and what loading them gave. `before` is how they were last dealt with.
 
@@ -26,18 +25,16 @@ async def load_settled(
         now = now or FileReading(source.reader(name))
         reading = FileReading(now.read, partial(source.reader, name))
         found = await in_thread(_load, source, name, reading)
-        # A commit is whole.
-        if not source.is_editable or await _settles(reading, now.age(), before.seen if before else {}, seconds):
+        seconds = source.settle_seconds
+        if seconds is None or await _settles(reading, now.age(), before.seen if before else {}, seconds):
             return reading, found
         now = None
 
 
 def _load(source: Source, name: str, reading: FileReading) -> Spec | ConfigError | None:
     source.folder.path.stat()
-    if not source.is_editable:
-        reading.look(layout.pin_path(name))  # A pin can come or go while the files that serve stay the same.
     try:
-        return source.loader.load(name, reading.read)
+        return source.load(name, reading)
     except ConfigError as error:
         return error
 

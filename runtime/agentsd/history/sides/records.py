@@ -24,15 +24,14 @@ def records(
 ) -> Iterator[Commit]:
     """The commits that record an agent's sides, newest first. Each also has trailers that begin as in `having`."""
     wanted, since = having._replace(agent=f"{name}$", stable=""), [f"^{after}"] if after else []
-    found = _with_lines(source, tip, wanted, 10 * SEARCH_DEPTH, *since)
+    found = source.search(tip, wanted, 10 * SEARCH_DEPTH, *since)
     return (commit for commit in found if is_record(source, name, commit))
 
 
 def is_record(source: Source, name: str, commit: Commit) -> bool:
     """True if this deployment made the commit for the agent, and it says what is stable."""
-    is_this_deployments = source.is_editable or trailers_of(commit).live in (None, source.live_branch)
     is_its_record = source.is_ours(commit, name) and bool(trailers_of(commit).stable)
-    return is_its_record and is_this_deployments and not _is_for_another_directory(source, commit)
+    return is_its_record and source.is_for_this_deployment(commit) and not _is_for_another_directory(source, commit)
 
 
 def directory_of(source: Source) -> str:
@@ -54,7 +53,7 @@ def _is_for_another_directory(source: Source, commit: Commit) -> bool:
 def _has_left_unsettled(source: Source, name: str, directory: str) -> bool:
     """True if an agent left a directory during a rollout or a hold. It may have moved here, so those still count."""
     head, folder = source.repo.head(), unquote(directory, errors="surrogateescape").removeprefix("/")
-    last = next(_with_lines(source, head, Trailers(agent=f"{name}$", directory=f"{directory}$"), 1), None)
+    last = next(source.search(head, Trailers(agent=f"{name}$", directory=f"{directory}$"), 1), None)
     if not (head and last and trailers_of(last).rollout):
         return False
     paths = [folder + path for path in layout.base_paths(name)]
@@ -87,7 +86,7 @@ def was_ever_held(source: Source, name: str) -> bool:
     (searched, names), head = source.ever_held, source.repo.head()
     if head != searched:
         since = ["--ignore-missing", f"^{searched}"] if searched else []
-        names |= {trailers_of(each).agent or "" for each in _with_lines(source, head, Trailers(held=""), -1, *since)}
+        names |= {trailers_of(each).agent or "" for each in source.search(head, Trailers(held=""), -1, *since)}
         source.ever_held = head, names
     return name in names
 
@@ -125,7 +124,7 @@ def with_verdicts(source: Source, name: str | None, commits: list[Commit], limit
     verdicts = [
         verdict
         for then, tip in tips
-        for verdict in _with_lines(source, tip, Trailers(agent=f"{then}$" if then else None, verdict=""), limit, *since)
+        for verdict in source.search(tip, Trailers(agent=f"{then}$" if then else None, verdict=""), limit, *since)
         if not _is_for_another_directory(source, verdict)
     ]
     found = list(commits)
@@ -141,14 +140,8 @@ def with_verdicts(source: Source, name: str | None, commits: list[Commit], limit
 def was_aborted(source: Source, name: str, commit: str) -> bool:
     """True if an abort has rolled this self-change back."""
     wanted = Trailers(agent=f"{name}$", verdict="aborted", reverts=f".*{commit}")
-    return any(_with_lines(source, source.repo.head(), wanted, 1, f"^{commit}"))
+    return any(source.search(source.repo.head(), wanted, 1, f"^{commit}"))
 
 
 def _follows(source: Source, commit: Commit, other: Commit) -> bool:
     return other.time == commit.time and source.repo.descends(commit.id, other.id)
-
-
-def _with_lines(source: Source, tip: str | None, wanted: Trailers, limit: int, *more: str) -> Iterator[Commit]:
-    options = [f"--max-count={limit}", *wanted.as_search(), *more]
-    options += [] if source.is_editable else ["--first-parent"]  # On a live branch, only that line has served.
-    return map(source.repo.commit, source.repo.git.lines("rev-list", *options, tip, "--") if tip else ())

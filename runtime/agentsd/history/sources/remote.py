@@ -3,16 +3,18 @@
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from agentsd.config import layout
 from agentsd.config.agent_files import Read
 from agentsd.config.loader import Loader
 from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError, Reason, Refusal
+from agentsd.history.lineage import commits_of, maker_of
 from agentsd.history.snapshots import own_snapshot
 from agentsd.history.sources.source import SEARCH_DEPTH, Source
 from agentsd.history.sources.upstream import Pin, Upstream
-from agentsd.history.trailers import trailers_of
+from agentsd.history.trailers import Trailers, trailers_of
 from agentsd.settings import Settings
 from agentsd_watcher import Commit, FileReading, Files, Folder, Location
 from agentsd_watcher.clone import Clone
@@ -24,11 +26,13 @@ class RemoteSource(Source):
     It may not write base files, so `rollback --to` pins the agent to an upstream commit.
     """
 
-    is_editable = False
+    runs_ahead = True
+    versions_tried = 5  # A new machine of a deployment can only tell which revision was good by building them.
+    unpin_summary = "follow upstream again"
 
     def __init__(self, settings: Settings, location: Location, folder: Folder, loader: Loader, state_dir: Path) -> None:
         super().__init__(settings, location, folder, loader, state_dir)
-        self.live_branch, self._followed = settings.push_branch, settings.branch
+        self.live_branch = settings.push_branch
         self.upstream = Upstream(location, folder, f"{self.namespace}upstream")
         self.repo.commits_as_itself = True
         self.repo.signing_key = settings.signing_key or Clone(self.repo).configured_key()
@@ -44,6 +48,10 @@ class RemoteSource(Source):
     def reader(self, name: str) -> Read:
         return self.upstream.reader(name)
 
+    def load(self, name: str, reading: FileReading) -> Spec | None:
+        reading.look(layout.pin_path(name))  # A pin can come or go while the files that serve stay the same.
+        return super().load(name, reading)
+
     def changed(self, readings: Mapping[str, FileReading]) -> set[str]:
         state = self.upstream.state(), readings
         if state == self._in_step:
@@ -57,7 +65,7 @@ class RemoteSource(Source):
 
     def resolve(self, revision: str) -> str:
         tip = self.upstream.commit  # The clone has no branch of the followed one's name.
-        return tip if tip and revision == self._followed else super().resolve(revision)
+        return tip if tip and revision == self._settings.branch else super().resolve(revision)
 
     def spec_as_served(self, name: str, commit: str) -> Spec | None:
         commit = own_snapshot(self, name, commit) or commit
@@ -65,6 +73,12 @@ class RemoteSource(Source):
         pin, own = self.upstream.recorded_pin(name, commit), self.upstream.at(commit)
         base = self.upstream.at(pin.commit) if pin and pin.applies(own) and not self.is_snapshot(commit) else own
         return self.loader.load(name, lambda path: (own if path == layout.overlay_path(name) else base)(path))
+
+    def redoing(self, serving: Spec, rollback: Commit, first: Commit) -> tuple[Files, list[str]]:
+        files, pin = {serving.overlay_path: serving.files[serving.overlay_path]}, layout.pin_path(serving.name)
+        if trailers_of(rollback).restores:
+            files[pin] = self.repo.read(rollback.id, pin)
+        return files, []
 
     def restoring(self, spec: Spec, commit: str) -> tuple[Spec, Files]:
         present = self.upstream.at(self.upstream.commit)
@@ -93,6 +107,20 @@ class RemoteSource(Source):
     def lapsed_pin(self, name: str, spec: Spec | None) -> Files:
         has_lapsed = self.upstream.recorded_pin(name) and not self.upstream.pin(name)
         return {layout.pin_path(name): None} if has_lapsed else {}
+
+    def promoted_change(self, name: str, promotion: Commit, serving: str, key: str, value: Any) -> Commit | None:
+        # The promotion is upstream's, and the overlay was on the live branch.
+        commits = commits_of(self, name, serving, lambda then: [layout.overlay_path(then)])
+        return maker_of((commit for _, commit in commits), key, value)
+
+    def require_renamable(self) -> None:
+        raise Refusal(Reason.NOT_ALLOWED, "base files come from upstream here, so this daemon can't rename one")
+
+    def is_for_this_deployment(self, commit: Commit) -> bool:
+        return trailers_of(commit).live in (None, self.live_branch)
+
+    def search(self, tip: str | None, wanted: Trailers, limit: int, *options: str) -> Iterator[Commit]:
+        return super().search(tip, wanted, limit, *options, "--first-parent")  # Only that line has served.
 
     def history(self, tip: str, paths: Iterable[str]) -> Iterator[Commit]:
         # On a live branch only the first-parent line has served, and the lines of other daemons that it joined.

@@ -17,20 +17,37 @@ from agentsd.errors import ConfigError, NotFound
 from agentsd.history.sources.signatures import Signatures
 from agentsd.history.trailers import Trailers, trailers_of
 from agentsd.settings import Settings
-from agentsd_watcher import Commit, FileReading, Files, Folder, Location, Repository
+from agentsd_watcher import Commit, FileReading, Files, Folder, Identity, Location, Repository
 
 SEARCH_DEPTH = 200  # commits of one agent that are looked through
+SERVING = "what serves"
 
 
 class Source(ABC):
-    """An agents directory with its repository. Methods block, and are for the git thread unless they say otherwise."""
+    """An agents directory with its repository. Methods block, and are for the git thread unless they say otherwise.
 
-    is_editable: ClassVar[bool]
-    """True if people edit the files in place, so that they may be half written or uncommitted."""
+    The defaults are for files that only ever come from commits. `WorkTreeSource` adds what people's edits need.
+    """
+
+    runs_ahead: ClassVar[bool]
+    """True if the branch takes base files before an agent accepts them, so that others may serve in their place."""
+    versions_tried: ClassVar[int]
+    """How many earlier versions a start builds, to find a good one for an agent that has never run here."""
+    unpin_summary: ClassVar[str]
+    """The subject of the commit that removes a lapsed pin."""
+    commit_edits = False
+    """True if what people save is committed for them."""
+    snapshot_edits = False
+    """True if what people save serves from a snapshot, until they commit it."""
+    has_file_events = False
+    """True if the file system tells when files change."""
+    settle_seconds: float | None = None
+    """How long files must stay the same before they count. None where they can't be half written."""
     live_branch = ""
     """The remote's branch that takes this daemon's commits."""
 
     def __init__(self, settings: Settings, location: Location, folder: Folder, loader: Loader, state_dir: Path) -> None:
+        self._settings = settings
         self.location = location
         self.folder = folder
         self.loader = loader
@@ -41,8 +58,6 @@ class Source(ABC):
         self.snapshot_cache: LRUCache[Hashable, Any] = LRUCache(16)
         self.ever_held: tuple[str | None, frozenset[str]] = (None, frozenset())  # as of a commit: agents' names
         self.namespace = f"refs/agentsd/{location.key}/"
-        commits_edits = not location.prefix if settings.commit_edits is None else settings.commit_edits
-        self.commit_edits = self.is_editable and commits_edits
 
     def close(self) -> None:
         """Ends git's helper processes."""
@@ -55,6 +70,10 @@ class Source(ABC):
     @abstractmethod
     def reader(self, name: str) -> Read:
         """Reads the files that an agent should be running. Any thread may use it."""
+
+    def load(self, name: str, reading: FileReading) -> Spec | None:
+        """Loads an agent, and leaves in `reading` every file whose change must be noticed. Any thread may ask."""
+        return self.loader.load(name, reading.read)
 
     @abstractmethod
     def changed(self, readings: Mapping[str, FileReading]) -> set[str]:
@@ -72,6 +91,14 @@ class Source(ABC):
         """What `rollback --to` a commit means."""
         return self.spec_as_served(name, commit)
 
+    def spec_replaced_by(self, name: str, commit: Commit, earlier: str) -> Spec | None:
+        """The agent at an `earlier` commit, as the diff of `commit` is to show it."""
+        return self.spec_as_served(name, earlier)
+
+    @abstractmethod
+    def redoing(self, serving: Spec, rollback: Commit, first: Commit) -> tuple[Files, list[str]]:
+        """The files that bring a deferred rollback to the branch, and notes. `first` is the oldest that waits."""
+
     @abstractmethod
     def restoring(self, spec: Spec, commit: str) -> tuple[Spec, Files]:
         """How the `spec` of `commit` can serve again and change no other agent: as which spec, by which files."""
@@ -88,6 +115,38 @@ class Source(ABC):
     def lapsed_pin(self, name: str, spec: Spec | None) -> Files:
         """What to commit to remove a pin that no longer holds. `spec` is what the files now give."""
 
+    @abstractmethod
+    def promoted_change(self, name: str, promotion: Commit, serving: str, key: str, value: Any) -> Commit | None:
+        """The self-change that made a value which `promotion` moved into the base file."""
+
+    def what_is_live(self) -> tuple[str, list[str]]:
+        """The revision that `plan` compares with unless it is told one, or `SERVING`; and notes on that choice."""
+        return SERVING if self.repo.refs.under(self.serving_ref("")) else "HEAD", []
+
+    @abstractmethod
+    def require_renamable(self) -> None:
+        """Raises `Refusal` unless an agent's base file may be moved."""
+
+    def editor(self) -> Identity | None:
+        """Who has edited the files, if no commit has them."""
+        return None
+
+    def editable(self, files: Files) -> Files:
+        """Those of `files` of which a person may have a version that no commit has."""
+        return {}
+
+    def edit_before(self, name: str, commit: Commit) -> str | None:
+        """The snapshot of the uncommitted edit that served until this commit, if one did."""
+        return None
+
+    def with_edits(self, name: str, line: list[Commit], tip: str, after: str | None) -> list[Commit]:
+        """A first-parent line, oldest first, with each uncommitted edit where it served."""
+        return line
+
+    def edits_that_served(self) -> Files:
+        """What to write over a fresh checkout, so that it has the uncommitted edits that last served."""
+        return {}
+
     def unversionable(self, paths: Iterable[str]) -> dict[str, str]:
         """Those of `paths` that git would not take, and why."""
         return {}
@@ -95,6 +154,11 @@ class Source(ABC):
     def history(self, tip: str, paths: Iterable[str]) -> Iterator[Commit]:
         """The commits that touched `paths` and may have served, newest first."""
         return self.repo.log([tip], paths, SEARCH_DEPTH)
+
+    def search(self, tip: str | None, wanted: Trailers, limit: int, *options: str) -> Iterator[Commit]:
+        """The commits that may have served and whose trailers begin as `wanted`, newest first."""
+        arguments = ("rev-list", f"--max-count={limit}", *wanted.as_search(), *options)
+        return map(self.repo.commit, self.repo.git.lines(*arguments, tip, "--") if tip else ())
 
     def earlier_files(self, name: str) -> Iterator[tuple[str, Read]]:
         """The commits that may hold a good version of an agent, newest first, each with a reader of its files."""
@@ -143,6 +207,10 @@ class Source(ABC):
             return self.loader.overlay(name, self.repo.read(commit, layout.overlay_path(name))).entries
         except (ConfigError, OSError):
             return {}
+
+    def is_for_this_deployment(self, commit: Commit) -> bool:
+        """False for a commit that was made for the live branch of another deployment."""
+        return True
 
     def is_ours(self, commit: Commit, name: str) -> bool:
         """True if the pipeline made this commit for this agent."""

@@ -54,7 +54,7 @@ def add_routes(
         """Fold an agent's overlay into its base file, or preview that."""
         body = await body_of(request, _Previewed)
         if body.dry_run:
-            return await operations.preview_promotion(registry.get(name))
+            return await promoter.preview_promotion(registry.get(name))
         return (await promoter.promote(registry.get(name), body.by, body.expect)).as_dict()
 
     @app.post("/api/agents/{name}/rename", openapi_extra=takes(_Rename))
