@@ -1,7 +1,8 @@
 """The errors that agentsd raises on purpose. Each message is written for the person, or the agent, who reads it."""
 
 from enum import StrEnum
-from typing import Any
+
+from typing_extensions import TypedDict
 
 
 class AgentsdError(RuntimeError):
@@ -77,6 +78,14 @@ class ContextOverflow(ProviderError):
         self.counted = counted  # the prompt's size in tokens, where the provider said
 
 
+class FileProblem(TypedDict):
+    """A fault or a doubt in an agent's files."""
+
+    file: str
+    line: int | None
+    message: str
+
+
 class ConfigError(AgentsdError):
     """A configuration that can't be used, and where it goes wrong."""
 
@@ -84,7 +93,7 @@ class ConfigError(AgentsdError):
         super().__init__(f"{file}:{line}: {message}" if line else f"{file}: {message}")
         self.file, self.line, self.message = file, line, message
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> FileProblem:
         """The file, line and message as JSON data."""
         return {"file": self.file, "line": self.line, "message": self.message}
 

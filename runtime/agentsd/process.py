@@ -15,26 +15,32 @@ from agentsd.app.host import Host
 from agentsd.app.seed import seed
 from agentsd.app.startup import start_host
 from agentsd.app.status import describe_agent
+from agentsd.app.status_fields import AgentStatus
+from agentsd.approvals.calls import ListedCall
+from agentsd.approvals.proposals import ProposalDict
 from agentsd.changes.change import Outcome
 from agentsd.changes.file_state import FileState
 from agentsd.changes.planners.rollback import Rollback
+from agentsd.changes.previews import Preview, RollbackPreview
 from agentsd.config import layout
 from agentsd.config.schema import ProcessConfig
 from agentsd.conversation.events import Text, TurnEnded, TurnEvent, TurnEvents
-from agentsd.conversation.message import Message
+from agentsd.conversation.message import Message, MessageDict
 from agentsd.conversation.reply import Piece, Reply
 from agentsd.conversation.request import Origin, TurnRequest, conversation_name
 from agentsd.conversation.user import User
 from agentsd.errors import InvalidInput, NotFound, Refusal, StrictModeError, Unavailable
-from agentsd.history.sides.reports import describe_sides
+from agentsd.history.sides.reports import SidesDict, describe_sides
 from agentsd.meta_tools.caller import SUCCESS, Caller
 from agentsd.registry.handle import AgentHandle
-from agentsd.rollouts.ratings import Rater, stats_of
+from agentsd.rollouts.ratings import CommitStats, Rater, stats_of
 from agentsd.search.conversations import search_conversations
 from agentsd.settings import Settings
+from agentsd.store.conversations.listing import ConversationDict
 from agentsd.store.conversations.log import DEFAULT_CONVERSATION
 from agentsd.telemetry.events import Events
 from agentsd.tools.tool import as_text, error_text
+from agentsd.turns.erasure import UserExport
 from agentsd.turns.streaming import streamed
 from agentsd.util.threads import in_thread
 from agentsd_watcher.location import create
@@ -151,14 +157,14 @@ class AgentProcess:
         host = self._running()
         return host.store.context(host.registry.get(self.name).name)
 
-    def status(self) -> dict[str, Any]:
+    def status(self) -> AgentStatus:
         """What it runs, as `agentsd status --json` shows it."""
         if self._host:
             return self._host.status(self._handle)
         mode = self._given.execution_mode.value if self._given else None
         return {**describe_agent(self._handle, FileState(), "stopped", {}, None), "execution_mode": mode}
 
-    def sides(self) -> dict[str, Any]:
+    def sides(self) -> SidesDict:
         """The `commit` and `config` that customers get on the `stable` side and any `candidate`; what is `held`."""
         self._running()
         return describe_sides(self._handle.sides())
@@ -207,7 +213,7 @@ class AgentProcess:
                 for event in batch:
                     yield event
 
-    async def messages(self, conversation: str = DEFAULT_CONVERSATION) -> list[dict[str, Any]]:
+    async def messages(self, conversation: str = DEFAULT_CONVERSATION) -> list[MessageDict]:
         """Every message of a conversation, each with its commit."""
         stored = await self._running().store.conversations.whole(self.name, conversation)
         return [message.as_dict() for message in stored]
@@ -224,11 +230,11 @@ class AgentProcess:
         """Fold the overlay into the base file."""
         return await _answer(self._running().promoter.promote(self._handle))
 
-    async def preview_rollback(self, *, last: bool = False, to: str | None = None) -> dict[str, Any]:
+    async def preview_rollback(self, *, last: bool = False, to: str | None = None) -> RollbackPreview:
         """The `diff`, `notes` and resulting `sides` of a rollback, without making it."""
         return await self._running().operations.preview_rollback(self._handle, Rollback(last, to))
 
-    async def preview_promotion(self) -> dict[str, Any]:
+    async def preview_promotion(self) -> Preview:
         """The `diff`, `notes` and resulting `sides` of a promotion, without making it."""
         return await self._running().promoter.preview_promotion(self._handle)
 
@@ -240,7 +246,7 @@ class AgentProcess:
         """Ends a suspension."""
         await self._running().governor.resume(self._handle, "a program")
 
-    async def proposals(self) -> list[dict[str, Any]]:
+    async def proposals(self) -> list[ProposalDict]:
         """The self-changes that wait for approval."""
         return [each for each in await self._running().approvals.report() if each["agent"] == self.name]
 
@@ -252,7 +258,7 @@ class AgentProcess:
         """Turns down one of its proposals. The agent is told the reason."""
         await self._running().approvals.reject(proposal, "a program", reason, agents=[self.name])
 
-    async def calls(self) -> list[dict[str, Any]]:
+    async def calls(self) -> list[ListedCall]:
         """Its tool calls that wait for approval."""
         return [each for each in await self._running().calls.report() if each["agent"] == self.name]
 
@@ -269,11 +275,11 @@ class AgentProcess:
         rater = Rater(user=user, agents=[self.name.partition(".")[0]])
         await self._running().ratings.rate(reply.id if isinstance(reply, Reply) else reply, score, comment, rater)
 
-    async def search_conversations(self, query: str, limit: int = 20, offset: int = 0) -> list[dict[str, Any]]:
+    async def search_conversations(self, query: str, limit: int = 20, offset: int = 0) -> list[ConversationDict]:
         """Its conversations in which something like this was said, best first, each with a snippet."""
         return await search_conversations(self._running().store, self.name, query, limit, offset)
 
-    async def stats(self) -> list[dict[str, Any]]:
+    async def stats(self) -> list[CommitStats]:
         """Turns, errors, feedback, latency, tokens and cost, for each commit."""
         return await stats_of(self._running().store, self.name)
 
@@ -285,7 +291,7 @@ class AgentProcess:
         """Gives the stable revision to everyone. Raises `AgentsdError` if no rollout is under way."""
         await self._running().rollouts.end(self._handle, "a program", finishes=False)
 
-    async def export_user(self, user: str) -> dict[str, Any]:
+    async def export_user(self, user: str) -> UserExport:
         """All that is stored of a user, with every agent of the directory."""
         return await self._running().user_data.export(user)
 

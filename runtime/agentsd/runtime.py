@@ -8,10 +8,12 @@ from typing import Any, Self
 
 from agentsd.app.host import Host
 from agentsd.app.startup import start_host
+from agentsd.app.status_fields import AgentStatus
 from agentsd.errors import Unavailable
 from agentsd.process import AgentProcess
 from agentsd.settings import Settings
 from agentsd.telemetry.events import Events
+from agentsd.turns.erasure import UserExport
 from agentsd.util.threads import in_thread
 
 
@@ -60,7 +62,7 @@ class Runtime:
     def __iter__(self) -> Iterator[str]:
         return iter(self.host.registry.names())
 
-    def status(self) -> list[dict[str, Any]]:
+    def status(self) -> list[AgentStatus]:
         """The status of each agent."""
         return [self.host.status(self.host.registry.get(name)) for name in self]
 
@@ -68,7 +70,7 @@ class Runtime:
         """Move an agent's file, overlay and conversations. Raises `AgentsdError` if it can't."""
         await self.host.renamer.rename(old, new)
 
-    async def export_user(self, user: str) -> dict[str, Any]:
+    async def export_user(self, user: str) -> UserExport:
         """All that is stored of a user, with every agent of the directory."""
         return await self.host.user_data.export(user)
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from agentsd.app.directory_lock import DirectoryLock
 from agentsd.app.rename import Renamer
 from agentsd.app.status import describe_agent
+from agentsd.app.status_fields import AgentStatus, RunState
 from agentsd.app.token_admin import TokenAdmin
 from agentsd.approvals.calls import CallApprovals
 from agentsd.approvals.service import Approvals
@@ -67,7 +68,7 @@ if TYPE_CHECKING:
     from agentsd.cluster.node import Node
 
 
-StatusOf = Callable[[AgentHandle], dict[str, Any]]
+StatusOf = Callable[[AgentHandle], AgentStatus]
 
 
 @dataclass(frozen=True)
@@ -145,18 +146,21 @@ class TurnServices:
 class Host(Foundation, ChangeServices, TurnServices):
     """All the services. Each door hands its parts the few that they use."""
 
-    def status(self, handle: AgentHandle) -> dict[str, Any]:
+    def status(self, handle: AgentHandle) -> AgentStatus:
         """An agent's status, from every service that has a part in it."""
-        governed = self.governor.status(handle)
+        suspension, budget = self.governor.suspensions.suspension(handle), self.governor.budget(handle)
         if not (self.lifetime.running and handle.exists):
-            state = "stopped"
+            state: RunState = "stopped"
         else:
-            state = "failed" if not handle.revision else "suspended" if governed["suspended"] else "running"
+            state = "failed" if not handle.revision else "suspended" if suspension else "running"
         files, lengths = self.states.get(handle.name, FileState()), self.store.conversations.lengths.counts(handle.name)
         return {
             **describe_agent(handle, files, state, lengths, self.scanner.obstacle),
-            **governed,
-            **self.rollouts.status(handle),
+            "suspended": suspension,
+            "budget": budget.report(),
+            "mission": self.governor.missions.report(handle),
+            "cost_today": budget.cost_today(),
+            "rollout": self.rollouts.status(handle),
             "overlay_commits": self.origins.known(handle.name),
             "restart_needed": changed_imports(stable.config) if (stable := handle.stable_revision) else [],
             "triggers": self.triggers.status(handle),
@@ -164,8 +168,8 @@ class Host(Foundation, ChangeServices, TurnServices):
             "proposals": self.approvals.book.waiting(handle),
             "env": self.settings.env,
             "calls": self.calls.waiting(handle.name),
-            "sync": self.syncer and self.syncer.status(),
-            "nodes": self.node and self.node.commits_of(handle),
+            "sync": self.syncer.status() if self.syncer else None,
+            "nodes": self.node.commits_of(handle) if self.node else None,
         }
 
     @property

@@ -18,7 +18,7 @@ from agentsd.errors import ConfigError, FieldError, NotFound
 from agentsd.history.baseline import Baseline, earlier_versions, last_served
 from agentsd.history.blame import origins_of
 from agentsd.history.ledger import Ledger, ledger_at
-from agentsd.history.log import log
+from agentsd.history.log import LogEntry, log
 from agentsd.history.sides.change import Cause
 from agentsd.history.sides.reading import sides_of
 from agentsd.history.sides.state import Origin, Sides
@@ -36,6 +36,8 @@ from agentsd_watcher.clone import Clone
 from agentsd_watcher.refs import TRACKING
 
 if TYPE_CHECKING:
+    from agentsd.app.status_fields import AgentStatus, RunState
+    from agentsd.gitops.syncer import SyncStatus
     from agentsd.store.store import Store
 
 T = TypeVar("T")
@@ -139,20 +141,20 @@ class Offline:
         spec = self.spec(name)
         return self._baseline(spec, last_served(self.source, name) if self.source else None).sides
 
-    def statuses(self, names: list[str]) -> list[dict[str, Any]]:
+    def statuses(self, names: list[str]) -> list["AgentStatus"]:
         """The status of these agents, as far as the files and the database tell it."""
         source = self.source
         # What a cluster's database holds is for a running node to say.
         state_dir = source.state_dir if source and not self.settings.cluster_marker.exists() else None
         lengths = stored_lengths(state_dir) if state_dir else {}
         obstacle = source.repo.refs.obstacle() if source else None
-        state = "running" if self.holder() else "stopped"
+        state: RunState = "running" if self.holder() else "stopped"
         statuses = [self._status(name, state, lengths.get(name, {}), obstacle) for name in names]
         suspensions = stored_suspensions(state_dir) if state_dir else {}
         sync = self.sync()
         return [status | {"suspended": suspensions.get(status["name"]), "sync": sync} for status in statuses]
 
-    def sync(self) -> dict[str, Any] | None:
+    def sync(self) -> "SyncStatus | None":
         """The state of the sync with the remote, as a following daemon left it."""
         settings, source = self.settings, self.source
         if not (settings.follow and source):
@@ -173,7 +175,7 @@ class Offline:
             "error": None,
         }
 
-    def log(self, name: str | None, limit: int) -> list[dict[str, Any]]:
+    def log(self, name: str | None, limit: int) -> list[LogEntry]:
         """The commits of an agent, or of all."""
         entries = log(self.source, name and layout.checked_name(name), limit) if self.source else []
         if name and not entries and name not in self.names():
@@ -242,7 +244,7 @@ class Offline:
         for key, why in spec.overlay.outranked(spec.base).items():
             yield Finding("warning", ConfigError(spec.overlay_path, None, f"{key} will be dropped: {why}"))
 
-    def _status(self, name: str, state: str, lengths: dict[int, int], obstacle: str | None) -> dict[str, Any]:
+    def _status(self, name: str, state: "RunState", lengths: dict[int, int], obstacle: str | None) -> "AgentStatus":
         source, files = self.source, FileState()
         baseline = last_served(source, layout.checked_name(name)) if source else None
         try:
@@ -259,7 +261,7 @@ class Offline:
         status = describe_agent(handle, files, state, lengths, obstacle)
         if source and baseline and baseline.commit and status["overlay"]:
             status["overlay_commits"] = origins_of(source, name, baseline.commit, baseline.spec.overlay.entries)
-        model = baseline and self.loader.environment.expand(baseline.sides.stable.config.model_settings.name)
+        model = self.loader.environment.expand(baseline.sides.stable.config.model_settings.name) if baseline else None
         return {**status, "commit": status["commit"] or None, "model": model, "env": self.settings.env}
 
     def _baseline(self, spec: Spec, served: Baseline | None) -> Baseline:

@@ -1,18 +1,21 @@
 """The part of an agent's status that is known with or without a daemon."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 from agentsd.changes.file_state import FileState
 from agentsd.errors import ConfigError
 from agentsd.registry.handle import AgentHandle
-from agentsd.rollouts.status import describe_rollout
+from agentsd.rollouts.status import describe_held_edit, describe_rollout
 from agentsd.tools.rules import rule_faults
+
+if TYPE_CHECKING:
+    from agentsd.app.status_fields import AgentStatus, RunState
 
 
 def describe_agent(
-    handle: AgentHandle, files: FileState, state: str, lengths: Mapping[int, int], obstacle: str | None
-) -> dict[str, Any]:
+    handle: AgentHandle, files: FileState, state: "RunState", lengths: Mapping[int, int], obstacle: str | None
+) -> "AgentStatus":
     """An agent's status. `lengths` counts its conversations by length, and `obstacle` keeps git from working."""
     baseline = handle.baseline
     config = baseline.sides.stable.config if baseline else None
@@ -38,10 +41,16 @@ def describe_agent(
         "tools": list(resources.tools if resources else config.tools if config else ()),
         "mcp_servers": resources.toolbox.server_status() if resources else {},
         # What only a running host knows.
-        **{"triggers": {}, "suspended": None, "budget": None, "mission": None, "sync": None, "proposals": []},
+        "triggers": {},
+        "suspended": None,
+        "budget": None,
+        "mission": None,
+        "sync": None,
+        "proposals": [],
         "nodes": None,
         "env": None,
-        **describe_rollout(handle),
+        "rollout": describe_rollout(handle),
+        "held": describe_held_edit(handle),
         "calls": [],
         "cost_today": None,
         "warnings": [each.as_dict() for each in warnings_of(handle)],

@@ -1,13 +1,20 @@
 """Creates and revokes named tokens, and puts that in the journal."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from agentsd.changes.change import Outcome
 from agentsd.config import layout
-from agentsd.store.named_tokens import NamedTokens
+from agentsd.store.named_tokens import NamedTokenDict, NamedTokens, Rights
 from agentsd.telemetry.events import Event, Events
 from agentsd.util.text import one_line
+
+
+class NewToken(Rights):
+    """A token that was just created."""
+
+    name: str
+    token: str
+    """The secret, which is shown this once."""
 
 
 @dataclass(frozen=True)
@@ -17,7 +24,7 @@ class TokenAdmin:
     tokens: NamedTokens
     events: Events
 
-    async def create(self, name: str, role: str, agents: list[str] | None, by: str) -> dict[str, Any]:
+    async def create(self, name: str, role: str, agents: list[str] | None, by: str) -> NewToken:
         """Makes a token. This answer is the only place where it stands."""
         token = await self.tokens.create(name, role, agents and [*map(layout.checked_name, agents)])
         self._record(f"created the {role} token {name}", by)
@@ -28,7 +35,7 @@ class TokenAdmin:
         await self.tokens.revoke(name)
         return Outcome(True, self._record(f"revoked the token {name}", by), None)
 
-    async def report(self) -> list[dict[str, Any]]:
+    async def report(self) -> list[NamedTokenDict]:
         """Every token's holder, role and agents."""
         return [token.as_dict() for token in await self.tokens.all()]
 

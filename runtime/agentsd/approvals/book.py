@@ -2,15 +2,14 @@
 
 from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Literal
 
-from agentsd.approvals.proposals import Proposal
+from agentsd.approvals.proposals import Proposal, ProposalDict
 from agentsd.registry.handle import AgentHandle
 from agentsd.store.agent_state import AgentState
 
 _REMEMBERED = 100
 _TOLD, _TOLD_FOR = 5, timedelta(days=7)
-Decision = dict[str, Any]
 
 
 class ProposalBook:
@@ -25,7 +24,7 @@ class ProposalBook:
         spec = handle.baseline.spec if handle.baseline else None
         return [each.id for each in self.open if each.agent == handle.name and not each.is_stale(spec)]
 
-    def decisions(self, agent: str) -> list[Decision]:
+    def decisions(self, agent: str) -> list[ProposalDict]:
         """The latest decisions on an agent's proposals, oldest first."""
         return list(self._agent_state.get(agent, "proposals") or ())
 
@@ -37,22 +36,24 @@ class ProposalBook:
         """True if a decision on it is on record."""
         return _has(self.decisions(proposal.agent), proposal)
 
-    async def record(self, proposal: Proposal, state: str, by: str, reason: str) -> bool:
+    async def record(self, proposal: Proposal, state: Literal["approved", "rejected"], by: str, reason: str) -> bool:
         """Stores a decision. False if another came first."""
-        decided = {"state": state, "by": by, "reason": reason, "decided": datetime.now(UTC).isoformat()}
-        decision = {**proposal.describe(None), **decided}
+        now = datetime.now(UTC).isoformat()
+        decision = proposal.describe(None) | {"state": state, "by": by, "reason": reason, "decided": now}
 
-        def add(known: list[Decision] | None) -> list[Decision] | None:
+        def add(known: list[ProposalDict] | None) -> list[ProposalDict] | None:
             return known if _has(known, proposal) else [*(known or ()), decision][-_REMEMBERED:]
 
         return not _has(await self._agent_state.update(proposal.agent, "proposals", add), proposal)
 
     async def forget(self, agent: str, turns: Collection[str]) -> None:
         """Leaves only digests of the decisions on the proposals that these turns made."""
-        blank = {"summary": "(erased)", "key": "", "reason": "", "conversation": None}
 
-        def erase(known: list[Decision] | None) -> list[Decision] | None:
-            return known and [each | blank if each["turn"] in turns else each for each in known]
+        def blank(decision: ProposalDict) -> ProposalDict:
+            return decision | {"summary": "(erased)", "key": "", "reason": "", "conversation": None}
+
+        def erase(known: list[ProposalDict] | None) -> list[ProposalDict] | None:
+            return known and [blank(each) if each["turn"] in turns else each for each in known]
 
         if any(each["turn"] in turns for each in self.decisions(agent)):
             await self._agent_state.update(agent, "proposals", erase)
@@ -73,5 +74,5 @@ class ProposalBook:
         ]
 
 
-def _has(decisions: list[Decision] | None, proposal: Proposal) -> bool:
+def _has(decisions: list[ProposalDict] | None, proposal: Proposal) -> bool:
     return any(each["id"] == proposal.id for each in decisions or ())

@@ -5,14 +5,14 @@ import contextlib
 import time
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Any
 
 from agentsd.approvals.outcome_delivery import OutcomeDelivery
 from agentsd.changes.change import Outcome
+from agentsd.conversation.message import CallState
 from agentsd.errors import NotFound, Reason, Refusal, Unavailable
 from agentsd.governance.governor import Governor
 from agentsd.registry.registry import Registry
-from agentsd.store.calls import State, StoredCall
+from agentsd.store.calls import StoredCall, StoredCallDict
 from agentsd.store.store import Store
 from agentsd.telemetry.events import Event
 from agentsd.triggers.deliverer import Deliverer
@@ -23,6 +23,13 @@ from agentsd.util.threads import Tasks
 _LOOK_SECONDS = 2
 _ANSWER_SECONDS = 20  # how long a decision waits for what follows from it
 _DECIDED_SHOWN = 200
+
+
+class ListedCall(StoredCallDict):
+    """A tool call that waits for a person, or did."""
+
+    waits: bool
+    """True while its conversation waits, even if it can no longer be approved."""
 
 
 @dataclass(eq=False, repr=False)
@@ -47,18 +54,18 @@ class CallApprovals:
         """The ids of an agent's calls that wait, as of the last look."""
         return [call.id for call in self._unsettled if (call.agent, call.state) == (agent, "pending")]
 
-    async def report(self, *, decided: bool = False) -> list[dict[str, Any]]:
+    async def report(self, *, decided: bool = False) -> list[ListedCall]:
         """The calls that wait, oldest first, and if asked the latest `decided` ones before them."""
         waiting = [call for call in await self._calls.unsettled() if call.state == "pending"]
         earlier = await self._calls.latest(_DECIDED_SHOWN) if decided else []
-        settled = [call.as_dict() | {"waits": False} for call in earlier]
+        settled: list[ListedCall] = [{**call.as_dict(), "waits": False} for call in earlier]
         # A call that has lapsed can't be approved, but its conversation waits until it is rejected or expires.
         return settled + [
-            call.as_dict() | {"waits": True, "state": self._lapsed(call) or "pending"} for call in waiting
+            {**call.as_dict(), "waits": True, "state": self._lapsed(call) or "pending"} for call in waiting
         ]
 
     async def decide(
-        self, call_id: str, state: State, by: str, reason: str = "", *, agents: Collection[str] | None = None
+        self, call_id: str, state: CallState, by: str, reason: str = "", *, agents: Collection[str] | None = None
     ) -> Outcome:
         """Approves or rejects a call, once. With `agents`, any other's is not found. Raises `Refusal`."""
         call = await self._calls.get(call_id)
@@ -107,7 +114,7 @@ class CallApprovals:
             with contextlib.suppress(Refusal, NotFound):  # Someone has decided or deleted it meanwhile.
                 self._deliver_soon(await self._settle(call, "expired") if call.state == "pending" else call)
 
-    def _lapsed(self, call: StoredCall) -> State | None:
+    def _lapsed(self, call: StoredCall) -> CallState | None:
         """Why a waiting call can no longer be approved, if that is known."""
         if call.expires <= time.time():
             return "expired"
@@ -118,7 +125,7 @@ class CallApprovals:
             return "stale" if all(has_changed(call, each) for each in handle.revisions) else None
         return None
 
-    async def _settle(self, call: StoredCall, state: State, by: str | None = None, reason: str = "") -> StoredCall:
+    async def _settle(self, call: StoredCall, state: CallState, by: str | None = None, reason: str = "") -> StoredCall:
         now = time.time()
 
         def decided(stored: StoredCall) -> StoredCall:

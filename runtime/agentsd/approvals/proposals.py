@@ -2,7 +2,9 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal, NotRequired
+
+from typing_extensions import TypedDict
 
 from agentsd.changes.change import Change
 from agentsd.changes.file_state import FileState
@@ -18,9 +20,36 @@ from agentsd.history.sides.state import Sides
 from agentsd.history.sources.source import Source
 from agentsd.history.trailers import Trailers, trailers_of
 from agentsd.registry.handle import AgentHandle
+from agentsd.util.shapes import Time
 from agentsd_watcher import Commit
 from agentsd_watcher.files import FileReading
 from agentsd_watcher.refs import TRACKING
+
+
+class ProposalDict(TypedDict):
+    """A self-change that needs approval. Only a decided one has `by`, `reason` and `decided`."""
+
+    id: str
+    agent: str
+    key: str
+    """The overlay entry that it sets."""
+    summary: str
+    branch: str
+    state: Literal["pending", "stale", "approved", "rejected"]
+    """`stale` if its entry has changed since."""
+    commit: str
+    time: Time
+    action: str | None
+    """The meta-tool that made it."""
+    conversation: str | None
+    turn: str | None
+    change: str | None
+    """The id of the entry with this value."""
+    diff: str
+    """A unified diff against what serves. Empty once it is decided."""
+    by: NotRequired[str]
+    reason: NotRequired[str]
+    decided: NotRequired[Time]
 
 
 @dataclass(frozen=True)
@@ -64,17 +93,24 @@ class Proposal:
         """True if the overlay has its value."""
         return spec is not None and spec.overlay.entries.get(self.key) == self.value
 
-    def describe(self, sides: Sides | None) -> dict[str, Any]:
+    def describe(self, sides: Sides | None) -> ProposalDict:
         """As JSON, with its diff against the newest behaviour that customers get."""
         trailers, stale = self.trailers, self.is_stale(sides.files if sides else None)
         spec = sides.latest if sides else None
         after = spec and spec.with_entries(self.applied_to(spec.overlay.entries))
         return {
-            **{name: getattr(self, name) for name in ("id", "agent", "key", "summary", "branch")},
+            "id": self.id,
+            "agent": self.agent,
+            "key": self.key,
+            "summary": self.summary,
+            "branch": self.branch,
             "state": "stale" if stale else "pending",
             "commit": self.commit.id,
             "time": self.commit.time.isoformat(),
-            **{name: getattr(trailers, name) for name in ("action", "conversation", "turn", "change")},
+            "action": trailers.action,
+            "conversation": trailers.conversation,
+            "turn": trailers.turn,
+            "change": trailers.change,
             "diff": spec_diff(spec, after, "live", "proposed"),
         }
 

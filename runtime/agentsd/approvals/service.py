@@ -5,11 +5,11 @@ import contextlib
 from collections.abc import AsyncIterator, Collection
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Literal
 
 from agentsd.approvals import proposals
-from agentsd.approvals.book import Decision, ProposalBook
-from agentsd.approvals.proposals import Proposal
+from agentsd.approvals.book import ProposalBook
+from agentsd.approvals.proposals import Proposal, ProposalDict
 from agentsd.changes.change import Outcome
 from agentsd.changes.file_state import FileStates
 from agentsd.changes.operations import Operations
@@ -38,7 +38,7 @@ class Approvals:
         self._reviewing = asyncio.Lock()
         self._tasks = Tasks()
 
-    async def report(self, *, decided: bool = False) -> list[dict[str, Any]]:
+    async def report(self, *, decided: bool = False) -> list[ProposalDict]:
         """The open proposals, and if asked the `decided` ones before them."""
         await self.review()
         sides = {handle.name: handle.baseline.sides for handle in self._registry.roots() if handle.baseline}
@@ -103,7 +103,7 @@ class Approvals:
                     if by and proposal.id not in self._deciding:
                         await self._decide(proposal, "approved", by)
 
-    def _decisions(self) -> list[Decision]:
+    def _decisions(self) -> list[ProposalDict]:
         return [each for handle in self._registry.roots() for each in self.book.decisions(handle.name)]
 
     @contextlib.asynccontextmanager
@@ -136,7 +136,9 @@ class Approvals:
             raise Refusal(Reason.NOT_ALLOWED, f"proposal {proposal.id} is of {proposal.agent}, which does not run here")
         return proposal
 
-    async def _decide(self, proposal: Proposal, state: str, by: str, reason: str = "") -> None:
+    async def _decide(
+        self, proposal: Proposal, state: Literal["approved", "rejected"], by: str, reason: str = ""
+    ) -> None:
         events = self._pipeline.events
         by, reason = (one_line(well_formed(events.scrub(text))) for text in (by, reason))
         if not await self.book.record(proposal, state, by, reason):

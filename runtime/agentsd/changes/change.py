@@ -92,11 +92,15 @@ class Outcome:
     """What became of a request for a change."""
 
     changed: bool
+    """False if there was nothing to do, or if the change still waits."""
     message: str
     commit: str | None
+    """The commit that serves afterwards, or that of the branch or proposal. Null if none is concerned."""
     notes: tuple[str, ...] = ()
-    branch: str | None = None  # where it waits to be merged
+    branch: str | None = None
+    """Where the change waits to be merged."""
     proposal: str | None = None
+    """The id under which the change waits for approval."""
 
     def as_dict(self) -> dict[str, Any]:
         """As JSON."""

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 from agentsd.changes.change import Change, Outcome, Planner
 from agentsd.changes.file_state import FileState
@@ -15,7 +15,7 @@ from agentsd.changes.planners.rename import plan_rename
 from agentsd.changes.planners.rollback import Rollback, plan_rollback
 from agentsd.changes.planners.self_change import SelfChange, plan_self_change
 from agentsd.changes.planners.verdict import Verdict, plan_verdict
-from agentsd.changes.previews import preview_promotion, preview_rollback, previewed
+from agentsd.changes.previews import Preview, RollbackPreview, preview_promotion, preview_rollback, previewed
 from agentsd.changes.reload.reloader import ConfigReloader
 from agentsd.errors import ConfigError, Reason, Refusal
 from agentsd.history.sources.source import Source
@@ -90,11 +90,11 @@ class Operations:
         if state.blocked_reason:
             raise Refusal(Reason.GIT_BUSY, f"git is busy: {state.blocked_reason}")
 
-    async def preview_rollback(self, handle: AgentHandle, request: Rollback) -> dict[str, Any]:
+    async def preview_rollback(self, handle: AgentHandle, request: Rollback) -> RollbackPreview:
         """What a rollback would do."""
         return await previewed(self._pipeline, self._planner(preview_rollback, handle, request))
 
-    async def preview_promotion(self, handle: AgentHandle) -> dict[str, Any]:
+    async def preview_promotion(self, handle: AgentHandle) -> Preview:
         """What a promotion would do."""
         return await previewed(self._pipeline, self._planner(preview_promotion, handle))
 

@@ -1,7 +1,9 @@
 """What a rollback or a promotion would do. Nothing changes."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Literal, TypeVar
+
+from typing_extensions import TypedDict
 
 from agentsd.changes.file_state import FileState
 from agentsd.changes.pipeline.keep import may_be_secret
@@ -13,7 +15,7 @@ from agentsd.errors import ConfigError, Reason, Refusal
 from agentsd.history.reports import file_diff
 from agentsd.history.sides.change import Cause
 from agentsd.history.sides.reading import sides_of
-from agentsd.history.sides.reports import describe_sides, notes_on, sides_diff
+from agentsd.history.sides.reports import SidesDict, describe_sides, notes_on, sides_diff
 from agentsd.history.sides.state import Sides
 from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
@@ -32,7 +34,30 @@ async def previewed(pipeline: Pipeline, preview: Callable[[], T]) -> T:
         raise Refusal(Reason.GIT_FAILED, pipeline.source.loader.environment.scrub(str(error))) from None
 
 
-def preview_rollback(source: Source, handle: AgentHandle, state: FileState, request: Rollback) -> dict[str, Any]:
+class Preview(TypedDict):
+    """What a change would do."""
+
+    changed: Literal[False]
+    message: str
+    commit: str | None
+    """What serves now. Send it as `expect` to make just this change."""
+    notes: list[str]
+    diff: str
+    """A unified diff. Where the sides of a rollout change differently, each has a part whose header names it."""
+    sides: SidesDict
+    """What customers get afterwards."""
+
+
+class RollbackPreview(Preview):
+    """What a rollback would do."""
+
+    files: list[str]
+    """People's files that it would overwrite."""
+    files_diff: str
+    """What `diff` hides of that: comments and drafts."""
+
+
+def preview_rollback(source: Source, handle: AgentHandle, state: FileState, request: Rollback) -> RollbackPreview:
     """What customers would get after a rollback, and how that differs from what they get now."""
     handle.require_own_files()
     before = handle.baseline.sides if handle.baseline else None
@@ -49,12 +74,10 @@ def preview_rollback(source: Source, handle: AgentHandle, state: FileState, requ
         for path, data in overwritten.items()
     ]
     preview = _preview(handle, target.summary, diff, notes, after)
-    return preview | {"files": list(overwritten), "files_diff": "\n".join(lines)}
+    return {**preview, "files": list(overwritten), "files_diff": "\n".join(lines)}
 
 
-def preview_promotion(
-    source: Source, handle: AgentHandle, state: FileState, *, is_pushed: bool = False
-) -> dict[str, Any]:
+def preview_promotion(source: Source, handle: AgentHandle, state: FileState, *, is_pushed: bool = False) -> Preview:
     """The diff of the files that a promotion would make. One that `is_pushed` changes nothing until it is merged."""
     handle.require_own_files()
     baseline = promotable(source, handle, state)
@@ -99,6 +122,12 @@ def _is_draft(handle: AgentHandle, path: str, data: bytes | None) -> bool:
     return not handle.baseline or handle.baseline.spec.files.get(path) != data
 
 
-def _preview(handle: AgentHandle, message: str, diff: str, notes: list[str], after: Sides) -> dict[str, Any]:
-    found = {"changed": False, "message": message, "commit": handle.commit, "notes": notes, "diff": diff}
-    return found | {"sides": describe_sides(after)}
+def _preview(handle: AgentHandle, message: str, diff: str, notes: list[str], after: Sides) -> Preview:
+    return {
+        "changed": False,
+        "message": message,
+        "commit": handle.commit,
+        "notes": notes,
+        "diff": diff,
+        "sides": describe_sides(after),
+    }

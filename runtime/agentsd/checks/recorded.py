@@ -3,7 +3,9 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NotRequired
+
+from typing_extensions import TypedDict
 
 from agentsd.checks.rehearsal import Answers
 from agentsd.config.schema.tools import META_TOOL_NAMES
@@ -12,6 +14,17 @@ from agentsd.util.text import one_line
 
 _IDENTIFIER = re.compile(r"(?<![\w-])(?=[\w-]{0,40}\d)[\w-]{3,40}(?![\w-])")
 _SCRATCH_TOOLS = {"store_memory", "search_memory", "forget_memory", "load_skill"}
+
+
+class TurnAnswer(TypedDict):
+    """How a revision answered a turn."""
+
+    reply: str | None
+    tools: list[str]
+    """The tools that it called."""
+    commit: str | None
+    error: NotRequired[str | None]
+    """Why a replayed turn has no reply."""
 
 
 @dataclass
@@ -36,7 +49,7 @@ class RecordedTurn:
         results = {message.tool_call_id: message.content for message in self.messages if message.role == "tool"}
         return [(call, results[call.id]) for m in self.messages for call in m.tool_calls if call.id in results]
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> TurnAnswer:
         """Its reply, tools and commit, as JSON."""
         last = self.messages[-1]
         reply = last.content if last.is_answer else None

@@ -2,16 +2,17 @@
 
 import contextlib
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
-from typing import Any
+from typing import Any, Literal, cast
 
 from agentsd.agent.builder import Builder
 from agentsd.changes.pipeline.build import with_location
+from agentsd.checks.progress import BisectEvent, CheckResult, FailingCommit, ReplayEvent, TestEvent
 from agentsd.checks.recorded import RecordedTurn, Recording, turns_of
 from agentsd.checks.rehearsal import Rehearsal
-from agentsd.checks.runner import CheckRunner, Result, stand_in
+from agentsd.checks.runner import CheckRunner, Result, State, stand_in
 from agentsd.config import layout
 from agentsd.config.schema.checks import CheckConfig
 from agentsd.config.spec import Spec
@@ -27,7 +28,7 @@ from agentsd.errors import (
 )
 from agentsd.history.baseline import last_served
 from agentsd.history.lineage import commits_of
-from agentsd.history.reports import describe_commit
+from agentsd.history.reports import CommitDict, describe_commit
 from agentsd.history.sides.reading import behaviour_as_of
 from agentsd.history.sides.records import with_verdicts
 from agentsd.history.sources.source import Source
@@ -37,7 +38,7 @@ from agentsd.registry.handle import AgentHandle
 from agentsd.util.text import did_you_mean
 from agentsd.util.threads import Worker
 
-Progress = AsyncGenerator[dict[str, Any], None]
+Progress = AsyncGenerator[Mapping[str, Any], None]
 _REPLAYED_MESSAGES = 5000
 _MOST_VERDICTS = 5000
 _REFERS = re.compile(rb"file|extends|graph|skills")  # A base file without these words names no other file.
@@ -59,7 +60,7 @@ class CheckService:
         self._services, self._builder, self._git, self._source = services, builder, git, source
         self._on_disk, self._live, self._runner = on_disk, live, CheckRunner(services)
 
-    async def test(self, names: Sequence[str], at: str | None) -> Progress:
+    async def test(self, names: Sequence[str], at: str | None) -> AsyncGenerator[TestEvent, None]:
         """Runs the agents' checks. They are today's, also `at` a commit from before they were written.
 
         An agent without checks has its code loaded all the same, since a daemon would reject it if that fails.
@@ -73,14 +74,16 @@ class CheckService:
                         handle = await stack.enter_async_context(self._built(spec, commit))
                         results = self._runner.results(handle.serving(), self._payer(handle), checks)
                         async for result in await stack.enter_async_context(contextlib.aclosing(results)):
-                            yield {"event": "result", **asdict(result)}
+                            yield _as_event(result)
                     else:
                         async with with_location(spec, self._services.governor.scrub):
                             await self._builder.load_code(spec)
             except ConfigError as error:
-                yield {"event": "result", **asdict(Result(name, "(configuration)", "error", str(error), 0, 0, 0))}
+                yield _as_event(Result(name, "(configuration)", "error", str(error), 0, 0, 0))
 
-    async def replay(self, name: str, conversation: str, at: str | None, limit: int) -> Progress:
+    async def replay(
+        self, name: str, conversation: str, at: str | None, limit: int
+    ) -> AsyncGenerator[ReplayEvent, None]:
         """The last `limit` turns. What came before them is shown to the model as it really was."""
         spec, commit, _ = await self._git.run(self._subject, name, at)
         turns = turns_of(await self._services.store.conversations.tail(name, conversation, _REPLAYED_MESSAGES))
@@ -110,12 +113,13 @@ class CheckService:
                 replayed = RecordedTurn(rehearsal.messages[before:]).describe() | {"commit": commit, "error": failure}
                 yield {"event": "turn", "user": turn.said, "real": turn.describe(), "replayed": replayed}
 
-    async def bisect(self, name: str, check_name: str, good: str | None) -> Progress:
+    async def bisect(self, name: str, check_name: str, good: str | None) -> AsyncGenerator[BisectEvent, None]:
         """Finds the first commit at which a check fails."""
         check, commits, passing = await self._git.run(self._suspects, name, check_name, good)
         yield {"event": "begin", "agent": name, "check": check_name, "commits": len(commits)}
         left, skipped = list(range(len(commits))), list[int]()  # Oldest first.
-        failing, low, high, runs = None, -1, len(commits), 0
+        failing: FailingCommit | None = None
+        low, high, runs = -1, len(commits), 0
         while left:  # The newest is tried first, and then the middle of what is left.
             index = left.pop(len(left) // 2 if failing else -1)
             state, reason = await self._try(name, commits[index]["commit"], check_name, check)
@@ -126,14 +130,16 @@ class CheckService:
             if state == "error":
                 raise Unavailable(f"could not check {check_name} at {commits[index]['commit'][:12]}: {reason}")
             if state == "failed":
-                failing, high = commits[index] | {"reason": reason}, index
+                failing, high = {**commits[index], "reason": reason}, index
             else:
                 passing, low = commits[index], index
             left, runs = [each for each in left if low < each < high], runs + 1
         in_doubt = [commits[each]["commit"] for each in sorted(skipped) if low < each < high]
         yield {"event": "end", "first_bad": failing, "last_good": passing, "runs": runs, "skipped": in_doubt}
 
-    async def _try(self, name: str, commit: str, check_name: str, check: CheckConfig) -> tuple[str, str]:
+    async def _try(
+        self, name: str, commit: str, check_name: str, check: CheckConfig
+    ) -> tuple[Literal[State, "skipped"], str]:
         """The state and its reason. It is "skipped" if the agent could not have served at that commit."""
         try:
             spec = await self._git.run(partial(self._spec_at, name, commit, skip_aborted=True))
@@ -147,7 +153,7 @@ class CheckService:
 
     def _suspects(
         self, name: str, check_name: str, good: str | None
-    ) -> tuple[CheckConfig, list[dict[str, Any]], dict[str, Any] | None]:
+    ) -> tuple[CheckConfig, list[CommitDict], CommitDict | None]:
         """The check, the commits to search, and the one that is taken to be good."""
         source, spec = self._repository(), self._present(name)
         if check_name not in spec.base.checks:
@@ -234,3 +240,7 @@ class CheckService:
             yield stand_in(spec, commit, resources)
         finally:
             resources.release()
+
+
+def _as_event(result: Result) -> CheckResult:
+    return cast(CheckResult, {"event": "result", **asdict(result)})

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import tempfile
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,9 @@ from agentsd.telemetry.events import Events
 from agentsd.util.threads import Worker
 
 
-def progress_here(offline: Offline, agent: str, work: Callable[[CheckService], Progress]) -> Iterator[dict[str, Any]]:
+def progress_here(
+    offline: Offline, agent: str, work: Callable[[CheckService], Progress]
+) -> Iterator[Mapping[str, Any]]:
     """Does `work` on a check service in this process, and gives its events."""
     prepare_process(offline.settings)
     state_dir = offline.source.state_dir if offline.source else None
@@ -37,7 +39,7 @@ def progress_here(offline: Offline, agent: str, work: Callable[[CheckService], P
         state_dir = state_dir if state_dir and (state_dir / FILE_NAME).exists() else Path(scratch)
         events = _events(offline, state_dir, payer, work)
 
-        async def step() -> dict[str, Any] | None:
+        async def step() -> Mapping[str, Any] | None:
             return await anext(events, None)
 
         while (event := runner.run(step())) is not None:
@@ -46,7 +48,7 @@ def progress_here(offline: Offline, agent: str, work: Callable[[CheckService], P
 
 async def _events(
     offline: Offline, state_dir: Path, payer: AgentHandle | None, work: Callable[[CheckService], Progress]
-) -> AsyncIterator[dict[str, Any]]:
+) -> AsyncIterator[Mapping[str, Any]]:
     settings, environment, events = offline.settings, offline.loader.environment, Events()
     async with contextlib.AsyncExitStack() as stack:
         store, git = Store(state_dir, settings), Worker("git")

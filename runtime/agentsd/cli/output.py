@@ -87,7 +87,7 @@ def decision_in_words(call: dict[str, Any]) -> str:
     return f"{words}; {_OUTCOMES.get(call['outcome'], not_run)}"
 
 
-def rollout_line(status: dict[str, Any]) -> str | None:
+def rollout_line(status: Mapping[str, Any]) -> str | None:
     """An agent's rollout and what is held, in one line."""
     name, parts = status["name"], []
     if found := status["rollout"]:

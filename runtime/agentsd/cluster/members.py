@@ -14,9 +14,9 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
 
 from agentsd.cluster.connections import DedicatedConnection
+from agentsd.cluster.node_report import NodeDict, Serving
 from agentsd.errors import DatabaseAway, Unavailable
 from agentsd.store.postgres import Postgres
 
@@ -38,12 +38,18 @@ class Member:
     id: str
     started: datetime
     silent_for: float
-    serving: dict[str, Any]
+    serving: Serving
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> NodeDict:
         """The node as JSON data, for status reports."""
         started = self.started.astimezone(UTC).isoformat(timespec="seconds")
-        return {"node": self.id, "started": started, "last_seen_age": round(self.silent_for, 1), **self.serving}
+        return {
+            "node": self.id,
+            "started": started,
+            "last_seen_age": round(self.silent_for, 1),
+            **self.serving,
+            "this": False,
+        }
 
 
 @dataclass(eq=False, repr=False)
@@ -56,7 +62,7 @@ class Members:
 
     def __post_init__(self) -> None:
         self._wire = DedicatedConnection(self._postgres)
-        self._said: dict[str, Any] | None = None
+        self._said: Serving | None = None
         self._failure: str | None = None
         self._heard = self._steady_since = time.monotonic()
         self.leader: str | None = None
@@ -87,7 +93,7 @@ class Members:
                 return each.id
         return None
 
-    async def heartbeat(self, serving: dict[str, Any]) -> None:
+    async def heartbeat(self, serving: Serving) -> None:
         """Sends a heartbeat with what this node serves, and updates `leader`. An evicted node rejoins by this."""
         renew = f"UPDATE nodes SET seen = now() WHERE id = %s RETURNING ({_ELDEST})"
         join = (

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Awaitable, Callable
-from typing import Any
 
 from agentsd.approvals.service import Approvals
 from agentsd.changes.pipeline.pipeline import Pipeline
@@ -13,6 +12,7 @@ from agentsd.cluster.dispatcher import ClusterDispatcher
 from agentsd.cluster.hand_over import UnbuiltAgents
 from agentsd.cluster.job_queue import Jobs
 from agentsd.cluster.members import CLIENT, Members, new_id
+from agentsd.cluster.node_report import NodeDict, NodeSettings, Serving
 from agentsd.cluster.replica import Replica
 from agentsd.cluster.scheduler import ClusterScheduler
 from agentsd.errors import InvalidInput, Unavailable
@@ -53,8 +53,9 @@ class Node:
         self._unbuilt = UnbuiltAgents(registry, self._members)
         self._notifications = Notifications(postgres, self.id)
         self._jobs = Jobs(postgres, self.store.database, self._notifications, self.id)
-        self._follows = {"branch": settings.branch, "push_branch": settings.push_branch}
-        self._follows |= {"env": settings.env} if settings.env else {}
+        self._follows: NodeSettings = {"branch": settings.branch, "push_branch": settings.push_branch}
+        if settings.env:
+            self._follows["env"] = settings.env
         self._presence = Tasks()
         self._chores = Tasks()
         self._behind: str | None = None
@@ -148,10 +149,10 @@ class Node:
         """Learns all that other nodes have done, so that a report from this one is as good as any."""
         await asyncio.gather(self.peers.refresh(), self.store.refresh(), self._members.load())
 
-    def nodes(self) -> list[dict[str, Any]]:
+    def nodes(self) -> list[NodeDict]:
         """A report of each node."""
-        mine = {"this": True, **self._serving()}
-        return [each.as_dict() | (mine if each.id == self.id else {"this": False}) for each in self._members.known]
+        reports = [each.as_dict() for each in self._members.known]
+        return [{**each, **self._serving(), "this": True} if each["node"] == self.id else each for each in reports]
 
     def commits_of(self, handle: AgentHandle) -> dict[str, str | None]:
         """The commit of an agent that each node serves."""
@@ -159,7 +160,7 @@ class Node:
         known = {each.id: each.serving["agents"].get(family.name) for each in self._members.known}
         return known | {self.id: family.serving_commit}
 
-    def _serving(self) -> dict[str, Any]:
+    def _serving(self) -> Serving:
         return {
             "commit": self.peers.history.head,
             "agents": {handle.name: handle.serving_commit for handle in self._registry.roots()},

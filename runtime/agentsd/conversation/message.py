@@ -5,12 +5,14 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired, cast
+
+from typing_extensions import TypedDict
 
 from agentsd.conversation.image import IMAGE_TOKENS, Image
 from agentsd.errors import InvalidInput
+from agentsd.util.shapes import Time, iso_time
 from agentsd.util.text import estimate_tokens, well_formed
 
 _FRAME_TOKENS = 5  # what a chat template puts around a message
@@ -21,6 +23,8 @@ Finish = Literal["stop", "length", "content_filter"]
 """Why a reply ended, in the words of OpenAI's chat API. A refusal is `content_filter`."""
 ToolOutcome = Literal["ok", "error", "unknown"]
 """How a tool call ended. `unknown` is for one that was cut short, and may have taken effect."""
+CallState = Literal["pending", "approved", "rejected", "expired", "stale"]
+"""Where a tool call that needs approval stands."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,72 @@ class ToolCall:
     def wire_name(self) -> str:
         """The name made valid for providers, which refuse a history with a bad one even if their model wrote it."""
         return re.sub(r"[^A-Za-z0-9_-]", "_", self.name[:64]) or "unnamed"
+
+
+class FunctionCall(TypedDict):
+    """A tool's name and arguments."""
+
+    name: str
+    arguments: str
+    """As the model wrote them, which may not be JSON."""
+
+
+class ToolCallDict(TypedDict):
+    """A model's request to call a tool."""
+
+    id: str
+    type: Literal["function"]
+    function: FunctionCall
+
+
+class ImageLink(TypedDict):
+    """An image, whose bytes are at `/api/agents/{name}/images/{digest}`."""
+
+    digest: str
+    media_type: str
+
+
+class DecisionDict(TypedDict):
+    """What became of a tool call that waited for a person."""
+
+    call: str
+    agent: str
+    """The agent that made the call, which may be a delegate."""
+    tool: str
+    state: CallState
+    by: str | None
+    reason: str
+    decided: Time | None
+    outcome: ToolOutcome | None
+
+
+class MessageDict(TypedDict):
+    """A stored message."""
+
+    role: Literal["user", "assistant", "tool"]
+    content: str
+    commit: str | None
+    """The revision that served."""
+    turn: str | None
+    created: Time
+    tool_calls: NotRequired[list[ToolCallDict]]
+    tool_call_id: NotRequired[str]
+    """The call that a tool's message answers."""
+    model: NotRequired[str]
+    finish: NotRequired[Finish]
+    """Why the model ended its reply. Left out for `stop`."""
+    reasoning: NotRequired[str]
+    source: NotRequired[Literal["runtime", "client", "graph"]]
+    """Set if a trigger, a client's own history or the agent's graph brought it."""
+    images: NotRequired[list[ImageLink]]
+    retracted: NotRequired[bool]
+    """True if a client has taken it back, so that the model no longer sees it."""
+    user: NotRequired[str]
+    """In a shared conversation, whose turn it belongs to."""
+    decision: NotRequired[DecisionDict]
+    """Set if it is the runtime's notice of a decided call."""
+    erased: NotRequired[bool]
+    """True if it held the words of a user who has been erased."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +141,7 @@ class Message:
     retracted: bool = False  # A client has taken it back, so the model no longer sees it.
     images: tuple[Image, ...] = ()  # from a user or a tool
     user: str | None = None  # in a shared conversation: whose turn it belongs to
-    decision: Mapping[str, Any] | None = None  # in the notice of a decided call: who decided, when, and its outcome
+    decision: DecisionDict | None = None  # in the notice of a decided call: who decided, when, and its outcome
     erased: bool = False  # It held the words of a user who has been erased, and only its place is left.
 
     @property
@@ -142,13 +212,13 @@ class Message:
         images = [{"type": "image_url", "image_url": {"url": image.url}} for image in self.images]
         return self.wire | ({"content": [{"type": "text", "text": self.content}, *images]} if images else {})
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> MessageDict:
         """The message as JSON data for readers of the log, with its commit, turn and time."""
-        created = datetime.fromtimestamp(self.created, UTC).isoformat(timespec="milliseconds")
+        created = iso_time(self.created)
         data = {**self.wire, "content": self.content, "commit": self.commit, "turn": self.turn, "created": created}
         if self.tool_calls:  # As the model wrote them, so that a reader can see what was wrong with one.
             data["tool_calls"] = [_call(c.id, c.name, c.arguments) for c in self.tool_calls]
-        return data | self._details() | ({"retracted": True} if self.retracted else {})
+        return cast(MessageDict, data | self._details() | ({"retracted": True} if self.retracted else {}))
 
     def _details(self) -> dict[str, Any]:
         known: dict[str, Any] = {
@@ -190,7 +260,7 @@ def split_turns(messages: Sequence[Message]) -> list[list[Message]]:
     return turns
 
 
-def _call(call_id: str, name: str, arguments: str) -> dict[str, Any]:
+def _call(call_id: str, name: str, arguments: str) -> ToolCallDict:
     return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 

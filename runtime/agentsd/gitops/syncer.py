@@ -8,6 +8,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from typing_extensions import TypedDict
+
 from agentsd.changes.file_state import FileStates
 from agentsd.changes.pipeline.pipeline import Pipeline
 from agentsd.changes.pipeline.swap import Swap
@@ -36,6 +38,24 @@ _PUSH_ATTEMPTS = 5
 _CATCH_UP_SECONDS = 2
 _PARTING_SECONDS = 5
 _LEAST_GAP_SECONDS = 0.1
+
+
+class SyncStatus(TypedDict):
+    """The state of the followed remote."""
+
+    url: str
+    branch: str
+    push_branch: str | None
+    """Where self-changes are pushed. Null if they are not."""
+    attempted: str | None
+    """The newest upstream commit that was tried."""
+    applied: str | None
+    """The last upstream commit that no agent rejected."""
+    last_sync_age: float | None
+    """Seconds since the last successful fetch."""
+    unpushed: int
+    """How many commits the remote lacks."""
+    error: str | None
 
 
 class SideBranches(Protocol):
@@ -139,7 +159,7 @@ class Syncer:
         if event.kind in ("proposed", "proposal_approved", "proposal_rejected"):
             self.wake()
 
-    def status(self) -> dict[str, Any]:
+    def status(self) -> SyncStatus:
         """The sync's part of the status."""
         settings, last = self._settings, self.last
         errors = [self._error, last.refusal if last else None, *self._problems]
@@ -147,7 +167,7 @@ class Syncer:
             "url": self._address.url,
             "branch": settings.branch,
             "push_branch": settings.push_branch if self.pushes else None,
-            "attempted": last and last.attempted,
+            "attempted": last.attempted if last else None,
             "applied": self._applied,
             "last_sync_age": self._synced and round(time.time() - self._synced, 1),
             "unpushed": self._unpushed,

@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Literal, NotRequired
+
+from typing_extensions import TypedDict
 
 from agentsd.changes.file_state import FileState, FileStates
 from agentsd.changes.pipeline.pipeline import Pipeline
@@ -21,6 +23,23 @@ from agentsd.registry.registry import Registry
 from agentsd.tools.python.imported_modules import changed_imports, check_imports
 from agentsd.util.threads import in_thread
 
+_Verdict = Literal["serving", "rejected", "pending"]
+
+
+class RevisionState(TypedDict):
+    """Whether a commit serves. One that a later good commit has replaced counts as serving."""
+
+    state: _Verdict
+    commit: str | None
+    """Null if the revision is not known here."""
+    problems: list[str]
+    """Why it was rejected, or what it waits for."""
+    serves: list[str]
+    """The agents that have taken it."""
+    rolling_out: NotRequired[list[str]]
+    """The agents that roll it out, if their verdicts are all that it waits for."""
+    notes: NotRequired[list[str]]
+
 
 async def verdict(
     pipeline: Pipeline,
@@ -29,12 +48,12 @@ async def verdict(
     states: FileStates,
     syncer: Syncer | None,
     revision: str,
-) -> dict[str, Any]:
+) -> RevisionState:
     """Says whether a commit is `serving`, `rejected` or `pending`. One that a later good one replaced is serving."""
     source, git, repo = pipeline.source, pipeline.git, pipeline.source.repo
     commit, head = await git.run(repo.resolve, revision), await git.run(repo.head)
 
-    def answer(state: str, *problems: str, serves: Iterable[str] = ()) -> dict[str, Any]:
+    def answer(state: _Verdict, *problems: str, serves: Iterable[str] = ()) -> RevisionState:
         return {"state": state, "commit": commit, "problems": list(problems), "serves": sorted(serves)}
 
     async def reaches(tip: str | None) -> bool:

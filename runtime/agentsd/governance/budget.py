@@ -2,14 +2,44 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Annotated, Any
+
+from typing_extensions import TypedDict
 
 from agentsd.config.schema.governance import BudgetConfig, DailyLimits
 from agentsd.errors import Overloaded
 from agentsd.models.base import Answer, OnText, Prompt
 from agentsd.models.fallbacks import ModelChain
 from agentsd.registry.handle import AgentHandle
-from agentsd.store.spending import COUNTERS, Counter, Counts, Spending, today, user_account
+from agentsd.store.spending import Counter, Counts, Spending, today, user_account
+from agentsd.util.shapes import Day, shaped_like
+
+
+class BudgetCounter(TypedDict):
+    """A count for the day, and its limit."""
+
+    used: int
+    limit: int | None
+
+
+class BudgetCost(TypedDict):
+    """The day's cost and its limit, in the currency of the models' prices."""
+
+    used: float | None
+    """Null if a model's price is unknown."""
+    limit: float | None
+
+
+class BudgetStatus(TypedDict):
+    """What an agent and its children have spent in this day of UTC."""
+
+    day: Day
+    runs: BudgetCounter
+    tool_calls: BudgetCounter
+    tokens: BudgetCounter
+    cost: BudgetCost
+    max_tool_calls_per_run: int | None
+    per_user: Annotated[dict[str, Any], shaped_like(DailyLimits)] | None
 
 
 class BudgetSpent(Overloaded):
@@ -29,17 +59,20 @@ class Budget:
         """The limits as they are now, so that a person who lowers one stops the turns in progress too."""
         return self._owner.baseline.spec.base.budget if self._owner.baseline else None
 
-    def report(self) -> dict[str, Any] | None:
+    def report(self) -> BudgetStatus | None:
         """What is spent today, and the limits."""
         if (limits := self.limits) is None:
             return None
-        spent = {**self._spending.spent(self._owner.name), "cost": self.cost_today()}
-        counters: dict[str, Any] = {name: {"used": spent[name], "limit": _limit(limits, name)} for name in COUNTERS}
-        others = {
+        spent = self._spending.spent(self._owner.name)
+        return {
+            "day": today(),
+            "runs": {"used": int(spent["runs"]), "limit": limits.max_runs_per_day},
+            "tool_calls": {"used": int(spent["tool_calls"]), "limit": limits.max_tool_calls_per_day},
+            "tokens": {"used": int(spent["tokens"]), "limit": limits.max_tokens_per_day},
+            "cost": {"used": self.cost_today(), "limit": limits.max_cost_per_day},
             "max_tool_calls_per_run": limits.max_tool_calls_per_run,
-            "per_user": limits.per_user and limits.per_user.written(),
+            "per_user": limits.per_user.written() if limits.per_user else None,
         }
-        return {"day": today(), **counters, **others}
 
     def cost_today(self) -> float | None:
         """The money that is spent today, or None if a model's price is unknown."""

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from agentsd.changes.change import Outcome
 from agentsd.conversation.message import Message
@@ -46,16 +45,6 @@ class Governor:
         handle.serving()
         self.suspensions.require_active(handle)
         await self.budget(handle, user).require_left("runs", "tokens", "cost")
-
-    def status(self, handle: AgentHandle) -> dict[str, Any]:
-        """The fields of an agent's status that tell of its suspension, budget and mission."""
-        budget, mission = self.budget(handle).report(), self.missions.report(handle)
-        return {
-            "suspended": self.suspensions.suspension(handle),
-            "budget": budget,
-            "mission": mission,
-            "cost_today": self.budget(handle).cost_today(),
-        }
 
     async def end_outages(self, find: Callable[[str], AgentHandle | None]) -> None:
         """Until it is cancelled, probes the model of each agent that an outage has suspended, and resumes the agent."""

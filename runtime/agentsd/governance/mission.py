@@ -2,7 +2,9 @@
 
 from collections.abc import Collection
 from functools import partial
-from typing import Any
+from typing import Any, cast
+
+from typing_extensions import TypedDict
 
 from agentsd.agent.revision import Revision
 from agentsd.config.overlay import digest
@@ -15,6 +17,22 @@ from agentsd.store.store import Store
 from agentsd.telemetry.events import Event, Events
 
 _JUDGED_MESSAGES = 40
+
+
+class MissionStatus(TypedDict):
+    """A mission and its last judgement."""
+
+    objective: str
+    """What the agent is to achieve."""
+    success_criteria: str
+    """How to tell that it is achieved."""
+    evaluate_every: int
+    """The answered turns between judgements."""
+    turns: int
+    """The answered turns that have counted towards it."""
+    met: bool
+    reason: str | None
+    """What the judge said."""
 
 
 def statement(mission: MissionConfig) -> str:
@@ -36,12 +54,12 @@ class Missions:
         self._judging: set[AgentHandle] = set()
         self._latest: dict[AgentHandle, tuple[Revision, str]] = {}
 
-    def report(self, handle: AgentHandle) -> dict[str, Any] | None:
+    def report(self, handle: AgentHandle) -> MissionStatus | None:
         """An agent's mission and its last judgement."""
         if (mission := _mission(handle)) is None:
             return None
         progress = self._progress(handle.name, mission)
-        return {**mission.model_dump(), **{key: progress[key] for key in ("turns", "met", "reason")}}
+        return cast(MissionStatus, mission.model_dump() | {key: progress[key] for key in ("turns", "met", "reason")})
 
     def is_met(self, handle: AgentHandle) -> bool:
         """True if the mission of the agent, or of its parent, was judged to be met."""

@@ -1,16 +1,31 @@
 """Suspension of an agent, by an operator or for its health."""
 
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import NotRequired
+
+from typing_extensions import TypedDict
 
 from agentsd.errors import Unavailable
 from agentsd.registry.handle import AgentHandle
 from agentsd.store.agent_state import AgentState
 from agentsd.telemetry.events import Event, Events
+from agentsd.util.shapes import Time
 from agentsd.util.text import one_line, well_formed
 
 
-def _holds(suspension: dict[str, Any]) -> bool:
+class Suspension(TypedDict):
+    """Why an agent's turns are refused."""
+
+    reason: str
+    by: str
+    since: Time
+    until: Time | None
+    """Null if it lasts until the agent is resumed."""
+    outage: NotRequired[bool]
+    """True if an outage of the model caused it."""
+
+
+def _holds(suspension: Suspension) -> bool:
     return not suspension["until"] or datetime.now(UTC) < datetime.fromisoformat(suspension["until"])
 
 
@@ -21,11 +36,11 @@ class Suspensions:
         self._agent_state = agent_state
         self._events = events
 
-    def suspension(self, handle: AgentHandle) -> dict[str, Any] | None:
+    def suspension(self, handle: AgentHandle) -> Suspension | None:
         """An agent's own suspension, or its parent's."""
-        found = self._agent_state.get(handle.name, "suspended")
+        found: Suspension | None = self._agent_state.get(handle.name, "suspended")
         if found and _holds(found):
-            return dict(found)
+            return found.copy()
         return self.suspension(handle.parent) if handle.parent else None
 
     def require_active(self, handle: AgentHandle) -> None:

@@ -4,21 +4,35 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from typing_extensions import TypedDict
+
 from agentsd.config import layout
 from agentsd.config.overlay import Entries, digest
 from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError
 from agentsd.history.lineage import commits_of, maker_of, self_changes
-from agentsd.history.reports import describe_commit, flattened
+from agentsd.history.reports import CommitDict, FieldSource, describe_commit, flattened
 from agentsd.history.snapshots import uncommitted_edits
 from agentsd.history.sources.source import Source
 from agentsd.history.trailers import trailers_of
+from agentsd.util.shapes import Time
 from agentsd_watcher import Commit
 
 Fields = dict[str, Any]
 
 
-def blame(source: Source, spec: Spec, serving: str) -> list[dict[str, Any]]:
+class BlameEntry(CommitDict, FieldSource):
+    """A key that is set, with the commit that gave it its value."""
+
+    value: Any
+    """For a Python file, a digest."""
+    promoted_in: str | None
+    """The commit that moved this self-change into the base file."""
+    said: str | None
+    """What the user said in the turn of a self-change."""
+
+
+def blame(source: Source, spec: Spec, serving: str) -> list[BlameEntry]:
     """Each field that is set, with its value and the commit that gave it that."""
     own = dict(spec.overlay.entries)
     base = {key: value for key, value in _fields(spec).items() if key not in own}
@@ -35,7 +49,7 @@ def blame(source: Source, spec: Spec, serving: str) -> list[dict[str, Any]]:
     people = _origins(source, spec.name, base_tip, base, lambda name: [*layout.base_paths(name), *prompts], base_at)
     agents = overlay_commits(source, spec.name, serving, own)
     edits = uncommitted_edits(source, spec.name)
-    report = []
+    report: list[BlameEntry] = []
     for key, value in (base | own).items():
         commit = (agents if key in own else people).get(key) or source.repo.commit(serving)
         if key not in own and trailers_of(commit).snapshot:
@@ -49,6 +63,7 @@ def blame(source: Source, spec: Spec, serving: str) -> list[dict[str, Any]]:
                 "file": spec.origin(key),
                 **describe_commit(made or commit),
                 "promoted_in": commit.id if made else None,
+                "said": None,
             }
         )
     return report
@@ -128,8 +143,14 @@ def _origins(
     return origins
 
 
-Origins = dict[str, dict[str, str]]
-"""The `commit` and its `time`, by the key of an entry."""
+class OverlayCommit(TypedDict):
+    """The commit that set an entry of the overlay."""
+
+    commit: str
+    time: Time
+
+
+Origins = dict[str, OverlayCommit]  # by the key of an entry
 
 
 def origins_of(source: Source, name: str, serving: str, entries: Entries) -> Origins:
@@ -138,6 +159,6 @@ def origins_of(source: Source, name: str, serving: str, entries: Entries) -> Ori
     return {key: origin_of(commit) for key, commit in commits.items()}
 
 
-def origin_of(commit: Commit) -> dict[str, str]:
+def origin_of(commit: Commit) -> OverlayCommit:
     """A commit as status names it."""
     return {"commit": commit.id, "time": commit.time.isoformat()}

@@ -2,13 +2,14 @@
 
 import contextlib
 from collections.abc import Iterable, Mapping
-from typing import Any
+
+from typing_extensions import TypedDict
 
 from agentsd.config import layout
 from agentsd.config.spec import Spec
-from agentsd.errors import ConfigError
+from agentsd.errors import ConfigError, FileProblem
 from agentsd.history.lineage import spec_as_of
-from agentsd.history.reports import attached_files, describe_commit, file_diff
+from agentsd.history.reports import CommitDict, attached_files, describe_commit, file_diff
 from agentsd.history.sides.reading import sides_as_of
 from agentsd.history.sides.reports import changed_sides, sides_diff
 from agentsd.history.sides.state import Sides
@@ -17,15 +18,47 @@ from agentsd.history.sources.source import Source
 from agentsd_watcher import Commit
 
 
-def commit_with_files(source: Source, name: str, revision: str) -> dict[str, Any]:
+class FileDiff(TypedDict):
+    """A unified diff of one file."""
+
+    path: str
+    diff: str
+
+
+class OtherFiles(TypedDict):
+    """The files that differ and that a diff of the configuration does not show."""
+
+    other_files: list[FileDiff]
+    """Other files that differ, such as pages of knowledge. A long list is cut short."""
+    other_files_total: int
+
+
+class FileDiffs(OtherFiles):
+    """How two revisions of an agent differ."""
+
+    diff: str
+    """A unified diff of the effective configuration, with Python files and skills."""
+
+
+class CommitEffect(FileDiffs, CommitDict):
+    """A commit, with what it changed for the agent."""
+
+    error: FileProblem | None
+    """Why the agent's files do not load at this commit."""
+    held: list[str]
+    """The values and files that were held at this commit, and so are no part of `diff`."""
+
+
+def commit_with_files(source: Source, name: str, revision: str) -> CommitEffect:
     """A commit with the `diff` of each side, the agent's `other_files` that it changed, and what was `held` then."""
     commit = source.repo.commit(source.resolve(revision))
     try:
         files = source.spec_as_served(name, commit.id)
     except ConfigError as error:
-        return describe_commit(commit) | {"diff": "", "error": error.as_dict(), "held": [], **other_file_diffs([])}
+        return {**describe_commit(commit), "diff": "", "error": error.as_dict(), "held": [], **other_file_diffs([])}
     after, before = _sides(source, files, commit.id), _sides_before(source, name, commit)
-    return describe_commit(commit) | {
+    return {
+        **describe_commit(commit),
         "diff": sides_diff(before, after, "before", "after", pages=False),
         "error": None,
         "held": after.held if after else [],
@@ -57,7 +90,7 @@ def _sides_before(source: Source, name: str, commit: Commit) -> Sides | None:
 _MOST_FILES = 40
 
 
-def other_file_diffs(changes: Iterable[tuple[Spec | None, Spec | None]]) -> dict[str, Any]:
+def other_file_diffs(changes: Iterable[tuple[Spec | None, Spec | None]]) -> OtherFiles:
     """The `other_files` that differ in any pair of an old spec and a new one. Blocks."""
     before, after = dict[str, bytes](), dict[str, bytes]()
     for pair in changes:
@@ -68,7 +101,7 @@ def other_file_diffs(changes: Iterable[tuple[Spec | None, Spec | None]]) -> dict
     return _differing(before, after)
 
 
-def knowledge_diffs(old: Spec, new: Spec) -> dict[str, Any]:
+def knowledge_diffs(old: Spec, new: Spec) -> OtherFiles:
     """The pages of knowledge that differ, as `other_files`. Blocks."""
     before, after = ({page.path: page.text.encode() for page in spec.pages} for spec in (old, new))
     return _differing(before, after)
@@ -86,9 +119,9 @@ def _other_files(spec: Spec | None) -> dict[str, bytes]:
     }
 
 
-def _differing(before: Mapping[str, bytes], after: Mapping[str, bytes]) -> dict[str, Any]:
+def _differing(before: Mapping[str, bytes], after: Mapping[str, bytes]) -> OtherFiles:
     paths = [path for path in sorted({*before, *after}) if before.get(path) != after.get(path)]
-    diffs = [
+    diffs: list[FileDiff] = [
         {"path": path, "diff": "\n".join(file_diff(path, before.get(path), after.get(path)))}
         for path in paths[:_MOST_FILES]
     ]

@@ -2,15 +2,35 @@
 
 from collections.abc import Collection
 from datetime import datetime
-from typing import Any
+from typing import Literal
 
 from cachetools import LRUCache
+from typing_extensions import TypedDict
 
-from agentsd.history.commit_diffs import commit_with_files
-from agentsd.history.log import listed_as, log
+from agentsd.history.commit_diffs import CommitEffect, commit_with_files
+from agentsd.history.log import LogEntry, listed_as, log
 from agentsd.history.sources.source import Source
 
 MOST_COMMITS = 2000
+
+
+class CommitPage(TypedDict):
+    """A page of an agent's commits, newest first."""
+
+    commits: list[LogEntry]
+    total: int
+    """How many there are on all pages."""
+    has_older: bool
+    """True if the history goes back further than the pages reach."""
+
+
+class CommitDetails(CommitEffect):
+    """A commit, with its effect on the agent."""
+
+    side: Literal["stable", "candidate"] | None
+    """The side that customers get from it now."""
+    serving: bool
+    """True for the agent's newest good revision."""
 
 
 class CommitPages:
@@ -18,28 +38,27 @@ class CommitPages:
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._logs: LRUCache[tuple[str | None, ...], list[dict[str, Any]]] = LRUCache(8)
+        self._logs: LRUCache[tuple[str | None, ...], list[LogEntry]] = LRUCache(8)
         self._listed: LRUCache[tuple[str, str], str] = LRUCache(5000)
 
-    def page(self, name: str, offset: int, limit: int, since: float | None) -> dict[str, Any]:
+    def page(self, name: str, offset: int, limit: int, since: float | None) -> CommitPage:
         """Some `commits`, newest first. The `total` is of those since a Unix time, if one is given."""
         entries = self._log(name)
         commits = entries[:MOST_COMMITS]
         if since is not None:
             commits = [each for each in commits if datetime.fromisoformat(each["time"]).timestamp() >= since]
         return {
-            "commits": [dict(each) for each in commits[offset : offset + limit]],
+            "commits": [each.copy() for each in commits[offset : offset + limit]],
             "total": len(commits),
             "has_older": len(entries) > MOST_COMMITS,
         }
 
-    def commit(self, name: str, revision: str) -> dict[str, Any]:
+    def commit(self, name: str, revision: str) -> CommitDetails:
         """A commit with its diffs, and whether it is `serving` and on which `side`, as its entry in the log says."""
         found = commit_with_files(self._source, name, revision)
         [listed] = self.listed_as(name, [found["commit"]]).values()
-        entries = (each for each in self._log(name) if each["commit"] == listed)
-        entry = next(entries, {"side": None, "serving": False})
-        return found | {"side": entry["side"], "serving": entry["serving"]}
+        entry = next((each for each in self._log(name) if each["commit"] == listed), None)
+        return {**found, "side": entry["side"] if entry else None, "serving": bool(entry and entry["serving"])}
 
     def listed_as(self, name: str, served: Collection[str]) -> dict[str, str]:
         """The listed commit for each that has served."""
@@ -49,7 +68,7 @@ class CommitPages:
                 self._listed[name, commit] = listed_as(self._source, entries, commit)
         return {commit: self._listed.get((name, commit), commit) for commit in served}
 
-    def _log(self, name: str) -> list[dict[str, Any]]:
+    def _log(self, name: str) -> list[LogEntry]:
         source, refs = self._source, self._source.repo.refs
         key = (name, source.repo.head(), refs.read(source.serving_ref(name)), refs.read(source.pending_ref(name)))
         if key not in self._logs:

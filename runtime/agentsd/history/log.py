@@ -1,16 +1,16 @@
 """An agent's commits as people read them: one entry for each change, and which of them serve. Every function blocks."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import partial
 from itertools import takewhile
-from typing import Any
+from typing import Literal
 
 from agentsd.config import layout
 from agentsd.errors import ConfigError
 from agentsd.history.lineage import former_name
-from agentsd.history.reports import describe_commit
+from agentsd.history.reports import CommitDict, describe_commit
 from agentsd.history.sides.records import recorded_stable, with_verdicts
 from agentsd.history.snapshots import made_with
 from agentsd.history.sources.source import Source
@@ -19,10 +19,18 @@ from agentsd_watcher import Commit
 
 _TRIED = 20  # commits, in the search for the one that a served commit stands for
 
-Entry = dict[str, Any]
+
+class LogEntry(CommitDict):
+    """A commit in an agent's log."""
+
+    serving: bool
+    serves: list[str]
+    """The agents that serve from it."""
+    side: Literal["stable", "candidate"] | None
+    """The side that customers get from it. Without a rollout, all are on the stable one."""
 
 
-def log(source: Source, name: str | None, limit: int) -> list[Entry]:
+def log(source: Source, name: str | None, limit: int) -> list[LogEntry]:
     """The branch's commits and the snapshots, newest first. Each agent `serves` from one of them."""
     served = source.repo.refs.under(source.serving_ref(""))
     served = {agent: commit for agent, commit in served.items() if name in (None, agent)}
@@ -35,19 +43,21 @@ def log(source: Source, name: str | None, limit: int) -> list[Entry]:
     entries = [
         describe_commit(commit) for commit in with_verdicts(source, name, _as_they_served(source, commits), limit)
     ]
-    sides = {}
+    sides: dict[str, Literal["stable", "candidate"]] = {}
     if name in serving:
         serving[name] = listed_as(source, entries, served[name])
         stable, is_running = recorded_stable(source, name, served[name])
         sides = {serving[name]: "candidate"} if is_running else {}
         sides[listed_as(source, entries, stable)] = "stable"
-    for entry in entries:
+
+    def with_serving(entry: CommitDict) -> LogEntry:
         agents = sorted(agent for agent, each in serving.items() if each == entry["commit"])
-        entry |= {"serving": bool(agents), "serves": agents, "side": sides.get(entry["commit"])}
-    return entries
+        return {**entry, "serving": bool(agents), "serves": agents, "side": sides.get(entry["commit"])}
+
+    return [*map(with_serving, entries)]
 
 
-def listed_as(source: Source, entries: list[Entry], served: str) -> str:
+def listed_as(source: Source, entries: Sequence[CommitDict], served: str) -> str:
     """The entry that stands for a commit that has served. An agent may load at one that changed none of its files."""
     repo = source.repo
     if any(each["commit"] == served for each in entries) or not (served and repo.resolve(served)):

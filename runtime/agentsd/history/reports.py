@@ -2,14 +2,55 @@
 
 import difflib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
+
+from typing_extensions import TypedDict
 
 from agentsd.config.spec import Spec
 from agentsd.config.yaml_text.document import decode
 from agentsd.config.yaml_text.emit import to_yaml
 from agentsd.errors import ConfigError, FieldError
 from agentsd.history.trailers import Trailers, trailers_of
+from agentsd.util.shapes import Time
 from agentsd_watcher import Commit
+
+
+class FieldSource(TypedDict):
+    """A key that is set, and where."""
+
+    field: str
+    """Such as `instructions` or `tools.add`."""
+    source: Literal["base", "overlay"]
+    file: str
+
+
+class ConfigField(FieldSource):
+    """A key that is set, with its value and source."""
+
+    line: int | None
+    """Null if the value is not from a YAML file, or is a child's."""
+    text: str
+    """The value, as YAML unless it is a string."""
+    commit: str | None
+    """For a value that the newest files no longer have, the commit that `file` and `line` refer to."""
+
+
+class OverlayChange(TypedDict):
+    """An entry of the overlay."""
+
+    key: str
+    base: str | None
+    """The base file's value, for `instructions`."""
+    live: Any
+
+
+class OverlayDiff(TypedDict):
+    """What an agent has changed about itself."""
+
+    agent: str
+    changes: list[OverlayChange]
+    diff: str
+    """A unified diff from the base file to what serves."""
 
 
 def effective_config(spec: Spec, *, defaults: bool = True) -> dict[str, Any]:
@@ -17,7 +58,7 @@ def effective_config(spec: Spec, *, defaults: bool = True) -> dict[str, Any]:
     return spec.config.model_dump(mode="json") if defaults else spec.config.written()
 
 
-def fields(spec: Spec, written_in: Callable[[str], Spec]) -> list[dict[str, Any]]:
+def fields(spec: Spec, written_in: Callable[[str], Spec]) -> list[ConfigField]:
     """The values that are set, each with where it comes from. `written_in` gives the files that have a value."""
     return [
         {
@@ -26,6 +67,7 @@ def fields(spec: Spec, written_in: Callable[[str], Spec]) -> list[dict[str, Any]
             "file": written_in(key).origin(key),
             "line": _line_of(written_in(key), key),
             "text": value if isinstance(value, str) else to_yaml(value).removesuffix("\n...\n").rstrip(),
+            "commit": None,
         }
         for key, value in flattened(spec.config.written()).items()
     ]
@@ -52,10 +94,10 @@ def flattened(config: dict[str, Any]) -> dict[str, Any]:
     return found
 
 
-def overlay_diff(spec: Spec) -> dict[str, Any]:
+def overlay_diff(spec: Spec) -> OverlayDiff:
     """What an agent has changed about itself."""
     base = {"instructions": spec.base.instructions}
-    changes = [{"key": key, "base": base.get(key), "live": value} for key, value in spec.overlay.entries.items()]
+    changes = [OverlayChange(key=key, base=base.get(key), live=value) for key, value in spec.overlay.entries.items()]
     return {"agent": spec.name, "changes": changes, "diff": spec_diff(spec.with_entries({}), spec, "base", "live")}
 
 
@@ -87,7 +129,31 @@ def file_diff(path: str, old: bytes | None, new: bytes | None) -> list[str]:
     return list(difflib.unified_diff(was, now, path, path, lineterm=""))
 
 
-def describe_commit(commit: Commit) -> dict[str, Any]:
+class CommitDict(TypedDict):
+    """A commit, with who made it and why."""
+
+    commit: str
+    time: Time
+    author: str
+    email: str
+    by: Literal["person", "agent", "runtime"]
+    subject: str
+    body: str
+    agent: str | None
+    action: str | None
+    """Such as `edit`, `rollback` or a meta-tool's name. Null if agentsd did not make the commit."""
+    conversation: str | None
+    """Where a self-change came from."""
+    turn: str | None
+    requested_by: str | None
+    approved_by: str | None
+    verdict: str | None
+    """`finished` or `aborted`, if it ends a rollout."""
+    snapshot: bool
+    """True if it is not on the branch."""
+
+
+def describe_commit(commit: Commit) -> CommitDict:
     """A commit as JSON, with who made it and why."""
     trailers = trailers_of(commit)
     by = _made_by(commit, trailers)
@@ -112,7 +178,7 @@ def describe_commit(commit: Commit) -> dict[str, Any]:
     }
 
 
-def _made_by(commit: Commit, trailers: Trailers) -> str:
+def _made_by(commit: Commit, trailers: Trailers) -> Literal["person", "agent", "runtime"]:
     if trailers.is_self_change:
         return "agent"
     # Our name also stands on what a person without a git identity did.

@@ -1,6 +1,7 @@
 """`store_memory`, `search_memory` and `forget_memory`, and the memories that a turn is shown unasked."""
 
 import json
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 from pydantic import Field, field_validator
@@ -32,7 +33,7 @@ def _required_scope(caller: Caller) -> str:
     return scope
 
 
-async def _matching(caller: Caller, scope: str, query: str, limit: int, *, common: bool) -> list[dict[str, Any]]:
+async def _matching(caller: Caller, scope: str, query: str, limit: int, *, common: bool) -> Sequence[Mapping[str, Any]]:
     if isinstance(caller.services.memory, ScratchMemory):
         return await caller.services.memory.search(caller.handle.name, scope, query, limit, common=common)
     found = await caller.services.search.memories(caller.revision.spec, scope, query, limit, common=common)
@@ -80,7 +81,7 @@ class _Search(Arguments):
     limit: int = Field(5, ge=1, le=100)
 
 
-async def _search(caller: Caller, given: _Search) -> list[dict[str, Any]]:
+async def _search(caller: Caller, given: _Search) -> Sequence[Mapping[str, Any]]:
     return await _matching(caller, _required_scope(caller), given.query, given.limit, common=True)
 
 

@@ -1,8 +1,8 @@
 """`get_secret`, `check_budget` and `check_mission`. Each is offered where the base file has its section."""
 
-from typing import Any
-
 from agentsd.errors import Reason, Refusal
+from agentsd.governance.budget import BudgetStatus
+from agentsd.governance.mission import MissionStatus
 from agentsd.meta_tools.caller import Arguments, Caller, MetaTool
 from agentsd.tools.secrets import secret_handle
 
@@ -17,11 +17,11 @@ async def _get_secret(caller: Caller, given: _SecretName) -> str:
     return secret_handle(given.name)
 
 
-async def _check_budget(caller: Caller, _: Arguments) -> dict[str, Any] | None:
+async def _check_budget(caller: Caller, _: Arguments) -> BudgetStatus | None:
     return caller.services.governor.budget(caller.handle).report()
 
 
-async def _check_mission(caller: Caller, _: Arguments) -> dict[str, Any] | None:
+async def _check_mission(caller: Caller, _: Arguments) -> MissionStatus | None:
     report = caller.services.governor.missions.report(caller.handle)
     # The judge's reason may quote someone else's conversation.
     return report | {"reason": None} if report and caller.turn and caller.turn.is_visitors else report

@@ -2,14 +2,48 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+
+from typing_extensions import TypedDict
 
 from agentsd.config.schema.rollout import RolloutConfig
-from agentsd.rollouts.sequential_test import ODDS, Comparison
+from agentsd.rollouts.sequential_test import ODDS, Comparison, TallyDict
 from agentsd.store.rollouts import EndedTurn, Scored
 
 FAILURES_IN_A_ROW = 5
 _LABELS = {"errors": "free of errors"}  # Its score is 1 where nothing failed.
+
+
+class Scores(TypedDict):
+    """One metric on both sides of a rollout."""
+
+    stable: TallyDict
+    candidate: TallyDict
+
+
+class Metric(Scores):
+    """One metric of a rollout, and what it shows."""
+
+    tolerance: float
+    """The loss that is acceptable."""
+    finding: str
+    """In words, such as `worse` or `undecided`."""
+
+
+class MetricProgress(TypedDict):
+    """How far the evidence has come towards each verdict, from 0 to 1."""
+
+    safe: float | None
+    """Null if the metric can only abort."""
+    worse: float
+
+
+class RolloutProgress(TypedDict):
+    """How far each condition of a verdict has come."""
+
+    on_candidate: int
+    """How many users or conversations were scored on the candidate."""
+    wanted_on_candidate: int
+    metrics: dict[str, MetricProgress]
 
 
 class Decision:
@@ -53,10 +87,10 @@ class Decision:
         for_test = max(metric.units_until_safe(steps[-1] / 100) for metric in self._telling)
         return math.ceil(sum(for_steps[:-1]) + max(for_steps[-1], for_test))
 
-    def progress(self) -> dict[str, Any]:
+    def progress(self) -> RolloutProgress:
         """How far each condition of a verdict has come. A metric's `safe` and `worse` go from 0 to 1."""
         wanted = len(self.config.steps) * self.config.min_conversations
-        metrics = {
+        metrics: dict[str, MetricProgress] = {
             name: {
                 "safe": _part_of(metric.odds_of_safe, ODDS) if metric.tolerance else None,
                 "worse": _part_of(metric.odds_of_worse, ODDS * len(self.metrics)),
@@ -65,7 +99,7 @@ class Decision:
         }
         return {"on_candidate": self._on_candidate, "wanted_on_candidate": wanted, "metrics": metrics}
 
-    def report(self) -> dict[str, Any]:
+    def report(self) -> dict[str, Metric]:
         """Each metric as JSON."""
         return {
             name: {
@@ -120,7 +154,7 @@ def fails_in_a_row(turns: Sequence[EndedTurn]) -> bool:
     return False
 
 
-def metric_lines(metrics: dict[str, Any]) -> list[str]:
+def metric_lines(metrics: dict[str, Metric]) -> list[str]:
     """A report's metrics as text."""
     return [
         f"{_LABELS.get(name, name)}: stable {tally_text(each['stable'])},"
@@ -129,6 +163,6 @@ def metric_lines(metrics: dict[str, Any]) -> list[str]:
     ]
 
 
-def tally_text(tally: dict[str, Any]) -> str:
+def tally_text(tally: TallyDict) -> str:
     """A mean with its interval and its count."""
     return "{mean:.2f} ({low:.2f} to {high:.2f}, n={count})".format(**tally) if tally["count"] else "n=0"

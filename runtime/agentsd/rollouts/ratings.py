@@ -5,13 +5,14 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+
+from typing_extensions import TypedDict
 
 from agentsd.config.overlay import digest
 from agentsd.conversation.request import CHAT_PREFIX
 from agentsd.errors import InvalidInput, NotFound
 from agentsd.registry.registry import Registry
-from agentsd.rollouts.sequential_test import Tally
+from agentsd.rollouts.sequential_test import Tally, TallyDict
 from agentsd.store.feedback import StoredReply
 from agentsd.store.store import Store
 from agentsd.store.turn_figures import Totals
@@ -22,6 +23,17 @@ from agentsd.util.threads import in_thread
 MAX_COMMENT_CHARS = 4000
 _WHICH_REPLIES = "a reply is stored if its request names a conversation, and a user's is rated with that `user`"
 _COUNTED_TURNS = 20_000
+
+
+class RatingReceipt(TypedDict):
+    """A rating that was stored."""
+
+    id: str
+    """The reply's id, as it was given."""
+    agent: str
+    commit: str
+    """The revision that gave the reply."""
+    score: float
 
 
 @dataclass(frozen=True)
@@ -42,7 +54,7 @@ class Ratings:
     registry: Registry
     events: Events
 
-    async def rate(self, reply_id: str, score: float, comment: str, rater: Rater) -> dict[str, Any]:
+    async def rate(self, reply_id: str, score: float, comment: str, rater: Rater) -> RatingReceipt:
         """Stores a rating in place of this rater's earlier one. A reply that the rater can't read is not found."""
         if not (isinstance(score, int | float) and 0 <= score <= 1):
             raise InvalidInput("a score is a number from 0 to 1")
@@ -71,7 +83,42 @@ class Ratings:
         return not (handle and handle.baseline and handle.baseline.spec.base.has_users)
 
 
-async def stats_of(store: Store, agent: str) -> list[dict[str, Any]]:
+class Latency(TypedDict):
+    """Percentiles of the turns' length, in seconds."""
+
+    p50: float
+    p95: float
+
+
+class TokenCounts(TypedDict):
+    """The tokens that a model read and wrote."""
+
+    input: int
+    output: int
+
+
+class CommitStats(TypedDict):
+    """How the latest turns went on one commit."""
+
+    commit: str
+    turns: int
+    errors: int
+    error_rate: TallyDict
+    feedback: TallyDict
+    latency: Latency | None
+    tokens: TokenCounts
+    cost: float | None
+    """Null if a turn's cost is unknown."""
+
+
+class ChangeStats(CommitStats):
+    """How the latest turns went on one commit of the agent's log."""
+
+    served_as: list[str]
+    """The commits that are counted together, since the agent's files are the same in them."""
+
+
+async def stats_of(store: Store, agent: str) -> list[CommitStats]:
     """An agent's latest turns and its feedback, for each commit. The one that answered last comes first."""
     totals, ratings = await store.journal.totals(agent, _COUNTED_TURNS), await store.feedback.by_commit(agent)
     return await in_thread(lambda: [_of_commits(each, [each], totals, ratings) for each in {**totals, **ratings}])
@@ -79,7 +126,7 @@ async def stats_of(store: Store, agent: str) -> list[dict[str, Any]]:
 
 async def stats_by_change(
     store: Store, agent: str, listed_as: Callable[[set[str]], Awaitable[dict[str, str]]]
-) -> list[dict[str, Any]]:
+) -> list[ChangeStats]:
     """As `stats_of`, with the commits that `listed_as` gives the same name counted together, as `served_as`."""
     totals, ratings = await store.journal.totals(agent, _COUNTED_TURNS), await store.feedback.by_commit(agent)
     names = await listed_as({*totals, *ratings})
@@ -87,13 +134,13 @@ async def stats_by_change(
     for served in {**totals, **ratings}:
         groups[names[served]].append(served)
     return await in_thread(
-        lambda: [_of_commits(name, each, totals, ratings) | {"served_as": each} for name, each in groups.items()]
+        lambda: [{**_of_commits(name, each, totals, ratings), "served_as": each} for name, each in groups.items()]
     )
 
 
 def _of_commits(
     name: str, commits: Sequence[str], totals: dict[str, Totals], ratings: dict[str, tuple[int, float]]
-) -> dict[str, Any]:
+) -> CommitStats:
     """The figures of some commits together."""
     parts = [totals[each] for each in commits if each in totals]
     rated = [ratings[each] for each in commits if each in ratings]

@@ -5,21 +5,52 @@ import math
 import time
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
-from typing import Any
+
+from typing_extensions import TypedDict
 
 from agentsd.changes.planners.verdict import Verdict
 from agentsd.config.schema.rollout import RolloutConfig
 from agentsd.history.sides.state import Rollout
 from agentsd.registry.handle import AgentHandle
-from agentsd.rollouts.evidence import FAILURES_IN_A_ROW, Decision, fails_in_a_row, metric_lines
+from agentsd.rollouts.evidence import FAILURES_IN_A_ROW, Decision, Metric, Scores, fails_in_a_row, metric_lines
 from agentsd.rollouts.scoring import Scorer
 from agentsd.rollouts.sequential_test import Comparison, Tally
+from agentsd.rollouts.status import RolloutSides
 from agentsd.store.rollout_units import RolloutUnits
 from agentsd.store.rollouts import Unscored
 from agentsd.store.store import Store
+from agentsd.util.shapes import Time, iso_time
 
 _MOST_POINTS = 120
+
+
+class Evidence(TypedDict):
+    """How far a rollout has come."""
+
+    began: Time
+    percent: float
+    """How many of a hundred new users or conversations get the candidate."""
+    metrics: dict[str, Metric]
+    """`errors`, whose score is 1 where nothing failed, `feedback`, and with a rubric `judge`."""
+    conversations_needed: int
+    """About how many more it takes to finish, if both sides are equal."""
+    inconclusive: bool
+    """True once `max_hours` have passed without a verdict."""
+    summary: str
+
+
+class RolloutStatus(RolloutSides, Evidence):
+    """A rollout that is under way."""
+
+
+class TimelinePoint(TypedDict):
+    """A rollout's scores as they stood at one time."""
+
+    time: Time
+    units: int
+    """How many users or conversations had been scored."""
+    percent: float
+    metrics: dict[str, Scores]
 
 
 @dataclass(frozen=True)
@@ -29,12 +60,12 @@ class _Point:
     share: float
     tallies: dict[str, tuple[Tally, Tally]]  # stable and candidate, by metric
 
-    def as_dict(self) -> dict[str, Any]:
-        metrics = {
+    def as_dict(self) -> TimelinePoint:
+        metrics: dict[str, Scores] = {
             name: {"stable": stable.as_dict(), "candidate": candidate.as_dict()}
             for name, (stable, candidate) in self.tallies.items()
         }
-        time = datetime.fromtimestamp(self.time, UTC).isoformat(timespec="milliseconds")
+        time = iso_time(self.time)
         return {"time": time, "units": self.units, "percent": round(self.share * 100, 6), "metrics": metrics}
 
 
@@ -55,7 +86,7 @@ class Timeline:
         tallies = {name: (replace(each.stable), replace(each.candidate)) for name, each in metrics.items()}
         self._points.append(_Point(time, units, share, tallies))
 
-    def report(self) -> list[dict[str, Any]]:
+    def report(self) -> list[TimelinePoint]:
         """The points as JSON, oldest first."""
         return [point.as_dict() for point in self._points]
 
@@ -135,12 +166,12 @@ class RunningRollout:
         """The body of a verdict's commit."""
         return "\n".join([why, *(f"{line.capitalize()}." for line in metric_lines(self.decision.report()))])
 
-    def report(self) -> dict[str, Any]:
+    def report(self) -> Evidence:
         """Its progress, as JSON."""
         needed = self.decision.conversations_needed()
         hours = f" in {self.decision.config.max_hours:g} hours, so it holds" if self._is_overdue else " yet"
         return {
-            "began": datetime.fromtimestamp(self.rollout.began, UTC).isoformat(),
+            "began": iso_time(self.rollout.began, "auto"),
             "percent": 0 if self.is_condemned else self.decision.percent,
             "metrics": self.decision.report(),
             "conversations_needed": needed,

@@ -8,10 +8,21 @@ ever grows twentyfold is at most 5%.
 import math
 from dataclasses import dataclass, field
 
+from typing_extensions import TypedDict
+
 _BETS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9)
 _BETS_ON_WORSE = _BETS[2:]  # The smallest pay only on losses far within any tolerance.
 ODDS = 20
 _Z = 1.96
+
+
+class TallyDict(TypedDict):
+    """The mean of scores from 0 to 1, with its 95% interval. Without scores, all but `count` are null."""
+
+    count: int
+    mean: float | None
+    low: float | None
+    high: float | None
 
 
 @dataclass
@@ -21,15 +32,15 @@ class Tally:
     count: int = 0
     total: float = 0
 
-    def as_dict(self) -> dict[str, float | None]:
+    def as_dict(self) -> TallyDict:
         """The count, the mean, and Wilson's 95% interval, which is wide enough for any such scores."""
         if not self.count:
             return {"count": 0, "mean": None, "low": None, "high": None}
         mean, weight = self.total / self.count, _Z**2 / self.count
         middle = (mean + weight / 2) / (1 + weight)
         half = math.sqrt(max(mean * (1 - mean), 0) * weight + weight**2 / 4) / (1 + weight)
-        bounds = {"mean": mean, "low": max(middle - half, 0.0), "high": min(middle + half, 1.0)}
-        return {"count": self.count, **{key: round(value, 4) for key, value in bounds.items()}}
+        low, high = max(middle - half, 0.0), min(middle + half, 1.0)
+        return {"count": self.count, "mean": round(mean, 4), "low": round(low, 4), "high": round(high, 4)}
 
 
 @dataclass

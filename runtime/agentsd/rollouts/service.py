@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from agentsd.changes.change import Outcome
 from agentsd.changes.operations import Operations
@@ -18,19 +18,44 @@ from agentsd.conversation.request import Origin
 from agentsd.conversation.turn import Turn
 from agentsd.errors import AgentsdError, NotFound
 from agentsd.governance.governor import Governor
+from agentsd.history.commit_diffs import FileDiffs
 from agentsd.history.sides.state import Rollout
 from agentsd.registry.handle import AgentHandle
-from agentsd.rollouts.evidence import Decision
-from agentsd.rollouts.running_rollout import RunningRollout
+from agentsd.rollouts.evidence import Decision, RolloutProgress
+from agentsd.rollouts.running_rollout import Evidence, RolloutStatus, RunningRollout, TimelinePoint
 from agentsd.rollouts.scoring import Scorer, outcome_of
-from agentsd.rollouts.status import describe_rollout, diff_of_sides
+from agentsd.rollouts.status import RolloutSides, describe_rollout, diff_of_sides
 from agentsd.store.rollout_units import RolloutUnits
 from agentsd.store.rollouts import EndedTurn
 from agentsd.store.store import Store
 from agentsd.telemetry.events import Event
+from agentsd.util.shapes import shaped_like
 from agentsd.util.threads import Tasks, in_thread
 
 _LOOK_SECONDS = 0.25
+
+
+class _RolloutDetails(FileDiffs, RolloutSides):
+    id: str
+    """Send it as `expect` to finish or abort just this rollout."""
+    held: list[str]
+    """The values and files of aborted edits, which keep their stable versions."""
+    settings: Annotated[dict[str, Any], shaped_like(RolloutConfig)]
+
+
+class HeldRollout(_RolloutDetails):
+    """An edit whose rollout was aborted, and which is held back."""
+
+    state: Literal["held"]
+
+
+class RunningRolloutDict(_RolloutDetails, Evidence):
+    """A rollout that is under way, with its diff and its evidence."""
+
+    state: Literal["running"]
+    progress: RolloutProgress
+    timeline: list[TimelinePoint]
+    """Oldest first."""
 
 
 @dataclass(eq=False, repr=False)
@@ -109,32 +134,34 @@ class Rollouts:
             expect = expect or rollout.id
         return await self._commit(handle, Verdict(finishes, why, by or "a person", expect))
 
-    def status(self, handle: AgentHandle) -> dict[str, Any]:
-        """Its part of an agent's status."""
+    def status(self, handle: AgentHandle) -> RolloutStatus | None:
+        """An agent's rollout that is under way, with its evidence."""
         found = describe_rollout(handle)
-        if rollout := _under_way(handle):
+        if found and (rollout := _under_way(handle)):
             running = self._running.get(rollout.id) or self._fresh(handle, rollout, 0)
-            found["rollout"] = (found["rollout"] or {}) | running.report()
+            return {**found, **running.report()}
         return found
 
-    async def details(self, handle: AgentHandle) -> dict[str, Any]:
+    async def details(self, handle: AgentHandle) -> RunningRolloutDict | HeldRollout:
         """A rollout that is under way or held, with its diff and its evidence over time. Raises `NotFound`."""
         baseline = handle.baseline
         if baseline is None or baseline.rollout is None:
             raise NotFound(f"no change of {handle.name} is being rolled out")
         rollout, config = baseline.rollout, _config(handle)
-        found: dict[str, Any] = {
+        running = None if rollout.is_aborted else self._running.get(rollout.id) or self._fresh(handle, rollout, 0)
+        diffs = await in_thread(diff_of_sides, baseline.sides)
+        found: _RolloutDetails = {
             "id": rollout.id,
-            "state": "held" if rollout.is_aborted else "running",
             "stable": rollout.stable,
             "candidate": baseline.commit,
             "held": baseline.sides.held,
             "settings": config.model_dump(mode="json"),
+            **diffs,
         }
-        if not rollout.is_aborted:
-            running = self._running.get(rollout.id) or self._fresh(handle, rollout, 0)
-            found |= running.report() | {"progress": running.decision.progress(), "timeline": running.timeline.report()}
-        return found | await in_thread(diff_of_sides, baseline.sides)
+        if running is None:
+            return {**found, "state": "held"}
+        progress, timeline = running.decision.progress(), running.timeline.report()
+        return {**found, "state": "running", **running.report(), "progress": progress, "timeline": timeline}
 
     async def _made_it(self, handle: AgentHandle, rollout: Rollout, turn: Turn) -> bool:
         """True in the conversation whose self-change is the candidate."""

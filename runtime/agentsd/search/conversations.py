@@ -1,8 +1,6 @@
 """The operator's search over all conversations, by words."""
 
-from typing import Any
-
-from agentsd.store.conversations.listing import ConversationFilter, Sought, list_conversations
+from agentsd.store.conversations.listing import ConversationDict, ConversationFilter, Sought, list_conversations
 from agentsd.store.paging import Page
 from agentsd.store.store import Store
 from agentsd.store.text_search.terms import completions, query_terms, stored_terms
@@ -14,7 +12,7 @@ _SNIPPET_CHARS = 200
 
 async def search_conversations(
     store: Store, agent: str | None, query: str, limit: int, offset: int
-) -> list[dict[str, Any]]:
+) -> list[ConversationDict]:
     """The conversations that match, best first, each with the `seq` and a `snippet` of its best message."""
     if not query.strip():
         return []
@@ -23,7 +21,7 @@ async def search_conversations(
 
 async def find_conversations(
     store: Store, which: ConversationFilter, query: str, limit: int, offset: int, *, as_typed: bool = False
-) -> Page:
+) -> Page[ConversationDict]:
     """A page of the conversations that match; for an empty query, of the newest.
 
     With `as_typed` the last word may be unfinished, and the query may be part of a conversation's or a user's id.
@@ -47,10 +45,10 @@ async def _index_newest(store: Store) -> None:
         left -= count
 
 
-def _with_snippets(page: Page, query: str) -> Page:
+def _with_snippets(page: Page[ConversationDict], query: str) -> Page[ConversationDict]:
     for entry in page.entries:
-        if "text" in entry:
-            entry["snippet"] = snippet(entry.pop("text"), query)
+        if "snippet" in entry:
+            entry["snippet"] = snippet(entry["snippet"], query)
     return page
 
 

@@ -12,6 +12,7 @@ from agentsd.conversation.message import Message
 from agentsd.errors import Unavailable
 from agentsd.search.corpus import Corpus
 from agentsd.search.pages import IndexedPages, PageIndex, text_of
+from agentsd.store.memory import MemoryDict
 from agentsd.store.store import Store
 from agentsd.store.text_search.terms import query_terms, searchable
 from agentsd.telemetry.events import Event, Events
@@ -48,7 +49,7 @@ class Search:
 
     async def memories(
         self, spec: Spec, scope: str | None, query: str, limit: int, *, common: bool = True
-    ) -> list[dict[str, Any]]:
+    ) -> list[MemoryDict]:
         """The memories of a scope that match, best first; for an empty query, the newest."""
         memory = self._store.memory
         if not (spec.config.embeddings and query.strip()):

@@ -6,27 +6,51 @@ import secrets
 import time
 from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass, field, replace
-from datetime import UTC, datetime
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, select, update
+from typing_extensions import TypedDict
 
-from agentsd.conversation.message import ToolOutcome
+from agentsd.conversation.message import CallState, DecisionDict, ToolOutcome
 from agentsd.errors import NotFound, Overloaded
 from agentsd.store.database import Database
 from agentsd.store.tables import calls
-
-State = Literal["pending", "approved", "rejected", "expired", "stale"]
+from agentsd.util.shapes import Time, iso_time
 
 _COLUMNS = ("id", "agent", "conversation", "user", "state", "created", "due", "decided")
-_SHOWN = (
-    *("id", "agent", "conversation", "user", "tool", "arguments", "state"),
-    *("commit", "by", "reason", "result", "outcome", "blocked"),
-)
 NEVER_RUNS = "its conversation was deleted before it could run"
 _WITHDRAWN = "it held the words of a user who has been erased"
 _when = func.coalesce(calls.c.decided, calls.c.created)
+
+
+class StoredCallDict(TypedDict):
+    """A tool call that needs approval."""
+
+    id: str
+    agent: str
+    conversation: str
+    user: str | None
+    tool: str
+    arguments: dict[str, Any]
+    """As the tool gets them. Empty once its conversation is deleted."""
+    arguments_text: str
+    """The arguments as JSON text, for readers that would round a long number."""
+    state: CallState
+    """`stale` if its tool has changed since."""
+    commit: str
+    by: str | None
+    """Who decided it."""
+    reason: str
+    result: str | None
+    """What the tool returned, once it has run."""
+    outcome: ToolOutcome | None
+    """How it ended, once it has run. `unknown` if it was cut short."""
+    blocked: str | None
+    """Why it has not run, although it is approved."""
+    created: Time
+    expires: Time
+    decided: Time | None
 
 
 @dataclass(frozen=True)
@@ -47,7 +71,7 @@ class StoredCall:
     due: float | None
     id: str = field(default_factory=lambda: secrets.token_hex(6))
     created: float = field(default_factory=time.time)
-    state: State = "pending"
+    state: CallState = "pending"
     by: str | None = None
     reason: str = ""
     started: bool = False  # It is set before the tool runs, so that no crash makes it run twice.
@@ -59,17 +83,40 @@ class StoredCall:
     unconverted: dict[str, Any] | None = None  # what to pass, so that the tool's own conversion gives `arguments`
     turn: str | None = None  # that asked for it
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> StoredCallDict:
         """As JSON, for a person who is to decide it."""
-        times = {"created": _iso(self.created), "expires": _iso(self.expires), "decided": _iso(self.decided)}
-        # As text too, since a reader such as JavaScript rounds a long number while it parses.
-        exact = {"arguments_text": json.dumps(self.arguments, ensure_ascii=False, indent=2)}
-        return {key: getattr(self, key) for key in _SHOWN} | times | exact
+        return {
+            "id": self.id,
+            "agent": self.agent,
+            "conversation": self.conversation,
+            "user": self.user,
+            "tool": self.tool,
+            "arguments": self.arguments,
+            "state": self.state,
+            "commit": self.commit,
+            "by": self.by,
+            "reason": self.reason,
+            "result": self.result,
+            "outcome": self.outcome,
+            "blocked": self.blocked,
+            "created": iso_time(self.created, "seconds"),
+            "expires": iso_time(self.expires, "seconds"),
+            "decided": _iso(self.decided),
+            "arguments_text": json.dumps(self.arguments, ensure_ascii=False, indent=2),
+        }
 
-    def decision(self) -> dict[str, Any]:
+    def decision(self) -> DecisionDict:
         """What its conversation shows of it once it is decided."""
-        facts = {key: getattr(self, key) for key in ("agent", "tool", "state", "by", "reason", "outcome")}
-        return {"call": self.id, **facts, "decided": _iso(self.decided)}
+        return {
+            "call": self.id,
+            "agent": self.agent,
+            "tool": self.tool,
+            "state": self.state,
+            "by": self.by,
+            "reason": self.reason,
+            "outcome": self.outcome,
+            "decided": _iso(self.decided),
+        }
 
     def without_words(self) -> "StoredCall":
         """The record that outlives its conversation: who decided what and when, with nothing that was said."""
@@ -186,7 +233,7 @@ def _close(db: Connection, call: StoredCall) -> None:
 
 
 def _iso(moment: float | None) -> str | None:
-    return None if moment is None else datetime.fromtimestamp(moment, UTC).isoformat(timespec="seconds")
+    return None if moment is None else iso_time(moment, "seconds")
 
 
 def _read(db: Connection, call_id: str) -> StoredCall:

@@ -2,11 +2,24 @@
 
 import asyncio
 from dataclasses import dataclass
-from typing import Any
+
+from typing_extensions import TypedDict
 
 from agentsd.store.journal import Journal
+from agentsd.util.shapes import Time
 
 _IN_A_ROW = 3
+
+
+class FailingAgent(TypedDict):
+    """An agent whose turns keep failing, with its latest failure."""
+
+    agent: str
+    turns: int
+    """How many have failed since its last answer."""
+    error: str
+    time: Time
+    commit: str | None
 
 
 @dataclass
@@ -29,7 +42,7 @@ class FailingAgents:
         self._last_read = 0
         self._reading = asyncio.Lock()
 
-    async def report(self) -> list[dict[str, Any]]:
+    async def report(self) -> list[FailingAgent]:
         """The agents whose last three turns failed, or all that they have had, each with its latest error."""
         async with self._reading:
             await self._catch_up()

@@ -3,14 +3,27 @@
 import json
 import time
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, literal, select
+from typing_extensions import TypedDict
 
 from agentsd.store.database import Database
 from agentsd.store.erasure.attributions import turns_spoken_by
 from agentsd.store.tables import DELETED, attributions, conversations, feedback, messages
+from agentsd.util.shapes import Time, iso_time
+
+
+class ExportedRating(TypedDict):
+    """A rating in one of a user's conversations."""
+
+    id: str
+    """The turn that was rated."""
+    agent: str
+    conversation: str
+    commit: str
+    score: float
+    comment: str
+    created: Time
 
 
 def _user_of(turn: ColumnElement[str]) -> ColumnElement[str]:
@@ -65,12 +78,12 @@ class Feedback:
 
     async def worst(
         self, agent: str, limit: int, *, since: float = 0, within: str | None = None
-    ) -> list[dict[str, Any]]:
+    ) -> list[ExportedRating]:
         """The lowest ratings short of 1, of all conversations or `within` one. Of equal ones, the newest come first."""
         which = [conversations.c.agent == agent, feedback.c.score < 1, feedback.c.created >= since]
         return await self._select([*which, *([conversations.c.name == within] if within else [])], limit)
 
-    async def of_user(self, user: str) -> list[dict[str, Any]]:
+    async def of_user(self, user: str) -> list[ExportedRating]:
         """The ratings of the replies that a user got."""
         return await self._select([(conversations.c.user == user) | feedback.c.turn.in_(turns_spoken_by(user))], None)
 
@@ -80,11 +93,18 @@ class Feedback:
         query = totals.where(conversations.c.agent == agent).group_by(feedback.c.commit)
         return await self._database.read(lambda db: {row[0]: (row[1], row[2]) for row in db.execute(query)})
 
-    async def _select(self, which: list[ColumnElement[bool]], limit: int | None) -> list[dict[str, Any]]:
+    async def _select(self, which: list[ColumnElement[bool]], limit: int | None) -> list[ExportedRating]:
         query = _RATED.where(*which).order_by(feedback.c.score, feedback.c.created.desc()).limit(limit)
         return [
-            {"id": row.turn, "agent": row.agent, "conversation": row.name, "commit": row.commit, "score": row.score}
-            | {"comment": json.loads(row.comment), "created": datetime.fromtimestamp(row.created, UTC).isoformat()}
+            {
+                "id": row.turn,
+                "agent": row.agent,
+                "conversation": row.name,
+                "commit": row.commit,
+                "score": row.score,
+                "comment": json.loads(row.comment),
+                "created": iso_time(row.created, "auto"),
+            }
             for row in await self._database.read(lambda db: db.execute(query).all())
         ]
 

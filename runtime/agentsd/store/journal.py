@@ -5,9 +5,8 @@ import contextlib
 import json
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
-from datetime import UTC, datetime
 from functools import partial
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from sqlalchemy import (
     ColumnElement,
@@ -21,14 +20,16 @@ from sqlalchemy import (
     select,
     update,
 )
+from typing_extensions import TypedDict
 
 from agentsd.errors import DatabaseAway, Unavailable
 from agentsd.store.database import Database
 from agentsd.store.erasure.recent import erased_lately
 from agentsd.store.sqlite.wipes_owed import owe_wipe
 from agentsd.store.tables import is_uncommon_entry, journal
-from agentsd.store.turn_figures import Totals, outcomes, read_activity, read_totals
-from agentsd.telemetry.events import ABOUT_A_USER, Event, without_user
+from agentsd.store.turn_figures import Activity, Totals, outcomes, read_activity, read_totals
+from agentsd.telemetry.events import ABOUT_A_USER, KINDS, Event, without_user
+from agentsd.util.shapes import Time, iso_time, one_of
 from agentsd.util.text import well_formed
 
 T = TypeVar("T")
@@ -37,6 +38,21 @@ _MAY_QUOTE = ("tool_failed", "turn_failed", "refused", "proposed", "proposal_rej
 _RETRY_SECONDS = 2
 _AT_ONCE = 25  # entries that one step of an erasure rewrites
 _BATCH_SECONDS = 0.05  # Entries are written together, so that no turn waits for the journal's disk writes.
+
+
+class JournalEntry(TypedDict):
+    """Something that happened."""
+
+    id: int
+    """Ids rise. Send the last as `after` to read on."""
+    time: Time
+    agent: str
+    """An agent's name, an ignored file's, or a label in parentheses such as `(tokens)`."""
+    kind: Annotated[str, one_of(KINDS)]
+    commit: str | None
+    message: str
+    data: dict[str, Any]
+    """Details, which depend on `kind`."""
 
 
 class Journal:
@@ -79,7 +95,7 @@ class Journal:
 
     async def read(
         self, agent: str | None, after: int | None, limit: int, wait: float = 0, *, only: Collection[str] | None = None
-    ) -> list[dict[str, Any]]:
+    ) -> list[JournalEntry]:
         """Entries `after` an id, or else the latest, oldest first, of all or `only` some agents. It may `wait`."""
         query = select(journal).limit(limit)
         query = query.order_by(journal.c.id.desc()) if after is None else query.order_by(journal.c.id)
@@ -101,7 +117,7 @@ class Journal:
             return await self.read(agent, after, limit, wait - pause, only=only)
         return await self.read(agent, after, limit, only=only)
 
-    async def activity(self, agent: str, seconds: int) -> dict[str, Any]:
+    async def activity(self, agent: str, seconds: int) -> Activity:
         """Turns, errors and mean latency in equal spans of time, from the agent's latest turns."""
         return await self._select(lambda db: read_activity(db, agent, seconds))
 
@@ -109,7 +125,7 @@ class Journal:
         """The totals of an agent's latest turns, for each commit. The one that answered last comes first."""
         return await self._select(lambda db: read_totals(db, agent, limit))
 
-    async def entries(self, ids: Sequence[int]) -> list[dict[str, Any]]:
+    async def entries(self, ids: Sequence[int]) -> list[JournalEntry]:
         """Those of these entries that are still kept, oldest first."""
         query = select(journal).where(journal.c.id.in_(ids)).order_by(journal.c.id)
         return await self._select(lambda db: [_entry(row) for row in db.execute(query)]) if ids else []
@@ -127,7 +143,7 @@ class Journal:
 
         return await self._select(read)
 
-    async def of_user(self, user: str) -> list[dict[str, Any]]:
+    async def of_user(self, user: str) -> list[JournalEntry]:
         """The entries that name a user, oldest first."""
         query = select(journal).where(journal.c.user == user).order_by(journal.c.id)
         return await self._select(lambda db: [_entry(row) for row in db.execute(query)])
@@ -235,13 +251,14 @@ def _row(event: Event) -> dict[str, Any]:
     }
 
 
-def _entry(row: Row[Any]) -> dict[str, Any]:
-    time = datetime.fromtimestamp(row.time, UTC).isoformat(timespec="milliseconds")
+def _entry(row: Row[Any]) -> JournalEntry:
+    body = json.loads(row.body)
     return {
         "id": row.id,
-        "time": time,
+        "time": iso_time(row.time),
         "agent": row.agent,
         "kind": row.kind,
         "commit": row.commit,
-        **json.loads(row.body),
+        "message": body["message"],
+        "data": body["data"],
     }

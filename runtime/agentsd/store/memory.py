@@ -4,10 +4,10 @@ import itertools
 import json
 import time
 from collections.abc import Sequence
-from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NotRequired, cast
 
 from sqlalchemy import Connection, Select, bindparam, delete, func, insert, select, union, update
+from typing_extensions import TypedDict
 
 from agentsd.errors import Overloaded
 from agentsd.store.database import Database
@@ -17,6 +17,7 @@ from agentsd.store.sqlite.wipes_owed import owe_wipe
 from agentsd.store.tables import conversations, memories
 from agentsd.store.text_search import memory_index
 from agentsd.store.text_search.terms import query_terms, stored_terms
+from agentsd.util.shapes import Time, iso_time
 
 WHOLE_AGENT = ""
 """The scope that all of an agent's conversations share. Any other is a user's, or a conversation's name."""
@@ -24,6 +25,25 @@ WHOLE_AGENT = ""
 _OF_USER = "\x1fuser:"  # No conversation's name has a control character.
 _AT_ONCE = 20
 _ANY = select(memories.c.id).where(memories.c.agent == bindparam("agent")).limit(1)
+
+
+class MemoryDict(TypedDict):
+    """Something that an agent remembers."""
+
+    id: int
+    content: str
+    tags: list[str]
+    conversation: str | None
+    """The one conversation that it is for."""
+    user: NotRequired[str]
+    """The one user that it is for."""
+    created: Time
+
+
+class UserMemory(MemoryDict):
+    """A memory of a user, with the agent that has it."""
+
+    agent: str
 
 
 def user_scope(user: str) -> str:
@@ -65,7 +85,7 @@ class Memory:
 
     async def search(
         self, agent: str, scope: str | None, query: str, limit: int, *, common: bool = True
-    ) -> list[dict[str, Any]]:
+    ) -> list[MemoryDict]:
         """The memories that match, best first; for an empty query, the newest. A scope of None is every scope."""
         if not await self._has_any(agent):
             return []
@@ -73,20 +93,20 @@ class Memory:
         if query.strip() and not words:
             return []
 
-        def read(db: Connection) -> list[dict[str, Any]]:
+        def read(db: Connection) -> list[MemoryDict]:
             newest = select(memories).where(*which).order_by(memories.c.id.desc())
             found = memory_index.matching(db, words, agent, scope) if words else newest
             return [_entry(row) for row in db.execute(found.limit(limit))]
 
         return await self._database.read(read, for_turn=True)
 
-    async def page(self, agent: str, words: list[str] | None, limit: int, offset: int) -> Page:
+    async def page(self, agent: str, words: list[str] | None, limit: int, offset: int) -> Page[MemoryDict]:
         """A page of the memories in all scopes that have any of `words`, best first; for None, of the newest."""
         if words == [] or not await self._has_any(agent):
             return Page([], 0)
         which = _within(agent, None)
 
-        def read(db: Connection) -> Page:
+        def read(db: Connection) -> Page[MemoryDict]:
             newest = select(memories).where(*which).order_by(memories.c.id.desc())
             found = memory_index.matching(db, words, agent, None) if words else newest
             rows, total = read_page(db, found, limit, offset)
@@ -111,7 +131,7 @@ class Memory:
 
         return await self._database.read(read, for_turn=True)
 
-    async def entries(self, ids: Sequence[int]) -> list[dict[str, Any]]:
+    async def entries(self, ids: Sequence[int]) -> list[MemoryDict]:
         """These memories, in this order, as far as they still exist."""
         query = select(memories).where(memories.c.id.in_(ids))
         found = await self._database.run(lambda db: {row.id: _entry(row) for row in db.execute(query)})
@@ -122,7 +142,7 @@ class Memory:
         which = [*_within(agent, scope), memories.c.id == memory_id]
         return await self._database.write(f"memory {agent}", lambda db: _forget(db, which))
 
-    async def of_user(self, user: str) -> list[dict[str, Any]]:
+    async def of_user(self, user: str) -> list[UserMemory]:
         """A user's memories, with every agent: her own, her conversations', and those that her turns stored.
 
         Those that other turns made from her words are left out, since they may tell of other people.
@@ -213,8 +233,8 @@ def _within(agent: str, scope: str | None) -> list[Any]:
     return [memories.c.agent == agent, *([] if scope is None else [memories.c.scope == scope])]
 
 
-def _entry(row: Any) -> dict[str, Any]:
-    created = datetime.fromtimestamp(row.created, UTC).isoformat(timespec="seconds")
+def _entry(row: Any) -> MemoryDict:
+    created = iso_time(row.created, "seconds")
     user = row.scope.removeprefix(_OF_USER) if row.scope.startswith(_OF_USER) else None
     place = {"conversation": None if user else row.scope or None, **({"user": user} if user else {})}
-    return {"id": row.id, **json.loads(row.body), **place, "created": created}
+    return cast(MemoryDict, {"id": row.id, **json.loads(row.body), **place, "created": created})

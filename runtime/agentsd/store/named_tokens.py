@@ -6,18 +6,34 @@ import re
 import secrets
 import time
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import Any
+from typing import Annotated
 
 from sqlalchemy import ColumnElement, Connection, delete, insert, select, true, update
+from typing_extensions import TypedDict
 
 from agentsd.errors import InvalidInput, NotFound, Reason, Refusal
 from agentsd.store.database import Database
 from agentsd.store.tables import tokens
+from agentsd.util.shapes import Time, iso_time, one_of
 
 PREFIX = "agd_"
 ROLES = ("chat", "viewer", "approver", "admin")
 _NAME = re.compile(r"\w[\w.@ -]{0,62}\w|\w")
+
+
+class Rights(TypedDict):
+    """What a token opens."""
+
+    role: Annotated[str, one_of(ROLES)]
+    agents: list[str] | None
+    """The agents that the token is limited to. Null for all."""
+
+
+class NamedTokenDict(Rights):
+    """Who holds a token, and what it opens."""
+
+    name: str
+    created: Time
 
 
 @dataclass(frozen=True)
@@ -30,9 +46,9 @@ class NamedToken:
     hash: str
     created: float
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> NamedTokenDict:
         """As JSON, without the hash."""
-        created = datetime.fromtimestamp(self.created, UTC).isoformat(timespec="seconds")
+        created = iso_time(self.created, "seconds")
         return {"name": self.name, "role": self.role, "agents": self.agents, "created": created}
 
 

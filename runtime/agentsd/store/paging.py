@@ -1,15 +1,17 @@
 """Reads one page of a long list, and counts the whole."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from sqlalchemy import Connection, Row, func
 
+T = TypeVar("T")
 
-class Page(NamedTuple):
-    """Some entries of a list, as JSON, and the length of the whole list."""
 
-    entries: list[dict[str, Any]]
+class Page(NamedTuple, Generic[T]):
+    """Some entries of a list, and the length of the whole list."""
+
+    entries: list[T]
     total: int
 
 

@@ -1,13 +1,14 @@
 """Figures of turns, from the journal. The database sums them up, since Python's work would take time from turns."""
 
 import time
-from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from sqlalchemy import JSON, Connection, Integer, Select, Subquery, Text, case, cast, func, select, type_coerce
+from typing_extensions import TypedDict
 
 from agentsd.store.database import is_postgres
 from agentsd.store.tables import journal
+from agentsd.util.shapes import Time, iso_time
 
 _BUCKETS, _PLOTTED = 60, 20_000
 
@@ -42,7 +43,24 @@ def read_totals(db: Connection, agent: str, limit: int) -> dict[str, Totals]:
     }
 
 
-def read_activity(db: Connection, agent: str, seconds: int) -> dict[str, Any]:
+class ActivityBucket(TypedDict):
+    """The turns of one span of time."""
+
+    turns: int
+    errors: int
+    seconds: float | None
+    """Their mean length."""
+
+
+class Activity(TypedDict):
+    """An agent's turns, in equal spans of time from `start` to `end`."""
+
+    start: Time
+    end: Time
+    buckets: list[ActivityBucket]
+
+
+def read_activity(db: Connection, agent: str, seconds: int) -> Activity:
     """Turns, errors and mean latency in equal spans of time, from the agent's latest turns."""
     width = seconds / _BUCKETS
     start = (time.time() // width + 1) * width - seconds
@@ -51,11 +69,9 @@ def read_activity(db: Connection, agent: str, seconds: int) -> dict[str, Any]:
     bucket = cast(func.floor(place) if is_postgres(db) else place, Integer).label("bucket")  # PostgreSQL would round.
     query = select(bucket, func.count(), func.count().filter(turn.failed), func.avg(turn.seconds))
     found = {index: rest for index, *rest in db.execute(query.where(turn.time >= start).group_by(bucket))}
-    buckets = [
-        dict(zip(("turns", "errors", "seconds"), found.get(n, (0, 0, None)), strict=True)) for n in range(_BUCKETS)
-    ]
-    edges = {"start": start, "end": start + seconds}
-    return {**{key: datetime.fromtimestamp(at, UTC).isoformat() for key, at in edges.items()}, "buckets": buckets}
+    spans = (found.get(index, (0, 0, None)) for index in range(_BUCKETS))
+    buckets = [ActivityBucket(turns=turns, errors=errors, seconds=mean) for turns, errors, mean in spans]
+    return {"start": iso_time(start, "auto"), "end": iso_time(start + seconds, "auto"), "buckets": buckets}
 
 
 def outcomes(after: int, until: int) -> Select[Any, Any, Any, Any]:

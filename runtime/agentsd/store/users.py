@@ -1,16 +1,26 @@
 """Lists the users of whom conversations or memories are stored."""
 
-from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import Connection, Row, Text, func, literal_column, select, union_all
+from typing_extensions import TypedDict
 
 from agentsd.store.memory import user_scope
 from agentsd.store.paging import Page, read_page
 from agentsd.store.tables import attributions, conversations, memories
+from agentsd.util.shapes import Time, iso_time
 
 
-def list_users(db: Connection, containing: str, limit: int, offset: int) -> Page:
+class UserDict(TypedDict):
+    """A user, with the counts of what is stored."""
+
+    id: str
+    conversations: int
+    memories: int
+    updated: Time
+
+
+def list_users(db: Connection, containing: str, limit: int, offset: int) -> Page[UserDict]:
     """The users whose id contains a text, whatever its case. The most recently active comes first."""
     if not containing.isprintable():
         return Page([], 0)
@@ -50,6 +60,6 @@ def list_users(db: Connection, containing: str, limit: int, offset: int) -> Page
     return Page([*map(_describe, rows)], total)
 
 
-def _describe(row: Row[Any]) -> dict[str, Any]:
-    updated = datetime.fromtimestamp(row.updated, UTC).isoformat(timespec="milliseconds")
+def _describe(row: Row[Any]) -> UserDict:
+    updated = iso_time(row.updated)
     return {"id": row.id, "conversations": row.conversations, "memories": row.memories, "updated": updated}

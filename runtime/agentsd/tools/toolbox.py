@@ -5,12 +5,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 from agentsd.config.overlay import digest
 from agentsd.config.schema.tools import META_TOOL_NAMES
 from agentsd.config.spec import Spec
-from agentsd.tools.mcp.connection import Connection
+from agentsd.tools.mcp.connection import Connection, McpServerStatus
 from agentsd.tools.mcp.pool import Pool
 from agentsd.tools.secrets import with_secrets
 from agentsd.tools.tool import Tool
@@ -77,11 +76,12 @@ class Toolbox:
         """Notes for the system prompt: what each server says of the use of its tools. They outlast an outage."""
         return self._instructions
 
-    def server_status(self) -> dict[str, dict[str, Any]]:
+    def server_status(self) -> dict[str, McpServerStatus]:
         """The `mcp_servers` of an agent's status."""
         statuses = {name: connection.status() for name, connection in self.servers.items()}
         for name, warnings in self._warnings.items():
-            statuses[name] |= {"warnings": warnings} if warnings else {}
+            if warnings:
+                statuses[name]["warnings"] = warnings
         return statuses
 
     def _refresh(self) -> None:

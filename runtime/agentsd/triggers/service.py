@@ -9,7 +9,9 @@ from collections.abc import Coroutine, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NotRequired
+
+from typing_extensions import TypedDict
 
 from agentsd.config.overlay import digest
 from agentsd.config.schema.triggers import TriggerConfig
@@ -22,12 +24,22 @@ from agentsd.store.inbox import Inbox
 from agentsd.telemetry.events import Event, without_user
 from agentsd.triggers import cron, file_watch
 from agentsd.triggers.scheduler import Scheduler
+from agentsd.util.shapes import Time
 from agentsd.util.text import as_data, cut, well_formed
 from agentsd.util.threads import Tasks, in_thread
 
 _PRUNE_SECONDS = 3600
 _WATCH_RETRY_SECONDS, _OUTAGE_RETRY_SECONDS = 5, 0.5
 _CAUSE = "#"  # begins the link of a chain that is no trigger, but stands for the first journal event in it
+
+
+class TriggerStatus(TypedDict):
+    """The state of a trigger."""
+
+    type: Literal["cron", "webhook", "file_watch", "event"]
+    error: str | None
+    next: NotRequired[Time | None]
+    """When a cron trigger is next due."""
 
 
 @dataclass(eq=False)
@@ -157,10 +169,10 @@ class Triggers:
             if active.config.type == "cron" and (due := cron.latest(active.config, at - 1, max(at, time.time()))):
                 await self._fire(active, due)
 
-    def status(self, handle: AgentHandle) -> dict[str, Any]:
+    def status(self, handle: AgentHandle) -> dict[str, TriggerStatus]:
         """The type and any error of each of an agent's triggers, and the `next` time of a cron trigger."""
         configs = handle.baseline.spec.config.triggers if handle.baseline else {}
-        found: dict[str, Any] = {}
+        found: dict[str, TriggerStatus] = {}
         for name, config in configs.items():
             active = self.find(handle.name, name)
             found[name] = {"type": config.type, "error": active.error if active else None}

@@ -2,23 +2,63 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic_core import to_json
+from typing_extensions import TypedDict
 
 from agentsd.changes.change import Outcome
 from agentsd.conversation.image import Image
+from agentsd.conversation.message import MessageDict
 from agentsd.conversation.user import User
 from agentsd.errors import NotFound
 from agentsd.governance.mission import Missions
-from agentsd.store.conversations.listing import ConversationFilter, list_conversations
+from agentsd.store.calls import StoredCallDict
+from agentsd.store.conversations.listing import ConversationDict, ConversationFilter, list_conversations
+from agentsd.store.conversations.log import ConversationLink
+from agentsd.store.conversations.summaries import Summary
 from agentsd.store.erasure.recent import record_erasure, user_digest
+from agentsd.store.feedback import ExportedRating
+from agentsd.store.journal import JournalEntry
+from agentsd.store.memory import UserMemory
 from agentsd.store.sqlite.wiper import Wiper
 from agentsd.store.store import Store
 from agentsd.telemetry.events import Event, Events
 from agentsd.turns.dispatcher import TurnDispatcher
+from agentsd.util.shapes import Time, shaped_like
 from agentsd.util.text import one_line
 from agentsd.util.threads import in_thread
+
+
+class UserOverview(TypedDict):
+    """A user's memories, and a preview of each conversation."""
+
+    user: str
+    conversations: list[ConversationDict]
+    memories: list[UserMemory]
+
+
+class ExportedConversation(ConversationLink):
+    """A conversation with all its messages."""
+
+    messages: list[MessageDict]
+    updated: Time
+    user: str | None
+    """Null for a shared conversation, of which only the user's own turns are here."""
+    summary: Annotated[dict[str, Any], shaped_like(Summary)] | None
+
+
+class UserExport(TypedDict):
+    """All that is stored of a user."""
+
+    user: str
+    conversations: list[ExportedConversation]
+    memories: list[UserMemory]
+    calls: list[StoredCallDict]
+    feedback: list[ExportedRating]
+    events: list[JournalEntry]
+    images: dict[str, str]
+    """Each image in base64, by its digest."""
 
 
 @dataclass(frozen=True)
@@ -32,13 +72,13 @@ class UserData:
     missions: Missions
     wiper: Wiper
 
-    async def overview(self, user: str) -> dict[str, Any]:
+    async def overview(self, user: str) -> UserOverview:
         """The user's memories, and a preview of each conversation. Both lists may be empty."""
         user = User.of(user).id
         memories = await self.store.memory.of_user(user)
         return {"user": user, "conversations": await self._conversations(user), "memories": memories}
 
-    async def export(self, user: str) -> dict[str, Any]:
+    async def export(self, user: str) -> UserExport:
         """All that is stored of a user as JSON, with images in base64. Raises `NotFound` if there is nothing."""
         found, images = await self._exported(user)
         encoded = {it.digest: b"".join([part async for part in self.store.images.in_base64(it)]) for it in images}
@@ -49,7 +89,7 @@ class UserData:
         found, images = await self._exported(user)
 
         async def pieces() -> AsyncIterator[bytes]:
-            yield (await in_thread(to_json, found)).removesuffix(b"}") + b',"images":{'
+            yield (await in_thread(to_json, found)).removesuffix(b"}}")  # This leaves `images` open.
             for image in images:
                 yield f'{"" if image is images[0] else ","}"{image.digest}":"'.encode()
                 async for piece in self.store.images.in_base64(image):
@@ -59,29 +99,39 @@ class UserData:
 
         return pieces()
 
-    async def _exported(self, user: str) -> tuple[dict[str, Any], list[Image]]:
+    async def _exported(self, user: str) -> tuple[UserExport, list[Image]]:
+        """The export with its `images` still empty, and the images that belong there."""
         store, user = self.store, User.of(user).id
-        conversations, images = await self._conversations(user), list[Image]()
-        for each in conversations:
-            del each["preview"], each["lowest_score"]
+        conversations, images = list[ExportedConversation](), list[Image]()
+        for each in await self._conversations(user):
             messages = await store.conversations.whole(each["agent"], each["id"])
             summary = await store.summaries.get(each["agent"], each["id"])
             if each["user"] != user:  # The rest of a shared conversation is other people's.
                 messages, summary = [message for message in messages if message.user == user], None
             images += [image for message in messages for image in message.images]
-            each["summary"] = asdict(summary) if summary else None
-            each["messages"] = [message.as_dict() for message in messages]
-        found = {
+            conversations.append(
+                {
+                    "agent": each["agent"],
+                    "id": each["id"],
+                    "messages": [message.as_dict() for message in messages],
+                    "updated": each["updated"],
+                    "user": each["user"],
+                    "summary": asdict(summary) if summary else None,
+                }
+            )
+        found: UserExport = {
+            "user": user,
             "conversations": conversations,
             "memories": await store.memory.of_user(user),
             "calls": [call.as_dict() for call in await store.calls.of_user(user)],
             "feedback": await store.feedback.of_user(user),
             "events": await store.journal.of_user(user),
+            "images": {},
         }
-        if not any(found.values()):
+        if not any(part for key, part in found.items() if key != "user"):
             raise NotFound(f"nothing is stored of the user {user!r}")
         stored = await store.images.sizes({image.digest for image in images})
-        return {"user": user, **found}, [*{it.digest: it for it in images if it.digest in stored}.values()]
+        return found, [*{it.digest: it for it in images if it.digest in stored}.values()]
 
     async def erase(self, user: str, by: str) -> Outcome:
         """Ends the user's turns, and deletes all of it. One that was cut short can be repeated."""
@@ -116,7 +166,7 @@ class UserData:
             if await self.store.forget_user(user, had_data=had_data):
                 return
 
-    async def _conversations(self, user: str) -> list[dict[str, Any]]:
+    async def _conversations(self, user: str) -> list[ConversationDict]:
         """The user's own conversations, and the shared ones in which she has spoken."""
         which = ConversationFilter(user=user)
         page = await self.store.database.read(lambda db: list_conversations(db, which, None, limit=None, offset=0))

@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 import textwrap
+from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import Annotated, Any
 
@@ -37,7 +38,7 @@ def blame(agent: Agent, directory: Dir = None, as_json: Json = False) -> None:
     return table(("FIELD", "FILE", "COMMIT", "TIME", "AUTHOR", "CAUSE"), rows)
 
 
-def _blame_here(offline: Offline, agent: str) -> list[dict[str, Any]]:
+def _blame_here(offline: Offline, agent: str) -> Sequence[Mapping[str, Any]]:
     from agentsd.history.blame_turns import blame_with_turns
 
     offline.require(agent)
@@ -49,10 +50,10 @@ def _blame_here(offline: Offline, agent: str) -> list[dict[str, Any]]:
     spec = spec.without_outranked()[0]
     with contextlib.closing(Worker("git")) as git:
         found = offline.from_store(lambda store: blame_with_turns(source, git, store, spec, commit))
-    return found or [field | {"said": None} for field in blame_fields(source, spec, commit)]
+    return found or blame_fields(source, spec, commit)
 
 
-def _cause(field: dict[str, Any]) -> str:
+def _cause(field: Mapping[str, Any]) -> str:
     if field["conversation"] in (None, "none"):
         return str(field["subject"])
     said = f": {one_line(field['said'], 80)}" if field["said"] else ""
@@ -86,7 +87,7 @@ def replay(
     return None
 
 
-def _column(what: str, turn: dict[str, Any], width: int) -> list[str]:
+def _column(what: str, turn: Mapping[str, Any], width: int) -> list[str]:
     silence = f"[no answer: {turn['error']}]" if turn.get("error") else "[no answer]"
     text = "".join(f"[calls {tool}]\n" for tool in turn["tools"]) + (turn["reply"] or silence)
     lines = [part for line in for_terminal(text).split("\n") for part in textwrap.wrap(line, width) or [""]]
@@ -119,7 +120,7 @@ def bisect(
                 _print_culprit(agent, check, event)
 
 
-def _print_culprit(agent: str, check: str, end: dict[str, Any]) -> None:
+def _print_culprit(agent: str, check: str, end: Mapping[str, Any]) -> None:
     bad, good = end["first_bad"], end["last_good"]
     if bad is None:
         return say(f"{check} passes at {short(good['commit'])}, the newest commit that can serve.")

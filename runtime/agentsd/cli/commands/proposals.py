@@ -1,5 +1,6 @@
 """`proposals`, `approve` and `reject`."""
 
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 import typer
@@ -66,7 +67,7 @@ def _agent(offline: Offline, proposal: str) -> str:
     )
 
 
-def _proposals(offline: Offline, *, decided: bool = False) -> list[dict[str, Any]]:
+def _proposals(offline: Offline, *, decided: bool = False) -> Sequence[Mapping[str, Any]]:
     if client := Client.find(offline):
         return list(client.get(f"/api/proposals?decided={decided}"))
     source, found = offline.source, []

@@ -1,7 +1,7 @@
 """The commands that only report."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
 
 import typer
@@ -19,7 +19,7 @@ from agentsd.history.sides.reports import describe_sides, side_fields
 from agentsd.history.sides.state import SideName, Sides
 from agentsd.util.text import few, one_line
 
-_ReadSide = Callable[[SideName], tuple[dict[str, Any], list[dict[str, Any]]]]
+_ReadSide = Callable[[SideName], tuple[dict[str, Any], Sequence[Mapping[str, Any]]]]
 """Gives one side's configuration and fields."""
 
 
@@ -51,22 +51,22 @@ def show(
     return None
 
 
-def _sides_from(client: Client, agent: str, defaults: bool) -> tuple[dict[str, Any], _ReadSide]:
-    def read(side: SideName) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+def _sides_from(client: Client, agent: str, defaults: bool) -> tuple[Mapping[str, Any], _ReadSide]:
+    def read(side: SideName) -> tuple[dict[str, Any], Sequence[Mapping[str, Any]]]:
         config = client.get(f"{agent_path(agent, 'config')}?defaults={defaults}&side={side}")
         return config, client.get(f"{agent_path(agent, 'fields')}?side={side}")
 
     return client.get(agent_path(agent, "sides")), read
 
 
-def _sides_here(sides: Sides, defaults: bool) -> tuple[dict[str, Any], _ReadSide]:
-    def read(side: SideName) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+def _sides_here(sides: Sides, defaults: bool) -> tuple[Mapping[str, Any], _ReadSide]:
+    def read(side: SideName) -> tuple[dict[str, Any], Sequence[Mapping[str, Any]]]:
         return reports.effective_config(sides.named(side), defaults=defaults), side_fields(sides, side)
 
     return describe_sides(sides), read
 
 
-def _heading(side: SideName, sides: dict[str, Any]) -> str:
+def _heading(side: SideName, sides: Mapping[str, Any]) -> str:
     held = one_line(few(sides["held"]))
     if side == "files":
         return "The files as they are" + f", with what is held and reaches nobody: {held}" * bool(held)
@@ -75,7 +75,7 @@ def _heading(side: SideName, sides: dict[str, Any]) -> str:
     return f"The {side} side{at}, for {who}" + f"; held since an abort: {held}" * bool(held)
 
 
-def _print_config(agent: str, config: dict[str, Any], fields: list[dict[str, Any]]) -> None:
+def _print_config(agent: str, config: dict[str, Any], fields: Sequence[Mapping[str, Any]]) -> None:
     for key, value in config.items():
         for each in (each for each in fields if each["field"].partition(".")[0] == key):
             if each["commit"] or each["file"] not in layout.base_paths(agent):
@@ -117,7 +117,7 @@ def log(
         say("Nothing has been committed yet.")
 
 
-def _log_row(entry: dict[str, Any], names_agents: bool, is_split: bool) -> list[str]:
+def _log_row(entry: Mapping[str, Any], names_agents: bool, is_split: bool) -> list[str]:
     remarks = [
         *[f"in conversation {entry['conversation']}"] * (entry["conversation"] not in (None, "none")),
         *[f"asked for by {entry['requested_by']}"] * bool(entry["requested_by"]),

@@ -1,6 +1,6 @@
 """`feedback`, `stats` and `rollout`."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -31,7 +31,7 @@ def feedback(
 ) -> None:
     """Rate a stored reply. Your later rating replaces your earlier one."""
 
-    async def here(host: "Host") -> dict[str, Any]:
+    async def here(host: "Host") -> Mapping[str, Any]:
         from agentsd.rollouts.ratings import Rater
 
         return await host.ratings.rate(reply, score, comment, Rater())

@@ -1,5 +1,6 @@
 """`status`: a row for each agent, and then a line for each thing that an operator should know."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from agentsd.app.offline import Offline
@@ -97,7 +98,7 @@ def _print_remarks(status: dict[str, Any]) -> None:
                 say(f"{status['name']}: {what}.{name}: {warning}", "yellow")
 
 
-def _print_sync(sync: dict[str, Any]) -> None:
+def _print_sync(sync: Mapping[str, Any]) -> None:
     age = "" if sync["last_sync_age"] is None else f", fetched {sync['last_sync_age']:.0f} s ago"
     commits = f"attempted {short(sync['attempted'])}, applied {short(sync['applied'])}"
     say(f"Follows {sync['branch']} of {sync['url']}: {commits}{age}, {sync['unpushed']} unpushed")

@@ -1,31 +1,55 @@
 """An agent's sides as plain data, and how a change moves them."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any
 
+from typing_extensions import TypedDict
+
+from agentsd.config.schema import ProcessConfig
 from agentsd.config.sides.units import differing, names_of
 from agentsd.config.spec import Spec
-from agentsd.history.reports import effective_config, fields, file_diff, flattened, spec_diff
+from agentsd.history.reports import ConfigField, effective_config, fields, file_diff, flattened, spec_diff
 from agentsd.history.sides.state import THIS, Origin, SideName, Sides, is_return
+from agentsd.util.shapes import shaped_like
 from agentsd.util.text import few
 
 _MOST_PAGES = 40
 
 
-def describe_sides(sides: Sides, *, defaults: bool = True) -> dict[str, Any]:
+class Side(TypedDict):
+    """What some or all customers get."""
+
+    commit: str | None
+    """The commit that its replies name. In a preview, null for the one that is yet to be made."""
+    config: Annotated[dict[str, Any], shaped_like(ProcessConfig)]
+    """Its effective configuration."""
+
+
+class SidesDict(TypedDict):
+    """What customers get."""
+
+    stable: Side
+    """For everyone outside a rollout's share."""
+    candidate: Side | None
+    """For that share, while a rollout is under way."""
+    held: list[str]
+    """The values and files of aborted edits, which keep their stable versions on both sides."""
+
+
+def describe_sides(sides: Sides, *, defaults: bool = True) -> SidesDict:
     """Each side's commit and effective configuration, and what is held. A commit that is yet to be made is None."""
 
-    def side(commit: str, spec: Spec) -> dict[str, Any]:
+    def side(commit: str, spec: Spec) -> Side:
         return {"commit": None if commit in (THIS, "") else commit, "config": effective_config(spec, defaults=defaults)}
 
     return {
         "stable": side(sides.stable_commit, sides.stable),
-        "candidate": sides.candidate and side(sides.commit, sides.candidate),
+        "candidate": side(sides.commit, sides.candidate) if sides.candidate else None,
         "held": sides.held,
     }
 
 
-def side_fields(sides: Sides, side: SideName) -> list[dict[str, Any]]:
+def side_fields(sides: Sides, side: SideName) -> list[ConfigField]:
     """The values that one side has. One that the files no longer have names the `commit` of its file and line."""
     spec, recipe = sides.named(side), sides.record.stable
     own, newest = (flattened(each.config.written()) for each in (spec, sides.files))

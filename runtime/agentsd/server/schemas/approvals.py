@@ -3,9 +3,9 @@
 from datetime import datetime
 from typing import Any, Literal
 
+from agentsd.conversation.message import CallState as State
 from agentsd.conversation.message import ToolOutcome
 from agentsd.server.schemas.common import Omittable, Schema
-from agentsd.store.calls import State
 
 
 class Proposal(Schema):

@@ -3,9 +3,9 @@
 from datetime import datetime
 from typing import Literal
 
+from agentsd.conversation.message import CallState as State
 from agentsd.conversation.message import Finish, ToolOutcome
 from agentsd.server.schemas.common import Omittable, Schema
-from agentsd.store.calls import State
 from agentsd.store.conversations.summaries import Summary
 
 

@@ -2,13 +2,13 @@
 
 import json
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import Connection, select
 
-from agentsd.store.conversations.log import describe_conversation, linked_name, row_of_caller
+from agentsd.store.conversations.log import ConversationLink, describe_conversation, linked_name, row_of_caller
 from agentsd.store.tables import conversations, feedback
+from agentsd.util.shapes import iso_time
 
 
 @dataclass(frozen=True)
@@ -19,8 +19,8 @@ class ConversationDetails:
     updated: str | None = None
     user: str | None = None
     is_shared: bool = False
-    caller: dict[str, str] | None = None  # the `agent` and `id` of the conversation for which a delegate answers here
-    delegates: list[dict[str, str]] = field(default_factory=list)  # those in which delegates answer for this one
+    caller: ConversationLink | None = None  # the conversation for which a delegate answers here
+    delegates: list[ConversationLink] = field(default_factory=list)  # those in which delegates answer for this one
     feedback: list[dict[str, Any]] = field(default_factory=list)  # oldest first; each `rater` is a digest
 
 
@@ -42,7 +42,7 @@ def read_details(db: Connection, agent: str, name: str) -> ConversationDetails:
     )
 
 
-def _links(db: Connection, which: Any) -> list[dict[str, str]]:
+def _links(db: Connection, which: Any) -> list[ConversationLink]:
     query = select(conversations.c.agent, conversations.c.name).where(which).order_by(conversations.c.agent)
     return [{"agent": row.agent, "id": row.name} for row in db.execute(query)]
 
@@ -55,7 +55,7 @@ def _ratings(db: Connection, conversation: int) -> list[dict[str, Any]]:
             "rater": row.rater,
             "score": row.score,
             "comment": json.loads(row.comment),
-            "created": datetime.fromtimestamp(row.created, UTC).isoformat(timespec="milliseconds"),
+            "created": iso_time(row.created),
         }
         for row in db.execute(query)
     ]

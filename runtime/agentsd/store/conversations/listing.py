@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NotRequired, cast
 
 from sqlalchemy import (
     ColumnElement,
@@ -22,7 +22,7 @@ from sqlalchemy import (
     union_all,
 )
 
-from agentsd.store.conversations.log import describe_conversation
+from agentsd.store.conversations.log import StoredConversation, describe_conversation
 from agentsd.store.erasure.attributions import conversations_spoken_in
 from agentsd.store.paging import Page, read_page
 from agentsd.store.tables import DELETED, conversations, feedback, messages
@@ -32,6 +32,19 @@ _BAD_BELOW = 0.5
 _PREVIEW_CHARS = 200
 _NEWEST = (conversations.c.updated.desc(), conversations.c.id.desc())
 _AT_ONCE = 500  # entries that one query describes
+
+
+class ConversationDict(StoredConversation):
+    """A conversation in a list."""
+
+    preview: str
+    """The beginning of its first message."""
+    lowest_score: float | None
+    """Its worst rating."""
+    seq: NotRequired[int]
+    """In a search by words, the message that matches best."""
+    snippet: NotRequired[str]
+    """The part of that message that matches."""
 
 
 @dataclass(frozen=True)
@@ -53,8 +66,8 @@ class Sought:
 
 def list_conversations(
     db: Connection, which: ConversationFilter, sought: Sought | None, limit: int | None, offset: int
-) -> Page:
-    """The newest conversations, or the best matches. One that matches by words has that message's `seq` and `text`."""
+) -> Page[ConversationDict]:
+    """The newest conversations, or the best matches. The `snippet` of a match by words is still the whole message."""
     if sought and not (sought.words or sought.id_part):
         return Page([], 0)
     conditions = _conditions(which)
@@ -113,7 +126,7 @@ def _id_contains(text: str) -> ColumnElement[bool]:
     return or_(*(column.icontains(text, autoescape=True) for column in (conversations.c.name, conversations.c.user)))
 
 
-def _describe(db: Connection, found: Collection[Row[Any]]) -> list[dict[str, Any]]:
+def _describe(db: Connection, found: Collection[Row[Any]]) -> list[ConversationDict]:
     ids = [each.id for each in found]
     lowest = select(func.min(feedback.c.score)).where(feedback.c.conversation == conversations.c.id).scalar_subquery()
     query = select(conversations, lowest.label("lowest_score"), _body(1).label("opening"))
@@ -127,9 +140,9 @@ def _describe(db: Connection, found: Collection[Row[Any]]) -> list[dict[str, Any
     for row in (rows[each] for each in ids if each in rows):  # Another node may just have deleted one.
         opening = _text(row.opening)
         preview = opening if len(opening) <= _PREVIEW_CHARS else opening[:_PREVIEW_CHARS] + "…"
-        entries.append(describe_conversation(row) | {"preview": preview, "lowest_score": row.lowest_score})
-        if row.id in seqs:
-            entries[-1] |= {"seq": seqs[row.id], "text": _text(row.match)}
+        match = {"seq": seqs[row.id], "snippet": _text(row.match)} if row.id in seqs else {}
+        entry = {**describe_conversation(row), "preview": preview, "lowest_score": row.lowest_score, **match}
+        entries.append(cast(ConversationDict, entry))
     return entries
 
 

@@ -5,15 +5,15 @@ import contextlib
 import re
 import secrets
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
-from datetime import UTC, datetime
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 from cachetools import LRUCache
 from sqlalchemy import Connection, Row, Select, bindparam, func, insert, select, update
+from typing_extensions import TypedDict
 
 from agentsd.conversation.message import Message
 from agentsd.store.conversations.lengths import Lengths
@@ -22,6 +22,7 @@ from agentsd.store.database import Database
 from agentsd.store.erasure.attributions import attribute
 from agentsd.store.images import add_images
 from agentsd.store.tables import DELETED, conversations, messages
+from agentsd.util.shapes import Time, iso_time
 
 _Write = Callable[[Connection], int]  # It returns the new length.
 DEFAULT_CONVERSATION = "default"
@@ -56,6 +57,25 @@ _before = (
 _of_request = messages.c.request_key == bindparam("key")
 _by_request = _rows.where(_of_request).order_by(messages.c.seq)
 _forget_request = update(messages).where(_in_conversation, _of_request).values(request_key=None)
+
+
+_Report = TypeVar("_Report", bound=Mapping[str, Any])
+
+
+class ConversationLink(TypedDict):
+    """Names a conversation."""
+
+    agent: str
+    id: str
+
+
+class StoredConversation(ConversationLink):
+    """A conversation's length, last change and user."""
+
+    messages: int
+    """How many it has."""
+    updated: Time
+    user: str | None
 
 
 class Owner(NamedTuple):
@@ -147,7 +167,7 @@ class Conversations:
         alias: str | None = await self._database.run(lambda db: db.scalar(query, which))
         return alias
 
-    async def resolve_aliases(self, entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    async def resolve_aliases(self, entries: list[_Report]) -> list[_Report]:
         """Reports of commits, with the real `conversation` of each, unless that has been deleted."""
         aliases = {
             each["conversation"] for each in entries if (each.get("conversation") or "").startswith(ALIAS_PREFIX)
@@ -157,7 +177,9 @@ class Conversations:
             await self._database.run(lambda db: {row.alias: row.name for row in db.execute(query)}) if aliases else {}
         )
         return [
-            each | {"conversation": names[each["conversation"]]} if each.get("conversation") in names else each
+            cast(_Report, {**each, "conversation": names[each["conversation"]]})
+            if each.get("conversation") in names
+            else each
             for each in entries
         ]
 
@@ -193,7 +215,7 @@ class Conversations:
         """All of a conversation's messages, retracted ones included."""
         return await self.page(agent, name, 0, _LAST_SEQ)
 
-    async def listing(self, agent: str | None) -> list[dict[str, Any]]:
+    async def listing(self, agent: str | None) -> list[StoredConversation]:
         """A summary of each conversation of one agent, or of all. The most recently updated comes first."""
         whose = conversations.c.agent != DELETED if agent is None else conversations.c.agent == agent
         query = select(conversations).where(whose).order_by(conversations.c.updated.desc())
@@ -333,9 +355,9 @@ class Conversations:
             self._tails[key] = tail
 
 
-def describe_conversation(row: Row[Any]) -> dict[str, Any]:
+def describe_conversation(row: Row[Any]) -> StoredConversation:
     """A conversation's row as JSON."""
-    updated = datetime.fromtimestamp(row.updated, UTC).isoformat(timespec="milliseconds")
+    updated = iso_time(row.updated)
     return {"agent": row.agent, "id": row.name, "messages": row.length, "updated": updated, "user": row.user or None}
 
 

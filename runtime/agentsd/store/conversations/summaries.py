@@ -16,8 +16,10 @@ class Summary:
     """What was said up to the message `through`."""
 
     text: str = ""
-    identifiers: list[str] = field(default_factory=list)  # kept by the runtime, whatever the model leaves out
+    identifiers: list[str] = field(default_factory=list)
+    """Ids and the like that the runtime has kept, whatever the text leaves out."""
     through: int = 0
+    """The `seq` of the last message that it covers."""
 
 
 class Summaries:

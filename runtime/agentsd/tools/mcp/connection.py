@@ -9,9 +9,10 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, NotRequired
 
 import anyio
+from typing_extensions import TypedDict
 
 from agentsd.settings import Settings
 from agentsd.telemetry.events import Event, Events
@@ -33,6 +34,16 @@ _SHORT_WAIT_SECONDS = 5  # A call sits out a pause of this length that the serve
 _DRAIN_SECONDS = 5
 _WRONG_TRANSPORT = (400, 404, 405)
 _URL = re.compile(r"(https?://)(?:[^/\s]*@)?([^/?#\s'\"]*)[^\s'\"]*")  # Any part but the host may be a key.
+
+
+class McpServerStatus(TypedDict):
+    """The connection to an MCP server."""
+
+    state: Literal["up", "down", "connecting"]
+    error: str | None
+    tools: int
+    """How many tools the server lists."""
+    warnings: NotRequired[list[str]]
 
 
 @dataclass(eq=False, repr=False)
@@ -61,10 +72,13 @@ class Connection:
         """The tools that the server last listed."""
         return self.listing.tools if self.listing else ()
 
-    def status(self) -> dict[str, Any]:
+    def status(self) -> McpServerStatus:
         """This server's entry under `mcp_servers` in an agent's status."""
-        state = "up" if self._probe else "down" if self.error else "connecting"
-        return {"state": state, "error": self.error, "tools": len(self.listed)}
+        return {
+            "state": "up" if self._probe else "down" if self.error else "connecting",
+            "error": self.error,
+            "tools": len(self.listed),
+        }
 
     def warn(self, warnings: Iterable[str]) -> None:
         """Publishes the warnings that are new since the last call."""
