@@ -1,14 +1,14 @@
 """The OpenAPI description, held to the routes that it describes."""
 
-import subprocess
-import sys
+from unittest.mock import MagicMock
 
 import jsonschema
 import pytest
 from openapi_spec_validator import validate
 
-from agentsd.server.access import ROUTES
+from agentsd.server.app import create_app
 from support.directory import OPEN
+from support.internals import routes_of
 
 
 @pytest.fixture
@@ -30,9 +30,9 @@ def body_schema(operation):
     return operation["requestBody"]["content"]["application/json"]["schema"]
 
 
-async def test_it_is_valid_and_has_every_route_with_a_summary_and_its_roles(described):
+async def test_it_is_valid_and_has_every_route_with_a_summary_and_its_roles(server, described):
     validate(described)
-    roles = {route.replace(":path", ""): sorted(allowed or ()) for route, (allowed, _) in ROUTES.items()}
+    roles = {" ".join(route).replace(":path", ""): sorted(it or ()) for route, it in routes_of(server.runtime).items()}
     del roles["GET /"], roles["GET /console/{name}"]
     assert {route: each.get("x-roles", []) for route, each in operations(described).items()} == roles
     assert [route for route, each in operations(described).items() if not each["summary"].endswith(".")] == []
@@ -58,12 +58,12 @@ async def test_bodies_and_errors_are_as_described(server, described):
 async def test_every_operation_says_what_it_answers_and_what_its_parameters_mean(described):
     for route, operation in operations(described).items():
         successes = [each for status, each in operation["responses"].items() if status.startswith("2")]
-        assert successes, f"{route} is missing from server/schemas/responses.py"
+        assert successes, f"{route} does not say what it answers"
         for media_type, body in successes[0]["content"].items():
             if media_type in ("application/json", "text/event-stream") and route != "GET /api/openapi.json":
                 assert is_named(body["schema"]), f"{route} has no named schema"
         unexplained = [each["name"] for each in operation.get("parameters", ()) if not each.get("description")]
-        assert not unexplained, f"{route} needs these in server/schemas/parameters.py"
+        assert not unexplained, f"{route} does not explain these"
 
 
 def is_named(schema):
@@ -72,10 +72,9 @@ def is_named(schema):
     return "$ref" in schema.get("items", schema)
 
 
-@pytest.mark.slow
-def test_the_schemas_are_not_loaded_with_the_server():
-    code = "import sys, agentsd.server.listener; sys.exit('agentsd.server.schemas' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
+def test_the_server_builds_no_schema_of_an_answer_and_validates_none():
+    app = create_app(MagicMock(), MagicMock(), MagicMock())
+    assert [route.path for route in app.routes if route.response_field] == []
 
 
 class Anything(dict):

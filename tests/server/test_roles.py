@@ -2,7 +2,10 @@
 
 import re
 
-from agentsd.server.access import ROUTES
+import pytest
+
+from agentsd.server import openapi
+from agentsd.server.routing import route
 from support.directory import OPEN, modify
 from support.internals import routes_of
 
@@ -27,7 +30,7 @@ async def test_every_route_with_every_role(agents, serve):
     agents.write("bot.yaml", OPEN)
     server = await serve()
     routes = routes_of(server.runtime)
-    assert {f"{method} {path}" for method, path in routes} == ROUTES.keys()
+    assert {path for (_, path), roles in routes.items() if not roles} == {*OPEN_PATHS}
     tokens = {role: await token_of(server, role, role) for role in ("chat", "viewer", "approver", "admin")}
     limited = await token_of(server, "limited", "admin", ["bot"])
     for method, path in routes:
@@ -46,9 +49,20 @@ async def test_every_route_with_every_role(agents, serve):
             assert await status(limited) == 403, path
 
 
-async def test_a_route_that_is_not_listed_is_closed(agents, serve, monkeypatch):
-    monkeypatch.delitem(ROUTES, "GET /api/agents")
-    assert (await (await serve()).http.get("/api/agents")).status_code == 403
+@pytest.mark.parametrize("declare", [lambda app: route(app, "GET /api/new"), lambda app: app.get("/api/new")])
+async def test_a_route_without_roles_is_closed(agents, serve, monkeypatch, declare):
+    async def handler() -> str:
+        return "open"
+
+    monkeypatch.setattr(openapi, "add_routes", lambda app: declare(app)(handler))
+    assert (await (await serve()).http.get("/api/new")).status_code == 403
+
+
+async def test_the_role_is_checked_before_the_body_is_read(agents, serve):
+    server = await serve(max_request_bytes=1000)
+    viewer = await token_of(server, "viewer", "viewer")
+    assert (await server.http.post("/api/tokens", content="x" * 2000)).status_code == 413
+    assert (await server.http.post("/api/tokens", content="x" * 2000, headers=viewer)).status_code == 403
 
 
 async def test_a_limited_token_sees_and_decides_only_its_agents(agents, serve):

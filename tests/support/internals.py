@@ -135,9 +135,9 @@ class CommandHost:
 
 
 def routes_of(runtime):
-    """Each route's method and path."""
+    """The roles that each route declares, by its method and path. None if it needs no token."""
     app = create_app(_host(runtime), Tokens("", None, None, None), None)
-    return [(method, route.path) for route in app.routes for method in route.methods]
+    return {(method, route.path): route.roles for route in app.routes for method in route.methods}
 
 
 async def diff_of(runtime, name, commit):

@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from agentsd.app.directory_lock import DirectoryLock
 from agentsd.app.rename import Renamer
@@ -17,6 +17,7 @@ from agentsd.changes.change import Outcome
 from agentsd.changes.file_state import FileState, FileStates
 from agentsd.changes.operations import Operations
 from agentsd.changes.pipeline.pipeline import Pipeline
+from agentsd.changes.previews import Preview
 from agentsd.changes.reload.reloader import ConfigReloader
 from agentsd.changes.reload.scanner import FileScanner
 from agentsd.checks.service import CheckService
@@ -107,7 +108,7 @@ class Promoter(Protocol):
     async def promote(self, handle: AgentHandle, by: str = "", expect: str | None = None) -> Outcome:
         """Folds an agent's overlay into its base files."""
 
-    async def preview_promotion(self, handle: AgentHandle) -> dict[str, Any]:
+    async def preview_promotion(self, handle: AgentHandle) -> Preview:
         """What a promotion would do."""
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import tempfile
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +25,7 @@ from agentsd.telemetry.events import Events
 from agentsd.util.threads import Worker
 
 
-def progress_here(
-    offline: Offline, agent: str, work: Callable[[CheckService], Progress]
-) -> Iterator[Mapping[str, Any]]:
+def progress_here(offline: Offline, agent: str, work: Callable[[CheckService], Progress]) -> Iterator[dict[str, Any]]:
     """Does `work` on a check service in this process, and gives its events."""
     prepare_process(offline.settings)
     state_dir = offline.source.state_dir if offline.source else None
@@ -39,7 +37,7 @@ def progress_here(
         state_dir = state_dir if state_dir and (state_dir / FILE_NAME).exists() else Path(scratch)
         events = _events(offline, state_dir, payer, work)
 
-        async def step() -> Mapping[str, Any] | None:
+        async def step() -> dict[str, Any] | None:
             return await anext(events, None)
 
         while (event := runner.run(step())) is not None:
@@ -48,7 +46,7 @@ def progress_here(
 
 async def _events(
     offline: Offline, state_dir: Path, payer: AgentHandle | None, work: Callable[[CheckService], Progress]
-) -> AsyncIterator[Mapping[str, Any]]:
+) -> AsyncIterator[dict[str, Any]]:
     settings, environment, events = offline.settings, offline.loader.environment, Events()
     async with contextlib.AsyncExitStack() as stack:
         store, git = Store(state_dir, settings), Worker("git")
@@ -63,4 +61,4 @@ async def _events(
         services = AgentServices(settings=settings, store=store, governor=governor, search=search, memory=store.memory)
         service = CheckService(services, builder, git, offline.source, offline.spec, lambda _: payer)
         async for event in await stack.enter_async_context(contextlib.aclosing(work(service))):
-            yield event
+            yield dict(event)

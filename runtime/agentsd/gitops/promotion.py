@@ -3,13 +3,12 @@
 import asyncio
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 from agentsd.changes.change import Outcome
 from agentsd.changes.file_state import FileState, FileStates
 from agentsd.changes.pipeline.pipeline import Pipeline
 from agentsd.changes.planners.promote import promotable, promoted_spec, promotion_summary
-from agentsd.changes.previews import preview_promotion, previewed
+from agentsd.changes.previews import Preview, preview_promotion, previewed
 from agentsd.config.overlay import digest
 from agentsd.errors import Reason, Refusal
 from agentsd.gitops.syncer import Syncer
@@ -42,7 +41,7 @@ class RemotePromotion:
             handle.require_at(expect)
             return await self._push(handle, by)
 
-    async def preview_promotion(self, handle: AgentHandle) -> dict[str, Any]:
+    async def preview_promotion(self, handle: AgentHandle) -> Preview:
         """What the branch would have."""
         preview = partial(preview_promotion, self.source, handle, self.states[handle.name], is_pushed=True)
         return await previewed(self.pipeline, preview)

@@ -2,17 +2,20 @@
 
 import difflib
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from typing_extensions import TypedDict
 
+from agentsd.config.schema import ProcessConfig
 from agentsd.config.spec import Spec
 from agentsd.config.yaml_text.document import decode
 from agentsd.config.yaml_text.emit import to_yaml
 from agentsd.errors import ConfigError, FieldError
 from agentsd.history.trailers import Trailers, trailers_of
-from agentsd.util.shapes import Time
+from agentsd.util.shapes import Time, shaped_like
 from agentsd_watcher import Commit
+
+EffectiveConfig = Annotated[dict[str, Any], shaped_like(ProcessConfig)]
 
 
 class FieldSource(TypedDict):
@@ -53,7 +56,7 @@ class OverlayDiff(TypedDict):
     """A unified diff from the base file to what serves."""
 
 
-def effective_config(spec: Spec, *, defaults: bool = True) -> dict[str, Any]:
+def effective_config(spec: Spec, *, defaults: bool = True) -> EffectiveConfig:
     """The effective configuration as JSON. `${VAR}` stays as it is written."""
     return spec.config.model_dump(mode="json") if defaults else spec.config.written()
 

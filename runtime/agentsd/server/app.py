@@ -7,7 +7,6 @@ from fastapi import Depends, FastAPI
 from agentsd.app.host import Host
 from agentsd.gitops.wait import verdict
 from agentsd.server import errors, openapi
-from agentsd.server.access import authorize
 from agentsd.server.auth import Guard, Tokens
 from agentsd.server.body_limits import BodyLimits
 from agentsd.server.routes import (
@@ -31,6 +30,7 @@ from agentsd.server.routes import (
     users,
     webhooks,
 )
+from agentsd.server.routing import authorize
 from agentsd.util.room import Room
 
 

@@ -20,6 +20,22 @@ from agentsd.server.access import principal_of
 from agentsd.server.requests import header, parsed_body
 from agentsd.util.threads import in_thread
 
+USER_HEADERS = {
+    "X-User-Id": "The user that the caller vouches for. It must agree with the body's `user`.",
+    "X-OpenWebUI-User-Id": "Open WebUI's name for `X-User-Id`.",
+}
+CHAT_HEADERS = {
+    "X-Conversation-Id": "The conversation whose history the server holds. Without it, nothing is stored.",
+    "Idempotency-Key": "A repeat with this key gets the first answer, or takes up the turn where it failed.",
+    "X-Agentsd-Task": "Any value marks a request for a title or tags: nothing is stored, and no tool is offered.",
+    "X-Agentsd-Revision": "`candidate` asks for the candidate of a rollout. It needs an operator's token.",
+    **USER_HEADERS,
+    "X-OpenWebUI-Chat-Id": "Open WebUI's name for `X-Conversation-Id`. A temporary chat's id is ignored.",
+    "X-OpenWebUI-Task": "Open WebUI's name for `X-Agentsd-Task`.",
+    "X-OpenWebUI-User-Name": "The user's attribute `name`, percent-encoded.",
+    "X-OpenWebUI-User-Email": "The user's attribute `email`, percent-encoded.",
+    "X-OpenWebUI-User-Role": "The user's attribute `role`, percent-encoded.",
+}
 _CONVERTED_IN_PLACE = 1000  # messages; more would hold up the event loop
 _BYTES_IN_PLACE = 100_000  # A larger body has images to decode.
 _TEMPORARY_CHATS = ("temporary:", "local:")  # Open WebUI gives all such chats of a browser tab one id.

@@ -4,12 +4,14 @@ import contextlib
 import json
 from collections.abc import AsyncIterator
 from json.encoder import encode_basestring_ascii
-from typing import Any
+from typing import Literal, NotRequired
 
 from fastapi.responses import StreamingResponse
 from starlette.types import Send
+from typing_extensions import TypedDict
 
 from agentsd.conversation.events import Text, TurnEnded, TurnEvent
+from agentsd.conversation.message import Finish
 from agentsd.conversation.reply import Reply
 from agentsd.errors import AgentsdError
 from agentsd.server.errors import as_event
@@ -18,10 +20,57 @@ from agentsd.turns.streaming import RunTurn, streamed
 _KEEP_ALIVE_SECONDS = 5
 
 
+class Head(TypedDict):
+    """What a whole reply and each chunk of a streamed one begin with."""
+
+    id: str
+    """Send it to `/v1/feedback` to rate the reply. In a stream, take the last chunk's."""
+    created: int
+    """A Unix time."""
+    model: str
+    """The agent's name."""
+
+
+class UsageDict(TypedDict):
+    """The tokens and the cost of all model calls in the turn."""
+
+    prompt_tokens: int
+    completion_tokens: int
+    total_tokens: int
+    cost: float | None
+    """In the currency of the models' prices. Null if a price is unknown."""
+
+
+class ChatDelta(TypedDict):
+    """A piece of the agent's reply."""
+
+    role: NotRequired[Literal["assistant"]]
+    content: NotRequired[str]
+
+
+class ChunkChoice(TypedDict):
+    """The one choice of a chunk."""
+
+    index: int
+    delta: ChatDelta
+    finish_reason: Finish | None
+
+
+class ChatChunk(Head):
+    """An event of a streamed reply."""
+
+    object: Literal["chat.completion.chunk"]
+    system_fingerprint: str
+    """The commit that answered."""
+    choices: list[ChunkChoice]
+    usage: NotRequired[UsageDict]
+    """With `stream_options.include_usage`, in a last chunk without choices."""
+
+
 class ChatStream(StreamingResponse):
     """Runs a turn, and translates its text and its end into chunks. `begin` must be awaited first."""
 
-    def __init__(self, run: RunTurn, head: dict[str, Any], *, with_usage: bool) -> None:
+    def __init__(self, run: RunTurn, head: Head, *, with_usage: bool) -> None:
         headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
         super().__init__((), media_type="text/event-stream", headers=headers)
         self._batches = streamed(run, Text | TurnEnded, _KEEP_ALIVE_SECONDS, self._send_at_once)
@@ -67,8 +116,8 @@ class ChatStream(StreamingResponse):
     def _chunks_of(self, event: TurnEvent) -> str:
         commit, opening = event.commit, ""
         if isinstance(event, TurnEnded):
-            self._head = self._head | stored_id(event.reply)
-            usage = self._chunk(commit, {}, choices=[], usage=usage_of(event.reply)) if self._with_usage else ""
+            self._head = with_stored_id(self._head, event.reply)
+            usage = self._chunk(commit, {}, usage=usage_of(event.reply)) if self._with_usage else ""
             return f"{self._opening(commit)}{self._chunk(commit, {}, event.finish)}{usage}data: [DONE]\n\n"
         assert isinstance(event, Text)
         if commit not in self._frames:
@@ -80,18 +129,27 @@ class ChatStream(StreamingResponse):
     def _opening(self, commit: str) -> str:
         return "" if self._frames else self._chunk(commit, {"role": "assistant", "content": ""})
 
-    def _chunk(self, commit: str, delta: dict[str, str], finish: str | None = None, **more: Any) -> str:
-        choices = [{"index": 0, "delta": delta, "finish_reason": finish}]
-        data = {**self._head, "object": "chat.completion.chunk", "system_fingerprint": commit, "choices": choices}
-        return f"data: {json.dumps(data | more)}\n\n"
+    def _chunk(
+        self, commit: str, delta: ChatDelta, finish: Finish | None = None, usage: UsageDict | None = None
+    ) -> str:
+        choices: list[ChunkChoice] = [] if usage else [{"index": 0, "delta": delta, "finish_reason": finish}]
+        chunk: ChatChunk = {
+            **self._head,  # type: ignore[typeddict-item]
+            "object": "chat.completion.chunk",
+            "system_fingerprint": commit,
+            "choices": choices,
+        }
+        if usage:
+            chunk["usage"] = usage
+        return f"data: {json.dumps(chunk)}\n\n"
 
 
-def stored_id(reply: Reply) -> dict[str, str]:
+def with_stored_id(head: Head, reply: Reply) -> Head:
     """A repeated request gets the id of the turn that answered it, so that the reply can be rated."""
-    return {"id": f"chatcmpl-{reply.id}"} if reply.id else {}
+    return {**head, "id": f"chatcmpl-{reply.id}"} if reply.id else head
 
 
-def usage_of(reply: Reply) -> dict[str, float | None]:
+def usage_of(reply: Reply) -> UsageDict:
     """The `usage`, with the cost beside OpenAI's counts."""
     usage = reply.usage
     return {

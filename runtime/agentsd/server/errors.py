@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from typing_extensions import TypedDict
 
 from agentsd.config.schema.section import describe
 from agentsd.errors import (
@@ -28,6 +28,7 @@ from agentsd.governance.budget import BudgetSpent
 from agentsd.util.text import well_formed
 
 NO_RETRY = {"x-should-retry": "false"}
+_CODES = {401: "unauthorized", 404: "not_found", 413: "too_large", 503: "overloaded"}
 _KINDS = (
     (NotFound, 404, "not_found"),
     (Forbidden, 403, "forbidden"),
@@ -42,12 +43,28 @@ _KINDS = (
 )
 
 
+class ErrorDetail(TypedDict):
+    """What went wrong."""
+
+    message: str
+    type: str
+    """The same as `code`."""
+    code: str
+    """The cause, for programs to test, such as `not_found` or `stale`."""
+
+
+class ErrorDict(TypedDict):
+    """An error, in the shape that OpenAI's clients read."""
+
+    error: ErrorDetail
+
+
 def problem(status: int, code: str, message: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
     """An error response in OpenAI's shape."""
     return JSONResponse(_body(code, message), status, headers)
 
 
-def as_event(error: AgentsdError) -> dict[str, Any]:
+def as_event(error: AgentsdError) -> ErrorDict:
     """An error as an event of a stream, whose HTTP status has been sent already."""
     return _body(_classify(error)[1], str(error))
 
@@ -61,7 +78,7 @@ def install(app: FastAPI) -> None:
     app.exception_handler(Exception)(_unforeseen)
 
 
-def _body(code: str, message: str) -> dict[str, Any]:
+def _body(code: str, message: str) -> ErrorDict:
     return {"error": {"message": well_formed(message), "type": code, "code": code}}
 
 
@@ -88,7 +105,7 @@ async def _invalid(_: Request, error: RequestValidationError) -> JSONResponse:
 
 
 async def _http(request: Request, error: HTTPException) -> JSONResponse:
-    code = {404: "not_found", 413: "too_large", 503: "overloaded"}.get(error.status_code, "invalid_request")
+    code = _CODES.get(error.status_code, "invalid_request")
     message = error.detail
     if error.status_code in (404, 405) and not request.url.path.startswith("/api/"):
         message = f"agentsd has no {request.method} {request.url.path[:100]}; to chat, use POST /v1/chat/completions"

@@ -12,6 +12,9 @@ from agentsd.server.access import principal_of
 from agentsd.util.threads import in_thread
 
 M = TypeVar("M", bound=BaseModel)
+Limit = Annotated[int, Query(ge=1, le=1000)]
+Offset = Annotated[int, Query(ge=0, lt=2**31)]
+IdInQuery = Annotated[str, Query(alias="id", description="The id, if the path has none: a URL can't end in . or ..")]
 # An escaped backslash or a whole pair of surrogates, which stay; or else half of a pair.
 _ESCAPE = re.compile(rb"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE)
 _PARSED_IN_PLACE = 100_000  # bytes; a longer body would hold up the event loop
@@ -59,6 +62,3 @@ def header(request: Request, *names: str) -> str | None:
     """The first of these headers that has a value, read as UTF-8."""
     value = next((value for name in names if (value := request.headers.get(name))), None)
     return value and value.encode("latin-1").decode(errors="replace")
-
-
-Limit = Annotated[int, Query(ge=1, le=1000)]

@@ -1,7 +1,7 @@
 """`test` and `checks add`."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -88,7 +88,7 @@ def _agents(offline: Offline, at: str | None) -> list[str]:
     return [name for name in offline.names() if then is None or name in then]
 
 
-def _as_junit(results: list[Mapping[str, Any]], counts: dict[str, int]) -> bytes:
+def _as_junit(results: list[dict[str, Any]], counts: dict[str, int]) -> bytes:
     totals = {"tests": str(len(results)), "failures": str(counts["failed"]), "errors": str(counts["error"])}
     root = ElementTree.Element("testsuites", totals)
     suite = ElementTree.SubElement(root, "testsuite", {"name": "agentsd", **totals})

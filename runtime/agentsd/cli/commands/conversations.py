@@ -6,7 +6,7 @@ import sys
 import textwrap
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -17,6 +17,9 @@ from agentsd.cli.options import Agent, AnyAgent, Conversation, Dir, Json
 from agentsd.cli.output import decision_in_words, local_time, print_json, say, short, table
 from agentsd.conversation.request import CHAT_PREFIX
 from agentsd.errors import NotFound
+
+if TYPE_CHECKING:
+    from agentsd.store.conversations.log import StoredConversation
 
 conversations = typer.Typer(no_args_is_help=True, help="List, search, read, export and delete conversations.")
 
@@ -122,7 +125,7 @@ def delete(agent: Agent, conversation: Conversation, directory: Dir = None, as_j
     return print_json(outcome) if as_json else say(f"{agent}: {outcome['message']}")
 
 
-def _listing(offline: Offline, agent: str | None) -> list[dict[str, Any]]:
+def _listing(offline: Offline, agent: str | None) -> list["StoredConversation"]:
     """The conversations of an agent or of all, from the database itself, which can be read beside a daemon."""
     found = offline.from_store(lambda store: store.conversations.listing(agent)) or []
     if agent and not found:

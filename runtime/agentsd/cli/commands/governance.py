@@ -3,7 +3,7 @@
 import json
 import sys
 import time
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 from urllib.parse import urlencode
 
 import typer
@@ -16,6 +16,9 @@ from agentsd.cli.options import Agent, AnyAgent, Dir, Json
 from agentsd.cli.output import local_time, print_json, say, short, table, warn
 from agentsd.errors import NotFound, Unavailable
 from agentsd.util.text import one_line
+
+if TYPE_CHECKING:
+    from agentsd.store.journal import JournalEntry
 
 Limit = Annotated[int, typer.Option("--limit", "-n", min=1, max=1000, help="How many.")]
 
@@ -73,7 +76,7 @@ def events(
         time.sleep(0 if entries else 0.2)
 
 
-def _journal(offline: Offline, agent: str | None, after: int | None, limit: int) -> list[dict[str, Any]]:
+def _journal(offline: Offline, agent: str | None, after: int | None, limit: int) -> list["JournalEntry"]:
     if client := Client.find(offline):
         given = {"agent": agent or "", "limit": limit} | ({} if after is None else {"after": after, "wait": 5})
         return list(client.get(f"/api/events?{urlencode(given, errors='replace')}"))

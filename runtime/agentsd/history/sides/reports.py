@@ -1,16 +1,21 @@
 """An agent's sides as plain data, and how a change moves them."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any
 
 from typing_extensions import TypedDict
 
-from agentsd.config.schema import ProcessConfig
 from agentsd.config.sides.units import differing, names_of
 from agentsd.config.spec import Spec
-from agentsd.history.reports import ConfigField, effective_config, fields, file_diff, flattened, spec_diff
+from agentsd.history.reports import (
+    ConfigField,
+    EffectiveConfig,
+    effective_config,
+    fields,
+    file_diff,
+    flattened,
+    spec_diff,
+)
 from agentsd.history.sides.state import THIS, Origin, SideName, Sides, is_return
-from agentsd.util.shapes import shaped_like
 from agentsd.util.text import few
 
 _MOST_PAGES = 40
@@ -21,7 +26,7 @@ class Side(TypedDict):
 
     commit: str | None
     """The commit that its replies name. In a preview, null for the one that is yet to be made."""
-    config: Annotated[dict[str, Any], shaped_like(ProcessConfig)]
+    config: EffectiveConfig
     """Its effective configuration."""
 
 

@@ -1,17 +1,19 @@
 """The routes that change an agent: reload, rollback, promote and rename."""
 
-from typing import Any
-
-from fastapi import FastAPI, Request
+from fastapi import FastAPI
 
 from agentsd.app.host import Promoter, StatusOf
 from agentsd.app.rename import Renamer
+from agentsd.app.status_fields import AgentStatus
+from agentsd.changes.change import Outcome
 from agentsd.changes.operations import Operations
 from agentsd.changes.planners.rollback import Rollback
+from agentsd.changes.previews import Preview, RollbackPreview
 from agentsd.config import layout
 from agentsd.registry.registry import Registry
-from agentsd.server.openapi import takes
-from agentsd.server.requests import Asked, body_of
+from agentsd.server.access import ADMIN, Scope
+from agentsd.server.requests import Asked
+from agentsd.server.routing import route
 
 
 class _Previewed(Asked):
@@ -34,31 +36,28 @@ def add_routes(
 ) -> None:
     """Adds the routes that change an agent's files."""
 
-    @app.post("/api/agents/{name}/reload")
-    async def reload(name: str) -> dict[str, Any]:
+    @route(app, "POST /api/agents/{name}/reload", ADMIN)
+    async def reload(name: str) -> AgentStatus:
         """Read an agent's files now, and say why if they do not go live."""
         await operations.reload(layout.checked_name(name))
         return status_of(registry.get(name))
 
-    @app.post("/api/agents/{name}/rollback", openapi_extra=takes(_Rollback))
-    async def rollback(request: Request, name: str) -> dict[str, Any]:
+    @route(app, "POST /api/agents/{name}/rollback", ADMIN, answers="The outcome, or with `dry_run` a preview.")
+    async def rollback(name: str, body: _Rollback) -> Outcome | RollbackPreview:
         """Roll an agent back, or preview that."""
-        body = await body_of(request, _Rollback)
         asked = Rollback(body.last, body.to, by=body.by, reason=body.reason, expect=body.expect)
         if body.dry_run:
             return await operations.preview_rollback(registry.get(name), asked)
-        return (await operations.rollback(registry.get(name), asked)).as_dict()
+        return await operations.rollback(registry.get(name), asked)
 
-    @app.post("/api/agents/{name}/promote", openapi_extra=takes(_Previewed))
-    async def promote(request: Request, name: str) -> dict[str, Any]:
+    @route(app, "POST /api/agents/{name}/promote", ADMIN, answers="The outcome, or with `dry_run` a preview.")
+    async def promote(name: str, body: _Previewed) -> Outcome | Preview:
         """Fold an agent's overlay into its base file, or preview that."""
-        body = await body_of(request, _Previewed)
         if body.dry_run:
             return await promoter.preview_promotion(registry.get(name))
-        return (await promoter.promote(registry.get(name), body.by, body.expect)).as_dict()
+        return await promoter.promote(registry.get(name), body.by, body.expect)
 
-    @app.post("/api/agents/{name}/rename", openapi_extra=takes(_Rename))
-    async def rename(request: Request, name: str) -> dict[str, Any]:
+    @route(app, "POST /api/agents/{name}/rename", ADMIN, Scope.WHOLE)
+    async def rename(name: str, body: _Rename) -> Outcome:
         """Rename an agent, with its conversations and memory."""
-        body = await body_of(request, _Rename)
-        return (await renamer.rename(name, body.name, body.by)).as_dict()
+        return await renamer.rename(name, body.name, body.by)

@@ -2,21 +2,67 @@
 
 import asyncio
 import time
-from typing import Any
+from typing import Annotated, Literal
 
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import JSONResponse
+from typing_extensions import TypedDict
 
 from agentsd.conversation.events import TurnEnded, TurnEvents
+from agentsd.conversation.message import Finish
 from agentsd.registry.registry import Registry
-from agentsd.server.access import principal_of
+from agentsd.server.access import CHAT, READ, Scope, principal_of
 from agentsd.server.body_limits import LimitedBody
-from agentsd.server.chat_request import ChatReader, ChatRequest
-from agentsd.server.chat_stream import ChatStream, stored_id, usage_of
-from agentsd.server.openapi import takes
+from agentsd.server.chat_request import CHAT_HEADERS, ChatReader, ChatRequest
+from agentsd.server.chat_stream import ChatChunk, ChatStream, Head, UsageDict, usage_of, with_stored_id
+from agentsd.server.responses import EVENTS, JSON, Sends, as_response
+from agentsd.server.routing import route
 from agentsd.settings import Settings
 from agentsd.turns.dispatcher import TurnDispatcher
 from agentsd.util.threads import Tasks
+
+
+class ModelDict(TypedDict):
+    """An agent, as a model."""
+
+    id: str
+    """The agent's name."""
+    object: Literal["model"]
+    created: int
+    """Always 0."""
+    owned_by: str
+
+
+class ModelList(TypedDict):
+    """The agents that serve."""
+
+    object: Literal["list"]
+    data: list[ModelDict]
+
+
+class ChatMessage(TypedDict):
+    """The agent's reply."""
+
+    role: Literal["assistant"]
+    content: str
+
+
+class ChatChoice(TypedDict):
+    """The one choice of a completion."""
+
+    index: int
+    message: ChatMessage
+    finish_reason: Finish
+    """A refusal is `content_filter`."""
+
+
+class ChatCompletion(Head):
+    """A whole reply."""
+
+    object: Literal["chat.completion"]
+    system_fingerprint: str
+    """The commit that answered."""
+    choices: list[ChatChoice]
+    usage: UsageDict
 
 
 class Pacer:
@@ -39,19 +85,27 @@ def add_routes(app: FastAPI, registry: Registry, turns: TurnDispatcher, settings
     """Adds the routes of OpenAI's API."""
     pacer, reader = Pacer(), ChatReader()
 
-    @app.get("/v1/models")
-    async def models(request: Request) -> Response:
+    @route(app, "GET /v1/models", CHAT | READ, Scope.FILTERED)
+    async def models(request: Request) -> ModelList:
         """List the agents that serve, as models."""
         names = filter(principal_of(request).sees, registry.names())
-        return JSONResponse({"object": "list", "data": [_model(name) for name in names if registry.get(name).revision]})
+        return {"object": "list", "data": [_model(name) for name in names if registry.get(name).revision]}
 
-    @app.get("/v1/models/{name}")
-    async def model(name: str) -> Response:
+    @route(app, "GET /v1/models/{name}", CHAT | READ)
+    async def model(name: str) -> ModelDict:
         """Get one agent, as a model."""
-        return JSONResponse(_model(registry.get(name).name))
+        return _model(registry.get(name).name)
 
-    @app.post("/v1/chat/completions", openapi_extra=takes(ChatRequest))
-    async def complete(request: Request) -> Response:
+    @route(
+        app,
+        "POST /v1/chat/completions",
+        CHAT,
+        Scope.FILTERED,
+        reads=ChatRequest,
+        headers=CHAT_HEADERS,
+        answers="The whole reply. With `stream`:",
+    )
+    async def complete(request: Request) -> Annotated[Response, Sends(JSON, ChatCompletion), Sends(EVENTS, ChatChunk)]:
         """Take a turn with an agent, streamed or whole."""
         await pacer.admit()
         body, asked = await reader.read(request)
@@ -61,7 +115,7 @@ def add_routes(app: FastAPI, registry: Registry, turns: TurnDispatcher, settings
         has_graph = bool(handle.revision and handle.revision.config.graph)
         copies = 1 + has_graph + bool(settings.shared_database())  # A graph's state and a queue's job have their own.
         in_flight.discount_images(sum(image.size for image in asked.images), copies)
-        head = {"id": f"chatcmpl-{asked.id}", "created": int(time.time()), "model": body.model}
+        head: Head = {"id": f"chatcmpl-{asked.id}", "created": int(time.time()), "model": body.model}
 
         async def answer(events: TurnEvents | None) -> TurnEnded:
             with in_flight.kept():
@@ -72,20 +126,23 @@ def add_routes(app: FastAPI, registry: Registry, turns: TurnDispatcher, settings
             return await (Tasks().finish(answer(events)) if asked.conversation else answer(events))
 
         if not body.stream:
-            end = await run(None)
-            reply = end.reply
-            choice = {
-                "index": 0,
-                "message": {"role": "assistant", "content": reply.text},
-                "finish_reason": end.finish,
-            }
-            whole = {"object": "chat.completion", "system_fingerprint": reply.commit, "choices": [choice]}
-            return JSONResponse({**head, **stored_id(reply), **whole, "usage": usage_of(reply)})
+            return as_response(_completion(head, await run(None)))
         with_usage = bool(body.stream_options and body.stream_options.include_usage)
         stream = ChatStream(run, head, with_usage=with_usage)
         await stream.begin()
         return stream
 
 
-def _model(name: str) -> dict[str, Any]:
+def _model(name: str) -> ModelDict:
     return {"id": name, "object": "model", "created": 0, "owned_by": "agentsd"}
+
+
+def _completion(head: Head, end: TurnEnded) -> ChatCompletion:
+    message: ChatMessage = {"role": "assistant", "content": end.reply.text}
+    return {
+        **with_stored_id(head, end.reply),
+        "object": "chat.completion",
+        "system_fingerprint": end.reply.commit,
+        "choices": [{"index": 0, "message": message, "finish_reason": end.finish}],
+        "usage": usage_of(end.reply),
+    }

@@ -3,16 +3,20 @@
 import contextlib
 import json
 from collections.abc import AsyncIterator
+from typing import Annotated
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
+from agentsd.checks.progress import BisectEvent, ReplayEvent, TestEvent
 from agentsd.checks.service import CheckService, Progress
 from agentsd.errors import AgentsdError
+from agentsd.server.access import ADMIN
 from agentsd.server.errors import as_event
-from agentsd.server.openapi import takes
-from agentsd.server.requests import Body, body_of
+from agentsd.server.requests import Body
+from agentsd.server.responses import EVENTS, Sends
+from agentsd.server.routing import route
 
 
 class _Test(Body):
@@ -32,21 +36,19 @@ class _Bisect(Body):
 def add_routes(app: FastAPI, checks: CheckService) -> None:
     """Adds the routes that rehearse conversations."""
 
-    @app.post("/api/agents/{name}/test", openapi_extra=takes(_Test))
-    async def test(request: Request, name: str) -> Response:
+    @route(app, "POST /api/agents/{name}/test", ADMIN)
+    async def test(name: str, body: _Test) -> Annotated[Response, Sends(EVENTS, TestEvent)]:
         """Run an agent's checks, as a stream of events."""
-        return await _stream(checks.test([name], (await body_of(request, _Test)).at))
+        return await _stream(checks.test([name], body.at))
 
-    @app.post("/api/agents/{name}/replay", openapi_extra=takes(_Replay))
-    async def replay(request: Request, name: str) -> Response:
+    @route(app, "POST /api/agents/{name}/replay", ADMIN)
+    async def replay(name: str, body: _Replay) -> Annotated[Response, Sends(EVENTS, ReplayEvent)]:
         """Replay a conversation on another commit, as a stream of events."""
-        body = await body_of(request, _Replay)
         return await _stream(checks.replay(name, body.conversation, body.at, body.limit))
 
-    @app.post("/api/agents/{name}/bisect", openapi_extra=takes(_Bisect))
-    async def bisect(request: Request, name: str) -> Response:
+    @route(app, "POST /api/agents/{name}/bisect", ADMIN)
+    async def bisect(name: str, body: _Bisect) -> Annotated[Response, Sends(EVENTS, BisectEvent)]:
         """Find the commit that broke a check, as a stream of events."""
-        body = await body_of(request, _Bisect)
         return await _stream(checks.bisect(name, body.check, body.good))
 
 
@@ -63,4 +65,4 @@ async def _stream(progress: Progress) -> Response:
                 yield f"data: {json.dumps(as_event(error))}\n\n"
         yield "data: [DONE]\n\n"
 
-    return StreamingResponse(events(), media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})
+    return StreamingResponse(events(), media_type=EVENTS, headers={"X-Accel-Buffering": "no"})

@@ -1,13 +1,15 @@
 """The console's files, and its sign-in."""
 
 from pathlib import Path
-from typing import Any
 
 from fastapi import FastAPI, Request, Response
+from typing_extensions import TypedDict
 
 from agentsd.errors import NotFound
-from agentsd.server.access import principal_of
+from agentsd.server.access import ANYONE, READ, Scope, principal_of
 from agentsd.server.auth import Tokens
+from agentsd.server.routing import route, routes_open_to
+from agentsd.store.named_tokens import Rights
 from agentsd.util.threads import in_thread
 
 _FILES = Path(__file__).parents[1] / "console"
@@ -31,14 +33,30 @@ _HEADERS = {
 }
 
 
+class BrowserPass(TypedDict):
+    """An expiring pass."""
+
+    token: str
+    """Send it as a bearer token."""
+
+
+class Identity(Rights):
+    """Whose token a request has."""
+
+    name: str | None
+    """Null unless it is a named token."""
+    routes: list[str]
+    """The routes that it opens, such as `GET /api/agents`."""
+
+
 def add_routes(app: FastAPI, tokens: Tokens) -> None:
     """Adds the routes that a browser needs before it can use the API."""
 
-    @app.get("/", include_in_schema=False)
+    @route(app, "GET /", ANYONE)
     async def index() -> Response:
         return await console_file("index.html")
 
-    @app.get("/console/{name:path}", include_in_schema=False)
+    @route(app, "GET /console/{name:path}", ANYONE)
     async def console_file(name: str) -> Response:
         def read() -> Response:
             for file in _FILES.rglob("*"):  # The name is only compared, so it can't lead out of the folder.
@@ -48,14 +66,14 @@ def add_routes(app: FastAPI, tokens: Tokens) -> None:
 
         return await in_thread(read)
 
-    @app.post("/api/session")
-    async def sign_in(request: Request) -> dict[str, str]:
+    @route(app, "POST /api/session", READ, Scope.FILTERED)
+    async def sign_in(request: Request) -> BrowserPass:
         """Exchange a token or a sign-in link for a browser's expiring pass."""
         return {"token": tokens.session_for(principal_of(request))}
 
-    @app.get("/api/me")
-    async def me(request: Request) -> dict[str, Any]:
+    @route(app, "GET /api/me", READ, Scope.FILTERED)
+    async def me(request: Request) -> Identity:
         """Tell whose token this is, and which routes it may use."""
         who = principal_of(request)
         agents = None if who.agents is None else sorted(who.agents)
-        return {"name": who.name, "role": who.role, "agents": agents, "routes": who.routes()}
+        return {"name": who.name, "role": who.role, "agents": agents, "routes": routes_open_to(app, who)}

@@ -1,29 +1,88 @@
 """The routes of conversations."""
 
-from dataclasses import asdict
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NotRequired, cast
 
 from fastapi import FastAPI, Query, Request, Response
+from typing_extensions import TypedDict
 
+from agentsd.changes.change import Outcome
 from agentsd.config.overlay import digest as digest_of
-from agentsd.conversation.message import Message
+from agentsd.conversation.message import Message, MessageDict
 from agentsd.conversation.request import CHAT_PREFIX, checked_id
 from agentsd.errors import NotFound
 from agentsd.registry.registry import Registry
 from agentsd.search.conversations import find_conversations
-from agentsd.server.access import Principal, principal_of
-from agentsd.server.downloads import Download
-from agentsd.server.openapi import takes
-from agentsd.server.paging import Offset, send_page
-from agentsd.server.requests import Asked, Body, Limit, body_of
-from agentsd.store.conversations.details import ConversationDetails, read_details
-from agentsd.store.conversations.listing import ConversationFilter
+from agentsd.server.access import ADMIN, READ, Principal, principal_of
+from agentsd.server.requests import Asked, Body, IdInQuery, Limit, Offset
+from agentsd.server.responses import Download, Sends
+from agentsd.server.routing import route
+from agentsd.store.conversations.details import read_details
+from agentsd.store.conversations.listing import ConversationDict, ConversationFilter
+from agentsd.store.conversations.log import ConversationLink
+from agentsd.store.conversations.summaries import Summary
+from agentsd.store.paging import Page
 from agentsd.store.store import Store
 from agentsd.turns.dispatcher import TurnDispatcher
 from agentsd.turns.retention import Retention
+from agentsd.util.shapes import Time
 
-IdInQuery = Annotated[str, Query(alias="id", description="The id, if the path has none: a URL can't end in . or ..")]
+_QUERY = "Words to find in the messages, best match first. Without any, the newest come first."
+_PREFIX = "Searches as one types: the last word may be unfinished, and part of an id or a user's id matches."
+_RATED = "`bad` keeps to the conversations with a rating below 0.5."
+_AFTER = "Begins after the message with this `seq`. Send the last page's `next`."
+_ALLOW_EMPTY = "Answers with an empty page, and not 404, if the conversation is not stored."
+_Image = Annotated[Response, Sends("image/png"), Sends("image/jpeg"), Sends("image/gif"), Sends("image/webp")]
+
+
+class NumberedMessage(MessageDict):
+    """A message, with its place in the conversation."""
+
+    seq: int
+    """From 1."""
+    idempotency_key: NotRequired[str]
+
+
+class RatingDict(TypedDict):
+    """A rating of a reply."""
+
+    turn: str
+    score: float
+    """From 0 to 1."""
+    comment: str
+    created: Time
+    by: Literal["user", "you", "other"]
+    """`user` is the conversation's user, and `you` the holder of this request's token."""
+
+
+class MessagePage(TypedDict):
+    """A page of a conversation's messages, oldest first, and what else is known of it."""
+
+    messages: list[NumberedMessage]
+    next: int | None
+    """The next page's `after`. Null on the last page."""
+    total: int
+    """How many messages there are on all pages."""
+    summary: Summary | None
+    running: bool
+    """True while a turn runs in it."""
+    updated: Time | None
+    user: str | None
+    shared: bool
+    """True if several users may speak in it."""
+    caller: ConversationLink | None
+    """The conversation for which a delegate answers here."""
+    delegates: list[ConversationLink]
+    """The conversations in which delegates answer for this one."""
+    feedback: list[RatingDict]
+
+
+class StopReceipt(TypedDict):
+    """What became of a request to stop a turn."""
+
+    changed: bool
+    """False if no turn was running."""
+    message: str
 
 
 class _Stop(Body):
@@ -35,37 +94,35 @@ class _Stop(Body):
 def add_routes(app: FastAPI, registry: Registry, store: Store, retention: Retention, turns: TurnDispatcher) -> None:
     """Adds the routes that list, read and delete conversations, and stop their turns."""
 
-    @app.get("/api/agents/{name}/conversations")
+    @route(app, "GET /api/agents/{name}/conversations", READ)
     async def conversations(
-        response: Response,
         name: str,
         limit: Limit = 200,
-        query: str = "",
+        query: Annotated[str, Query(description=_QUERY)] = "",
         offset: Offset = 0,
-        prefix: bool = False,
-        rated: Literal["bad"] | None = None,
-    ) -> list[dict[str, Any]]:
+        prefix: Annotated[bool, Query(description=_PREFIX)] = False,
+        rated: Annotated[Literal["bad"] | None, Query(description=_RATED)] = None,
+    ) -> Page[ConversationDict]:
         """List or search an agent's conversations."""
         known = name if store.conversations.lengths.counts(name) else registry.get(name).name
         which = ConversationFilter(agent=known, badly_rated=rated == "bad")
-        return send_page(response, await find_conversations(store, which, query, limit, offset, as_typed=prefix))
+        return await find_conversations(store, which, query, limit, offset, as_typed=prefix)
 
-    @app.delete("/api/agents/{name}/conversations/{conversation:path}", openapi_extra=takes(Asked))
-    async def delete(request: Request, name: str, conversation: str, given_id: IdInQuery = "") -> dict[str, Any]:
+    @route(app, "DELETE /api/agents/{name}/conversations/{conversation:path}", ADMIN)
+    async def delete(name: str, conversation: str, body: Asked, given_id: IdInQuery = "") -> Outcome:
         """Delete a conversation."""
-        body = await body_of(request, Asked)
-        return (await retention.delete(name, conversation or given_id, body.by)).as_dict()
+        return await retention.delete(name, conversation or given_id, body.by)
 
-    @app.get("/api/agents/{name}/conversations/{conversation:path}")
+    @route(app, "GET /api/agents/{name}/conversations/{conversation:path}", READ)
     async def messages(
         request: Request,
         name: str,
         conversation: str,
-        after: Offset = 0,
-        limit: Limit = 200,
+        after: Annotated[int, Query(ge=0, lt=2**31, description=_AFTER)] = 0,
+        limit: Annotated[int, Query(ge=1, le=1000, description="The most messages to return.")] = 200,
         given_id: IdInQuery = "",
-        allow_empty: bool = False,
-    ) -> dict[str, Any]:
+        allow_empty: Annotated[bool, Query(description=_ALLOW_EMPTY)] = False,
+    ) -> MessagePage:
         """Get a page of a conversation's messages, even if its agent's file is gone."""
         conversation = conversation or given_id
         if not conversation.isprintable():
@@ -78,27 +135,32 @@ def add_routes(app: FastAPI, registry: Registry, store: Store, retention: Retent
             if not allow_empty:
                 raise NotFound(f"{agent} has no conversation {conversation[:200]!r}")
         page = await store.conversations.page(name, conversation, after, limit)
-        end = after + len(page)
-        summary = await store.summaries.get(name, conversation)
+        end, reader = after + len(page), principal_of(request)
         return {
             "messages": [_describe_message(seq, message) for seq, message in enumerate(page, after + 1)],
             "next": end if end < details.total else None,
-            "summary": asdict(summary) if summary else None,
+            "summary": await store.summaries.get(name, conversation),
             "running": running,
-            **_describe_details(details, principal_of(request)),
+            "total": details.total,
+            "updated": details.updated,
+            "user": details.user,
+            "shared": details.is_shared,
+            # A token that is limited to some agents does not learn of the others' conversations.
+            "caller": details.caller if details.caller and reader.sees(details.caller["agent"]) else None,
+            "delegates": [each for each in details.delegates if reader.sees(each["agent"])],
+            "feedback": [_describe_rating(each, details.user, reader) for each in details.feedback],
         }
 
-    @app.post("/api/agents/{name}/stop", openapi_extra=takes(_Stop))
-    async def stop(request: Request, name: str) -> dict[str, Any]:
+    @route(app, "POST /api/agents/{name}/stop", ADMIN)
+    async def stop(name: str, body: _Stop) -> StopReceipt:
         """Stop the turn that runs in a conversation."""
-        conversation = (await body_of(request, _Stop)).conversation
-        checked_id(conversation.removeprefix(CHAT_PREFIX))
-        if await turns.stop_turn((await turns.find(name)).name, conversation):
+        checked_id(body.conversation.removeprefix(CHAT_PREFIX))
+        if await turns.stop_turn((await turns.find(name)).name, body.conversation):
             return {"changed": True, "message": "the turn is being stopped"}
         return {"changed": False, "message": "no turn runs in that conversation"}
 
-    @app.get("/api/agents/{name}/images/{digest}")
-    async def image(name: str, digest: str) -> Response:
+    @route(app, "GET /api/agents/{name}/images/{digest}", READ, answers="The image's bytes.")
+    async def image(name: str, digest: str) -> _Image:
         """Get an image of one of an agent's conversations."""
         found = await store.images.of_agent(name, digest) if digest.isalnum() else None
         if found is None:
@@ -107,29 +169,16 @@ def add_routes(app: FastAPI, registry: Registry, store: Store, retention: Retent
         return Download(store.images.downloads, store.images.in_pieces(found), found.media_type, headers)
 
 
-def _describe_message(seq: int, message: Message) -> dict[str, Any]:
-    described = {"seq": seq, **message.as_dict()}
+def _describe_message(seq: int, message: Message) -> NumberedMessage:
+    described: NumberedMessage = {"seq": seq, **message.as_dict()}  # type: ignore[typeddict-item]
     if message.idempotency_key:
         described["idempotency_key"] = message.idempotency_key
     return described
 
 
-def _describe_details(details: ConversationDetails, reader: Principal) -> dict[str, Any]:
-    """The details as JSON, without the conversations of agents that the reader's token is not for."""
-    return {
-        "total": details.total,
-        "updated": details.updated,
-        "user": details.user,
-        "shared": details.is_shared,
-        "caller": details.caller if details.caller and reader.sees(details.caller["agent"]) else None,
-        "delegates": [each for each in details.delegates if reader.sees(each["agent"])],
-        "feedback": [_describe_rating(each, details.user, reader) for each in details.feedback],
-    }
-
-
-def _describe_rating(rating: dict[str, Any], user: str | None, reader: Principal) -> dict[str, Any]:
+def _describe_rating(rating: dict[str, Any], user: str | None, reader: Principal) -> RatingDict:
     """A rating that says who gave it. The store has only a digest of the turn and the rater's name."""
     names = {user or "chat": "user", reader.name or "operator": "you"}
     raters = {digest_of([rating["turn"], name]): who for name, who in names.items()}
     public = {key: value for key, value in rating.items() if key != "rater"}
-    return public | {"by": raters.get(rating["rater"], "other")}
+    return cast(RatingDict, public | {"by": raters.get(rating["rater"], "other")})

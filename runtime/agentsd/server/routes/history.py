@@ -1,68 +1,82 @@
 """The routes that read the directory and its history: log, a commit's diff, blame, and ignored files."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import FastAPI, Query
+from typing_extensions import TypedDict
 
 from agentsd.config import layout
 from agentsd.errors import Unavailable
+from agentsd.history.blame import BlameEntry
 from agentsd.history.blame_turns import blame_with_turns
-from agentsd.history.commit_pages import MOST_COMMITS, CommitPages
+from agentsd.history.commit_pages import MOST_COMMITS, CommitDetails, CommitPage, CommitPages
+from agentsd.history.log import LogEntry
 from agentsd.history.log import log as agent_log
 from agentsd.history.sources.source import Source
 from agentsd.registry.registry import Registry
-from agentsd.rollouts.ratings import stats_by_change
+from agentsd.rollouts.ratings import ChangeStats, stats_by_change
+from agentsd.server.access import READ
 from agentsd.server.requests import Limit
+from agentsd.server.routing import route
 from agentsd.store.store import Store
 from agentsd.util.text import well_formed
 from agentsd.util.threads import Worker, in_thread
+
+
+class IgnoredFile(TypedDict):
+    """A YAML file that is no agent because of its name."""
+
+    file: str
+    reason: str
 
 
 def add_routes(app: FastAPI, registry: Registry, source: Source, git: Worker, store: Store) -> None:
     """Adds the routes that read the repository."""
     pages = CommitPages(source)
 
-    @app.get("/api/agents/{name}/log")
-    async def log(name: str, limit: Limit = 50) -> list[dict[str, Any]]:
+    @route(app, "GET /api/agents/{name}/log", READ)
+    async def log(name: str, limit: Limit = 50) -> list[LogEntry]:
         """List an agent's commits, newest first."""
         return await store.conversations.resolve_aliases(
             await git.run(agent_log, source, registry.get(name).name.partition(".")[0], limit)
         )
 
-    @app.get("/api/agents/{name}/commits")
+    @route(app, "GET /api/agents/{name}/commits", READ)
     async def commits(
         name: str,
         limit: Annotated[int, Query(ge=1, le=MOST_COMMITS)] = 50,
         offset: Annotated[int, Query(ge=0)] = 0,
-        since: float | None = None,
-    ) -> dict[str, Any]:
+        since: Annotated[
+            float | None, Query(description="Keeps to the commits made at or after this Unix time.")
+        ] = None,
+    ) -> CommitPage:
         """Get a page of an agent's commits and their total, of all time or since a Unix time."""
         page = await git.run(pages.page, registry.get(name).name.partition(".")[0], offset, limit, since)
         return {**page, "commits": await store.conversations.resolve_aliases(page["commits"])}
 
-    @app.get("/api/agents/{name}/commits/{revision}")
-    async def commit(name: str, revision: str) -> dict[str, Any]:
+    @route(app, "GET /api/agents/{name}/commits/{revision}", READ)
+    async def commit(name: str, revision: str) -> CommitDetails:
         """Get a commit, with its effect on the configuration."""
         found = await git.run(pages.commit, registry.get(name).name.partition(".")[0], revision)
         [resolved] = await store.conversations.resolve_aliases([found])
         return resolved
 
-    @app.get("/api/agents/{name}/stats/by-change")
-    async def stats(name: str) -> list[dict[str, Any]]:
+    @route(app, "GET /api/agents/{name}/stats/by-change", READ)
+    async def stats(name: str) -> list[ChangeStats]:
         """List turns, errors, feedback, latency and cost for each commit of an agent's log."""
         agent = registry.get(name).name
         family = agent.partition(".")[0]
         return await stats_by_change(store, agent, lambda served: git.run(pages.listed_as, family, served))
 
-    @app.get("/api/agents/{name}/blame")
-    async def blame(name: str) -> list[dict[str, Any]]:
+    @route(app, "GET /api/agents/{name}/blame", READ)
+    async def blame(name: str) -> list[BlameEntry]:
         """Tell which commit and turn set each part of the configuration."""
         handle = registry.get(name)
         sides = (handle.parent or handle).sides()
         return await blame_with_turns(source, git, store, sides.files, sides.commit)
 
-    @app.get("/api/ignored")
-    async def ignored() -> list[dict[str, str]]:
+    @route(app, "GET /api/ignored", READ)
+    async def ignored() -> list[IgnoredFile]:
         """List the files that are no agents because of their names."""
         try:
             files = layout.misnamed(await in_thread(source.names))

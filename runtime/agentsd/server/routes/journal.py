@@ -1,37 +1,46 @@
 """The routes that read the journal."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import FastAPI, Query, Request
 
 from agentsd.registry.registry import Registry
-from agentsd.server.access import principal_of
-from agentsd.store.failures import FailingAgents
+from agentsd.server.access import READ, Scope, principal_of
+from agentsd.server.routing import route
+from agentsd.store.failures import FailingAgent, FailingAgents
+from agentsd.store.journal import JournalEntry
 from agentsd.store.store import Store
+from agentsd.store.turn_figures import Activity
+
+_AFTER = "Begins after the entry with this `id`. Without it, the latest entries are returned."
+_WAIT = "Seconds to wait for an entry, if there is none yet."
+_SECONDS = "How far to look back. That time is split into 60 equal spans."
 
 
 def add_routes(app: FastAPI, registry: Registry, store: Store) -> None:
     """Adds the routes of the journal's events, and of an agent's activity."""
     failing = FailingAgents(store.journal)
 
-    @app.get("/api/events")
+    @route(app, "GET /api/events", READ, Scope.FILTERED, answers="Oldest first.")
     async def journal(
         request: Request,
-        agent: str | None = None,
-        after: Annotated[int | None, Query(ge=0, lt=2**63)] = None,
+        agent: Annotated[str | None, Query(description="Keeps to this agent and its children.")] = None,
+        after: Annotated[int | None, Query(ge=0, lt=2**63, description=_AFTER)] = None,
         limit: Annotated[int, Query(ge=1, le=10_000)] = 100,
-        wait: Annotated[float, Query(ge=0, le=60)] = 0,
-    ) -> list[dict[str, Any]]:
+        wait: Annotated[float, Query(ge=0, le=60, description=_WAIT)] = 0,
+    ) -> list[JournalEntry]:
         """List the journal's events, or wait for new ones."""
         return await store.journal.read(agent, after, limit, wait, only=principal_of(request).agents)
 
-    @app.get("/api/agents/{name}/activity")
-    async def activity(name: str, seconds: Annotated[int, Query(ge=60, le=10**8)] = 3600) -> dict[str, Any]:
+    @route(app, "GET /api/agents/{name}/activity", READ)
+    async def activity(
+        name: str, seconds: Annotated[int, Query(ge=60, le=10**8, description=_SECONDS)] = 3600
+    ) -> Activity:
         """Get an agent's turns, errors and latency over time."""
         return await store.journal.activity(registry.get(name).name, seconds)
 
-    @app.get("/api/failing")
-    async def failing_agents(request: Request) -> list[dict[str, Any]]:
+    @route(app, "GET /api/failing", READ, Scope.FILTERED)
+    async def failing_agents(request: Request) -> list[FailingAgent]:
         """List the agents whose turns keep failing, each with its latest error."""
         caller = principal_of(request)
         return [each for each in await failing.report() if caller.sees(each["agent"]) and registry.find(each["agent"])]

@@ -1,32 +1,47 @@
 """The routes of memories."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from fastapi import FastAPI, Path, Response
+from fastapi import FastAPI, Path, Query
+from typing_extensions import TypedDict
 
 from agentsd.errors import NotFound
 from agentsd.registry.registry import Registry
 from agentsd.search.service import Search
-from agentsd.server.paging import Offset, send_page
-from agentsd.server.requests import Limit
+from agentsd.server.access import ADMIN, READ
+from agentsd.server.requests import Limit, Offset
+from agentsd.server.routing import route
+from agentsd.store.memory import MemoryDict
 from agentsd.store.paging import Page
 from agentsd.store.store import Store
 from agentsd.store.text_search.terms import completions, query_terms
 
+_QUERY = "What to find, by words and with `embeddings` by meaning. Without it, the newest come first."
 _RANKED_BY_MEANING = 200
+
+
+class ForgottenMemory(TypedDict):
+    """A memory that was deleted."""
+
+    forgotten: int
+    """Its id."""
 
 
 def add_routes(app: FastAPI, registry: Registry, store: Store, search: Search) -> None:
     """Adds the routes that search and delete an agent's memories."""
 
-    @app.get("/api/agents/{name}/memories")
+    @route(app, "GET /api/agents/{name}/memories", READ)
     async def memories(
-        response: Response, name: str, query: str = "", limit: Limit = 50, offset: Offset = 0, prefix: bool = False
-    ) -> list[dict[str, Any]]:
+        name: str,
+        query: Annotated[str, Query(description=_QUERY)] = "",
+        limit: Limit = 50,
+        offset: Offset = 0,
+        prefix: Annotated[bool, Query(description="Searches as one types: the last word may be unfinished.")] = False,
+    ) -> Page[MemoryDict]:
         """List or search an agent's memories."""
         handle = registry.get(name)
         if not query.strip():
-            return send_page(response, await store.memory.page(handle.name, None, limit, offset))
+            return await store.memory.page(handle.name, None, limit, offset)
         words = query_terms(query, common=True)
         if prefix and words:
             words += completions(words[-1])
@@ -36,10 +51,10 @@ def add_routes(app: FastAPI, registry: Registry, store: Store, search: Search) -
         if spec and spec.config.embeddings and not (prefix and page.total):
             ranked = await search.memories(spec, None, query, max(_RANKED_BY_MEANING, limit))
             page = Page(ranked[offset : offset + limit], len(ranked))
-        return send_page(response, page)
+        return page
 
-    @app.delete("/api/agents/{name}/memories/{memory_id}")
-    async def forget(name: str, memory_id: Annotated[int, Path(ge=0, lt=2**63)]) -> dict[str, Any]:
+    @route(app, "DELETE /api/agents/{name}/memories/{memory_id}", ADMIN)
+    async def forget(name: str, memory_id: Annotated[int, Path(ge=0, lt=2**63)]) -> ForgottenMemory:
         """Delete a memory."""
         if not await store.memory.forget(registry.get(name).name, None, memory_id):
             raise NotFound(f"{name} has no memory {memory_id}")

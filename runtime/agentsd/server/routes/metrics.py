@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 from fastapi import FastAPI, Response
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
@@ -12,12 +12,15 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from agentsd.app.host import StatusOf
-from agentsd.gitops.syncer import Syncer
+from agentsd.app.status_fields import AgentStatus
+from agentsd.gitops.syncer import Syncer, SyncStatus
 from agentsd.registry.registry import Registry
+from agentsd.server.access import READ
+from agentsd.server.responses import Sends
+from agentsd.server.routing import route
 from agentsd.telemetry.events import Event
 from agentsd.util.threads import in_thread
 
-Status = dict[str, Any]
 Counts = Counter[tuple[str, ...]]
 """One agent's counters, each under its name and the values of its other labels."""
 
@@ -28,7 +31,7 @@ _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 _STATUSES_AT_ONCE = 50
 
-_GAUGES: dict[str, tuple[str, Callable[[Status], int]]] = {
+_GAUGES: dict[str, tuple[str, Callable[[AgentStatus], float]]] = {
     "config_ok": ("1 if the agent's files were accepted.", lambda s: not s["error"]),
     "agent_up": ("1 if the agent takes turns.", lambda s: s["state"] == "running"),
     "overlay_entries": ("What the agent has changed about itself.", lambda s: len(s["overlay"])),
@@ -63,7 +66,7 @@ _COUNTERS = {
 class _Scrape(Collector):
     """A copy of the figures at one moment, so that a thread can format them."""
 
-    def __init__(self, agents: list[tuple[Status, Counts]], sync: Status | None) -> None:
+    def __init__(self, agents: list[tuple[AgentStatus, Counts]], sync: SyncStatus | None) -> None:
         self._agents, self._sync = agents, sync
 
     def collect(self) -> Iterator[Metric]:
@@ -155,8 +158,8 @@ class Metrics:
 def add_routes(app: FastAPI, metrics: Metrics) -> None:
     """Adds the route that Prometheus scrapes."""
 
-    @app.get("/metrics")
-    async def scrape() -> Response:
+    @route(app, "GET /metrics", READ | {"metrics"}, answers="Prometheus's text format, version 0.0.4.")
+    async def scrape() -> Annotated[Response, Sends("text/plain", str)]:
         """Get the metrics, in Prometheus's format."""
         return Response(await metrics.text(), media_type=_CONTENT_TYPE)
 

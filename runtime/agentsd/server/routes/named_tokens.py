@@ -1,12 +1,13 @@
 """The routes of named tokens."""
 
-from typing import Any
+from fastapi import FastAPI
 
-from fastapi import FastAPI, Request
-
-from agentsd.app.token_admin import TokenAdmin
-from agentsd.server.openapi import takes
-from agentsd.server.requests import Asked, body_of
+from agentsd.app.token_admin import NewToken, TokenAdmin
+from agentsd.changes.change import Outcome
+from agentsd.server.access import ADMIN
+from agentsd.server.requests import Asked
+from agentsd.server.routing import route
+from agentsd.store.named_tokens import NamedTokenDict
 
 
 class _NewToken(Asked):
@@ -18,18 +19,17 @@ class _NewToken(Asked):
 def add_routes(app: FastAPI, admin: TokenAdmin) -> None:
     """Adds the routes that list, create and revoke tokens."""
 
-    @app.get("/api/tokens")
-    async def tokens() -> list[dict[str, Any]]:
+    @route(app, "GET /api/tokens", ADMIN)
+    async def tokens() -> list[NamedTokenDict]:
         """List the named tokens."""
         return await admin.report()
 
-    @app.post("/api/tokens", openapi_extra=takes(_NewToken))
-    async def create(request: Request) -> dict[str, Any]:
+    @route(app, "POST /api/tokens", ADMIN)
+    async def create(body: _NewToken) -> NewToken:
         """Create a named token, which is shown this once."""
-        body = await body_of(request, _NewToken)
         return await admin.create(body.name, body.role, body.agents, body.by)
 
-    @app.delete("/api/tokens/{token}", openapi_extra=takes(Asked))
-    async def revoke(request: Request, token: str) -> dict[str, Any]:
+    @route(app, "DELETE /api/tokens/{token}", ADMIN)
+    async def revoke(token: str, body: Asked) -> Outcome:
         """Revoke a named token."""
-        return (await admin.revoke(token, (await body_of(request, Asked)).by)).as_dict()
+        return await admin.revoke(token, body.by)

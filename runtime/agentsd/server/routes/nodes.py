@@ -1,11 +1,14 @@
 """What a cluster adds to the server: its nodes, and a wait for what the others have done."""
 
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from fastapi import FastAPI, Request
 
+from agentsd.cluster.node_report import NodeDict
 from agentsd.errors import NotFound
+from agentsd.server.access import READ
+from agentsd.server.routing import route
 
 if TYPE_CHECKING:
     from agentsd.cluster.node import Node
@@ -32,8 +35,8 @@ def catching_up(node: "Node") -> Callable[[Request], Awaitable[None]]:
 def add_routes(app: FastAPI, node: "Node | None") -> None:
     """Adds the route that lists the nodes."""
 
-    @app.get("/api/nodes")
-    async def nodes() -> list[dict[str, Any]]:
+    @route(app, "GET /api/nodes", READ)
+    async def nodes() -> list[NodeDict]:
         """List the cluster's nodes."""
         if node:
             return node.nodes()

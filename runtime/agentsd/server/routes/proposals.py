@@ -1,14 +1,19 @@
 """The routes of proposals."""
 
-from typing import Any
+from typing import TypeVar
 
 from fastapi import FastAPI, Request
 
+from agentsd.approvals.calls import ListedCall
+from agentsd.approvals.proposals import ProposalDict
 from agentsd.approvals.service import Approvals
-from agentsd.server.access import principal_of
-from agentsd.server.openapi import takes
-from agentsd.server.requests import Asked, body_of
+from agentsd.changes.change import Outcome
+from agentsd.server.access import APPROVE, READ, Scope, principal_of
+from agentsd.server.requests import Asked
+from agentsd.server.routing import route
 from agentsd.store.conversations.log import Conversations
+
+_Waiting = TypeVar("_Waiting", ProposalDict, ListedCall)
 
 
 class Rejection(Asked):
@@ -17,7 +22,7 @@ class Rejection(Asked):
     reason: str = ""
 
 
-def wanted(request: Request, found: list[dict[str, Any]], agent: str | None) -> list[dict[str, Any]]:
+def wanted(request: Request, found: list[_Waiting], agent: str | None) -> list[_Waiting]:
     """The proposals or calls that the request's token may see, of all agents or of one."""
     caller = principal_of(request)
     return [each for each in found if caller.sees(each["agent"]) and agent in (None, each["agent"])]
@@ -26,19 +31,17 @@ def wanted(request: Request, found: list[dict[str, Any]], agent: str | None) -> 
 def add_routes(app: FastAPI, approvals: Approvals, conversations: Conversations) -> None:
     """Adds the routes that list and decide proposals."""
 
-    @app.get("/api/proposals")
-    async def proposals(request: Request, decided: bool = False, agent: str | None = None) -> list[dict[str, Any]]:
+    @route(app, "GET /api/proposals", READ, Scope.FILTERED)
+    async def proposals(request: Request, decided: bool = False, agent: str | None = None) -> list[ProposalDict]:
         """List the self-changes that wait for a person."""
         return await conversations.resolve_aliases(wanted(request, await approvals.report(decided=decided), agent))
 
-    @app.post("/api/proposals/{proposal}/approve", openapi_extra=takes(Asked))
-    async def approve(request: Request, proposal: str) -> dict[str, Any]:
+    @route(app, "POST /api/proposals/{proposal}/approve", APPROVE, Scope.FILTERED)
+    async def approve(request: Request, proposal: str, body: Asked) -> Outcome:
         """Approve a proposal."""
-        body = await body_of(request, Asked)
-        return (await approvals.approve(proposal, body.by, agents=principal_of(request).agents)).as_dict()
+        return await approvals.approve(proposal, body.by, agents=principal_of(request).agents)
 
-    @app.post("/api/proposals/{proposal}/reject", openapi_extra=takes(Rejection))
-    async def reject(request: Request, proposal: str) -> dict[str, Any]:
+    @route(app, "POST /api/proposals/{proposal}/reject", APPROVE, Scope.FILTERED)
+    async def reject(request: Request, proposal: str, body: Rejection) -> Outcome:
         """Reject a proposal."""
-        body = await body_of(request, Rejection)
-        return (await approvals.reject(proposal, body.by, body.reason, agents=principal_of(request).agents)).as_dict()
+        return await approvals.reject(proposal, body.by, body.reason, agents=principal_of(request).agents)

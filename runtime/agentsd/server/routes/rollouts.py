@@ -4,13 +4,14 @@ from typing import Any
 
 from fastapi import FastAPI, Request
 
+from agentsd.changes.change import Outcome
 from agentsd.registry.registry import Registry
-from agentsd.rollouts.ratings import Rater, Ratings, stats_of
-from agentsd.rollouts.service import Rollouts
-from agentsd.server.access import principal_of
-from agentsd.server.chat_request import user_of
-from agentsd.server.openapi import takes
-from agentsd.server.requests import Asked, body_of
+from agentsd.rollouts.ratings import CommitStats, Rater, RatingReceipt, Ratings, stats_of
+from agentsd.rollouts.service import HeldRollout, Rollouts, RunningRolloutDict
+from agentsd.server.access import ADMIN, CHAT, READ, Scope, principal_of
+from agentsd.server.chat_request import USER_HEADERS, user_of
+from agentsd.server.requests import Asked
+from agentsd.server.routing import route
 
 
 class _Rating(Asked):
@@ -28,33 +29,31 @@ class _Ending(Asked):
 def add_routes(app: FastAPI, registry: Registry, rollouts: Rollouts, ratings: Ratings) -> None:
     """Adds the routes that rate replies, report on commits, and end a rollout."""
 
-    @app.post("/v1/feedback", openapi_extra=takes(_Rating))
-    async def rate(request: Request) -> dict[str, Any]:
+    @route(app, "POST /v1/feedback", CHAT, Scope.FILTERED, headers=USER_HEADERS)
+    async def rate(request: Request, body: _Rating) -> RatingReceipt:
         """Rate a reply."""
-        body, caller = await body_of(request, _Rating), principal_of(request)
+        caller = principal_of(request)
         is_chat = caller.role == "chat"
         name = caller.name or ("chat" if is_chat else "operator")
         rater = Rater(name, user_of(request, body.user, body.safety_identifier), is_chat, caller.agents)
         return await ratings.rate(body.id, body.score, body.comment or "", rater)
 
-    @app.get("/api/agents/{name}/stats")
-    async def stats(name: str) -> list[dict[str, Any]]:
+    @route(app, "GET /api/agents/{name}/stats", READ)
+    async def stats(name: str) -> list[CommitStats]:
         """List turns, errors, feedback, latency and cost for each commit."""
         return await stats_of(ratings.store, registry.get(name).name)
 
-    @app.get("/api/agents/{name}/rollout")
-    async def rollout(name: str) -> dict[str, Any]:
+    @route(app, "GET /api/agents/{name}/rollout", READ)
+    async def rollout(name: str) -> RunningRolloutDict | HeldRollout:
         """Get the rollout that is under way or held, with its diff and its scores over time."""
         return await rollouts.details(registry.get(name))
 
-    @app.post("/api/agents/{name}/rollout/finish", openapi_extra=takes(_Ending))
-    async def finish(request: Request, name: str) -> dict[str, Any]:
+    @route(app, "POST /api/agents/{name}/rollout/finish", ADMIN)
+    async def finish(name: str, body: _Ending) -> Outcome:
         """Finish a rollout: the candidate serves everyone."""
-        body = await body_of(request, _Ending)
-        return (await rollouts.end(registry.get(name), body.by, finishes=True, expect=body.expect)).as_dict()
+        return await rollouts.end(registry.get(name), body.by, finishes=True, expect=body.expect)
 
-    @app.post("/api/agents/{name}/rollout/abort", openapi_extra=takes(_Ending))
-    async def abort(request: Request, name: str) -> dict[str, Any]:
+    @route(app, "POST /api/agents/{name}/rollout/abort", ADMIN)
+    async def abort(name: str, body: _Ending) -> Outcome:
         """Abort a rollout: the stable revision serves everyone."""
-        body = await body_of(request, _Ending)
-        return (await rollouts.end(registry.get(name), body.by, finishes=False, expect=body.expect)).as_dict()
+        return await rollouts.end(registry.get(name), body.by, finishes=False, expect=body.expect)

@@ -1,30 +1,70 @@
 """The routes that wake agents from outside: webhooks and published events."""
 
-from typing import Any
+from typing import Annotated, NotRequired
 
-from fastapi import FastAPI, Request, Response
-from fastapi.responses import JSONResponse
+from fastapi import FastAPI, HTTPException, Path, Request
+from typing_extensions import TypedDict
 
 from agentsd.config.schema.triggers import TOPIC
 from agentsd.config.variables import Environment
 from agentsd.conversation.request import checked_id
 from agentsd.errors import InvalidInput, NotFound, Overloaded, Unavailable
 from agentsd.registry.registry import Registry
-from agentsd.server.access import is_admin_of
-from agentsd.server.errors import problem
+from agentsd.server.access import ADMIN, ANYONE, is_admin_of
 from agentsd.server.requests import header
+from agentsd.server.routing import route
 from agentsd.triggers.notify import CHAIN_HEADER
 from agentsd.triggers.payloads import event_name, is_ping, payload_text
 from agentsd.triggers.service import Triggers
 from agentsd.triggers.webhook_signatures import DELIVERY_HEADERS, verify_signature
 from agentsd.util.threads import in_thread
 
+_Agent = Annotated[str, Path(description="The agent's name. A child's is PARENT.CHILD.")]
+_Trigger = Annotated[str, Path(description="The name of its webhook trigger.")]
+SIGNATURE_HEADERS = {
+    "X-Hub-Signature-256": "GitHub's signature of the body with the secret. A bearer token can stand in for it.",
+    "webhook-signature": "The Standard Webhooks signature of the body with the secret.",
+    "webhook-timestamp": "The Unix time that `webhook-signature` covers.",
+}
+_DELIVERY_HEADERS = {
+    "webhook-id": "The delivery's id, by which a repeat is dropped. A Standard Webhooks signature covers it.",
+    "X-GitHub-Delivery": "The delivery's id, if there is no `webhook-id`.",
+    "Idempotency-Key": "The delivery's id, if neither of those is given.",
+    CHAIN_HEADER: "The triggers that led here. A `notify` request sends it, so that a loop is noticed.",
+}
+_EVENT_HEADER = {"X-GitHub-Event": "The kind of event, which the agent is told. `ping` starts no turn."}
+
+
+class DeliveryReceipt(TypedDict):
+    """What became of a webhook's delivery."""
+
+    accepted: bool
+    """True if it was stored, and a turn will follow."""
+    duplicate: bool
+    """True if a delivery with this id came before."""
+    ping: NotRequired[bool]
+    """True if the sender only tested the address."""
+
+
+class EventReceipt(TypedDict):
+    """What became of a published event."""
+
+    triggers: list[str]
+    """The triggers that took it, each as AGENT/TRIGGER."""
+
 
 def add_routes(app: FastAPI, registry: Registry, triggers: Triggers, environment: Environment) -> None:
     """Adds the routes that store deliveries for triggers."""
 
-    @app.post("/hooks/{agent}/{trigger}")
-    async def webhook(request: Request, agent: str, trigger: str) -> Response:
+    @route(
+        app,
+        "POST /hooks/{agent}/{trigger}",
+        ANYONE,
+        status=202,
+        reads="The payload, which the agent reads as text. A form becomes JSON.",
+        headers=SIGNATURE_HEADERS | _DELIVERY_HEADERS | _EVENT_HEADER,
+    )
+    async def webhook(request: Request, agent: _Agent, trigger: _Trigger) -> DeliveryReceipt:
         """Deliver to a webhook trigger, with a signature or a token."""
         body = await request.body()
         if (family := registry.find(agent.partition(".")[0])) and family.revision is None:
@@ -36,19 +76,26 @@ def add_routes(app: FastAPI, registry: Registry, triggers: Triggers, environment
         if not is_admin_of(request, agent) and not await in_thread(
             verify_signature, secret, active.config.auth, request.headers, body
         ):
-            return problem(401, "unauthorized", "the request has no valid signature or token")
+            raise HTTPException(401, "the request has no valid signature or token")
         if is_ping(request.headers):
-            return JSONResponse({"accepted": False, "duplicate": False, "ping": True}, 202)
+            return {"accepted": False, "duplicate": False, "ping": True}
         payload = await in_thread(payload_text, request.headers, body)
         event = event_name(request.headers)
         try:
             new = await triggers.accept(active, _delivery_id(request), payload, _chain(request), event)
         except Overloaded as error:  # Not 429: Alertmanager sends again only after a 5xx.
-            return problem(503, "overloaded", str(error), {"Retry-After": "30"})
-        return JSONResponse({"accepted": new, "duplicate": not new}, 202)
+            raise HTTPException(503, str(error), {"Retry-After": "30"}) from None
+        return {"accepted": new, "duplicate": not new}
 
-    @app.post("/api/events/{topic}", status_code=202)
-    async def publish(request: Request, topic: str) -> dict[str, Any]:
+    @route(
+        app,
+        "POST /api/events/{topic}",
+        ADMIN,
+        status=202,
+        reads="The payload, which the agents read as text.",
+        headers=_DELIVERY_HEADERS,
+    )
+    async def publish(request: Request, topic: str) -> EventReceipt:
         """Publish an event to the triggers of a topic."""
         if not TOPIC.fullmatch(topic):
             raise InvalidInput("a topic is 1 to 100 letters, digits, '_', '.', ':' or '-'")
