@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 from agentsd.app.directory_lock import DirectoryLock, Holder
 from agentsd.app.environments import remembered_env, require_known_env
 from agentsd.app.status import describe_agent
-from agentsd.changes.file_state import FileState
+from agentsd.changes.file_state import FileState, Rejected
 from agentsd.config import layout
 from agentsd.config.agent_files import Read
 from agentsd.config.loader import Loader
@@ -250,7 +250,7 @@ class Offline:
         try:
             baseline = self._baseline(self.spec(name), baseline)
         except ConfigError as error:
-            files.error = error
+            files.rejected = Rejected(error)
             baseline = baseline or (next(earlier_versions(source, name), None) if source else None)
         handle = AgentHandle(
             name,

@@ -23,7 +23,7 @@ class Repacker:
 
     def on_swap(self, done: Swap) -> None:
         """Counts a change."""
-        if done.change.steps or done.committed.provisional:
+        if done.change.steps or done.committed.is_snapshot:
             if self._changes % _CHANGES_BETWEEN_LOOKS == 0:
                 self.tasks.start(self._pack())
             self._changes += 1

@@ -27,7 +27,7 @@ def describe_agent(
         "execution_mode": config.execution_mode.value if config else None,
         "commit": (handle.serving_commit or handle.commit) if state != "failed" else None,
         "error": files.error.as_dict() if files.error else None,
-        "error_line": files.error_line if files.error else None,
+        "error_line": files.rejected.line if files.rejected else None,
         "rebuild_count": baseline.ledger.rebuilds if baseline else 0,
         "max_rebuilds": config.open_mode.max_rebuilds if config else None,
         "reload_count": handle.state.reload_count,

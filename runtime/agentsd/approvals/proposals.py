@@ -6,7 +6,7 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from agentsd.changes.change import Change
+from agentsd.changes.change import Change, Gates
 from agentsd.changes.file_state import FileState
 from agentsd.changes.pipeline.commit import draft_step
 from agentsd.changes.planners.self_change import SelfChange, plan_self_change
@@ -227,4 +227,4 @@ def plan_approval(
     assert change.spec
     step = replace(change.steps[0], trailers=change.steps[0].trailers | Trailers(proposal=proposal.id, approved_by=by))
     checked = merged or trailers.checked == change.spec.config_digest
-    return replace(change, steps=(step,), needs_approval=False, checked=checked, capped=not merged)
+    return replace(change, steps=(step,), gates=Gates(capped=not merged, checked=checked))

@@ -53,6 +53,27 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Gates:
+    """What a change must pass before it serves."""
+
+    capped: bool = False  # `max_rebuilds` applies
+    checked: bool = False  # the checks have passed on just this configuration, or a person has overruled them
+    needs_approval: bool = False
+    phase: StartPhase = StartPhase.RUNNING
+
+
+@dataclass(frozen=True)
+class GitPlan:
+    """What the commit stage must know of a change besides its steps."""
+
+    known_commit: str | None = None  # one that has the change's files already
+    refs: Mapping[str, str | None] = field(default_factory=dict)  # to move along with the branch
+    copies: Mapping[Path, Path] = field(default_factory=dict)  # of files to be overwritten that git can't have
+    is_deferred: bool = False  # git is stuck: the steps go under refs/agentsd/ for now
+    blocked_reason: str | None = None  # why steps that belong to the change have to wait
+
+
+@dataclass(frozen=True)
 class Change:
     """A planned change: what will serve, and the commits that record it."""
 
@@ -63,19 +84,17 @@ class Change:
     steps: tuple[Step, ...] = ()  # commits to the branch; whatever else of `spec` it lacks goes into a snapshot
     reading: FileReading | None = None  # the files on disk that the change was planned on
     from_disk: bool = False  # `spec` is what `reading` gave, so nothing on disk is in error
-    commit: str | None = None  # a commit that is known to hold `spec`
-    refs: Mapping[str, str | None] = field(default_factory=dict)  # to move along with it
-    copies: Mapping[Path, Path] = field(default_factory=dict)  # of files to be overwritten that git can't have
-    defer: bool = False  # git is stuck: the steps go under refs/agentsd/ for now
-    blocked_reason: str | None = None  # why steps that belong to it have to wait
-    capped: bool = False  # `max_rebuilds` applies
-    checked: bool = False  # the checks have passed on just this configuration, or a person has overruled them
-    needs_approval: bool = False
+    gates: Gates = Gates()
+    git: GitPlan = GitPlan()
     succeeds: AgentHandle | None = None  # the agent under its old name
     notes: tuple[str, ...] = ()
-    phase: StartPhase = StartPhase.RUNNING
     cause: Cause = field(default_factory=Cause)  # what the rollout stage must know of it
     sides: Sides | None = None  # The rollout stage sets them, unless everyone gets `spec`.
+
+    @property
+    def files(self) -> Files:
+        """The files that its steps commit."""
+        return {path: data for step in self.steps for path, data in step.files.items()}
 
     @property
     def served(self) -> Spec | None:

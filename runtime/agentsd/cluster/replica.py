@@ -4,10 +4,8 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
-from functools import partial
 from typing import Any, get_args
 
-from agentsd.changes.pipeline.peer_change import plan_peer_change
 from agentsd.changes.pipeline.peers import LockName, Peers
 from agentsd.changes.pipeline.pipeline import Pipeline
 from agentsd.cluster.connections import AdvisoryLock
@@ -106,7 +104,7 @@ class Replica(Peers):
             moved = await self._git.run(self.history.pull, self._note_moved)
             for name in sorted(self._unadopted):
                 handle = self._registry.reserve(name)
-                await self._pipeline.adopt(handle, partial(plan_peer_change, self._source, handle))
+                await self._pipeline.adopt(handle)
                 self._connecting_until[name] = time.monotonic() + _CONNECT_SECONDS
                 self._unadopted.discard(name)
         except (GitError, OSError) as error:

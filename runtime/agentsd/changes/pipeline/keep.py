@@ -1,13 +1,14 @@
-"""Keeps bytes that are about to be overwritten, if no commit has them."""
+"""The pipeline's keep stage: saves the bytes that a rollback is about to overwrite, if no commit has them."""
 
 import contextlib
 import filecmp
 import secrets
 import shutil
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from agentsd.changes.change import Change, Kind
 from agentsd.config.variables import may_hold_credential
 from agentsd.config.yaml_text.document import decode
 from agentsd.errors import ConfigError
@@ -21,10 +22,20 @@ from agentsd_watcher import FileReading, Files
 class KeptFiles:
     """The files as they were found, the refs that keep them, and what to tell the person."""
 
-    reading: FileReading  # the files as they were found
+    reading: FileReading
     refs: dict[str, str | None] = field(default_factory=dict)
     copies: dict[Path, Path] = field(default_factory=dict)  # where each file goes that git can't have
     notes: list[str] = field(default_factory=list)
+
+
+def with_kept_files(source: Source, handle: AgentHandle, change: Change) -> Change:
+    """The change with the refs and copies that keep what it overwrites. Only a rollback overwrites anything."""
+    is_rollback = change.kind is not Kind.SELF_CHANGE and any(step.action == "rollback" for step in change.steps)
+    if not is_rollback or change.git.is_deferred:
+        return change
+    kept = keep_uncommitted(source, handle, change.files)
+    git = replace(change.git, refs={**kept.refs, **change.git.refs}, copies=kept.copies)
+    return replace(change, reading=kept.reading, git=git, notes=(*change.notes, *kept.notes))
 
 
 def keep_uncommitted(source: Source, handle: AgentHandle, files: Files) -> KeptFiles:

@@ -18,7 +18,7 @@ def permit(handle: AgentHandle, change: Change) -> None:
         if not set(made).isdisjoint(before.ledger.undone):
             raise Refusal(Reason.UNDONE, "this very change was rolled back by an operator, and can't be made again")
     cap = before.spec.base.open_mode.max_rebuilds
-    if change.capped and cap is not None and before.ledger.rebuilds >= cap:
+    if change.gates.capped and cap is not None and before.ledger.rebuilds >= cap:
         raise Refusal(
             Reason.CAPPED,
             f"max_rebuilds ({cap}) is reached, so nothing was changed; the count begins afresh when a person "

@@ -1,4 +1,4 @@
-"""The one way in which an agent changes: plan, permit, rollout, trial, approval, build, commit, swap."""
+"""The one way in which an agent changes: plan, keep, permit, rollout, trial, approval, build, commit, swap."""
 
 import asyncio
 import contextlib
@@ -11,6 +11,8 @@ from typing import Protocol, TypeVar
 from agentsd.changes.change import Change, Kind, Outcome, Planner
 from agentsd.changes.pipeline.build import START_SECONDS, BuildStage, blaming_holds
 from agentsd.changes.pipeline.commit import Committed, commit
+from agentsd.changes.pipeline.keep import with_kept_files
+from agentsd.changes.pipeline.peer_change import only_edits_the_base, peer_change
 from agentsd.changes.pipeline.peers import Peers
 from agentsd.changes.pipeline.permit import permit
 from agentsd.changes.pipeline.ref_batch import RefBatch
@@ -18,8 +20,7 @@ from agentsd.changes.pipeline.rollout import may_have_sides, with_sides
 from agentsd.changes.pipeline.swap import Swap, set_baseline, swap
 from agentsd.changes.pipeline.trial import Gate, Trial, TrialStage
 from agentsd.errors import ConfigError
-from agentsd.history.baseline import Baseline, last_served
-from agentsd.history.sides.state import Sides, is_return
+from agentsd.history.baseline import last_served
 from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd.telemetry.events import ADOPTED, Event, Events
@@ -93,11 +94,11 @@ class Pipeline:
         begun: float,
     ) -> Outcome | Trial | None:
         async with self.peers.lock("change"), self.lock(handle.name):
-            change = await self.git.run(planner)
+            change = await self.git.run(self._plan, handle, planner)
             if change is None:
                 return None
             permit(handle, change)
-            if change.needs_approval and (waiting := await self._approval.admit(handle, change)):
+            if change.gates.needs_approval and (waiting := await self._approval.admit(handle, change)):
                 return waiting
             if may_have_sides(handle, change):
                 change = await self.git.run(with_sides, self.source, handle, change)
@@ -105,7 +106,7 @@ class Pipeline:
                 if trial.runs_checks and on_checks:
                     on_checks()
                 return trial
-            if change.needs_approval:
+            if change.gates.needs_approval:
                 return await self._approval.propose(handle, change)
             async with self._build.built(handle, change) as built:
                 committed = await self._commit(handle, change)
@@ -113,25 +114,28 @@ class Pipeline:
                 self._notify(Swap(handle, change, committed))
         return await self._announce(handle, change, committed, begun)
 
+    def _plan(self, handle: AgentHandle, planner: Planner) -> Change | None:
+        change = planner()
+        return change and with_kept_files(self.source, handle, change)
+
     async def _commit(self, handle: AgentHandle, change: Change) -> Committed:
         committed, move = await self.git.run(commit, self.source, handle, change)
         if move:
             await self._ref_batch.apply(move)
         return committed
 
-    async def adopt(self, handle: AgentHandle, plan: Callable[[], tuple[Change, Committed]]) -> None:
+    async def adopt(self, handle: AgentHandle) -> None:
         """Runs the build and swap stages for a change that a peer has committed."""
         async with self.lock(handle.name):
-            change, committed = await self.git.run(plan)
+            change, committed = await self.git.run(peer_change, self.source, handle)
             error = None
             try:
                 async with self._build.built(handle, change) as built:
                     swap(handle, change, built, committed, self._build.builder)
             except ConfigError as failure:
                 error = failure
-                if change.spec and committed.serving and _only_edits_the_base(handle, change, committed):
-                    baseline = Baseline(change.spec, committed.serving, change.ledger, committed.sides)
-                    set_baseline(handle, baseline, deferred=change.defer)
+                if only_edits_the_base(handle, committed):
+                    set_baseline(handle, committed.baseline, deferred=change.git.is_deferred)
                 else:
                     swap(handle, change, None, committed, self._build.builder)
             self._notify(Swap(handle, change, committed, error))
@@ -162,22 +166,13 @@ class Pipeline:
             listener(done)
 
     async def _announce(self, handle: AgentHandle, change: Change, committed: Committed, begun: float) -> Outcome:
+        serving = committed.baseline.commit if committed.baseline else None
         if change.summary:
             seconds = round(time.monotonic() - begun, 4)
-            record_change(handle.name, str(change.kind), committed.serving, seconds)
-            details = {"notes": list(change.notes), "snapshot": committed.provisional, "seconds": seconds}
-            self.events.publish(Event(handle.name, change.kind, change.summary, committed.serving, details))
+            record_change(handle.name, str(change.kind), serving, seconds)
+            details = {"notes": list(change.notes), "snapshot": committed.is_snapshot, "seconds": seconds}
+            self.events.publish(Event(handle.name, change.kind, change.summary, serving, details))
         if handle.revision and change.kind in (Kind.START, Kind.ROLLBACK, Kind.PROMOTE, Kind.RENAME):
             patience = START_SECONDS if change.kind is Kind.START else _ROLLBACK_SECONDS
             await handle.revision.resources.servers_tried(patience)
-        return Outcome(True, change.summary, committed.serving, change.notes)
-
-
-def _only_edits_the_base(handle: AgentHandle, change: Change, committed: Committed) -> bool:
-    """True if a change is no rollback, revert or abort, so that the revision before it may go on serving."""
-    serving, spec = handle.revision, change.spec
-    if not (serving and spec) or committed.pinned:
-        return False
-    was, now = handle.sides(), committed.sides or Sides.of(spec, "")
-    is_withdrawal = is_return(was, now) or not now.record.held.keys() <= was.record.held.keys()
-    return was.files.overlay.entries == spec.overlay.entries and not is_withdrawal
+        return Outcome(True, change.summary, serving, change.notes)

@@ -27,9 +27,8 @@ def with_sides(source: Source, handle: AgentHandle, change: Change) -> Change:
     assert spec
     if before is None and not (has_sides(source, spec) or change.cause.restores):
         return change
-    written = {path: data for step in change.steps for path, data in step.files.items()}
     old = before.sides if before else None
-    sides = sides_of(source, old, spec, change.cause, written)
+    sides = sides_of(source, old, spec, change.cause, change.files)
     change = replace(change, sides=sides, notes=(*change.notes, *notes_on(old, sides)))
     has_own_commit = any(not step.shared for step in change.steps)
     takes_snapshot = not change.steps and source.repo.differing(head, spec.files)

@@ -33,14 +33,11 @@ def swap(handle: AgentHandle, change: Change, built: Built | None, committed: Co
     """Makes a committed change serve, and lets the old revision drain."""
     old = handle.state
     is_reload = change.from_disk and change.kind in (Kind.RELOAD, Kind.ROLLBACK)
-    baseline = None
-    if change.spec and committed.serving:
-        baseline = Baseline(change.spec, committed.serving, change.ledger, committed.sides)
     state = replace(
         old,
-        baseline=baseline,
+        baseline=committed.baseline,
         pinned=committed.pinned,
-        deferred=change.defer,
+        deferred=change.git.is_deferred,
         epoch=old.epoch + (change.kind not in (Kind.SELF_CHANGE, Kind.RECORD)),
         reload_count=old.reload_count + is_reload,
     )

@@ -76,31 +76,29 @@ class TrialStage:
     def _new_parts(self, handle: AgentHandle, change: Change, spec: Spec) -> Parts:
         """What has not been proved. A commit that a start falls back on counts as proved only if it has served."""
         before, builder = handle.baseline, self.build.builder
-        if not (self.build.live or before) or (change.commit and not self.build.live):
+        if not (self.build.live or before) or (change.git.known_commit and not self.build.live):
             return {}
         proved = builder.parts(before.sides.latest) if before else {}
         if self.build.live and handle.revision is None and not spec.config.mcp_servers:
             # An upgraded package can break a graph. With servers, it may only lack the tools of one that is down.
             proved = {key: part for key, part in proved.items() if part.section != "graph"}
         new = {key: part for key, part in builder.parts(spec).items() if key not in proved and key not in self._passed}
-        if change.phase is StartPhase.RUNNING and not change.commit:
+        if change.gates.phase is StartPhase.RUNNING and not change.git.known_commit:
             return new
         return {key: part for key, part in new.items() if part.section != "mcp_servers"}
 
     def _needs_checks(self, before: Baseline | None, change: Change, spec: Spec) -> bool:
-        if not spec.base.checks or change.checked or spec.config_digest in self._passed:
+        if not spec.base.checks or change.gates.checked or spec.config_digest in self._passed:
             return False
         if change.kind is Kind.SELF_CHANGE:
             return spec.base.gate != "none"
         if spec.base.gate != "all" or not (change.from_disk or _releases(before, change)):
             return False
-        if (
-            before.sides.latest.config_digest == spec.config_digest
-            if before
-            else change.phase is StartPhase.FIRST_START
-        ):
+        if before and before.sides.latest.config_digest == spec.config_digest:
             return False
-        if not self.build.live or (before and change.phase is not StartPhase.RUNNING):
+        if not before and change.gates.phase is StartPhase.FIRST_START:
+            return False
+        if not self.build.live or (before and change.gates.phase is not StartPhase.RUNNING):
             # A restart is no way around the gate, and no reason to be down while the checks run.
             raise Transient(spec.base_path, 1, "the edit waits for its checks")
         return True

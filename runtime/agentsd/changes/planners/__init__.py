@@ -1,1 +1,1 @@
-"""A planner for each kind of change. Planners block, and run on the git thread under the agent's lock."""
+"""A planner for each kind of change. Each only reads, on the git thread and under the agent's lock."""

@@ -1,10 +1,8 @@
 """Brings rollbacks to the branch that were made while git was stuck."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
-from agentsd.changes.change import Change, Kind, Step
-from agentsd.changes.pipeline.keep import keep_uncommitted
+from agentsd.changes.change import Change, GitPlan, Kind, Step
 from agentsd.history.sources.source import Source
 from agentsd.history.trailers import Trailers, trailers_of
 from agentsd.registry.handle import AgentHandle
@@ -28,13 +26,10 @@ def plan_deferred_rollback(source: Source, handle: AgentHandle) -> Change | None
         carried = Trailers(restores=trailers.restores, reverts=trailers.reverts, requested_by=trailers.requested_by)
         summary = commit.subject.removeprefix(f"{handle.name}: ")
         steps.append(Step("rollback", summary, files, commit.author, body=commit.body, trailers=carried))
-    kept_files = keep_uncommitted(source, handle, {path: data for step in steps for path, data in step.files.items()})
-    refs = {**kept_files.refs, source.pending_ref(handle.name): None}
+    git = GitPlan(refs={source.pending_ref(handle.name): None})
     spec, ledger = handle.baseline.spec, handle.baseline.ledger
     summary = "the rollback has reached the branch"
-    notes += kept_files.notes
-    change = Change(Kind.RECORD, summary, spec, ledger, tuple(steps), kept_files.reading, refs=refs)
-    return replace(change, copies=kept_files.copies, notes=tuple(notes))
+    return Change(Kind.RECORD, summary, spec, ledger, tuple(steps), git=git, notes=tuple(notes))
 
 
 def _deferred(source: Source, name: str) -> Iterator[Commit]:

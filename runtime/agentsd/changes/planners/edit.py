@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from agentsd.changes.change import RUNTIME, Change, Kind, Step
+from agentsd.changes.change import RUNTIME, Change, GitPlan, Kind, Step
 from agentsd.changes.file_state import FileState
 from agentsd.config import layout
 from agentsd.config.spec import Spec
@@ -88,7 +88,7 @@ def plan_edit(
     if lapsed:
         notes += ("the pin has ended, so the newest files count again",)
     change = Change(kind, summary, spec, ledger, tuple(steps), reading, from_disk=True, notes=notes)
-    return replace(change, steps=(), blocked_reason=obstacle) if obstacle and steps else change
+    return replace(change, steps=(), git=GitPlan(blocked_reason=obstacle)) if obstacle and steps else change
 
 
 def plan_withdrawal(source: Source, handle: AgentHandle, state: FileState, reading: FileReading) -> Change | None:
@@ -123,15 +123,8 @@ def plan_resume(handle: AgentHandle, state: FileState, good: Baseline) -> Change
     """Plans a start on the last good revision, where the files on disk can't serve."""
     if handle.revision:
         return None
-    return Change(
-        Kind.START,
-        "the last good revision",
-        good.spec,
-        good.ledger,
-        commit=good.commit,
-        defer=handle.state.deferred,
-        blocked_reason=state.blocked_reason,
-    )
+    git = GitPlan(good.commit, is_deferred=handle.state.deferred, blocked_reason=state.blocked_reason)
+    return Change(Kind.START, "the last good revision", good.spec, good.ledger, git=git)
 
 
 def _kind_and_ledger(

@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from agentsd.changes.change import RUNTIME, Change, Kind, Step
+from agentsd.changes.change import RUNTIME, Change, Gates, GitPlan, Kind, Step
 from agentsd.changes.file_state import FileState
-from agentsd.changes.pipeline.keep import keep_uncommitted
 from agentsd.changes.planners.rollback_notes import pin_notes, restored_notes, sweeping_notes
 from agentsd.config import layout
 from agentsd.config.overlay import Entries
@@ -82,9 +81,8 @@ def plan_return(source: Source, handle: AgentHandle, target: Target, request: Ro
     obstacle = source.repo.obstacle()
     if handle.state.deferred and not obstacle:
         raise GitBusy("an earlier rollback has yet to reach the branch")
-    kept_files = keep_uncommitted(source, handle, {} if obstacle else target.files)
     trailers = target.trailers | Trailers(requested_by=request.by)
-    notes = [*notes_of(handle, target), *kept_files.notes]
+    notes = notes_of(handle, target)
     if obstacle:
         earlier = handle.commit if handle.state.deferred else None
         trailers |= Trailers(deferred=disk_digest(source, target.spec), deferred_after=earlier)
@@ -96,11 +94,8 @@ def plan_return(source: Source, handle: AgentHandle, target: Target, request: Ro
         target.spec,
         ledger.counted().undoing([*target.undone, *lost], entries),
         (Step("rollback", target.summary, target.files, author, body=request.reason, trailers=trailers),),
-        reading=None if obstacle else kept_files.reading,
-        refs=kept_files.refs,
-        copies=kept_files.copies,
-        defer=bool(obstacle),
-        capped=request.capped,
+        gates=Gates(capped=request.capped),
+        git=GitPlan(is_deferred=bool(obstacle)),
         notes=tuple(notes),
         cause=target.cause,
     )

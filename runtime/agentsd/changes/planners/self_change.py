@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from agentsd.changes.change import Change, Kind, Step
+from agentsd.changes.change import Change, Gates, Kind, Step
 from agentsd.changes.file_state import FileState
 from agentsd.config.overlay import Entries
 from agentsd.config.schema.section import describe
@@ -68,18 +68,9 @@ def plan_self_change(source: Source, handle: AgentHandle, state: FileState, requ
     )
     author = Identity(f"{handle.name} (agent)", f"{handle.name}@agentsd.invalid")
     step = Step(request.action, request.summary, {path: spec.files[path]}, author, trailers=trailers)
-    waits = spec.base.open_mode.needs_approval(request.action)
-    return Change(
-        Kind.SELF_CHANGE,
-        request.summary,
-        spec,
-        before.ledger.counted(),
-        (step,),
-        reading,
-        capped=True,
-        needs_approval=waits,
-        cause=Cause(self_change=(turn, conversation)),
-    )
+    gates = Gates(capped=True, needs_approval=spec.base.open_mode.needs_approval(request.action))
+    ledger, cause = before.ledger.counted(), Cause(self_change=(turn, conversation))
+    return Change(Kind.SELF_CHANGE, request.summary, spec, ledger, (step,), reading, gates=gates, cause=cause)
 
 
 def _refuse_ids(request: SelfChange, entries: Entries) -> None:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 
-from agentsd.changes.change import Change, Kind, Outcome, StartPhase
-from agentsd.changes.file_state import FileStates
+from agentsd.changes.change import Change, Gates, Kind, Outcome, StartPhase
+from agentsd.changes.file_state import FileStates, Rejected, Uncommitted, Unfinished
 from agentsd.changes.pipeline.build import Transient
 from agentsd.changes.pipeline.keep import may_be_secret
 from agentsd.changes.pipeline.pipeline import Pipeline
@@ -84,13 +84,8 @@ class ConfigReloader:
     def reconcile_due(self, head: str | None) -> None:
         """Reconciles the agents that have work left over, or that wait for the branch or for a retry."""
         for name, state in list(self.states.items()):
-            if state.provisional and state.head != head:
-                state.head = head
-                state.dirty = True
-            if state.retry_at and state.retry_at <= time.monotonic():
-                state.retry_at = None
-                state.dirty = bool(state.error)
-            if state.dirty:
+            state.look_again_if_due(head)
+            if state.unfinished:
                 self.reconcile(name)
 
     def busy(self) -> set[str]:
@@ -114,7 +109,7 @@ class ConfigReloader:
                 await self._pipeline.submit(handle, partial(plan_resume, handle, state, good))
             except ConfigError as error:
                 async with self._pipeline.lock(handle.name):
-                    state.error = state.error or error
+                    state.rejected = state.rejected or Rejected(error)
             except GitError:
                 continue
 
@@ -122,11 +117,12 @@ class ConfigReloader:
         name, source, state = handle.name, self._source, self.states[handle.name]
         while True:
             async with self._pipeline.lock(name):
-                state.dirty |= name in self._forced
+                if name in self._forced:
+                    state.look_again()
                 self._asked.discard(name)
                 self._forced.discard(name)
                 before = state.reading
-                now = await in_thread(before.renewed) if before and not state.dirty else None
+                now = await in_thread(before.renewed) if before and not state.unfinished else None
                 is_current = before and now and now.seen == before.seen
             if is_current:
                 if name in self._asked:
@@ -142,7 +138,7 @@ class ConfigReloader:
                 continue
             except (GitError, OSError, ConfigError, Unavailable) as error:
                 self._block(name, str(error))
-            if state.dirty and name not in self._forced:
+            if state.unfinished and name not in self._forced:
                 return  # What is left can't be done now, and a scan tries it again.
 
     async def _require_git_at_rest(self) -> None:
@@ -157,14 +153,12 @@ class ConfigReloader:
             with contextlib.suppress(ConfigError):
                 await self._pipeline.submit(handle, partial(plan_withdrawal, self._source, handle, state, reading))
             async with self._still_as(handle, reading):
-                state.error_line = await in_thread(quoted_line, self._source, reading, error)
-                self._reject(handle, reading, error)
+                self._reject(handle, reading, error, await in_thread(_quoted_line, self._source, reading, error))
             return
         if outcome is None:
             async with self._still_as(handle, reading):
                 state.reading = reading
-                state.error = state.blocked_reason = None
-                state.dirty = False
+                state.rejected = state.unfinished = None
 
     async def _submit_edit(
         self, handle: AgentHandle, reading: FileReading, found: Spec | ConfigError | None
@@ -178,7 +172,7 @@ class ConfigReloader:
 
         def plan() -> Change | None:
             change = plan_edit(self._source, handle, state, reading, found, are_shared)
-            return change and replace(change, phase=self._phase)
+            return change and replace(change, gates=Gates(phase=self._phase))
 
         def count_as_seen() -> None:
             state.reading = reading  # Other changes go on beside files under their checks, as beside rejected ones.
@@ -199,18 +193,20 @@ class ConfigReloader:
                 raise Moved("the files changed meanwhile")
             yield
 
-    def _reject(self, handle: AgentHandle, reading: FileReading, error: ConfigError) -> None:
+    def _reject(self, handle: AgentHandle, reading: FileReading, error: ConfigError, line: str | None) -> None:
         state = self.states[handle.name]
         is_fresh = not state.reading or state.reading.seen != reading.seen
         is_repeat = str(error) == str(state.error) or (
             isinstance(state.error, Transient) and isinstance(error, Transient)
         )
-        state.error = error
+        seconds: float = _FIRST_RETRY_SECONDS
+        if state.rejected and state.rejected.retry_seconds and not is_fresh:
+            seconds = min(2 * state.rejected.retry_seconds, _LAST_RETRY_SECONDS)
         state.reading = reading
-        state.blocked_reason = None
-        state.dirty = isinstance(error, Unversionable)
-        state.retry_seconds = _FIRST_RETRY_SECONDS if is_fresh else min(2 * state.retry_seconds, _LAST_RETRY_SECONDS)
-        state.retry_at = time.monotonic() + state.retry_seconds if isinstance(error, Transient) else None
+        state.rejected = Rejected(
+            error, line, seconds, time.monotonic() + seconds if isinstance(error, Transient) else None
+        )
+        state.unfinished = Unfinished() if isinstance(error, Unversionable) else None
         if is_fresh or not is_repeat:
             commit = handle.serving_commit
             record_change(handle.name, "rejected", commit, reading.age(), failed=True)
@@ -218,26 +214,26 @@ class ConfigReloader:
 
     def _on_swap(self, done: Swap) -> None:
         state, change, committed = self.states[done.handle.name], done.change, done.committed
-        state.head = committed.head
-        state.provisional = committed.provisional
-        state.blocked_reason = change.blocked_reason
+        state.uncommitted = Uncommitted(committed.head) if committed.is_snapshot else None
         if change.from_disk:
-            state.error = None
+            state.rejected = None
             state.reading = change.reading
+        if done.error:
+            state.rejected = Rejected(done.error)
         # Our own writes are not news, but they may have mended a file or made the agent refer to another.
         state.reading = state.reading and state.reading.after(committed.written)
-        is_unsure = change.kind is not Kind.SELF_CHANGE and not change.from_disk
-        state.dirty = bool(change.blocked_reason or change.defer or done.error)
-        state.dirty |= bool(is_unsure and (state.error or len(committed.written) > 1))
-        state.error = done.error or state.error
+        may_be_news = change.kind is not Kind.SELF_CHANGE and not change.from_disk
+        is_unsure = may_be_news and (state.rejected or len(committed.written) > 1)
+        blocked_reason = change.git.blocked_reason
+        has_work = blocked_reason or change.git.is_deferred or done.error or is_unsure
+        state.unfinished = Unfinished(blocked_reason) if has_work else None
         if change.succeeds:
             self.states[change.succeeds.name].reading = None
 
     def _block(self, name: str, why: str) -> None:
         state = self.states[name]
-        state.dirty = True
         if state.blocked_reason != why:
-            state.blocked_reason = why
+            state.unfinished = Unfinished(why)
             self.scan_wanted.set()  # The scan is what tries again, and it may be in a long sleep.
             self._tasks.start(self._announce(name, why))
 
@@ -247,7 +243,7 @@ class ConfigReloader:
             self._pipeline.events.publish(Event(name, "waiting", why))
 
 
-def quoted_line(source: Source, reading: FileReading, error: ConfigError) -> str | None:
+def _quoted_line(source: Source, reading: FileReading, error: ConfigError) -> str | None:
     """The line that an error points to. A file that may hold a secret anywhere is not quoted."""
     data = reading.seen.get(error.file)
     if not isinstance(data, bytes) or not error.line or may_be_secret(source, error.file, data):
