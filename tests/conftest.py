@@ -21,6 +21,7 @@ from agentsd import Runtime
 from agentsd.cli.main import app_for
 from agentsd.cli.main import run as run_app
 from agentsd.store.database import FILE_NAME, Database
+from support.clock import Clock
 from support.daemon import CHAT_TOKEN, TOKEN, Daemon, warm_command
 from support.directory import Directory
 from support.internals import served
@@ -108,6 +109,11 @@ def clean_machine(tmp_path, monkeypatch, soak):
         monkeypatch.delenv("SSL_CERT_FILE", raising=False)
         monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    return Clock(monkeypatch)
 
 
 @pytest.fixture

@@ -6,8 +6,6 @@ import threading
 import pytest
 
 from agentsd import Runtime
-from agentsd.changes import operations
-from agentsd.changes.reload import reloader
 from support.changing import DONE, OVERLAY, base, rebuilds, rewrite, rewritten, serving
 from support.directory import use
 from support.internals import handle_of, roll_back
@@ -32,12 +30,6 @@ def held(provider):
     provider.respond = lambda body: Answer("ok", wait=release) if "slowly" in system_prompt(body) else by_default(body)
     yield release
     release.set()
-
-
-@pytest.fixture(autouse=True)
-def prompt_retries(monkeypatch):
-    monkeypatch.setattr(reloader, "_FIRST_RETRY_SECONDS", 0.05)
-    monkeypatch.setattr(operations, "_CATCH_UP_SECONDS", 0.05)
 
 
 def probed(provider):
@@ -137,20 +129,20 @@ async def test_a_rollback_overtakes_a_self_change_that_is_being_checked(start, w
     assert "rolled back" in await waiting and runtime["bot"].config.instructions == "Be terse."
 
 
-async def test_an_edit_that_is_being_checked_holds_up_no_other_change(agents, start, write, provider, held):
+async def test_an_edit_that_is_being_checked_holds_up_no_other_change(agents, start, write, provider, held, clock):
     write(gate="all")
     runtime = await start()
     bot = runtime["bot"]
     agents.write("bot.yaml", agents.read("bot.yaml") + "mission: {objective: Speak slowly., success_criteria: x}\n")
     await until(lambda: probed(provider))
-    assert await asyncio.wait_for(rewrite(bot, "Be kind."), 60) == DONE
-    await asyncio.wait_for(roll_back(runtime), 60)
+    assert await clock.hurry(asyncio.wait_for(rewrite(bot, "Be kind."), 60)) == DONE
+    await clock.hurry(asyncio.wait_for(roll_back(runtime), 60))
     assert bot.config.instructions == "Be terse." and not bot.config.mission
     held.set()
     await until(lambda: bot.config.mission)
 
 
-async def test_an_outage_refuses_a_self_change_and_only_delays_an_edit(start, write, provider):
+async def test_an_outage_refuses_a_self_change_and_only_delays_an_edit(start, write, provider, clock):
     write(gate="all")
     bot = (await start())["bot"]
     provider.respond = lambda _: Answer(status=503)
@@ -160,4 +152,4 @@ async def test_an_outage_refuses_a_self_change_and_only_delays_an_edit(start, wr
     await refused(bot, "could not check polite")
     assert bot.config.instructions == "Be terse."
     provider.respond = by_default
-    await serving(bot, "Be brief.")
+    await clock.hurry(serving(bot, "Be brief."))

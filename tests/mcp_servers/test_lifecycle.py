@@ -79,8 +79,7 @@ async def test_a_rollback_applies_whole_while_a_server_is_down(agents, launch, p
     assert await use(bot, "echo") == "ran echo"
 
 
-async def test_a_new_unreachable_server_rejects_the_edit_until_it_is_there(agents, launch, web, monkeypatch):
-    monkeypatch.setattr("agentsd.changes.reload.reloader._FIRST_RETRY_SECONDS", 0.1)
+async def test_a_new_unreachable_server_rejects_the_edit_until_it_is_there(agents, launch, web, clock):
     bot, web.status = await launch(), 401
     head = agents.head()
     agents.write("bot.yaml", base("New.", small={"url": web.url}))
@@ -88,6 +87,7 @@ async def test_a_new_unreachable_server_rejects_the_edit_until_it_is_there(agent
     assert (error["file"], error["line"]) == ("bot.yaml", 5) and "HTTP 401" in error["message"]
     assert (agents.head(), bot.config.instructions, servers(bot)) == (head, "Be terse.", {})
     web.status = None
+    clock.advance(2)
     await serving(bot, "New.")
     assert bot.status()["error"] is None and agents.head() != head
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import pytest
 
+import agentsd.models.providers
 from agent.sample_tools import section
 from agentsd import Runtime
 from agentsd.conversation.message import Message
@@ -166,8 +167,8 @@ SCENARIOS = [
 
 
 @pytest.fixture
-def providers(monkeypatch):
-    monkeypatch.setattr("agentsd.models.providers.FIRST_BACKOFF_SECONDS", 0.001)
+def providers(clock):
+    clock.skip_pauses(agentsd.models.providers)
     with contextlib.ExitStack() as stack:
         yield {name: stack.enter_context(Provider(name, CONTEXT)) for name in DIALECTS}
 

@@ -14,6 +14,7 @@ from agentsd.config.schema import ModelConfig
 from agentsd.config.variables import Environment
 from agentsd.conversation.message import Message, ToolCall
 from agentsd.errors import ContextOverflow, FieldError, ProviderError
+from agentsd.models import providers
 from agentsd.models.base import Prompt
 from agentsd.models.clients.chat_completions import ChatCompletionsClient
 from agentsd.models.factory import Models
@@ -33,9 +34,9 @@ BY_ANOTHER = [
 
 
 @pytest.fixture
-async def build(tmp_path, monkeypatch):
+async def build(tmp_path, clock):
     """`build(**settings)` gives a model."""
-    monkeypatch.setattr("agentsd.models.providers.FIRST_BACKOFF_SECONDS", 0.001)
+    clock.skip_pauses(providers)
     models = Models(Environment({"MISTRAL_API_KEY": "mistral-key", "GOOGLE_API_KEY": "google-key"}), 30)
     yield lambda **settings: models.build(ModelConfig(**settings))
     await models.close()

@@ -12,8 +12,8 @@ from support.waiting import until
 
 
 @pytest.fixture(autouse=True)
-def no_patience_with_locks(monkeypatch):
-    monkeypatch.setattr(operations, "_LOCK_WAIT_SECONDS", 0)
+def no_wait_for_locks(clock):
+    clock.skip_pauses(operations)
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """A change to an agent with many pages costs what has changed, and no edit of a page is missed."""
 
-import asyncio
 import mmap
 import os
 from collections import Counter
@@ -45,10 +44,9 @@ def work(monkeypatch):
 
 
 @pytest.mark.parametrize("rollout", ["", "rollout: {steps: [50]}\n"], ids=["for everyone", "under a rollout"])
-async def test_no_change_touches_the_pages_that_it_leaves_alone(agents, start, work, monkeypatch, rollout):
+async def test_no_change_touches_the_pages_that_it_leaves_alone(agents, start, work, monkeypatch, rollout, clock):
     monkeypatch.setenv("SHOP_API_KEY", "a-secret-to-look-for")
     monkeypatch.setattr(files, "_REREAD_PER_SWEEP", 0)
-    monkeypatch.setattr(read_cache, "_COARSE_TICK_SECONDS", 0.1)
     agents.write("bot.yaml", BOT + rollout)
     for number in range(PAGES):
         agents.write(f"help/{number}.md", f"Page {number}.")
@@ -60,7 +58,7 @@ async def test_no_change_touches_the_pages_that_it_leaves_alone(agents, start, w
         await runtime.host.search.indexed(runtime.host.registry.get("bot").serving().spec)
         assert bot.status()["error"] is None
 
-    await asyncio.sleep(0.15)
+    clock.advance(3)  # past the coarsest tick of a file system
     await settled()
     assert {name for _, name in work} >= {"_read", "blob_id", "as_searched", "passages_of"}
     work.clear()
@@ -91,27 +89,11 @@ async def test_a_page_that_was_clean_is_searched_again_for_a_secret_that_is_new(
     assert (error["file"], error["line"]) == ("help/a.md", 2)
 
 
-class Clock:
-    """Stands in for `time`, so that a test need not wait for a tick."""
-
-    now = 0
-
-    def monotonic(self):
-        return self.now
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    clock = Clock()
-    for module in (files, read_cache):
-        monkeypatch.setattr(module, "time", clock)
-    return clock
-
-
 def known_folder(agents, clock):
     """A folder that has read its pages, and then once more after a tick."""
     folder = Folder(agents.path, 1000)
-    for clock.now in (0, 10):
+    for seconds in (0, 10):
+        clock.advance(seconds)
         for path in folder.read("help/**").decode().split():
             folder.read(path)
     return folder
@@ -121,7 +103,7 @@ def keeping_times(write):
     def edit(file):
         before = file.stat()
         while write(file) or os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns)) or is_as(file, before):
-            pass  # The clock that stands in has had its tick, so the real one must have one too.
+            pass  # The clock that was moved has had its tick, so the real one must have one too.
 
     def is_as(file, before):
         return (file.stat().st_ctime_ns, file.stat().st_ino) == (before.st_ctime_ns, before.st_ino)
@@ -154,10 +136,12 @@ def test_an_edit_that_keeps_size_and_modification_time_is_seen(agents, clock, ed
 
 def test_edits_within_one_tick_of_the_file_systems_clock_are_seen(agents, clock, monkeypatch):
     monkeypatch.setattr(read_cache, "_stamp", lambda _: "as before")
+    clock.freeze()
     agents.write("help/a.md", "old")
     folder = Folder(agents.path, 1000)
     folder.read("help/**")
-    for clock.now, text in ((0, "one"), (0.05, "two"), (10, "six")):
+    for seconds, text in ((0, "one"), (0.05, "two"), (10, "six")):
+        clock.advance(seconds)
         agents.write("help/a.md", text)
         assert folder.read("help/a.md") == text.encode()
 

@@ -2,16 +2,16 @@
 
 import asyncio
 import inspect
-import time
+from time import monotonic, sleep  # Bound now, so that the `clock` fixture does not move them.
 
 PATIENCE = 30
 
 
 def _pauses(condition, seconds):
     """They grow, since asking often costs a process or a request."""
-    deadline, pause = time.monotonic() + seconds, 0.01
+    deadline, pause = monotonic() + seconds, 0.01
     while True:
-        assert time.monotonic() < deadline, f"never came true: {inspect.getsource(condition).strip()}"
+        assert monotonic() < deadline, f"never came true: {inspect.getsource(condition).strip()}"
         yield pause
         pause = min(1.25 * pause, 0.1)
 
@@ -30,5 +30,5 @@ def wait_for(condition, seconds=PATIENCE):
     """The same for a test that runs no event loop."""
     pauses = _pauses(condition, seconds)
     while not (value := condition()):
-        time.sleep(next(pauses))
+        sleep(next(pauses))
     return value

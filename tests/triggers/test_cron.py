@@ -2,13 +2,12 @@ import re
 import time
 from datetime import UTC, datetime
 from itertools import islice
-from types import SimpleNamespace
 
 import pytest
 
 from agentsd.config.schema.triggers import TriggerConfig
 from agentsd.store import inbox
-from agentsd.triggers import cron, service
+from agentsd.triggers import cron
 from support.internals import store_of, triggers_of
 from triggers.helpers import base, edited, heard, idle, said, topic
 
@@ -42,15 +41,16 @@ def test_a_slot_fires_once_on_the_nights_when_clocks_change(expression, after, e
     assert [slot.timestamp() for slot in found] == [at(each) for each in expected]
 
 
-async def test_of_missed_slots_only_the_latest_fires():
-    firings = cron.firings(config("* * * * *"), at("2026-01-01 00:00"), lambda: at("2026-06-01 12:00:30"))
-    assert (await anext(firings)).timestamp() == at("2026-06-01 12:00")
+async def test_of_missed_slots_only_the_latest_fires(clock):
+    clock.advance(at("2126-06-01 12:00:30") - time.time())
+    firings = cron.firings(config("* * * * *"), at("2126-01-01 00:00"))
+    assert (await anext(firings)).timestamp() == at("2126-06-01 12:00")
     await firings.aclose()
 
 
 @pytest.mark.slow
-async def test_a_start_catches_up_a_recent_slot_once_and_no_other(agents, start, monkeypatch):
-    now = time.time()
+async def test_a_start_catches_up_a_recent_slot_once_and_no_other(agents, start, monkeypatch, clock):
+    now = time.time() + 4 * inbox.REMEMBERED_SECONDS
     triggers = {"recent": yearly(now - 30), "old": yearly(now - 400), "moved": yearly(now + 86400)}
     agents.write("bot.yaml", base(triggers=triggers))
 
@@ -67,11 +67,11 @@ async def test_a_start_catches_up_a_recent_slot_once_and_no_other(agents, start,
         yield
 
     with monkeypatch.context() as last_month:
-        last_month.setattr(service, "time", SimpleNamespace(time=lambda: now - 4 * inbox.REMEMBERED_SECONDS))
         last_month.setattr(cron, "firings", no_firings)
         runtime = await start()
         await restarted()
         await runtime.stop()
+    clock.advance(now - time.time())
     agents.write("bot.yaml", base(triggers=triggers | {"moved": yearly(now - 30), "new": yearly(now - 30)}))
     await restarted()
     await heard(runtime["bot"], "recent")

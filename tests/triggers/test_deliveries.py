@@ -13,13 +13,6 @@ from triggers.helpers import base, edited, heard, hook, idle, journal, payload, 
 TOOLS = {"page": {"description": "Page.", "code": "def run(): return 'paged'"}}
 
 
-@pytest.fixture(autouse=True)
-def short_pauses(monkeypatch):
-    monkeypatch.setattr(dispatcher, "_RETRY_SECONDS", (0.01, 0.01))
-    monkeypatch.setattr("agentsd.triggers.deliverer._BUSY_SECONDS", 0.02)
-    monkeypatch.setattr(notify, "_PAUSES", (0, 0, 0))
-
-
 @pytest.mark.slow
 def test_after_a_kill_accepted_events_are_answered_and_nothing_runs_twice(agents, daemon, provider):
     never = threading.Event()
@@ -54,10 +47,11 @@ def test_after_a_kill_accepted_events_are_answered_and_nothing_runs_twice(agents
     wait_for(lambda: "tick: its turn was cut short" in [e["message"] for e in running.get("/api/events", limit=10_000)])
 
 
-async def test_a_failing_provider_is_tried_again_but_not_for_ever(agents, start, provider):
+async def test_a_failing_provider_is_tried_again_but_not_for_ever(agents, start, provider, clock):
+    clock.skip_pauses(dispatcher)
     agents.write("bot.yaml", base(provider, triggers={"in": topic()}))
     runtime = await start()
-    statuses = {"passing": [401, 200], "lasting": [401] * 3, "hopeless": [400], "fine": [200]}
+    statuses = {"passing": [401, 200], "lasting": [401] * 6, "hopeless": [400], "fine": [200]}
     provider.respond = lambda body: Answer("ok", status=statuses[payload(body["messages"][-1]["content"])].pop(0))
     for name in statuses:
         await runtime["bot"].publish("news", name)
@@ -67,7 +61,7 @@ async def test_a_failing_provider_is_tried_again_but_not_for_ever(agents, start,
     assert len(await journal(runtime, "trigger_dropped")) == 2
 
 
-async def test_a_turn_cut_short_is_finished_although_its_conversation_has_gone_on(agents, start, provider):
+async def test_a_turn_cut_short_is_finished_although_its_conversation_has_gone_on(agents, start, provider, clock):
     agents.write("bot.yaml", base(provider, tools=TOOLS, triggers={"in": topic(conversation="pager")}))
     runtime, fail = await start(), threading.Event()
     provider.script += [Answer(calls=[("page", {})]), Answer(status=401, wait=fail), Answer("hi"), Answer("done")]
@@ -78,23 +72,24 @@ async def test_a_turn_cut_short_is_finished_although_its_conversation_has_gone_o
     await until(lambda: queued_turns(runtime, "bot", "pager") == 2)
     fail.set()
     await between
-    await idle(runtime)
+    await clock.hurry(idle(runtime))
     *before, again, answer = [each["content"] for each in await bot.messages("pager")]
     assert (before[2:], payload(again), answer) == (["paged", "hello", "hi"], "alert", "done")
     assert "cut short" in again
 
 
-async def test_deliveries_wait_while_the_budget_is_spent(agents, start):
+async def test_deliveries_wait_while_the_budget_is_spent(agents, start, clock):
     agents.write("bot.yaml", base(triggers={"in": topic()}, budget={"max_runs_per_day": 1}))
     bot = (await start())["bot"]
     await bot.send("hello")
     await bot.publish("news", "waited")
     assert await said(bot, "in") == []
     await edited(agents, bot, base(triggers={"in": topic()}, budget={"max_runs_per_day": 2}))
-    assert payload(*await heard(bot, "in")) == "waited"
+    assert payload(*await clock.hurry(heard(bot, "in"))) == "waited"
 
 
-async def test_the_reply_is_posted_to_notify_and_a_failure_is_journalled(agents, start, provider, receiver):
+async def test_the_reply_is_posted_to_notify_and_a_failure_is_journalled(agents, start, provider, receiver, clock):
+    clock.skip_pauses(notify)
     agents.write("bot.yaml", base(provider, triggers={"in": topic(notify=receiver.url)}))
     runtime = await start()
     receiver.statuses, provider.respond = [503, 200, 404], lambda body: Answer("All well.")
@@ -128,7 +123,7 @@ async def test_a_mention_in_a_reply_is_posted_as_text(agents, start, provider, r
     assert as_plain_text(reply, "https://hooks.slack.com/services/T/B/x", None) == expected["slack"]
 
 
-async def test_a_rename_keeps_what_waits_and_what_arrives_meanwhile(agents, serve):
+async def test_a_rename_keeps_what_waits_and_what_arrives_meanwhile(agents, serve, clock):
     agents.write("bot.yaml", base(triggers={"in": hook(), "news": topic()}))
     server = await serve()
     runtime, arriving = server.runtime, []
@@ -145,5 +140,5 @@ async def test_a_rename_keeps_what_waits_and_what_arrives_meanwhile(agents, serv
     assert (await server.http.post("/hooks/bot/in")).status_code == 404
     assert (await server.http.post("/hooks/pal/in", headers={"Idempotency-Key": "1"})).json()["duplicate"]
     await runtime["pal"].resume()
-    assert payload(*await heard(runtime["pal"], "in")) == "before"
-    assert payload(*await heard(runtime["pal"], "news")) == "meanwhile"
+    assert payload(*await clock.hurry(heard(runtime["pal"], "in"))) == "before"
+    assert payload(*await clock.hurry(heard(runtime["pal"], "news"))) == "meanwhile"

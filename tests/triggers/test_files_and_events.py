@@ -11,9 +11,8 @@ from triggers.helpers import NOBODY, base, edited, heard, idle, journal, payload
 
 
 @pytest.fixture(autouse=True)
-def quick_polls(monkeypatch):
-    monkeypatch.setattr(file_watch, "_POLL_SECONDS", 0.02)
-    monkeypatch.setattr(file_watch, "_IDLE_FACTOR", 1)
+def quick_polls(clock):
+    clock.skip_pauses(file_watch)
 
 
 def on(event, **keys):

@@ -128,16 +128,22 @@ async def test_another_route_of_openais_names_the_one_that_is_served(server):
         assert response.status_code == 404 and "POST /v1/chat/completions" in response.json()["error"]["message"]
 
 
-async def test_a_stream_is_kept_alive_while_a_tool_runs(server, provider, monkeypatch):
-    monkeypatch.setattr("agentsd.server.chat_stream._KEEP_ALIVE_SECONDS", 0.02)
-    provider.respond = by_default
+async def test_a_stream_is_kept_alive_while_a_tool_runs(server, provider, clock):
+
+    def after_a_silence(body):
+        clock.advance(5)
+        return by_default(body)
+
+    provider.respond = after_a_silence
     body = {"model": "bot", "messages": history(call("blocks")), "stream": True}
     lines = []
-    async with asyncio.timeout(30), server.http.stream("POST", "/v1/chat/completions", json=body) as response:
+    async with asyncio.timeout(50), server.http.stream("POST", "/v1/chat/completions", json=body) as response:
         async for line in response.aiter_lines():
             lines.append(line)
             if lines.count(": keep-alive") == 3:
                 release()
+            elif line == ": keep-alive":
+                clock.advance(5)
     assert "released" in "".join(lines) and "data: [DONE]" in lines
     stream = await server.sdk(TOKEN).chat.completions.create(**body)
     assert "".join([chunk.choices[0].delta.content or "" async for chunk in stream]) == "[] released"

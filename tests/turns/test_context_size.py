@@ -12,9 +12,11 @@ from agentsd.conversation.message import Message, ToolCall
 from agentsd.errors import ContextOverflow
 from agentsd.models.base import Prompt
 from agentsd.models.window import fitted
+from agentsd.triggers import dispatcher
 from support.directory import call, use
 from support.provider import Answer, Provider, by_default, malformed
 from support.waiting import until
+from triggers.helpers import idle
 from turns.tools import section
 
 WORDS = "The parcel left the depot on time and nothing is missing. "
@@ -134,14 +136,15 @@ async def test_the_front_holds_still_though_memories_are_recalled(agents, start,
     assert repeated / sum(map(len, sent[1:])) > 0.85
 
 
-async def test_an_empty_reply_is_asked_for_again_and_then_fails_an_alert(agents, serve, provider, monkeypatch):
-    monkeypatch.setattr("agentsd.triggers.dispatcher._RETRY_SECONDS", ())
+async def test_an_empty_reply_is_asked_for_again_and_then_fails_an_alert(agents, serve, provider, clock):
+    clock.skip_pauses(dispatcher)
     agents.write("bot.yaml", provider.model() + "triggers:\n  hook: {type: webhook}\n")
     server = await serve()
     provider.script += [Answer(""), Answer("Second try.")]
     assert "Second try." in (await server.chat("hi")).text
     provider.respond = lambda _: Answer("")
     await server.http.post("/hooks/bot/hook", content="alert")
+    await idle(server.runtime)
 
     async def dropped():
         return [each for each in (await server.http.get("/api/events")).json() if each["kind"] == "trigger_dropped"]

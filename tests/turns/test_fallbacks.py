@@ -41,11 +41,11 @@ async def test_a_model_that_is_down_is_replaced_and_left_alone_across_a_reload(b
     assert len(provider.requests) == 1 and bot.status()["models_down"] == ["openai:stand-in"]
 
 
-async def test_it_is_asked_again_later_and_each_message_names_its_model(base, start, provider, monkeypatch):
-    monkeypatch.setattr("agentsd.models.fallbacks._REST_SECONDS", 0)
+async def test_it_is_asked_again_later_and_each_message_names_its_model(base, start, provider, clock):
     bot = (await start())["bot"]
     provider.script.append(Answer(status=500, retry_after=0))
     await bot.send("One.")
+    clock.advance(30)
     await bot.send("Two.")
     assert [message.get("model") for message in await bot.messages()] == [None, "openai:spare", None, "openai:stand-in"]
 

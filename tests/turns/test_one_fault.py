@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from agentsd.errors import ProviderError
+from agentsd.governance import governor
 from support.changing import DONE, rewrite
 from support.daemon import CHAT_TOKEN, TOKEN
 from support.directory import OPEN, call, modify, use
@@ -33,11 +34,13 @@ async def test_tools_that_fill_the_default_pool_hold_up_no_change(agents, start,
 
 
 @pytest.mark.parametrize("tool", ["blocks", "will_not_stop"])
-async def test_stuck_calls_end_their_turn_are_bounded_and_are_shown(agents, start, provider, monkeypatch, tool):
-    monkeypatch.setattr("agentsd.tools.isolation._CLEANUP_SECONDS", 0.01)
+async def test_stuck_calls_end_their_turn_are_bounded_and_are_shown(agents, start, provider, clock, tool):
     agents.write("bot.yaml", provider.model() + section(tool, timeout=0.2))
     bot = (await start(max_stuck_calls=3))["bot"]
-    await bot.send("\n".join([call(tool)] * 20))
+    turn = asyncio.create_task(bot.send("\n".join([call(tool)] * 20)))
+    await until(lambda: turn.done() or bot.status()["stuck_calls"] == {tool: 20})
+    clock.advance(1)  # the time that a cancelled call gets to clean up
+    await turn
     assert sum("timed out" in message["content"] for message in (await bot.messages())[:-1]) == 20
     assert bot.status()["stuck_calls"] == {tool: 3 if tool == "blocks" else 20}
     assert sum(thread.name == "agentsd-tool" for thread in threading.enumerate()) <= 3
@@ -82,8 +85,7 @@ async def test_no_visitor_can_suspend_or_roll_back_an_agent(agents, serve, provi
     assert "[Be kind.] hi" in (await server.chat("hi")).text
 
 
-async def test_a_suspension_for_an_outage_ends_with_it_and_an_operators_does_not(agents, start, provider, monkeypatch):
-    monkeypatch.setattr("agentsd.governance.governor._PROBE_SECONDS", 0.02)
+async def test_a_suspension_for_an_outage_ends_with_it_and_an_operators_does_not(agents, start, provider, clock):
     for name in ("bot", "audited"):
         agents.write(f"{name}.yaml", provider.model(max_retries=0) + "health: {max_consecutive_failures: 1}\n")
     runtime = await start()
@@ -92,6 +94,8 @@ async def test_a_suspension_for_an_outage_ends_with_it_and_an_operators_does_not
         with pytest.raises(ProviderError):
             await runtime[name].send("hi")
     await runtime["audited"].suspend("audit")
+    clock.skip_pauses(governor)
+    clock.advance(5)  # The first pause has begun already.
     await until(lambda: len(provider.requests) > 5)
     assert runtime["bot"].status()["state"] == "suspended"
     provider.respond = by_default
@@ -118,8 +122,7 @@ async def test_large_requests_in_flight_are_limited_and_small_ones_go_on(agents,
     assert (await server.chat("x" * 300_000, "c", TOKEN)).status_code == 200
 
 
-async def test_a_rename_behind_a_slow_turn_fails_no_request(agents, start, provider, held, monkeypatch):
-    monkeypatch.setattr("agentsd.turns.queue._PAUSE_SECONDS", 0.05)
+async def test_a_rename_behind_a_slow_turn_fails_no_request(agents, start, provider, held, clock):
     agents.write("old.yaml", provider.model())
     runtime = await start()
     old = runtime["old"]
@@ -128,7 +131,7 @@ async def test_a_rename_behind_a_slow_turn_fails_no_request(agents, start, provi
     await until(lambda: provider.requests)
     rename = asyncio.create_task(runtime.rename("old", "new"))
     for _ in range(3):
-        await old.send("hi")
+        await clock.hurry(old.send("hi"))
     assert not rename.done()
     held.set()
     await slow

@@ -120,28 +120,30 @@ async def test_uploads_wait_for_room_and_are_all_answered(agents, serve, provide
 
 
 @pytest.mark.slow
-async def test_a_turn_whose_client_has_left_keeps_its_room(agents, serve, provider, held, monkeypatch):
-    monkeypatch.setattr("agentsd.server.chat_stream._KEEP_ALIVE_SECONDS", 0.01)
+async def test_a_turn_whose_client_has_left_keeps_its_room(agents, serve, provider, held, clock):
     agents.write("bot.yaml", provider.model())
     server = await serve(max_bytes_in_flight=450_000, room_timeout=0.3)
     provider.script.append(Answer("ok", wait=held))
     body = {"model": "bot", "stream": True, "messages": showing(photo(1))}
-    async with server.http.stream("POST", "/v1/chat/completions", json=body, headers={"X-Conversation-Id": "a"}):
-        await until(lambda: provider.requests)
+    request = server.http.build_request("POST", "/v1/chat/completions", json=body, headers={"X-Conversation-Id": "a"})
+    response = asyncio.create_task(server.http.send(request, stream=True))
+    await until(lambda: provider.requests)
+    clock.advance(5)  # The response begins with its first keep-alive.
+    await (await response).aclose()
     assert "no room came" in (await server.chat(showing(photo(2)), "b")).text
     held.set()
     await until(lambda: server.runtime["bot"].messages("a"))
     assert (await server.chat(showing(photo(2)), "b")).status_code == 200
 
 
-async def test_an_upload_that_stalls_gives_way(agents, serve, provider, monkeypatch):
-    monkeypatch.setattr("agentsd.server.body_limits._STALL_SECONDS", 0.2)
+async def test_an_upload_that_stalls_gives_way(agents, serve, provider, clock):
     agents.write("bot.yaml", provider.model())
     server = await serve(max_bytes_in_flight=500_000)
     reader, writer = await asyncio.open_connection(server.http.base_url.host, server.http.base_url.port)
     head = f"POST /v1/chat/completions HTTP/1.1\r\nHost: here\r\nAuthorization: {server.http.headers['Authorization']}"
     writer.write(f"{head}\r\nContent-Length: 500000\r\nExpect: 100-continue\r\n\r\n".encode())
     assert b"100 Continue" in await reader.readuntil(b"\r\n\r\n")
+    clock.advance(29.8)  # So the next request has to wait a moment for the stalled one.
     assert (await server.chat(showing(photo(1)), "a")).status_code == 200
     assert b" 408 " in await reader.readline()
     writer.close()

@@ -156,8 +156,7 @@ async def test_who_decided_is_a_notice_in_the_conversation_and_outlives_it(shop,
     assert files_with(agents / ".git", "ann-1", "Refunded 4471", ": 4471", ": 5582") == []
 
 
-async def test_a_call_of_a_suspended_agent_waits_quietly(shop, serve, cli, monkeypatch):
-    monkeypatch.setattr("agentsd.approvals.outcome_delivery._RETRY_SECONDS", (0.01,) * 6)
+async def test_a_call_of_a_suspended_agent_waits_quietly(shop, serve, cli, monkeypatch, clock):
     monkeypatch.setenv("AGENTSD_TOKEN", TOKEN)
     shop()
     server = await serve()
@@ -167,10 +166,10 @@ async def test_a_call_of_a_suspended_agent_waits_quietly(shop, serve, cli, monke
     assert (await decide(server))["notes"] == ["it has not run yet: bot is suspended: an audit"]
     before = await kinds(server)
     assert "it has not run: bot is suspended" in (await asyncio.to_thread(cli, "calls")).out
-    await asyncio.sleep(0.5)  # It looks five times meanwhile.
+    await clock.hurry(asyncio.sleep(10))  # It looks five times meanwhile.
     assert await kinds(server) == before and before.count("call_blocked") == 1
     await bot.resume()
-    await until(refunds)
+    await clock.hurry(until(refunds))
 
 
 async def test_the_outcome_of_a_delegates_call_reaches_the_users_conversation(shop, agents, serve, receiver):
@@ -189,9 +188,7 @@ async def test_the_outcome_of_a_delegates_call_reaches_the_users_conversation(sh
 
 
 @pytest.mark.parametrize("asker", ["approval", "trigger"])
-async def test_a_stopped_turn_stays_stopped(shop, serve, provider, monkeypatch, asker):
-    for module in ("approvals.outcome_delivery", "triggers.dispatcher"):
-        monkeypatch.setattr(f"agentsd.{module}._RETRY_SECONDS", (0.01,) * 6)
+async def test_a_stopped_turn_stays_stopped(shop, serve, provider, clock, asker):
     shop(provider.model() + "triggers: {news: {type: event, topic: news}}\n")
     server, gate = await serve(), threading.Event()
     await server.chat(refund(500), user="ann")
@@ -201,7 +198,7 @@ async def test_a_stopped_turn_stays_stopped(shop, serve, provider, monkeypatch, 
     conversation = "default" if asker == "approval" else "trigger:news"
     assert (await server.http.post("/api/agents/bot/stop", json={"conversation": conversation})).json()["changed"]
     await asking
-    await asyncio.sleep(0.5)  # Many retries would have been due.
+    await clock.hurry(asyncio.sleep(10))  # Two retries would have been due.
     gate.set()
     assert len(provider.requests) == 3
 
@@ -216,16 +213,15 @@ async def test_a_tool_that_a_clash_of_names_renames_keeps_its_rule(agents, start
 
 
 async def test_an_outcome_is_still_posted_if_the_user_speaks_before_its_turn_is_retried(
-    shop, serve, provider, receiver, monkeypatch
+    shop, serve, provider, receiver, clock
 ):
-    monkeypatch.setattr("agentsd.approvals.outcome_delivery._RETRY_SECONDS", (0.5,) * 6)
     shop(provider.model(max_retries=0), edits={RULE: f"{RULE}    notify: {receiver.url}\n"})
     receiver.statuses, server, usual = [200], await serve(), provider.respond
     await server.chat(refund(500), user="ann")
     provider.respond = lambda body: usual(body) if "Any news?" in json.dumps(body) else Answer(status=500)
     await decide(server)
     await server.chat("Any news?", user="ann")
-    await until(lambda: receiver.posts)
+    await clock.hurry(until(lambda: receiver.posts))
     assert (receiver.posts[0][1]["outcome"], refunds()) == ("ok", ["ann 500"])
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
@@ -26,12 +26,12 @@ def slots(config: TriggerConfig, after: float) -> Iterator[datetime]:
             yield slot
 
 
-async def firings(config: TriggerConfig, after: float, now: Callable[[], float] = time.time) -> AsyncIterator[datetime]:
+async def firings(config: TriggerConfig, after: float) -> AsyncIterator[datetime]:
     """Waits for each scheduled time, and yields it. Of missed ones it yields only the latest, if that is recent."""
     while due := next(slots(config, after), None):
-        while (left := due.timestamp() - now()) > 0:  # noqa: ASYNC110
+        while (left := due.timestamp() - time.time()) > 0:  # noqa: ASYNC110
             await asyncio.sleep(min(left, _NAP_SECONDS))
-        present = max(now(), due.timestamp())
+        present = max(time.time(), due.timestamp())
         slot, after = latest(config, after, present), present
         if slot:
             yield slot
