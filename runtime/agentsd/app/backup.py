@@ -115,7 +115,7 @@ def _require_replaceable(database: Path, force: bool) -> None:
 
 
 def _copy_database(original: Path, target: Path) -> tuple[dict[str, int], set[str]]:
-    """How much it holds, and the commits that its messages name."""
+    """Copies the database. Returns how much it holds, and the commits that its messages name."""
     counts = {"conversations": 0, "messages": 0}
     if not original.exists():
         return counts, set()

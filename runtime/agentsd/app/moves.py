@@ -69,7 +69,7 @@ def _has_default_clone_state(settings: Settings) -> bool:
 
 
 def _move_of_clone(source: Source) -> _Move | None:
-    """For a clone that was moved, or that was made again in its place for another `--path`."""
+    """The move that is due for a clone that was moved, or made again in its place for another `--path`."""
     root, record = source.location.root, source.location.git_dir / "agentsd" / _CLONE
     if not record.exists() and source.repo.refs.under(source.serving_ref("")):
         raise Unavailable(
@@ -132,7 +132,7 @@ def _abandoned(source: Source) -> list[Location]:
 
 
 def _open_matters(then: Source) -> list[str]:
-    """What rests on commits that have the files at the old path."""
+    """What can't follow a move, since it rests on commits that have the files at the old path."""
     refs = then.repo.refs
     baselines = {name: last_served(then, name) for name in refs.under(then.serving_ref(""))}
     rolled_out = [name for name, each in baselines.items() if each and each.spec.base.rollout]

@@ -16,7 +16,7 @@ class UnbuiltAgents:
     _members: Members
 
     def handles(self) -> list[AgentHandle]:
-        """All of them, without their children."""
+        """The unbuilt agents, without their children."""
         return [handle for handle in self._registry.roots() if _is_unbuilt(handle)]
 
     async def able_peer(self, agent: str) -> str | None:

@@ -40,7 +40,7 @@ async def move_state(source: Source, url: str) -> tuple[str, dict[str, int]]:
 
 
 def _moved(conversation: dict[str, Any]) -> dict[str, Any]:
-    """It is indexed anew. One that is being deleted loses its digests, which are for SQLite's rewrite."""
+    """A conversation's row for PostgreSQL: not indexed yet, and without the digests that only SQLite's wipe needs."""
     return conversation | {"indexed": 0} | ({"alias": None} if conversation["agent"] == DELETED else {})
 
 

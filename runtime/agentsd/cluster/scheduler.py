@@ -98,6 +98,6 @@ class ClusterScheduler:
 
 
 def _cron_triggers(root: AgentHandle) -> list[TriggerConfig]:
-    """Those of the newest commit of an agent and its children, whether or not it serves here."""
+    """The cron triggers in the newest commit of an agent and its children, whether or not it serves here."""
     baselines = filter(None, (handle.baseline for handle in (root, *root.state.children.values())))
     return [config for each in baselines for config in each.spec.config.triggers.values() if config.type == "cron"]

@@ -145,7 +145,7 @@ class RunningRollout:
         return self._is_failing or bool(self.decision.worse)
 
     def verdict(self) -> Verdict | None:
-        """How it ends, if it does."""
+        """The rollout's verdict, or None while it goes on."""
         config = self.decision.config
         if self._is_failing:
             why = f"It failed for {FAILURES_IN_A_ROW} callers in a row, while the stable revision answered."
@@ -167,7 +167,7 @@ class RunningRollout:
         return "\n".join([why, *(f"{line.capitalize()}." for line in metric_lines(self.decision.report()))])
 
     def report(self) -> Evidence:
-        """Its progress, as JSON."""
+        """The rollout's progress, as JSON."""
         needed = self.decision.conversations_needed()
         hours = f" in {self.decision.config.max_hours:g} hours, so it holds" if self._is_overdue else " yet"
         return {

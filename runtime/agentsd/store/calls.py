@@ -84,7 +84,7 @@ class StoredCall:
     turn: str | None = None  # that asked for it
 
     def as_dict(self) -> StoredCallDict:
-        """As JSON, for a person who is to decide it."""
+        """The call as JSON, for a person who is to decide it."""
         return {
             "id": self.id,
             "agent": self.agent,
@@ -167,7 +167,7 @@ class Calls:
         return await asyncio.shield(asyncio.wrap_future(self._database.submit(f"call {call_id}", write)))
 
     async def unsettled(self) -> list[StoredCall]:
-        """Those that wait, or whose outcome has yet to be delivered, oldest first."""
+        """The calls that wait, or whose outcome has yet to be delivered, oldest first."""
         return await self._database.run(partial(_select, which=calls.c.due.is_not(None)))
 
     async def latest(self, limit: int) -> list[StoredCall]:

@@ -47,7 +47,7 @@ class NamedToken:
     created: float
 
     def as_dict(self) -> NamedTokenDict:
-        """As JSON, without the hash."""
+        """The token as JSON, without the hash."""
         created = iso_time(self.created, "seconds")
         return {"name": self.name, "role": self.role, "agents": self.agents, "created": created}
 

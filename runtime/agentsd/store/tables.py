@@ -293,6 +293,6 @@ OWNED = (conversations, context, memories)
 """The tables whose rows follow an agent to its new name, which must have none."""
 
 BOOKKEEPING = (spending, standing, deliveries)
-"""Those whose rows follow it in place of any that an earlier agent left there."""
+"""The tables whose rows follow a renamed agent, in place of any that an earlier agent left there."""
 RECORDS = (journal, calls, attributions)
-"""Those whose rows follow it, and join any that an earlier agent left there."""
+"""The tables whose rows follow a renamed agent, and join any that an earlier agent left there."""

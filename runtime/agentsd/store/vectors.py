@@ -17,7 +17,7 @@ class Vectors:
         self._database = database
 
     async def load(self, model: str, corpus: str, keys: Sequence[Any]) -> dict[str, bytes]:
-        """Those of some vectors that are stored."""
+        """The stored vectors of these keys. A key without one is left out."""
         which = (vectors.c.model == model, vectors.c.corpus == corpus, vectors.c.key.in_([*map(str, keys)]))
         query = select(vectors.c.key, vectors.c.data).where(*which)
         return await self._database.run(lambda db: {row.key: row.data for row in db.execute(query)})

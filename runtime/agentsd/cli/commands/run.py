@@ -106,7 +106,7 @@ def _run(settings: Settings, events: Events, log: Log) -> None:
 
 
 def _run_loop(daemon: Coroutine[None, None, None]) -> None:
-    """As `asyncio.run`, which would wait for ever for a tool that hangs, and end if a tool's callback exits."""
+    """Runs the daemon. `asyncio.run` would wait for ever for a tool that hangs, and end if a tool's callback exits."""
     import uvloop
 
     from agentsd.tools.isolation import DefaultExecutor
