@@ -2,8 +2,6 @@
 
 from typing import Annotated, Literal
 
-from typing_extensions import TypedDict
-
 from agentsd.config.schema import ExecutionMode
 from agentsd.errors import FileProblem
 from agentsd.gitops.syncer import SyncStatus
@@ -15,7 +13,7 @@ from agentsd.rollouts.running_rollout import RolloutStatus
 from agentsd.rollouts.status import HeldEdit
 from agentsd.tools.mcp.connection import McpServerStatus
 from agentsd.triggers.service import TriggerStatus
-from agentsd.util.shapes import shaped_like
+from agentsd.util.shapes import TypedDict, shaped_like
 
 RunState = Literal["running", "suspended", "stopped", "failed"]
 

@@ -4,8 +4,6 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NotRequired
 
-from typing_extensions import TypedDict
-
 from agentsd.changes.change import Change, Gates
 from agentsd.changes.file_state import FileState
 from agentsd.changes.pipeline.commit import draft_step
@@ -20,7 +18,7 @@ from agentsd.history.sides.state import Sides
 from agentsd.history.sources.source import Source
 from agentsd.history.trailers import Trailers, trailers_of
 from agentsd.registry.handle import AgentHandle
-from agentsd.util.shapes import Time
+from agentsd.util.shapes import Time, TypedDict
 from agentsd_watcher import Commit
 from agentsd_watcher.files import FileReading
 from agentsd_watcher.refs import TRACKING

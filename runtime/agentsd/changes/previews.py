@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Literal, TypeVar
 
-from typing_extensions import TypedDict
-
 from agentsd.changes.file_state import FileState
 from agentsd.changes.pipeline.keep import may_be_secret
 from agentsd.changes.pipeline.pipeline import Pipeline
@@ -19,6 +17,7 @@ from agentsd.history.sides.reports import SidesDict, describe_sides, notes_on, s
 from agentsd.history.sides.state import Sides
 from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
+from agentsd.util.shapes import TypedDict
 from agentsd_watcher import FileReading, Files, GitBusy, GitError
 
 T = TypeVar("T")

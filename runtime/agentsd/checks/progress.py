@@ -2,11 +2,10 @@
 
 from typing import Literal
 
-from typing_extensions import TypedDict
-
 from agentsd.checks.recorded import TurnAnswer
-from agentsd.checks.runner import State
+from agentsd.checks.runner import CheckResult, State
 from agentsd.history.reports import CommitDict
+from agentsd.util.shapes import TypedDict
 
 
 class ChecksBegin(TypedDict):
@@ -15,21 +14,6 @@ class ChecksBegin(TypedDict):
     event: Literal["begin"]
     agent: str
     checks: list[str]
-
-
-class CheckResult(TypedDict):
-    """How one check went."""
-
-    event: Literal["result"]
-    agent: str
-    check: str
-    state: State
-    """`error` if it could not be checked."""
-    reason: str
-    passed: int
-    """How many of the `runs` passed."""
-    runs: int
-    seconds: float
 
 
 class ReplayBegin(TypedDict):

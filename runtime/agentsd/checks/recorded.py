@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NotRequired
 
-from typing_extensions import TypedDict
-
 from agentsd.checks.rehearsal import Answers
 from agentsd.config.schema.tools import META_TOOL_NAMES
 from agentsd.conversation.message import Message, ToolCall, split_turns
+from agentsd.util.shapes import TypedDict
 from agentsd.util.text import one_line
 
 _IDENTIFIER = re.compile(r"(?<![\w-])(?=[\w-]{0,40}\d)[\w-]{3,40}(?![\w-])")

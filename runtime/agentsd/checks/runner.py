@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
@@ -21,20 +20,23 @@ from agentsd.history.ledger import Ledger
 from agentsd.meta_tools.caller import AgentServices
 from agentsd.models.judge import NoVerdict, judge
 from agentsd.registry.handle import AgentHandle, ServingState
+from agentsd.util.shapes import TypedDict
 from agentsd.util.text import one_line
 
 State = Literal["passed", "failed", "error"]
 
 
-@dataclass(frozen=True)
-class Result:
+class CheckResult(TypedDict):
     """How one check went."""
 
+    event: Literal["result"]
     agent: str
     check: str
-    state: State  # "error": it could not be checked
+    state: State
+    """`error` if it could not be checked."""
     reason: str
     passed: int
+    """How many of the `runs` passed."""
     runs: int
     seconds: float
 
@@ -56,15 +58,17 @@ class CheckRunner:
         handle, unchecked = stand_in(spec, "candidate", resources), None
         async with aclosing(self.results(handle.serving(), handle, spec.base.checks)) as results:
             async for result in results:
-                if result.state == "failed":
-                    raise FieldError(("checks", result.check), f"the check {result.check} failed: {result.reason}")
-                unchecked = unchecked or (result if result.state == "error" else None)
+                check, reason = result["check"], result["reason"]
+                if result["state"] == "failed":
+                    raise FieldError(("checks", check), f"the check {check} failed: {reason}")
+                if result["state"] == "error" and not unchecked:
+                    unchecked = Unreachable(("checks", check), f"could not check {check}: {reason}")
         if unchecked:
-            raise Unreachable(("checks", unchecked.check), f"could not check {unchecked.check}: {unchecked.reason}")
+            raise unchecked
 
     async def results(
         self, revision: Revision, payer: AgentHandle, checks: Mapping[str, CheckConfig]
-    ) -> AsyncGenerator[Result, None]:
+    ) -> AsyncGenerator[CheckResult, None]:
         """Runs checks side by side, and gives each result as it comes."""
         room = asyncio.Semaphore(self._services.settings.max_parallel_checks)
         tasks = [asyncio.create_task(self._check(revision, payer, name, check, room)) for name, check in checks.items()]
@@ -78,7 +82,7 @@ class CheckRunner:
 
     async def _check(
         self, revision: Revision, payer: AgentHandle, name: str, check: CheckConfig, room: asyncio.Semaphore
-    ) -> Result:
+    ) -> CheckResult:
         begun = time.monotonic()
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(self._once(revision, payer, check, room)) for _ in range(check.repeat)]
@@ -91,7 +95,16 @@ class CheckRunner:
         if reason and check.repeat > 1:
             reason = f"{passed} of {check.repeat} runs passed, and {check.passes_needed} must; in one, {reason}"
         reason = one_line(self._services.governor.scrub(reason), 500)
-        return Result(revision.spec.name, name, state, reason, passed, len(runs), round(time.monotonic() - begun, 3))
+        return CheckResult(
+            event="result",
+            agent=revision.spec.name,
+            check=name,
+            state=state,
+            reason=reason,
+            passed=passed,
+            runs=len(runs),
+            seconds=round(time.monotonic() - begun, 3),
+        )
 
     async def _once(
         self, revision: Revision, payer: AgentHandle, check: CheckConfig, room: asyncio.Semaphore

@@ -3,16 +3,15 @@
 import contextlib
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
-from dataclasses import asdict
 from functools import partial
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 from agentsd.agent.builder import Builder
 from agentsd.changes.pipeline.build import with_location
-from agentsd.checks.progress import BisectEvent, CheckResult, FailingCommit, ReplayEvent, TestEvent
+from agentsd.checks.progress import BisectEvent, FailingCommit, ReplayEvent, TestEvent
 from agentsd.checks.recorded import RecordedTurn, Recording, turns_of
 from agentsd.checks.rehearsal import Rehearsal
-from agentsd.checks.runner import CheckRunner, Result, State, stand_in
+from agentsd.checks.runner import CheckResult, CheckRunner, State, stand_in
 from agentsd.config import layout
 from agentsd.config.schema.checks import CheckConfig
 from agentsd.config.spec import Spec
@@ -74,12 +73,21 @@ class CheckService:
                         handle = await stack.enter_async_context(self._built(spec, commit))
                         results = self._runner.results(handle.serving(), self._payer(handle), checks)
                         async for result in await stack.enter_async_context(contextlib.aclosing(results)):
-                            yield _as_event(result)
+                            yield result
                     else:
                         async with with_location(spec, self._services.governor.scrub):
                             await self._builder.load_code(spec)
             except ConfigError as error:
-                yield _as_event(Result(name, "(configuration)", "error", str(error), 0, 0, 0))
+                yield CheckResult(
+                    event="result",
+                    agent=name,
+                    check="(configuration)",
+                    state="error",
+                    reason=str(error),
+                    passed=0,
+                    runs=0,
+                    seconds=0,
+                )
 
     async def replay(
         self, name: str, conversation: str, at: str | None, limit: int
@@ -149,7 +157,7 @@ class CheckService:
                     result = await anext(results)
         except (ConfigError, NotFound) as error:
             return "skipped", str(error)
-        return result.state, result.reason
+        return result["state"], result["reason"]
 
     def _suspects(
         self, name: str, check_name: str, good: str | None
@@ -240,7 +248,3 @@ class CheckService:
             yield stand_in(spec, commit, resources)
         finally:
             resources.release()
-
-
-def _as_event(result: Result) -> CheckResult:
-    return cast(CheckResult, {"event": "result", **asdict(result)})

@@ -2,9 +2,7 @@
 
 from typing import NotRequired
 
-from typing_extensions import TypedDict
-
-from agentsd.util.shapes import Time
+from agentsd.util.shapes import Time, TypedDict
 
 
 class NodeSettings(TypedDict):

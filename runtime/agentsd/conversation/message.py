@@ -8,11 +8,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NotRequired, cast
 
-from typing_extensions import TypedDict
-
 from agentsd.conversation.image import IMAGE_TOKENS, Image
 from agentsd.errors import InvalidInput
-from agentsd.util.shapes import Time, iso_time
+from agentsd.util.shapes import Time, TypedDict, iso_time
 from agentsd.util.text import estimate_tokens, well_formed
 
 _FRAME_TOKENS = 5  # what a chat template puts around a message

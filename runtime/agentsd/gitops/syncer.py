@@ -8,8 +8,6 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from typing_extensions import TypedDict
-
 from agentsd.changes.file_state import FileStates
 from agentsd.changes.pipeline.pipeline import Pipeline
 from agentsd.changes.pipeline.swap import Swap
@@ -22,6 +20,7 @@ from agentsd.history.proposal_refs import BRANCHES
 from agentsd.history.sources.remote import RemoteSource
 from agentsd.settings import Settings
 from agentsd.telemetry.events import Event
+from agentsd.util.shapes import TypedDict
 from agentsd.util.text import one_line
 from agentsd.util.threads import Tasks, in_thread
 from agentsd_watcher import GitError, Moved

@@ -5,8 +5,6 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Literal, NotRequired
 
-from typing_extensions import TypedDict
-
 from agentsd.changes.file_state import FileState, FileStates
 from agentsd.changes.pipeline.pipeline import Pipeline
 from agentsd.changes.reload.scanner import FileScanner
@@ -21,6 +19,7 @@ from agentsd.history.trailers import trailers_of
 from agentsd.registry.handle import AgentHandle
 from agentsd.registry.registry import Registry
 from agentsd.tools.python.imported_modules import changed_imports, check_imports
+from agentsd.util.shapes import TypedDict
 from agentsd.util.threads import in_thread
 
 _Verdict = Literal["serving", "rejected", "pending"]

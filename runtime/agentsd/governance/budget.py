@@ -4,15 +4,13 @@ import asyncio
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
-from typing_extensions import TypedDict
-
 from agentsd.config.schema.governance import BudgetConfig, DailyLimits
 from agentsd.errors import Overloaded
 from agentsd.models.base import Answer, OnText, Prompt
 from agentsd.models.fallbacks import ModelChain
 from agentsd.registry.handle import AgentHandle
 from agentsd.store.spending import Counter, Counts, Spending, today, user_account
-from agentsd.util.shapes import Day, shaped_like
+from agentsd.util.shapes import Day, TypedDict, shaped_like
 
 
 class BudgetCounter(TypedDict):

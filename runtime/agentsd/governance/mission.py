@@ -4,8 +4,6 @@ from collections.abc import Collection
 from functools import partial
 from typing import Any, cast
 
-from typing_extensions import TypedDict
-
 from agentsd.agent.revision import Revision
 from agentsd.config.overlay import digest
 from agentsd.config.schema.governance import MissionConfig
@@ -15,6 +13,7 @@ from agentsd.models.judge import NoVerdict, judge
 from agentsd.registry.handle import AgentHandle
 from agentsd.store.store import Store
 from agentsd.telemetry.events import Event, Events
+from agentsd.util.shapes import TypedDict
 
 _JUDGED_MESSAGES = 40
 

@@ -3,13 +3,11 @@
 from datetime import UTC, datetime, timedelta
 from typing import NotRequired
 
-from typing_extensions import TypedDict
-
 from agentsd.errors import Unavailable
 from agentsd.registry.handle import AgentHandle
 from agentsd.store.agent_state import AgentState
 from agentsd.telemetry.events import Event, Events
-from agentsd.util.shapes import Time
+from agentsd.util.shapes import Time, TypedDict
 from agentsd.util.text import one_line, well_formed
 
 

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from typing_extensions import TypedDict
-
 from agentsd.config import layout
 from agentsd.config.overlay import Entries, digest
 from agentsd.config.spec import Spec
@@ -15,7 +13,7 @@ from agentsd.history.reports import CommitDict, FieldSource, describe_commit, fl
 from agentsd.history.snapshots import uncommitted_edits
 from agentsd.history.sources.source import Source
 from agentsd.history.trailers import trailers_of
-from agentsd.util.shapes import Time
+from agentsd.util.shapes import Time, TypedDict
 from agentsd_watcher import Commit
 
 Fields = dict[str, Any]

@@ -3,8 +3,6 @@
 import contextlib
 from collections.abc import Iterable, Mapping
 
-from typing_extensions import TypedDict
-
 from agentsd.config import layout
 from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError, FileProblem
@@ -15,6 +13,7 @@ from agentsd.history.sides.reports import changed_sides, sides_diff
 from agentsd.history.sides.state import Sides
 from agentsd.history.snapshots import served_before
 from agentsd.history.sources.source import Source
+from agentsd.util.shapes import TypedDict
 from agentsd_watcher import Commit
 
 

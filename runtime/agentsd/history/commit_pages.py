@@ -5,11 +5,11 @@ from datetime import datetime
 from typing import Literal
 
 from cachetools import LRUCache
-from typing_extensions import TypedDict
 
 from agentsd.history.commit_diffs import CommitEffect, commit_with_files
 from agentsd.history.log import LogEntry, listed_as, log
 from agentsd.history.sources.source import Source
+from agentsd.util.shapes import TypedDict
 
 MOST_COMMITS = 2000
 

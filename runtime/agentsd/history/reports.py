@@ -4,15 +4,13 @@ import difflib
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from typing_extensions import TypedDict
-
 from agentsd.config.schema import ProcessConfig
 from agentsd.config.spec import Spec
 from agentsd.config.yaml_text.document import decode
 from agentsd.config.yaml_text.emit import to_yaml
 from agentsd.errors import ConfigError, FieldError
 from agentsd.history.trailers import Trailers, trailers_of
-from agentsd.util.shapes import Time, shaped_like
+from agentsd.util.shapes import Time, TypedDict, shaped_like
 from agentsd_watcher import Commit
 
 EffectiveConfig = Annotated[dict[str, Any], shaped_like(ProcessConfig)]

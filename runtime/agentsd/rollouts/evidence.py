@@ -3,11 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from typing_extensions import TypedDict
-
 from agentsd.config.schema.rollout import RolloutConfig
 from agentsd.rollouts.sequential_test import ODDS, Comparison, TallyDict
 from agentsd.store.rollouts import EndedTurn, Scored
+from agentsd.util.shapes import TypedDict
 
 FAILURES_IN_A_ROW = 5
 _LABELS = {"errors": "free of errors"}  # Its score is 1 where nothing failed.

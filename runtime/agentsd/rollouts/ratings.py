@@ -6,8 +6,6 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
-from typing_extensions import TypedDict
-
 from agentsd.config.overlay import digest
 from agentsd.conversation.request import CHAT_PREFIX
 from agentsd.errors import InvalidInput, NotFound
@@ -17,6 +15,7 @@ from agentsd.store.feedback import StoredReply
 from agentsd.store.store import Store
 from agentsd.store.turn_figures import Totals
 from agentsd.telemetry.events import Event, Events
+from agentsd.util.shapes import TypedDict
 from agentsd.util.text import well_formed
 from agentsd.util.threads import in_thread
 

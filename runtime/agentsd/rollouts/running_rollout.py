@@ -6,8 +6,6 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-from typing_extensions import TypedDict
-
 from agentsd.changes.planners.verdict import Verdict
 from agentsd.config.schema.rollout import RolloutConfig
 from agentsd.history.sides.state import Rollout
@@ -19,7 +17,7 @@ from agentsd.rollouts.status import RolloutSides
 from agentsd.store.rollout_units import RolloutUnits
 from agentsd.store.rollouts import Unscored
 from agentsd.store.store import Store
-from agentsd.util.shapes import Time, iso_time
+from agentsd.util.shapes import Time, TypedDict, iso_time
 
 _MOST_POINTS = 120
 

@@ -8,7 +8,7 @@ ever grows twentyfold is at most 5%.
 import math
 from dataclasses import dataclass, field
 
-from typing_extensions import TypedDict
+from agentsd.util.shapes import TypedDict
 
 _BETS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9)
 _BETS_ON_WORSE = _BETS[2:]  # The smallest pay only on losses far within any tolerance.

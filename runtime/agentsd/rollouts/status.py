@@ -2,12 +2,11 @@
 
 from typing import TYPE_CHECKING, cast
 
-from typing_extensions import TypedDict
-
 from agentsd.history.commit_diffs import FileDiffs, knowledge_diffs
 from agentsd.history.reports import spec_diff
 from agentsd.history.sides.state import Sides
 from agentsd.registry.handle import AgentHandle
+from agentsd.util.shapes import TypedDict
 
 if TYPE_CHECKING:
     from agentsd.rollouts.running_rollout import RolloutStatus

@@ -8,7 +8,6 @@ from typing import Literal, NotRequired
 
 from fastapi.responses import StreamingResponse
 from starlette.types import Send
-from typing_extensions import TypedDict
 
 from agentsd.conversation.events import Text, TurnEnded, TurnEvent
 from agentsd.conversation.message import Finish
@@ -16,6 +15,7 @@ from agentsd.conversation.reply import Reply
 from agentsd.errors import AgentsdError
 from agentsd.server.errors import as_event
 from agentsd.turns.streaming import RunTurn, streamed
+from agentsd.util.shapes import TypedDict
 
 _KEEP_ALIVE_SECONDS = 5
 

@@ -8,7 +8,6 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
-from typing_extensions import TypedDict
 
 from agentsd.config.schema.section import describe
 from agentsd.errors import (
@@ -25,6 +24,7 @@ from agentsd.errors import (
     Unavailable,
 )
 from agentsd.governance.budget import BudgetSpent
+from agentsd.util.shapes import TypedDict
 from agentsd.util.text import well_formed
 
 NO_RETRY = {"x-should-retry": "false"}

@@ -10,13 +10,12 @@ from functools import partial
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, select, update
-from typing_extensions import TypedDict
 
 from agentsd.conversation.message import CallState, DecisionDict, ToolOutcome
 from agentsd.errors import NotFound, Overloaded
 from agentsd.store.database import Database
 from agentsd.store.tables import calls
-from agentsd.util.shapes import Time, iso_time
+from agentsd.util.shapes import Time, TypedDict, iso_time
 
 _COLUMNS = ("id", "agent", "conversation", "user", "state", "created", "due", "decided")
 NEVER_RUNS = "its conversation was deleted before it could run"

@@ -3,10 +3,8 @@
 import asyncio
 from dataclasses import dataclass
 
-from typing_extensions import TypedDict
-
 from agentsd.store.journal import Journal
-from agentsd.util.shapes import Time
+from agentsd.util.shapes import Time, TypedDict
 
 _IN_A_ROW = 3
 

@@ -5,12 +5,11 @@ import time
 from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, literal, select
-from typing_extensions import TypedDict
 
 from agentsd.store.database import Database
 from agentsd.store.erasure.attributions import turns_spoken_by
 from agentsd.store.tables import DELETED, attributions, conversations, feedback, messages
-from agentsd.util.shapes import Time, iso_time
+from agentsd.util.shapes import Time, TypedDict, iso_time
 
 
 class ExportedRating(TypedDict):

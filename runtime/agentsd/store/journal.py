@@ -20,7 +20,6 @@ from sqlalchemy import (
     select,
     update,
 )
-from typing_extensions import TypedDict
 
 from agentsd.errors import DatabaseAway, Unavailable
 from agentsd.store.database import Database
@@ -29,7 +28,7 @@ from agentsd.store.sqlite.wipes_owed import owe_wipe
 from agentsd.store.tables import is_uncommon_entry, journal
 from agentsd.store.turn_figures import Activity, Totals, outcomes, read_activity, read_totals
 from agentsd.telemetry.events import ABOUT_A_USER, KINDS, Event, without_user
-from agentsd.util.shapes import Time, iso_time, one_of
+from agentsd.util.shapes import Time, TypedDict, iso_time, one_of
 from agentsd.util.text import well_formed
 
 T = TypeVar("T")

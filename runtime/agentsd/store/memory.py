@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any, NotRequired, cast
 
 from sqlalchemy import Connection, Select, bindparam, delete, func, insert, select, union, update
-from typing_extensions import TypedDict
 
 from agentsd.errors import Overloaded
 from agentsd.store.database import Database
@@ -17,7 +16,7 @@ from agentsd.store.sqlite.wipes_owed import owe_wipe
 from agentsd.store.tables import conversations, memories
 from agentsd.store.text_search import memory_index
 from agentsd.store.text_search.terms import query_terms, stored_terms
-from agentsd.util.shapes import Time, iso_time
+from agentsd.util.shapes import Time, TypedDict, iso_time
 
 WHOLE_AGENT = ""
 """The scope that all of an agent's conversations share. Any other is a user's, or a conversation's name."""

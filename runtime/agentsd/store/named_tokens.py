@@ -9,12 +9,11 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from sqlalchemy import ColumnElement, Connection, delete, insert, select, true, update
-from typing_extensions import TypedDict
 
 from agentsd.errors import InvalidInput, NotFound, Reason, Refusal
 from agentsd.store.database import Database
 from agentsd.store.tables import tokens
-from agentsd.util.shapes import Time, iso_time, one_of
+from agentsd.util.shapes import Time, TypedDict, iso_time, one_of
 
 PREFIX = "agd_"
 ROLES = ("chat", "viewer", "approver", "admin")

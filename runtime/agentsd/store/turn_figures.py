@@ -4,11 +4,10 @@ import time
 from typing import Any, NamedTuple
 
 from sqlalchemy import JSON, Connection, Integer, Select, Subquery, Text, case, cast, func, select, type_coerce
-from typing_extensions import TypedDict
 
 from agentsd.store.database import is_postgres
 from agentsd.store.tables import journal
-from agentsd.util.shapes import Time, iso_time
+from agentsd.util.shapes import Time, TypedDict, iso_time
 
 _BUCKETS, _PLOTTED = 60, 20_000
 

@@ -3,12 +3,11 @@
 from typing import Any
 
 from sqlalchemy import Connection, Row, Text, func, literal_column, select, union_all
-from typing_extensions import TypedDict
 
 from agentsd.store.memory import user_scope
 from agentsd.store.paging import Page, read_page
 from agentsd.store.tables import attributions, conversations, memories
-from agentsd.util.shapes import Time, iso_time
+from agentsd.util.shapes import Time, TypedDict, iso_time
 
 
 class UserDict(TypedDict):

@@ -11,8 +11,6 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal, NotRequired
 
-from typing_extensions import TypedDict
-
 from agentsd.config.overlay import digest
 from agentsd.config.schema.triggers import TriggerConfig
 from agentsd.errors import AgentsdError, DatabaseAway, NotFound, Reason, Refusal, Unavailable
@@ -24,7 +22,7 @@ from agentsd.store.inbox import Inbox
 from agentsd.telemetry.events import Event, without_user
 from agentsd.triggers import cron, file_watch
 from agentsd.triggers.scheduler import Scheduler
-from agentsd.util.shapes import Time
+from agentsd.util.shapes import Time, TypedDict
 from agentsd.util.text import as_data, cut, well_formed
 from agentsd.util.threads import Tasks, in_thread
 

@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass
 from typing import Annotated, Any
 
 from pydantic_core import to_json
-from typing_extensions import TypedDict
 
 from agentsd.changes.change import Outcome
 from agentsd.conversation.image import Image
@@ -25,7 +24,7 @@ from agentsd.store.sqlite.wiper import Wiper
 from agentsd.store.store import Store
 from agentsd.telemetry.events import Event, Events
 from agentsd.turns.dispatcher import TurnDispatcher
-from agentsd.util.shapes import Time, shaped_like
+from agentsd.util.shapes import Time, TypedDict, shaped_like
 from agentsd.util.text import one_line
 from agentsd.util.threads import in_thread
 

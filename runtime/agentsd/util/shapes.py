@@ -1,7 +1,7 @@
 """What the types of answers are made of.
 
 An answer is a `TypedDict`, so that it is plain JSON data. The OpenAPI description publishes its docstrings, and its
-name without the ending `Dict`. Before Python 3.12, pydantic reads only the `TypedDict` of `typing_extensions`.
+name without the ending `Dict`.
 """
 
 from collections.abc import Iterable
@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from typing import Annotated
 
 from pydantic import GetPydanticSchema, WithJsonSchema
+from typing_extensions import TypedDict as TypedDict  # On Python 3.11, pydantic refuses that of `typing`.
 
 Time = Annotated[str, WithJsonSchema({"type": "string", "format": "date-time"})]
 Day = Annotated[str, WithJsonSchema({"type": "string", "format": "date"})]

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-from typing_extensions import TypedDict
-
 from agentsd.config.sides.units import differing, names_of
 from agentsd.config.spec import Spec
 from agentsd.history.reports import (
@@ -16,6 +14,7 @@ from agentsd.history.reports import (
     spec_diff,
 )
 from agentsd.history.sides.state import THIS, Origin, SideName, Sides, is_return
+from agentsd.util.shapes import TypedDict
 from agentsd.util.text import few
 
 _MOST_PAGES = 40

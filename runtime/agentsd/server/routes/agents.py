@@ -3,7 +3,6 @@
 import asyncio
 
 from fastapi import FastAPI, Request
-from typing_extensions import TypedDict
 
 from agentsd.app.host import StatusOf
 from agentsd.app.status_fields import AgentStatus
@@ -17,6 +16,7 @@ from agentsd.registry.registry import Registry
 from agentsd.server.access import ADMIN, READ, Scope, principal_of
 from agentsd.server.requests import Asked
 from agentsd.server.routing import route
+from agentsd.util.shapes import TypedDict
 from agentsd.util.threads import in_thread
 
 _STATUSES_AT_ONCE = 100

@@ -5,7 +5,6 @@ import time
 from typing import Annotated, Literal
 
 from fastapi import FastAPI, Request, Response
-from typing_extensions import TypedDict
 
 from agentsd.conversation.events import TurnEnded, TurnEvents
 from agentsd.conversation.message import Finish
@@ -18,6 +17,7 @@ from agentsd.server.responses import EVENTS, JSON, Sends, as_response
 from agentsd.server.routing import route
 from agentsd.settings import Settings
 from agentsd.turns.dispatcher import TurnDispatcher
+from agentsd.util.shapes import TypedDict
 from agentsd.util.threads import Tasks
 
 

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from fastapi import FastAPI, Request, Response
-from typing_extensions import TypedDict
 
 from agentsd.errors import NotFound
 from agentsd.server.access import ANYONE, READ, Scope, principal_of
 from agentsd.server.auth import Tokens
 from agentsd.server.routing import route, routes_open_to
 from agentsd.store.named_tokens import Rights
+from agentsd.util.shapes import TypedDict
 from agentsd.util.threads import in_thread
 
 _FILES = Path(__file__).parents[1] / "console"

@@ -1,31 +1,27 @@
 """The routes of conversations."""
 
-from functools import partial
-from typing import Annotated, Any, Literal, NotRequired, cast
+from typing import Annotated, Literal, NotRequired
 
 from fastapi import FastAPI, Query, Request, Response
-from typing_extensions import TypedDict
 
 from agentsd.changes.change import Outcome
-from agentsd.config.overlay import digest as digest_of
 from agentsd.conversation.message import Message, MessageDict
 from agentsd.conversation.request import CHAT_PREFIX, checked_id
 from agentsd.errors import NotFound
 from agentsd.registry.registry import Registry
 from agentsd.search.conversations import find_conversations
-from agentsd.server.access import ADMIN, READ, Principal, principal_of
+from agentsd.server.access import ADMIN, READ, principal_of
 from agentsd.server.requests import Asked, Body, IdInQuery, Limit, Offset
 from agentsd.server.responses import Download, Sends
 from agentsd.server.routing import route
-from agentsd.store.conversations.details import read_details
+from agentsd.store.conversations.details import ConversationDetails, read_details
 from agentsd.store.conversations.listing import ConversationDict, ConversationFilter
-from agentsd.store.conversations.log import ConversationLink
 from agentsd.store.conversations.summaries import Summary
 from agentsd.store.paging import Page
 from agentsd.store.store import Store
 from agentsd.turns.dispatcher import TurnDispatcher
 from agentsd.turns.retention import Retention
-from agentsd.util.shapes import Time
+from agentsd.util.shapes import TypedDict
 
 _QUERY = "Words to find in the messages, best match first. Without any, the newest come first."
 _PREFIX = "Searches as one types: the last word may be unfinished, and part of an id or a user's id matches."
@@ -43,38 +39,15 @@ class NumberedMessage(MessageDict):
     idempotency_key: NotRequired[str]
 
 
-class RatingDict(TypedDict):
-    """A rating of a reply."""
-
-    turn: str
-    score: float
-    """From 0 to 1."""
-    comment: str
-    created: Time
-    by: Literal["user", "you", "other"]
-    """`user` is the conversation's user, and `you` the holder of this request's token."""
-
-
-class MessagePage(TypedDict):
+class MessagePage(ConversationDetails):
     """A page of a conversation's messages, oldest first, and what else is known of it."""
 
     messages: list[NumberedMessage]
     next: int | None
     """The next page's `after`. Null on the last page."""
-    total: int
-    """How many messages there are on all pages."""
     summary: Summary | None
     running: bool
     """True while a turn runs in it."""
-    updated: Time | None
-    user: str | None
-    shared: bool
-    """True if several users may speak in it."""
-    caller: ConversationLink | None
-    """The conversation for which a delegate answers here."""
-    delegates: list[ConversationLink]
-    """The conversations in which delegates answer for this one."""
-    feedback: list[RatingDict]
 
 
 class StopReceipt(TypedDict):
@@ -129,26 +102,23 @@ def add_routes(app: FastAPI, registry: Registry, store: Store, retention: Retent
             raise NotFound(f"{name[:100]} has no conversation {conversation[:200]!r}")
         # Asked first, so that an answer which says that no turn runs has all that the last one stored.
         running = await turns.is_running(name, conversation)
-        details = await store.database.read(partial(read_details, agent=name, name=conversation))
-        if not details.total:
+        reader = principal_of(request)
+        details = await store.database.read(lambda db: read_details(db, name, conversation, reader.name or "operator"))
+        if not details["total"]:
             agent = registry.get(name).name
             if not allow_empty:
                 raise NotFound(f"{agent} has no conversation {conversation[:200]!r}")
         page = await store.conversations.page(name, conversation, after, limit)
-        end, reader = after + len(page), principal_of(request)
+        end, caller = after + len(page), details["caller"]
         return {
             "messages": [_describe_message(seq, message) for seq, message in enumerate(page, after + 1)],
-            "next": end if end < details.total else None,
+            "next": end if end < details["total"] else None,
             "summary": await store.summaries.get(name, conversation),
             "running": running,
-            "total": details.total,
-            "updated": details.updated,
-            "user": details.user,
-            "shared": details.is_shared,
+            **details,
             # A token that is limited to some agents does not learn of the others' conversations.
-            "caller": details.caller if details.caller and reader.sees(details.caller["agent"]) else None,
-            "delegates": [each for each in details.delegates if reader.sees(each["agent"])],
-            "feedback": [_describe_rating(each, details.user, reader) for each in details.feedback],
+            "caller": caller if caller and reader.sees(caller["agent"]) else None,
+            "delegates": [each for each in details["delegates"] if reader.sees(each["agent"])],
         }
 
     @route(app, "POST /api/agents/{name}/stop", ADMIN)
@@ -174,11 +144,3 @@ def _describe_message(seq: int, message: Message) -> NumberedMessage:
     if message.idempotency_key:
         described["idempotency_key"] = message.idempotency_key
     return described
-
-
-def _describe_rating(rating: dict[str, Any], user: str | None, reader: Principal) -> RatingDict:
-    """A rating that says who gave it. The store has only a digest of the turn and the rater's name."""
-    names = {user or "chat": "user", reader.name or "operator": "you"}
-    raters = {digest_of([rating["turn"], name]): who for name, who in names.items()}
-    public = {key: value for key, value in rating.items() if key != "rater"}
-    return cast(RatingDict, public | {"by": raters.get(rating["rater"], "other")})

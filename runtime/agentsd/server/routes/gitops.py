@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 
 from fastapi import FastAPI, HTTPException, Query, Request
 from pydantic import SecretStr
-from typing_extensions import TypedDict
 
 from agentsd.errors import NotFound
 from agentsd.gitops.syncer import Syncer, SyncStatus
@@ -14,6 +13,7 @@ from agentsd.server.access import ADMIN, ANYONE, READ, is_admin_of
 from agentsd.server.routes.webhooks import SIGNATURE_HEADERS
 from agentsd.server.routing import route
 from agentsd.triggers.webhook_signatures import constant_time_equal, verify_signature
+from agentsd.util.shapes import TypedDict
 from agentsd.util.threads import in_thread
 
 _FetchFirst = Annotated[bool, Query(description="Waits for a fetch of the followed remote first.")]

@@ -3,7 +3,6 @@
 from typing import Annotated
 
 from fastapi import FastAPI, Query
-from typing_extensions import TypedDict
 
 from agentsd.config import layout
 from agentsd.errors import Unavailable
@@ -19,6 +18,7 @@ from agentsd.server.access import READ
 from agentsd.server.requests import Limit
 from agentsd.server.routing import route
 from agentsd.store.store import Store
+from agentsd.util.shapes import TypedDict
 from agentsd.util.text import well_formed
 from agentsd.util.threads import Worker, in_thread
 

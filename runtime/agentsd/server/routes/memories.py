@@ -3,7 +3,6 @@
 from typing import Annotated
 
 from fastapi import FastAPI, Path, Query
-from typing_extensions import TypedDict
 
 from agentsd.errors import NotFound
 from agentsd.registry.registry import Registry
@@ -15,6 +14,7 @@ from agentsd.store.memory import MemoryDict
 from agentsd.store.paging import Page
 from agentsd.store.store import Store
 from agentsd.store.text_search.terms import completions, query_terms
+from agentsd.util.shapes import TypedDict
 
 _QUERY = "What to find, by words and with `embeddings` by meaning. Without it, the newest come first."
 _RANKED_BY_MEANING = 200

@@ -3,7 +3,6 @@
 from typing import Literal
 
 from fastapi import FastAPI
-from typing_extensions import TypedDict
 
 from agentsd.app.host import Lifetime
 from agentsd.errors import Unavailable
@@ -11,6 +10,7 @@ from agentsd.registry.registry import Registry
 from agentsd.server.access import ANYONE
 from agentsd.server.routing import route
 from agentsd.store.database import Database
+from agentsd.util.shapes import TypedDict
 
 
 class Probe(TypedDict):

@@ -3,7 +3,6 @@
 from typing import Annotated, NotRequired
 
 from fastapi import FastAPI, HTTPException, Path, Request
-from typing_extensions import TypedDict
 
 from agentsd.config.schema.triggers import TOPIC
 from agentsd.config.variables import Environment
@@ -17,6 +16,7 @@ from agentsd.triggers.notify import CHAIN_HEADER
 from agentsd.triggers.payloads import event_name, is_ping, payload_text
 from agentsd.triggers.service import Triggers
 from agentsd.triggers.webhook_signatures import DELIVERY_HEADERS, verify_signature
+from agentsd.util.shapes import TypedDict
 from agentsd.util.threads import in_thread
 
 _Agent = Annotated[str, Path(description="The agent's name. A child's is PARENT.CHILD.")]

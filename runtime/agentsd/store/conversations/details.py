@@ -1,45 +1,61 @@
 """What is known of a conversation beside its messages: its user, its ratings, and its links to delegates."""
 
 import json
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from sqlalchemy import Connection, select
 
-from agentsd.store.conversations.log import ConversationLink, describe_conversation, linked_name, row_of_caller
+from agentsd.config.overlay import digest
+from agentsd.store.conversations.log import ConversationLink, linked_name, row_of_caller
 from agentsd.store.tables import conversations, feedback
-from agentsd.util.shapes import iso_time
+from agentsd.util.shapes import Time, TypedDict, iso_time
 
 
-@dataclass(frozen=True)
-class ConversationDetails:
-    """The defaults describe a conversation that is not stored."""
+class RatingDict(TypedDict):
+    """A rating of a reply."""
 
-    total: int = 0
-    updated: str | None = None
-    user: str | None = None
-    is_shared: bool = False
-    caller: ConversationLink | None = None  # the conversation for which a delegate answers here
-    delegates: list[ConversationLink] = field(default_factory=list)  # those in which delegates answer for this one
-    feedback: list[dict[str, Any]] = field(default_factory=list)  # oldest first; each `rater` is a digest
+    turn: str
+    score: float
+    """From 0 to 1."""
+    comment: str
+    created: Time
+    by: Literal["user", "you", "other"]
+    """`user` is the conversation's user, and `you` the holder of this request's token."""
 
 
-def read_details(db: Connection, agent: str, name: str) -> ConversationDetails:
-    """The details of one conversation."""
+class ConversationDetails(TypedDict):
+    """What is known of a conversation beside its messages."""
+
+    total: int
+    """How many messages there are on all pages."""
+    updated: Time | None
+    user: str | None
+    shared: bool
+    """True if several users may speak in it."""
+    caller: ConversationLink | None
+    """The conversation for which a delegate answers here."""
+    delegates: list[ConversationLink]
+    """The conversations in which delegates answer for this one."""
+    feedback: list[RatingDict]
+
+
+def read_details(db: Connection, agent: str, name: str, reader: str) -> ConversationDetails:
+    """The details of one conversation. `reader` is the name under which whoever asks gives ratings."""
     row = db.execute(select(conversations).where(conversations.c.agent == agent, conversations.c.name == name)).first()
     if row is None:
-        return ConversationDetails()
-    described = describe_conversation(row)
+        return ConversationDetails(
+            total=0, updated=None, user=None, shared=False, caller=None, delegates=[], feedback=[]
+        )
     callers = _links(db, conversations.c.id == caller) if (caller := row_of_caller(name)) else []
-    return ConversationDetails(
-        total=row.length,
-        updated=described["updated"],
-        user=described["user"],
-        is_shared=bool(row.shared),
-        caller=callers[0] if callers else None,
-        delegates=_links(db, conversations.c.name == linked_name(row.id)),
-        feedback=_ratings(db, row.id),
-    )
+    return {
+        "total": row.length,
+        "updated": iso_time(row.updated),
+        "user": row.user or None,
+        "shared": bool(row.shared),
+        "caller": callers[0] if callers else None,
+        "delegates": _links(db, conversations.c.name == linked_name(row.id)),
+        "feedback": _ratings(db, row.id, row.user or "chat", reader),
+    }
 
 
 def _links(db: Connection, which: Any) -> list[ConversationLink]:
@@ -47,15 +63,20 @@ def _links(db: Connection, which: Any) -> list[ConversationLink]:
     return [{"agent": row.agent, "id": row.name} for row in db.execute(query)]
 
 
-def _ratings(db: Connection, conversation: int) -> list[dict[str, Any]]:
+def _ratings(db: Connection, conversation: int, user: str, reader: str) -> list[RatingDict]:
+    """A conversation's ratings, oldest first. Of who gave one, only a digest of the turn and the name is stored."""
+
+    def gave(name: str, rating: Any) -> bool:
+        return bool(rating.rater == digest([rating.turn, name]))
+
     query = select(feedback).where(feedback.c.conversation == conversation).order_by(feedback.c.created)
     return [
         {
             "turn": row.turn,
-            "rater": row.rater,
             "score": row.score,
             "comment": json.loads(row.comment),
             "created": iso_time(row.created),
+            "by": "you" if gave(reader, row) else "user" if gave(user, row) else "other",
         }
         for row in db.execute(query)
     ]

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from cachetools import LRUCache
 from sqlalchemy import Connection, Row, Select, bindparam, func, insert, select, update
-from typing_extensions import TypedDict
 
 from agentsd.conversation.message import Message
 from agentsd.store.conversations.lengths import Lengths
@@ -22,7 +21,7 @@ from agentsd.store.database import Database
 from agentsd.store.erasure.attributions import attribute
 from agentsd.store.images import add_images
 from agentsd.store.tables import DELETED, conversations, messages
-from agentsd.util.shapes import Time, iso_time
+from agentsd.util.shapes import Time, TypedDict, iso_time
 
 _Write = Callable[[Connection], int]  # It returns the new length.
 DEFAULT_CONVERSATION = "default"

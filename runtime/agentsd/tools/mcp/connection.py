@@ -12,7 +12,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal, NotRequired
 
 import anyio
-from typing_extensions import TypedDict
 
 from agentsd.settings import Settings
 from agentsd.telemetry.events import Event, Events
@@ -21,6 +20,7 @@ from agentsd.tools.mcp.probe import Probe
 from agentsd.tools.mcp.refusals import SessionExpired
 from agentsd.tools.mcp.target import Target
 from agentsd.tools.tool import ToolError
+from agentsd.util.shapes import TypedDict
 from agentsd.util.text import one_line
 from agentsd.util.threads import in_thread
 
