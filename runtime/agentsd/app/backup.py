@@ -17,9 +17,8 @@ from agentsd.app.directory_lock import DirectoryLock, Role, claim_state
 from agentsd.app.environments import remember_env, remembered_env
 from agentsd.errors import InvalidInput, Unavailable
 from agentsd.gitops.clone import open_clone, remember
-from agentsd.history.proposal_refs import BRANCHES
 from agentsd.history.sources.opening import open_source, state_dir
-from agentsd.history.sources.source import Source
+from agentsd.history.sources.source import PROPOSALS, Source
 from agentsd.settings import Settings
 from agentsd.store.sqlite import file as sqlite_file
 from agentsd.store.sqlite.clean_copy import holds_deleted_bytes, make_clean_copy
@@ -54,7 +53,7 @@ def back_up(settings: Settings, source: Source, file: Path) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(prefix=".agentsd-backup-", dir=file.parent) as scratch:
         folder = Path(scratch)
         counts, named = _copy_database(source.state_dir / _DATABASE, folder / _DATABASE)
-        prefixes = [source.namespace, f"refs/heads/{BRANCHES}", *([TRACKING] if settings.follow else [])]
+        prefixes = [source.namespace, f"refs/heads/{PROPOSALS}", *([TRACKING] if settings.follow else [])]
         refs = {prefix + name: commit for prefix in prefixes for name, commit in repo.refs.under(prefix).items()}
         branch = repo.refs.branch() or "refs/heads/main"
         refs |= {branch: head} if (head := repo.head()) else {}
@@ -200,7 +199,7 @@ def _restore_history(source: Source, manifest: dict[str, Any], folder: Path) -> 
     if not fresh or any(name[0] != "." for name in source.folder.names()):
         # What served then must stay reachable, but it is no longer what serves.
         kept = {f"{source.namespace}restored/{commit}": commit for commit in filter(None, [tip, *refs.values()])}
-        waiting = {ref: commit for ref, commit in refs.items() if BRANCHES in ref and not repo.refs.read(ref)}
+        waiting = {ref: commit for ref, commit in refs.items() if PROPOSALS in ref and not repo.refs.read(ref)}
         repo.refs.update(kept | waiting, "restore")
         return (
             [f"the files and the branch stay as they are; `rollback AGENT --to {tip[:12]}` goes back"]

@@ -12,10 +12,9 @@ from agentsd.config import layout
 from agentsd.config.overlay import FIELDS, Entries, digest
 from agentsd.config.spec import Spec
 from agentsd.errors import Reason, Refusal
-from agentsd.history.proposal_refs import BRANCHES, ID_LENGTH, decided_ref
 from agentsd.history.reports import spec_diff
 from agentsd.history.sides.state import Sides
-from agentsd.history.sources.source import Source
+from agentsd.history.sources.source import PROPOSAL_ID_LENGTH, PROPOSALS, Source
 from agentsd.history.trailers import Trailers, trailers_of
 from agentsd.registry.handle import AgentHandle
 from agentsd.util.shapes import Time, TypedDict
@@ -62,7 +61,7 @@ class Proposal:
     @property
     def id(self) -> str:
         """Its id: part of the commit's, so that it names this very diff and no later one."""
-        return self.commit.id[:ID_LENGTH]
+        return self.commit.id[:PROPOSAL_ID_LENGTH]
 
     @property
     def trailers(self) -> Trailers:
@@ -77,7 +76,7 @@ class Proposal:
     @property
     def branch(self) -> str:
         """The name of its branch."""
-        return f"{BRANCHES}{self.agent}-{self.id}"
+        return f"{PROPOSALS}{self.agent}-{self.id}"
 
     def applied_to(self, entries: Entries) -> Entries:
         """An overlay with this change made."""
@@ -123,9 +122,15 @@ def _field(spec: Spec, key: str) -> str:
 def open_proposals(source: Source, refs: str = "refs/heads/") -> list[Proposal]:
     """The proposals under `refs`, oldest first. Those of other directories and deployments are left out."""
     repo, found = source.repo, []
-    for branch, tip in repo.refs.under(refs + BRANCHES).items():
+    for branch, tip in repo.refs.under(refs + PROPOSALS).items():
         agent, _, wanted = branch.rpartition("-")
-        commit_id = tip if tip[:ID_LENGTH] == wanted else repo.resolve(wanted) if len(wanted) == ID_LENGTH else None
+        commit_id = (
+            tip
+            if tip[:PROPOSAL_ID_LENGTH] == wanted
+            else repo.resolve(wanted)
+            if len(wanted) == PROPOSAL_ID_LENGTH
+            else None
+        )
         if commit_id is None or not commit_id.startswith(wanted) or not layout.NAME.fullmatch(agent):
             continue
         commit, path = repo.commit(commit_id), layout.overlay_path(agent)
@@ -156,7 +161,7 @@ def close(source: Source, proposal: Proposal) -> None:
     """Removes a proposal's branch. Its commit stays reachable, as a record of what was asked."""
     refs, branch = source.repo.refs, f"refs/heads/{proposal.branch}"
     # What a reviewer has committed on the branch stays reachable.
-    decided = decided_ref(source, proposal.id)
+    decided = source.decided_ref(proposal.id)
     tips = filter(None, map(refs.read, (decided, branch, TRACKING + proposal.branch)))
     tip = next((each for each in tips if each != proposal.commit.id), proposal.commit.id)
     kept = {decided: tip}
@@ -178,7 +183,7 @@ def drop_texts(source: Source, turns: Collection[str]) -> None:
 
 def is_closed(source: Source, proposal: Proposal) -> bool:
     """True if it was closed in this repository."""
-    return source.repo.refs.read(decided_ref(source, proposal.id)) is not None
+    return source.repo.refs.read(source.decided_ref(proposal.id)) is not None
 
 
 def undecided(source: Source, refs: str) -> list[Proposal]:
@@ -191,7 +196,7 @@ def approver(source: Source, proposal: Proposal, spec: Spec | None) -> str | Non
     repo = source.repo
     head, branch = repo.head(), repo.refs.branch()
     # Someone who checks a proposal out to look at it has not approved it.
-    if not proposal.is_in_force(spec) or head is None or branch is None or BRANCHES in branch:
+    if not proposal.is_in_force(spec) or head is None or branch is None or PROPOSALS in branch:
         return None
     for commit in source.history(head, [layout.overlay_path(proposal.agent)]):
         if trailers_of(commit).proposal == proposal.id:

@@ -17,8 +17,7 @@ from agentsd.cluster.replica import Replica
 from agentsd.cluster.scheduler import ClusterScheduler
 from agentsd.errors import InvalidInput, Unavailable
 from agentsd.gitops.syncer import Syncer
-from agentsd.history.proposal_refs import BRANCHES
-from agentsd.history.sources.source import Source
+from agentsd.history.sources.source import PROPOSALS, Source
 from agentsd.registry.handle import AgentHandle
 from agentsd.registry.registry import Registry
 from agentsd.settings import Settings
@@ -103,7 +102,7 @@ class Node:
 
         async def after_pull(moved: set[str]) -> None:
             with contextlib.suppress(Unavailable):
-                if any(BRANCHES in ref for ref in moved):
+                if any(PROPOSALS in ref for ref in moved):
                     await self.store.agent_state.load()
                     await approvals.review()
                 await syncer.follow_peers()

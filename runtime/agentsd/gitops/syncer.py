@@ -16,8 +16,8 @@ from agentsd.errors import InvalidInput, Reason, Refusal, Unavailable
 from agentsd.gitops.clone import remember
 from agentsd.gitops.mirroring import Mirror, open_mirror
 from agentsd.gitops.reconcile import Reconciled, Reconciler
-from agentsd.history.proposal_refs import BRANCHES
 from agentsd.history.sources.remote import RemoteSource
+from agentsd.history.sources.source import PROPOSALS
 from agentsd.settings import Settings
 from agentsd.telemetry.events import Event
 from agentsd.util.shapes import TypedDict
@@ -240,7 +240,7 @@ class Syncer:
         if self._mirror:
             self._problems = await self._git.run(self._mirror.commit, await in_thread(self._mirror.read))
         else:
-            await self._remote.fetch([self._settings.branch, self._settings.push_branch, BRANCHES])
+            await self._remote.fetch([self._settings.branch, self._settings.push_branch, PROPOSALS])
         self._synced = time.time()
         with contextlib.suppress(OSError):
             await in_thread(self._stamp.touch)

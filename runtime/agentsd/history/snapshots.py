@@ -98,7 +98,7 @@ def snapshots_of(source: Source, name: str) -> dict[str, list[str]]:
     """An agent's snapshots, oldest first, by the commit of the branch that they lie on."""
     repo = source.repo
     serving, head = repo.refs.read(source.serving_ref(name)), repo.head()
-    if (name, serving, head) not in source.snapshot_cache:
+    if (name, serving, head) not in source.searches:
         tips = [f"--glob={source.kept_ref(name, '*')}", *filter(None, [serving]), *([f"^{head}"] if head else [])]
         columns = f"--format=%H {SNAPSHOT_FORMAT}"
         found: dict[str, list[str]] = {}
@@ -106,8 +106,8 @@ def snapshots_of(source: Source, name: str) -> dict[str, list[str]]:
             commit, *on = row.split()
             if on and commit != "commit":
                 found.setdefault(on[0], []).append(commit)
-        source.snapshot_cache[name, serving, head] = found
-    return dict(source.snapshot_cache[name, serving, head])
+        source.searches[name, serving, head] = found
+    return dict(source.searches[name, serving, head])
 
 
 def latest_snapshot(source: Source, name: str, commit: str | None, before: str | None = None) -> str | None:

@@ -10,7 +10,6 @@ from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError, FieldError
 from agentsd.history.baseline import Baseline
 from agentsd.history.ledger import Ledger, change_ids, ledger_at
-from agentsd.history.proposal_refs import was_only_visited
 from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd.util.text import few
@@ -140,7 +139,7 @@ def _kind_and_ledger(
     recorded = ledger_at(source, spec, at) if at else Ledger()
     if before is None or before.spec.base_digest != spec.base_digest:
         return kind, recorded
-    if at and was_only_visited(source, before.commit, at):
+    if at and _was_only_visited(source, before.commit, at):
         return kind, recorded
     old, new = before.spec.overlay.entries, spec.overlay.entries
     if at and recorded.rebuilds > before.ledger.rebuilds and not set(change_ids(new, old)) & set(recorded.undone):
@@ -191,3 +190,10 @@ def describe_edit(old: Spec | None, new: Spec | None) -> str:
 
 def _code_differs(old: Spec, new: Spec, path: str) -> bool:
     return old.python_sources.get(path) != new.python_sources.get(path)
+
+
+def _was_only_visited(source: Source, served: str, head: str) -> bool:
+    """Whether `served` is a proposal that someone checked out and left again, which undoes nothing."""
+    repo = source.repo
+    is_open = source.trailers(served).proposed and not repo.refs.read(source.decided_ref(served))
+    return bool(is_open) and not repo.descends(head, served)

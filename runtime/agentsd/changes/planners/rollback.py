@@ -1,7 +1,10 @@
-"""Rollback in its three forms: the whole overlay, the last self-change, or to a commit."""
+"""Rollback in its three forms: the whole overlay, the last self-change, or to a commit.
+
+One that was made while git was stuck is planned again later, to bring it to the branch.
+"""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import takewhile
 
@@ -208,3 +211,33 @@ def _self_changes(source: Source, handle: AgentHandle) -> Iterable[Commit]:
 
 def _ids(commits: Iterable[Commit]) -> list[str]:
     return [each for commit in commits for each in trailers_of(commit).change_ids][::-1]
+
+
+def plan_deferred_rollback(source: Source, handle: AgentHandle) -> Change | None:
+    """Plans the deferred rollbacks again, on the branch."""
+    repo = source.repo
+    if obstacle := repo.obstacle():
+        raise GitBusy(obstacle)
+    if not handle.state.deferred or not handle.baseline:
+        return None
+    steps: list[Step] = []
+    notes: list[str] = []
+    deferred = [*_deferred(source, handle.name)][::-1]
+    for commit in deferred:
+        trailers = trailers_of(commit)
+        files, said = source.redoing(handle.baseline.spec, commit, deferred[0])
+        notes += said
+        carried = Trailers(restores=trailers.restores, reverts=trailers.reverts, requested_by=trailers.requested_by)
+        summary = commit.subject.removeprefix(f"{handle.name}: ")
+        steps.append(Step("rollback", summary, files, commit.author, body=commit.body, trailers=carried))
+    git = GitPlan(refs={source.pending_ref(handle.name): None})
+    spec, ledger = handle.baseline.spec, handle.baseline.ledger
+    summary = "the rollback has reached the branch"
+    return Change(Kind.RECORD, summary, spec, ledger, tuple(steps), git=git, notes=tuple(notes))
+
+
+def _deferred(source: Source, name: str) -> Iterator[Commit]:
+    commit_id = source.repo.refs.read(source.pending_ref(name))
+    while commit_id and trailers_of(commit := source.repo.commit(commit_id)).deferred:
+        yield commit
+        commit_id = trailers_of(commit).deferred_after

@@ -14,8 +14,8 @@ from agentsd.changes.pipeline.build import Transient
 from agentsd.changes.pipeline.keep import may_be_secret
 from agentsd.changes.pipeline.pipeline import Pipeline
 from agentsd.changes.pipeline.swap import Swap
-from agentsd.changes.planners.deferred_rollback import plan_deferred_rollback
 from agentsd.changes.planners.edit import Unversionable, plan_edit, plan_resume, plan_withdrawal
+from agentsd.changes.planners.rollback import plan_deferred_rollback
 from agentsd.changes.reload.settle import load_settled
 from agentsd.config import layout
 from agentsd.config.spec import Spec

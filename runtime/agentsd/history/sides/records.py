@@ -45,9 +45,9 @@ def _is_for_another_directory(source: Source, commit: Commit) -> bool:
         return False
     if any(source.repo.entry(commit.id, path) for path in layout.base_paths(name)):
         return True
-    if (key := ("left unsettled", theirs, name, source.repo.head())) not in source.snapshot_cache:
-        source.snapshot_cache[key] = _has_left_unsettled(source, name, theirs)
-    return not source.snapshot_cache[key]
+    if (key := ("left unsettled", theirs, name, source.repo.head())) not in source.searches:
+        source.searches[key] = _has_left_unsettled(source, name, theirs)
+    return not source.searches[key]
 
 
 def _has_left_unsettled(source: Source, name: str, directory: str) -> bool:

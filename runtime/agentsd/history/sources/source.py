@@ -20,6 +20,8 @@ from agentsd.settings import Settings
 from agentsd_watcher import Commit, FileReading, Files, Folder, Identity, Location, Repository
 
 SEARCH_DEPTH = 200  # commits of one agent that are looked through
+PROPOSALS = "agentsd/proposals/"  # how the names of their branches begin
+PROPOSAL_ID_LENGTH = 10
 SERVING = "what serves"
 
 
@@ -55,7 +57,7 @@ class Source(ABC):
         self.repo = Repository(location, folder)
         self.repo.signing_key = settings.signing_key
         self.signatures = Signatures(settings, self.repo)
-        self.snapshot_cache: LRUCache[Hashable, Any] = LRUCache(16)
+        self.searches: LRUCache[Hashable, Any] = LRUCache(16)  # what recent searches of the history found
         self.ever_held: tuple[str | None, frozenset[str]] = (None, frozenset())  # as of a commit: agents' names
         self.namespace = f"refs/agentsd/{location.key}/"
 
@@ -178,6 +180,10 @@ class Source(ABC):
     def kept_ref(self, name: str, commit: str) -> str:
         """The ref that keeps a commit which has served, whatever becomes of the branch."""
         return f"{self.namespace}kept/{name}/{commit}"
+
+    def decided_ref(self, commit: str) -> str:
+        """The ref that keeps a proposal once it is decided."""
+        return f"{self.namespace}decided/{commit[:PROPOSAL_ID_LENGTH]}"
 
     def trailers(self, commit: str) -> Trailers:
         """The trailers of the commit with this id."""
