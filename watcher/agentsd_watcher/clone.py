@@ -10,7 +10,6 @@ from agentsd_watcher.errors import GitError
 from agentsd_watcher.location import create
 from agentsd_watcher.objects import EXECUTABLE, FILE, TREE, Entry
 from agentsd_watcher.repository import Repository
-from agentsd_watcher.signing import is_signed_by
 
 BRANCH = "live"
 
@@ -37,9 +36,7 @@ class Clone:
 
     def files_in(self, commit_id: str | None, folder: str) -> dict[str, str]:
         """The blob ids of a folder's plain files, by name."""
-        found = self._repo.entry(commit_id, folder)
-        entries = self._objects.tree(found.id) if found and found.mode == TREE else {}
-        return {name: entry.id for name, entry in entries.items() if entry.is_file}
+        return {name: entry.id for name, entry in self._repo.entries(commit_id, folder).items() if entry.is_file}
 
     def blob(self, blob_id: str) -> bytes | None:
         """A blob's content, or None if it is past the size limit."""
@@ -81,10 +78,6 @@ class Clone:
     def count(self, tip: str, without: Sequence[str]) -> int:
         """How many commits are reachable from `tip`, and from none of `without`."""
         return int(self._git.text("rev-list", "--count", tip, "--not", *without, "--"))
-
-    def is_signed_by(self, commit_id: str, signers: Path) -> bool:
-        """True if the commit has a valid SSH signature by a key in the allowed-signers file `signers`."""
-        return is_signed_by(self._git, commit_id, self._objects.read(commit_id), signers)
 
     def configured_key(self) -> Path | None:
         """The SSH key that git itself would sign with."""

@@ -42,7 +42,7 @@ class Commit:
     author: Identity
     time: datetime
     message: str
-    committer: Identity
+    committer: str  # as its header has it, since few readers need it parsed
 
     @classmethod
     def parse(cls, commit_id: str, data: bytes) -> "Commit":
@@ -51,7 +51,7 @@ class Commit:
         fields = [line.partition(" ")[::2] for line in head.split("\n")]
         named = dict(fields)
         parents = tuple(value for key, value in fields if key == "parent")
-        committer = Identity.parse(named.get("committer", ""))[0]
+        committer = named.get("committer", "")
         return cls(commit_id, named["tree"], parents, *Identity.parse(named.get("author", "")), message, committer)
 
     @property

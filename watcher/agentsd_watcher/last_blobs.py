@@ -6,7 +6,7 @@ _MOST_PATHS = 50_000
 
 
 class LastBlobs:
-    """It keeps one version for each path, so a file that changes often takes no more memory."""
+    """Keeps one version for each path, so a file that changes often takes no more memory."""
 
     def __init__(self) -> None:
         self._last: dict[str, tuple[str, bytes]] = {}

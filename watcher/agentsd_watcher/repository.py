@@ -46,7 +46,7 @@ class Repository:
         self._last_index_rows: tuple[object, str] = (None, "")
         self.blobs = LastBlobs()
         self._listing = lru_cache(64)(self._read_listing)
-        self._plain_folder = lru_cache(64)(self._read_plain_folder)
+        self.entries = lru_cache(64)(self._read_entries)
 
     def close(self) -> None:
         """Ends git's helper processes."""
@@ -105,8 +105,7 @@ class Repository:
 
     def names(self, commit_id: str | None) -> list[str]:
         """As `Folder.names`, from a commit."""
-        found = self.entry(commit_id, "")
-        return sorted(self.objects.tree(found.id)) if found and found.mode == TREE else []
+        return sorted(self.entries(commit_id, ""))
 
     def read(self, commit_id: str | None, path: str) -> bytes | None:
         """As `Folder.read`, from a commit."""
@@ -231,7 +230,7 @@ class Repository:
     def _read_listing(self, commit_id: str | None, path: str) -> bytes | None:
         return read_listing(path, partial(self._children, commit_id))
 
-    def _read_plain_folder(self, commit_id: str | None, folder: str) -> Mapping[str, Entry]:
+    def _read_entries(self, commit_id: str | None, folder: str) -> Mapping[str, Entry]:
         """The entries of a commit's folder. It has none if a link leads there."""
         found = self.entry(commit_id, folder)
         return self.objects.tree(found.id) if found and found.mode == TREE else {}
@@ -297,7 +296,7 @@ class Repository:
 
     def _follow(self, commit_id: str | None, path: str, links: int = 0) -> Entry | None:
         folder, _, name = path.rpartition("/")
-        if (entry := self._plain_folder(commit_id, folder).get(name)) and entry.mode != LINK:
+        if (entry := self.entries(commit_id, folder).get(name)) and entry.mode != LINK:
             return entry
         entry = Entry(TREE, self.commit(commit_id).tree) if commit_id else None
         parts = [*filter(None, (self._prefix + path).split("/"))]

@@ -2,13 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Concatenate, ParamSpec, TypeVar
 
-from agentsd.changes.change import Change, Outcome, Planner
-from agentsd.changes.file_state import FileState
+from agentsd.changes.change import Outcome, Planner
 from agentsd.changes.pipeline.pipeline import Pipeline
 from agentsd.changes.planners.promote import plan_promote
 from agentsd.changes.planners.rename import plan_rename
@@ -18,15 +15,12 @@ from agentsd.changes.planners.verdict import Verdict, plan_verdict
 from agentsd.changes.previews import Preview, RollbackPreview, preview_promotion, preview_rollback, previewed
 from agentsd.changes.reload.reloader import ConfigReloader
 from agentsd.errors import ConfigError, Reason, Refusal
-from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd.registry.registry import Registry
 from agentsd.telemetry.events import Event
 from agentsd.telemetry.spans import record_change
 from agentsd_watcher import GitBusy, GitError, Moved
 
-P = ParamSpec("P")
-T = TypeVar("T")
 _ATTEMPTS = 5
 _LOCK_WAIT_SECONDS = 1  # An editor's `git status` holds the index lock for a moment, and that is no reason to refuse.
 _CATCH_UP_SECONDS = 2
@@ -46,9 +40,9 @@ class Operations:
 
     async def self_change(self, handle: AgentHandle, request: SelfChange) -> Outcome:
         """Makes the change that a meta-tool asks for, or proposes it."""
-        begun = time.monotonic()
+        begun, state = time.monotonic(), self._states[handle.name]
         try:
-            return await self.submit(handle, self._planner(plan_self_change, handle, request))
+            return await self.submit(handle, partial(plan_self_change, self._source, handle, state, request))
         except Refusal as refusal:
             record_change(handle.name, "refused", handle.commit, time.monotonic() - begun, failed=True)
             data = {"action": request.action, "reason": refusal.reason, "conversation": request.conversation}
@@ -57,7 +51,8 @@ class Operations:
 
     async def rollback(self, handle: AgentHandle, request: Rollback) -> Outcome:
         """Rolls an agent back."""
-        return await self.submit(handle, self._planner(plan_rollback, handle, request), can_defer=True)
+        planner = partial(plan_rollback, self._source, handle, self._states[handle.name], request)
+        return await self.submit(handle, planner, can_defer=True)
 
     async def end_rollout(self, handle: AgentHandle, verdict: Verdict) -> Outcome:
         """Finishes or aborts the rollout that is under way."""
@@ -65,12 +60,8 @@ class Operations:
 
     async def promote(self, handle: AgentHandle, by: str = "", expect: str | None = None) -> Outcome:
         """Folds an agent's overlay into its base files. `expect` is the commit that the preview was of."""
-
-        def plan() -> Change:
-            handle.require_at(expect)
-            return plan_promote(self._source, handle, self._states[handle.name], by)
-
-        return await self.submit(handle, plan)
+        state = self._states[handle.name]
+        return await self.submit(handle, partial(plan_promote, self._source, handle, state, by, expect))
 
     async def rename(self, old: AgentHandle, name: str, by: str = "") -> Outcome:
         """Moves an agent's files to a new name."""
@@ -78,7 +69,7 @@ class Operations:
         await self._wait_for_lock()
         await self._catch_up(old)
         async with self._pipeline.lock(old.name):
-            return await self.submit(new, self._planner(plan_rename, old, new, by))
+            return await self.submit(new, partial(plan_rename, self._source, old, self._states[old.name], new, by))
 
     async def reload(self, name: str) -> None:
         """Reads an agent's files now. Raises `Refusal` unless they go live."""
@@ -92,20 +83,14 @@ class Operations:
 
     async def preview_rollback(self, handle: AgentHandle, request: Rollback) -> RollbackPreview:
         """What a rollback would do."""
-        return await previewed(self._pipeline, self._planner(preview_rollback, handle, request))
+        state = self._states[handle.name]
+        return await previewed(self._pipeline, partial(preview_rollback, self._source, handle, state, request))
 
     async def preview_promotion(self, handle: AgentHandle) -> Preview:
         """What a promotion would do."""
-        return await previewed(self._pipeline, self._planner(preview_promotion, handle))
-
-    def _planner(
-        self,
-        plan: Callable[Concatenate[Source, AgentHandle, FileState, P], T],
-        handle: AgentHandle,
-        *args: P.args,
-        **kwargs: P.kwargs,
-    ) -> Callable[[], T]:
-        return partial(plan, self._source, handle, self._states[handle.name], *args, **kwargs)
+        return await previewed(
+            self._pipeline, partial(preview_promotion, self._source, handle, self._states[handle.name])
+        )
 
     async def submit(self, handle: AgentHandle, planner: Planner, *, can_defer: bool = False) -> Outcome:
         """Makes a change, and tries again while git or the files move. With `can_defer` a stuck git is planned for."""

@@ -6,8 +6,9 @@ from typing import Literal, TypeVar
 from agentsd.changes.file_state import FileState
 from agentsd.changes.pipeline.keep import may_be_secret
 from agentsd.changes.pipeline.pipeline import Pipeline
-from agentsd.changes.planners.promote import promotable, promoted_spec, promotion_notes, promotion_summary
+from agentsd.changes.planners.promote import promotable, promoted_spec, promotion_summary
 from agentsd.changes.planners.rollback import Rollback, Target, notes_of, target_of
+from agentsd.changes.planners.rollback_notes import sweeping_notes
 from agentsd.config import layout
 from agentsd.errors import ConfigError, Reason, Refusal
 from agentsd.history.reports import file_diff
@@ -85,8 +86,10 @@ def preview_promotion(source: Source, handle: AgentHandle, state: FileState, *, 
     for path, data in promoted.base_files.items():
         if data != spec.files.get(path) and not layout.is_listing(path):
             lines += file_diff(path, spec.files.get(path), data)[2 * (path == spec.base_path) :]
-    notes = ["it is pushed as a branch, for a pull request"] if is_pushed else promotion_notes(source, spec)
-    after = baseline.sides if is_pushed else sides_of(source, baseline.sides, promoted, Cause(), {})
+    notes, after = ["it is pushed as a branch, for a pull request"], baseline.sides
+    if not is_pushed:
+        notes = sweeping_notes(source, source.repo.head(), spec.base_files)
+        after = sides_of(source, baseline.sides, promoted, Cause(), {})
     return _preview(handle, promotion_summary(spec), "\n".join(lines), notes, after)
 
 

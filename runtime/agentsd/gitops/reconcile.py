@@ -7,11 +7,11 @@ is taken only where it may be. The first-parent line holds only what was taken, 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from agentsd.changes.change import RUNTIME
 from agentsd.config import layout
 from agentsd.gitops.overlays import Blobs, Overlays
-from agentsd.history.sources.source import SEARCH_DEPTH, Source
-from agentsd.history.sources.upstream import Pin, Upstream
+from agentsd.history.sources.remote import RemoteSource
+from agentsd.history.sources.source import SEARCH_DEPTH
+from agentsd.history.sources.upstream import Pin
 from agentsd.history.trailers import Trailers, trailers_of
 from agentsd.settings import Settings
 from agentsd_watcher import GitBusy, GitError
@@ -38,8 +38,7 @@ class Reconciler:
     """Composes the live branch from what was fetched."""
 
     _settings: Settings
-    _source: Source
-    _upstream: Upstream
+    _source: RemoteSource
 
     def __post_init__(self) -> None:
         self._repo, self._signatures, self._clone = self._source.repo, self._source.signatures, Clone(self._source.repo)
@@ -51,7 +50,7 @@ class Reconciler:
         repo, settings = self._repo, self._settings
         if obstacle := repo.obstacle():
             raise GitBusy(obstacle)
-        head, tip, was = repo.head(), repo.refs.read(TRACKING + settings.branch), self._upstream.commit
+        head, tip, was = repo.head(), repo.refs.read(TRACKING + settings.branch), self._source.upstream.commit
         upstream, refusal = self._deployable(tip, was)
         if upstream is None:
             raise GitError(refusal)
@@ -70,7 +69,7 @@ class Reconciler:
         result.head = self._commit(tree, parents, live, was, result)
         if (result.head, upstream) != (head, was):
             branch = f"refs/heads/{BRANCH}"
-            repo.refs.update({branch: result.head, self._upstream.ref: upstream}, "sync", expect={branch: head})
+            repo.refs.update({branch: result.head, self._source.upstream.ref: upstream}, "sync", expect={branch: head})
             self._check_out(result)
         return result
 
@@ -94,7 +93,7 @@ class Reconciler:
         return was, refusal or f"no commit of {settings.branch} is signed by an allowed signer"
 
     def _line(self, commit: str) -> Iterator[str]:
-        """Newest first. From a merge of ours it goes on to the parent that the base files came from."""
+        """A commit and those before it. From a merge of ours it goes to the parent that the base files came from."""
         for _ in range(SEARCH_DEPTH):
             yield commit
             found = self._repo.commit(commit)
@@ -104,7 +103,7 @@ class Reconciler:
             commit = named if named in found.parents and self._signatures.is_ours(commit) else found.parents[0]
 
     def _only_overlays(self, commit: str) -> bool:
-        """Whether it is ours, and its base files are those of one of its parents."""
+        """Whether a commit is ours, and its base files are those of one of its parents."""
         trees = [
             self._clone.tree_with(each, layout.OVERLAYS, {}) for each in (commit, *self._repo.commit(commit).parents)
         ]
@@ -135,7 +134,7 @@ class Reconciler:
         return parents, overlays
 
     def _is_this_deployments(self, commit: str) -> bool:
-        """Otherwise merging another deployment's live branch into ours would bring its overlays past any review."""
+        """True if this deployment made the commit. Another's overlays, merged into our branch, would skip review."""
         return self._source.is_for_this_deployment(self._repo.commit(commit)) and self._signatures.is_ours(commit)
 
     def _take_upstream(
@@ -204,7 +203,7 @@ class Reconciler:
         joined = next((each for each in parents[1:] if self._one_branch or each != upstream), "")
         trailers = Trailers(action="sync", upstream=upstream, joins=joined, live=self._settings.push_branch)
         message = trailers.message(subject, "; ".join(result.warnings))
-        return repo.write_commit(tree, [wanted[0], *needed], self._source.loader.environment.scrub(message), RUNTIME)
+        return repo.write_commit(tree, [wanted[0], *needed], self._source.loader.environment.scrub(message), SELF)
 
     def _check_out(self, result: Reconciled) -> None:
         try:

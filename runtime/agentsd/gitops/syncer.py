@@ -89,7 +89,7 @@ class Syncer:
         self._git = self._pipeline.git
         self._address = Address.parse(self._settings.follow.get_secret_value())
         self._remote = Remote(self._address, self._source.location.root, self._settings.git_timeout)
-        self._clone, self._reconciler = Clone(self._repo), Reconciler(self._settings, self._source, self._upstream)
+        self._clone, self._reconciler = Clone(self._repo), Reconciler(self._settings, self._source)
         self._mirror: Mirror | None = None
         self._applied_ref = f"{self._source.namespace}applied"
         self._tasks, self._one_at_a_time, self._wanted = Tasks(), asyncio.Lock(), asyncio.Event()
@@ -174,7 +174,7 @@ class Syncer:
         }
 
     async def sync(self) -> None:
-        """One round. What goes wrong is in the status."""
+        """Fetches, reconciles and pushes once. What goes wrong is in the status."""
         async with self._one_at_a_time:
             try:
                 async with self._pipeline.peers.lock("sync"):
@@ -246,7 +246,7 @@ class Syncer:
             await in_thread(self._stamp.touch)
 
     async def _reconcile(self) -> bool:
-        """Whether there was anything new."""
+        """Moves the live branch to what was fetched. Returns whether there was anything new."""
 
         def reconcile() -> Reconciled | None:
             if self._state() == self._seen and not (self.last and self.last.refusal):
@@ -305,7 +305,7 @@ class Syncer:
             await self._judge()
 
     async def _judge(self) -> None:
-        """A commit is applied once no agent rejects it."""
+        """Notes which agents reject the settled commit. If none does, it counts as applied."""
         commit, states = self.settled, self._states
         if commit is None or self.last is None or commit != self.last.upstream:
             return

@@ -105,7 +105,7 @@ def _promoted(source: Source, commit: Commit, serving: str, key: str, value: Any
 
 
 def _fields(spec: Spec) -> Fields:
-    """Each Python file counts as a field, whose value is a digest."""
+    """The fields that the base files set. Each Python file counts as one, whose value is a digest."""
     return flattened(spec.base.written()) | {path: digest(source) for path, source in spec.python_sources.items()}
 
 

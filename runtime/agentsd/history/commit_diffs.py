@@ -66,7 +66,7 @@ def commit_with_files(source: Source, name: str, revision: str) -> CommitEffect:
 
 
 def _sides(source: Source, files: Spec | None, commit: str) -> Sides | None:
-    """In a clone that lacks the stable side's commit, the files are all that can be shown."""
+    """The sides at a commit. In a clone that lacks the stable side's commit, only the files can be shown."""
     if files is None:
         return None
     with contextlib.suppress(ConfigError):

@@ -29,7 +29,7 @@ def _words(value: Any) -> Any:
 
 
 def _lines(code: Any) -> Any:
-    """In code, how deep a line lies is meaning, but the width of a level is not."""
+    """The words of each line of code, with its depth. The depth has meaning, and the width of a level has none."""
     if not isinstance(code, str):
         return _words(code)
     lines = [(len(line) - len(line.lstrip()), line.split()) for line in code.splitlines() if line.strip()]
@@ -38,7 +38,7 @@ def _lines(code: Any) -> Any:
 
 
 def self_change_ids(before: Entries, after: Entries) -> list[str]:
-    """Taking an entry out is a change too, which can be undone and must then not be repeated."""
+    """The `change_ids`, and one for each removed entry: a removal can be undone too, and must then not be repeated."""
     removed = {key: value for key, value in before.items() if key not in after}
     return [*change_ids(before, after), *(digest(["remove", each]) for each in change_ids({}, removed))]
 

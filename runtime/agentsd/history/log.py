@@ -70,7 +70,7 @@ def listed_as(source: Source, entries: Sequence[CommitDict], served: str) -> str
 
 
 def _as_they_served(source: Source, commits: list[Commit]) -> list[Commit]:
-    """Git knows only whole seconds, and may list a snapshot above a later commit of the branch."""
+    """The commits in the order in which they served. Git knows only whole seconds, and may misplace a snapshot."""
 
     def is_later(commit: Commit, snapshot: Commit) -> bool:
         if commit.time != snapshot.time or source.is_snapshot(commit.id):

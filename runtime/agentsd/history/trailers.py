@@ -91,5 +91,8 @@ _KEYS = [name.replace("_", "-").title() for name in Trailers._fields]
 
 
 def trailers_of(commit: Commit) -> Trailers:
-    """Reads a commit's trailers. Its message is parsed when they are first asked for."""
-    return Trailers._make(map(commit.trailers.get, _KEYS))
+    """A commit's trailers. They are parsed when first asked for, and kept with the commit as a cached property is."""
+    kept: dict[str, Trailers] = vars(commit)
+    if __name__ not in kept:
+        kept[__name__] = Trailers._make(map(commit.trailers.get, _KEYS))
+    return kept[__name__]

@@ -24,7 +24,7 @@ class _Waiting:
 
 
 class RefBatch:
-    """A first start, or an edit of a shared file, moves one ref for each agent, and a process each would be slow."""
+    """Moves many agents' refs at once. At a first start or an edit of a shared file, a process each would be slow."""
 
     def __init__(self, refs: Refs, git: Worker) -> None:
         self._refs = refs

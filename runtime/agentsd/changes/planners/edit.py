@@ -21,7 +21,7 @@ class Unversionable(ConfigError):
     """Git will not take a file. That can end with no change to the agent's files."""
 
 
-def require_settled(source: Source, handle: AgentHandle, reading: FileReading) -> str | None:
+def _require_settled(source: Source, handle: AgentHandle, reading: FileReading) -> str | None:
     """Returns what stands in git's way. Raises unless the files are fit to judge: in a merge they may be anything."""
     obstacle = source.repo.obstacle()
     if obstacle and obstacle != DETACHED and handle.baseline:
@@ -45,7 +45,7 @@ def plan_edit(
     `are_shared` tells whether another agent reads any of some files.
     """
     repo, before = source.repo, handle.baseline
-    obstacle = require_settled(source, handle, reading)
+    obstacle = _require_settled(source, handle, reading)
     if isinstance(found, ConfigError):
         raise found
     if found is None and before is None:
@@ -58,7 +58,7 @@ def plan_edit(
     if found:
         _require_versionable(source, found, saved)
 
-    summary = _summary(before, found)
+    summary = describe_edit(before.spec if before else None, found)
     steps = []
     # Files that already serve from a commit were reset or amended away, and staged ones are git's or the user's.
     settled = unchanged and before and not source.is_snapshot(before.commit)
@@ -111,7 +111,8 @@ def plan_withdrawal(source: Source, handle: AgentHandle, state: FileState, readi
     old, new = before.spec.overlay.entries, spec.overlay.entries
     if not change_ids(new, old) or spec.overlay.outranked(spec.base):
         return None
-    obstacle, head, summary = require_settled(source, handle, reading), repo.head(), _summary(before, spec)
+    obstacle, head = _require_settled(source, handle, reading), repo.head()
+    summary = describe_edit(before.spec, spec)
     saved = repo.differing(head, {path: data})
     ours = saved and source.commit_edits and not obstacle and not repo.staged(head, saved)
     steps = (Step("edit", summary, saved, repo.user, write=False),) if ours else ()
@@ -160,10 +161,6 @@ def _require_versionable(source: Source, spec: Spec, saved: Files) -> None:
         raise Unversionable(error.file, error.line, error.message)
 
 
-def _summary(before: Baseline | None, spec: Spec | None) -> str:
-    return describe_edit(before.spec if before else None, spec)
-
-
 def _summary_at(source: Source, head: str | None, spec: Spec | None) -> str:
     try:
         return describe_edit(source.spec_at(spec.name, head) if spec and head else None, spec) or "edit"
@@ -179,17 +176,14 @@ def describe_edit(old: Spec | None, new: Spec | None) -> str:
         return ""
     was, now = old.base.written(), new.base.written()
     keys = [key for key in {**was, **now} if was.get(key) != now.get(key)]
-    keys += [path for path in {**old.python_sources, **new.python_sources} if _code_differs(old, new, path)]
+    old_code, new_code = old.python_sources, new.python_sources
+    keys += [path for path in {**old_code, **new_code} if old_code.get(path) != new_code.get(path)]
     keys += sorted({page.path for page in {*old.pages} ^ {*new.pages}})
     if keys:
         return f"edit {few(keys)}"
     if old.overlay.entries != new.overlay.entries:
         return "edit the overlay" if new.overlay.entries else "remove the overlay"
     return "edit comments or layout"
-
-
-def _code_differs(old: Spec, new: Spec, path: str) -> bool:
-    return old.python_sources.get(path) != new.python_sources.get(path)
 
 
 def _was_only_visited(source: Source, served: str, head: str) -> bool:

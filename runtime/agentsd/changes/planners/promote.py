@@ -43,13 +43,9 @@ def promotion_summary(spec: Spec) -> str:
     return f"promote {', '.join(spec.overlay.entries)} to the base file"
 
 
-def promotion_notes(source: Source, spec: Spec) -> list[str]:
-    """What a promotion in a work tree and its preview both tell a person."""
-    return sweeping_notes(source, source.repo.head(), spec.base_files)
-
-
-def plan_promote(source: Source, handle: AgentHandle, state: FileState, by: str) -> Change:
+def plan_promote(source: Source, handle: AgentHandle, state: FileState, by: str, expect: str | None) -> Change:
     """Plans the commit that folds the overlay into the base files."""
+    handle.require_at(expect)
     spec = promotable(source, handle, state).spec
     promoted = promoted_spec(source, spec)
     summary = promotion_summary(spec)
@@ -57,7 +53,7 @@ def plan_promote(source: Source, handle: AgentHandle, state: FileState, by: str)
     files |= {path: data for path, data in promoted.files.items() if data != spec.files.get(path)}
     files = {path: data for path, data in files.items() if not layout.is_listing(path)}
     step = Step("promote", summary, files, source.repo.user, trailers=Trailers(requested_by=by))
-    notes = tuple(promotion_notes(source, spec))
+    notes = tuple(sweeping_notes(source, source.repo.head(), spec.base_files))
     return Change(Kind.PROMOTE, summary, promoted, Ledger(), (step,), state.reading, notes=notes)
 
 

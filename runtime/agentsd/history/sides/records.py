@@ -102,7 +102,7 @@ def stable_before(source: Source, stable: Spec, commit: str) -> Stack:
 
 
 def _stable_versions(source: Source, spec: Spec, tip: str) -> Iterator[tuple[str, Spec]]:
-    """Newest first: those that a record calls stable, and before the first record those without `rollout`."""
+    """Earlier stable versions, newest first: those that records name, and before that those without `rollout`."""
     seen = spec.behaviour_digest
     recorded = list(islice(records(source, spec.name, tip), SEARCH_DEPTH))
     settled = [each for each in recorded if is_settled(each)]

@@ -1,4 +1,4 @@
-"""Whose commits count. Every method blocks."""
+"""Tells which commits are signed as they must be, and which a daemon made. Every method blocks."""
 
 import shutil
 from functools import cached_property, lru_cache
@@ -6,10 +6,10 @@ from pathlib import Path
 
 from agentsd.history.trailers import trailers_of
 from agentsd.settings import Settings
-from agentsd_watcher import GitError, Repository
+from agentsd_watcher import GitError, Identity, Repository
 from agentsd_watcher.clone import Clone
 from agentsd_watcher.repository import SELF
-from agentsd_watcher.signing import public_key
+from agentsd_watcher.signing import is_signed_by, public_key
 
 _LONGEST_LINE = 10_000
 
@@ -40,13 +40,13 @@ class Signatures:
         return self._allowed is None or self._by(commit, self._allowed)
 
     def is_ours(self, commit_id: str) -> bool:
-        """Whether a daemon put it on a live branch, which it never does with a proposal."""
+        """Whether a daemon put the commit on a live branch, which it never does with a proposal."""
         return not trailers_of(self._repo.commit(commit_id)).proposed and self.made_by_a_daemon(commit_id)
 
     def made_by_a_daemon(self, commit_id: str) -> bool:
         """True if a daemon made the commit. With neither a signing key nor signers, this takes the commit's word."""
         commit = self._repo.commit(commit_id)
-        if commit.committer.name != SELF.name or not trailers_of(commit).action:
+        if Identity.parse(commit.committer)[0].name != SELF.name or not trailers_of(commit).action:
             return False
         if self._own is None and (self._allowed is None or commit_id in self._line(self._repo.head())):
             return True
@@ -70,4 +70,4 @@ class Signatures:
 
     def _is_signed(self, commit: str, signers: Path, content: bytes) -> bool:
         """`content` is in the cache's key, so that an edit to the list holds without a restart."""
-        return self._clone.is_signed_by(commit, signers)
+        return is_signed_by(self._repo.git, commit, self._repo.objects.read(commit), signers)
