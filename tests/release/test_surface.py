@@ -126,7 +126,7 @@ async def test_no_route_is_gone(serve):
 
     async def exists(route):
         """A route's own 404, as for an unknown agent, differs from the 404 of a path beside it that has no route."""
-        method, path = re.sub(r"\{\w+\}", "unknown", route).split()
+        method, path = re.sub(r"\{\w+\}", "unknown", route.replace("/console/{name}", "/console/main.js")).split()
         answer, beside = await ask(method, path), "/".join([*path.split("/")[:-1][:2], "no/such/route/here"])
         return answer[0] != 405 and answer != await ask(method, beside)
 
