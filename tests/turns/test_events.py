@@ -120,6 +120,73 @@ async def test_what_a_graph_writes_comes_in_its_place_as_json_and_without_secret
     assert (events[0].data, events[3].data) == ({"day": "2026-01-02", "seen": ["[secret]"]}, "done")
 
 
+ODD_VALUES = {
+    "cycle": "[a value that can't be given as JSON]",
+    "Unprintable()": "[a value that can't be given as JSON]",
+    "[float('nan'), float('inf'), 1.5]": [None, None, 1.5],
+    "{'\\ud800': 'a\\ud800'}": {"\ufffd": "a\ufffd"},
+    "{os.environ['SHOP_TOKEN']: 1, 2: None}": {"[secret]": 1, "2": None},
+    "b'\\xff'": "_w==",
+    "itertools.count()": "count(0)",
+}
+
+
+async def test_nothing_that_a_graph_writes_fails_its_turn(agents, start, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", "s3cret-value-123")
+    node = one_node(
+        "import itertools, os, langgraph.config",
+        "write = langgraph.config.get_stream_writer()",
+        "cycle = []; cycle += [cycle, cycle]",
+        "class Unprintable: __str__ = None",
+        *(f"write({each})" for each in ODD_VALUES),
+        "write(state['messages'][-1])",
+        "return {'messages': [('ai', 'Done.')]}",
+    )
+    agents.write("graphs/main.py", node)
+    agents.write("bot.yaml", SHOP + GRAPH + "secrets: {shop: {value: '${SHOP_TOKEN}', tools: [fail]}}\n")
+    *odd, message, _, end = [event async for event in (await start())["bot"].stream_events("Hello.")]
+    assert [each.data for each in odd] == [*ODD_VALUES.values()]
+    assert (message.data["content"], end.reply.text) == ("Hello.", "Done.")
+
+
+async def test_a_nodes_own_call_shows_no_secret_and_a_result_has_its_calls_name(agents, start, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", "s3cret-value-123")
+    node = one_node(
+        "import os",
+        "from langchain_core.messages import AIMessage, ToolMessage",
+        "await tools['repeat'].ainvoke({'text': os.environ['SHOP_TOKEN'], 'times': 1})",
+        "call = AIMessage('', tool_calls=[{'name': 'own', 'args': {}, 'id': 'one'}])",
+        "return {'messages': [call, ToolMessage('Found.', tool_call_id='one'), ('ai', 'Done.')]}",
+    )
+    agents.write("graphs/main.py", node)
+    agents.write("bot.yaml", SHOP + GRAPH + "secrets: {shop: {value: '${SHOP_TOKEN}', tools: [fail]}}\n")
+    events = [event async for event in (await start())["bot"].stream_events("Hello.", user="ann")]
+    assert events[0].arguments == {"text": "[secret]", "times": 1}
+    assert with_texts_joined(events[2:4]) == [
+        ("tool_began", "one", "own", {}),
+        ("tool_ended", "one", "own", "Found.", "ok"),
+    ]
+
+
+async def test_a_subgraphs_state_need_not_be_a_dict(agents, start):
+    node = one_node(
+        "from langgraph.func import entrypoint",
+        "async def double(number): return 2 * number",
+        "return {'messages': [('ai', str(await entrypoint()(double).ainvoke(21)))]}",
+    )
+    agents.write("graphs/main.py", node)
+    agents.write("bot.yaml", GRAPH)
+    assert (await (await start())["bot"].send("Hello.")).text == "42"
+
+
+async def test_arguments_that_are_nested_too_deeply_to_copy_fail_no_turn(agents, start, provider):
+    agents.write("bot.yaml", provider.model() + SHOP)
+    bot, deep = (await start())["bot"], json.loads("[" * 600 + "]" * 600)
+    provider.script += [Answer(calls=[("missing", {"deep": deep})]), Answer("Sorry.")] * 2
+    assert (await bot.send("Hello.", "one")).text == "Sorry."
+    assert [event async for event in bot.stream_events("Hello.", "two")][-1].reply.text == "Sorry."
+
+
 async def test_a_turn_that_fails_gives_what_happened_and_then_its_error(agents, start, provider):
     agents.write("bot.yaml", provider.model(max_retries=0) + SHOP)
     provider.script += [Answer(calls=[("fail", {})]), Answer(status=500)]

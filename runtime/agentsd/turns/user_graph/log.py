@@ -61,7 +61,9 @@ class GraphLog:
                     stored = await self._store(message)
                     if isinstance(each, ToolMessage):  # of a tool that the graph holds itself
                         outcome: ToolOutcome = "error" if each.status == "error" else "ok"
-                        self._context.emit(ToolEnded, each.tool_call_id, each.name or "", stored.content, outcome)
+                        call = self._stored_calls.get(each.tool_call_id)
+                        name = call.name if call else each.name or ""
+                        self._context.emit(ToolEnded, each.tool_call_id, name, stored.content, outcome)
 
     async def open_call(self, name: str, arguments: dict[str, Any], call_id: str | None) -> ToolCall:
         """Makes sure that a call is in the log, and returns it as it is to run."""

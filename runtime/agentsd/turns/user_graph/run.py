@@ -12,7 +12,6 @@ from functools import partial
 from typing import Any, TypeVar
 
 from langchain_core.messages import AIMessage, SystemMessage, convert_to_messages
-from pydantic_core import to_jsonable_python
 
 from agentsd.agent.current import CURRENT_TURN
 from agentsd.agent.graph_adapters import RUNNING_TURN, ModelCall
@@ -31,13 +30,14 @@ from agentsd.turns.tool_call import run_tool
 from agentsd.turns.user_graph.log import GraphLog
 from agentsd.turns.user_graph.messages import GraphMessages, refusals
 from agentsd.util.side_loop import on_side_loop
-from agentsd.util.text import each_text, one_line
+from agentsd.util.text import one_line
 from agentsd.util.threads import Tasks
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 _STEPS_FOR_EACH_CALL = 10
 _TRIES_FOR_VALID_CALLS = 2
+_NO_JSON = "[a value that can't be given as JSON]"
 
 
 async def run_user_graph(context: TurnContext, graph: UserGraph, messages: Sequence[Message]) -> Message:
@@ -116,16 +116,18 @@ class _GraphTurn:
         async for subgraph, mode, data in parts:
             if mode == "custom":
                 self._emit(data)
+            elif subgraph:  # Its state is its own affair, and may be of any type.
+                continue
             elif "__interrupt__" in data:
                 raise TurnError("the graph called interrupt(), which needs a checkpointer, and so can't be used here")
-            elif not subgraph:
+            else:
                 messages = convert_to_messages(data.get("messages", ()))
                 await asyncio.wrap_future(self._submit(partial(self._log.take_state, messages)))
 
     def _emit(self, data: object) -> None:
         """Passes on what a node has written, as JSON data and without known secrets."""
         if self._context.turn.events:
-            plain = each_text(to_jsonable_python(data, fallback=str, bytes_mode="base64"), self._context.scrub)
+            plain = self._context.event_data(data, otherwise=_NO_JSON)
             self._loop.call_soon_threadsafe(self._context.emit, GraphEvent, plain)
 
     def _submit(self, work: Callable[[], Coroutine[Any, Any, T]]) -> Future[T]:
