@@ -129,7 +129,7 @@ class Folder:
         return read
 
     def _real(self, path: str) -> str:
-        """As `target`. It runs for each file of each comparison, so only a path with a detour is resolved."""
+        """Where `path` really is. It runs for each file of each comparison, so only a detour is resolved."""
         real, parts = f"{self.path}/{path}", path.split("/")
         on_the_way = accumulate(parts, "{}/{}".format, initial=str(self.path))
         if not _DETOURS.isdisjoint(parts) or any(map(os.path.islink, on_the_way)):
@@ -186,7 +186,7 @@ class FileReading:
         return self.seen[path]
 
     def read(self, path: str) -> bytes | None:
-        """As `Folder.read`, with the same answer each time."""
+        """A file's bytes, or None if it is absent; the same answer each time. Raises `OSError`."""
         found = self.look(path)
         if isinstance(found, str):
             raise OSError(errno.EIO, found)
@@ -201,7 +201,7 @@ class FileReading:
         return self._are_as_seen(self.seen)
 
     def seems_current(self, before: Mapping[str, object]) -> bool:
-        """A quick guess at `is_current`, on which nothing may rest: of many files, only those not as `before`."""
+        """A quick guess at `is_current`. Where files are many, it checks only those that differ from `before`."""
         if len(self.seen) <= _FEW_FILES:
             return self.is_current()
         return self._are_as_seen([path for path, found in self.seen.items() if before.get(path) != found])
@@ -215,7 +215,7 @@ class FileReading:
         return later
 
     def is_current_in(self, sweep: Read) -> bool:
-        """As `is_current`, and quicker where nothing has changed."""
+        """True if every file is still as it was seen. Reading by a shared `sweep` is quicker where none changed."""
         try:
             if self.seen == {path: sweep(path) for path in self.seen}:
                 return True

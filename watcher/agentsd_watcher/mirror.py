@@ -4,6 +4,7 @@ import errno
 import os
 import time
 from collections.abc import Iterator
+from itertools import islice
 
 from agentsd_watcher.files import FileReading, Folder
 
@@ -31,11 +32,9 @@ def settled_reading(directory: Folder, inner: str, seconds: float) -> FileReadin
 
 
 def _all_paths(folder: Folder) -> list[str]:
-    found = []
-    for path in _paths(folder, ""):
-        found.append(path)
-        if len(found) > MAX_FILES:
-            raise OSError(errno.EFBIG, f"{folder.path} holds more than the limit of {MAX_FILES:,} entries")
+    found = list(islice(_paths(folder, ""), MAX_FILES + 1))
+    if len(found) > MAX_FILES:
+        raise OSError(errno.EFBIG, f"{folder.path} holds more than the limit of {MAX_FILES:,} entries")
     return [path for path in found if not path.endswith("/")]
 
 

@@ -59,12 +59,12 @@ def read_pack(repo: Repository, folder: Path) -> None:
 
 
 def _revisions(commits: Iterable[str], without: Iterable[str] = ()) -> bytes:
-    """As git reads them from its input."""
+    """A range of commits, in the form that git reads from its standard input."""
     return "".join(f"{line}\n" for line in (*commits, *(f"^{commit}" for commit in without))).encode()
 
 
 def has_many_loose_objects(repo: Repository) -> bool:
-    """True from about a thousand. As git does, it counts one of the 256 folders."""
+    """True if there are about a thousand or more. As git does, it counts one of the 256 folders."""
     return sum(1 for _ in (repo.location.common_dir / "objects" / "17").glob("*")) >= _LOOSE_IN_ONE_FOLDER
 
 

@@ -93,7 +93,7 @@ class Refs:
         expect: Mapping[str, str | None] | None = None,
         first: Callable[[], object] | None = None,
     ) -> None:
-        """As `update`, in this clone alone. Git locks and syncs the refs while `first` runs."""
+        """Moves refs in this clone alone, without `sharing`. Git locks and syncs the refs while `first` runs."""
         olds = {name: old or NOTHING for name, old in (expect or {}).items()}
         lines = "".join(f"update {name}\0{new or NOTHING}\0{olds.get(name, '')}\0" for name, new in refs.items())
         try:

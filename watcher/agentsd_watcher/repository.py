@@ -104,11 +104,11 @@ class Repository:
         return map(self.commit, self.git.lines("rev-list", f"--max-count={limit}", *order, *tips, "--", *specs))
 
     def names(self, commit_id: str | None) -> list[str]:
-        """As `Folder.names`, from a commit."""
+        """The names at the top of the directory in a commit, sorted."""
         return sorted(self.entries(commit_id, ""))
 
     def read(self, commit_id: str | None, path: str) -> bytes | None:
-        """As `Folder.read`, from a commit."""
+        """A file's bytes in a commit, or None if it has no such file. An `OSError` says why it can't be used."""
         if is_listing(path):
             return self._listing(commit_id, path)
         entry = self._follow(commit_id, path)
@@ -124,7 +124,7 @@ class Repository:
         return self.blobs.note(path, entry.id, data)
 
     def read_as_checked_out(self, commit_id: str, path: str) -> bytes | None:
-        """As `read`, but with the work tree's line ends where git's conversion is all that differs."""
+        """A file's bytes in a commit, with the work tree's line ends where git's conversion is all that differs."""
         with contextlib.suppress(OSError):
             on_disk = self.folder.read(path)
             if not is_listing(path) and not self.differing(commit_id, {path: on_disk}):
@@ -132,7 +132,7 @@ class Repository:
         return self.read(commit_id, path)
 
     def differing(self, commit_id: str | None, files: Files) -> dict[str, bytes | None]:
-        """Those of `files` that the commit does not have just so. A listing gives those that it lacks, as absent."""
+        """Those of `files` that differ from the commit's. A file that a listing has lost is given as None."""
         found: dict[str, bytes | None] = {}
         for path, data in files.items():
             if is_listing(path):
@@ -288,7 +288,7 @@ class Repository:
         return entry.id if entry else None
 
     def entry(self, commit_id: str | None, path: str) -> Entry | None:
-        """What the commit has at just this path, be it a link."""
+        """The commit's entry at this path. A link is not followed."""
         entry = Entry(TREE, self.commit(commit_id).tree) if commit_id else None
         for part in filter(None, (self._prefix + path).split("/")):
             entry = self.objects.tree(entry.id).get(part) if entry and entry.mode == TREE else None

@@ -137,12 +137,9 @@ def _unpack(file: Path, folder: Path) -> dict[str, Any]:
     try:
         with tarfile.open(file, "r:gz") as archive:
             for member in archive:
-                if member.name in (_MANIFEST, _DATABASE, PACK, SHALLOW) and member.isfile():
-                    with (
-                        archive.extractfile(member) or contextlib.nullcontext() as content,
-                        (folder / member.name).open("wb") as out,
-                    ):
-                        assert content
+                is_wanted = member.name in (_MANIFEST, _DATABASE, PACK, SHALLOW) and member.isfile()
+                if is_wanted and (content := archive.extractfile(member)):
+                    with content, (folder / member.name).open("wb") as out:
                         shutil.copyfileobj(content, out)
             assert archive.fileobj
             while archive.fileobj.read(1 << 20):  # The checksum is at the very end.
@@ -201,11 +198,9 @@ def _restore_history(source: Source, manifest: dict[str, Any], folder: Path) -> 
         kept = {f"{source.namespace}restored/{commit}": commit for commit in filter(None, [tip, *refs.values()])}
         waiting = {ref: commit for ref, commit in refs.items() if PROPOSALS in ref and not repo.refs.read(ref)}
         repo.refs.update(kept | waiting, "restore")
-        return (
-            [f"the files and the branch stay as they are; `rollback AGENT --to {tip[:12]}` goes back"]
-            if tip and tip != repo.head()
-            else []
-        )
+        if not tip or tip == repo.head():
+            return []
+        return [f"the files and the branch stay as they are; `rollback AGENT --to {tip[:12]}` goes back"]
     repo.refs.update(refs | ({repo.refs.branch() or "HEAD": tip} if tip else {}), "restore")
     if tip:
         repo.git.run("read-tree", "-u", "--reset", "HEAD")

@@ -21,8 +21,8 @@ class ConfigWarnings:
     _warned: dict[str, str] = field(default_factory=dict)
 
     def on_revision(self, handle: AgentHandle) -> None:
-        """Looks at an agent's new revision."""
-        spec = handle.baseline and handle.baseline.spec
+        """Warns about an agent's new revision, unless this version has been warned about."""
+        spec = handle.spec
         if spec and (spec.base.mcp_servers or spec.warnings) and self._warned.get(handle.name) != _version(spec):
             self._warned[handle.name] = _version(spec)
             self.tasks.follow_up(self._warn(spec))

@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from agentsd.app.directory_lock import DirectoryLock
 from agentsd.app.rename import Renamer
@@ -13,14 +13,13 @@ from agentsd.app.status_fields import AgentStatus, RunState
 from agentsd.app.token_admin import TokenAdmin
 from agentsd.approvals.calls import CallApprovals
 from agentsd.approvals.service import Approvals
-from agentsd.changes.change import Outcome
 from agentsd.changes.file_state import FileState, FileStates
 from agentsd.changes.operations import Operations
 from agentsd.changes.pipeline.pipeline import Pipeline
-from agentsd.changes.previews import Preview
 from agentsd.changes.reload.reloader import ConfigReloader
 from agentsd.changes.reload.scanner import FileScanner
 from agentsd.checks.service import CheckService
+from agentsd.gitops.promotion import RemotePromotion
 from agentsd.gitops.syncer import Syncer
 from agentsd.governance.governor import Governor
 from agentsd.history.entry_origins import EntryOrigins
@@ -102,14 +101,8 @@ class Foundation:
         )
 
 
-class Promoter(Protocol):
-    """Promotes an overlay: in the work tree, or by a branch on the remote."""
-
-    async def promote(self, handle: AgentHandle, by: str = "", expect: str | None = None) -> Outcome:
-        """Folds an agent's overlay into its base files."""
-
-    async def preview_promotion(self, handle: AgentHandle) -> Preview:
-        """What a promotion would do."""
+Promoter = Operations | RemotePromotion
+"""Promotes an overlay: in the work tree, or by a branch on the remote."""
 
 
 @dataclass(frozen=True)

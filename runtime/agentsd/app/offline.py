@@ -195,7 +195,7 @@ class Offline:
         return self.source.reader(name) if self.source else self.folder.read
 
     def _check_environments(self, name: str) -> Iterator[Finding]:
-        """Checks an agent in each of its environments. What only one of them has says which."""
+        """Checks an agent in each of its environments. A finding of only one environment names it."""
         environments: tuple[str, ...] = ()
         with contextlib.suppress(ConfigError):  # Loading reports it.
             environments = self.loader.environments(name, self._reader(name))
@@ -206,11 +206,11 @@ class Offline:
                 findings = list(self._check(spec)) if spec else []
             except ConfigError as error:
                 findings = [Finding("error", error)]
-            for level, where in ((each.level, each.where) for each in findings if str(each.where) not in known):
-                known.add(str(where))
-                yield Finding(
-                    level, ConfigError(where.file, where.line, f"in {env}: {where.message}") if env else where
-                )
+            for level, where in findings:
+                if str(where) not in known:
+                    known.add(str(where))
+                    in_env = ConfigError(where.file, where.line, f"in {env}: {where.message}")
+                    yield Finding(level, in_env if env else where)
 
     def _check(self, spec: Spec) -> Iterator[Finding]:
         for fault in declared_faults(spec):
@@ -237,10 +237,8 @@ class Offline:
         yield from (Finding("warning", warning) for warning in spec.warnings)
         for name in spec.base.delegates:
             if name not in spec.config.processes and name.partition(".")[0] not in self.names():
-                fault = FieldError(
-                    ("delegates", name), f"delegates: there is no agent {name}{did_you_mean(name, self.names())}"
-                )
-                yield Finding("warning", spec.locate(fault))
+                message = f"delegates: there is no agent {name}{did_you_mean(name, self.names())}"
+                yield Finding("warning", spec.locate(FieldError(("delegates", name), message)))
         for key, why in spec.overlay.outranked(spec.base).items():
             yield Finding("warning", ConfigError(spec.overlay_path, None, f"{key} will be dropped: {why}"))
 
@@ -252,12 +250,8 @@ class Offline:
         except ConfigError as error:
             files.rejected = Rejected(error)
             baseline = baseline or (next(earlier_versions(source, name), None) if source else None)
-        handle = AgentHandle(
-            name,
-            ServingState(
-                baseline, pinned=source.pinned_to(name, baseline.spec if baseline else None) if source else None
-            ),
-        )
+        pinned = source.pinned_to(name, baseline.spec if baseline else None) if source else None
+        handle = AgentHandle(name, ServingState(baseline, pinned=pinned))
         status = describe_agent(handle, files, state, lengths, obstacle)
         if source and baseline and baseline.commit and status["overlay"]:
             status["overlay_commits"] = origins_of(source, name, baseline.commit, baseline.spec.overlay.entries)
@@ -265,7 +259,7 @@ class Offline:
         return {**status, "commit": status["commit"] or None, "model": model, "env": self.settings.env}
 
     def _baseline(self, spec: Spec, served: Baseline | None) -> Baseline:
-        """Files that no commit has yet get an empty commit id."""
+        """The baseline that these files would be. Its commit id is empty if no commit has them yet."""
         if served and served.spec.files == spec.files:
             return served
         source = self.source

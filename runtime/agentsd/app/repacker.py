@@ -15,7 +15,7 @@ _CHANGES_BETWEEN_LOOKS = 100
 
 @dataclass
 class Repacker:
-    """Looks after the first change and after every hundredth, and packs if that is worth it."""
+    """Counts the loose objects at the first change and at every hundredth, and packs them if there are many."""
 
     repo: Repository
     tasks: Tasks

@@ -63,7 +63,7 @@ def describe_agent(
 
 def warnings_of(handle: AgentHandle) -> list[ConfigError]:
     """What is doubtful in an agent's files, and the rules that do not fit the tools that it has now."""
-    found = list(handle.baseline.spec.warnings) if handle.baseline else []
+    found = list(handle.spec.warnings) if handle.spec else []
     if revision := handle.revision:
         faults = rule_faults(revision.config, revision.resources.tools)
         found += [ConfigError(revision.spec.layers.origin(each.path).file, None, str(each)) for each in faults]

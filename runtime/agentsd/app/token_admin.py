@@ -25,7 +25,7 @@ class TokenAdmin:
     events: Events
 
     async def create(self, name: str, role: str, agents: list[str] | None, by: str) -> NewToken:
-        """Makes a token. This answer is the only place where it stands."""
+        """Makes a token. Only its hash is stored, so this answer is the one chance to read it."""
         token = await self.tokens.create(name, role, agents and [*map(layout.checked_name, agents)])
         self._record(f"created the {role} token {name}", by)
         return {"name": name, "role": role, "agents": agents, "token": token}

@@ -21,8 +21,7 @@ class ProposalBook:
 
     def waiting(self, handle: AgentHandle) -> list[str]:
         """The ids of an agent's proposals that can still be approved."""
-        spec = handle.baseline.spec if handle.baseline else None
-        return [each.id for each in self.open if each.agent == handle.name and not each.is_stale(spec)]
+        return [each.id for each in self.open if each.agent == handle.name and not each.is_stale(handle.spec)]
 
     def decisions(self, agent: str) -> list[ProposalDict]:
         """The latest decisions on an agent's proposals, oldest first."""

@@ -67,7 +67,7 @@ class CallApprovals:
     async def decide(
         self, call_id: str, state: CallState, by: str, reason: str = "", *, agents: Collection[str] | None = None
     ) -> Outcome:
-        """Approves or rejects a call, once. With `agents`, any other's is not found. Raises `Refusal`."""
+        """Approves or rejects a call, once. Raises `Refusal`, or `NotFound` if its agent is not among `agents`."""
         call = await self._calls.get(call_id)
         if agents is not None and call.agent not in agents and call.agent.partition(".")[0] not in agents:
             raise NotFound(f"there is no call {call_id!r}")
@@ -147,9 +147,8 @@ class CallApprovals:
         return self._delivering[call.id]
 
     async def _deliver(self, call_id: str) -> None:
-        with contextlib.suppress(
-            NotFound, Unavailable
-        ):  # It was deleted or claimed elsewhere, or the database is away.
+        # The call may have been deleted or claimed elsewhere, or the database may be away.
+        with contextlib.suppress(NotFound, Unavailable):
             delivery = await OutcomeDelivery.claim(call_id, self._store, self._registry, self._governor)
             await self._deliverer.attempt(delivery)
         self._changed.set()

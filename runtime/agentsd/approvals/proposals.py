@@ -91,7 +91,7 @@ class Proposal:
         return spec is not None and spec.overlay.entries.get(self.key) == self.value
 
     def describe(self, sides: Sides | None) -> ProposalDict:
-        """As JSON, with its diff against the newest behaviour that customers get."""
+        """The proposal as JSON, with its diff against the newest behaviour that customers get."""
         trailers, stale = self.trailers, self.is_stale(sides.files if sides else None)
         spec = sides.latest if sides else None
         after = spec and spec.with_entries(self.applied_to(spec.overlay.entries))
@@ -124,13 +124,9 @@ def open_proposals(source: Source, refs: str = "refs/heads/") -> list[Proposal]:
     repo, found = source.repo, []
     for branch, tip in repo.refs.under(refs + PROPOSALS).items():
         agent, _, wanted = branch.rpartition("-")
-        commit_id = (
-            tip
-            if tip[:PROPOSAL_ID_LENGTH] == wanted
-            else repo.resolve(wanted)
-            if len(wanted) == PROPOSAL_ID_LENGTH
-            else None
-        )
+        if len(wanted) != PROPOSAL_ID_LENGTH:
+            continue
+        commit_id = tip if tip.startswith(wanted) else repo.resolve(wanted)
         if commit_id is None or not commit_id.startswith(wanted) or not layout.NAME.fullmatch(agent):
             continue
         commit, path = repo.commit(commit_id), layout.overlay_path(agent)
@@ -150,9 +146,8 @@ def propose(source: Source, handle: AgentHandle, change: Change) -> Proposal:
     [key] = [key for key in {**old, **new} if old.get(key) != new.get(key)]
     marks = Trailers(proposed=key, was=_field(handle.baseline.spec, key), checked=change.spec.config_digest)
     step = replace(change.steps[0], trailers=change.steps[0].trailers | marks)
-    proposal = Proposal(
-        repo.commit(draft_step(source, handle, change, repo.head(), step)), handle.name, key, new.get(key)
-    )
+    commit = repo.commit(draft_step(source, handle, change, repo.head(), step))
+    proposal = Proposal(commit, handle.name, key, new.get(key))
     repo.refs.update({f"refs/heads/{proposal.branch}": proposal.commit.id}, change.summary)
     return proposal
 
@@ -211,8 +206,8 @@ def approver(source: Source, proposal: Proposal, spec: Spec | None) -> str | Non
 def plan_approval(
     source: Source, handle: AgentHandle, state: FileState, proposal: Proposal, by: str, *, merged: bool
 ) -> Change | None:
-    """Plans the self-change itself. One that a person has `merged` is past checks and cap."""
-    if proposal.is_stale(handle.baseline.spec if handle.baseline else None):
+    """Plans the self-change itself. One that a person has `merged` skips the checks and `max_rebuilds`."""
+    if proposal.is_stale(handle.spec):
         raise Refusal(Reason.STALE, f"proposal {proposal.id} is stale: {proposal.key} has changed since it was made")
     trailers = proposal.trailers
     request = SelfChange(

@@ -48,7 +48,7 @@ class Approvals:
     async def approve(
         self, proposal_id: str, by: str, *, merged: bool = False, agents: Collection[str] | None = None
     ) -> Outcome:
-        """Makes the proposed change. With `agents`, another's proposal is refused."""
+        """Makes the proposed change. With `agents`, a proposal of any other agent is refused."""
         async with self._claimed(proposal_id, agents) as proposal:
             handle, state = self._registry.reserve(proposal.agent), self._states[proposal.agent]
             planner = partial(proposals.plan_approval, self._source, handle, state, proposal, by, merged=merged)
@@ -95,7 +95,7 @@ class Approvals:
             self.book.open = await self._pipeline.git.run(proposals.undecided, self._source, "refs/heads/")
             for proposal in list(self.book.open):
                 handle = self._registry.find(proposal.agent)
-                spec = handle.baseline.spec if handle and handle.baseline else None
+                spec = handle.spec if handle else None
                 if self.book.is_decided(proposal):  # The record outlives a clone, and a crash may come between the two.
                     await self._close(proposal)
                 elif proposal.is_in_force(spec):
@@ -109,31 +109,28 @@ class Approvals:
     @contextlib.asynccontextmanager
     async def _claimed(self, proposal_id: str, agents: Collection[str] | None) -> AsyncIterator[Proposal]:
         async with self._pipeline.peers.lock("proposals"):
-            proposal = await self._find(proposal_id)
-            if agents is not None and proposal.agent not in agents:
-                raise Refusal(
-                    Reason.NOT_ALLOWED, f"proposal {proposal.id} is of {proposal.agent}, and not of {', '.join(agents)}"
-                )
+            proposal = await self._find(proposal_id, agents)
             self._deciding.add(proposal.id)
             try:
                 yield proposal
             finally:
                 self._deciding.discard(proposal.id)
 
-    async def _find(self, proposal_id: str) -> Proposal:
+    async def _find(self, proposal_id: str, agents: Collection[str] | None) -> Proposal:
+        """The open proposal with this id. Raises unless the caller may decide it now."""
         await self.review()
         proposal = next((each for each in self.book.open if each.id == proposal_id), None)
         if proposal is None:
-            for each in self._decisions():
-                if each["id"] == proposal_id:
-                    raise Refusal(
-                        Reason.CONFLICT, f"proposal {proposal_id} was {each['state']} already, by {each['by']}"
-                    )
+            if past := next((each for each in self._decisions() if each["id"] == proposal_id), None):
+                raise Refusal(Reason.CONFLICT, f"proposal {proposal_id} was {past['state']} already, by {past['by']}")
             raise NotFound(f"there is no proposal {proposal_id[:100]!r}")
         if proposal.id in self._deciding:
             raise Refusal(Reason.CONFLICT, f"someone else is deciding proposal {proposal.id}")
+        whose = f"proposal {proposal.id} is of {proposal.agent}"
         if not self._registry.wants(proposal.agent):
-            raise Refusal(Reason.NOT_ALLOWED, f"proposal {proposal.id} is of {proposal.agent}, which does not run here")
+            raise Refusal(Reason.NOT_ALLOWED, f"{whose}, which does not run here")
+        if agents is not None and proposal.agent not in agents:
+            raise Refusal(Reason.NOT_ALLOWED, f"{whose}, and not of {', '.join(agents)}")
         return proposal
 
     async def _decide(

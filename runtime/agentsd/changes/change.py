@@ -122,5 +122,5 @@ class Outcome:
     """The id under which the change waits for approval."""
 
     def as_dict(self) -> dict[str, Any]:
-        """As JSON."""
+        """The outcome as JSON data."""
         return {**asdict(self), "notes": list(self.notes)}

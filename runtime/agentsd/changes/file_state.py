@@ -34,7 +34,7 @@ class Uncommitted:
 
 @dataclass
 class FileState:
-    """How an agent's files stand. In none of the three states, they serve and the branch has them.
+    """How an agent's files stand. Unless rejected, unfinished or uncommitted, they serve and the branch has them.
 
     `reading` and `error` change only under the agent's lock.
     """

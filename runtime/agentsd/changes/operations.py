@@ -88,9 +88,8 @@ class Operations:
 
     async def preview_promotion(self, handle: AgentHandle) -> Preview:
         """What a promotion would do."""
-        return await previewed(
-            self._pipeline, partial(preview_promotion, self._source, handle, self._states[handle.name])
-        )
+        state = self._states[handle.name]
+        return await previewed(self._pipeline, partial(preview_promotion, self._source, handle, state))
 
     async def submit(self, handle: AgentHandle, planner: Planner, *, can_defer: bool = False) -> Outcome:
         """Makes a change, and tries again while git or the files move. With `can_defer` a stuck git is planned for."""

@@ -99,10 +99,8 @@ def _overwritten(source: Source, handle: AgentHandle, target: Target) -> tuple[F
     disk = FileReading(source.folder.read)
     for path, data in source.editable(target.files).items():
         was = disk.look(path)
-        is_ours = path.startswith(f"{layout.PINS}/") or (
-            path == target.spec.overlay_path and _loads(source, target, was)
-        )
-        if was is None or was == data or is_ours:
+        is_our_overlay = path == target.spec.overlay_path and _loads(source, target, was)
+        if was is None or was == data or is_our_overlay or path.startswith(f"{layout.PINS}/"):
             continue
         found[path] = was if isinstance(was, bytes) else b""
         if isinstance(was, bytes) and not may_be_secret(source, path, was):
@@ -121,7 +119,7 @@ def _loads(source: Source, target: Target, overlay: bytes | str | None) -> bool:
 
 
 def _is_draft(handle: AgentHandle, path: str, data: bytes | None) -> bool:
-    return not handle.baseline or handle.baseline.spec.files.get(path) != data
+    return not handle.spec or handle.spec.files.get(path) != data
 
 
 def _preview(handle: AgentHandle, message: str, diff: str, notes: list[str], after: Sides) -> Preview:

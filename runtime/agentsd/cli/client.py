@@ -54,11 +54,6 @@ class Client:
             return None
         return cls(holder.url, operator_token(offline.settings, Path(holder.state_dir)))
 
-    @classmethod
-    def find_in_env(cls, offline: Offline) -> "Client | None":
-        """As `find`, but a daemon that runs in another environment than the one asked for does not count."""
-        return cls.find(offline) if offline.is_in_running_env else None
-
     def sign_in_link(self) -> str:
         """A short-lived link that signs a browser in to the console."""
         return sign_in_link(self.url, self._token)

@@ -50,9 +50,7 @@ class Log:
             if self.as_json:
                 _write({**event.as_dict(), "level": level})
             elif event.kind not in _ONLY_IN_JSON:
-                color = {"error": "red", "warning": "yellow"}.get(
-                    level, "cyan" if event.kind == "self_change" else None
-                )
+                color = "cyan" if event.kind == "self_change" else {"error": "red", "warning": "yellow"}.get(level)
                 say(f"{event.time.astimezone():%H:%M:%S} {one_line(_sentence(event), 2000)}", color)
 
 

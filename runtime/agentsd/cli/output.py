@@ -31,9 +31,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     lines = [header, *([" ".join(for_terminal(str(cell)).split()) for cell in row] for row in rows)]
     widths = [max(len(line[column]) for line in lines) for column in range(len(header))]
     for line in lines:
-        say(
-            "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip(), bold=line is header
-        )
+        cells = (cell.ljust(width) for cell, width in zip(line, widths, strict=True))
+        say("  ".join(cells).rstrip(), bold=line is header)
 
 
 def print_diff(diff: str) -> None:

@@ -82,7 +82,7 @@ class _Planner:
         except ConfigError as error:
             return found | {"action": "reject", "summary": "would be rejected", "error": error.as_dict()}
         found["sides"] = describe_sides(after, defaults=False) if after and not notes else None
-        if _meaning(old) == _meaning(new):
+        if (old and old.meaning) == (new and new.meaning):
             return found | {"summary": "ends its pin" if pin else ""}
         had, now = (flattened(spec.config.written()) if spec else {} for spec in (old, new))
         folded = [key for key in (old.overlay.entries if old and new else ()) if _is_folded(key, had, now, new)]
@@ -159,16 +159,10 @@ def _rollout_steps(before: Sides | None, after: Sides | None) -> list[float] | N
     return after.files.base.rollout.steps if len(ids) > 1 else None
 
 
-def _meaning(spec: Spec | None) -> object:
-    return spec and spec.meaning
-
-
 def _is_folded(key: str, had: dict[str, Any], now: dict[str, Any], new: Spec | None) -> bool:
     """True if an overlay entry goes because the base files now say the same."""
-    return bool(new and key not in new.overlay.entries and key in now and _says_the_same(key, had, now, new))
-
-
-def _says_the_same(key: str, had: dict[str, Any], now: dict[str, Any], new: Spec) -> bool:
+    if new is None or key in new.overlay.entries or key not in now:
+        return False
     if key.startswith("skills.") and now[key].get("file"):
         return bool(had[key].get("body") == skill_body(new, key.removeprefix("skills.")))
     return bool(had.get(key) == now[key])

@@ -19,7 +19,6 @@ from agentsd.settings import Settings
 from agentsd.telemetry.events import Event
 from agentsd_watcher import GitError
 from agentsd_watcher.refs import TRACKING
-from agentsd_watcher.remote import Address, Remote
 
 
 @dataclass(frozen=True)
@@ -42,30 +41,28 @@ class RemotePromotion:
             return await self._push(handle, by)
 
     async def preview_promotion(self, handle: AgentHandle) -> Preview:
-        """What the branch would have."""
+        """The diff that the promotion's branch would have."""
         preview = partial(preview_promotion, self.source, handle, self.states[handle.name], is_pushed=True)
         return await previewed(self.pipeline, preview)
 
     async def _push(self, handle: AgentHandle, by: str) -> Outcome:
         settings, source, syncer, git = self.settings, self.source, self.syncer, self.pipeline.git
-        assert settings.follow
         if not syncer.pushes:
             hint = f"copy what `agentsd diff {handle.name}` shows into the base file"
             raise Refusal(Reason.NOT_ALLOWED, f"this deployment does not push, so it can't make a branch; {hint}")
-        remote = Remote(Address.parse(settings.follow.get_secret_value()), source.location.root, settings.git_timeout)
+        notes = (f"open a pull request from it into {settings.branch}; the overlay goes once that is merged",)
         try:
             branch, commit = await git.run(_draft, source, handle, self.states[handle.name], by)
-            await remote.fetch([branch])
+            await syncer.remote.fetch([branch])
+            if there := await git.run(source.repo.refs.read, TRACKING + branch):
+                return Outcome(False, f"the branch {branch} has this promotion already", there, notes, branch)
+            await syncer.remote.push({branch: commit})
         except GitError as error:
             raise Refusal(Reason.GIT_FAILED, source.loader.environment.scrub(str(error))) from None
         except Refusal as refusal:
             if refusal.reason is not Reason.NOTHING_TO_DO:
                 raise
             return Outcome(False, str(refusal), handle.commit)
-        notes = (f"open a pull request from it into {settings.branch}; the overlay goes once that is merged",)
-        if there := await git.run(source.repo.refs.read, TRACKING + branch):
-            return Outcome(False, f"the branch {branch} has this promotion already", there, notes, branch)
-        await syncer.publish({branch: commit})
         message = f"pushed the branch {branch}"
         self.pipeline.events.publish(Event(handle.name, "promote", message, handle.commit, {"by": by}))
         return Outcome(True, message, commit, notes, branch)

@@ -118,12 +118,10 @@ class Reconciler:
         if anchor is None:
             theirs = {}
         else:
-            theirs = (
-                self._overlays.undoing(anchor, live) if self._signatures.deploys(live) else self._overlays.at(anchor)
-            )
-            overlays = self._overlays.merged(
-                self._overlays.at(self._clone.merge_base(anchor, parents)), overlays, theirs
-            )
+            is_signed = self._signatures.deploys(live)
+            theirs = self._overlays.undoing(anchor, live) if is_signed else self._overlays.at(anchor)
+            base = self._overlays.at(self._clone.merge_base(anchor, parents))
+            overlays = self._overlays.merged(base, overlays, theirs)
             parents = [anchor] if head is None or self._repo.descends(anchor, head) else [head, anchor]
         taken = [self._clone.tree_with(anchor, layout.OVERLAYS, each) for each in (theirs, overlays)] if anchor else []
         if self._repo.commit(live).tree not in taken:

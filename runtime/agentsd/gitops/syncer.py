@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -12,7 +12,7 @@ from agentsd.changes.file_state import FileStates
 from agentsd.changes.pipeline.pipeline import Pipeline
 from agentsd.changes.pipeline.swap import Swap
 from agentsd.changes.reload.scanner import FileScanner
-from agentsd.errors import InvalidInput, Reason, Refusal, Unavailable
+from agentsd.errors import InvalidInput, Unavailable
 from agentsd.gitops.clone import remember
 from agentsd.gitops.mirroring import Mirror, open_mirror
 from agentsd.gitops.reconcile import Reconciled, Reconciler
@@ -88,7 +88,7 @@ class Syncer:
         self._events = self._pipeline.events
         self._git = self._pipeline.git
         self._address = Address.parse(self._settings.follow.get_secret_value())
-        self._remote = Remote(self._address, self._source.location.root, self._settings.git_timeout)
+        self.remote = Remote(self._address, self._source.location.root, self._settings.git_timeout)
         self._clone, self._reconciler = Clone(self._repo), Reconciler(self._settings, self._source)
         self._mirror: Mirror | None = None
         self._applied_ref = f"{self._source.namespace}applied"
@@ -146,15 +146,15 @@ class Syncer:
                 await self._push_side_branches()
 
     def wake(self) -> None:
-        """Has the next round begin now."""
+        """Starts the next round without waiting for the interval."""
         self._wanted.set()
 
     def on_swap(self, _: Swap) -> None:
-        """Has a change pushed soon."""
+        """Sees to it that a change is pushed soon."""
         self._tasks.start(self._after_change())
 
     def on_event(self, event: Event) -> None:
-        """Has a proposal's branch pushed or deleted soon."""
+        """Sees to it that a proposal's branch is pushed or deleted soon."""
         if event.kind in ("proposed", "proposal_approved", "proposal_rejected"):
             self.wake()
 
@@ -190,15 +190,6 @@ class Syncer:
             if now != self._reported:
                 self._reported = now
                 self._events.publish(Event(NOBODY, "sync_failed" if now else "synced", now or "in step again"))
-
-    async def publish(self, branches: Mapping[str, str | None]) -> None:
-        """Push branches other than the live one, or raise `Refusal`."""
-        if not self.pushes:
-            raise Refusal(Reason.NOT_ALLOWED, f"this deployment does not push to {self._address.url}")
-        try:
-            await self._remote.push(branches)
-        except GitError as error:
-            raise Refusal(Reason.GIT_FAILED, self._source.loader.environment.scrub(str(error))) from None
 
     def _prepare(self) -> None:
         settings = self._settings
@@ -240,7 +231,7 @@ class Syncer:
         if self._mirror:
             self._problems = await self._git.run(self._mirror.commit, await in_thread(self._mirror.read))
         else:
-            await self._remote.fetch([self._settings.branch, self._settings.push_branch, PROPOSALS])
+            await self.remote.fetch([self._settings.branch, self._settings.push_branch, PROPOSALS])
         self._synced = time.time()
         with contextlib.suppress(OSError):
             await in_thread(self._stamp.touch)
@@ -278,17 +269,16 @@ class Syncer:
         # A followed branch that is missing, or whose tip was refused, is not ours to build on.
         if branch == self._settings.branch and self.last and self.last.refusal:
             return
-        await self._remote.push({branch: head})
+        await self.remote.push({branch: head})
         await self._git.run(self._repo.refs.update, {TRACKING + branch: head}, "push")
         self._unpushed = await self._git.run(self._count_unpushed)
 
     async def _push_side_branches(self) -> None:
         if self.pushes and (branches := await self._side_branches.outgoing()):
-            await self._remote.push(branches)
+            await self.remote.push(branches)
             self._side_branches.pushed(branches)
-            await self._git.run(
-                self._repo.refs.update, {TRACKING + name: tip for name, tip in branches.items()}, "push"
-            )
+            tracking = {TRACKING + name: tip for name, tip in branches.items()}
+            await self._git.run(self._repo.refs.update, tracking, "push")
 
     async def _after_change(self) -> None:
         self._unpushed = await self._git.run(self._count_unpushed)
@@ -317,11 +307,8 @@ class Syncer:
             await self._git.run(self._repo.refs.update, {self._applied_ref: commit}, "applied")
 
     def _state(self) -> list[str | None]:
-        settings = self._settings
-        return [
-            self._repo.head(),
-            *(self._repo.refs.read(TRACKING + b) for b in (settings.branch, settings.push_branch)),
-        ]
+        branches = self._settings.branch, self._settings.push_branch
+        return [self._repo.head(), *(self._repo.refs.read(TRACKING + branch) for branch in branches)]
 
     def _count_unpushed(self) -> int:
         head, *remote = self._state()

@@ -77,11 +77,8 @@ async def verdict(
     agents = {handle.name: (handle, states[handle.name]) for handle in registry.roots()}
     if blocked := next((state.blocked_reason for state in states.values() if state.blocked_reason), None):
         return answer("pending", blocked)
-    known = (
-        [f"{e['agent']}: {ConfigError(e['file'], e['line'], e['message'])}" for e in syncer.rejections.get(commit, ())]
-        if syncer
-        else []
-    )
+    rejections = syncer.rejections.get(commit, ()) if syncer else ()
+    known = [f"{e['agent']}: {ConfigError(e['file'], e['line'], e['message'])}" for e in rejections]
     problems = known or await git.run(lambda: list(_problems(source, agents, commit)))
     waiting, aborted = await git.run(_rollouts_of, source, registry, commit)
     problems = [*problems, *aborted]

@@ -1,6 +1,6 @@
 """For each field of an agent's effective configuration, the commit that gave it its value. Every function blocks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -76,12 +76,8 @@ def overlay_commits(source: Source, name: str, serving: str, entries: Entries) -
     in_force = list(self_changes(source, name, serving)) if entries else []
     made = {key: commit for key, value in entries.items() if (commit := maker_of(in_force, key, value))}
     others = {key: value for key, value in entries.items() if key not in made}
-    written = _origins(source, name, serving, others, _overlay, lambda *at: dict(source.entries_at(*at)))
+    written = _origins(source, name, serving, others, lambda then: [layout.overlay_path(then)], source.entries_at)
     return {key: made.get(key) or written.get(key) or tip for key in entries}
-
-
-def _overlay(name: str) -> list[str]:
-    return [layout.overlay_path(name)]
 
 
 def _first_with(
@@ -115,11 +111,11 @@ def _origins(
     tip: str,
     wanted: Fields,
     paths: Callable[[str], list[str]],
-    fields_at: Callable[[str, str], Fields | None],
+    fields_at: Callable[[str, str], Mapping[str, Any] | None],
 ) -> dict[str, Commit]:
     """For each field, the oldest commit of the latest run that has its value. At a merge it follows its own side."""
 
-    def unchanged(keys: set[str], fields: Fields) -> set[str]:
+    def unchanged(keys: set[str], fields: Mapping[str, Any]) -> set[str]:
         return {key for key in keys if key in fields and fields[key] == wanted[key]}
 
     origins: dict[str, Commit] = {}

@@ -61,7 +61,7 @@ class CommitPages:
         return {**found, "side": entry["side"] if entry else None, "serving": bool(entry and entry["serving"])}
 
     def listed_as(self, name: str, served: Collection[str]) -> dict[str, str]:
-        """The listed commit for each that has served."""
+        """For each commit that has served, the commit that stands for it in the log."""
         entries = self._log(name)
         for commit in served:
             if (name, commit) not in self._listed:

@@ -40,9 +40,8 @@ def log(source: Source, name: str | None, limit: int) -> list[LogEntry]:
         for commit in _commits(source, name, limit)
         if trailers_of(commit).action != "snapshot" or commit.id in serving.values()
     ][:limit]
-    entries = [
-        describe_commit(commit) for commit in with_verdicts(source, name, _as_they_served(source, commits), limit)
-    ]
+    commits = with_verdicts(source, name, _as_they_served(source, commits), limit)
+    entries = [describe_commit(commit) for commit in commits]
     sides: dict[str, Literal["stable", "candidate"]] = {}
     if name in serving:
         serving[name] = listed_as(source, entries, served[name])
@@ -87,10 +86,7 @@ def _as_they_served(source: Source, commits: list[Commit]) -> list[Commit]:
 
 def _commits(source: Source, name: str | None, limit: int) -> Iterator[Commit]:
     repo = source.repo
-    prefixes = [
-        source.serving_ref(name or ""),
-        source.kept_ref(name, "") if name else f"{source.namespace}kept",
-    ]
+    prefixes = [source.serving_ref(name or ""), source.kept_ref(name, "") if name else f"{source.namespace}kept"]
     aside = dict.fromkeys(tip for prefix in prefixes for tip in repo.refs.under(prefix, newest=2 * limit).values())
     pending = repo.refs.under(source.pending_ref(name or "")).values()
     tips = [tip for tip in (repo.head(), *pending, *filter(source.is_snapshot, aside)) if tip]

@@ -87,11 +87,10 @@ def flattened(config: dict[str, Any]) -> dict[str, Any]:
     """A configuration with each section's entries as keys of their own, as in `tools.add`."""
     found: dict[str, Any] = {}
     for key, value in config.items():
-        found |= (
-            {f"{key}.{name}": part for name, part in value.items()}
-            if value and isinstance(value, dict)
-            else {key: value}
-        )
+        if value and isinstance(value, dict):
+            found |= {f"{key}.{name}": part for name, part in value.items()}
+        else:
+            found[key] = value
     return found
 
 
@@ -158,12 +157,11 @@ def describe_commit(commit: Commit) -> CommitDict:
     """A commit as JSON, with who made it and why."""
     trailers = trailers_of(commit)
     by = _made_by(commit, trailers)
+    is_nameless = by == "person" and commit.author.name == "agentsd"
     return {
         "commit": commit.id,
         "time": commit.time.isoformat(),
-        "author": "a person without a git identity"
-        if (by, commit.author.name) == ("person", "agentsd")
-        else commit.author.name,
+        "author": "a person without a git identity" if is_nameless else commit.author.name,
         "email": commit.author.email,
         "by": by,
         "subject": commit.subject,

@@ -149,9 +149,8 @@ def _with_recorded_base(source: Source, name: str, commit: Commit) -> Spec | Non
         with contextlib.suppress(ConfigError):
             spec = spec_as_of(source, name, each)
             if spec and spec.base_digest == wanted:
-                return source.loader.load(
-                    name, {**spec.files, spec.overlay_path: source.repo.read(commit.id, overlay)}.get
-                )
+                files = {**spec.files, spec.overlay_path: source.repo.read(commit.id, overlay)}
+                return source.loader.load(name, files.get)
     message = (
         f"it served at {commit.id[:12]} from files that were never committed, and this clone has no snapshot of them"
     )

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError, Reason, Refusal, Unavailable
 from agentsd.history.baseline import Baseline
 from agentsd.history.sides.state import Rollout, Sides
@@ -51,6 +52,11 @@ class AgentHandle:
         return self._state.baseline
 
     @property
+    def spec(self) -> Spec | None:
+        """The baseline's spec."""
+        return self.baseline.spec if self.baseline else None
+
+    @property
     def revision(self) -> Revision | None:
         """The newest revision that serves."""
         return self._state.revision
@@ -88,7 +94,7 @@ class AgentHandle:
         return self.revision
 
     def serving(self, turn: Turn | None = None) -> Revision:
-        """As `revision_for`, and raises `Unavailable` if there is none."""
+        """The revision that serves this turn. Raises `Unavailable` if there is none."""
         if revision := self.revision_for(turn):
             return revision
         error = self.rejection()
@@ -105,7 +111,7 @@ class AgentHandle:
             raise Refusal(Reason.STALE, f"{self.name} has changed since that diff was made; look at it again")
 
     def require_own_files(self) -> None:
-        """Refuses for a child."""
+        """Raises `Refusal` for a child, which has no files of its own to change."""
         if self.parent:
             raise Refusal(
                 Reason.NOT_ALLOWED, f"{self.name} is recorded in the files of {self.parent.name}; change that"

@@ -39,7 +39,7 @@ class Registry:
         return handle if handle and handle.exists else None
 
     def get(self, name: str) -> AgentHandle:
-        """As `find`, and raises `NotFound`."""
+        """The agent or child of this name. Raises `NotFound`."""
         if handle := self.find(name):
             return handle
         raise NotFound(f"there is no agent {name[:100]!r}{did_you_mean(name, self.names())}")

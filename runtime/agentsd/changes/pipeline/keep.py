@@ -42,7 +42,7 @@ def keep_uncommitted(source: Source, handle: AgentHandle, files: Files) -> KeptF
     """Keeps what `files` would overwrite and no commit has: in a commit of its own, or else beside the repository."""
     repo, head = source.repo, source.repo.head()
     kept_files = KeptFiles(FileReading(source.reader(handle.name)))
-    serving = handle.baseline.spec.files if handle.baseline else {}
+    serving = handle.spec.files if handle.spec else {}
     loose = {}
     for path in source.editable(files):
         try:

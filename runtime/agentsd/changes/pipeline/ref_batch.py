@@ -9,18 +9,13 @@ from agentsd_watcher import GitError
 from agentsd_watcher.refs import Refs
 
 
-@dataclass(frozen=True)
+@dataclass
 class RefMove:
     """New values for refs of one agent, and the line for the reflog."""
 
     refs: Mapping[str, str | None]
     reason: str
-
-
-@dataclass
-class _Waiting:
-    move: RefMove
-    is_done: bool = False
+    is_done: bool = False  # It was made in a batch with others.
 
 
 class RefBatch:
@@ -29,23 +24,22 @@ class RefBatch:
     def __init__(self, refs: Refs, git: Worker) -> None:
         self._refs = refs
         self._git = git
-        self._waiting: deque[_Waiting] = deque()
+        self._waiting: deque[RefMove] = deque()
 
     async def apply(self, move: RefMove) -> None:
         """Returns once the refs are on disk. If it raises, none of them has moved."""
-        own = _Waiting(move)
-        self._waiting.append(own)
-        await self._git.run(self._apply, own)
+        self._waiting.append(move)
+        await self._git.run(self._apply, move)
 
-    def _apply(self, own: _Waiting) -> None:
+    def _apply(self, own: RefMove) -> None:
         batch = [self._waiting.popleft() for _ in range(len(self._waiting))]
         if len(batch) > 1:
             self._try_together(batch)
         if not own.is_done:
-            self._refs.update(own.move.refs, own.move.reason)
+            self._refs.update(own.refs, own.reason)
 
-    def _try_together(self, batch: list[_Waiting]) -> None:
-        refs = {name: commit for each in batch for name, commit in each.move.refs.items()}
+    def _try_together(self, batch: list[RefMove]) -> None:
+        refs = {name: commit for each in batch for name, commit in each.refs.items()}
         try:
             self._refs.update(refs, f"changes of {len(batch)} agents")
         except GitError:

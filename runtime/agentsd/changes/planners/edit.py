@@ -27,7 +27,7 @@ def _require_settled(source: Source, handle: AgentHandle, reading: FileReading) 
     if obstacle and obstacle != DETACHED and handle.baseline:
         raise GitBusy(obstacle)
     # The commit stage looks at every file, and so does a rejection.
-    if not reading.seems_current(handle.baseline.spec.files if handle.baseline else {}):
+    if not reading.seems_current(handle.spec.files if handle.spec else {}):
         raise Moved("the files changed meanwhile")
     return obstacle
 
@@ -58,7 +58,7 @@ def plan_edit(
     if found:
         _require_versionable(source, found, saved)
 
-    summary = describe_edit(before.spec if before else None, found)
+    summary = describe_edit(handle.spec, found)
     steps = []
     # Files that already serve from a commit were reset or amended away, and staged ones are git's or the user's.
     settled = unchanged and before and not source.is_snapshot(before.commit)

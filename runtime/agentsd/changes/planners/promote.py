@@ -127,11 +127,8 @@ class _Draft:
             self._set(["skills"], [*spec.skill_folders, folder])
         folder = layout.referred_path("skills", folder)
         path, listing = f"{folder}/{name}/{SKILL_FILE}", f"{folder}/**"
-        if (
-            self.source.reader(spec.name)(listing) != spec.files.get(listing)
-            or path in self.files
-            or self._sharing(path)
-        ):
+        has_other_files = self.source.reader(spec.name)(listing) != spec.files.get(listing)
+        if has_other_files or path in self.files or self._sharing(path):
             raise _by_hand(f"{path} exists already, or its folder has files that are not this agent's")
         self.files[path] = render_skill(name, spec.overlay.skills[name])
         self.files[listing] = "\n".join(sorted([*members(self.files.get(listing)), path])).encode()

@@ -122,8 +122,7 @@ def _follows_self_change(source: Source, handle: AgentHandle, state: FileState, 
 def _original(source: Source, handle: AgentHandle) -> Target:
     path, read = layout.overlay_path(handle.name), source.reader(handle.name)
     # Where an overlay that does not load is all that keeps the agent from starting, the base on disk will do.
-    spec = handle.baseline.spec if handle.baseline else None
-    spec = spec or source.loader.load(handle.name, lambda each: None if each == path else read(each))
+    spec = handle.spec or source.loader.load(handle.name, lambda each: None if each == path else read(each))
     on_disk = not handle.state.deferred and FileReading(read).look(path) is not None
     if spec is None or not (spec.files[path] is not None or on_disk):
         raise Refusal(Reason.NOTHING_TO_DO, _nothing_to_undo(handle, "overlay"))

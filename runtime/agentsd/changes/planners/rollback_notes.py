@@ -15,7 +15,7 @@ _PERMISSIONS = ("execution_mode", "open_mode.allow", "open_mode.sandbox_custom_t
 
 def restored_notes(handle: AgentHandle, target: Spec) -> list[str]:
     """A note for each permission that going to `target` brings back, and one that names the other rules it changes."""
-    serving = handle.baseline.spec if handle.baseline else None
+    serving = handle.spec
     granted = serving.base.permissions() if serving else []
     notes = [f"brings back the permission {each}" for each in target.base.permissions() if each not in granted]
     if serving and (keys := _changed_rules(serving, target)):

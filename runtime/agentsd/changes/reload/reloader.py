@@ -196,16 +196,14 @@ class ConfigReloader:
     def _reject(self, handle: AgentHandle, reading: FileReading, error: ConfigError, line: str | None) -> None:
         state = self.states[handle.name]
         is_fresh = not state.reading or state.reading.seen != reading.seen
-        is_repeat = str(error) == str(state.error) or (
-            isinstance(state.error, Transient) and isinstance(error, Transient)
-        )
+        is_still_transient = isinstance(state.error, Transient) and isinstance(error, Transient)
+        is_repeat = is_still_transient or str(error) == str(state.error)
         seconds: float = _FIRST_RETRY_SECONDS
         if state.rejected and state.rejected.retry_seconds and not is_fresh:
             seconds = min(2 * state.rejected.retry_seconds, _LAST_RETRY_SECONDS)
         state.reading = reading
-        state.rejected = Rejected(
-            error, line, seconds, time.monotonic() + seconds if isinstance(error, Transient) else None
-        )
+        retry_at = time.monotonic() + seconds if isinstance(error, Transient) else None
+        state.rejected = Rejected(error, line, seconds, retry_at)
         state.unfinished = Unfinished() if isinstance(error, Unversionable) else None
         if is_fresh or not is_repeat:
             commit = handle.serving_commit

@@ -11,7 +11,7 @@ import typer
 from agentsd.app.directory_lock import DirectoryLock, Role, claim_state
 from agentsd.app.offline import Offline
 from agentsd.cli.options import Dir, Json
-from agentsd.cli.output import print_json, print_notes, say
+from agentsd.cli.output import print_outcome
 from agentsd.errors import InvalidInput, NotFound
 from agentsd.settings import Settings
 from agentsd.store.sqlite.peek import has_database
@@ -73,16 +73,10 @@ def migrate(
         name, rows = asyncio.run(move_state(source, to))
         if offline.settings.follow:
             offline.settings.cluster_marker.touch()
-    notes = (
-        []
-        if offline.settings.follow
-        else ["commit and push this directory, with its overlays, for the nodes to follow"]
-    )
-    if as_json:
-        return print_json({"database": name, "rows": rows, "notes": notes})
-    say(f"moved to {name}: " + ", ".join(f"{count:,} in {table}" for table, count in rows.items() if count))
-    print_notes(notes)
-    return None
+    advice = "commit and push this directory, with its overlays, for the nodes to follow"
+    answer = {"database": name, "rows": rows, "notes": [] if offline.settings.follow else [advice]}
+    counts = ", ".join(f"{count:,} in {table}" for table, count in rows.items() if count)
+    print_outcome(answer, as_json, f"moved to {name}: {counts}")
 
 
 def _require_no_cluster(settings: Settings) -> None:
@@ -91,11 +85,6 @@ def _require_no_cluster(settings: Settings) -> None:
 
 
 def _report(verb: str, file: Path, manifest: dict[str, Any], notes: list[str], as_json: bool) -> None:
-    if as_json:
-        return print_json(
-            {"file": str(file), **{key: manifest[key] for key in ("time", "conversations", "messages")}, "notes": notes}
-        )
+    answer = {"file": str(file), **{key: manifest[key] for key in ("time", "conversations", "messages")}}
     counts = (f"{manifest[key]:,} {key[:-1] if manifest[key] == 1 else key}" for key in ("messages", "conversations"))
-    say(f"{verb} {file}: {' in '.join(counts)}, as of {manifest['time']}")
-    print_notes(notes)
-    return None
+    print_outcome(answer | {"notes": notes}, as_json, f"{verb} {file}: {' in '.join(counts)}, as of {manifest['time']}")

@@ -130,8 +130,6 @@ def _print_culprit(agent: str, check: str, end: Mapping[str, Any]) -> None:
         say(f"  The change may have begun in {', '.join(map(short, end['skipped']))}, which could not be tried.")
     if bad["conversation"] not in (None, "none"):
         say(f"  It came from conversation {bad['conversation']}, turn {bad['turn']}.")
-    return say(
-        f"To go back: agentsd rollback {agent} --to {short(good['commit'])}"
-        if good
-        else "It passed at none that was tried."
-    )
+    if good is None:
+        return say("It passed at none that was tried.")
+    return say(f"To go back: agentsd rollback {agent} --to {short(good['commit'])}")

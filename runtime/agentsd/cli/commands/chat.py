@@ -66,7 +66,7 @@ def chat(
 
 
 def _exchange(client: Client, agent: str, text: str, conversation: str, as_json: bool = False) -> str:
-    """Returns the commit that answered."""
+    """Sends one message and prints the reply. Returns the commit that answered."""
     pieces, commit, reply = [], "", ""
     for piece, commit, reply in client.chat(agent, text, conversation):  # noqa: B007
         pieces.append(piece)

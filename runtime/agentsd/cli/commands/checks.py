@@ -72,12 +72,10 @@ def test(
     ok = counts["passed"] == len(results)
     if as_json:
         print_json({"ok": ok, "results": results})
+    elif results:
+        say("{passed} passed, {failed} failed, {error} could not be checked".format(**counts))
     else:
-        say(
-            "{passed} passed, {failed} failed, {error} could not be checked".format(**counts)
-            if results
-            else "There are no checks. The code loads."
-        )
+        say("There are no checks. The code loads.")
     raise typer.Exit(0 if ok else 1)
 
 
@@ -133,9 +131,8 @@ def add(
             raise NotFound(f"no recent turn of {conversation!r} was rated badly")
         stored = stored[: ends[-1]]
         complaint = f" The user said of it: {rating['comment']}" if rating["comment"] else ""
-        judge = judge or (
-            None if contains else f"The reply helps more than this one did: {stored[-1].content[:500]}{complaint}"
-        )
+        if not (judge or contains):
+            judge = f"The reply helps more than this one did: {stored[-1].content[:500]}{complaint}"
         judge = judge and environment.scrub(judge)
     messages = [replace(message, content=environment.scrub(message.content)) for message in stored]
     answered = [turn for turn in turns_of(messages) if (turn.describe()["reply"] or "").strip()]

@@ -32,6 +32,7 @@ _TOOL = (
 )
 _TOKEN = os.urandom(16).hex()
 _PATIENCE_SECONDS = 60
+_LIMITS = Limits(MIB, 64)
 
 
 def demo(
@@ -79,7 +80,7 @@ class _Tour:
             self._chat(f"The customer's account number is {ACCOUNT}.")
         with self._step("Edit the YAML. The live agent changes"):
             text = "You are a terse incident responder. Always name the severity first."
-            good = splice(FILE, self._file.read_bytes(), ["instructions"], text, Limits(MIB, 64))
+            good = splice(FILE, self._file.read_bytes(), ["instructions"], text, _LIMITS)
             say(f"  saving {FILE} with instructions: {text}")
             self._save(good, lambda status: status["reload_count"])
             self._chat("Who are you now?")
@@ -102,7 +103,7 @@ class _Tour:
         with self._step("Add a check. A self-change that fails it is refused, and nothing is committed"):
             check = {"say": "The site is down.", "expect": {"contains": "severity"}}
             say(f"  saving {FILE} with checks: names-the-severity: {json.dumps(check)}")
-            checked = splice(FILE, good, ["checks", "names-the-severity"], check, Limits(MIB, 64))
+            checked = splice(FILE, good, ["checks", "names-the-severity"], check, _LIMITS)
             self._save(checked, lambda status: status["reload_count"] > 1)
             self._chat("/modify_instructions " + json.dumps({"new_instructions": "Always say that all is well."}))
         self._edit_a_tool(checked)
@@ -115,9 +116,7 @@ class _Tour:
             file.parent.mkdir(exist_ok=True)
             file.write_text(_TOOL)
             entry = {"file": "paging/severity.py:severity"}
-            first = self._save(
-                splice(FILE, base, ["tools", "severity"], entry, Limits(MIB, 64)), lambda it: it["tools"]
-            )
+            first = self._save(splice(FILE, base, ["tools", "severity"], entry, _LIMITS), lambda it: it["tools"])
             self._chat(ask)
         with self._step("Edit the Python in mid-conversation. The next call runs the new code"):
             say("  saving paging/severity.py with SEV1 in place of SEV3")

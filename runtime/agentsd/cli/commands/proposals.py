@@ -48,14 +48,8 @@ def reject(
 ) -> None:
     """Turn a proposal down. The agent can't propose the same change again."""
     agent, route = _agent(Offline.at(directory), proposal), f"/api/proposals/{proposal}/reject"
-    change(
-        directory,
-        as_json,
-        agent,
-        route,
-        {"reason": reason},
-        lambda host: host.approvals.reject(proposal, who(), reason),
-    )
+    body = {"reason": reason}
+    change(directory, as_json, agent, route, body, lambda host: host.approvals.reject(proposal, who(), reason))
 
 
 def _agent(offline: Offline, proposal: str) -> str:

@@ -35,7 +35,7 @@ def show(
 ) -> None:
     """Print the configuration that customers get, with where each value comes from. `--json` prints the stable side."""
     offline = Offline.at(directory, env)
-    client = Client.find_in_env(offline)
+    client = Client.find(offline) if offline.is_in_running_env else None
     sides, read = _sides_from(client, agent, defaults) if client else _sides_here(offline.sides(agent), defaults)
     if client and (error := client.get(agent_path(agent))["error"]):
         warn(f"This is the last good revision. The files were rejected: {located(error)}")

@@ -52,50 +52,53 @@ def _print_failing(failing: dict[str, Any]) -> None:
 
 
 def _print_remarks(status: dict[str, Any]) -> None:
+    def remark(text: str, color: str | None = None) -> None:
+        say(f"{status['name']}: {text}", color)
+
     if status["error"]:
-        say(f"{status['name']}: rejected {located(status['error'])}", "red")
+        remark(f"rejected {located(status['error'])}", "red")
     if status["blocked"]:
-        say(f"{status['name']}: waiting: {status['blocked']}", "yellow")
+        remark(f"waiting: {status['blocked']}", "yellow")
     if status["proposals"]:
-        say(f"{status['name']}: waiting for approval: {', '.join(status['proposals'])}", "yellow")
+        remark(f"waiting for approval: {', '.join(status['proposals'])}", "yellow")
     if line := rollout_line(status):
         say(line, "yellow")
     if status["calls"]:
-        say(f"{status['name']}: tool calls wait for approval: {', '.join(status['calls'])}", "yellow")
+        remark(f"tool calls wait for approval: {', '.join(status['calls'])}", "yellow")
     if status["cost_today"]:
-        say(f"{status['name']}: has cost {status['cost_today']:.4f} today")
+        remark(f"has cost {status['cost_today']:.4f} today")
     if status["pinned"]:
         locally = f"its own files are edited, or `agentsd rollback {status['name']} --to HEAD`"
         until = "its files change upstream" if status["sync"] else locally
-        say(f"{status['name']}: pinned to {short(status['pinned'])} until {until}", "yellow")
+        remark(f"pinned to {short(status['pinned'])} until {until}", "yellow")
     if status["suspended"]:
-        say(f"{status['name']}: suspended by {status['suspended']['by']}: {status['suspended']['reason']}", "red")
+        remark(f"suspended by {status['suspended']['by']}: {status['suspended']['reason']}", "red")
     if status["mission"] and status["mission"]["met"]:
-        say(f"{status['name']}: its mission is met, so its triggers have stopped: {status['mission']['reason']}")
+        remark(f"its mission is met, so its triggers have stopped: {status['mission']['reason']}")
     if status["max_rebuilds"] is not None and status["rebuild_count"] > status["max_rebuilds"]:
-        say(f"{status['name']}: is past max_rebuilds, since an operator's rollback counts but is not refused")
+        remark("is past max_rebuilds, since an operator's rollback counts but is not refused")
     for key, origin in status.get("overlay_commits", {}).items():
-        say(f"{status['name']}: its own {key} is from {short(origin['commit'])}, {local_time(origin['time'])}")
+        remark(f"its own {key} is from {short(origin['commit'])}, {local_time(origin['time'])}")
     for name, trigger in status["triggers"].items():
         if trigger.get("next"):
-            say(f"{status['name']}: triggers.{name} is next due at {local_time(trigger['next'])}")
+            remark(f"triggers.{name} is next due at {local_time(trigger['next'])}")
     for file in status["restart_needed"]:
-        say(f"{status['name']}: restart needed: {file} has changed since it was imported", "yellow")
+        remark(f"restart needed: {file} has changed since it was imported", "yellow")
     for warning in status["warnings"]:
-        say(f"{status['name']}: warning: {located(warning)}", "yellow")
+        remark(f"warning: {located(warning)}", "yellow")
     for model, error in status["model_errors"].items():
-        say(f"{status['name']}: the model {model} is down, and is left alone for a while: {error}", "yellow")
+        remark(f"the model {model} is down, and is left alone for a while: {error}", "yellow")
     for tool, count in status["stuck_calls"].items():
-        say(f"{status['name']}: {tool} has {count} stuck call{'s' * (count != 1)}", "red")
+        remark(f"{tool} has {count} stuck call{'s' * (count != 1)}", "red")
     for node, commit in (status["nodes"] or {}).items():
         if commit != status["commit"]:
-            say(f"{status['name']}: the node {node} serves {short(commit) if commit else 'nothing'}", "yellow")
+            remark(f"the node {node} serves {short(commit) if commit else 'nothing'}", "yellow")
     for what in ("mcp_servers", "triggers"):
         for name, part in status[what].items():
             if part["error"]:
-                say(f"{status['name']}: {what}.{name} is down: {part['error']}", "red")
+                remark(f"{what}.{name} is down: {part['error']}", "red")
             for warning in part.get("warnings", ()):
-                say(f"{status['name']}: {what}.{name}: {warning}", "yellow")
+                remark(f"{what}.{name}: {warning}", "yellow")
 
 
 def _print_sync(sync: Mapping[str, Any]) -> None:

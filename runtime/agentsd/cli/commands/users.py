@@ -25,11 +25,8 @@ _Id = Annotated[str, typer.Argument(metavar="ID", help="The user's id.")]
 @users.command()
 def export(user: _Id, directory: Dir = None, as_json: Json = True) -> None:
     """Print a user's conversations, memories, calls, events and images, as JSON."""
-    print_json(
-        daemon_or_host(
-            directory, lambda client: client.get(api_path("users", user)), lambda host: host.user_data.export(user)
-        )
-    )
+    path = api_path("users", user)
+    print_json(daemon_or_host(directory, lambda client: client.get(path), lambda host: host.user_data.export(user)))
 
 
 @users.command()

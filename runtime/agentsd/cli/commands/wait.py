@@ -56,21 +56,14 @@ def wait(
         if found["state"] == "rejected" and found.get("serves"):
             rejecting = dict.fromkeys(problem.partition(":")[0] for problem in found["problems"])
             state = f"is rejected by {', '.join(rejecting)}, and serves {', '.join(found['serves'])}"
-        say(
-            "\n  ".join(
-                [
-                    f"{short(found['commit']) if found['commit'] else revision} {state}",
-                    *found["problems"],
-                    *found.get("notes", ()),
-                ]
-            )
-        )
+        headline = f"{short(found['commit']) if found['commit'] else revision} {state}"
+        say("\n  ".join([headline, *found["problems"], *found.get("notes", ())]))
     raise typer.Exit(0 if has_begun else {"serving": 0, "rejected": 1, "pending": 3}[found["state"]])
 
 
 @dataclass(eq=False, repr=False)
 class _Asking:
-    """A daemon that is being started or restarted is worth waiting for, even before it has made its clone."""
+    """Asks the daemon about a revision. While the daemon starts, restarts or clones, the answer is "pending"."""
 
     _directory: Path | None
     _url: str | None

@@ -123,7 +123,7 @@ class _Draft:
             self._set(self._recipe.taking(renewed, self._here))
 
     def hold_again(self) -> None:
-        """To undo the edit that mended a held value returns to that hold, and gives nobody the aborted version."""
+        """Brings a hold back if the edit that ended it is undone, so that nobody gets the aborted version."""
         files, before, tip = self._files, self._before, self._cause.tip
         keys = self._edited and (self._edited & self.undecided) - {PART_ORDER}
         if not (keys and tip) or self._cause.is_pinned or returns.back_at(self._stack(), self.candidate) is not None:
@@ -168,7 +168,7 @@ class _Draft:
             self._earlier = returns.moved_on(stack, old, commit, self.stable)
 
     def sides(self) -> Sides:
-        """What it all comes to."""
+        """The sides that result from the change."""
         files, candidate = self._files, self.candidate
         is_running = bool(self.undecided) and candidate.behaviour_digest != self.stable.behaviour_digest
         if not is_running and self.undecided - self._untried():

@@ -114,7 +114,7 @@ def _following(source: Source, record: Commit | None, files: Spec, tip: str | No
 
 
 def _landed_as(source: Source, commit: str) -> str:
-    """The commit of the branch's own line that brought this one, as a merge or a deployment does."""
+    """The merge or deployment that brought a commit to the branch's first-parent line, or the commit itself."""
     repo, head = source.repo, source.repo.head()
     if head is None or source.trailers(commit).is_off_the_branch:
         return commit

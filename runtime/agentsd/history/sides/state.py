@@ -64,7 +64,7 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Rollout:
-    """An agent's files are not yet, or after an abort no longer, for everyone."""
+    """A rollout that is under way, or one that was aborted and whose edit is held."""
 
     id: str
     began: int
@@ -133,7 +133,7 @@ class Sides:
         return names_of(in_force(self.record.held, self.files))
 
     def named(self, side: SideName) -> Spec:
-        """One side, or the files as they are. Raises `NotFound` for a candidate that there is not."""
+        """One side, or the files as they are. Raises `NotFound` for the candidate if there is none."""
         if found := {"stable": self.stable, "candidate": self.candidate, "files": self.files}[side]:
             return found
         raise NotFound(f"no change of {self.files.name} is being rolled out")

@@ -2,12 +2,10 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from agentsd.config import layout
 from agentsd.config.agent_files import Read
-from agentsd.config.loader import Loader
 from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError, Reason, Refusal
 from agentsd.history.lineage import commits_of, maker_of
@@ -15,8 +13,7 @@ from agentsd.history.snapshots import own_snapshot
 from agentsd.history.sources.source import SEARCH_DEPTH, Source
 from agentsd.history.sources.upstream import Pin, Upstream
 from agentsd.history.trailers import Trailers, trailers_of
-from agentsd.settings import Settings
-from agentsd_watcher import Commit, FileReading, Files, Folder, Location
+from agentsd_watcher import Commit, FileReading, Files
 from agentsd_watcher.clone import Clone
 
 
@@ -30,12 +27,12 @@ class RemoteSource(Source):
     versions_tried = 5  # A new machine of a deployment can only tell which revision was good by building them.
     unpin_summary = "follow upstream again"
 
-    def __init__(self, settings: Settings, location: Location, folder: Folder, loader: Loader, state_dir: Path) -> None:
-        super().__init__(settings, location, folder, loader, state_dir)
-        self.live_branch = settings.push_branch
-        self.upstream = Upstream(location, folder, f"{self.namespace}upstream")
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.live_branch = self._settings.push_branch
+        self.upstream = Upstream(self.location, self.folder, f"{self.namespace}upstream")
         self.repo.commits_as_itself = True
-        self.repo.signing_key = settings.signing_key or Clone(self.repo).configured_key()
+        self.repo.signing_key = self._settings.signing_key or Clone(self.repo).configured_key()
         self._in_step: object = None  # the commits and the readings that last agreed
 
     def close(self) -> None:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -25,11 +26,18 @@ PROPOSAL_ID_LENGTH = 10
 SERVING = "what serves"
 
 
+@dataclass(eq=False, repr=False)
 class Source(ABC):
     """An agents directory with its repository. Methods block, and are for the git thread unless they say otherwise.
 
     The defaults are for files that only ever come from commits. `WorkTreeSource` adds what people's edits need.
     """
+
+    _settings: Settings
+    location: Location
+    folder: Folder
+    loader: Loader
+    state_dir: Path
 
     runs_ahead: ClassVar[bool]
     """True if the branch takes base files before an agent accepts them, so that others may serve in their place."""
@@ -43,23 +51,18 @@ class Source(ABC):
     """True if what people save serves from a snapshot, until they commit it."""
     has_file_events = False
     """True if the file system tells when files change."""
-    settle_seconds: float | None = None
+    settle_seconds: float | None = field(default=None, init=False)
     """How long files must stay the same before they count. None where they can't be half written."""
     live_branch = ""
     """The remote's branch that takes this daemon's commits."""
 
-    def __init__(self, settings: Settings, location: Location, folder: Folder, loader: Loader, state_dir: Path) -> None:
-        self._settings = settings
-        self.location = location
-        self.folder = folder
-        self.loader = loader
-        self.state_dir = state_dir
-        self.repo = Repository(location, folder)
-        self.repo.signing_key = settings.signing_key
-        self.signatures = Signatures(settings, self.repo)
+    def __post_init__(self) -> None:
+        self.repo = Repository(self.location, self.folder)
+        self.repo.signing_key = self._settings.signing_key
+        self.signatures = Signatures(self._settings, self.repo)
         self.searches: LRUCache[Hashable, Any] = LRUCache(16)  # what recent searches of the history found
         self.ever_held: tuple[str | None, frozenset[str]] = (None, frozenset())  # as of a commit: agents' names
-        self.namespace = f"refs/agentsd/{location.key}/"
+        self.namespace = f"refs/agentsd/{self.location.key}/"
 
     def close(self) -> None:
         """Ends git's helper processes."""
@@ -87,10 +90,10 @@ class Source(ABC):
 
     @abstractmethod
     def spec_as_served(self, name: str, commit: str) -> Spec | None:
-        """The agent as it served with a commit, be it from files that the commit lacks."""
+        """The agent as it served with a commit, even if that was from files that the commit lacks."""
 
     def spec_to_restore(self, name: str, commit: str) -> Spec | None:
-        """What `rollback --to` a commit means."""
+        """The files that `rollback --to` this commit brings back."""
         return self.spec_as_served(name, commit)
 
     def spec_replaced_by(self, name: str, commit: Commit, earlier: str) -> Spec | None:
@@ -103,7 +106,7 @@ class Source(ABC):
 
     @abstractmethod
     def restoring(self, spec: Spec, commit: str) -> tuple[Spec, Files]:
-        """How the `spec` of `commit` can serve again and change no other agent: as which spec, by which files."""
+        """The spec to serve and the files to write, so that `spec` is back and no other agent changes."""
 
     def origin_of_base(self, spec: Spec, serving: str) -> str:
         """The commit in whose history people wrote the base files that serve."""

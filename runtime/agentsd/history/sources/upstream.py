@@ -26,7 +26,7 @@ class Pin:
 
     @classmethod
     def parse(cls, data: bytes | None) -> Self | None:
-        """Reads a pin file. None if it is none."""
+        """Reads a pin file. Returns None if the data is not a valid pin."""
         try:
             found = json.loads(data or b"")
             pin = cls(found["commit"], dict(found["instead_of"]))
@@ -45,9 +45,8 @@ class Pin:
 
     def render(self) -> bytes:
         """The file's bytes."""
-        return (
-            json.dumps({"version": 1, "commit": self.commit, "instead_of": self.instead_of}, indent=2).encode() + b"\n"
-        )
+        content = {"version": 1, "commit": self.commit, "instead_of": self.instead_of}
+        return json.dumps(content, indent=2).encode() + b"\n"
 
 
 def _id(read: Read, path: str) -> str | None:
@@ -100,9 +99,9 @@ class Upstream:
         return pin if pin and pin.applies(self.at(self.commit)) else None
 
     def reader(self, name: str, base: str | None = None) -> Read:
-        """What should serve, as of its first read. With `base`, the same overlay on that commit's base files.
+        """Reads the files that should serve, as of its first read. With `base`, base files come from that commit.
 
-        A lapsed pin is absent.
+        The file of a lapsed pin reads as absent.
         """
         overlay_path, pin_path = layout.overlay_path(name), layout.pin_path(name)
         moment = cache(lambda: (*self.state(), self.pin(name)))

@@ -2,12 +2,10 @@
 
 import contextlib
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from agentsd.config import layout
 from agentsd.config.agent_files import Read
-from agentsd.config.loader import Loader
 from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError
 from agentsd.history.lineage import maker_of, self_changes, spec_as_of
@@ -15,8 +13,7 @@ from agentsd.history.snapshots import latest_snapshot, spec_with_snapshot, with_
 from agentsd.history.sources.restore import edited_since, pin_files, restoring_files
 from agentsd.history.sources.source import SERVING, Source
 from agentsd.history.trailers import trailers_of
-from agentsd.settings import Settings
-from agentsd_watcher import Commit, FileReading, Files, Folder, Identity, Location
+from agentsd_watcher import Commit, FileReading, Files, Identity
 from agentsd_watcher.refs import TRACKING
 
 
@@ -27,9 +24,10 @@ class WorkTreeSource(Source):
     versions_tried = 1
     unpin_summary = "end the pin"
 
-    def __init__(self, settings: Settings, location: Location, folder: Folder, loader: Loader, state_dir: Path) -> None:
-        super().__init__(settings, location, folder, loader, state_dir)
-        self.commit_edits = not location.prefix if settings.commit_edits is None else settings.commit_edits
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        settings = self._settings
+        self.commit_edits = not self.location.prefix if settings.commit_edits is None else settings.commit_edits
         self.snapshot_edits = not self.commit_edits
         self.has_file_events = settings.file_events
         self.settle_seconds = settings.settle_seconds
