@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, select, update
@@ -135,13 +136,12 @@ class Calls:
     async def add(self, call: StoredCall, room: int) -> StoredCall:
         """Stores a call, or returns the same one if that waits already. Raises `Overloaded` if `room` calls wait."""
         here = (calls.c.agent == call.agent, calls.c.conversation == call.conversation, calls.c.state == "pending")
+        asked = attrgetter("tool", "arguments", "fingerprint", "user")
 
         def write(db: Connection) -> StoredCall:
             waiting = [_call(row) for row in db.execute(select(calls).where(*here))]
             for each in waiting:
-                if all(
-                    getattr(each, key) == getattr(call, key) for key in ("tool", "arguments", "fingerprint", "user")
-                ):
+                if asked(each) == asked(call):
                     return each
             if len(waiting) >= room:
                 raise Overloaded(f"{room} calls wait for approval in this conversation already, which is the limit")
@@ -205,7 +205,7 @@ def withdraw_calls(db: Connection, agent: str, conversation: str, turns: Collect
 
 
 def forget_calls(db: Connection, user: str) -> bool:
-    """As `close_calls` for a user's calls, whose records then name neither the user nor the conversation.
+    """Drops a user's waiting calls. The records of the others then name neither the user nor the conversation.
 
     False if there was none.
     """

@@ -15,7 +15,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, text
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, inspect, text
+from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DBAPIError
 
 from agentsd.errors import Unavailable
@@ -200,9 +201,9 @@ class Database:
         if not isinstance(error, DBAPIError | sqlite3.Error):
             return error
         cause = error.orig if isinstance(error, DBAPIError) else error
-        return (
-            self.postgres.failure(cause) if self.postgres else Unavailable(f"the database {self.name} failed: {cause}")
-        )
+        if self.postgres:
+            return self.postgres.failure(cause)
+        return Unavailable(f"the database {self.name} failed: {cause}")
 
     def _require_open(self) -> None:
         if self._closed:
@@ -240,6 +241,11 @@ class Database:
 def is_postgres(connection: Connection) -> bool:
     """True unless it is SQLite."""
     return connection.dialect.name == "postgresql"
+
+
+def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
+    """An INSERT in the database's own dialect, which can say what to do on a conflict."""
+    return postgresql.insert(table) if is_postgres(connection) else sqlite.insert(table)
 
 
 def sqlite_connection(connection: Connection) -> sqlite3.Connection:

@@ -3,15 +3,13 @@
 import asyncio
 import base64
 from collections.abc import AsyncIterator, Collection, Iterable
-from typing import Any
 
 from sqlalchemy import Connection, LargeBinary, delete, func, select
-from sqlalchemy.dialects import postgresql, sqlite
 
 from agentsd.conversation.image import Image, media_type_of
 from agentsd.errors import NotFound, Overloaded
 from agentsd.settings import Settings
-from agentsd.store.database import Database, is_postgres, take_lock
+from agentsd.store.database import Database, take_lock, upsert
 from agentsd.store.tables import conversations, image_uses, images
 from agentsd.util.room import Room, Share
 
@@ -69,7 +67,7 @@ class Images:
         return data
 
     async def in_pieces(self, image: Image) -> AsyncIterator[bytes]:
-        """An image's bytes. All images together get one piece for each few passes of the event loop."""
+        """An image's bytes, in pieces. All images share one pace, so that the event loop has time for other work."""
         data = await self.read(image)
         for start in range(0, len(data), _PIECE_BYTES):
             async with self._pacing:
@@ -84,13 +82,12 @@ class Images:
 
 def add_images(db: Connection, conversation: int, new: Iterable[Image]) -> None:
     """Stores images for a conversation, within the caller's transaction."""
-    dialect: Any = postgresql if is_postgres(db) else sqlite
     for image in new:
         take_lock(db, "images")
         if image.data is not None:
-            db.execute(dialect.insert(images).on_conflict_do_nothing(), {"digest": image.digest, "data": image.data})
+            db.execute(upsert(db, images).on_conflict_do_nothing(), {"digest": image.digest, "data": image.data})
         db.execute(
-            dialect.insert(image_uses).on_conflict_do_nothing(), {"digest": image.digest, "conversation": conversation}
+            upsert(db, image_uses).on_conflict_do_nothing(), {"digest": image.digest, "conversation": conversation}
         )
 
 

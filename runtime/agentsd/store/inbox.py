@@ -10,11 +10,11 @@ from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, 
 
 from agentsd.errors import Overloaded
 from agentsd.store.database import Database
-from agentsd.store.tables import deliveries
+from agentsd.store.tables import deliveries, is_waiting
 
 REMEMBERED_SECONDS = 7 * 24 * 3600
 _ARMED = "armed:"  # A row with such a key is no delivery. It says since when a schedule has been in force.
-_waiting, _armed = deliveries.c.body.is_not(None), deliveries.c.key.startswith(_ARMED)
+_armed = deliveries.c.key.startswith(_ARMED)
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Inbox:
         def write(db: Connection) -> bool:
             if db.execute(select(deliveries.c.id).where(_of(agent, trigger), deliveries.c.key == key)).first():
                 return False
-            if db.execute(select(func.count()).where(_of(agent, trigger), _waiting)).scalar_one() >= room:
+            if db.execute(select(func.count()).where(_of(agent, trigger), is_waiting)).scalar_one() >= room:
                 raise Overloaded(f"the trigger {trigger} has {room:,} waiting already, which is the limit")
             row = {"agent": agent, "trigger": trigger, "key": key, "body": body, "attempts": 0, "created": time.time()}
             db.execute(insert(deliveries).values(row))
@@ -75,12 +75,12 @@ class Inbox:
 
     async def waiting(self) -> list[tuple[str, str]]:
         """The agent and name of each trigger that has deliveries waiting."""
-        query = select(deliveries.c.agent, deliveries.c.trigger).where(_waiting).distinct()
+        query = select(deliveries.c.agent, deliveries.c.trigger).where(is_waiting).distinct()
         return await self._database.run(lambda db: [(row.agent, row.trigger) for row in db.execute(query)])
 
     async def next(self, agent: str, trigger: str) -> Firing | None:
         """A trigger's oldest waiting delivery, or None."""
-        query = select(deliveries).where(_of(agent, trigger), _waiting).order_by(deliveries.c.id).limit(1)
+        query = select(deliveries).where(_of(agent, trigger), is_waiting).order_by(deliveries.c.id).limit(1)
         row = await self._database.run(lambda db: db.execute(query).first())
         if row is None:
             return None
@@ -99,11 +99,11 @@ class Inbox:
         await self._update(firing, body=None)
 
     async def prune(self, armed: Collection[tuple[str, str]]) -> None:
-        """Forget old keys, and the schedules of all but the `armed` triggers."""
+        """Forgets old keys, and the schedules of all but the `armed` triggers."""
         old = deliveries.c.created < time.time() - REMEMBERED_SECONDS
 
         def write(db: Connection) -> None:
-            db.execute(delete(deliveries).where(old, ~_waiting, ~_armed))
+            db.execute(delete(deliveries).where(old, ~is_waiting, ~_armed))
             for row in db.execute(select(deliveries).where(old, _armed)).all():
                 if (row.agent, row.trigger) not in armed:
                     db.execute(delete(deliveries).where(deliveries.c.id == row.id))

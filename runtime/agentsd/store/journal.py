@@ -8,24 +8,13 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Annotated, Any, TypeVar
 
-from sqlalchemy import (
-    ColumnElement,
-    Connection,
-    Row,
-    delete,
-    false,
-    func,
-    insert,
-    or_,
-    select,
-    update,
-)
+from sqlalchemy import ColumnElement, Connection, Row, delete, false, func, insert, or_, select, update
 
 from agentsd.errors import DatabaseAway, Unavailable
 from agentsd.store.database import Database
 from agentsd.store.erasure.recent import erased_lately
 from agentsd.store.sqlite.wipes_owed import owe_wipe
-from agentsd.store.tables import is_uncommon_entry, journal
+from agentsd.store.tables import is_uncommon_entry, journal, of_family
 from agentsd.store.turn_figures import Activity, Totals, outcomes, read_activity, read_totals
 from agentsd.telemetry.events import ABOUT_A_USER, KINDS, Event, without_user
 from agentsd.util.shapes import Time, TypedDict, iso_time, one_of
@@ -100,9 +89,9 @@ class Journal:
         query = query.order_by(journal.c.id.desc()) if after is None else query.order_by(journal.c.id)
         query = query.where(journal.c.id > (after or 0))
         if agent := agent and well_formed(agent):
-            query = query.where(_of_family(agent))
+            query = query.where(of_family(journal, agent))
         if only is not None:
-            query = query.where(or_(*map(_of_family, only)))
+            query = query.where(or_(*(of_family(journal, each) for each in only)))
         if self._unwritten:
             self.flush()
         grown = self._grown
@@ -160,20 +149,20 @@ class Journal:
         while await self._database.write_gently("journal", partial(erase_from_journal, user=user, limit=_AT_ONCE)):
             pass
 
-    async def forget_quotes(self, key: str, values: Collection[str]) -> int:
-        """As `erase_quotes`, a few entries at a time. Returns the id up to which it has looked."""
+    async def forget_quotes(self, turns: Collection[str]) -> int:
+        """Takes the free text out of these turns' entries, a few at a time. Returns the id up to which it looked."""
 
         def read(db: Connection) -> tuple[int, list[int]]:
-            return db.scalar(select(func.max(journal.c.id))) or 0, [row.id for row in _quotes(db, key, values)]
+            return db.scalar(select(func.max(journal.c.id))) or 0, [row.id for row in _quotes(db, "turn", turns)]
 
         newest, ids = await self._select(read)
         for at in range(0, len(ids), _AT_ONCE):
             some = journal.c.id.in_(ids[at : at + _AT_ONCE])
-            await self._database.write_gently("journal", partial(erase_quotes, key=key, values=values, among=some))
+            await self._database.write_gently("journal", partial(erase_quotes, key="turn", values=turns, among=some))
         return newest
 
     async def attribute_entries(self, agent: str, conversation: str, user: str) -> None:
-        """Makes a user's the entries of a conversation from before it became hers, so that her erasure finds them."""
+        """Names a user in a conversation's entries from before it became hers, so that her erasure finds them."""
         names_it = journal.c.body.contains(json.dumps(conversation, ensure_ascii=False), autoescape=True)
         query = select(journal.c.id).where(journal.c.agent == agent, journal.c.user.is_(None), names_it)
         ids = await self._select(lambda db: db.scalars(query).all())
@@ -199,8 +188,7 @@ def erase_from_journal(db: Connection, user: str, limit: int | None = None) -> b
     """Takes a user out of the entries, which stay as counts, within the caller's transaction. False if none had her."""
     rows = db.execute(select(journal).where(journal.c.user == user).limit(limit)).all()
     for row in rows:
-        message, data = without_user(row.kind, **json.loads(row.body))
-        body = json.dumps({"message": message, "data": data}, ensure_ascii=False)
+        body = _body(*without_user(row.kind, **json.loads(row.body)))
         db.execute(update(journal).where(journal.c.id == row.id).values(user=None, body=body))
     if rows:
         owe_wipe(db, [user])
@@ -212,14 +200,14 @@ def _attribute(ids: Sequence[int], conversation: str, user: str, db: Connection)
         entry = json.loads(row.body)
         if entry["data"].get("conversation") == conversation:
             message = "answered a user" if row.kind == "turn" else entry["message"]
-            body = json.dumps({"message": message, "data": entry["data"] | {"user": user}}, ensure_ascii=False)
+            body = _body(message, entry["data"] | {"user": user})
             db.execute(update(journal).where(journal.c.id == row.id).values(user=user, body=body))
 
 
 def erase_quotes(db: Connection, key: str, values: Collection[str], among: ColumnElement[bool] | None = None) -> None:
     """Takes out the free text of the entries that have one of `values` under a `key` of their data."""
     for row in _quotes(db, key, values, among):
-        body = json.dumps({"message": ABOUT_A_USER, "data": json.loads(row.body)["data"]}, ensure_ascii=False)
+        body = _body(ABOUT_A_USER, json.loads(row.body)["data"])
         db.execute(update(journal).where(journal.c.id == row.id).values(body=body))
 
 
@@ -233,19 +221,17 @@ def _quotes(
     return [row for row in db.execute(query) if json.loads(row.body)["data"].get(key) in values] if values else []
 
 
-def _of_family(agent: str) -> ColumnElement[bool]:
-    return or_(journal.c.agent == agent, journal.c.agent.startswith(f"{agent}.", autoescape=True))
+def _body(message: str, data: dict[str, Any]) -> str:
+    return json.dumps({"message": message, "data": data}, ensure_ascii=False)
 
 
 def _row(event: Event) -> dict[str, Any]:
-    body = well_formed(json.dumps({"message": event.message, "data": dict(event.data)}, ensure_ascii=False))
-    agent = well_formed(event.agent)  # It may be the name of a file that was ignored.
     return {
         "time": event.time.timestamp(),
-        "agent": agent,
+        "agent": well_formed(event.agent),  # It may be the name of a file that was ignored.
         "kind": str(event.kind),
         "commit": event.commit,
-        "body": body,
+        "body": well_formed(_body(event.message, dict(event.data))),
         "user": event.data.get("user"),
     }
 

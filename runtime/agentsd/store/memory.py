@@ -88,14 +88,12 @@ class Memory:
         """The memories that match, best first; for an empty query, the newest. A scope of None is every scope."""
         if not await self._has_any(agent):
             return []
-        words, which = query_terms(query, common=common), _within(agent, scope)
+        words = query_terms(query, common=common)
         if query.strip() and not words:
             return []
 
         def read(db: Connection) -> list[MemoryDict]:
-            newest = select(memories).where(*which).order_by(memories.c.id.desc())
-            found = memory_index.matching(db, words, agent, scope) if words else newest
-            return [_entry(row) for row in db.execute(found.limit(limit))]
+            return [_entry(row) for row in db.execute(_best_first(db, agent, scope, words).limit(limit))]
 
         return await self._database.read(read, for_turn=True)
 
@@ -103,12 +101,9 @@ class Memory:
         """A page of the memories in all scopes that have any of `words`, best first; for None, of the newest."""
         if words == [] or not await self._has_any(agent):
             return Page([], 0)
-        which = _within(agent, None)
 
         def read(db: Connection) -> Page[MemoryDict]:
-            newest = select(memories).where(*which).order_by(memories.c.id.desc())
-            found = memory_index.matching(db, words, agent, None) if words else newest
-            rows, total = read_page(db, found, limit, offset)
+            rows, total = read_page(db, _best_first(db, agent, None, words), limit, offset)
             return Page([*map(_entry, rows)], total)
 
         return await self._database.read(read)
@@ -124,9 +119,7 @@ class Memory:
         """The best matches for some words, by id."""
 
         def read(db: Connection) -> dict[int, float]:
-            return {
-                row.id: row.score for row in db.execute(memory_index.matching(db, words, agent, scope).limit(limit))
-            }
+            return {row.id: row.score for row in db.execute(_best_first(db, agent, scope, words).limit(limit))}
 
         return await self._database.read(read, for_turn=True)
 
@@ -212,6 +205,13 @@ def forget_some(db: Connection, *, agent: str | None = None, scope: str | None =
 def forget_user(db: Connection, user: str) -> None:
     """Deletes a user's own memories, and those made from her words, within the caller's transaction."""
     _forget(db, [memories.c.id.in_(union(*_ids_of(user, turns_with_words_of(user))))])
+
+
+def _best_first(db: Connection, agent: str, scope: str | None, words: list[str] | None) -> Select[Any, Any]:
+    """A query for the memories that have any of `words`, each with its `score`. Without words, for the newest."""
+    if words:
+        return memory_index.matching(db, words, agent, scope)
+    return select(memories).where(*_within(agent, scope)).order_by(memories.c.id.desc())
 
 
 def _ids_of(user: str, turns: Select[Any]) -> list[Select[Any]]:

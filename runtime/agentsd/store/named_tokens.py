@@ -96,9 +96,8 @@ class NamedTokens:
         return await self._select(true())
 
     async def _select(self, which: ColumnElement[bool]) -> list[NamedToken]:
-        rows = await self._database.run(
-            lambda db: db.execute(select(tokens).where(which).order_by(tokens.c.name)).all()
-        )
+        query = select(tokens).where(which).order_by(tokens.c.name)
+        rows = await self._database.run(lambda db: db.execute(query).all())
         return [NamedToken(row.name, row.role, json.loads(row.agents), row.hash, row.created) for row in rows]
 
 

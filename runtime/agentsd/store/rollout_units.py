@@ -11,10 +11,9 @@ from typing import Any
 
 from cachetools import LRUCache
 from sqlalchemy import Connection, bindparam, insert, select, update
-from sqlalchemy.dialects import postgresql, sqlite
 
 from agentsd.errors import AgentsdError, Unavailable
-from agentsd.store.database import Database, is_postgres
+from agentsd.store.database import Database, upsert
 from agentsd.store.rollouts import EndedTurn, Unscored
 from agentsd.store.tables import rollout_turns, rollout_units
 from agentsd.util.threads import being_cancelled
@@ -111,6 +110,5 @@ def _unit(db: Connection, asked: Assignment) -> Any:
 
 
 def _add_units(db: Connection, units: Sequence[Assignment]) -> None:
-    dialect: Any = postgresql if is_postgres(db) else sqlite
     rows = [{**vars(each), "began_on_candidate": each.on_candidate} for each in units]
-    db.execute(dialect.insert(rollout_units).on_conflict_do_nothing(), rows)
+    db.execute(upsert(db, rollout_units).on_conflict_do_nothing(), rows)

@@ -35,9 +35,8 @@ class Spending:
     async def load(self, agent: str | None = None) -> None:
         """Reads one agent's counts, or all agents', into the cache."""
         which = spending.c.agent == agent if agent else ~spending.c.agent.contains(_OF_USER)
-        rows = await self._database.run(
-            lambda db: db.execute(select(spending).where(which).order_by(spending.c.day)).all()
-        )
+        query = select(spending).where(which).order_by(spending.c.day)
+        rows = await self._database.run(lambda db: db.execute(query).all())
         found = {row.agent: (row.day, _counts(row)) for row in rows}
         self._known = self._known | found if agent else found
 
@@ -53,9 +52,8 @@ class Spending:
 
     async def take(self, account: str, counter: Counter, amount: float, limit: float | None = None) -> bool:
         """Adds `amount` to today's count, atomically and on disk. Returns False instead if that would pass `limit`."""
-        return await self.add(
-            account, {counter: amount}, [] if limit is None else [spending.c[counter] + amount <= limit]
-        )
+        only_if = [] if limit is None else [spending.c[counter] + amount <= limit]
+        return await self.add(account, {counter: amount}, only_if)
 
     async def add(self, account: str, amounts: Counts, only_if: Sequence[ColumnElement[bool]] = ()) -> bool:
         """Adds to several of today's counts at once."""

@@ -4,7 +4,7 @@ import asyncio
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, Table, delete, func, insert, literal, select, update
+from sqlalchemy import Connection, Row, delete, func, insert, literal, select, update
 
 from agentsd.settings import Settings
 from agentsd.store import tables
@@ -30,6 +30,7 @@ from agentsd.store.named_tokens import NamedTokens, rename_in_tokens
 from agentsd.store.rollouts import RolloutEvidence
 from agentsd.store.spending import Spending, forget_spending
 from agentsd.store.sqlite.wipes_owed import is_small, is_wipe_owed_to, owe_wipe
+from agentsd.store.tables import of_family
 from agentsd.store.text_search.message_index import MessageIndex
 from agentsd.store.vectors import Vectors
 
@@ -69,7 +70,7 @@ class Store:
             await part.load()
 
     async def refresh(self, agent: str | None = None) -> None:
-        """Learn what other nodes have written: all of it, or what a turn of this agent goes by."""
+        """Learns what other nodes have written: all of it, or what a turn of this agent goes by."""
         family = agent and agent.partition(".")[0]
         agent_state = self.agent_state.load(*filter(None, (agent, family)))
         loads = [agent_state, self.spending.load(family), self._contexts.load(agent)]
@@ -86,7 +87,7 @@ class Store:
 
     async def knows(self, agent: str) -> bool:
         """Whether anything that must not be lost is stored under this name."""
-        queries = [select(table).where(_family(table, agent)).limit(1) for table in tables.OWNED]
+        queries = [select(table).where(of_family(table, agent)).limit(1) for table in tables.OWNED]
         return await self.database.read(lambda db: any(db.execute(query).first() for query in queries))
 
     async def delete_conversation(self, agent: str, name: str, idle_since: float | None) -> bool:
@@ -144,7 +145,7 @@ class Store:
         # What may be much goes in small steps, which leaves the last one little to do.
         await self.journal.forget(user)
         turns = await self.attributions.turns_of(user)
-        searched = await self.journal.forget_quotes("turn", turns)
+        searched = await self.journal.forget_quotes(turns)
         while await self.database.write_gently("journal", lambda db: forget_some(db, scope=user_scope(user))):
             pass
         return await self.database.write("journal", write)
@@ -161,15 +162,7 @@ class Store:
         """Ends a rename, and if it `happened` moves the agent's rows."""
 
         def write(db: Connection) -> set[str]:
-            moved: set[str] = set()
-            for table in tables.BOOKKEEPING if happened else ():
-                db.execute(delete(table).where(_family(table, new)))
-            for table in (*tables.OWNED, *tables.BOOKKEEPING, *tables.RECORDS) if happened else ():
-                moved.update(db.scalars(select(table.c.agent).where(_family(table, old)).distinct()))
-                renamed = literal(new).concat(func.substr(table.c.agent, len(old) + 1))
-                db.execute(update(table).where(_family(table, old)).values(agent=renamed))
-            if happened:
-                rename_in_tokens(db, old, new)
+            moved = _move_rows(db, old, new) if happened else set()
             db.execute(delete(tables.renames).where(tables.renames.c.old == old))
             return moved
 
@@ -182,6 +175,14 @@ class Store:
             await part.load()
 
 
-def _family(table: Table, agent: str) -> ColumnElement[bool]:
-    """The rows of an agent and of its children."""
-    return (table.c.agent == agent) | table.c.agent.startswith(f"{agent}.", autoescape=True)
+def _move_rows(db: Connection, old: str, new: str) -> set[str]:
+    """Gives the rows of an agent and its children to its new name. Returns the old names that had any."""
+    moved: set[str] = set()
+    for table in tables.BOOKKEEPING:
+        db.execute(delete(table).where(of_family(table, new)))
+    for table in (*tables.OWNED, *tables.BOOKKEEPING, *tables.RECORDS):
+        moved.update(db.scalars(select(table.c.agent).where(of_family(table, old)).distinct()))
+        renamed = literal(new).concat(func.substr(table.c.agent, len(old) + 1))
+        db.execute(update(table).where(of_family(table, old)).values(agent=renamed))
+    rename_in_tokens(db, old, new)
+    return moved

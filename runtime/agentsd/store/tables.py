@@ -1,9 +1,12 @@
 """The tables as they are now. A change here needs a migration in `migrations/versions`."""
 
+from typing import Any
+
 from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    ColumnElement,
     DateTime,
     Double,
     ForeignKey,
@@ -25,12 +28,20 @@ def _text(*names: str, primary_key: bool = False) -> list[Column[str]]:
     return [Column(name, Text, nullable=False, primary_key=primary_key) for name in names]
 
 
+def _partial_index(name: str, *columns: Column[Any], where: ColumnElement[bool]) -> Index:
+    return Index(name, *columns, sqlite_where=where, postgresql_where=where)
+
+
+def _conversation(**options: Any) -> Column[int]:
+    """The column by which a row belongs to a conversation, and is deleted with it."""
+    return Column("conversation", RowId, ForeignKey("conversations.id", ondelete="CASCADE"), **options)
+
+
 conversations = Table(
     "conversations",
     metadata,
     Column("id", RowId, primary_key=True),
-    Column("agent", Text, nullable=False),
-    Column("name", Text, nullable=False),
+    *_text("agent", "name"),
     Column("length", Integer, nullable=False),
     Column("updated", Double, nullable=False),
     Column("user", Text),  # its owner; empty if it was begun under `users` by nobody, and null if without `users`
@@ -49,7 +60,7 @@ DELETED = ""
 messages = Table(
     "messages",
     metadata,
-    Column("conversation", RowId, ForeignKey("conversations.id", ondelete="CASCADE"), primary_key=True),
+    _conversation(primary_key=True),
     Column("seq", Integer, primary_key=True, autoincrement=False),
     Column("role", Text, nullable=False),
     Column("body", Text, nullable=False),  # JSON, because PostgreSQL's text can't hold every character
@@ -60,19 +71,12 @@ messages = Table(
     Column("retracted", Boolean),  # true once a client has taken it back, and otherwise null
 )
 _keyed = messages.c.request_key.is_not(None)
-Index("messages_by_key", messages.c.conversation, messages.c.request_key, sqlite_where=_keyed, postgresql_where=_keyed)
+_partial_index("messages_by_key", messages.c.conversation, messages.c.request_key, where=_keyed)
 Index("messages_by_turn", messages.c.turn)
 is_retracted = messages.c.retracted.is_not(None)
-_place = (messages.c.conversation, messages.c.seq)
-Index("messages_retracted", *_place, sqlite_where=is_retracted, postgresql_where=is_retracted)
+_partial_index("messages_retracted", messages.c.conversation, messages.c.seq, where=is_retracted)
 
-context = Table(
-    "context",
-    metadata,
-    Column("agent", Text, primary_key=True),
-    Column("key", Text, primary_key=True),
-    Column("value", Text, nullable=False),
-)
+context = Table("context", metadata, *_text("agent", "key", primary_key=True), *_text("value"))
 
 journal = Table(
     "journal",
@@ -107,9 +111,8 @@ deliveries = Table(
     UniqueConstraint("agent", "trigger", "key", name="deliveries_by_key"),
     sqlite_autoincrement=True,
 )
-_waiting = deliveries.c.body.is_not(None)
-_in_line = (deliveries.c.agent, deliveries.c.trigger, deliveries.c.id)
-Index("deliveries_waiting", *_in_line, sqlite_where=_waiting, postgresql_where=_waiting)
+is_waiting = deliveries.c.body.is_not(None)
+_partial_index("deliveries_waiting", deliveries.c.agent, deliveries.c.trigger, deliveries.c.id, where=is_waiting)
 
 # Their words are in `memory_index`, a full-text table that SQLAlchemy can't describe.
 memories = Table(
@@ -125,10 +128,9 @@ memories = Table(
     sqlite_autoincrement=True,
 )
 
-_of_a_user = journal.c.user.is_not(None)
-Index("journal_by_user", journal.c.user, sqlite_where=_of_a_user, postgresql_where=_of_a_user)
+_partial_index("journal_by_user", journal.c.user, where=journal.c.user.is_not(None))
 is_uncommon_entry = journal.c.kind.not_in([literal_column("'turn'"), literal_column("'tool_call'")])
-Index("journal_by_kind", journal.c.kind, sqlite_where=is_uncommon_entry, postgresql_where=is_uncommon_entry)
+_partial_index("journal_by_kind", journal.c.kind, where=is_uncommon_entry)
 
 images = Table("images", metadata, *_text("digest", primary_key=True), Column("data", LargeBinary, nullable=False))
 
@@ -137,7 +139,7 @@ image_uses = Table(
     "image_uses",
     metadata,
     Column("digest", Text, primary_key=True),
-    Column("conversation", RowId, ForeignKey("conversations.id", ondelete="CASCADE"), primary_key=True),
+    _conversation(primary_key=True),
     Index("image_uses_by_conversation", "conversation"),
 )
 
@@ -195,7 +197,7 @@ feedback = Table(
     "feedback",
     metadata,
     *_text("turn", "rater", primary_key=True),  # `rater` is a digest
-    Column("conversation", RowId, ForeignKey("conversations.id", ondelete="CASCADE"), nullable=False),
+    _conversation(nullable=False),
     *_text("commit", "comment"),  # `comment` is JSON
     *(Column(name, Double, nullable=False) for name in ("score", "created")),
     Index("feedback_by_conversation", "conversation"),
@@ -231,15 +233,13 @@ rollout_turns = Table(
     Index("rollout_turns_by_time", "rollout", "ended"),
 )
 
-_is_behind = conversations.c.indexed < conversations.c.length
-Index("conversations_to_index", conversations.c.id, sqlite_where=_is_behind, postgresql_where=_is_behind)
+is_behind = conversations.c.indexed < conversations.c.length
+_partial_index("conversations_to_index", conversations.c.id, where=is_behind)
 
 summaries = Table(
     "summaries",
     metadata,
-    Column(
-        "conversation", RowId, ForeignKey("conversations.id", ondelete="CASCADE"), primary_key=True, autoincrement=False
-    ),
+    _conversation(primary_key=True, autoincrement=False),
     Column("body", Text, nullable=False),  # JSON
     Column("through", Integer, nullable=False),  # the `seq` of the last message that it covers
 )
@@ -250,19 +250,14 @@ vectors = Table(
     metadata,
     *_text("model", "corpus", "key", primary_key=True),
     Column("memory", RowId, ForeignKey("memories.id", ondelete="CASCADE")),
-    Column("conversation", RowId, ForeignKey("conversations.id", ondelete="CASCADE")),
+    _conversation(),
     Column("data", LargeBinary, nullable=False),  # float32, of length 1
     Index("vectors_by_memory", "memory"),
     Index("vectors_by_conversation", "conversation"),
 )
 
 # A rename touches git and the database. Its row lets a start after a crash finish the second half.
-renames = Table(
-    "renames",
-    metadata,
-    Column("old", Text, primary_key=True),
-    Column("new", Text, nullable=False),
-)
+renames = Table("renames", metadata, *_text("old", primary_key=True), *_text("new"))
 
 # The next three stay empty on SQLite.
 nodes = Table(
@@ -296,3 +291,13 @@ BOOKKEEPING = (spending, standing, deliveries)
 """The tables whose rows follow a renamed agent, in place of any that an earlier agent left there."""
 RECORDS = (journal, calls, attributions)
 """The tables whose rows follow a renamed agent, and join any that an earlier agent left there."""
+
+
+def is_named(agent: str, name: str) -> ColumnElement[bool]:
+    """The condition for one agent's conversation of this name."""
+    return (conversations.c.agent == agent) & (conversations.c.name == name)
+
+
+def of_family(table: Table, agent: str) -> ColumnElement[bool]:
+    """The condition for the rows of an agent and of its children."""
+    return (table.c.agent == agent) | table.c.agent.startswith(f"{agent}.", autoescape=True)

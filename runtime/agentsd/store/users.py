@@ -24,33 +24,24 @@ def list_users(db: Connection, containing: str, limit: int, offset: int) -> Page
     if not containing.isprintable():
         return Page([], 0)
     scope_prefix = user_scope("")
-    from_conversations: Any = select(
-        conversations.c.user.label("id"),
-        literal_column("1").label("conversations"),
-        literal_column("0").label("memories"),
-        conversations.c.updated,
+    one: Any = literal_column("1")
+    zero: Any = literal_column("0")
+    from_conversations = select(
+        conversations.c.user.label("id"), one.label("conversations"), zero.label("memories"), conversations.c.updated
     ).where(conversations.c.user != "")
-    from_memories: Any = select(
-        func.substr(memories.c.scope, len(scope_prefix) + 1, type_=Text),
-        literal_column("0"),
-        literal_column("1"),
-        memories.c.created,
-    ).where(memories.c.scope.startswith(scope_prefix))
+    user = func.substr(memories.c.scope, len(scope_prefix) + 1, type_=Text)
+    from_memories = select(user, zero, one, memories.c.created).where(memories.c.scope.startswith(scope_prefix))
     same = (attributions.c.agent == conversations.c.agent) & (attributions.c.conversation == conversations.c.name)
     from_shared: Any = (
-        select(attributions.c.user, literal_column("1"), literal_column("0"), func.max(conversations.c.updated))
+        select(attributions.c.user, one, zero, func.max(conversations.c.updated))
         .join(conversations, same & attributions.c.is_speaker)
         .group_by(attributions.c.user, conversations.c.id)
     )
     stored = union_all(from_conversations, from_memories, from_shared).subquery()
     updated = func.max(stored.c.updated).label("updated")
+    counts = (func.sum(stored.c[name]).label(name) for name in ("conversations", "memories"))
     query = (
-        select(
-            stored.c.id,
-            func.sum(stored.c.conversations).label("conversations"),
-            func.sum(stored.c.memories).label("memories"),
-            updated,
-        )
+        select(stored.c.id, *counts, updated)
         .where(stored.c.id.icontains(containing, autoescape=True))
         .group_by(stored.c.id)
         .order_by(updated.desc(), stored.c.id)

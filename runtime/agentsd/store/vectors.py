@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, delete, select
-from sqlalchemy.dialects import postgresql, sqlite
 
-from agentsd.store.database import Database, is_postgres
+from agentsd.store.database import Database, upsert
 from agentsd.store.tables import conversations, memories, vectors
 
 
@@ -33,14 +32,11 @@ class Vectors:
             if kind != "page":  # Agents with different models may share a page.
                 table = memories if kind == "memory" else conversations
                 rows = [each | {kind: int(row or str(each["key"]))} for each in rows]
-                owners = (
-                    select(table.c.id).where(table.c.id.in_({each[kind] for each in rows})).with_for_update(read=True)
-                )
-                alive = set(db.scalars(owners))
+                owners = select(table.c.id).where(table.c.id.in_({each[kind] for each in rows}))
+                alive = set(db.scalars(owners.with_for_update(read=True)))
                 rows = [each for each in rows if each[kind] in alive]
                 db.execute(delete(vectors).where(vectors.c[kind].in_(alive), vectors.c.model != model))
-            dialect: Any = postgresql if is_postgres(db) else sqlite
             if rows:
-                db.execute(dialect.insert(vectors).on_conflict_do_nothing(), rows)
+                db.execute(upsert(db, vectors).on_conflict_do_nothing(), rows)
 
         await self._database.write("vectors", write)

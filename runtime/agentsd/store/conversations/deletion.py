@@ -16,7 +16,7 @@ from agentsd.store.erasure.attributions import remove_attributions
 from agentsd.store.images import remove_images
 from agentsd.store.memory import forget_some, hide_scope
 from agentsd.store.sqlite.wipes_owed import owe_wipe, owe_wipe_to
-from agentsd.store.tables import DELETED, conversations, image_uses, messages, vectors
+from agentsd.store.tables import DELETED, conversations, image_uses, is_named, messages, vectors
 from agentsd.store.text_search.message_index import LOCK, next_batch, unindex
 
 _VECTORS_AT_ONCE = 200
@@ -24,11 +24,9 @@ _hidden = select(conversations.c.id).where(conversations.c.agent == DELETED)
 
 
 def with_delegates(db: Connection, agent: str, name: str, idle_since: float | None) -> list[Row[Any]]:
-    """The rows of a conversation that is as idle as that, and of those that its delegates have for it."""
+    """The rows of a conversation and of its delegates' conversations. Empty if it was updated after `idle_since`."""
     idle = [] if idle_since is None else [conversations.c.updated < idle_since]
-    rows = list(
-        db.execute(select(conversations).where(conversations.c.agent == agent, conversations.c.name == name, *idle))
-    )
+    rows = list(db.execute(select(conversations).where(is_named(agent, name), *idle)))
     for row in rows:
         rows += db.execute(select(conversations).where(conversations.c.name == linked_name(row.id)))
     return rows

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, select
 
 from agentsd.config.overlay import digest
 from agentsd.store.conversations.log import ConversationLink, linked_name, row_of_caller
-from agentsd.store.tables import conversations, feedback
+from agentsd.store.tables import conversations, feedback, is_named
 from agentsd.util.shapes import Time, TypedDict, iso_time
 
 
@@ -41,7 +41,7 @@ class ConversationDetails(TypedDict):
 
 def read_details(db: Connection, agent: str, name: str, reader: str) -> ConversationDetails:
     """The details of one conversation. `reader` is the name under which whoever asks gives ratings."""
-    row = db.execute(select(conversations).where(conversations.c.agent == agent, conversations.c.name == name)).first()
+    row = db.execute(select(conversations).where(is_named(agent, name))).first()
     if row is None:
         return ConversationDetails(
             total=0, updated=None, user=None, shared=False, caller=None, delegates=[], feedback=[]

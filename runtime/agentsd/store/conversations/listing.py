@@ -132,9 +132,8 @@ def _describe(db: Connection, found: Collection[Row[Any]]) -> list[ConversationD
     query = select(conversations, lowest.label("lowest_score"), _body(1).label("opening"))
     if seqs := {each.id: each.seq for each in found if each.seq is not None}:
         query = query.add_columns(_body(case(seqs, value=conversations.c.id)).label("match"))
-    rows = {
-        row.id: row for row in db.execute(query.where(conversations.c.id.in_(ids), conversations.c.agent != DELETED))
-    }
+    query = query.where(conversations.c.id.in_(ids), conversations.c.agent != DELETED)
+    rows = {row.id: row for row in db.execute(query)}
 
     entries = []
     for row in (rows[each] for each in ids if each in rows):  # Another node may just have deleted one.
@@ -147,11 +146,8 @@ def _describe(db: Connection, found: Collection[Row[Any]]) -> list[ConversationD
 
 
 def _body(seq: Any) -> Any:
-    return (
-        select(messages.c.body)
-        .where(messages.c.conversation == conversations.c.id, messages.c.seq == seq)
-        .scalar_subquery()
-    )
+    is_it = (messages.c.conversation == conversations.c.id) & (messages.c.seq == seq)
+    return select(messages.c.body).where(is_it).scalar_subquery()
 
 
 def _text(body: str | None) -> str:

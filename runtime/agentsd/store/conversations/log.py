@@ -20,7 +20,7 @@ from agentsd.store.conversations.summaries import drop_summary_from
 from agentsd.store.database import Database
 from agentsd.store.erasure.attributions import attribute
 from agentsd.store.images import add_images
-from agentsd.store.tables import DELETED, conversations, messages
+from agentsd.store.tables import DELETED, conversations, is_named, messages
 from agentsd.util.shapes import Time, TypedDict, iso_time
 
 _Write = Callable[[Connection], int]  # It returns the new length.
@@ -127,8 +127,8 @@ class Conversations:
 
     async def length(self, agent: str, name: str) -> int:
         """The number of messages in a conversation, read from the database."""
-        query, which = select(conversations.c.length).where(_named), {"of_agent": agent, "of_name": name}
-        return await self._database.run(lambda db: db.scalar(query, which)) or 0
+        query = select(conversations.c.length).where(is_named(agent, name))
+        return await self._database.run(lambda db: db.scalar(query)) or 0
 
     def renamed(self, old: str, new: str) -> None:
         """Updates the cache after an agent was renamed."""
@@ -162,25 +162,17 @@ class Conversations:
 
     async def alias(self, agent: str, name: str) -> str | None:
         """What stands for a user's conversation in commits."""
-        query, which = select(conversations.c.alias).where(_named), {"of_agent": agent, "of_name": name}
-        alias: str | None = await self._database.run(lambda db: db.scalar(query, which))
-        return alias
+        query = select(conversations.c.alias).where(is_named(agent, name))
+        return await self._database.run(lambda db: db.execute(query).scalar())
 
     async def resolve_aliases(self, entries: list[_Report]) -> list[_Report]:
         """Reports of commits, with the real `conversation` of each, unless that has been deleted."""
-        aliases = {
-            each["conversation"] for each in entries if (each.get("conversation") or "").startswith(ALIAS_PREFIX)
-        }
+        aliases = {name for each in entries if (name := each.get("conversation") or "").startswith(ALIAS_PREFIX)}
+        if not aliases:
+            return [*entries]
         query = select(conversations.c.alias, conversations.c.name).where(conversations.c.alias.in_(aliases))
-        names = (
-            await self._database.run(lambda db: {row.alias: row.name for row in db.execute(query)}) if aliases else {}
-        )
-        return [
-            cast(_Report, {**each, "conversation": names[each["conversation"]]})
-            if each.get("conversation") in names
-            else each
-            for each in entries
-        ]
+        real = await self._database.run(lambda db: {row.alias: {"conversation": row.name} for row in db.execute(query)})
+        return [cast(_Report, {**each, **real.get(each.get("conversation"), {})}) for each in entries]
 
     def append_soon(self, agent: str, name: str, new: Sequence[Message]) -> None:
         """Appends without waiting. Whatever is asked afterwards sees the messages."""
@@ -196,9 +188,8 @@ class Conversations:
             found = await self.before(agent, name, _LAST_SEQ, count)
             known = _Tail(found, is_whole=len(found) < count)
         if length == self.lengths.of(agent, name):
-            self._remember(
-                (agent, name), _Tail(known.messages[-count:], known.is_whole and len(known.messages) <= count)
-            )
+            is_whole = known.is_whole and len(known.messages) <= count
+            self._remember((agent, name), _Tail(known.messages[-count:], is_whole))
         return known.messages[-count:]
 
     async def before(self, agent: str, name: str, seq: int, count: int) -> list[Message]:
@@ -251,17 +242,14 @@ class Conversations:
         return await self._select(agent, name, _rows.where(messages.c.turn == turn).order_by(messages.c.seq))
 
     async def linked(self, agent: str, name: str) -> tuple[str | None, list[str]]:
-        """The name of a conversation's linked ones, and the delegates that have one. None if it is not stored."""
+        """The name of the delegates' conversations for this one, or None if it is not stored, and those delegates."""
 
         def read(db: Connection) -> tuple[str | None, list[str]]:
-            row = db.scalar(
-                select(conversations.c.id).where(conversations.c.agent == agent, conversations.c.name == name)
-            )
+            row = db.scalar(select(conversations.c.id).where(is_named(agent, name)))
             if row is None:
                 return None, []
-            return linked_name(row), list(
-                db.scalars(select(conversations.c.agent).where(conversations.c.name == linked_name(row)))
-            )
+            link = linked_name(row)
+            return link, list(db.scalars(select(conversations.c.agent).where(conversations.c.name == link)))
 
         return await self._database.run(read)
 
@@ -327,9 +315,8 @@ class Conversations:
 
         def write(connection: Connection) -> int:
             now = time.time()
-            grown = connection.execute(
-                _grow, {"of_agent": agent, "of_name": name, "more": len(new), "now": now}
-            ).first()
+            growth = {"of_agent": agent, "of_name": name, "more": len(new), "now": now}
+            grown = connection.execute(_grow, growth).first()
             if grown is None:
                 row = {"agent": agent, "name": name, "length": len(new), "updated": now, **whose}
                 grown = connection.execute(_begin, row).one()

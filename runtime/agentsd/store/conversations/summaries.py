@@ -8,7 +8,7 @@ from sqlalchemy import Connection, delete, func, insert, select
 
 from agentsd.conversation.message import Message
 from agentsd.store.database import Database
-from agentsd.store.tables import conversations, messages, summaries
+from agentsd.store.tables import conversations, is_named, messages, summaries
 
 
 @dataclass(frozen=True)
@@ -30,26 +30,21 @@ class Summaries:
 
     async def get(self, agent: str, name: str) -> Summary | None:
         """A conversation's summary, if it has one."""
-        query = (
-            select(summaries).join(conversations).where(conversations.c.agent == agent, conversations.c.name == name)
-        )
+        query = select(summaries).join(conversations).where(is_named(agent, name))
         row = await self._database.run(lambda db: db.execute(query).first())
         return Summary(**json.loads(row.body), through=row.through) if row else None
 
     async def put(self, agent: str, name: str, new: Summary, read: Sequence[Message]) -> bool:
         """Stores the summary that follows from the messages `read`. False if they, or the one before, have changed."""
-        named = select(conversations.c.id).where(conversations.c.agent == agent, conversations.c.name == name)
+        named = select(conversations.c.id).where(is_named(agent, name))
 
         def write(db: Connection) -> bool:
             row = db.scalar(named)
             span = (messages.c.conversation == row, messages.c.seq.between(read[0].seq, read[-1].seq))
             now = db.execute(select(func.count(messages.c.retracted), func.max(messages.c.created)).where(*span)).one()
             before = db.scalar(select(summaries.c.through).where(summaries.c.conversation == row)) or 0
-            if (*now, before) != (
-                sum(it.retracted for it in read),
-                max(it.created or 0 for it in read),
-                read[0].seq - 1,
-            ):
+            as_read = sum(it.retracted for it in read), max(it.created or 0 for it in read)
+            if tuple(now) != as_read or before != read[0].seq - 1:
                 return False
             db.execute(delete(summaries).where(summaries.c.conversation == row))
             body = json.dumps({"text": new.text, "identifiers": new.identifiers}, ensure_ascii=False)

@@ -8,9 +8,8 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from sqlalchemy import Connection, Select, delete, select
-from sqlalchemy.dialects import postgresql, sqlite
 
-from agentsd.store.database import Database, is_postgres
+from agentsd.store.database import Database, upsert
 from agentsd.store.tables import attributions, memories
 
 _LEFT_BEHIND = ""  # in place of a conversation, in a row that outlives the turn's conversation
@@ -81,8 +80,7 @@ def attribute(
     """Adds attributions, within the caller's transaction."""
     place = {"agent": agent, "conversation": conversation or _LEFT_BEHIND, "is_speaker": is_speaker}
     if rows := [{"user": user, "turn": turn, **place} for user, turn in set(users_and_turns)]:
-        dialect: Any = postgresql if is_postgres(db) else sqlite
-        insert = dialect.insert(attributions)
+        insert = upsert(db, attributions)
         # A speaker's own memory may be recalled in the turn, and so be attributed first.
         speaks = insert.on_conflict_do_update(index_elements=attributions.primary_key, set_={"is_speaker": True})
         db.execute(speaks if is_speaker else insert.on_conflict_do_nothing(), rows)

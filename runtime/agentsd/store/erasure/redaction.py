@@ -90,7 +90,7 @@ def _placeholder(message: Message, user: str, *, answers: bool) -> Message:
 def _write(db: Connection, log: Log, user: str, changed: dict[int, Message]) -> None:
     conversations, messages, agent, name = tables.conversations, tables.messages, log.agent, log.name
     remove_attributions(db, agent, name, user)
-    row = db.scalar(select(conversations.c.id).where(conversations.c.agent == agent, conversations.c.name == name))
+    row = db.scalar(select(conversations.c.id).where(tables.is_named(agent, name)))
     if row is None or not changed:
         return
 

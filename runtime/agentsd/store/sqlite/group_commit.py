@@ -28,16 +28,14 @@ class _Piece:
     error: Exception | None = None
 
 
+@dataclass(eq=False, repr=False)
 class GroupCommit:
     """Runs work on one thread, in order. A piece that fails is undone alone, and no read fails with a write."""
 
-    def __init__(
-        self, worker: Worker, transact: Callable[[Work], Any], explain: Callable[[Exception], Exception]
-    ) -> None:
-        self._worker = worker
-        self._transact = transact
-        self._explain = explain  # turns the driver's errors into ours
-        self._waiting: deque[_Piece] = deque()
+    _worker: Worker
+    _transact: Callable[[Work], Any]
+    _explain: Callable[[Exception], Exception]  # turns the driver's errors into ours
+    _waiting: deque[_Piece] = field(default_factory=deque)
 
     def submit(self, work: Work) -> Future[Any]:
         """Queues work, and returns its future."""

@@ -57,7 +57,7 @@ class Wiper:
             raise Unavailable("the rows are deleted, and their last bytes go at the next start") from None
 
     async def wipe_if_quick(self) -> None:
-        """As `wipe_if_due`, in a database so small that its caller hardly waits."""
+        """Wipes if that is due, but only in a database so small that the caller hardly waits."""
         if await self._database.run(is_small):
             await self.wipe_if_due()
 

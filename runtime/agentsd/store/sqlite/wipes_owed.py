@@ -23,7 +23,7 @@ def owe_wipe(db: Connection, users: Iterable[str] = (), *, at_once: bool = False
 
 
 def owe_wipe_to(db: Connection, digests: Iterable[str], *, at_once: bool = False) -> None:
-    """As `owe_wipe`, for users' digests. The larger the file, the longer its rewrite waits for more deletions."""
+    """Notes a deletion by its users' digests. The larger the file, the longer its rewrite waits for more deletions."""
     if not is_postgres(db):
         delay = min(_LONGEST_SECONDS, _size(db) * _SECONDS_PER_BYTE)
         due = 0 if at_once or is_small(db) else time.time() + delay

@@ -81,14 +81,14 @@ class FullTextIndex:
         )
 
     def newest(self, db: Connection, words: list[str], limit: int) -> Select[Any]:
-        """As `unranked`, but of words that share a stem only the highest ids."""
+        """A query for the `id` of texts with any of `words`: the highest `limit` for each of their `_ways`."""
         # In the order of its key, PostgreSQL reads no more than that.
         order = (self._table.c.stem.desc(), self.id.desc()) if is_postgres(db) else (self.id.desc(),)
         hits = select(self.id.label("id")).order_by(*order).limit(limit)
         return select(union_all(*(select(hits.where(each).subquery()) for each in self._ways(db, words))).subquery())
 
     def scored(self, db: Connection, words: list[str], *which: ColumnElement[bool]) -> CTE:
-        """As `matching`, and ready to be joined. Without MATERIALIZED, SQLite would search anew for each row."""
+        """The `matching` query, ready to be joined. Without MATERIALIZED, SQLite would search anew for each row."""
         return self.matching(db, words, *which).cte().prefix_with("MATERIALIZED")
 
     def is_among(self, db: Connection, ids: Any) -> ColumnElement[bool]:
@@ -121,7 +121,7 @@ def begins_with(stem: ColumnElement[Any], prefix: str) -> ColumnElement[bool]:
 
 
 def _distinct(words: Sequence[str]) -> list[str]:
-    """Without the words that a `Prefix` among them finds anyway, or that share a stem. FTS5 tries each on every row."""
+    """Drops the words that share a stem, or that a `Prefix` among them finds. FTS5 tries each on every row."""
     prefixes = [place for place, word in enumerate(words) if isinstance(word, Prefix)]
     if not prefixes:
         return list(words)

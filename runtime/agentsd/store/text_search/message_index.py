@@ -22,7 +22,7 @@ from sqlalchemy import (
 
 from agentsd.conversation.message import Message
 from agentsd.store.database import Database, is_postgres
-from agentsd.store.tables import conversations, is_retracted, messages
+from agentsd.store.tables import conversations, is_behind, is_named, is_retracted, messages
 from agentsd.store.text_search.full_text import FullTextIndex, begins_with
 from agentsd.store.text_search.terms import SEQS, Prefix, text_of_message
 
@@ -31,7 +31,6 @@ _INDEX = FullTextIndex("message_index")
 _SEQS = literal_column(str(SEQS), BigInteger)
 _BATCH, _BATCH_CHARS = 50, 40_000  # a few milliseconds of work
 _RANKED, _RANKED_PER_WORD = 20_000, 500
-_is_behind = conversations.c.indexed < conversations.c.length
 _stands = messages.c.retracted.is_(None)
 _later = (
     select(messages.c.seq, messages.c.body)
@@ -50,7 +49,7 @@ class MessageIndex:
 
     async def missing(self) -> int:
         """How many messages are still to be indexed."""
-        query = select(func.sum(conversations.c.length - conversations.c.indexed)).where(_is_behind)
+        query = select(func.sum(conversations.c.length - conversations.c.indexed)).where(is_behind)
         return int(await self._database.read(lambda db: db.scalar(query)) or 0)
 
     async def index_some(self, conversation: int | None = None) -> int:
@@ -59,27 +58,23 @@ class MessageIndex:
 
     async def row_of(self, agent: str, name: str) -> int | None:
         """A conversation's row, if it is stored."""
-        query = select(conversations.c.id).where(conversations.c.agent == agent, conversations.c.name == name)
-        row: int | None = await self._database.run(lambda db: db.scalar(query))
-        return row
+        query = select(conversations.c.id).where(is_named(agent, name))
+        return await self._database.run(lambda db: db.execute(query).scalar())
 
     async def seqs(self, conversation: int, but_turn: str) -> list[int]:
         """The messages of a conversation that stand, but for those of one turn."""
         which = (messages.c.conversation == conversation, _stands, messages.c.turn.is_distinct_from(but_turn))
-        return await self._database.read(
-            lambda db: list(db.scalars(select(messages.c.seq).where(*which).order_by(messages.c.seq))), for_turn=True
-        )
+        query = select(messages.c.seq).where(*which).order_by(messages.c.seq)
+        return await self._database.read(lambda db: list(db.scalars(query)), for_turn=True)
 
     async def scores(self, conversation: int, words: list[str], limit: int) -> dict[int, float]:
         """The best matches in one conversation, by `seq`."""
 
         def read(db: Connection) -> dict[int, float]:
-            hits = _INDEX.matching(
-                db, words, _INDEX.id.between(conversation * SEQS, (conversation + 1) * SEQS - 1)
-            ).subquery()
-            return {
-                row.id % SEQS: row.score for row in db.execute(select(hits).order_by(hits.c.score.desc()).limit(limit))
-            }
+            is_within = _INDEX.id.between(conversation * SEQS, (conversation + 1) * SEQS - 1)
+            hits = _INDEX.matching(db, words, is_within).subquery()
+            best = select(hits).order_by(hits.c.score.desc()).limit(limit)
+            return {row.id % SEQS: row.score for row in db.execute(best)}
 
         return await self._database.read(read, for_turn=True)  # A word's score takes a count of all its messages.
 
@@ -135,7 +130,7 @@ def reindex(db: Connection, conversation: int, old: Mapping[int, str], new: Mapp
 
 
 def _index_some(db: Connection, conversation: int | None) -> int:
-    behind = select(conversations.c.id, conversations.c.indexed).where(_is_behind).limit(_BATCH)
+    behind = select(conversations.c.id, conversations.c.indexed).where(is_behind).limit(_BATCH)
     behind = behind if conversation is None else behind.where(conversations.c.id == conversation)
     texts: dict[int, str] = {}
     reached, room = [], _BATCH_CHARS
@@ -165,7 +160,7 @@ def _texts(conversation: int, bodies: Mapping[int, str]) -> dict[int, str]:
 
 
 def _is_common_prefix(db: Connection, term: str, limit: int) -> bool:
-    """Such a one gets no score, since SQLite would merge the lists of all its words three more times."""
+    """True for a prefix of many stems. It gets no score, since SQLite would merge their lists three more times."""
     if not isinstance(term, Prefix):
         return False
     stem: ColumnClause[str] = column("stem" if is_postgres(db) else "term")
