@@ -68,12 +68,13 @@ class Model(Protocol):
     """The interface for calling one model of one provider."""
 
     name: str
-    context_tokens: int | None  # its size, where the provider's package knows it
-    max_tools: int | None  # the most that its provider takes in one request, where that is known
-    is_priced: bool  # False if its answers have no known cost
+    context_tokens: int | None = None  # its size, where the provider's package knows it
+    max_tools: int | None = None  # the most that its provider takes in one request, where that is known
+    is_priced: bool = True  # False if its answers have no known cost
 
     def left_out(self) -> list[str]:
         """The sampling parameters that are set, and that the model does not take."""
+        return []
 
     async def ask(self, prompt: Prompt, on_text: OnText | None) -> Answer:
         """Calls the model, and streams to `on_text` if there is one. Raises `ProviderError`."""

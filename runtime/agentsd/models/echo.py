@@ -5,22 +5,15 @@ import uuid
 
 from agentsd.conversation.message import Message, ToolCall
 from agentsd.conversation.usage import Usage
-from agentsd.models.base import Answer, OnText, Prompt
+from agentsd.models.base import Answer, Model, OnText, Prompt
 
 _COMMAND = re.compile(r"/([A-Za-z0-9_-]+)(?:\s+(\{.*))?", re.DOTALL)
 
 
-class Echo:
+class Echo(Model):
     """An offline model that repeats its instructions and the last message. `/TOOL {json}` makes it call a tool."""
 
     name = "echo"
-    context_tokens: int | None = None
-    max_tools: int | None = None
-    is_priced = True
-
-    def left_out(self) -> list[str]:
-        """None of its settings is left out."""
-        return []
 
     async def ask(self, prompt: Prompt, on_text: OnText | None) -> Answer:
         """Answers at no cost. With an output schema, the answer is the last message's text and nothing else."""

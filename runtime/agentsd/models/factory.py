@@ -2,6 +2,7 @@
 
 import threading
 import weakref
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from agentsd.config.overlay import digest
@@ -9,7 +10,7 @@ from agentsd.config.schema import ModelConfig
 from agentsd.config.variables import Environment
 from agentsd.errors import FieldError, ProviderError
 from agentsd.models.abilities import known_abilities
-from agentsd.models.base import Answer, MissingKey, Model, OnText, Prompt
+from agentsd.models.base import Answer, Model, OnText, Prompt
 from agentsd.models.echo import Echo
 from agentsd.models.names import check_model_name
 from agentsd.models.prices import Tariffs
@@ -18,23 +19,13 @@ from agentsd.util.text import one_line
 if TYPE_CHECKING:
     from agentsd.models.clients.integrations import HttpClients
 
-__all__ = ["Keyless", "MissingKey", "Models"]
 
-
-class Keyless:
+@dataclass(eq=False)
+class Keyless(Model):
     """A placeholder for a model without an API key, so that a program can still start an agent and change it."""
 
-    context_tokens: int | None = None
-    max_tools: int | None = None
-    is_priced = True  # It never answers, so it can't cost anything.
-
-    def __init__(self, name: str, problem: str) -> None:
-        self.name = name
-        self._problem = problem
-
-    def left_out(self) -> list[str]:
-        """None of its settings is left out."""
-        return []
+    name: str
+    _problem: str
 
     async def ask(self, prompt: Prompt, on_text: OnText | None) -> Answer:
         """Raises the error that names the missing key."""

@@ -51,9 +51,8 @@ async def judge(ask: Callable[[Prompt], Awaitable[Answer]], criterion: str, mess
 
 def _from_json(said: str) -> Verdict | None:
     with contextlib.suppress(ValueError, RecursionError):
-        fields = {
-            key.lower(): str(value) for key, value in json.loads(said[said.index("{") : said.rindex("}") + 1]).items()
-        }
+        given = json.loads(said[said.index("{") : said.rindex("}") + 1])
+        fields = {key.lower(): str(value) for key, value in given.items()}
         words = [fields[key].lower() for key in _LABELS if fields.get(key, "").lower() in _WORDS]
         if words and not said[: said.index("{")].strip("`json \n"):
             return Verdict(_WORDS[words[0]], one_line(fields.get("reason") or fields.get("explanation") or said))

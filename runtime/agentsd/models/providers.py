@@ -59,15 +59,12 @@ class ProviderModel:
     async def ask(self, prompt: Prompt, on_text: OnText | None) -> Answer:
         """Calls the model, and streams to `on_text` if there is one. Raises `ProviderError`."""
         async with sendable(prompt, streams_images=self.streams_images) as ready:
-            return await self._ask_in_time(ready, on_text)
-
-    async def _ask_in_time(self, prompt: Prompt, on_text: OnText | None) -> Answer:
-        deadline = asyncio.get_running_loop().time() + self.timeout
-        try:
-            async with asyncio.timeout_at(deadline):
-                return await self._ask_until(deadline, prompt, on_text)
-        except TimeoutError:
-            raise ProviderError(f"{self.name} did not answer within {self.timeout:g} seconds", 504) from None
+            deadline = asyncio.get_running_loop().time() + self.timeout
+            try:
+                async with asyncio.timeout_at(deadline):
+                    return await self._ask_until(deadline, ready, on_text)
+            except TimeoutError:
+                raise ProviderError(f"{self.name} did not answer within {self.timeout:g} seconds", 504) from None
 
     async def _ask_until(self, deadline: float, prompt: Prompt, on_text: OnText | None) -> Answer:
         """Tries again for as long as no word has been passed on and another try may do better."""

@@ -42,7 +42,12 @@ async def with_callbacks(
     )
     if not manager.handlers:
         return await post(body, on_text)
-    run = await _start(manager, body, request, endpoint)
+    name = type(endpoint.chat).__name__
+    about = {"ls_provider": endpoint.provider, "ls_model_name": body["model"], "ls_model_type": "chat"}
+    manager.add_metadata(about, inherit=False)
+    parameters = {key: value for key, value in body.items() if key != "messages"}
+    messages = to_langchain(request, attach=False)
+    [run] = await manager.on_chat_model_start({"name": name}, [messages], invocation_params=parameters, name=name)
     try:
         async with _telling_of_pieces(run, on_text) as tell:
             completion = await post(body, tell)
@@ -52,18 +57,6 @@ async def with_callbacks(
     message = _as_message(completion, body["model"])
     await run.on_llm_end(LLMResult(generations=[[ChatGeneration(message=message)]]))
     return completion
-
-
-async def _start(
-    manager: AsyncCallbackManager, body: Json, request: Request, endpoint: Endpoint
-) -> AsyncCallbackManagerForLLMRun:
-    name = type(endpoint.chat).__name__
-    about = {"ls_provider": endpoint.provider, "ls_model_name": body["model"], "ls_model_type": "chat"}
-    manager.add_metadata(about, inherit=False)
-    parameters = {key: value for key, value in body.items() if key != "messages"}
-    messages = to_langchain(request, attach=False)
-    [run] = await manager.on_chat_model_start({"name": name}, [messages], invocation_params=parameters, name=name)
-    return run
 
 
 @contextlib.asynccontextmanager

@@ -192,8 +192,7 @@ def _takes_tools_only_on_responses(chat: Any) -> bool:
 def _responses_client(chat: Any) -> Client:
     responses = chat.root_async_client.responses
     responses.create = _sending_as_they_are(responses.create)
-    requires_ending = chat.require_finish_signal is not False
-    return LangChainClient(chat, signs_prefix=False, requires_ending=requires_ending, takes_images_in_results=True)
+    return LangChainClient(chat, signs_prefix=False, gives_ending=True, takes_images_in_results=True)
 
 
 def _sending_as_they_are(create: Callable[..., Any]) -> Callable[..., Any]:
@@ -245,13 +244,8 @@ def _anthropic(setup: Setup) -> Integration:
     if not ("base_url" in setup.arguments or chat.anthropic_api_key or chat.anthropic_auth_token):
         raise setup.missing_key()
     import_module("anthropic.resources.messages")  # It too would wait for the first call.
-    client = LangChainClient(
-        chat,
-        requires_ending=chat.require_finish_signal is not False,
-        cache_marks="cache_control" not in chat.model_kwargs,
-        takes_images_in_results=True,
-    )
-    return Integration(client, chat)
+    marks = "cache_control" not in chat.model_kwargs
+    return Integration(LangChainClient(chat, gives_ending=True, cache_marks=marks, takes_images_in_results=True), chat)
 
 
 def _gemini(setup: Setup) -> Integration:
@@ -264,7 +258,7 @@ def _gemini(setup: Setup) -> Integration:
     sdk._async_httpx_client = type("Http", (ImageStreamingClient, own_class), {})(**sdk._async_httpx_client_args)
     sdk._http_options.httpx_async_client = sdk._async_httpx_client
     sdk._async_httpx_client.event_hooks["response"].append(divert)
-    client = LangChainClient(chat, signs_prefix=False, requires_ending=chat.require_finish_signal is not False)
+    client = LangChainClient(chat, signs_prefix=False, gives_ending=True)
     return Integration(client, chat, max_tools=512, has_image_hook=True)
 
 
@@ -280,7 +274,7 @@ def _ollama(setup: Setup) -> Integration:
         client_kwargs=connection,
         async_client_kwargs=hooks | given.get("async_client_kwargs", {}),
     )
-    client = LangChainClient(chat, signs_prefix=False, requires_ending=chat.require_finish_signal is not False)
+    client = LangChainClient(chat, signs_prefix=False, gives_ending=True)
     return Integration(client, chat, has_image_hook="auth" not in given.get("async_client_kwargs", {}))
 
 

@@ -24,7 +24,7 @@ class LangChainClient:
 
     chat: BaseChatModel
     signs_prefix: bool = True  # Claude does, on any platform, so it is assumed of a provider that we don't know.
-    requires_ending: bool = False  # The provider always says why a reply ended, so a reply without that is cut short.
+    gives_ending: bool = False  # The provider always says why a reply ended, so a reply without that is cut short.
     cache_marks: bool = False
     takes_own_ids: bool = True
     takes_images_in_results: bool = False
@@ -51,7 +51,8 @@ class LangChainClient:
             model = model.bind(response_format=response_format(request.output_schema))
         reply = await _stream(model, messages, on_text) if on_text else await model.ainvoke(messages)
         completion = to_completion(reply, signs_prefix=self.signs_prefix)
-        if self.requires_ending and not completion.ending:
+        requires_ending = self.gives_ending and self.chat.require_finish_signal is not False
+        if requires_ending and not completion.ending:
             raise Failed("its stream ended before its reply did")
         if on_text and (refusal := completion.text.removeprefix(str(reply.text))):
             on_text(refusal)

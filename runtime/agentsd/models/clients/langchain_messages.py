@@ -77,9 +77,7 @@ def _content(message: Message) -> str | list[Any]:
 
 def _with_cache_mark(content: str | list[Any]) -> list[Any]:
     blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
-    markable = [
-        index for index, block in enumerate(blocks) if block["type"] == "image" or block.get("text", "").strip()
-    ]
+    markable = [at for at, block in enumerate(blocks) if block["type"] == "image" or block.get("text", "").strip()]
     mark = {"cache_control": {"type": "ephemeral"}}
     return [block | mark if index in markable[-1:] else block for index, block in enumerate(blocks)]
 
