@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -53,29 +53,23 @@ Parts = Mapping[Hashable, Part]
 """Equal parts have equal keys."""
 
 
+@dataclass(eq=False, repr=False)
 class Builder:
     """Makes the model and the tools of a spec, and owns what revisions share: clients, servers, the sandbox."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        environment: Environment,
-        directory: Path,
-        events: Events,
-        meta_tools: Callable[[ProcessConfig], list[Tool]],
-        *,
-        require_key: bool,
-    ) -> None:
-        self._settings = settings
-        self._environment = environment
-        self._directory = directory
-        self._meta_tools = meta_tools
-        self._require_key = require_key
-        self._models = Models(environment, settings.model_timeout)
+    _settings: Settings
+    _environment: Environment
+    _directory: Path
+    _events: Events
+    _meta_tools: Callable[[ProcessConfig], list[Tool]]
+    require_key: bool = field(kw_only=True)  # Otherwise a model without a key is built, and fails when it is asked.
+
+    def __post_init__(self) -> None:
+        self._models = Models(self._environment, self._settings.model_timeout)
         self._chains = ModelChains()
-        self._pool = Pool(settings, events, environment.scrub)
-        self._sandbox = Sandbox(settings)
-        self._python = PythonPackages(directory)
+        self._pool = Pool(self._settings, self._events, self._environment.scrub)
+        self._sandbox = Sandbox(self._settings)
+        self._python = PythonPackages(self._directory)
 
     async def close(self) -> None:
         """Closes all that revisions share."""
@@ -96,26 +90,21 @@ class Builder:
             message = f"budget: max_cost_per_day needs the price of {unpriced[0]}, which is unknown; set model.price"
             raise FieldError(("budget", "max_cost_per_day"), message)
         with contextlib.ExitStack() as on_failure:
-            packages = tuple(self._python.acquire(folder) for folder in spec.python)
-            for package in packages:
-                on_failure.callback(package.release)
+            packages = tuple(self._python.acquire(folder, on_failure) for folder in spec.python)
             own = await self._own_tools(spec, packages)
             graph = await self._graph(config, config.graph, packages) if config.graph else None
             on_failure.pop_all()
         built_in = self._built_in_tools(spec)
         secrets = {name: self._environment.expand(secret.value) for name, secret in config.secrets.items()}
         servers = {name: self._pool.acquire(target) for name, target in self._targets(spec).items()}
-        return Resources(
-            model, Toolbox(spec, own, servers, secrets, self._pool, built_in), packages, graph, self._sandbox
-        )
+        toolbox = Toolbox(spec, own, servers, secrets, self._pool, built_in)
+        return Resources(model, toolbox, packages, graph, self._sandbox)
 
     async def load_code(self, spec: Spec) -> None:
         """Loads a spec's tools and graph, which takes no key, variable or server. Raises `FieldError`."""
         config = spec.config
         with contextlib.ExitStack() as on_exit:
-            packages = tuple(self._python.acquire(folder) for folder in spec.python)
-            for package in packages:
-                on_exit.callback(package.release)
+            packages = tuple(self._python.acquire(folder, on_exit) for folder in spec.python)
             tools = await self._own_tools(spec, packages) | self._built_in_tools(spec)
             for name in (name for name, tool in config.tools.items() if tool.code):
                 await self._prove_code(config, name)
@@ -158,7 +147,7 @@ class Builder:
         return parts
 
     async def prove(self, spec: Spec, resources: Resources, parts: Parts) -> None:
-        """Wait for these servers, and load this code. Raises `FieldError`."""
+        """Waits for the servers among `parts`, and loads the code among them. Raises `FieldError`."""
         for section, name, listed in parts.values():
             if section == "tools":
                 await self._prove_code(spec.config, name)
@@ -191,7 +180,7 @@ class Builder:
         try:
             return self._models.build(config)
         except MissingKey as error:
-            if self._require_key:
+            if self.require_key:
                 raise
             return Keyless(self._environment.expand(config.name), str(error))
 
@@ -238,7 +227,7 @@ async def _prove_server(connection: Connection) -> None:
 
 
 def _prove_listed(connection: Connection, tool: str) -> None:
-    """A server that is not up has no say, so that a person can limit it all the same."""
+    """Requires that a server lists a tool. One that is down passes, so that a person can still limit its tools."""
     name, listed = connection.target.name, [each.name for each in connection.listed]
     if connection.tried.is_set() and not connection.error and tool not in listed:
         why = connection.listing and connection.listing.left_out.get(tool)

@@ -117,9 +117,8 @@ class AgentTool(BaseTool):
     def _begin(self, given: Any) -> Future[str]:
         if _is_tool_call(given):
             return _turn().run_tool(self.name, given["args"], given["id"])
-        return _turn().run_tool(
-            self.name, given if isinstance(given, dict) else {next(iter(self.args), ""): given}, None
-        )
+        arguments = given if isinstance(given, dict) else {next(iter(self.args), ""): given}
+        return _turn().run_tool(self.name, arguments, None)
 
     def _result(self, given: Any, text: str) -> ToolMessage | str:
         return ToolMessage(text, tool_call_id=given["id"], name=self.name) if _is_tool_call(given) else text

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NotRequired
 
-from agentsd.checks.rehearsal import Answers
 from agentsd.config.schema.tools import META_TOOL_NAMES
 from agentsd.conversation.message import Message, ToolCall, split_turns
 from agentsd.util.shapes import TypedDict
@@ -71,12 +70,8 @@ class Recording:
         """Moves on to the calls of this turn."""
         self._unused = turn.calls
 
-    @property
-    def answers(self) -> Answers:
-        """The recorded results, as a rehearsal asks for them."""
-        return self._answer
-
-    def _answer(self, name: str, arguments: dict[str, Any]) -> str | None:
+    def answer(self, name: str, arguments: dict[str, Any]) -> str | None:
+        """The recorded result for a call, if there is one."""
         if name == "load_skill":
             return None  # A skill is part of the revision that is tried.
         same = (pair for pair in (*self._unused, *self._all) if (pair[0].name, pair[0].parsed) == (name, arguments))
@@ -89,13 +84,8 @@ def as_check(turns: Sequence[RecordedTurn], *, has_judge: bool) -> dict[str, Any
     """Makes a check of these turns. It expects their tool calls, and the ids that the last reply repeats."""
     calls = [(call, result) for turn in turns for call, result in turn.calls]
     reply = turns[-1].messages[-1].content
-    known = {
-        word
-        for turn in turns
-        for m in turn.messages
-        if m.role != "assistant"
-        for word in _IDENTIFIER.findall(m.content)
-    }
+    given = (each.content for turn in turns for each in turn.messages if each.role != "assistant")
+    known = {word for text in given for word in _IDENTIFIER.findall(text)}
     expect: dict[str, Any] = {
         "contains": [*dict.fromkeys(word for word in _IDENTIFIER.findall(reply) if word in known)][:5],
         "calls_tool": [*dict.fromkeys(call.name for call, _ in calls if call.name not in META_TOOL_NAMES)],

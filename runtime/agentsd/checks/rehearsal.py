@@ -76,11 +76,8 @@ class Rehearsal:
     def _staged(self, tool: Tool) -> Tool:
         config = self._revision.config
         own = config.tools.get(tool.name)
-        may_run = (
-            tool.is_harmless
-            or tool.name in _HARMLESS
-            or bool(own and own.code and config.open_mode.sandbox_custom_tools)
-        )
+        is_sandboxed = bool(own and own.code and config.open_mode.sandbox_custom_tools)
+        may_run = tool.is_harmless or tool.name in _HARMLESS or is_sandboxed
 
         async def run(arguments: dict[str, Any]) -> Any:
             if (given := self._answers(tool.name, arguments)) is not None:

@@ -122,9 +122,8 @@ class CheckRunner:
                     await rehearsal.say(Message("user", text))
                 fault = next(_faults(check.expect, rehearsal.messages, self._services.governor.scrub), None)
                 for rubric in () if fault else listed(check.expect.judge):
-                    verdict = await judge(
-                        partial(rehearsal.budget.ask, revision.resources.model), rubric, rehearsal.messages
-                    )
+                    ask = partial(rehearsal.budget.ask, revision.resources.model)
+                    verdict = await judge(ask, rubric, rehearsal.messages)
                     if not verdict.met:
                         return "failed", f"the judge said no: {verdict.reason}"
         except TimeoutError:

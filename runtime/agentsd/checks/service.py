@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
@@ -43,21 +44,16 @@ _MOST_VERDICTS = 5000
 _REFERS = re.compile(rb"file|extends|graph|skills")  # A base file without these words names no other file.
 
 
+@dataclass(eq=False, repr=False)
 class CheckService:
     """Builds revisions on the side, to test, replay or bisect them."""
 
-    def __init__(
-        self,
-        services: AgentServices,
-        builder: Builder,
-        git: Worker,
-        source: Source | None,
-        on_disk: Callable[[str], Spec],
-        live: Callable[[str], AgentHandle | None],
-    ) -> None:
-        """`on_disk` blocks, and gives an agent's present files. `live` gives the agent whose budget pays."""
-        self._services, self._builder, self._git, self._source = services, builder, git, source
-        self._on_disk, self._live, self._runner = on_disk, live, CheckRunner(services)
+    _services: AgentServices
+    _builder: Builder
+    _git: Worker
+    _source: Source | None
+    _on_disk: Callable[[str], Spec]  # It blocks, and gives an agent's present files.
+    _live: Callable[[str], AgentHandle | None]  # gives the agent whose budget pays
 
     async def test(self, names: Sequence[str], at: str | None) -> AsyncGenerator[TestEvent, None]:
         """Runs the agents' checks. They are today's, also `at` a commit from before they were written.
@@ -68,15 +64,13 @@ class CheckService:
             try:
                 spec, commit, checks = await self._git.run(self._subject, name, at)
                 yield {"event": "begin", "agent": name, "checks": list(checks)}
-                async with contextlib.AsyncExitStack() as stack:
-                    if checks:
-                        handle = await stack.enter_async_context(self._built(spec, commit))
-                        results = self._runner.results(handle.serving(), self._payer(handle), checks)
-                        async for result in await stack.enter_async_context(contextlib.aclosing(results)):
+                if checks:
+                    async with self._results(spec, commit, checks) as results:
+                        async for result in results:
                             yield result
-                    else:
-                        async with with_location(spec, self._services.governor.scrub):
-                            await self._builder.load_code(spec)
+                else:
+                    async with with_location(spec, self._services.governor.scrub):
+                        await self._builder.load_code(spec)
             except ConfigError as error:
                 yield CheckResult(
                     event="result",
@@ -101,13 +95,9 @@ class CheckService:
         recording, history = Recording(turns), [message for turn in turns[:-limit] for message in turn.messages]
         yield {"event": "begin", "agent": name, "commit": commit, "turns": len(turns[-limit:])}
         async with self._built(spec, commit) as handle:
+            user = User(owner.user) if owner and owner.user else None
             rehearsal = Rehearsal(
-                self._services,
-                handle.serving(),
-                self._payer(handle),
-                recording.answers,
-                history,
-                User(owner.user) if owner and owner.user else None,
+                self._services, handle.serving(), self._payer(handle), recording.answer, history, user
             )
             for turn in turns[-limit:]:
                 recording.begin(turn)
@@ -151,10 +141,8 @@ class CheckService:
         """The state and its reason. It is "skipped" if the agent could not have served at that commit."""
         try:
             spec = await self._git.run(partial(self._spec_at, name, commit, skip_aborted=True))
-            async with self._built(spec, commit) as handle:
-                results = self._runner.results(handle.serving(), self._payer(handle), {check_name: check})
-                async with contextlib.aclosing(results):
-                    result = await anext(results)
+            async with self._results(spec, commit, {check_name: check}) as results:
+                result = await anext(results)
         except (ConfigError, NotFound) as error:
             return "skipped", str(error)
         return result["state"], result["reason"]
@@ -184,13 +172,8 @@ class CheckService:
                     prompts |= {*(earlier.base_files if earlier else ())} - {*layout.base_paths(then)}
 
         def paths(then: str) -> list[str]:
-            return [
-                *layout.base_paths(then),
-                layout.overlay_path(then),
-                layout.pin_path(then),
-                layout.local_pin_path(then),
-                *prompts,
-            ]
+            own = (layout.overlay_path(then), layout.pin_path(then), layout.local_pin_path(then))
+            return [*layout.base_paths(then), *own, *prompts]
 
         found = [commit for _, commit in commits_of(source, name, tip, paths, after=anchor, first_parent=True)][::-1]
         line = source.with_edits(name, found, tip, after)
@@ -201,7 +184,7 @@ class CheckService:
         return spec.base.checks[check_name], commits, describe_commit(repo.commit(after)) if after else None
 
     def _present(self, name: str) -> Spec:
-        """While the files are broken, those that last served."""
+        """An agent's files on disk, or while they are broken those that last served."""
         try:
             return self._on_disk(name)
         except ConfigError:
@@ -235,6 +218,15 @@ class CheckService:
     def _payer(self, handle: AgentHandle) -> AgentHandle:
         """The revision on trial, under the budget of the agent that runs."""
         return AgentHandle(handle.name, handle.state, parent=self._live(handle.name))
+
+    @contextlib.asynccontextmanager
+    async def _results(
+        self, spec: Spec, commit: str, checks: Mapping[str, CheckConfig]
+    ) -> AsyncIterator[AsyncIterator[CheckResult]]:
+        async with self._built(spec, commit) as handle:
+            results = CheckRunner(self._services).results(handle.serving(), self._payer(handle), checks)
+            async with contextlib.aclosing(results):
+                yield results
 
     @contextlib.asynccontextmanager
     async def _built(self, spec: Spec, commit: str) -> AsyncIterator[AgentHandle]:

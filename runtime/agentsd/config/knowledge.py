@@ -63,10 +63,9 @@ def _page(path: str, data: bytes) -> Page | None:
         text = decode(path, data)
     except ConfigError:
         return None
-    is_text = "\0" not in text and not text.startswith("%PDF-")
-    return (
-        Page(path, hashlib.sha256(text.rstrip().encode(errors="replace")).hexdigest()[:32], text) if is_text else None
-    )
+    if "\0" in text or text.startswith("%PDF-"):
+        return None
+    return Page(path, hashlib.sha256(text.rstrip().encode(errors="replace")).hexdigest()[:32], text)
 
 
 def _sections(text: str) -> Iterator[tuple[str, str]]:

@@ -46,7 +46,7 @@ class Layer:
         return self.document().error([*self.prefix, *path], message)
 
     def depth(self, path: KeyPath) -> int:
-        """How much of a path it has."""
+        """How many of the first keys of a path lead to a value in this layer."""
         found: Any = self.data
         for depth, key in enumerate(path):
             if depth == 1 and path[0] == "model" and isinstance(found, str):
@@ -190,7 +190,7 @@ def _removes_nothing(layer: Layer, path: KeyPath) -> ConfigError:
 
 @lru_cache(256)
 def _data(file: str, content: bytes, limits: Limits) -> dict[str, Any]:
-    """Parsing is the slow part of a change, and most changes leave most files as they were."""
+    """A file's parsed data. It is cached, since parsing is the slow part of a change, and most files stay the same."""
     return _document(file, content, limits).data
 
 

@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
 
 from agentsd.config import layout
 from agentsd.config.agent_files import AgentFiles, Read, holds_secret
@@ -16,7 +15,7 @@ from agentsd.config.overlay import Overlay
 from agentsd.config.python_files import import_warnings, read_python
 from agentsd.config.schema import ProcessConfig
 from agentsd.config.schema.section import Located, Section, validate
-from agentsd.config.schema.tools import META_TOOL_NAMES, OPTIONAL_TOOL_NAMES, delegate_tool
+from agentsd.config.schema.tools import BUILT_IN_TOOL_NAMES, delegate_tool
 from agentsd.config.skills import read_skills, skill_folders
 from agentsd.config.spec import Spec
 from agentsd.config.variables import Environment, Setting
@@ -42,7 +41,7 @@ class Loader:
 
     def overlay(self, name: str, data: bytes | None) -> Overlay:
         """Parses an overlay file. Raises `ConfigError`."""
-        return Overlay() if data is None else _validated(Overlay, layout.overlay_path(name), data, self.limits)
+        return Overlay() if data is None else _validated_overlay(layout.overlay_path(name), data, self.limits)
 
     def environments(self, name: str, read: Read) -> tuple[str, ...]:
         """The environments that an agent's files define. Raises `ConfigError`."""
@@ -113,16 +112,16 @@ class Loader:
         return overlay
 
     def _refuse_hidden_secrets(self, section: Section, document: Callable[[], Located]) -> None:
-        """Indentation and escapes can hide a secret from a search of the bytes."""
+        """Searches the parsed values for secrets, which indentation and escapes can hide from a search of the bytes."""
         for key, value in section.written().items():
             if self.environment.find_secret(text := json.dumps(value)) is not None:
                 raise document().error([key], holds_secret(self.environment, text))
 
 
 @lru_cache(64)
-def _validated(schema: type[Section], file: str, data: bytes, limits: Limits) -> Any:
-    """Parses and validates a file. It is cached, since most changes leave most files as they were."""
-    return validate(schema, parse(file, data, limits))
+def _validated_overlay(file: str, data: bytes, limits: Limits) -> Overlay:
+    """Parses and validates an overlay. It is cached, since most changes leave most files as they were."""
+    return validate(Overlay, parse(file, data, limits))
 
 
 @lru_cache(64)
@@ -136,7 +135,7 @@ def _require_known_tools(config: ProcessConfig, layers: Layers) -> None:
     """Refuses a rule for a tool that the agent can never have. A shared file's may be for other agents' tools."""
     if config.mcp_servers or config.allows("allow_tool_creation") or config.allows("allow_mcp_connect"):
         return
-    known = {*config.tools, *map(delegate_tool, config.delegates), *META_TOOL_NAMES, "load_skill", *OPTIONAL_TOOL_NAMES}
+    known = {*config.tools, *map(delegate_tool, config.delegates), *BUILT_IN_TOOL_NAMES}
     for name in config.tool_rules.keys() - known:
         if layout.agent_name(layers.origin(["tool_rules", name]).file):
             raise FieldError(("tool_rules", name), f"tool_rules: there is no tool '{name}'{did_you_mean(name, known)}")

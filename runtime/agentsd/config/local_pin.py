@@ -53,5 +53,5 @@ def moved_listing(data: bytes | None, old: str, new: str) -> bytes | None:
 
 
 def _digest(data: bytes | None) -> str:
-    """A checkout may change line ends, and that is no edit."""
+    """A short hash of a file. Line ends do not count, since a checkout may change them."""
     return "absent" if data is None else hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()[:16]

@@ -98,9 +98,8 @@ class Overlay(Section):
     def applied_to(self, base: ProcessConfig) -> ProcessConfig:
         """The effective configuration: a base with this overlay on it."""
         values = {name: value for name in _VALUES if (value := getattr(self, name)) is not None}
-        return base.model_copy(
-            update=values | {each: getattr(base, each) | getattr(self, each) for each in _COLLECTIONS}
-        )
+        collections = {each: getattr(base, each) | getattr(self, each) for each in _COLLECTIONS}
+        return base.model_copy(update=values | collections)
 
     def outranked(self, base: ProcessConfig) -> dict[str, str]:
         """The entries that `base` does not allow, each with the reason. Past a limit, the oldest stay."""

@@ -41,20 +41,25 @@ def references(config: ProcessConfig) -> dict[tuple[str, ...], str]:
     return tools | ({("graph",): config.graph} if config.graph else {})
 
 
+def outermost_folders(paths: Iterable[str]) -> list[str]:
+    """The folders of these files, sorted, but for those that lie inside another of them."""
+    roots = {path.removesuffix(posixpath.basename(path)) for path in paths}
+    return [root for root in sorted(roots) if not root.startswith(tuple(roots - {root}))]
+
+
 def read_python(files: AgentFiles, config: ProcessConfig) -> tuple[PythonFolder, ...]:
     """Reads the folders, and checks their syntax. Raises `FieldError` or `ConfigError`."""
-    roots = set()
+    paths = []
     for where, reference in references(config).items():
         key = ".".join(where)
         path = layout.referred_path(key, reference.rpartition(":")[0], where)
         if files.read(path) is None:
             raise FieldError(where, f"{key}: {path} does not exist")
-        roots.add(path.removesuffix(posixpath.basename(path)))
-    folders: list[PythonFolder] = []
-    for root in sorted(roots):
-        if not any(root.startswith(folder.root) for folder in folders):
-            sources = {path: decode(path, data) for path, data in files.read_folder(root, ".py").items()}
-            folders.append(PythonFolder(root, sources))
+        paths.append(path)
+    folders = []
+    for root in outermost_folders(paths):
+        sources = {path: decode(path, data) for path, data in files.read_folder(root, ".py").items()}
+        folders.append(PythonFolder(root, sources))
     files.refuse_secrets()
     for folder in folders:
         for path, source in folder.sources.items():

@@ -9,7 +9,7 @@ from agentsd.errors import Overloaded
 from agentsd.models.base import Answer, OnText, Prompt
 from agentsd.models.fallbacks import ModelChain
 from agentsd.registry.handle import AgentHandle
-from agentsd.store.spending import Counter, Counts, Spending, today, user_account
+from agentsd.store.spending import Counter, Spending, today, user_account
 from agentsd.util.shapes import Day, TypedDict, shaped_like
 
 
@@ -87,10 +87,11 @@ class Budget:
     async def require_left(self, *counters: Counter) -> None:
         """Raises `BudgetSpent` if the agent or the user has nothing left of one of these. It spends nothing."""
         for account, limits in self._accounts():
-            if limited := [each for each in counters if _limit(limits, each) is not None]:
+            if limited := {each: most for each in counters if (most := _limit(limits, each)) is not None}:
                 spent = self._spending.spent(account) if limits is self.limits else await self._spending.read(account)
-                for counter in limited:
-                    self._require(limits, counter, spent)
+                for counter, limit in limited.items():
+                    if spent[counter] >= limit:
+                        raise self._spent(limits, counter)
 
     async def require_model_call(self) -> None:
         """Raises `BudgetSpent` if the agent or the user has no tokens or no money left."""
@@ -120,10 +121,6 @@ class Budget:
             await self._spending.add(account, {"tokens": tokens(), "cost": cost or 0})
         if cost and not self.limits:
             await self._spending.add(self._owner.name, {"cost": cost})
-
-    def _require(self, limits: DailyLimits, counter: Counter, spent: Counts) -> None:
-        if (limit := _limit(limits, counter)) is not None and spent[counter] >= limit:
-            raise self._spent(limits, counter)
 
     def _spent(self, limits: DailyLimits, counter: Counter) -> BudgetSpent:
         whose = f"the budget of {self._owner.name}" if limits is self.limits else "this user's budget"

@@ -15,7 +15,7 @@ class TurnLimits:
     """Every model call and tool call of a turn passes through here, and may be refused."""
 
     def __init__(self, budget: Budget, max_model_calls: int, *, is_counted: bool = False) -> None:
-        """A turn that a cluster takes up again `is_counted` as a run already."""
+        """`is_counted` is for a turn that a cluster takes up again, whose run the budget has counted already."""
         self.usage = Usage()
         self.window_front = 0  # the `seq` of the first message that the last model call saw
         self.budget_error: BudgetSpent | None = None  # the day's budget has refused a tool call

@@ -113,10 +113,9 @@ class Missions:
                 changes = {}  # After an outage the judgement is still due.
         if (current := _mission(handle)) and statement(current) == statement(mission):
             await self._update(handle, mission, **changes)
-            kind, data = "mission_met" if changes.get("met") else "mission_judged", {"met": changes.get("met")}
-            self._events.publish(
-                Event(handle.name, kind, message, revision.commit, {"conversation": conversation, **data})
-            )
+            kind = "mission_met" if changes.get("met") else "mission_judged"
+            data = {"conversation": conversation, "met": changes.get("met")}
+            self._events.publish(Event(handle.name, kind, message, revision.commit, data))
 
     async def _update(self, handle: AgentHandle, mission: MissionConfig, more_turns: int = 0, **changes: Any) -> None:
         def change(stored: Any) -> dict[str, Any]:
@@ -130,6 +129,6 @@ class Missions:
 
 
 def _towards(mission: MissionConfig, stored: Any) -> dict[str, Any]:
-    """A mission that a person has reworded begins afresh."""
+    """The stored progress towards a mission. One that a person has reworded begins afresh."""
     fresh = {"of": digest(statement(mission)), "turns": 0, "judged_at": 0, "met": False, "reason": None}
     return fresh | stored if stored and stored["of"] == fresh["of"] else fresh

@@ -132,9 +132,8 @@ class SupervisedTurn(TurnLimits):
         except Exception as error:
             self._publish_end("turn_failed", f"an unexpected {type(error).__name__}", begun)
             raise
-        self._publish_end(
-            "turn", f"answered {'a user' if turn.owner else 'in ' + (turn.conversation or 'no conversation')}", begun
-        )
+        whom = "a user" if turn.owner else f"in {turn.conversation or 'no conversation'}"
+        self._publish_end("turn", f"answered {whom}", begun)
         await self._health.after_turn(handle, turn, self._revision.commit, None)
         # A visitor could talk the judge into a verdict, and so stop the agent's triggers for everyone.
         if self._revision.config.mission and turn.conversation and not turn.is_visitors:

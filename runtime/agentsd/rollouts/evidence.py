@@ -76,7 +76,7 @@ class Decision:
     @property
     def is_safe(self) -> bool:
         """True if the last step has ended, and the candidate is within the tolerance on each metric that can tell."""
-        return self._still_wanted <= 0 and all(each.odds_of_safe >= ODDS for each in self._telling)
+        return self._on_candidate >= self._wanted and all(each.odds_of_safe >= ODDS for each in self._telling)
 
     def conversations_needed(self) -> int:
         """About how many more it takes to finish, on both sides together, if they are equal."""
@@ -88,7 +88,6 @@ class Decision:
 
     def progress(self) -> RolloutProgress:
         """How far each condition of a verdict has come. A metric's `safe` and `worse` go from 0 to 1."""
-        wanted = len(self.config.steps) * self.config.min_conversations
         metrics: dict[str, MetricProgress] = {
             name: {
                 "safe": _part_of(metric.odds_of_safe, ODDS) if metric.tolerance else None,
@@ -96,7 +95,7 @@ class Decision:
             }
             for name, metric in self.metrics.items()
         }
-        return {"on_candidate": self._on_candidate, "wanted_on_candidate": wanted, "metrics": metrics}
+        return {"on_candidate": self._on_candidate, "wanted_on_candidate": self._wanted, "metrics": metrics}
 
     def report(self) -> dict[str, Metric]:
         """Each metric as JSON."""
@@ -126,8 +125,8 @@ class Decision:
         return self.metrics["errors"].candidate.count
 
     @property
-    def _still_wanted(self) -> int:
-        return len(self.config.steps) * self.config.min_conversations - self._on_candidate
+    def _wanted(self) -> int:
+        return len(self.config.steps) * self.config.min_conversations
 
 
 def _part_of(odds: float, needed: float) -> float:

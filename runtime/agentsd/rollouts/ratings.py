@@ -126,7 +126,7 @@ async def stats_of(store: Store, agent: str) -> list[CommitStats]:
 async def stats_by_change(
     store: Store, agent: str, listed_as: Callable[[set[str]], Awaitable[dict[str, str]]]
 ) -> list[ChangeStats]:
-    """As `stats_of`, with the commits that `listed_as` gives the same name counted together, as `served_as`."""
+    """An agent's latest turns and its feedback. The commits to which `listed_as` gives one name count together."""
     totals, ratings = await store.journal.totals(agent, _COUNTED_TURNS), await store.feedback.by_commit(agent)
     names = await listed_as({*totals, *ratings})
     groups = defaultdict[str, list[str]](list)

@@ -131,9 +131,8 @@ class RunningRollout:
         count = next((at for at, unit in enumerate(waiting) if not self._is_due(unit, busy, now)), len(waiting))
         if count:
             last_answer = max((turn.ended for turn in recent if turn.outcome == "answered"), default=0)
-            await evidence.add_scores(
-                self.rollout.id, await scorer.scores(handle, waiting[:count], config.judge, last_answer)
-            )
+            scores = await scorer.scores(handle, waiting[:count], config.judge, last_answer)
+            await evidence.add_scores(self.rollout.id, scores)
         self.next_look = 0 if count else waiting[0].assigned + config.score_after if waiting else math.inf
         self.next_look = min(self.next_look, now + self.store.database.poll_interval(_OTHER_NODES_SECONDS))
 
@@ -144,21 +143,21 @@ class RunningRollout:
 
     def verdict(self) -> Verdict | None:
         """The rollout's verdict, or None while it goes on."""
-        config = self.decision.config
+        config, finishes = self.decision.config, False
         if self._is_failing:
             why = f"It failed for {FAILURES_IN_A_ROW} callers in a row, while the stable revision answered."
         elif worse := self.decision.worse:
             why = f"The candidate is worse on {', '.join(worse)}."
         elif self.decision.is_safe:
-            return Verdict(True, self.evidence("The candidate is within the tolerance."), rollout=self.rollout.id)
+            finishes, why = True, "The candidate is within the tolerance."
         elif self._is_overdue and config.if_inconclusive != "hold":
+            finishes = config.if_inconclusive == "finish"
             why = (
                 f"There was no verdict in {config.max_hours:g} hours, and if_inconclusive is {config.if_inconclusive}."
             )
-            return Verdict(config.if_inconclusive == "finish", self.evidence(why), rollout=self.rollout.id)
         else:
             return None
-        return Verdict(False, self.evidence(why), rollout=self.rollout.id)
+        return Verdict(finishes, self.evidence(why), rollout=self.rollout.id)
 
     def evidence(self, why: str) -> str:
         """The body of a verdict's commit."""

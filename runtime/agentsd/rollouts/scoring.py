@@ -14,16 +14,14 @@ from agentsd.store.rollouts import TurnOutcome, Unscored
 from agentsd.store.store import Store
 
 _JUDGED_TURNS = 10
-_LARGE_MESSAGE_TOKENS = 500
+_LARGE_TOKENS = 500  # in the messages of one request
 
 
 def outcome_of(request: TurnRequest, error: BaseException | None) -> TurnOutcome:
     """What a turn's end says of its revision. A refused or cancelled turn, or a message too large, says nothing."""
     if error is None:
         return "answered"
-    is_too_large = (
-        isinstance(error, ContextOverflow) and sum(it.tokens for it in request.messages) > _LARGE_MESSAGE_TOKENS
-    )
+    is_too_large = isinstance(error, ContextOverflow) and sum(it.tokens for it in request.messages) > _LARGE_TOKENS
     if is_too_large or not isinstance(error, TurnError):
         return "neither"
     return "outage" if isinstance(error, ProviderError) and error.is_outage else "failed"

@@ -119,9 +119,8 @@ class Rollouts:
             raise
         finally:
             is_vouched_for = bool(turn.user) or turn.origin is Origin.OPERATOR
-            ended = EndedTurn(
-                rollout.id, unit, request.id, outcome_of(request, error), on_candidate, is_vouched_for, time.time()
-            )
+            outcome = outcome_of(request, error)
+            ended = EndedTurn(rollout.id, unit, request.id, outcome, on_candidate, is_vouched_for, time.time())
             running.running -= Counter([unit])
             await running.units.add_turn(ended)
 
@@ -175,9 +174,8 @@ class Rollouts:
         if rollout.id not in self._running:
             async with self._opening:
                 if rollout.id not in self._running:
-                    running = self._fresh(
-                        handle, rollout, await self._store.rollouts.begin(rollout.id, handle.name, rollout.began)
-                    )
+                    rated_share = await self._store.rollouts.begin(rollout.id, handle.name, rollout.began)
+                    running = self._fresh(handle, rollout, rated_share)
                     await running.catch_up(_config(handle))
                     self._running[rollout.id] = running
         return self._running[rollout.id]
@@ -216,9 +214,8 @@ class Rollouts:
     async def _commit(self, handle: AgentHandle, verdict: Verdict) -> Outcome:
         outcome = await self._operations.end_rollout(handle, verdict)
         why = verdict.evidence.partition("\n")[0]
-        self._publish(
-            handle, "rollout_finished" if verdict.finishes else "rollout_aborted", f"{outcome.message}: {why}"
-        )
+        kind = "rollout_finished" if verdict.finishes else "rollout_aborted"
+        self._publish(handle, kind, f"{outcome.message}: {why}")
         return outcome
 
     def _publish(self, handle: AgentHandle, kind: str, message: str) -> None:

@@ -108,12 +108,11 @@ def _load_local(model: str) -> Callable[[Sequence[str]], Any]:
 
 
 def _mean_pooled(tokenizer: Any, session: Any, texts: Sequence[str]) -> list[Any]:
-    """Embeds one text alone, since a batch wastes work on padding, and changes a quantised model's result."""
+    """Embeds each text alone, since a batch wastes work on padding, and changes a quantised model's result."""
     found = []
     for text in texts:
         ids = np.array([tokenizer.encode(text[:_LOCAL_CHARS]).ids], np.int64)
         known = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-        found.append(
-            session.run(None, {each.name: known[each.name] for each in session.get_inputs()})[0][0].mean(axis=0)
-        )
+        inputs = {each.name: known[each.name] for each in session.get_inputs()}
+        found.append(session.run(None, inputs)[0][0].mean(axis=0))
     return found

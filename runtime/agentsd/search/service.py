@@ -69,12 +69,8 @@ class Search:
         async def texts(seqs: Sequence[int]) -> dict[Any, str]:
             return {each.seq: searchable(each.content) for each in await index.messages(row, seqs)}
 
-        corpus = Corpus(
-            ("conversation", spec.name, conversation, row),
-            f"conversation {row}",
-            await index.seqs(row, but_turn),
-            texts,
-        )
+        seqs = await index.seqs(row, but_turn)
+        corpus = Corpus(("conversation", spec.name, conversation, row), f"conversation {row}", seqs, texts)
         by_words = await index.scores(row, words, _BY_WORDS) if words else {}
         found = await index.messages(row, await self._ranked(spec, corpus, query, by_words, limit))
         return [each for each in found if searchable(each.content).strip()]
@@ -175,9 +171,8 @@ class Search:
         return task
 
     def _report(self, agent: str, what: str, done: int, total: int) -> None:
-        self._events.publish(
-            Event(agent, "indexing", f"{done:,} of {total:,} {what}", data={"done": done, "total": total})
-        )
+        data = {"done": done, "total": total}
+        self._events.publish(Event(agent, "indexing", f"{done:,} of {total:,} {what}", data=data))
 
 
 def _page_corpus(spec: Spec, pages: IndexedPages) -> Corpus:

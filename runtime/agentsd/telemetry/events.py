@@ -16,17 +16,8 @@ ROUTINE = ("turn", "turn_refused", "tool_call", "tool_failed", "mission_judged")
 KINDS = (
     *("start", "reload", "remove", "self_change", "rollback", "promote", "rename", "record"),
     *("rejected", "refused", "waiting", "ignored", "warning", "mcp_down", "mcp_up", "sync_failed", "synced"),
-    *(
-        "node_lost",
-        "indexing",
-        "wiping",
-        "summary_failed",
-        "feedback",
-        "rollout_began",
-        "rollout_step",
-        "rollout_finished",
-        "rollout_aborted",
-    ),
+    *("node_lost", "indexing", "wiping", "summary_failed", "feedback"),
+    *("rollout_began", "rollout_step", "rollout_finished", "rollout_aborted"),
     *("call_pending", "call_approved", "call_rejected", "call_expired", "call_stale", "call_blocked"),
     *("erased", "token"),
     *("proposed", "proposal_approved", "proposal_rejected", "deleted"),
@@ -95,9 +86,8 @@ class Events:
             try:
                 listener(event)
             except (Exception, SystemExit):  # noqa: BLE001 - what has happened must not be reported as failed
-                log.error(
-                    "a listener failed on a %s event\n%s", event.kind, self.scrub(traceback.format_exc().rstrip())
-                )
+                trace = self.scrub(traceback.format_exc().rstrip())
+                log.error("a listener failed on a %s event\n%s", event.kind, trace)
 
     def _scrubbed(self, value: Any) -> Any:
         if isinstance(value, list):

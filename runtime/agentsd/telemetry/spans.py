@@ -56,9 +56,9 @@ def span(operation: str, subject: str, agent: str, commit: str, attributes: Mapp
 
 def record_change(agent: str, kind: str, commit: str | None, seconds: float, *, failed: bool = False) -> None:
     """Records a span for a change that has ended. Made afterwards, as most reads of an agent's files find no change."""
-    attributes = {"gen_ai.agent.name": agent, "agentsd.change.kind": kind} | (
-        {"agentsd.commit": commit} if commit else {}
-    )
+    attributes = {"gen_ai.agent.name": agent, "agentsd.change.kind": kind}
+    if commit:
+        attributes["agentsd.commit"] = commit
     done = _tracer.start_span(f"change {agent}", attributes=attributes, start_time=time.time_ns() - int(seconds * 1e9))
     if failed:
         done.set_attribute("error.type", kind)

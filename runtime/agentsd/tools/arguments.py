@@ -39,7 +39,7 @@ def converted_by_schema(arguments: dict[str, Any], schema: Schema) -> dict[str, 
 
 
 def checked_by_schema(arguments: dict[str, Any], schema: Schema) -> dict[str, Any]:
-    """As `converted_by_schema`, and raises `InvalidInput` if an argument is missing, or can't be converted."""
+    """The arguments in their declared types. Raises `InvalidInput` if one is missing, or can't be converted."""
     conversion = _Conversion(schema)
     converted: dict[str, Any] = conversion.value(arguments, schema, "")
     missing = [f"{name}: is required" for name in schema.get("required", ()) if name not in converted]

@@ -67,9 +67,8 @@ def _read(spec: Spec, name: str, wanted: str) -> str:
     if wanted == SKILL_FILE:
         more = [f"and {len(files) - _LISTED_FILES} more"] if len(files) > _LISTED_FILES else []
         others = ", ".join([*list(files)[:_LISTED_FILES], *more])
-        return skill_body(spec, name) + (
-            f"\n\nIts other files, which you can read but not run: {others}" if files else ""
-        )
+        note = f"\n\nIts other files, which you can read but not run: {others}" if files else ""
+        return skill_body(spec, name) + note
     if wanted not in files:
         raise ToolError(f"the skill {name} has no file {wanted[:200]!r}{did_you_mean(wanted, files)}")
     try:

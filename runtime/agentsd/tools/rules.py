@@ -29,9 +29,8 @@ def rule_faults(config: ProcessConfig, tools: Mapping[str, Tool]) -> Iterator[Fi
         if name in tools:
             yield from argument_faults(rule, tools[name])
         elif name not in (*META_TOOL_NAMES, *OPTIONAL_TOOL_NAMES):
-            yield FieldError(
-                ("tool_rules", name), f"tool_rules: there is no tool '{name}' now{did_you_mean(name, tools)}"
-            )
+            message = f"tool_rules: there is no tool '{name}' now{did_you_mean(name, tools)}"
+            yield FieldError(("tool_rules", name), message)
 
 
 def declared_faults(spec: Spec) -> Iterator[FieldError]:
@@ -73,6 +72,5 @@ def both_rules(own: ToolRule, newer: ToolRule, tool: Tool) -> ToolRule:
     """A rule as strict as two. The newer one may bind arguments that only the newer tool takes."""
     bind = own.bind | {name: it for name, it in newer.bind.items() if name in tool.parameters.get("properties", {})}
     either = " or ".join(f"(\n{each}\n)" for each in (own.approval, newer.approval) if each)
-    return newer.model_copy(
-        update={"bind": bind, "approval": True in (own.approval, newer.approval) or either or False}
-    )
+    approval = True in (own.approval, newer.approval) or either or False
+    return newer.model_copy(update={"bind": bind, "approval": approval})

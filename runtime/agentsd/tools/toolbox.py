@@ -66,16 +66,6 @@ class Toolbox:
                 connection.on_listing.discard(self._refresh)
             self._pool.release(connection)
 
-    @property
-    def tools(self) -> Mapping[str, Tool]:
-        """The tools, by the names that the model sees."""
-        return self._tools
-
-    @property
-    def instructions(self) -> list[str]:
-        """Notes for the system prompt: what each server says of the use of its tools. They outlast an outage."""
-        return self._instructions
-
     def server_status(self) -> dict[str, McpServerStatus]:
         """The `mcp_servers` of an agent's status."""
         statuses = {name: connection.status() for name, connection in self.servers.items()}
@@ -85,13 +75,14 @@ class Toolbox:
         return statuses
 
     def _refresh(self) -> None:
-        self._tools = self._named()
-        self._instructions = self._server_instructions()
+        self.tools: Mapping[str, Tool] = self._named()  # by the names that the model sees
+        self.instructions = self._server_instructions()
         self._warnings = {name: self._warnings_of(name) for name in self.servers}
         for name, connection in self.servers.items():
             connection.warn(self._warnings[name])
 
     def _server_instructions(self) -> list[str]:
+        """Notes for the system prompt: what each server says of the use of its tools. They outlast an outage."""
         texts = {
             name: self._pool.scrub(connection.listing.instructions).strip()
             for name, connection in self.servers.items()

@@ -44,15 +44,11 @@ async def in_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwar
     return await asyncio.wrap_future(_POOL.submit(contextvars.copy_context().run, partial(function, *args, **kwargs)))
 
 
-class Worker:
+class Worker(Pool):
     """One thread that runs what it is given, in order."""
 
     def __init__(self, name: str) -> None:
-        self._executor = Pool(1, f"agentsd-{name}")
-
-    def submit(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        """Queues a call on the thread, and returns its future."""
-        return self._executor.submit(function, *args, **kwargs)
+        super().__init__(1, f"agentsd-{name}")
 
     async def run(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Runs a call on the thread, and awaits its result."""
@@ -60,7 +56,7 @@ class Worker:
 
     def close(self) -> None:
         """Lets the thread end after the queued calls, without waiting for it."""
-        self._executor.shutdown(wait=False)
+        self.shutdown(wait=False)
 
 
 async def in_own_thread(function: Callable[[], T]) -> T:

@@ -24,9 +24,8 @@ class _AsTyped(GenerateJsonSchema):
 
     def bool_schema(self, schema: core_schema.BoolSchema) -> JsonSchemaValue:
         words = ("true", "false", "yes", "no", "on", "off", "y", "n", "t", "f", "1", "0")
-        pattern = (
-            f"^({'|'.join(sorted({case(word) for word in words for case in (str.lower, str.title, str.upper)}))})$"
-        )
+        spellings = {case(word) for word in words for case in (str.lower, str.title, str.upper)}
+        pattern = f"^({'|'.join(sorted(spellings))})$"
         return {"anyOf": [{"type": "boolean"}, {"type": "string", "pattern": pattern}, {"enum": [0, 1]}]}
 
     def literal_schema(self, schema: core_schema.LiteralSchema) -> JsonSchemaValue:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from enum import StrEnum
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import (
     Discriminator,
@@ -173,13 +173,9 @@ class OpenModeConfig(Section):
         return urls
 
 
-def _model_form(value: Any) -> str:
-    return "[mapping]" if isinstance(value, dict | ModelConfig) else "[name]"
-
-
 Model = Annotated[
     Annotated[str, Field(min_length=1), Tag("[name]")] | Annotated[ModelConfig, Tag("[mapping]")],
-    Discriminator(_model_form),
+    Discriminator(lambda value: "[mapping]" if isinstance(value, dict | ModelConfig) else "[name]"),
 ]
 
 
@@ -325,11 +321,8 @@ class ProcessConfig(Section):
     def permissions(self) -> list[str]:
         """What the agent may do to itself, as a list of the `open_mode` settings that grant it."""
         granted = [key for key in OpenModeConfig.model_fields if key.startswith("allow_") and self.allows(key)]
-        granted += [
-            f"{key}: {each}"
-            for key in ("allowed_mcp_urls", "allowed_watch_paths")
-            for each in getattr(self.open_mode, key)
-        ]
+        for key in ("allowed_mcp_urls", "allowed_watch_paths"):
+            granted += [f"{key}: {each}" for each in getattr(self.open_mode, key)]
         return granted + ["sandbox_custom_tools: false"] * (not self.open_mode.sandbox_custom_tools)
 
     def connection_settings(self) -> Iterator[Setting]:
@@ -337,9 +330,8 @@ class ProcessConfig(Section):
         yield from self.model_settings.connection_settings("model")
         for name, server in self.mcp_servers.items():
             # A server that is turned off must not need its variables, but its literals still go into git.
-            yield from (
-                replace(each, needed=not server.disabled) for each in server.connection_settings("mcp_servers", name)
-            )
+            for setting in server.connection_settings("mcp_servers", name):
+                yield replace(setting, needed=not server.disabled)
         for name, secret in self.secrets.items():
             yield Setting(("secrets", name, "value"), secret.value, credential=True)
         if embeddings := self.embedding_settings:

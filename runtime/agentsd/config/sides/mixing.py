@@ -1,6 +1,5 @@
 """Makes one spec of units from several versions of an agent's files, under the rules of the newest."""
 
-import posixpath
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,7 +8,7 @@ from agentsd.config import layout
 from agentsd.config.instructions import InstructionPart, joined
 from agentsd.config.knowledge import Page
 from agentsd.config.overlay import Overlay
-from agentsd.config.python_files import PythonFolder, references, split_reference
+from agentsd.config.python_files import PythonFolder, outermost_folders, references, split_reference
 from agentsd.config.schema import ProcessConfig
 from agentsd.config.schema.checks import listed
 from agentsd.config.schema.mcp_servers import McpServerConfig
@@ -73,7 +72,7 @@ class Mix:
         return list({id(each): each for each in (*self.taken.values(), self.main)}.values())
 
     def _present(self, prefix: str) -> Iterator[tuple[str, Spec]]:
-        """The rest of each key that begins so, and the version that the unit comes from."""
+        """For each unit whose key has this prefix: the rest of the key, and the version that it comes from."""
         for key in dict.fromkeys([*self.main.units, *self.taken]):
             if key.startswith(prefix) and key in self._origin(key).units and key not in self.without:
                 yield key.removeprefix(prefix), self._origin(key)
@@ -83,12 +82,11 @@ class Mix:
 
     def _overlay_entries(self) -> dict[str, Any]:
         own = {key: origin.overlay.entries[key] for key, origin in self._present(OVERLAY)}
-        return {
-            key: value for key, value in self.newest.overlay.entries.items() if key in own or not is_behaviour(key)
-        } | own
+        newest = self.newest.overlay.entries
+        return {key: value for key, value in newest.items() if key in own or not is_behaviour(key)} | own
 
     def _parts(self) -> list[InstructionPart]:
-        """A part that the chosen order lacks goes after the one that it followed where it comes from."""
+        """The parts of the instructions. One that the chosen order lacks keeps its place from its own version."""
         parts = {f"instructions{rest}": origin for rest, origin in self._present("instructions")}
         order = [key for key, _ in keyed_parts(parts.pop(PART_ORDER).instruction_parts) if key in parts]
         for key, origin in parts.items():
@@ -123,16 +121,13 @@ class Mix:
 
     def _python(self, base: ProcessConfig) -> tuple[PythonFolder, ...]:
         sources = {path: origin.python_sources[path] for path, origin in self._present(PYTHON)}
-        roots = set()
-        for where, reference in references(base).items():
-            path = split_reference(reference)[0]
+        paths = {where: split_reference(reference)[0] for where, reference in references(base).items()}
+        for where, path in paths.items():
             if path not in sources:
                 raise self.newest.layers.error(where, f"{'.'.join(where)}: {path} is not among the files that serve")
-            roots.add(path.removesuffix(posixpath.basename(path)))
-        outermost = [root for root in sorted(roots) if not any(root.startswith(each) for each in roots - {root})]
         return tuple(
             PythonFolder(root, {path: source for path, source in sources.items() if path.startswith(root)})
-            for root in outermost
+            for root in outermost_folders(paths.values())
         )
 
     def _contents(self) -> dict[str, bytes | None]:

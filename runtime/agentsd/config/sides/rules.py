@@ -3,13 +3,12 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from agentsd.config.schema.tools import META_TOOL_NAMES, OPTIONAL_TOOL_NAMES, SecretConfig, delegate_tool
+from agentsd.config.schema.tools import BUILT_IN_TOOL_NAMES, SecretConfig, delegate_tool
 from agentsd.config.schema.triggers import ChildConfig
 from agentsd.config.schema.users import ToolRule, UsersConfig
 from agentsd.config.sides.credentials import public_server, server_address
 from agentsd.config.spec import Spec
 
-_BUILT_IN = (*META_TOOL_NAMES, *OPTIONAL_TOOL_NAMES, "load_skill")
 GRANT = "grant:"
 """Begins the key of one secret's grant to one tool."""
 
@@ -49,9 +48,8 @@ def _tool_rules(side: Spec, newest: Spec, earlier: Sequence[Spec]) -> dict[str, 
     for name in dict.fromkeys(name for each in (newest, *earlier) for name in each.base.tool_rules):
         origin = _version_with(name, side, newest, earlier)
         rule = origin.base.tool_rules.get(name)
-        if (
-            rule is None and name not in side.base.tools
-        ):  # The newest rule may name arguments that a tool of its own lacks.
+        # The newest rule may name arguments that a tool of its own lacks.
+        if rule is None and name not in side.base.tools:
             rule = newest.base.tool_rules.get(name)
         if rule and (_tool(side, name) is not None or origin is newest):
             rules[name] = rule
@@ -103,7 +101,7 @@ def _tool(spec: Spec, name: str) -> object:
     config = spec.config
     if tool := config.tools.get(name):
         return tool, tool.file and spec.python
-    if name in _BUILT_IN or name in map(delegate_tool, config.delegates):
+    if name in BUILT_IN_TOOL_NAMES or name in map(delegate_tool, config.delegates):
         return name
     return {each: public_server(server) for each, server in config.mcp_servers.items()} or None
 

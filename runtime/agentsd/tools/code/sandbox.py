@@ -75,7 +75,7 @@ class Sandbox:
         return await self._run(code, _CALL.format(wait=wait), arguments, seconds)
 
     async def check(self, code: str, seconds: float) -> None:
-        """Load the code and its imports without calling `run`."""
+        """Loads the code and its imports without calling `run`."""
         imports = await in_thread(deferred_imports, code)
         await self._run(code, "\n".join([*imports, "None"]), "", seconds)
 

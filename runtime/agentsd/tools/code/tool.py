@@ -17,11 +17,9 @@ class Interpreter(Protocol):
 
     async def call(self, code: str, arguments: str, seconds: float) -> str:
         """Calls the code's `run`, and returns its result, or else what it printed. `arguments` is JSON."""
-        ...
 
     async def check(self, code: str, seconds: float) -> None:
         """Loads the code without calling `run`, to find errors early."""
-        ...
 
 
 def code_tool(name: str, config: ToolConfig, interpreter: Interpreter, default_seconds: float) -> Tool:

@@ -42,9 +42,9 @@ def prepare(target: Target) -> None:
 class Session:
     """One session with a server. `on_doubt` is called when the server may have died, or changed its tools."""
 
-    def __init__(self, target: Target, kind: str, request_probe: Callable[[], None]) -> None:
+    def __init__(self, target: Target, kind: str, on_doubt: Callable[[], None]) -> None:
         self.transport = Transport(target, kind)
-        self._on_doubt = request_probe
+        self._on_doubt = on_doubt
         self._last_read: tuple[object, Listing] | None = None
         self._subscription: asyncio.Task[None] | None = None
         self.tools_changed = False  # Since the last listing, as far as the server has let on.

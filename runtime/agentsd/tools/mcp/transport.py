@@ -38,9 +38,8 @@ class _Request:
     refusal: httpx2.Response | None = None
 
 
-_REQUEST: ContextVar[_Request | None] = ContextVar(
-    "mcp_request", default=None
-)  # The SDK sends in its caller's context.
+# The SDK sends in its caller's context.
+_REQUEST: ContextVar[_Request | None] = ContextVar("mcp_request", default=None)
 
 
 class Transport:

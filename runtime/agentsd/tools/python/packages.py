@@ -155,9 +155,8 @@ class PythonPackage(importlib.abc.Loader):
 
     def _innermost(self, stack: Iterable[tuple[FrameType, int]]) -> tuple[str, int] | None:
         places = ((frame.f_code.co_filename, line) for frame, line in stack)
-        return next(
-            ((file.removeprefix(self._label), line) for file, line in places if file.startswith(self._label)), None
-        )
+        own = ((file.removeprefix(self._label), line) for file, line in places if file.startswith(self._label))
+        return next(own, None)
 
 
 class PythonPackages:
@@ -167,14 +166,15 @@ class PythonPackages:
         self._directory = directory
         self._known: weakref.WeakValueDictionary[str, PythonPackage] = weakref.WeakValueDictionary()
 
-    def acquire(self, folder: PythonFolder) -> PythonPackage:
-        """The package of just this code, which the caller must `release`."""
+    def acquire(self, folder: PythonFolder, stack: contextlib.ExitStack) -> PythonPackage:
+        """The package of just this code. It is released when `stack` closes."""
         if _FINDER not in sys.meta_path:
             sys.meta_path.append(_FINDER)
         package = self._known.get(folder.digest)
         if package is None or package.is_spoilt or package.name not in _LOADED:
             package = self._known[folder.digest] = PythonPackage(folder, self._directory)
         package.acquire()
+        stack.callback(package.release)
         return package
 
     def close(self) -> None:

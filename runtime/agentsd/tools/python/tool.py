@@ -84,11 +84,10 @@ def _as_tool(
 
     async def run(arguments: dict[str, Any]) -> Any:
         contain_exits()
-        result = (
-            tool.ainvoke(arguments, _config())
-            if _is_async(tool)
-            else await in_tool_thread(partial(run_blocking, arguments))
-        )
+        if _is_async(tool):
+            result = tool.ainvoke(arguments, _config())
+        else:
+            result = await in_tool_thread(partial(run_blocking, arguments))
         if not inspect.isawaitable(result):  # A plain decorator can hide an `async def`.
             return result
         with around():
