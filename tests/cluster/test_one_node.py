@@ -21,6 +21,7 @@ from agentsd.errors import AgentsdError, DatabaseAway, InvalidInput, Superseded,
 from agentsd.gitops.clone import open_clone
 from agentsd.history.sources.opening import open_source
 from agentsd.store import tables
+from agentsd.store.database import Database
 from agentsd.store.erasure.recent import record_erasure
 from agentsd.store.postgres import Postgres
 from agentsd.store.store import Store
@@ -217,6 +218,15 @@ async def test_the_history_is_packed_into_one_and_serves_old_and_new_clones(clon
     for repo in (behind, (await clone("new"))[0]):
         repo.git.run("fsck", "--strict")
         assert repo.head() == last and repo.read(first, "file") == b"first"
+
+
+async def test_a_long_read_is_answered_after_its_idle_connection_was_cut(postgres, tmp_path):
+    url = postgres.new_database()
+    database = Database(tmp_path, Postgres(url, "reader"))
+    backend = await database.read(lambda db: db.scalar(select(func.pg_backend_pid())))
+    query(url, "SELECT pg_terminate_backend(%s, 5000)", backend)
+    assert await database.read(lambda db: db.scalar(select(func.pg_backend_pid()))) != backend
+    await database.close()
 
 
 def test_a_stream_with_a_gap_is_made_whole_and_one_that_differs_ends_in_an_error():

@@ -104,7 +104,7 @@ def test_history_tells_what_each_commit_changed_and_how_it_did(agents, provider,
     for score in (1, 1, 0):
         reply = running.post_chat("bot", "Hello").json()["id"]
         running.http.post("/v1/feedback", json={"id": reply, "score": score}).raise_for_status()
-    provider.script.append(Answer(status=400))
+    provider.script.append(Answer(status=403))  # A 400 would be tried again with a smaller window.
     assert running.post_chat("bot", "Hello").is_error
 
     sign_in(page, running)

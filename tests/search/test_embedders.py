@@ -34,6 +34,11 @@ async def test_each_servers_limits_are_kept_and_a_refused_text_stops_no_other(ag
         await use(runtime["bot"], "store_memory", content=content)
     agents.write("bot.yaml", MEMORY + embedder.line())
     await until(lambda: runtime["bot"].config.embeddings)
+
+    async def is_indexed():  # A search waits only some seconds for the vectors.
+        return json.loads(await use(runtime["bot"], "search_memory", query="automobile"))
+
+    await until(is_indexed)
     for query, found in (("automobile", "The car is red"), ("puppy", "dog dog"), ("Forbidden words", "Forbidden")):
         best, *_ = json.loads(await use(runtime["bot"], "search_memory", query=query))
         assert best["content"].startswith(found)

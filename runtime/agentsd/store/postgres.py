@@ -54,20 +54,22 @@ class Postgres:
 
     def reading_engine(self, size: int) -> Engine:
         """An engine for long reads. Each keeps to one of the server's cores, and is planned for its own values."""
-        engine = self.engine(size)
+        engine = self.engine(size, pings=True)  # No chore uses it, so nothing else would find its dead connections.
         event.listen(engine, "connect", lambda connection, _: connection.execute(_FOR_LONG_READS))
         return engine
 
-    def engine(self, size: int) -> Engine:
+    def engine(self, size: int, *, pings: bool = False) -> Engine:
         """The store's engine. A transaction begins at its first statement that is not a plain `select()`.
 
         Under READ COMMITTED a read sees the same outside a transaction, and there it takes one round trip, not three.
         """
-        engine = self.plain_engine(size, autocommit=True)
+        engine = self.plain_engine(size, autocommit=True, pings=pings)
         event.listen(engine, "before_cursor_execute", _begin_unless_reading)
         return engine
 
-    def plain_engine(self, size: int, patient: Callable[[], bool] | None = None, *, autocommit: bool = False) -> Engine:
+    def plain_engine(
+        self, size: int, patient: Callable[[], bool] | None = None, *, autocommit: bool = False, pings: bool = False
+    ) -> Engine:
         """A SQLAlchemy engine with a pool of `size` connections.
 
         While `patient()` is true, a new connection waits for the database. Afterwards it raises one of our errors.
@@ -85,9 +87,11 @@ class Postgres:
                         raise self.failure(error) from error
                 time.sleep(RECONNECT_SECONDS)
 
-        # No ping before each use, which would double the transactions: a node's chores find a dead pool in a second.
+        # A ping before each use doubles the transactions, and a node's chores find a dead pool within a second.
         pool = {"pool_size": size, "max_overflow": 2, "pool_recycle": 300, "pool_use_lifo": True}
-        return create_engine("postgresql+psycopg://", creator=connect, hide_parameters=True, **pool)
+        return create_engine(
+            "postgresql+psycopg://", creator=connect, hide_parameters=True, pool_pre_ping=pings, **pool
+        )
 
     async def connect(self, *, probe: bool = False) -> psycopg.AsyncConnection[Any]:
         """Opens an async connection in autocommit mode, outside any pool. A `probe` is tried even after `give_up`."""
