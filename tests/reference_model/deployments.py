@@ -1,7 +1,9 @@
 """The four ways to run agentsd, each as the few things that a person does to it, and all that it has stored."""
 
+import random
 import subprocess
 import tempfile
+from functools import cached_property
 from pathlib import Path
 
 from support.daemon import Daemon
@@ -29,7 +31,12 @@ class WorkTree:
 
     @property
     def node(self):
-        return self.chance.choice(self.nodes)
+        return self._which_node.choice(self.nodes)
+
+    @cached_property
+    def _which_node(self):
+        """Apart from the walk's own chance, since the number of requests varies with how a rollout assigns users."""
+        return random.Random(0)
 
     def close(self):
         for node in self.nodes:

@@ -11,6 +11,7 @@ from support.directory import call, modify
 from support.provider import system_prompt, tool_names
 
 _CROWD = 6
+_PROMPTS = ["prompts/own.md", "prompts/shared.md"]
 
 
 class Operators:
@@ -28,7 +29,7 @@ class Operators:
         ]
 
     def edit(self):
-        name, mark = self.chance.choice(["prompts/own.md", "prompts/shared.md"]), self._new_mark()
+        name, mark = self.chance.choice(_PROMPTS), self._new_mark()
         was_pinned, old = self._status()["pinned"], self.deployment.read(name).strip()
         before = self._sides()
         self.deployment.edit(name, f"{mark}\n")
@@ -84,6 +85,8 @@ class Operators:
             assert stable == (sides["candidate"] or stable), "a finish has released something else than the candidate"
             self.released |= stable
             self.withdrawn -= stable
+            if not sides["candidate"]:  # That ends the holds, also of texts that the agent's own instructions hide.
+                self.withdrawn -= _marks(*map(self.deployment.read, _PROMPTS))
 
     def roll_back(self):
         how = self.chance.choice([{}, {"last": True}, *({"to": self.chance.choice(self.commits)} for _ in "123")])
