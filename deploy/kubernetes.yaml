@@ -73,7 +73,10 @@ spec:
           volumeMounts:
             - {name: data, mountPath: /var/lib/agentsd}
             - {name: tmp, mountPath: /tmp}
+            - {name: keys, mountPath: /run/secrets/agentsd, readOnly: true}
       volumes:
+        - name: keys # For ${file:/run/secrets/agentsd/NAME}, which rotates without a restart.
+          secret: {secretName: agentsd-keys, optional: true}
         - name: data
           persistentVolumeClaim:
             claimName: agentsd

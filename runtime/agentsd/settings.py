@@ -34,16 +34,16 @@ def _local_env_files() -> tuple[Path, ...]:
     return () if any(os.access(each / _FOLLOW_FILE, os.F_OK) for each in (here, *here.parents)) else (Path(".env"),)
 
 
-def read_env_file(file: Path) -> Mapping[str, str | None]:
+def read_env_file(file: Path, *, interpolate: bool = True) -> Mapping[str, str | None]:
     """The variables in a `.env` file, if there is one. Blocks."""
     if not file.exists():
         return {}
     from dotenv import dotenv_values  # Most directories have no such file, and commands start quicker without this.
 
-    return dotenv_values(file, encoding="utf-8-sig")
+    return dotenv_values(file, interpolate=interpolate, encoding="utf-8-sig")
 
 
-def _settings_in(variables: Mapping[str, str | None]) -> dict[str, str]:
+def settings_among(variables: Mapping[str, str | None]) -> dict[str, str]:
     """What the `AGENTSD_*` variables say, by the setting's name. An empty one says nothing."""
     named = {key.lower(): value for key, value in variables.items() if value}
     return {name: named[key] for name in Settings.model_fields if (key := f"agentsd_{name}") in named}
@@ -192,7 +192,7 @@ class Settings(BaseModel):
     @classmethod
     def _with_variables(cls, given: dict[str, Any]) -> dict[str, Any]:
         """Lays the arguments over the variables. Importing pydantic-settings for this would slow every command."""
-        return _settings_in(os.environ) | given
+        return settings_among(os.environ) | given
 
     @field_validator("dir", "state_dir")
     @classmethod
@@ -295,5 +295,5 @@ class Settings(BaseModel):
 
     @classmethod
     def _with_files(cls, env_files: Iterable[Path], given: dict[str, Any]) -> Self:
-        in_files = {name: value for file in env_files for name, value in _settings_in(read_env_file(file)).items()}
-        return cls.model_validate(in_files | _settings_in(os.environ) | given)
+        in_files = {name: value for file in env_files for name, value in settings_among(read_env_file(file)).items()}
+        return cls.model_validate(in_files | settings_among(os.environ) | given)

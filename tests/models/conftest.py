@@ -14,8 +14,9 @@ from support.provider import Provider
 @pytest.fixture
 async def chain_of():
     """`chain_of(**settings)` gives the chain of a `model` setting."""
-    models = Models(Environment({}), 30)
-    yield lambda **settings: ModelChains().build(ModelConfig(**settings), models.build)
+    environment = Environment({})
+    models = Models(environment, 30)
+    yield lambda **settings: ModelChains(environment.refresh).build(ModelConfig(**settings), models.build)
     await models.close()
 
 

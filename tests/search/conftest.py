@@ -30,6 +30,8 @@ def embedder():
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             is_sound = self.path == "/v1/embeddings" and all(body["input"]) and 0 < len(body["input"]) <= 2048
+            if server.key not in (None, self.headers["Authorization"].removeprefix("Bearer ")):
+                return self.reply(401, {"error": {"message": "invalid key"}})
             if status := server.refusal(body["input"]):
                 return self.reply(status, {"error": {"message": "invalid input"}})
             if body["encoding_format"] == "float" and not server.has_floats:  # as Voyage does
@@ -52,7 +54,7 @@ def embedder():
             self.wfile.write(json.dumps(body).encode())
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.seen, server.status = [], 200
+        server.seen, server.status, server.key = [], 200, None
         server.refusal, server.omits_zero, server.has_floats = lambda texts: None, False, True
         url = f"http://127.0.0.1:{server.server_port}/v1"
         server.line = lambda model="one": f"embeddings: {{name: 'openai:{model}', base_url: '{url}'}}\n"

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from agentsd.search.embedders import _load_local
+from rotation.kit import NEW, OLD, MountedSecret
 from support.directory import use
 from support.waiting import until
 
@@ -97,3 +98,15 @@ def test_a_missing_extra_is_to_be_installed_from_the_source_folder(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(ImportError, match=r"source folder, run pip install '\.\[embeddings\]'"):
         _load_local("any")
+
+
+@pytest.mark.slow
+async def test_a_search_by_meaning_goes_on_with_a_rotated_key(agents, start, embedder, tmp_path):
+    login = MountedSecret(tmp_path)
+    login.set(OLD)
+    agents.write("bot.yaml", MEMORY + embedder.line().replace("}", f", api_key: '{login.reference}'}}"))
+    bot = (await start())["bot"]
+    await use(bot, "store_memory", content="The car is red")
+    for embedder.key in (OLD, NEW):
+        login.set(embedder.key)
+        assert "The car is red" in await use(bot, "search_memory", query="automobile")

@@ -9,6 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from agentsd.agent.resolved_values import resolved_values
 from agentsd.agent.revision import Resources
 from agentsd.config.overlay import digest
 from agentsd.config.python_files import references, split_reference
@@ -66,7 +67,7 @@ class Builder:
 
     def __post_init__(self) -> None:
         self._models = Models(self._environment, self._settings.model_timeout)
-        self._chains = ModelChains()
+        self._chains = ModelChains(self._environment.refresh)
         self._pool = Pool(self._settings, self._events, self._environment.scrub)
         self._sandbox = Sandbox(self._settings)
         self._python = PythonPackages(self._directory)
@@ -81,10 +82,10 @@ class Builder:
 
         Raises `FieldError`.
         """
-        config = spec.config
+        config, values = spec.config, resolved_values(spec, self._environment)
         for setting in spec.base.connection_settings():
             if unset := self._environment.missing(setting):
-                raise setting.error(f"the variable {unset[0]} is not set; set it and restart")
+                raise setting.error(unset[0])
         model = await in_own_thread(lambda: self._chains.build(config.model_settings, self._model))
         if config.budget and config.budget.limits_cost and (unpriced := model.unpriced()):
             message = f"budget: max_cost_per_day needs the price of {unpriced[0]}, which is unknown; set model.price"
@@ -98,7 +99,7 @@ class Builder:
         secrets = {name: self._environment.expand(secret.value) for name, secret in config.secrets.items()}
         servers = {name: self._pool.acquire(target) for name, target in self._targets(spec).items()}
         toolbox = Toolbox(spec, own, servers, secrets, self._pool, built_in)
-        return Resources(model, toolbox, packages, graph, self._sandbox)
+        return Resources(model, toolbox, packages, graph, self._sandbox, values=values)
 
     async def load_code(self, spec: Spec) -> None:
         """Loads a spec's tools and graph, which takes no key, variable or server. Raises `FieldError`."""

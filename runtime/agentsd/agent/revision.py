@@ -29,6 +29,7 @@ class Resources:
     packages: tuple[PythonPackage, ...] = ()
     graph: "UserGraph | None" = None
     sandbox: Interpreter | None = None  # for the expressions of its rules
+    values: Mapping[str, str | None] = field(default_factory=dict, repr=False)  # of the variables and files it uses
 
     @property
     def tools(self) -> Mapping[str, Tool]:

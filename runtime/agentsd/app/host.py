@@ -17,6 +17,7 @@ from agentsd.changes.file_state import FileState, FileStates
 from agentsd.changes.operations import Operations
 from agentsd.changes.pipeline.pipeline import Pipeline
 from agentsd.changes.reload.reloader import ConfigReloader
+from agentsd.changes.reload.rotation import KeyRotation
 from agentsd.changes.reload.scanner import FileScanner
 from agentsd.checks.service import CheckService
 from agentsd.gitops.promotion import RemotePromotion
@@ -112,6 +113,7 @@ class ChangeServices:
     pipeline: Pipeline
     reloader: ConfigReloader
     scanner: FileScanner
+    rotation: KeyRotation
     operations: Operations
     promoter: Promoter
     approvals: Approvals
@@ -148,6 +150,7 @@ class Host(Foundation, ChangeServices, TurnServices):
         else:
             state = "failed" if not handle.revision else "suspended" if suspension else "running"
         files, lengths = self.states.get(handle.name, FileState()), self.store.conversations.lengths.counts(handle.name)
+        imports = changed_imports(stable.config) if (stable := handle.stable_revision) else []
         return {
             **describe_agent(handle, files, state, lengths, self.scanner.obstacle),
             "suspended": suspension,
@@ -156,7 +159,8 @@ class Host(Foundation, ChangeServices, TurnServices):
             "cost_today": budget.cost_today(),
             "rollout": self.rollouts.status(handle),
             "overlay_commits": self.origins.known(handle.name),
-            "restart_needed": changed_imports(stable.config) if (stable := handle.stable_revision) else [],
+            "restart_needed": [*imports, *self.source.loader.environment.changed_settings],
+            "rotation_errors": self.rotation.errors(handle),
             "triggers": self.triggers.status(handle),
             "stuck_calls": self.runner.pipeline.tool_runner.stuck(handle.name),
             "proposals": self.approvals.book.waiting(handle),

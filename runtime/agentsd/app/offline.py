@@ -221,8 +221,8 @@ class Offline:
         for path, why in self.source.repo.ignored(paths).items() if self.source else ():
             yield Finding("error", ConfigError(path, 1, f"the file {why}, so it can't be versioned"))
         for setting in spec.base.connection_settings():
-            for variable in environment.missing(setting):
-                yield Finding("warning", spec.locate(setting.error(f"the variable {variable} is not set")))
+            for why in environment.missing(setting):
+                yield Finding("warning", spec.locate(setting.error(why)))
         if "model" not in spec.base.model_fields_set:
             yield Finding("warning", ConfigError(spec.base_path, 1, "there is no model, so the echo stand-in answers"))
         for index, each in enumerate([model, *model.fallback_settings], -1):

@@ -30,6 +30,7 @@ from agentsd.changes.pipeline.peers import Peers
 from agentsd.changes.pipeline.pipeline import Pipeline
 from agentsd.changes.pipeline.swap import Swap
 from agentsd.changes.reload.reloader import ConfigReloader
+from agentsd.changes.reload.rotation import KeyRotation
 from agentsd.changes.reload.scanner import FileScanner
 from agentsd.checks.runner import CheckRunner
 from agentsd.checks.service import CheckService
@@ -169,6 +170,8 @@ async def _open_change_services(base: Foundation, *, require_key: bool) -> Chang
     stack.push_async_callback(reloader.stop)
     scanner = FileScanner(settings, pipeline, registry, reloader)
     stack.push_async_callback(scanner.stop)
+    rotation = KeyRotation(settings, pipeline, registry, reloader)
+    stack.push_async_callback(rotation.stop)
     operations = Operations(pipeline, registry, reloader)
     approvals = Approvals(pipeline, registry, states, operations, book)
     if base.node:
@@ -185,7 +188,9 @@ async def _open_change_services(base: Foundation, *, require_key: bool) -> Chang
     stack.push_async_callback(approvals.drain)
     stack.callback(events.subscribe(approvals.on_event))
     origins = EntryOrigins(source, base.git)
-    return ChangeServices(pipeline, reloader, scanner, operations, promoter, approvals, checks, syncer, origins)
+    return ChangeServices(
+        pipeline, reloader, scanner, rotation, operations, promoter, approvals, checks, syncer, origins
+    )
 
 
 def _open_turn_services(base: Foundation, changes: ChangeServices) -> TurnServices:
@@ -284,6 +289,7 @@ async def _start_background_work(host: Host) -> None:
     stack, background = host.lifetime.stack, Tasks()
     await host.triggers.start(host.registry.roots())
     await host.scanner.start()
+    host.rotation.start()
     stack.push_async_callback(background.cancel)
     stack.callback(host.pipeline.subscribe(Repacker(host.source.repo, background).on_swap))
     background.start(host.governor.end_outages(host.registry.find))

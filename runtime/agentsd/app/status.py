@@ -55,6 +55,7 @@ def describe_agent(
         "cost_today": None,
         "warnings": [each.as_dict() for each in warnings_of(handle)],
         "restart_needed": [],
+        "rotation_errors": [],
         "stuck_calls": {},
         "models_down": list(resources.model.down()) if resources else [],
         "model_errors": resources.model.down() if resources else {},

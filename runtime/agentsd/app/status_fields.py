@@ -51,7 +51,9 @@ class AgentStatus(TypedDict):
     """The environment that `--env` picked."""
     warnings: list[FileProblem]
     restart_needed: list[str]
-    """The files of `import:` modules that have changed on disk."""
+    """The files of `import:` modules that have changed on disk, and the `AGENTSD_*` settings that have in `.env`."""
+    rotation_errors: list[str]
+    """Why it goes on with the old value of a variable or a `${file:PATH}`."""
     models_down: list[str]
     """The models that a fallback stands in for."""
     model_errors: dict[str, str]

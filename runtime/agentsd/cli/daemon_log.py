@@ -14,7 +14,7 @@ from agentsd.util.text import for_terminal, one_line
 
 _ONLY_IN_JSON = (*ROUTINE, "feedback")
 _ERRORS = ("rejected", "turn_failed", "suspended", "mcp_down", "sync_failed")
-_WARNINGS = ("refused", "waiting", "ignored", "warning", "trigger_dropped", "notify_failed")
+_WARNINGS = ("refused", "waiting", "ignored", "warning", "trigger_dropped", "notify_failed", "rotation_failed")
 
 
 class Log:

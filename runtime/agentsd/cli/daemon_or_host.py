@@ -13,12 +13,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from dotenv import load_dotenv
-
 from agentsd.app.directory_lock import Locked, Role
 from agentsd.app.offline import Offline
 from agentsd.changes.change import Outcome
 from agentsd.cli.client import Client
+from agentsd.history.sources.variable_files import export_env_files
 from agentsd.settings import Settings
 from agentsd.telemetry.events import Events
 
@@ -79,8 +78,7 @@ def in_a_host(settings: Settings, agent: str | None, work: Work) -> Any:
 
 def prepare_process(settings: Settings) -> None:
     """Sets up the process for `import:` tools and providers' packages, which do not read our settings."""
-    for file in reversed(settings.env_files):
-        load_dotenv(file, encoding="utf-8-sig")
+    export_env_files(settings)
     sys.path += [os.fspath(settings.agents_dir.resolve()), os.getcwd()]  # noqa: PTH109
     sys.dont_write_bytecode = True  # A __pycache__ beside the user's tools would show in `git status`.
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")

@@ -1,8 +1,9 @@
-"""Expands `${VAR}` in connection settings, and keeps track of which values are secrets."""
+"""Expands `${VAR}` and `${file:PATH}` in connection settings, and keeps track of which values are secrets."""
 
 import json
 import re
 import threading
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
@@ -12,9 +13,11 @@ from urllib.parse import quote, quote_plus
 from agentsd.errors import FieldError
 
 LONGEST_LITERAL = 15
+FILE_PREFIX = "file:"
+_GRACE_SECONDS = 300  # for which a sender may still prove itself with a value that was replaced
 _SHORTEST_SECRET = 8  # Shorter values occur in ordinary text by chance.
 _MOST_CLEAN_FILES = 50_000
-_REFERENCE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^{}]*))?\}")
+_REFERENCE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*|file:/[^{}\0\n]+?)(?::-([^{}]*))?\}")
 _BRACELESS = re.compile(r"\$[A-Z_][A-Z0-9_]*")
 _CREDENTIAL_NAME = re.compile(
     r"((^|[_-])((?<!cache_)key|pass|pat|auth)|api_?key|token|secret|passw(or)?d|credentials?|authorization|cookie)$",
@@ -23,8 +26,9 @@ _CREDENTIAL_NAME = re.compile(
 # Under a name such as SSH_KEY or POSTGRES_PASSWORD, a file's path and a word such as "postgres" are no secrets.
 _PATH_OR_WORD = re.compile(r"~?(/[\w.-]{1,24}){2,}|~/.*|[a-z]{1,10}")
 _AUTH_SCHEME = re.compile(r"^(bearer|basic|token) ", re.IGNORECASE)
-_URL_USER = re.compile(r"://(?:[^/@:\s]{0,256}:)?([^/@\s]{1,2048})@")
-_URL_PARAMETER = re.compile(r"[?&]([\w-]+)=([^&#\s]+)")
+_FILE = r"\$\{file:[^{}]{1,1024}\}"  # Its slashes and its colon are none of a URL's own.
+_URL_USER = re.compile(rf"://(?:(?:{_FILE}|[^/@:\s]){{0,256}}:)?((?:{_FILE}|[^/@\s]){{1,2048}})@")
+_URL_PARAMETER = re.compile(rf"[?&]([\w-]+)=((?:{_FILE}|[^&#\s])+)")
 # The value is only looked at, because it may hold the next key, as in `model: {api_key: ...}`.
 _ASSIGNMENT = re.compile(r"(?<![\w-])([\w-]+)[\"']?[ \t]*[:=\uff1a](?=[\s\"'|>-]{0,80}((?:\w{5,6} )?[^\s\"',]{1,200}))")
 _LONG_WORD = re.compile(r"[A-Za-z0-9]{20,}")
@@ -40,6 +44,21 @@ def without_url_credentials(text: str) -> str:
     return _URL_PARAMETER.sub(
         lambda found: "" if is_credential_name(found[1]) else found[0], _URL_USER.sub("://", text)
     )
+
+
+def names_in(settings: Iterable["Setting"]) -> list[str]:
+    """The variables, and each `file:PATH`, that the settings in use refer to."""
+    return [name for setting in settings if setting.needed for name, _ in _REFERENCE.findall(setting.text)]
+
+
+def shown_name(name: str) -> str:
+    """A variable's name, or a file's path."""
+    return name.removeprefix(FILE_PREFIX)
+
+
+def without_references(text: str) -> str:
+    """The text without its `${VAR}` and `${file:PATH}`."""
+    return _REFERENCE.sub("", text)
 
 
 def spellings(value: str) -> set[str]:
@@ -70,7 +89,9 @@ class Setting:
         """Raises `FieldError` for curly quotes, a malformed variable, or a secret that is written out."""
         if self.text.startswith(("\u2018", "\u201c", "\u201e")) and "options" not in self.path[1:4]:
             raise self.error("curly quotes would be part of the value; use straight ones")
-        if "${" in _REFERENCE.sub("", self.text) or _BRACELESS.fullmatch(_AUTH_SCHEME.sub("", self.text)):
+        if "${file:" in without_references(self.text):
+            raise self.error("a file is written ${file:/its/absolute/path}, and lies outside the agents directory")
+        if "${" in without_references(self.text) or _BRACELESS.fullmatch(_AUTH_SCHEME.sub("", self.text)):
             raise self.error("a variable is written ${NAME} or ${NAME:-default}")
         if any(_is_long_literal(part) for part in self.credentials):
             raise self.error("this looks like a secret, and the file goes into git; write ${VAR} and set that variable")
@@ -87,6 +108,12 @@ def settings_in(path: tuple[str | int, ...], value: object) -> Iterator[Setting]
     elif isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from settings_in((*path, key), item)
+
+
+def _why_unset(name: str) -> str:
+    if name.startswith(FILE_PREFIX):
+        return f"the file {shown_name(name)} is missing"
+    return f"the variable {name} is not set"
 
 
 def _is_long_literal(text: str) -> bool:
@@ -108,14 +135,45 @@ def as_searched(data: bytes) -> str:
 
 
 class Environment:
-    """The environment variables as they were at the start, and which of their values are secrets."""
+    """The values of variables and files, and which of them are secrets. This version reads no file.
+
+    Its mappings are replaced whole, so a reader needs no lock.
+    """
 
     def __init__(self, variables: Mapping[str, str]) -> None:
         self.variables = dict(variables)
+        self.files: Mapping[str, str] = {}  # by `file:PATH`
+        self.version = 0  # It rises whenever a value changes.
+        self.errors: Mapping[str, str] = {}  # by name: why it has no value, or an old one; by "" for a whole `.env`
+        self.changed_settings: list[str] = []  # the `AGENTSD_*` variables that are not as at the start
+        self._replaced: list[tuple[float, dict[str, str]]] = []  # old values, with the end of their grace
+        self._credentials: frozenset[str] = frozenset()  # the names that credential fields use
         self._secrets: tuple[str, ...] = ()
         self._clean: dict[str, tuple[bytes, tuple[str, ...]]] = {}  # by path: its last bytes, and the secrets they lack
-        self._lock = threading.Lock()  # Agents load side by side, and each may name secrets.
-        for name, value in variables.items():
+        self._lock = threading.RLock()  # Agents load side by side, and each may name secrets.
+        self._conceal_among(variables)
+
+    def read_files(self, names: Iterable[str]) -> None:
+        """Reads each `file:PATH` that is new, and has `refresh` read it from now on. Blocks."""
+
+    def refresh(self) -> None:
+        """Reads the files again, and takes what has changed once it holds still. Blocks."""
+
+    def update(self, variables: Mapping[str, str], files: Mapping[str, str]) -> None:
+        """Takes new values. They are known secrets before anyone can use them, and the old ones stay so."""
+        with self._lock:
+            old, new, now = {**self.variables, **self.files}, {**variables, **files}, time.monotonic()
+            if old == new:
+                return
+            self._conceal_among(new)
+            replaced = {name: value for name, value in old.items() if new.get(name) != value}
+            self._replaced = [*(each for each in self._replaced if each[0] > now), (now + _GRACE_SECONDS, replaced)]
+            self.variables, self.files = dict(variables), files
+            self.version += 1
+
+    def _conceal_among(self, values: Mapping[str, str]) -> None:
+        self.conceal(values.get(name, "") for name in self._credentials)
+        for name, value in values.items():
             parts = Setting((), value, is_credential_name(name)).credentials
             self.conceal(part for part in parts if not _PATH_OR_WORD.fullmatch(part))
 
@@ -128,21 +186,39 @@ class Environment:
                 self._secrets = tuple(sorted({*self._secrets, *found}, key=len, reverse=True))
 
     def learn(self, settings: Iterable[Setting]) -> None:
-        """Registers as a secret each variable that a credential field names, whatever the variable is called."""
+        """Reads the files that settings name, and registers as a secret whatever a credential field names. Blocks."""
+        settings = list(settings)
         parts = (part for setting in settings for part in setting.credentials)
-        self.conceal(self.variables.get(name, "") for part in parts for name, _ in _REFERENCE.findall(part))
+        names = {name for part in parts for name, _ in _REFERENCE.findall(part)}
+        with self._lock:
+            self._credentials |= names
+            self.conceal(self.value(name) or "" for name in names)
+        self.read_files(name for name in names_in(settings) if name.startswith(FILE_PREFIX))
+
+    def value(self, name: str) -> str | None:
+        """The value of a variable or a `file:PATH`, if it has one."""
+        return (self.files if name.startswith(FILE_PREFIX) else self.variables).get(name)
 
     def missing(self, setting: Setting) -> list[str]:
-        """The variables that a setting needs and that are not set."""
-        return self.unset(setting.text) if setting.needed else []
+        """A sentence for each variable or file that a setting needs, and that has no value."""
+        names = self.unset(setting.text) if setting.needed else []
+        return [self.errors.get(name) or _why_unset(name) for name in names]
 
     def unset(self, text: str) -> list[str]:
-        """The variables in `text` that are not set and have no default."""
-        return [found[1] for found in _REFERENCE.finditer(text) if found[2] is None and found[1] not in self.variables]
+        """The variables and files in `text` that have no value and no default."""
+        return [found[1] for found in _REFERENCE.finditer(text) if found[2] is None and self.value(found[1]) is None]
 
     def expand(self, text: str) -> str:
-        """Replaces each `${VAR}` and `${VAR:-default}`. As in a shell, an empty variable also gets the default."""
-        return _REFERENCE.sub(lambda found: self.variables.get(found[1]) or found[2] or "", text)
+        """Fills in each `${VAR}`, `${file:PATH}` and `:-default`. As in a shell, an empty variable gets the default."""
+        return self._expand(text, {})
+
+    def recent_expansions(self, text: str) -> set[str]:
+        """What `text` expands to now, and what it did before each change of the last minutes."""
+        earlier = (values for until, values in self._replaced if until > time.monotonic())
+        return {self._expand(text, values) for values in ({}, *earlier)}
+
+    def _expand(self, text: str, instead: Mapping[str, str]) -> str:
+        return _REFERENCE.sub(lambda found: instead.get(found[1]) or self.value(found[1]) or found[2] or "", text)
 
     def expand_within(self, value: Any) -> Any:
         """Expands the variables in every string of nested plain data."""
@@ -153,9 +229,10 @@ class Environment:
         return self.expand(value) if isinstance(value, str) else value
 
     def holder(self, text: str) -> str | None:
-        """The variable that a secret in `text` comes from."""
+        """The variable or file that a secret in `text` comes from."""
         secrets = [secret for secret in self._secrets if secret in text]
-        return next((name for name, value in self.variables.items() if any(each in value for each in secrets)), None)
+        values = {**self.variables, **self.files}.items()
+        return next((shown_name(name) for name, value in values if any(each in value for each in secrets)), None)
 
     def find_secret(self, text: str) -> int | None:
         """The position of a known secret in `text`."""

@@ -1,4 +1,4 @@
-"""Builds a model from a `model` setting. Agents with equal settings share one, and all share one HTTP client."""
+"""Builds a model from a `model` setting. Equal settings and keys share one, and all share one HTTP client."""
 
 import threading
 import weakref
@@ -14,6 +14,7 @@ from agentsd.models.base import Answer, Model, OnText, Prompt
 from agentsd.models.echo import Echo
 from agentsd.models.names import check_model_name
 from agentsd.models.prices import Tariffs
+from agentsd.models.provider_variables import key_variables, model_values
 from agentsd.util.text import one_line
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ class Models:
         if name == "echo":
             return Echo()
         with self._lock:
-            key = config.model_dump_json()
+            key = digest([config.model_dump_json(), model_values(config, self._environment)])
             model: Model = self._built.get(key) or self._connect(name, config)
             self._built[key] = model
             return model
@@ -60,7 +61,7 @@ class Models:
             await self._http.close()
 
     def _connect(self, name: str, config: ModelConfig) -> Model:
-        from agentsd.models.clients.integrations import HttpClients, Setup, integrate, key_variables
+        from agentsd.models.clients.integrations import HttpClients, Setup, integrate
         from agentsd.models.failures.refused_parts import FIXED_WITH_TEMPERATURE, SAMPLING
         from agentsd.models.providers import ProviderModel
 

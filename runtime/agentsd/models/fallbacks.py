@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from weakref import WeakValueDictionary
 
 from agentsd.config.schema import ModelConfig
@@ -12,11 +13,13 @@ from agentsd.errors import FieldError, ProviderError
 from agentsd.models.base import Answer, Model, OnText, Prompt
 from agentsd.models.context_size import SizedModel
 from agentsd.models.names import in_fallback
+from agentsd.util.threads import in_own_thread
 
 log = logging.getLogger(__name__)
 _REST_SECONDS = 30
 _LONGEST_REST_SECONDS = 600
 _UNAVAILABLE = (402, 404, 410)  # The account is empty, or the model is gone.
+_BAD_KEY = (400, 401, 403)  # Gemini and xAI answer the first.
 
 
 @dataclass
@@ -24,6 +27,7 @@ class _Choice:
     """One model of a chain, with its learnt context size and whether it is down."""
 
     model: SizedModel
+    renewed: Callable[[], "_Choice"]  # It blocks, and gives this one unless the model's key has been rotated.
     down_until: float = 0
     error: str = ""  # why it was last down
 
@@ -31,6 +35,29 @@ class _Choice:
     def is_down(self) -> bool:
         """True during the cooldown after an outage."""
         return time.monotonic() < self.down_until
+
+    async def ask(self, prompt: Prompt, on_text: OnText | None) -> Answer:
+        """Calls the model. If its key is refused and the files have a newer one, the call is made again with that."""
+        has_spoken = False
+
+        def pass_on(text: str) -> None:
+            nonlocal has_spoken
+            has_spoken = True
+            assert on_text
+            on_text(text)
+
+        try:
+            return await self.model.ask(prompt, on_text and pass_on)
+        except ProviderError as error:
+            if has_spoken or error.status not in _BAD_KEY:
+                raise
+            try:
+                newer = await in_own_thread(self.renewed)
+            except FieldError:
+                raise error from None
+            if newer is self:
+                raise
+        return await newer.model.ask(prompt, on_text)
 
 
 class ModelChain:
@@ -61,7 +88,7 @@ class ModelChain:
     async def ask(self, prompt: Prompt, on_text: OnText | None) -> Answer:
         """Calls each model until one answers, those that are down last. If all fail, the first's status is used."""
         if len(self._choices) == 1:
-            return await self._choices[0].model.ask(prompt, on_text)
+            return await self._choices[0].ask(prompt, on_text)
         has_spoken = False
 
         def pass_on(text: str) -> None:
@@ -73,7 +100,7 @@ class ModelChain:
         errors: list[ProviderError] = []
         for choice in sorted(self._choices, key=lambda choice: choice.is_down):
             try:
-                answer = await choice.model.ask(prompt, on_text and pass_on)
+                answer = await choice.ask(prompt, on_text and pass_on)
             except ProviderError as error:
                 is_down = error.is_outage or error.status in _UNAVAILABLE
                 if is_down:
@@ -98,8 +125,9 @@ def _leave_alone(choice: _Choice, error: ProviderError) -> None:
 class ModelChains:
     """Builds chains. What is learnt of a model is shared by all agents with equal settings, and outlives a reload."""
 
-    def __init__(self) -> None:
-        self._choices: WeakValueDictionary[str, _Choice] = WeakValueDictionary()
+    def __init__(self, refresh_keys: Callable[[], None]) -> None:
+        self._refresh_keys = refresh_keys
+        self._choices: WeakValueDictionary[tuple[str, int], _Choice] = WeakValueDictionary()
         self._lock = threading.Lock()
 
     def build(self, config: ModelConfig, connect: Callable[[ModelConfig], Model]) -> ModelChain:
@@ -113,6 +141,11 @@ class ModelChains:
         return ModelChain(choices)
 
     def _choice(self, config: ModelConfig, connect: Callable[[ModelConfig], Model]) -> _Choice:
-        fresh = _Choice(SizedModel(connect(config), config))
+        model = connect(config)  # the same object for as long as its key is the same
+        fresh = _Choice(SizedModel(model, config), partial(self._renewed, config, connect))
         with self._lock:
-            return self._choices.setdefault(config.model_dump_json(), fresh)
+            return self._choices.setdefault((config.model_dump_json(), id(model)), fresh)
+
+    def _renewed(self, config: ModelConfig, connect: Callable[[ModelConfig], Model]) -> _Choice:
+        self._refresh_keys()
+        return self._choice(config, connect)

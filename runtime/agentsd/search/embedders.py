@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -29,19 +28,25 @@ class Embedder:
     """One embedding model. After a failure it is left alone for a while, and searches go by words."""
 
     def __init__(self, config: ModelConfig, environment: Environment, on_down: Callable[[str], None]) -> None:
-        self._config, self._expand, self._on_down = config, environment.expand, on_down
+        self._config, self._environment, self._on_down = config, environment, on_down
+        self._expand = environment.expand
         self._kind, _, self._model = self._expand(config.name).strip().partition(":")
         self._model = self._model or LOCAL_MODEL
-        self.name = f"{self._kind}:{self._model} {digest([self._expand(config.base_url or ''), config.options])}"
+        self._url = self._expand(config.base_url or "") or None
+        self.name = f"{self._kind}:{self._model} {digest([self._url or '', config.options])}"
         self._loading: asyncio.Future[Any] | None = None
         self._down_until = 0.0
+        self._failed_with: dict[str, Any] = {}  # the credentials, of which new ones end the rest
 
     async def embed(self, texts: Sequence[str], *, patient: bool = False) -> Any:
         """A matrix with a row of length 1 for each text, or None while the model is down or still loading.
 
         The row of a text that the model refuses is all zeros.
         """
-        if time.monotonic() < self._down_until:
+        if (self._expand(self._config.base_url or "") or None) != self._url:
+            return None  # Its successor has the new address, and a new key must not go to the old one.
+        credentials = self._credentials()
+        if time.monotonic() < self._down_until and credentials == self._failed_with:
             return None
         self._loading = self._loading or asyncio.ensure_future(in_own_thread(self._load))
         loading = self._loading
@@ -53,12 +58,16 @@ class Embedder:
                 async with asyncio.timeout(seconds):
                     found = await in_thread(model, texts)
             else:
+                model.client = model.client.with_options(**credentials)
                 found = await model.embed(texts, seconds)
             matrix = np.asarray(found, np.float32).reshape(len(texts), -1)
             return np.nan_to_num(matrix / np.maximum(np.linalg.norm(matrix, axis=1, keepdims=True), 1e-9))
         except Exception as error:  # noqa: BLE001 - whatever fails in a model's library, words still work
             self._loading = None if loading.exception() else loading
-            self._down_until = time.monotonic() + _REST_SECONDS
+            await in_thread(self._environment.refresh)
+            if self._credentials() != credentials:
+                return await self.embed(texts, patient=patient)
+            self._down_until, self._failed_with = time.monotonic() + _REST_SECONDS, credentials
             # A server's own words may quote the text, which is a user's.
             why = type(error).__name__ if self._loading else one_line(str(error), 300)
             self._on_down(f"the embeddings of {self._model} are down, so searches go by words: {why}")
@@ -72,12 +81,15 @@ class Embedder:
     def _load(self) -> Any:
         if self._kind == "local":
             return _load_local(self._model)
+        client = import_module("openai").AsyncOpenAI(base_url=self._url, max_retries=0, **self._credentials())
+        return import_module("agentsd.search.remote_embedder").RemoteEmbedder(client, self._model, self._config.options)
+
+    def _credentials(self) -> dict[str, Any]:
+        """The key and the headers as they are now, under the client's names for them."""
         config, expand = self._config, self._expand
-        url = expand(config.base_url or "") or None
-        key = expand(config.api_key or "") or (None if url else os.environ.get("OPENAI_API_KEY")) or "none"
+        key = expand(config.api_key or "") or (None if self._url else self._environment.value("OPENAI_API_KEY"))
         headers = {name: expand(value) for name, value in config.headers.items()}
-        client = import_module("openai").AsyncOpenAI(base_url=url, api_key=key, default_headers=headers, max_retries=0)
-        return import_module("agentsd.search.remote_embedder").RemoteEmbedder(client, self._model, config.options)
+        return {"api_key": key or "none", "default_headers": headers}
 
 
 def _load_local(model: str) -> Callable[[Sequence[str]], Any]:

@@ -148,7 +148,8 @@ class Search:
 
         config = spec.config.embedding_settings
         assert config and self._vectors
-        if (key := config.model_dump_json()) not in self._embedders:
+        key = config.model_dump_json() + self._environment.expand(f"{config.name} {config.base_url}")
+        if key not in self._embedders:
             self._embedders[key] = Embedder(config, self._environment, warn)
         return self._embedders[key], self._vectors
 

@@ -13,6 +13,7 @@ from agentsd.registry.handle import AgentHandle
 from agentsd.telemetry.events import Event, Events
 from agentsd.triggers.notify import Notifier, as_plain_text
 from agentsd.turns.dispatcher import TurnDispatcher
+from agentsd.util.threads import in_thread
 
 _BUSY_SECONDS = 1  # between looks at an agent that can't take a turn now
 
@@ -92,4 +93,8 @@ class Deliverer:
         if url := self._environment.expand(notice.url):
             body = {"text": as_plain_text(reply.text, url, notice.format), **notice.fields, "commit": reply.commit}
             if problem := await self._notifier.post(url, body, notice.headers):
+                await in_thread(self._environment.refresh)
+                if self._environment.expand(notice.url) != url:  # The key in it has just been rotated.
+                    await self._post(notice, reply)
+                    return
                 self._events.publish(replace(notice.failure, message=f"{notice.failure.message}: {problem}"))

@@ -7,8 +7,23 @@ from collections.abc import Mapping
 
 from standardwebhooks import Webhook, WebhookVerificationError
 
+from agentsd.config.schema.triggers import TriggerConfig
+from agentsd.config.variables import Environment
+
 DELIVERY_HEADERS = ("webhook-id", "x-github-delivery", "idempotency-key")
 _STANDARD_SECRET = re.compile(r"(whsec_)?[A-Za-z0-9+/]+={0,2}")
+
+
+def proves_secret(trigger: TriggerConfig, environment: Environment, headers: Mapping[str, str], body: bytes) -> bool:
+    """True if a request proves a trigger's secret, one just replaced, or one that is in its file by now. Blocks."""
+
+    def proves_any(secrets: set[str]) -> bool:
+        return any(verify_signature(secret.strip(), trigger.auth, headers, body) for secret in secrets)
+
+    if proves_any(known := environment.recent_expansions(trigger.secret or "")):
+        return True
+    environment.refresh()
+    return proves_any(environment.recent_expansions(trigger.secret or "") - known)
 
 
 def verify_signature(secret: str, scheme: str | None, headers: Mapping[str, str], body: bytes) -> bool:

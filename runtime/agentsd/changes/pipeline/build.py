@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from agentsd.agent.builder import Builder
-from agentsd.agent.revision import Resources
+from agentsd.agent.revision import Resources, Revision
 from agentsd.changes.change import Change
 from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError, FieldError, Unreachable
@@ -59,6 +59,30 @@ class BuildStage:
             else:
                 built = Built(await self._side(handle, spec, cleanup))
                 yield built if self.live else None
+
+    @contextlib.asynccontextmanager
+    async def rebuilt(self, revision: Revision) -> AsyncIterator[Resources]:
+        """A revision's resources with the present values, connected and kept until the block ends.
+
+        Raises `ConfigError` if they do not work, as far as the revision's own do.
+        """
+        spec, old = revision.spec, revision.resources.toolbox.servers
+        with contextlib.ExitStack() as cleanup:
+            async with with_location(spec, self.scrub):
+                resources = await self.builder.build(spec)
+                cleanup.callback(resources.release)
+                new = {name for name, server in resources.toolbox.servers.items() if server is not old[name]}
+                for name in new:
+                    await resources.toolbox.servers[name].tried.wait()
+                down = {name for name, server in old.items() if server.error}
+                parts = {
+                    key: part
+                    for key, part in self.builder.parts(spec).items()
+                    if (part.section == "mcp_servers" and part.name in new - down and part.listed is None)
+                    or (part.section == "graph" and not down)
+                }
+                await self.builder.prove(spec, resources, parts)
+            yield resources
 
     async def _both_sides(self, handle: AgentHandle, sides: Sides, cleanup: contextlib.ExitStack) -> Built:
         with blaming_holds(sides):

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
+from agentsd.agent.resolved_values import changed_values
 from agentsd.changes.change import Change, Kind, Outcome, Planner
 from agentsd.changes.pipeline.build import START_SECONDS, BuildStage, blaming_holds
 from agentsd.changes.pipeline.commit import Committed, commit
@@ -17,7 +18,7 @@ from agentsd.changes.pipeline.peers import Peers
 from agentsd.changes.pipeline.permit import permit
 from agentsd.changes.pipeline.ref_batch import RefBatch
 from agentsd.changes.pipeline.rollout import may_have_sides, with_sides
-from agentsd.changes.pipeline.swap import Swap, set_baseline, swap
+from agentsd.changes.pipeline.swap import Swap, set_baseline, swap, swap_resources
 from agentsd.changes.pipeline.trial import Gate, Trial, TrialStage
 from agentsd.errors import ConfigError
 from agentsd.history.baseline import last_served
@@ -140,6 +141,23 @@ class Pipeline:
                     swap(handle, change, None, committed, self._build.builder)
             self._notify(Swap(handle, change, committed, error))
         self.events.publish(Event(handle.name, ADOPTED, "a change from another node", handle.serving_commit))
+
+    def changed_values(self, handle: AgentHandle) -> list[str]:
+        """The variables and files whose values have changed since a side of the agent was built."""
+        environment = self.source.loader.environment
+        return sorted({name for revision in handle.revisions for name in changed_values(revision, environment)})
+
+    async def rebuild(self, handle: AgentHandle) -> None:
+        """Runs the build and swap stages for each side whose values have changed. Raises `ConfigError`.
+
+        Nothing is committed, and no peer is told, since each has files of its own. The stable side goes first.
+        """
+        for revision in reversed(handle.revisions):
+            is_serving = any(each is revision for each in handle.revisions)
+            if is_serving and changed_values(revision, self.source.loader.environment):
+                # As in a trial, servers connect outside the lock.
+                async with self._build.rebuilt(revision) as resources, self.lock(handle.name):
+                    swap_resources(handle, revision.resources, resources, self._build.builder)
 
     async def recall(self, handle: AgentHandle) -> None:
         """Takes what served before this start as the agent's baseline."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from agentsd.agent.builder import Builder
-from agentsd.agent.revision import Revision
+from agentsd.agent.revision import Resources, Revision
 from agentsd.changes.change import Change, Kind
 from agentsd.changes.pipeline.build import Built, BuiltSide
 from agentsd.changes.pipeline.commit import Committed
@@ -46,19 +46,36 @@ def swap(handle: AgentHandle, change: Change, built: Built | None, committed: Co
         _serve(change.succeeds, replace(change.succeeds.state, baseline=None), None, builder)
 
 
+def swap_resources(handle: AgentHandle, old: Resources, new: Resources, builder: Builder) -> None:
+    """Makes the revisions that have `old` serve with `new`. Their commits, and all else, stay as they are."""
+    state = handle.state
+    revision, stable = (
+        replace(each, resources=new) if each and each.resources is old else each
+        for each in (state.revision, state.stable)
+    )
+    _publish_family(handle, replace(state, revision=revision, stable=stable), state.built_from, builder)
+
+
 def set_baseline(handle: AgentHandle, baseline: Baseline | None, *, deferred: bool) -> None:
     """Sets what the next change starts from. Whatever serves goes on serving."""
     publish(handle, replace(handle.state, baseline=baseline, deferred=deferred, epoch=handle.state.epoch + 1))
 
 
 def _serve(handle: AgentHandle, state: ServingState, built: Built | None, builder: Builder) -> None:
-    old, retired, baseline, revision, stable = handle.state, handle.revisions, state.baseline, None, None
+    baseline, revision, stable = state.baseline, None, None
     rollout = baseline.rollout if baseline else None
     if baseline and built:
         is_rolled_back, rules = bool(baseline.ledger.undone), baseline.spec.base.tool_rules
         revision = Revision(*built.newest, baseline.commit, state.epoch, is_rolled_back, rules)
         if rollout and built.stable:
             stable = replace(revision, spec=built.stable.spec, resources=built.stable.resources, commit=rollout.stable)
+    served = replace(state, revision=revision, stable=stable, built_from=baseline if revision else None)
+    _publish_family(handle, replace(served, rollout=rollout if stable else None), baseline, builder)
+
+
+def _publish_family(handle: AgentHandle, state: ServingState, baseline: Baseline | None, builder: Builder) -> None:
+    """Publishes an agent's revisions, which were built from `baseline`, and its children's."""
+    old, retired, revision, stable = handle.state, handle.revisions, state.revision, state.stable
     for each in filter(None, (revision, stable)):
         each.resources.acquire()
     children, parent = {}, stable or revision  # A child has no rollout of its own, and keeps the stable model.
@@ -70,7 +87,6 @@ def _serve(handle: AgentHandle, state: ServingState, built: Built | None, builde
             _serve(children[name], childs, own, builder)
     for name in old.children.keys() - children.keys():
         _serve(old.children[name], ServingState(), None, builder)
-    served = replace(state, revision=revision, stable=stable, built_from=baseline if revision else None)
-    publish(handle, replace(served, rollout=rollout if stable else None, children=children))
+    publish(handle, replace(state, children=children))
     for each in retired:
         each.resources.release()  # Its connections close once the calls that still hold it have ended.

@@ -13,6 +13,7 @@ from agentsd.config.spec import Spec
 from agentsd.history.baseline import Baseline
 from agentsd.history.sides.state import Sides
 from agentsd.registry.handle import AgentHandle
+from agentsd.tools.mcp.target import Target
 from agentsd.util.threads import in_thread
 from agentsd_watcher import FileReading, Moved
 
@@ -82,6 +83,9 @@ class TrialStage:
         if self.build.live and handle.revision is None and not spec.config.mcp_servers:
             # An upgraded package can break a graph. With servers, it may only lack the tools of one that is down.
             proved = {key: part for key, part in proved.items() if part.section != "graph"}
+        if handle.revision:  # With a rotated key a server is a new one, until a rebuild has connected to it.
+            serving = {each.target for side in handle.revisions for each in side.resources.toolbox.servers.values()}
+            proved = {key: part for key, part in proved.items() if not isinstance(key, Target) or key in serving}
         new = {key: part for key, part in builder.parts(spec).items() if key not in proved and key not in self._passed}
         if change.gates.phase is StartPhase.RUNNING and not change.git.known_commit:
             return new

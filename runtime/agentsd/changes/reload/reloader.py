@@ -88,6 +88,11 @@ class ConfigReloader:
             if state.unfinished:
                 self.reconcile(name)
 
+    def retry_rejected(self) -> None:
+        """Tries again all files that were rejected or are being judged, since a variable has a new value."""
+        for name in self.busy() | {name for name, state in self.states.items() if state.rejected}:
+            self._tasks.start(self._serve_if_possible(self._registry.reserve(name), force=True))
+
     def busy(self) -> set[str]:
         """The agents that are being reconciled."""
         return {name for name, task in self._reconciling.items() if not task.done()}
@@ -95,7 +100,10 @@ class ConfigReloader:
     async def _start(self, name: str) -> None:
         handle = self._registry.reserve(name)
         await self._pipeline.recall(handle)
-        await self.reconcile(name)
+        await self._serve_if_possible(handle)
+
+    async def _serve_if_possible(self, handle: AgentHandle, *, force: bool = False) -> None:
+        await self.reconcile(handle.name, force=force)
         if handle.exists and handle.revision is None:
             await self._resume(handle)
 

@@ -83,7 +83,9 @@ def _print_remarks(status: dict[str, Any]) -> None:
         if trigger.get("next"):
             remark(f"triggers.{name} is next due at {local_time(trigger['next'])}")
     for file in status["restart_needed"]:
-        remark(f"restart needed: {file} has changed since it was imported", "yellow")
+        remark(f"restart needed: {file} has changed since it was loaded", "yellow")
+    for error in status["rotation_errors"]:
+        remark(f"keeps its old values: {error}", "yellow")
     for warning in status["warnings"]:
         remark(f"warning: {located(warning)}", "yellow")
     for model, error in status["model_errors"].items():

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from agentsd.config.schema.section import Section, fault
-from agentsd.config.variables import Setting, is_credential_name, settings_in
+from agentsd.config.variables import Setting, is_credential_name, settings_in, without_references
 
 # `--token=VALUE`, `API_KEY=VALUE`, or a header as in `--header "Authorization: VALUE"`
 _ASSIGNMENT = re.compile(r"(?:--header=)?([\w.-]+)(?:=|: *)(.*)", re.DOTALL)
@@ -148,9 +148,9 @@ class McpServerConfig(Section):
             yield "timeout", f"{reading}; some clients mean milliseconds, so write tool_timeout_sec to leave no doubt"
         has_script = any(map(_SHELL_FLAG.fullmatch, self.args))
         for setting in self.connection_settings():
-            key = str(setting.path[0])
+            key, literal = str(setting.path[0]), without_references(setting.text)
             is_for_a_shell = key == "args" and has_script
-            if _FOREIGN_VARIABLE.search(setting.text) or (_SHELL_VARIABLE.search(setting.text) and not is_for_a_shell):
+            if _FOREIGN_VARIABLE.search(literal) or (_SHELL_VARIABLE.search(literal) and not is_for_a_shell):
                 where = ".".join(map(str, setting.path))
                 yield key, f"{where} is passed on as it is written; only ${{NAME}} is a variable"
 

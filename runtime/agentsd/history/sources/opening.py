@@ -5,13 +5,14 @@ from pathlib import Path
 
 from agentsd.config.loader import Loader
 from agentsd.config.overlay import digest
-from agentsd.config.variables import Environment, Setting
+from agentsd.config.variables import Setting
 from agentsd.config.yaml_text.document import Limits
 from agentsd.errors import NotFound
 from agentsd.history.sources.remote import RemoteSource
 from agentsd.history.sources.source import Source
+from agentsd.history.sources.variable_files import FileEnvironment
 from agentsd.history.sources.work_tree import WorkTreeSource
-from agentsd.settings import Settings, read_env_file
+from agentsd.settings import Settings
 from agentsd_watcher import Folder, Location
 
 
@@ -26,8 +27,7 @@ def open_folder(settings: Settings) -> Folder:
 
 def make_loader(settings: Settings) -> Loader:
     """A loader that knows the environment, and the daemon's own secrets."""
-    files = map(read_env_file, settings.env_files)
-    environment = Environment({key: value or "" for file in files for key, value in file.items()} | os.environ)
+    environment = FileEnvironment(settings)
     tokens = (settings.token, settings.chat_token, settings.metrics_token, settings.git_hook_secret)
     environment.conceal(token.get_secret_value() for token in tokens if token)
     for url in (each.get_secret_value() for each in (settings.follow, settings.database_url) if each):

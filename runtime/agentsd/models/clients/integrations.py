@@ -26,11 +26,11 @@ from agentsd.models.clients.quirks import known_quirks
 from agentsd.models.http.fast_path import divert
 from agentsd.models.http.image_upload import ImageStreamingClient, with_images_streamed
 from agentsd.models.http.transport import AiohttpTransport
+from agentsd.models.provider_variables import key_variables
 
 # `timeout` bounds the whole call. LangChain's limit for each chunk would cut it shorter, and is built on
 # `asyncio.wait_for`, which in Python 3.11 swallows a cancellation that arrives together with a chunk.
 _NO_CHUNK_TIMEOUT: dict[str, Any] = {"stream_chunk_timeout": None}
-_KEY_VARIABLES = {"google_genai": ("GOOGLE_API_KEY", "GEMINI_API_KEY"), "mistralai": ("MISTRAL_API_KEY",)}
 _MAX_TOOLS = {  # on the chat completions API, by provider and host
     r"^(?:azure_openai|deepseek) |(?:api\.openai|\.azure|api\.deepseek)\.com$": 128,
     r"\.googleapis\.com$": 512,
@@ -123,11 +123,6 @@ class Integration:
         """True if its requests are sent `with_images_streamed`."""
         http = getattr(self.client, "http", None) or getattr(self.chat, "http_async_client", None)
         return self.has_image_hook or isinstance(http, ImageStreamingClient)
-
-
-def key_variables(provider: str) -> tuple[str, ...]:
-    """The variables in which a provider's key is looked for, in order."""
-    return (*_KEY_VARIABLES.get(provider, ()), f"{provider.upper()}_API_KEY")
 
 
 def integrate(setup: Setup) -> Integration:

@@ -15,7 +15,7 @@ from agentsd.server.routing import route
 from agentsd.triggers.notify import CHAIN_HEADER
 from agentsd.triggers.payloads import event_name, is_ping, payload_text
 from agentsd.triggers.service import Triggers
-from agentsd.triggers.webhook_signatures import DELIVERY_HEADERS, verify_signature
+from agentsd.triggers.webhook_signatures import DELIVERY_HEADERS, proves_secret
 from agentsd.util.shapes import TypedDict
 from agentsd.util.threads import in_thread
 
@@ -72,9 +72,8 @@ def add_routes(app: FastAPI, registry: Registry, triggers: Triggers, environment
         active = triggers.find(agent, trigger)
         if active is None or active.config.type != "webhook":
             raise NotFound("there is no such webhook")
-        secret = environment.expand(active.config.secret or "").strip()
         if not is_admin_of(request, agent) and not await in_thread(
-            verify_signature, secret, active.config.auth, request.headers, body
+            proves_secret, active.config, environment, request.headers, body
         ):
             raise HTTPException(401, "the request has no valid signature or token")
         if is_ping(request.headers):

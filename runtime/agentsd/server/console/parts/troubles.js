@@ -24,7 +24,8 @@ export function isBroken(agent) {
 export function waitsForPerson(agent) {
   const hasRequests = agent.proposals.length + agent.calls.length > 0;
   const isHeldUp = Boolean(agent.blocked || agent.held || agent.rollout?.inconclusive);
-  return hasRequests || isHeldUp || agent.restart_needed.length > 0 || nearestLimit(agent)?.share >= 1;
+  const isOutdated = agent.restart_needed.length + agent.rotation_errors.length > 0;
+  return hasRequests || isHeldUp || isOutdated || nearestLimit(agent)?.share >= 1;
 }
 
 // 0 for an agent that needs nobody. One that is merely suspended must never come before one that is broken.
@@ -51,6 +52,7 @@ export function troubles(agent) {
       callout("bad", `${tool} is stuck`, ` in ${count(calls, "call")}`)),
     Object.entries(agent.model_errors).map(([model, error]) =>
       callout("warn", `The model ${model} is down`, `, and is left alone for a while: ${error}`)),
+    agent.rotation_errors.map((error) => callout("warn", "It keeps its old values", `: ${error}`)),
     agent.restart_needed.map((file) => callout("warn", "Restart needed", `: ${file} has changed since it was loaded`)),
   ].flat().filter(Boolean);
 }

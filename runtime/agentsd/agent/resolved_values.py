@@ -1,0 +1,21 @@
+"""The variables and files that an agent is built with, by which a rotation knows whom to build again."""
+
+from agentsd.agent.revision import Revision
+from agentsd.config.spec import Spec
+from agentsd.config.variables import Environment, names_in
+from agentsd.models.provider_variables import model_values
+
+
+def resolved_values(spec: Spec, environment: Environment) -> dict[str, str | None]:
+    """The present value of each variable and `file:PATH` that a spec uses. Python may read any variable."""
+    values = {name: environment.value(name) for name in names_in(spec.base.connection_settings())}
+    model, embeddings = spec.base.model_settings, spec.base.embedding_settings
+    for each in (model, *model.fallback_settings, *filter(None, [embeddings])):
+        values |= model_values(each, environment)
+    return values | environment.variables if spec.python else values
+
+
+def changed_values(revision: Revision, environment: Environment) -> set[str]:
+    """The names of those whose values are no longer what a revision was built with."""
+    old, new = revision.resources.values, resolved_values(revision.spec, environment)
+    return {name for name in {*old, *new} if old.get(name) != new.get(name)}
