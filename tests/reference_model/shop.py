@@ -17,10 +17,10 @@ def refund(ticket: str, amount: int, dry_run: bool = False) -> str:
 """
 
 
-def files(provider):
+def files(provider, key):
     """`shop` has `users`, `expert` has none, and in `team` they share conversations."""
     common = {
-        "model": provider.settings(),
+        "model": provider.settings(api_key=key),
         "execution_mode": "open",
         "tools": {"refund": {"file": "tools/refund.py:refund"}},
         "tool_rules": {"refund": {"approval": "not dry_run and amount in [500, 900]"}},

@@ -105,6 +105,12 @@ def test_a_file_that_could_go_into_git_is_refused(reading, agents, tmp_path):
         assert "lies in the agents directory" in reading(setting.text).missing(setting)[0]
 
 
+def test_a_file_in_a_followed_folder_is_refused(agents, tmp_path):
+    environment = FileEnvironment(Settings(dir=tmp_path / "clone", follow=str(agents.path)))
+    environment.learn([setting := Setting((), f"${{file:{agents.write('login', OLD)}}}")])
+    assert "go into git" in environment.missing(setting)[0]
+
+
 def test_check_only_warns_of_a_missing_file(agents, cli, tmp_path):
     server = f"mcp_servers: {{own: {{command: own, env: {{KEY: '${{file:{tmp_path}/none}}'}}}}}}"
     agents.write("bot.yaml", f"model: echo\n{server}")

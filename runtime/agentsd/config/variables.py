@@ -143,7 +143,7 @@ class Environment:
     def __init__(self, variables: Mapping[str, str]) -> None:
         self.variables = dict(variables)
         self.files: Mapping[str, str] = {}  # by `file:PATH`
-        self.version = 0  # It rises whenever a value changes.
+        self.version = 0  # It rises whenever `refresh` finds that a file has changed.
         self.errors: Mapping[str, str] = {}  # by name: why it has no value, or an old one; by "" for a whole `.env`
         self.changed_settings: list[str] = []  # the `AGENTSD_*` variables that are not as at the start
         self._replaced: list[tuple[float, dict[str, str]]] = []  # old values, with the end of their grace
@@ -169,7 +169,6 @@ class Environment:
             replaced = {name: value for name, value in old.items() if new.get(name) != value}
             self._replaced = [*(each for each in self._replaced if each[0] > now), (now + _GRACE_SECONDS, replaced)]
             self.variables, self.files = dict(variables), files
-            self.version += 1
 
     def _conceal_among(self, values: Mapping[str, str]) -> None:
         self.conceal(values.get(name, "") for name in self._credentials)

@@ -53,19 +53,16 @@ class KeyRotation:
         return [*map(environment.scrub, found), *filter(None, [self._failures.get(root.name)])]
 
     async def _keep_looking(self) -> None:
-        environment, errors = self._environment, self._environment.errors
+        environment = self._environment
         while True:
             await asyncio.sleep(min(_LOOK_SECONDS, self._settings.rescan_seconds))
             await in_thread(environment.refresh)
-            if errors != environment.errors:
-                errors = environment.errors
-                for handle in self._registry.roots():
-                    self._announce_errors(handle)
             if self._version != environment.version:
                 self._version = environment.version
                 self._reloader.retry_rejected()
                 for handle in self._registry.roots():
                     self._rebuild(handle)
+                    self._announce_errors(handle)
 
     def _on_swap(self, done: Swap) -> None:
         self._rebuild(done.handle)  # It may have been built just before a value changed.

@@ -72,7 +72,8 @@ class FileEnvironment(Environment):
 
     def __init__(self, settings: Settings) -> None:
         self._process = {name: value for name, value in os.environ.items() if _exported.get(name) != value}
-        self._directory = Path(os.path.realpath(settings.dir))
+        followed = settings.follow.get_secret_value().removeprefix("file://") if settings.follow else settings.dir
+        self._in_git = [os.path.realpath(settings.dir), os.path.realpath(followed)]  # A URL is no file's folder.
         self._settle_seconds = _SETTLE_FACTOR * settings.settle_seconds
         self._env_files = [_first_read(path) for path in _env_paths(settings)]
         self._is_exporting = _env_paths(settings) in _exporting
@@ -95,6 +96,7 @@ class FileEnvironment(Environment):
             known = self._contents | {str(file.path): file.content for file in self._env_files}
             if (now := self._read_all()) != known:
                 self._take({name: content for name, content in self._settled(now).items() if content != known[name]})
+                self.version += 1
         finally:
             self._reading.release()
 
@@ -114,7 +116,8 @@ class FileEnvironment(Environment):
     def _read_secret(self, name: str) -> Content:
         path = Path(shown_name(name))
         # Each folder on the way counts, since a link in a followed repository could lead anywhere.
-        if any(Path(os.path.realpath(each)).is_relative_to(self._directory) for each in (path, *path.parents)):
+        way = [Path(os.path.realpath(each)) for each in (path, *path.parents)]
+        if any(each.is_relative_to(folder) for each in way for folder in self._in_git):
             return "lies in the agents directory, whose files go into git"
         return _read(path)
 
