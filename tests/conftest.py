@@ -21,6 +21,7 @@ from agentsd import Runtime
 from agentsd.cli.main import app_for
 from agentsd.cli.main import run as run_app
 from agentsd.store.database import FILE_NAME, Database
+from agentsd.tools.python.workers import fork_server
 from support.clock import Clock
 from support.daemon import CHAT_TOKEN, TOKEN, Daemon, warm_command
 from support.directory import Directory
@@ -85,6 +86,18 @@ def migrated_once(empty_database, monkeypatch):
         await open_database(database)
 
     monkeypatch.setattr(Database, "open", open_a_copy)
+
+
+@pytest.fixture(autouse=True)
+def workers_imports_made_once(monkeypatch):
+    """A fork server of this process is itself forked, unless it has packages of its own. Daemons start the real one."""
+    start, python = fork_server.ForkServer._start, fork_server.PYTHON
+
+    def start_warm(server):
+        monkeypatch.setattr(fork_server, "PYTHON", python if server.packages else warm_command())
+        return start(server)
+
+    monkeypatch.setattr(fork_server.ForkServer, "_start", start_warm)
 
 
 @pytest.fixture

@@ -163,6 +163,8 @@ class Settings(BaseModel):
     """Seconds for one tool call."""
     import_timeout: PositiveFloat = 30
     """Seconds for loading one of an agent's Python files."""
+    max_worker_memory_bytes: PositiveInt = 1024 * MIB
+    """The resident memory of one worker. A worker that outgrows it is replaced."""
     max_delegation_depth: PositiveInt = 3
     """How deeply delegates may ask further delegates."""
     code_timeout: PositiveFloat = 5

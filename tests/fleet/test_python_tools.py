@@ -3,13 +3,14 @@
 import asyncio
 import gc
 import sys
-import threading
 import tracemalloc
 
+import psutil
 import pytest
 
 from support.directory import use
 from support.internals import change_setting, roll_back
+from support.processes import is_running, worker_of
 from support.waiting import until
 
 BASE = "tools: {version: {file: 'tools/main.py:version'}}\n"
@@ -28,10 +29,6 @@ NUMBER = %d
 def code(number):
     constant = f"NUMBER = {number}\n"
     return {"tools/main.py": MAIN % number, "tools/helpers.py": constant, "tools/deep/late.py": constant}
-
-
-def our_modules():
-    return [name for name in list(sys.modules) if name.startswith("_agentsd_")]
 
 
 @pytest.fixture
@@ -58,8 +55,9 @@ async def test_an_edit_goes_live_is_blamed_and_rolls_back(agents, first, serve, 
     await save(runtime, {"tools/extra.py": "X = 1\n"})
     await save(runtime, {"tools/extra.py": None})
     assert agents.git("status", "--porcelain", "--ignored") == "" and "extra" not in agents.git("ls-files")
+    worker = worker_of(bot)
     await runtime.stop()
-    assert our_modules() == []
+    assert not is_running(worker)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +65,6 @@ async def test_an_edit_goes_live_is_blamed_and_rolls_back(agents, first, serve, 
     [
         ("tools/deep/late.py", "\ndef broken(:\n", 2, "SyntaxError"),
         ("tools/helpers.py", "\nimport not_installed\n", 2, "No module named 'not_installed'"),
-        ("tools/main.py", "\n\nimport helpers\n", 3, "write `from . import helpers`"),
         ("tools/helpers.py", "\nraise SystemExit(3)\n", 2, "SystemExit"),
         ("tools/helpers.py", "\nwhile True: pass\n", 2, "did not finish in 0.5 seconds"),
         ("tools/helpers.py", "import time\ntime.sleep(2)\n", 2, "did not finish in 0.5 seconds"),
@@ -85,8 +82,8 @@ async def test_bad_code_is_rejected_with_its_line_across_a_restart(agents, first
         assert (await use(runtime["bot"], "version"), agents.head()) == ("1 1 1", good)
         await runtime.stop()
         runtime = await start(import_timeout=0.5)
-    await runtime.stop()
-    await until(lambda: not our_modules())  # An import that spun for ever would hold its package.
+    server = psutil.Process(worker_of(runtime["bot"])).parent()
+    await until(lambda: len(server.children()) == 1)  # The import that spins has gone with its worker.
 
 
 async def test_a_missing_name_or_file_points_at_the_yaml(agents, first, start, save):
@@ -106,21 +103,17 @@ async def test_a_traceback_shows_the_revisions_source_and_not_the_disks(agents, 
     assert '/top.py", line 2, in fail' in caplog.text and "# the served line" in caplog.text
 
 
-async def test_a_call_that_outlasts_its_revision_keeps_its_code(agents, first, start, save, monkeypatch):
-    gate = threading.Barrier(2, timeout=30)
-    monkeypatch.setattr(sys, "gate", gate, raising=False)
-    agents.write(
-        "tools/main.py",
-        (MAIN % 1).replace("    from .deep", "    import sys; sys.gate.wait(); sys.gate.wait()\n    from .deep"),
-    )
+async def test_a_call_that_outlasts_its_revision_keeps_its_code(agents, first, start, save, tmp_path):
+    waits = "    import os, time; open('began', 'w')\n    while not os.path.exists('go'): time.sleep(0.01)\n"
+    agents.write("tools/main.py", (MAIN % 1).replace("    from .deep", waits + "    from .deep"))
     runtime = await start()
-    slow = asyncio.create_task(use(runtime["bot"], "version", "slow"))
-    await asyncio.to_thread(gate.wait)
+    slow, old = asyncio.create_task(use(runtime["bot"], "version", "slow")), worker_of(runtime["bot"])
+    await until((tmp_path / "began").exists)
     await save(runtime, code(2))
-    assert await use(runtime["bot"], "version") == "2 2 2"
-    await asyncio.to_thread(gate.wait)
+    assert await use(runtime["bot"], "version") == "2 2 2" and is_running(old)
+    (tmp_path / "go").touch()
     assert await slow == "1 1 1"
-    assert len({name.partition(".")[0] for name in our_modules()}) == 1
+    await until(lambda: not is_running(old))
 
 
 async def test_an_import_tool_that_changed_on_disk_says_restart_needed(agents, serve, save, tmp_path, monkeypatch):
@@ -165,11 +158,13 @@ async def test_reloads_under_traffic_fail_nothing_mix_nothing_and_leak_nothing(a
 
     calls = await reload_under_traffic(range(2, reloads // 2))
     await use(bot, "version")
-    modules = len(our_modules())
+    server = psutil.Process(worker_of(bot)).parent()
+    await until(lambda: len(server.children()) == 1)
+    descriptors = server.num_fds()
     calls += await reload_under_traffic(range(reloads // 2, reloads + 2))
     assert await use(bot, "version") == " ".join([str(reloads + 1)] * 3)
     assert [text for text in results if len(set(text.split())) != 1] == [] and len(results) > 2
-    assert len(our_modules()) == modules == 5
+    await until(lambda: (len(server.children()), server.num_fds()) == (1, descriptors))
 
     # Conversations grow under traffic, so memory is weighed without it.
     tracemalloc.start()

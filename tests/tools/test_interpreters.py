@@ -11,8 +11,10 @@ import pytest
 
 from agentsd import Settings
 from agentsd.meta_tools.tools import CREATE_TOOL
+from agentsd.telemetry.events import Events
 from agentsd.tools.code.sandbox import Sandbox
 from agentsd.tools.code.unsandboxed import Unsandboxed
+from agentsd.tools.python.workers.pool import Code, Workers
 from agentsd.tools.tool import ToolError
 from support.waiting import PATIENCE, until
 from tools.making import body
@@ -30,8 +32,10 @@ async def sandbox():
 
 
 @pytest.fixture
-def unsandboxed(tmp_path):
-    return Unsandboxed(Settings(**SETTINGS), tmp_path)
+async def unsandboxed(tmp_path):
+    workers = Workers(Settings(**SETTINGS), tmp_path, Events())
+    yield Unsandboxed(workers.lease("bot", Code((), None, {})).worker)
+    await workers.close()
 
 
 @pytest.fixture(params=["sandbox", "unsandboxed"])

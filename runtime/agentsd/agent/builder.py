@@ -2,15 +2,15 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
-from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from agentsd.agent.file_tool import file_tool
 from agentsd.agent.resolved_values import resolved_values
 from agentsd.agent.revision import Resources
+from agentsd.agent.user_graph import UserGraph
 from agentsd.config.overlay import digest
 from agentsd.config.python_files import references, split_reference
 from agentsd.config.schema import ModelConfig, ProcessConfig
@@ -31,15 +31,12 @@ from agentsd.tools.load_skill import LOAD_SKILL, load_skill_tool
 from agentsd.tools.mcp.connection import Connection
 from agentsd.tools.mcp.pool import Pool
 from agentsd.tools.mcp.target import Target
-from agentsd.tools.python.packages import PythonPackage, PythonPackages, in_field
+from agentsd.tools.python.workers.pool import Code, WorkerLease, Workers
 from agentsd.tools.rules import argument_faults
 from agentsd.tools.tool import Tool, ToolError
 from agentsd.tools.toolbox import Toolbox
 from agentsd.util.text import did_you_mean, one_line
 from agentsd.util.threads import in_own_thread
-
-if TYPE_CHECKING:
-    from agentsd.agent.user_graph import UserGraph
 
 
 class Part(NamedTuple):
@@ -70,12 +67,11 @@ class Builder:
         self._chains = ModelChains(self._environment.refresh)
         self._pool = Pool(self._settings, self._events, self._environment.scrub)
         self._sandbox = Sandbox(self._settings)
-        self._python = PythonPackages(self._directory)
+        self._workers = Workers(self._settings, self._directory, self._events)
 
     async def close(self) -> None:
         """Closes all that revisions share."""
-        self._python.close()
-        await asyncio.gather(self._models.close(), self._pool.close(), self._sandbox.close())
+        await asyncio.gather(self._models.close(), self._pool.close(), self._sandbox.close(), self._workers.close())
 
     async def build(self, spec: Spec) -> Resources:
         """Builds a spec's resources, which the caller must `release`. Servers connect in the background.
@@ -91,32 +87,42 @@ class Builder:
             message = f"budget: max_cost_per_day needs the price of {unpriced[0]}, which is unknown; set model.price"
             raise FieldError(("budget", "max_cost_per_day"), message)
         with contextlib.ExitStack() as on_failure:
-            packages = tuple(self._python.acquire(folder, on_failure) for folder in spec.python)
-            own = await self._own_tools(spec, packages)
-            graph = await self._graph(config, config.graph, packages) if config.graph else None
+            python = await self._lease_worker(spec, on_failure)
+            own, graph = await self._own_tools(spec, python), await self._graph(config, python)
             on_failure.pop_all()
         built_in = self._built_in_tools(spec)
         secrets = {name: self._environment.expand(secret.value) for name, secret in config.secrets.items()}
         servers = {name: self._pool.acquire(target) for name, target in self._targets(spec).items()}
         toolbox = Toolbox(spec, own, servers, secrets, self._pool, built_in)
-        return Resources(model, toolbox, packages, graph, self._sandbox, values=values)
+        return Resources(model, toolbox, python, graph, self._sandbox, values=values)
 
     async def load_code(self, spec: Spec) -> None:
         """Loads a spec's tools and graph, which takes no key, variable or server. Raises `FieldError`."""
         config = spec.config
         with contextlib.ExitStack() as on_exit:
-            packages = tuple(self._python.acquire(folder, on_exit) for folder in spec.python)
-            tools = await self._own_tools(spec, packages) | self._built_in_tools(spec)
+            python = await self._lease_worker(spec, on_exit)
+            tools = await self._own_tools(spec, python) | self._built_in_tools(spec)
             for name in (name for name, tool in config.tools.items() if tool.code):
-                await self._prove_code(config, name)
-            graph = await self._graph(config, config.graph, packages) if config.graph else None
+                await self._prove_code(config, name, python)
+            graph = await self._graph(config, python)
             if graph and not config.mcp_servers:  # Its function may look for a server's tool.
-                with in_field("graph"):
-                    await graph.compiled(tools)
+                await graph.build(tools)
 
-    async def _own_tools(self, spec: Spec, packages: Sequence[PythonPackage]) -> dict[str, Tool]:
+    async def _lease_worker(self, spec: Spec, stack: contextlib.ExitStack) -> WorkerLease | None:
+        """A hold on the worker of a spec that has Python to run. It is released when `stack` closes."""
         config = spec.config
-        own = {name: await self._tool(name, tool, config, packages) for name, tool in config.tools.items()}
+        has_unsandboxed = not config.open_mode.sandbox_custom_tools and any(it.code for it in config.tools.values())
+        if not (spec.python or has_unsandboxed):
+            return None
+        lease = self._workers.lease(spec.name, Code(spec.python, None, self._environment.variables))
+        stack.callback(lease.release)
+        if config.graph:
+            lease.worker.preload = "graph"
+        return lease
+
+    async def _own_tools(self, spec: Spec, python: WorkerLease | None) -> dict[str, Tool]:
+        config = spec.config
+        own = {name: await self._tool(name, tool, config, python) for name, tool in config.tools.items()}
         own = {name: replace(tool, version=_version(spec, name)) for name, tool in own.items()}
         for name in config.tool_rules.keys() & spec.base.tools.keys():
             for fault in argument_faults(config.tool_rules[name], own[name]):
@@ -151,7 +157,7 @@ class Builder:
         """Waits for the servers among `parts`, and loads the code among them. Raises `FieldError`."""
         for section, name, listed in parts.values():
             if section == "tools":
-                await self._prove_code(spec.config, name)
+                await self._prove_code(spec.config, name, resources.python)
             elif section == "python":
                 continue  # Building has imported it.
             elif section == "graph":
@@ -161,10 +167,10 @@ class Builder:
             else:
                 _prove_listed(resources.toolbox.servers[name], listed)
 
-    async def _prove_code(self, config: ProcessConfig, name: str) -> None:
+    async def _prove_code(self, config: ProcessConfig, name: str, python: WorkerLease | None) -> None:
         tool = config.tools[name]
         try:
-            await self._interpreter(config).check(tool.code or "", tool.timeout or self._settings.code_timeout)
+            await self._interpreter(config, python).check(tool.code or "", tool.timeout or self._settings.code_timeout)
         except ToolError as error:
             message = f"tools.{name}: the code does not load: {one_line(self._environment.scrub(str(error)))}"
             raise FieldError(("tools", name, "code"), message) from None
@@ -174,8 +180,8 @@ class Builder:
         servers = ((name, server) for name, server in spec.config.mcp_servers.items() if not server.disabled)
         return {name: Target.of(spec.name, name, each, self._directory, variables.get(name)) for name, each in servers}
 
-    def _interpreter(self, config: ProcessConfig) -> Interpreter:
-        return self._sandbox if config.open_mode.sandbox_custom_tools else Unsandboxed(self._settings, self._directory)
+    def _interpreter(self, config: ProcessConfig, python: WorkerLease | None) -> Interpreter:
+        return Unsandboxed(python.worker) if python and not config.open_mode.sandbox_custom_tools else self._sandbox
 
     def _model(self, config: ModelConfig) -> Model:
         try:
@@ -185,22 +191,14 @@ class Builder:
                 raise
             return Keyless(self._environment.expand(config.name), str(error))
 
-    async def _tool(
-        self, name: str, tool: ToolConfig, config: ProcessConfig, packages: Sequence[PythonPackage]
-    ) -> Tool:
-        if tool.file:
-            await in_own_thread(lambda: import_module("agentsd.tools.python.tool"))  # It is slow, and seldom needed.
-            from agentsd.tools.python.tool import file_tool
-
-            package = _package_of(tool.file, packages)
-            work = partial(file_tool, name, tool, package, self._environment.scrub)
-            with in_field("tools", name, "file"):
-                return await package.load(work, self._settings.import_timeout)
+    async def _tool(self, name: str, tool: ToolConfig, config: ProcessConfig, python: WorkerLease | None) -> Tool:
+        if tool.file and python:
+            return await file_tool(name, tool, python)
 
         def load() -> Tool:
             if tool.code is not None:
-                return code_tool(name, tool, self._interpreter(config), self._settings.code_timeout)
-            from agentsd.tools.python.tool import import_tool
+                return code_tool(name, tool, self._interpreter(config, python), self._settings.code_timeout)
+            from agentsd.tools.python.import_tool import import_tool  # It is slow, and seldom needed.
 
             return import_tool(name, tool)
 
@@ -210,14 +208,12 @@ class Builder:
         except TimeoutError:
             raise FieldError(("tools", name), f"tools.{name}: importing it did not finish in time") from None
 
-    async def _graph(self, config: ProcessConfig, reference: str, packages: Sequence[PythonPackage]) -> "UserGraph":
-        await in_own_thread(lambda: import_module("agentsd.agent.user_graph"))
-        from agentsd.agent.user_graph import UserGraph
-
-        package, seconds = _package_of(reference, packages), self._settings.import_timeout
-        with in_field("graph"):
-            function = await package.load(partial(package.resolve, reference), seconds)
-        return UserGraph(function, package, config.instructions, self._meta_tools(config), seconds)
+    async def _graph(self, config: ProcessConfig, python: WorkerLease | None) -> UserGraph | None:
+        if not (config.graph and python):
+            return None
+        graph = UserGraph(python, config.graph, config.instructions, self._meta_tools(config))
+        await graph.load()
+        return graph
 
 
 async def _prove_server(connection: Connection) -> None:
@@ -237,17 +233,12 @@ def _prove_listed(connection: Connection, tool: str) -> None:
         raise FieldError(("mcp_servers", name, "tools"), f"mcp_servers.{name}: {message}")
 
 
-def _package_of(reference: str, packages: Sequence[PythonPackage]) -> PythonPackage:
-    return next(package for package in packages if split_reference(reference)[0].startswith(package.folder.root))
-
-
 async def _prove_graph(resources: Resources, connect_seconds: float) -> None:
     """Calls the function that makes the graph. That may look for a tool by name, so the servers come first."""
     assert resources.graph
     await resources.servers_tried(connect_seconds)
     try:
-        with in_field("graph"):
-            await resources.graph.compiled(resources.tools)
+        await resources.graph.build(resources.tools)
     except FieldError as error:
         if any(server.error for server in resources.toolbox.servers.values()):
             raise Unreachable(error.path, f"{error}; one of its MCP servers is down", error.at) from None

@@ -2,6 +2,7 @@
 
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import Any, Self
 
 from agentsd.conversation.user import User
 from agentsd.errors import AgentsdError
@@ -21,6 +22,15 @@ class TurnInfo:
     def configurable(self) -> dict[str, str | None]:
         """The ids by which LangChain's tools and graphs keep users and conversations apart."""
         return {"thread_id": self.conversation or self.id, "user_id": self.user.id if self.user else None}
+
+    def as_dict(self) -> dict[str, Any]:
+        """The turn as JSON data, for a worker."""
+        return vars(self) | {"user": self.user and [self.user.id, self.user.attributes]}
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> Self:
+        """The reverse of `as_dict`."""
+        return cls(**data | {"user": data["user"] and User(*data["user"])})
 
 
 CURRENT_TURN: ContextVar[TurnInfo] = ContextVar("current_turn")

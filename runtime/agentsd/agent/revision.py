@@ -4,20 +4,17 @@ import asyncio
 import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
+from agentsd.agent.user_graph import UserGraph
 from agentsd.config.schema import ProcessConfig
 from agentsd.config.schema.users import ToolRule
 from agentsd.config.spec import Spec
 from agentsd.models.fallbacks import ModelChain
 from agentsd.tools.code.tool import Interpreter
-from agentsd.tools.python.packages import PythonPackage
+from agentsd.tools.python.workers.pool import WorkerLease
 from agentsd.tools.rules import both_rules, rule_of
 from agentsd.tools.tool import Tool
 from agentsd.tools.toolbox import Toolbox
-
-if TYPE_CHECKING:
-    from agentsd.agent.user_graph import UserGraph
 
 
 @dataclass(frozen=True)
@@ -26,8 +23,8 @@ class Resources:
 
     model: ModelChain
     toolbox: Toolbox
-    packages: tuple[PythonPackage, ...] = ()
-    graph: "UserGraph | None" = None
+    python: WorkerLease | None = None
+    graph: UserGraph | None = None
     sandbox: Interpreter | None = None  # for the expressions of its rules
     values: Mapping[str, str | None] = field(default_factory=dict, repr=False)  # of the variables and files it uses
 
@@ -37,16 +34,16 @@ class Resources:
         return self.toolbox.tools
 
     def acquire(self) -> None:
-        """Keeps its connections open and its Python loaded until `release`."""
+        """Keeps its connections open and its worker running until `release`."""
         self.toolbox.acquire()
-        for package in self.packages:
-            package.acquire()
+        if self.python:
+            self.python.acquire()
 
     def release(self) -> None:
         """Ends one `acquire`."""
         self.toolbox.release()
-        for package in self.packages:
-            package.release()
+        if self.python:
+            self.python.release()
 
     async def servers_tried(self, seconds: float) -> None:
         """Waits, for `seconds` at most, until each MCP server has connected or failed to."""

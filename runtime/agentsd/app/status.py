@@ -39,6 +39,7 @@ def describe_agent(
         "pinned": handle.state.pinned,
         "parent": handle.parent.name if handle.parent else None,
         "tools": list(resources.tools if resources else config.tools if config else ()),
+        "worker": resources.python.worker.status() if resources and resources.python else None,
         "mcp_servers": resources.toolbox.server_status() if resources else {},
         # What only a running host knows.
         "triggers": {},

@@ -12,6 +12,7 @@ from agentsd.history.blame import OverlayCommit
 from agentsd.rollouts.running_rollout import RolloutStatus
 from agentsd.rollouts.status import HeldEdit
 from agentsd.tools.mcp.connection import McpServerStatus
+from agentsd.tools.python.workers.pool import WorkerStatus
 from agentsd.triggers.service import TriggerStatus
 from agentsd.util.shapes import TypedDict, shaped_like
 
@@ -58,6 +59,8 @@ class AgentStatus(TypedDict):
     """The models that a fallback stands in for."""
     model_errors: dict[str, str]
     """Why each of those is down."""
+    worker: WorkerStatus | None
+    """Null for an agent without Python of its own."""
     stuck_calls: dict[str, int]
     """How many calls hang, by tool."""
     suspended: Suspension | None

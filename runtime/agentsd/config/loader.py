@@ -12,7 +12,7 @@ from agentsd.config.json_schema.output_schema import schema_warnings
 from agentsd.config.knowledge import read_pages
 from agentsd.config.layers import Layers, read_layers
 from agentsd.config.overlay import Overlay
-from agentsd.config.python_files import import_warnings, read_python
+from agentsd.config.python_files import read_python
 from agentsd.config.schema import ProcessConfig
 from agentsd.config.schema.section import Located, Section, validate
 from agentsd.config.schema.tools import BUILT_IN_TOOL_NAMES, delegate_tool
@@ -85,7 +85,7 @@ class Loader:
             skill_folders=tuple(skill_folders(written)),
             python=python,
             pages=pages,
-            warnings=(*warnings, *import_warnings(python)),
+            warnings=tuple(warnings),
         )
 
     def _read_config(self, files: AgentFiles, layers: Layers) -> tuple[ProcessConfig, list[InstructionPart]]:

@@ -1,10 +1,11 @@
-"""The Python files of an agent: every `.py` under the folder of a `file:` tool or of its `graph`."""
+"""The Python files of an agent: every `.py` in the folder, or the package, of a `file:` tool or of its `graph`."""
 
 import ast
 import posixpath
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import accumulate
 
 from agentsd.config import layout
 from agentsd.config.agent_files import AgentFiles
@@ -41,10 +42,16 @@ def references(config: ProcessConfig) -> dict[tuple[str, ...], str]:
     return tools | ({("graph",): config.graph} if config.graph else {})
 
 
-def outermost_folders(paths: Iterable[str]) -> list[str]:
-    """The folders of these files, sorted, but for those that lie inside another of them."""
-    roots = {path.removesuffix(posixpath.basename(path)) for path in paths}
+def outermost_folders(paths: Iterable[str], exists: Callable[[str], bool]) -> list[str]:
+    """The folders of these files, or the packages around them. One that lies inside another is left out."""
+    roots = {_package_root(path, exists) for path in paths}
     return [root for root in sorted(roots) if not root.startswith(tuple(roots - {root}))]
+
+
+def _package_root(path: str, exists: Callable[[str], bool]) -> str:
+    """The outermost folder above a file that has an `__init__.py`, or else its own."""
+    above = list(accumulate(f"{name}/" for name in path.split("/")[:-1]))
+    return next((folder for folder in above[:-1] if exists(f"{folder}__init__.py")), above[-1] if above else "")
 
 
 def read_python(files: AgentFiles, config: ProcessConfig) -> tuple[PythonFolder, ...]:
@@ -57,44 +64,24 @@ def read_python(files: AgentFiles, config: ProcessConfig) -> tuple[PythonFolder,
             raise FieldError(where, f"{key}: {path} does not exist")
         paths.append(path)
     folders = []
-    for root in outermost_folders(paths):
+    for root in outermost_folders(paths, lambda path: files.read(path) is not None):
         sources = {path: decode(path, data) for path, data in files.read_folder(root, ".py").items()}
         folders.append(PythonFolder(root, sources))
     files.refuse_secrets()
     for folder in folders:
         for path, source in folder.sources.items():
-            _absolute_imports(path, source)
+            _check_syntax(path, source)
     return tuple(folders)
 
 
-def import_warnings(folders: Iterable[PythonFolder]) -> Iterator[ConfigError]:
-    """A warning wherever a file imports another of its folder by an absolute name, and so from the disk."""
-    for folder in folders:
-        modules = {path.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for path in folder.sources}
-        for path, source in folder.sources.items():
-            for line, name in _absolute_imports(path, source):
-                if name in modules:
-                    message = f"{name} is imported from the disk, and not from the revision; write `from . import ...`"
-                    yield ConfigError(path, line, message)
-
-
 @lru_cache(256)
-def _absolute_imports(path: str, source: str) -> list[tuple[int, str]]:
-    """The line and name of each absolute import. Raises `ConfigError` if the source does not compile."""
+def _check_syntax(path: str, source: str) -> None:
     try:
-        tree = ast.parse(source, path)
-        compile(tree, path, "exec", dont_inherit=True)
+        compile(source, path, "exec", dont_inherit=True)
     except SyntaxError as error:
         raise ConfigError(path, error.lineno or 1, f"{type(error).__name__}: {error.msg}") from None
     except (ValueError, RecursionError, MemoryError) as error:
         raise ConfigError(path, 1, f"is not valid Python: {error}") from None
-    found = []
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            found += [(node.lineno, alias.name) for alias in node.names]
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            found += [(node.lineno, name) for name in (node.module, *(f"{node.module}.{it.name}" for it in node.names))]
-    return found
 
 
 def declared_arguments(folders: Iterable[PythonFolder], reference: str) -> list[str] | None:

@@ -9,7 +9,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from agentsd.config.schema.section import describe
+from agentsd.config.validation_errors import describe
 from agentsd.errors import (
     AgentsdError,
     ContextOverflow,

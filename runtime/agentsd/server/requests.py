@@ -6,7 +6,7 @@ from typing import Annotated, TypeVar
 from fastapi import Query, Request
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from agentsd.config.schema.section import describe
+from agentsd.config.validation_errors import describe
 from agentsd.errors import InvalidInput
 from agentsd.server.access import principal_of
 from agentsd.util.threads import in_thread

@@ -16,7 +16,7 @@ ROUTINE = ("turn", "turn_refused", "tool_call", "tool_failed", "mission_judged")
 KINDS = (
     *("start", "reload", "remove", "self_change", "rollback", "promote", "rename", "record"),
     *("rejected", "refused", "waiting", "ignored", "warning", "mcp_down", "mcp_up", "sync_failed", "synced"),
-    *("node_lost", "indexing", "wiping", "summary_failed", "feedback"),
+    *("node_lost", "worker_failed", "indexing", "wiping", "summary_failed", "feedback"),
     *("rollout_began", "rollout_step", "rollout_finished", "rollout_aborted"),
     *("call_pending", "call_approved", "call_rejected", "call_expired", "call_stale", "call_blocked"),
     *("erased", "token", "rotated", "rotation_failed"),

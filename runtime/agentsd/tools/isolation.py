@@ -17,7 +17,7 @@ T = TypeVar("T")
 _CLEANUP_SECONDS = 1  # for a call that was cancelled to end its process, or close its connection
 
 
-class _Threads:
+class Threads:
     """Up to `limit` threads, which end when idle. Unlike an executor's, they do not keep the process from exiting."""
 
     def __init__(self, limit: int) -> None:
@@ -54,10 +54,10 @@ class _Threads:
             settle(future, function)
 
 
-class _Call:
+class RunningCall:
     """One call of a tool, with the work that it has handed to threads."""
 
-    def __init__(self, threads: _Threads, run: Callable[[], Awaitable[Any]]) -> None:
+    def __init__(self, threads: Threads, run: Callable[[], Awaitable[Any]]) -> None:
         self._threads = threads
         self._in_threads: set[Future[Any]] = set()
         self.task = asyncio.create_task(self._run(run))
@@ -80,7 +80,7 @@ class _Call:
         return await without_exit(run())
 
 
-_CURRENT: contextvars.ContextVar[_Call | None] = contextvars.ContextVar("tool_call", default=None)
+_CURRENT: contextvars.ContextVar[RunningCall | None] = contextvars.ContextVar("tool_call", default=None)
 
 
 class _TaskFactory:
@@ -109,7 +109,7 @@ def contain_exits() -> None:
 
 async def in_tool_thread(function: Callable[[], T]) -> T:
     """Runs a tool's blocking code in one of that tool's threads."""
-    call = _CURRENT.get() or _Threads(1)
+    call = _CURRENT.get() or Threads(1)
     return await asyncio.wrap_future(call.submit(partial(contextvars.copy_context().run, function)))
 
 
@@ -128,8 +128,8 @@ class ToolRunner:
     def __init__(self, default_seconds: float, limit: int) -> None:
         self._default_seconds = default_seconds
         self._limit = limit  # on one tool's threads, and on its stuck calls
-        self._threads: dict[tuple[str, str], _Threads] = defaultdict(partial(_Threads, limit))
-        self._given_up: dict[str, dict[str, list[_Call]]] = {}
+        self._threads: dict[tuple[str, str], Threads] = defaultdict(partial(Threads, limit))
+        self._given_up: dict[str, dict[str, list[RunningCall]]] = {}
 
     def stuck(self, agent: str) -> dict[str, int]:
         """How many calls of each of an agent's tools are stuck."""
@@ -143,7 +143,7 @@ class ToolRunner:
         if self.stuck(agent).get(tool.name, 0) >= self._limit:
             raise ToolError(f"{tool.name} was not called: {self._limit} earlier calls are stuck, which is the limit")
         seconds = tool.timeout or self._default_seconds
-        call = _Call(self._threads[agent, tool.name], partial(tool.run, arguments))
+        call = RunningCall(self._threads[agent, tool.name], partial(tool.run, arguments))
         try:
             await asyncio.wait([call.task], timeout=seconds)
         finally:

@@ -10,7 +10,7 @@ from typing import Any, Self
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
-from agentsd.config.schema.section import describe
+from agentsd.config.validation_errors import describe
 from agentsd.conversation.image import Image
 from agentsd.errors import AgentsdError
 from agentsd.tools.arguments import checked_by_schema, declared_only

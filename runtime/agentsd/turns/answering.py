@@ -10,6 +10,7 @@ from agentsd.conversation.message import Message
 from agentsd.errors import AgentsdError
 from agentsd.meta_tools.memory import recall
 from agentsd.turns.context import TurnContext
+from agentsd.turns.user_graph.run import run_user_graph
 from agentsd.util.text import well_formed
 
 
@@ -43,8 +44,6 @@ async def _run(context: TurnContext, messages: Sequence[Message]) -> Message:
     if context.agent.revision.resources.graph:
         context.agent.take_newest_revision()
     if graph := context.agent.revision.resources.graph:
-        from agentsd.turns.user_graph.run import run_user_graph
-
         return await run_user_graph(context, graph, messages)
     return await run_loop(context, messages)
 

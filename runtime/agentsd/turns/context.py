@@ -1,12 +1,9 @@
 """What the steps of a turn work with."""
 
 import contextlib
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Concatenate, ParamSpec
-
-from pydantic_core import to_jsonable_python
 
 from agentsd.agent.current import TurnInfo
 from agentsd.conversation.events import Text, ToolBegan, TurnEvent
@@ -16,6 +13,7 @@ from agentsd.governance.limits import TurnLimits
 from agentsd.tools.isolation import ToolRunner
 from agentsd.turns.serving import ServingAgent
 from agentsd.turns.transcript import StoredTranscript, Transcript
+from agentsd.util.plain_data import as_plain_data
 from agentsd.util.text import well_formed
 
 P = ParamSpec("P")
@@ -76,28 +74,9 @@ class TurnContext:
 
     def event_data(self, value: object, otherwise: object) -> Any:
         """A copy of any value as JSON data, without known secrets. One that has no such form gives `otherwise`."""
-        try:
-            return _as_data(value, lambda text: well_formed(self.scrub(text)))
-        except Exception:  # noqa: BLE001 - it may hold itself, or be anyone's object, and an event must fail no turn
-            return otherwise
+        return as_plain_data(value, otherwise=otherwise, clean=lambda text: well_formed(self.scrub(text)))
 
     def stream(self, text: str, *, goes_on: bool = False) -> None:
         """Passes a piece of the reply on to the caller. One that `goes_on` follows the last with no gap."""
         self.emit(Text, text if goes_on else self._gap + text)
         self._gap = ""
-
-
-def _as_data(value: object, clean: Callable[[str], str]) -> Any:
-    if isinstance(value, str):
-        return clean(value)
-    if isinstance(value, dict):
-        return {str(_as_data(key, clean)): _as_data(item, clean) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_as_data(item, clean) for item in value]
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if value is None or isinstance(value, int):
-        return value
-    if isinstance(value, Iterator):  # To read it would use it up, and it may never end.
-        return clean(str(value))
-    return _as_data(to_jsonable_python(value, fallback=str, bytes_mode="base64"), clean)

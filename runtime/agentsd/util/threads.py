@@ -114,9 +114,9 @@ class Tasks:
         task.add_done_callback(_log_failure)
         return task
 
-    async def own(self, work: Coroutine[Any, Any, T]) -> T:
+    async def own(self, work: Coroutine[Any, Any, T], context: contextvars.Context | None = None) -> T:
         """Awaits `work`, which ends if the caller is cancelled."""
-        return await self._track(work)
+        return await self._track(work, context)
 
     async def finish(self, work: Coroutine[Any, Any, T]) -> T:
         """Awaits `work`, which goes on to its end even if the caller is cancelled."""
@@ -139,8 +139,8 @@ class Tasks:
             task.cancel()
         await self.drain()
 
-    def _track(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = asyncio.create_task(work)
+    def _track(self, work: Coroutine[Any, Any, T], context: contextvars.Context | None = None) -> asyncio.Task[T]:
+        task = asyncio.create_task(work, context=context)
         self._running.add(task)
         task.add_done_callback(self._running.discard)
         return task

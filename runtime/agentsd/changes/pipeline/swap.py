@@ -78,6 +78,8 @@ def _publish_family(handle: AgentHandle, state: ServingState, baseline: Baseline
     old, retired, revision, stable = handle.state, handle.revisions, state.revision, state.stable
     for each in filter(None, (revision, stable)):
         each.resources.acquire()
+        if each.resources.python:
+            each.resources.python.has_served = True
     children, parent = {}, stable or revision  # A child has no rollout of its own, and keeps the stable model.
     if baseline:
         for name, spec in (parent.spec if parent else baseline.sides.stable).children().items():

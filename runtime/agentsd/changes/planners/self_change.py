@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from agentsd.changes.change import Change, Gates, Kind, Step
 from agentsd.changes.file_state import FileState
 from agentsd.config.overlay import Entries
-from agentsd.config.schema.section import describe
 from agentsd.config.spec import Spec
+from agentsd.config.validation_errors import describe
 from agentsd.errors import Reason, Refusal
 from agentsd.history.ledger import self_change_ids
 from agentsd.history.sides.change import Cause

@@ -90,6 +90,8 @@ def _print_remarks(status: dict[str, Any]) -> None:
         remark(f"warning: {located(warning)}", "yellow")
     for model, error in status["model_errors"].items():
         remark(f"the model {model} is down, and is left alone for a while: {error}", "yellow")
+    if (worker := status.get("worker")) and (count := worker["failures"]):
+        remark(f"its Python has failed {count} time{'s' * (count != 1)}; at last {worker['last_failure']}", "yellow")
     for tool, count in status["stuck_calls"].items():
         remark(f"{tool} has {count} stuck call{'s' * (count != 1)}", "red")
     for node, commit in (status["nodes"] or {}).items():

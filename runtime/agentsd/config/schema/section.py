@@ -14,6 +14,7 @@ from typing import Annotated, Any, ClassVar, Protocol, TypeVar
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
 
+from agentsd.config.validation_errors import describe, key_path
 from agentsd.config.yaml_text.document import KeyPath
 from agentsd.config.yaml_text.syntax import colon_fault, odd_character
 from agentsd.errors import ConfigError
@@ -170,7 +171,7 @@ def validate(schema: type[S], document: Located) -> S:
     # Where text is wanted, a number or a `true` is the text that was typed.
     data = {schema.ALIASES.get(key, key): value for key, value in copy.deepcopy(data).items()}
     for detail in errors:
-        path = _path(detail)
+        path = key_path(detail)
         if detail["type"] == "string_type" and (text := document.as_typed(path)) is not None:
             _replace(data, path, text)
     try:
@@ -179,47 +180,12 @@ def validate(schema: type[S], document: Located) -> S:
         raise _located(document, error.errors()[0]) from None
 
 
-def _path(detail: ErrorDetails) -> list[str | int]:
-    """An error's key path, without the bracketed parts by which pydantic names a key or the member of a union."""
-    return [part for part in detail["loc"] if part not in ("[key]", "[name]", "[mapping]", "[text]", "[list]")]
-
-
 def _replace(data: Any, path: list[str | int], text: str) -> None:
     for part in path[:-1]:
         data = data[part]
     data[path[-1]] = text
 
 
-def describe(detail: ErrorDetails) -> str:
-    """A pydantic error as `path: message`, in words for the file's author."""
-    where = ".".join(one_line(str(part), 60) for part in _path(detail))
-    match detail["type"]:
-        case "missing":
-            message = "is required"
-        case "string_type" if detail["input"] is None:
-            message = "has no value"
-        case "string_too_short":
-            message = "is empty"
-        case "string_type":
-            message = "must be text; put it in quotes"
-        case "dict_type" | "model_type" | "model_attributes_type":
-            message = "must be a mapping of `key: value` lines, indented under it"
-            if isinstance(detail["input"], str) and (cause := colon_fault(detail["input"])):
-                message = cause
-        case "enum" | "literal_error":
-            choices = [choice.strip(" '") for choice in detail["ctx"]["expected"].replace(" or ", ",").split(",")]
-            given = str(detail["input"])
-            message = f"must be {detail['ctx']['expected']}{odd_character(given) or did_you_mean(given, choices)}"
-        case "bool_parsing" | "int_parsing" | "float_parsing":
-            wanted = {"bool": "true or false", "int": "a whole number", "float": "a number, such as 0.5"}
-            message = f"must be {wanted[detail['type'].removesuffix('_parsing')]}{odd_character(str(detail['input']))}"
-            if re.fullmatch(r"[\d.]+ ?(ms|s|m|min|h|d)", str(detail["input"])):
-                message += ", without a unit; times are in seconds unless the key's name has another"
-        case _:
-            message = detail["msg"].removeprefix("Value error, ").replace("Input should", "must")
-    return f"{where}: {message}" if where else message
-
-
 def _located(document: Located, detail: ErrorDetails) -> ConfigError:
     key = detail.get("ctx", {}).get("key")
-    return document.error([*_path(detail), key] if key else _path(detail), describe(detail))
+    return document.error([*key_path(detail), key] if key else key_path(detail), describe(detail))

@@ -127,7 +127,7 @@ class Mix:
                 raise self.newest.layers.error(where, f"{'.'.join(where)}: {path} is not among the files that serve")
         return tuple(
             PythonFolder(root, {path: source for path, source in sources.items() if path.startswith(root)})
-            for root in outermost_folders(paths.values())
+            for root in outermost_folders(paths.values(), sources.__contains__)
         )
 
     def _contents(self) -> dict[str, bytes | None]:

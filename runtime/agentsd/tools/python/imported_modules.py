@@ -63,7 +63,7 @@ def _files_of(module: str, before: set[str]) -> Iterator[str]:
     for name, loaded in sys.modules.copy().items():  # Only a copy is safe while another thread imports.
         file = vars(loaded).get("__file__") if isinstance(loaded, ModuleType) else None
         is_projects = file and name not in before and not file.startswith((sys.prefix, sys.base_prefix))
-        if file and (name == module or (is_projects and not name.startswith(("_agentsd_", "agentsd.")))):
+        if file and (name == module or (is_projects and not name.startswith("agentsd."))):
             yield file
 
 

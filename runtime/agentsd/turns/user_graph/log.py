@@ -8,14 +8,11 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from typing import Any
-
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from agentsd.conversation.events import ToolEnded
 from agentsd.conversation.message import Message, ToolCall, ToolOutcome
 from agentsd.errors import TurnError
-from agentsd.tools.tool import as_text
+from agentsd.tools.python.wire import GraphMessage
 from agentsd.turns.context import TurnContext
 from agentsd.turns.user_graph.messages import GraphMessages, new_call_id
 from agentsd.util.text import well_formed
@@ -24,31 +21,31 @@ from agentsd.util.text import well_formed
 class GraphLog:
     """Writes one turn of a user's graph to its transcript."""
 
-    def __init__(self, context: TurnContext, messages: GraphMessages, given: Sequence[BaseMessage]) -> None:
+    def __init__(self, context: TurnContext, messages: GraphMessages, given: Sequence[GraphMessage]) -> None:
         self._context = context
         self._messages = messages
-        self._done: set[object] = {each.id for each in given}  # what is stored, or was there before
+        self._done: set[object] = {each["id"] for each in given}  # what is stored, or was there before
         self._texts: dict[object, Message] = {}  # those in the state that are not stored yet
         self._asked: dict[str, tuple[object, Message]] = {}  # the model's messages, by the ids of their calls
         self._stored_calls: dict[str, ToolCall] = {}
         self._results: Counter[str | None] = Counter()  # stored, and yet to show in the state
-        self._last: tuple[object, BaseMessage] | None = None
+        self._last: GraphMessage | None = None
         self._lock = asyncio.Lock()
 
-    def note_answer(self, answer: BaseMessage, message: Message) -> None:
+    def note_answer(self, answer: GraphMessage, message: Message) -> None:
         """Takes note of what the model said, since the graph may run its calls before the state shows them."""
         for call in message.tool_calls:
-            self._asked[call.id] = answer.id, message
+            self._asked[call.id] = answer["id"], message
             self._stored_calls.pop(call.id, None)
 
-    async def take_state(self, state: Sequence[BaseMessage]) -> None:
+    async def take_state(self, state: Sequence[GraphMessage]) -> None:
         """Stores what is new in the graph's messages. A user's or a system message that it adds is its own affair."""
         async with self._lock:
             self._texts = {}
-            for index, each in enumerate(state):
-                key = each.id or index
-                self._last = key, each
-                if key in self._done or not isinstance(each, AIMessage | ToolMessage):
+            self._last = state[-1] if state else None
+            for each in state:
+                key = each["id"]
+                if key in self._done or each["role"] not in ("assistant", "tool"):
                     continue
                 message = self._messages.from_graph(each)
                 if message.is_answer:
@@ -59,13 +56,13 @@ class GraphLog:
                     self._results[message.tool_call_id] -= 1
                 elif message.role == "tool" or any(call.id not in self._stored_calls for call in message.tool_calls):
                     stored = await self._store(message)
-                    if isinstance(each, ToolMessage):  # of a tool that the graph holds itself
-                        outcome: ToolOutcome = "error" if each.status == "error" else "ok"
-                        call = self._stored_calls.get(each.tool_call_id)
-                        name = call.name if call else each.name or ""
-                        self._context.emit(ToolEnded, each.tool_call_id, name, stored.content, outcome)
+                    if each["role"] == "tool":  # of a tool that the graph holds itself
+                        outcome: ToolOutcome = "error" if each["failed"] else "ok"
+                        call = self._stored_calls.get(each["call_id"])
+                        name = call.name if call else each["name"] or ""
+                        self._context.emit(ToolEnded, each["call_id"], name, stored.content, outcome)
 
-    async def open_call(self, name: str, arguments: dict[str, Any], call_id: str | None) -> ToolCall:
+    async def open_call(self, name: str, arguments: str, call_id: str | None) -> ToolCall:
         """Makes sure that a call is in the log, and returns it as it is to run."""
         async with self._lock:
             if call_id in self._asked and call_id not in self._stored_calls:
@@ -75,7 +72,7 @@ class GraphLog:
             stored = self._stored_calls.get(call_id or "")
             if stored and stored.parsed is None:
                 return stored  # The graph saw no arguments in it, and the model must hear why.
-            call = ToolCall(call_id or new_call_id(), name, as_text(arguments))
+            call = ToolCall(call_id or new_call_id(), name, arguments)
             if stored is None:
                 await self._store(Message("assistant", "", (call,), source="graph"))
             return call
@@ -88,10 +85,10 @@ class GraphLog:
 
     async def finish(self, check: Callable[[Message], Awaitable[Message]]) -> Message:
         """Stores the graph's last message as the answer, as `check` gives it. Raises `TurnError` if it is none."""
-        key, last = self._last or (None, None)
-        answer = self._texts.pop(key, None)
-        if isinstance(last, ToolMessage) and last.tool_call_id in self._stored_calls:
-            answer = Message("assistant", well_formed(str(last.text)))  # as a tool with `return_direct` asks
+        last = self._last
+        answer = self._texts.pop(last and last["id"], None)
+        if last and last.get("call_id") in self._stored_calls:
+            answer = Message("assistant", well_formed(last["text"]))  # as a tool with `return_direct` asks
         if answer is None:
             raise TurnError("the graph ended without an answer: its last message must be a new one from the assistant")
         return await self._store(await check(answer))

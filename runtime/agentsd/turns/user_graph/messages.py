@@ -2,15 +2,12 @@
 
 import uuid
 from dataclasses import replace
-from typing import Any
-
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
-from langchain_core.messages.tool import invalid_tool_call, tool_call
 
 from agentsd.conversation.image import Image
 from agentsd.conversation.message import Message, ToolCall
 from agentsd.models.request import portable_id
 from agentsd.models.window import NO_OUTPUT
+from agentsd.tools.python.wire import GraphCall, GraphMessage
 from agentsd.tools.tool import as_text
 from agentsd.util.text import well_formed
 
@@ -29,45 +26,35 @@ class GraphMessages:
         """Keeps a result's images for the model, since the graph gets only its text."""
         self._images[result.tool_call_id] = result.images
 
-    def for_graph(self, message: Message) -> BaseMessage:
+    def for_graph(self, message: Message) -> GraphMessage:
         """The message as a graph gets it."""
-        key = uuid.uuid4().hex
+        key, text = uuid.uuid4().hex, message.content
         self._originals[key] = message
         if message.role == "user":
-            images: list[Any] = [
-                {"type": "image", "base64": it.base64, "mime_type": it.media_type} for it in message.images if it.data
-            ]
-            return HumanMessage(
-                [{"type": "text", "text": message.content}, *images] if images else message.content, id=key
-            )
+            images = [(each.media_type, each.base64) for each in message.images if each.data]
+            return GraphMessage(id=key, role="user", text=text, images=images)
         if message.role == "tool":
-            return ToolMessage(message.content, tool_call_id=message.tool_call_id, id=key)
-        return AIMessage(
-            message.content, tool_calls=_calls(message), invalid_tool_calls=_invalid_calls(message), id=key
-        )
+            return GraphMessage(id=key, role="tool", text=text, call_id=message.tool_call_id or "")
+        return GraphMessage(id=key, role="assistant", text=text, calls=[_for_graph(it) for it in message.tool_calls])
 
-    def from_graph(self, given: BaseMessage) -> Message:
+    def from_graph(self, given: GraphMessage) -> Message:
         """The original, unless the graph has made or changed the message."""
-        text, calls = well_formed(str(given.text)), getattr(given, "tool_calls", [])
-        original = self._originals.get(given.id)
-        if original and original.content == text and _calls(original) == calls:
+        text, calls = well_formed(given["text"]), given.get("calls", [])
+        original = self._originals.get(given["id"])
+        if original and original.content == text and _valid_calls(original) == calls:
             return original
-        if isinstance(given, ToolMessage):
-            return Message(
-                "tool",
-                text or NO_OUTPUT,
-                tool_call_id=given.tool_call_id,
-                images=self._images.get(given.tool_call_id, ()),
-            )
-        if not isinstance(given, AIMessage):
+        if given["role"] == "tool":
+            images = self._images.get(given["call_id"], ())
+            return Message("tool", text or NO_OUTPUT, tool_call_id=given["call_id"], images=images)
+        if given["role"] != "assistant":
             return replace(original, role="user", content=text, tool_calls=()) if original else Message("user", text)
-        made = tuple(ToolCall(call["id"] or new_call_id(), call["name"], as_text(call["args"])) for call in calls)
+        made = tuple(ToolCall(call["id"] or new_call_id(), call["name"], call["arguments"]) for call in calls)
         return Message("assistant", text, made, model=original.model if original else None)
 
 
 def refusals(reply: Message) -> list[Message]:
     """The results with which a reply goes back to the model if one of its calls is invalid; otherwise none."""
-    if not _invalid_calls(reply):
+    if all(call.parsed is not None for call in reply.tool_calls):
         return []
     causes = {call.id: _NO_OBJECT if call.parsed is None else _BESIDE_INVALID for call in reply.tool_calls}
     return [Message("tool", f"Error: {cause}", tool_call_id=call_id) for call_id, cause in causes.items()]
@@ -78,12 +65,11 @@ def new_call_id() -> str:
     return portable_id(uuid.uuid4())
 
 
-def _calls(message: Message) -> list[Any]:
-    valid = (call for call in message.tool_calls if call.parsed is not None)
-    return [tool_call(name=call.name, args=call.parsed or {}, id=call.id) for call in valid]
+def _for_graph(call: ToolCall) -> GraphCall:
+    """A call whose arguments are cut off or malformed is not valid, and no tool may be run with it."""
+    arguments = call.arguments if call.parsed is None else as_text(call.parsed)
+    return GraphCall(id=call.id, name=call.name, arguments=arguments, is_valid=call.parsed is not None)
 
 
-def _invalid_calls(message: Message) -> list[Any]:
-    """The calls whose arguments are cut off or malformed, which no tool may be run with."""
-    invalid = (call for call in message.tool_calls if call.parsed is None)
-    return [invalid_tool_call(name=call.name, args=call.arguments, id=call.id, error=_NO_OBJECT) for call in invalid]
+def _valid_calls(message: Message) -> list[GraphCall]:
+    return [_for_graph(call) for call in message.tool_calls if call.parsed is not None]

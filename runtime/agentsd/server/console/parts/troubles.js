@@ -48,6 +48,8 @@ export function troubles(agent) {
     agent.rollout?.inconclusive && callout("warn", "The rollout has no verdict", " and is overdue. ", toRollout),
     Object.entries(agent.nodes ?? {}).map(([node, commit]) => commit !== agent.commit && nodeDiffers(node, commit)),
     partsThatAreDown(agent).map(([name, part]) => callout("bad", `${name} is down`, `: ${part.error}`)),
+    agent.worker?.last_failure &&
+      callout("warn", `Its Python has failed ${count(agent.worker.failures, "time")}`, `: ${agent.worker.last_failure}`),
     Object.entries(agent.stuck_calls).map(([tool, calls]) =>
       callout("bad", `${tool} is stuck`, ` in ${count(calls, "call")}`)),
     Object.entries(agent.model_errors).map(([model, error]) =>

@@ -1,11 +1,11 @@
 """The model and the tools that a user's graph is given. They hand each call to the turn that is running."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
 from langchain_core.language_models import BaseChatModel
@@ -16,28 +16,17 @@ from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.constants import TAG_NOSTREAM
 
-from agentsd.tools.tool import Tool
+from agentsd.tools.python.wire import GraphMessage, ModelCall, ToolDescription, node_of
+from agentsd.tools.tool import as_text
+from agentsd.worker.graph_messages import from_langchain, to_langchain
 
 
 @dataclass(frozen=True)
-class ModelCall:
-    """What a graph asks of the model."""
+class RunningTurn:
+    """The daemon's turn behind a graph. Any thread may ask it."""
 
-    messages: Sequence[BaseMessage]
-    tools: Sequence[dict[str, Any]]  # each a function, as OpenAI's API describes one
-    must_call: bool
-    task: str  # LangGraph's name for the node that runs, as in `outer:ID|inner:ID`
-    may_stream: bool
-
-
-class RunningTurn(Protocol):
-    """The turn behind a graph. Any thread may call it."""
-
-    def ask(self, call: ModelCall) -> Future[AIMessage]:
-        """Calls the agent's model."""
-
-    def run_tool(self, name: str, arguments: dict[str, Any], call_id: str | None) -> Future[str]:
-        """Calls one of the agent's tools. `call_id` is None unless a model asked for it."""
+    ask: Callable[[str, Any], Future[Any]]
+    last_nodes: frozenset[tuple[str, ...]]
 
 
 RUNNING_TURN: ContextVar[RunningTurn] = ContextVar("running_turn")
@@ -71,7 +60,7 @@ class AgentModel(BaseChatModel):
         run_manager: CallbackManagerForLLMRun | None = None,
         **bound: Any,
     ) -> ChatResult:
-        return ChatResult(generations=[ChatGeneration(message=_ask(messages, run_manager, bound).result())])
+        return _as_result(_ask(messages, run_manager, bound).result())
 
     async def _agenerate(
         self,
@@ -80,28 +69,40 @@ class AgentModel(BaseChatModel):
         run_manager: AsyncCallbackManagerForLLMRun | None = None,
         **bound: Any,
     ) -> ChatResult:
-        message = await asyncio.wrap_future(_ask(messages, run_manager, bound))
-        return ChatResult(generations=[ChatGeneration(message=message)])
+        return _as_result(await asyncio.wrap_future(_ask(messages, run_manager, bound)))
+
+
+def _as_result(answer: GraphMessage) -> ChatResult:
+    return ChatResult(generations=[ChatGeneration(message=to_langchain(answer))])
 
 
 def _ask(
     messages: list[BaseMessage],
     run: CallbackManagerForLLMRun | AsyncCallbackManagerForLLMRun | None,
     bound: dict[str, Any],
-) -> Future[AIMessage]:
+) -> Future[Any]:
     task = run.metadata.get("langgraph_checkpoint_ns", "") if run else ""
     must_call = bound.get("must_call", False)
     may_stream = bool(run and TAG_NOSTREAM not in run.tags and not must_call)
-    return _turn().ask(ModelCall(messages, bound.get("functions", ()), must_call, task, may_stream))
+    call = ModelCall(
+        messages=[from_langchain(each) for each in messages],
+        tools=bound.get("functions", []),
+        must_call=must_call,
+        task=task,
+        is_last=node_of(task) in _turn().last_nodes,
+        may_stream=may_stream,
+    )
+    return _turn().ask("model", call)
 
 
 class AgentTool(BaseTool):
     """One of the agent's tools. A failure is its result, as text that begins with "Error"."""
 
     @classmethod
-    def of(cls, tool: Tool) -> Self:
+    def of(cls, tool: ToolDescription) -> Self:
         """The LangChain tool that stands for one of ours."""
-        return cls(name=tool.name, description=tool.description, args_schema={"properties": {}, **tool.parameters})
+        schema = {"properties": {}, **tool["parameters"]}
+        return cls(name=tool["name"], description=tool["description"], args_schema=schema)
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **_: Any) -> Any:
         """Calls it with a model's tool call, or with arguments."""
@@ -116,9 +117,9 @@ class AgentTool(BaseTool):
 
     def _begin(self, given: Any) -> Future[str]:
         if _is_tool_call(given):
-            return _turn().run_tool(self.name, given["args"], given["id"])
+            return _turn().ask("tool", [self.name, as_text(given["args"]), given["id"]])
         arguments = given if isinstance(given, dict) else {next(iter(self.args), ""): given}
-        return _turn().run_tool(self.name, arguments, None)
+        return _turn().ask("tool", [self.name, as_text(arguments), None])
 
     def _result(self, given: Any, text: str) -> ToolMessage | str:
         return ToolMessage(text, tool_call_id=given["id"], name=self.name) if _is_tool_call(given) else text
