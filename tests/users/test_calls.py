@@ -145,7 +145,8 @@ async def test_rules_hold_in_a_users_graph_for_mcp_and_for_meta_tools(shop, agen
 @pytest.mark.slow
 def test_a_kill_while_an_approved_call_runs_never_runs_it_again(shop, agents, daemon):
     shop()
-    agents.write("payments/refunds.py", CODE.replace('    return f"', '    os.kill(os.getpid(), 9)\n    return f"'))
+    kills_the_daemon = "    __import__('psutil').Process().parents()[1].kill(); __import__('time').sleep(60)\n"
+    agents.write("payments/refunds.py", CODE.replace('    return f"', kills_the_daemon + '    return f"'))
     node = daemon()
     node.say("bot", refund(500), "a", user="c-1")
     assert node.command("calls", "approve", node.get("/api/calls")[0]["id"]).returncode

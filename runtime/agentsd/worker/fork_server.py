@@ -26,9 +26,9 @@ _PR_SET_PDEATHSIG = 1  # from Linux's prctl.h
 class _Child:
     process: psutil.Process
     lifeline: socket.socket
-    cause: str = ""  # why it was killed, if it was
+    cause: str = ""  # why it was killed, where the daemon does not know
 
-    def kill(self, cause: str) -> None:
+    def kill(self, cause: str = "") -> None:
         self.cause = self.cause or cause
         with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS says the latter of a dead group.
             os.killpg(self.process.pid, signal.SIGKILL)
@@ -67,7 +67,7 @@ class _ForkServer:
                     self._take_request()
                 else:  # The daemon has let go of a lifeline, or has died.
                     self._selector.unregister(key.fileobj)
-                    key.data.kill("was stopped")
+                    key.data.kill()
             self._reap()
             self._watch()
 
@@ -121,7 +121,7 @@ class _ForkServer:
             code = os.waitstatus_to_exitcode(ended[1])
             own_end = f"exited with status {code}" if code >= 0 else f"was killed by {_signal_name(-code)}"
             cause = child.cause if child.cause and code == -signal.SIGKILL else own_end
-            child.kill(cause)  # whatever it has started
+            child.kill()  # whatever it has started
             with contextlib.suppress(KeyError):
                 self._selector.unregister(child.lifeline)
             _tell(child.lifeline, cause)
@@ -136,7 +136,7 @@ class _ForkServer:
         for child in self._children.values():
             with contextlib.suppress(psutil.Error):
                 if is_orphaned:
-                    child.kill("was stopped")
+                    child.kill()
                 elif child.process.memory_info().rss > self._most_bytes:
                     child.kill(f"outgrew AGENTSD_MAX_WORKER_MEMORY_BYTES ({self._most_bytes:,})")
 
