@@ -11,7 +11,7 @@ from mcp_servers.kit import Program
 from rotation.kit import NEW, OLD, QUICK, demand_key, key_in_use, listen, rotated, traffic
 from support.directory import call, use
 from support.forge import Forge
-from support.internals import handle_of, sync
+from support.internals import handle_of, inbox_is_empty, sync
 from support.provider import Answer
 from support.waiting import until, wait_for
 
@@ -69,7 +69,7 @@ async def test_a_key_rotates_under_traffic_and_is_never_shown(agents, serve, pro
 
     async def send_hook(_):
         assert (await deliver(server, OLD)).status_code == 202
-        await asyncio.sleep(0.02)
+        await inbox_is_empty(server.runtime)
 
     async with traffic(ask_server, ask_tool, send_hook) as results:
         login.set(NEW)
@@ -244,3 +244,16 @@ def test_the_daemon_rotates_what_it_has_exported_and_names_a_changed_setting(age
     shown = running.command("status").stdout
     assert "restart needed: AGENTSD_MAX_IMAGES has changed" in shown and ".env is empty" in shown
     assert OLD not in shown + running.output and NEW not in shown + running.output
+
+
+@pytest.mark.slow
+async def test_a_file_tool_finds_the_rotated_key_among_its_variables(agents, start):
+    agents.write("peek.py", PEEK_TOOL)
+    agents.write(".env", "REGION=north\nZONE=1\n")
+    agents.write("bot.yaml", "tools: {peek: {file: 'peek.py:peek'}}")
+    runtime = await start(**QUICK)
+    bot, events = runtime["bot"], listen(runtime)
+    async with traffic(lambda number: use(bot, "peek", f"c{number}")) as results:
+        agents.write(".env", "REGION=south\nZONE=2\n")
+        await rotated(events)
+    assert (set(results), results[-1]) == ({"north1", "south2"}, "south2")
