@@ -69,7 +69,7 @@ async def test_a_key_rotates_under_traffic_and_is_never_shown(agents, serve, pro
 
     async def send_hook(_):
         assert (await deliver(server, OLD)).status_code == 202
-        await inbox_is_empty(server.runtime)
+        await until(lambda: inbox_is_empty(server.runtime))
 
     async with traffic(ask_server, ask_tool, send_hook) as results:
         login.set(NEW)

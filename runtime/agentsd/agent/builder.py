@@ -111,8 +111,7 @@ class Builder:
     async def _lease_worker(self, spec: Spec, stack: contextlib.ExitStack) -> WorkerLease | None:
         """A hold on the worker of a spec that has Python to run. It is released when `stack` closes."""
         config = spec.config
-        has_unsandboxed = not config.open_mode.sandbox_custom_tools and any(it.code for it in config.tools.values())
-        if not (spec.python or has_unsandboxed):
+        if not spec.needs_worker:
             return None
         lease = self._workers.lease(spec.name, Code(spec.python, None, self._environment.variables))
         stack.callback(lease.release)

@@ -7,12 +7,12 @@ from agentsd.models.provider_variables import model_values
 
 
 def resolved_values(spec: Spec, environment: Environment) -> dict[str, str | None]:
-    """The present value of each variable and `file:PATH` that a spec uses. Python may read any variable."""
+    """The present value of each variable and `file:PATH` that a spec uses. A worker may read any variable."""
     values = {name: environment.value(name) for name in names_in(spec.base.connection_settings())}
     model, embeddings = spec.base.model_settings, spec.base.embedding_settings
     for each in (model, *model.fallback_settings, *filter(None, [embeddings])):
         values |= model_values(each, environment)
-    return values | environment.variables if spec.python else values
+    return values | environment.variables if spec.needs_worker else values
 
 
 def changed_values(revision: Revision, environment: Environment) -> set[str]:

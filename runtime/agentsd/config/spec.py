@@ -69,6 +69,13 @@ class Spec:
         """Equal for two specs that build the same revision, whatever their comments and layout."""
         return self.base, self.overlay.entries, self.python, self.pages
 
+    @property
+    def needs_worker(self) -> bool:
+        """True if it has Python to run outside the sandbox: files, or unsandboxed `code`."""
+        config = self.config
+        has_unsandboxed = not config.open_mode.sandbox_custom_tools and any(it.code for it in config.tools.values())
+        return bool(self.python) or has_unsandboxed
+
     @cached_property
     def python_sources(self) -> dict[str, str]:
         """The text of each of its Python files."""
