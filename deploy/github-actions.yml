@@ -41,8 +41,8 @@ jobs:
         run: |
           agentsd plan HEAD | tee "$RUNNER_TEMP/plan.txt"
           sed 's/^/    /' "$RUNNER_TEMP/plan.txt" >> "$GITHUB_STEP_SUMMARY"
-      # Checks run on the real model, and one that lacks its key fails. This step also runs the pull request's
-      # Python and MCP servers, so give it keys of its own, and never the daemon's token.
+      # Checks run on the real model, and one that lacks its key fails. This step also installs the pull request's
+      # requirements, and runs its Python and MCP servers, so give it keys of its own, and never the daemon's token.
       - name: Test
         env:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}

@@ -48,11 +48,11 @@ spec:
           ports:
             - name: http
               containerPort: 8417
-          startupProbe: # Leaves time for a first fetch that is slow.
+          startupProbe: # Leaves time for a first fetch, and a first installation of requirements.
             httpGet: {path: /healthz, port: http}
             periodSeconds: 5
             timeoutSeconds: 5
-            failureThreshold: 60
+            failureThreshold: 150
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 20
@@ -76,7 +76,7 @@ spec:
       volumes:
         - name: keys # For ${file:/run/secrets/agentsd/NAME}, which rotates without a restart.
           secret: {secretName: agentsd-keys, optional: true}
-        - name: data # The clone is only a cache.
+        - name: data # The clone and the agents' packages, which a new pod gets again.
           emptyDir: {}
         - name: tmp
           emptyDir: {}

@@ -49,11 +49,11 @@ spec:
           ports:
             - name: http
               containerPort: 8417
-          startupProbe: # Leaves time for a first fetch that is slow.
+          startupProbe: # Leaves time for a first fetch, and a first installation of requirements.
             httpGet: {path: /healthz, port: http}
             periodSeconds: 5
             timeoutSeconds: 5
-            failureThreshold: 60
+            failureThreshold: 150
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 20

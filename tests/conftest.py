@@ -26,6 +26,7 @@ from support.clock import Clock
 from support.daemon import CHAT_TOKEN, TOKEN, Daemon, warm_command
 from support.directory import Directory
 from support.internals import served
+from support.package_index import PackageIndex
 from support.postgres import INITDB, Postgres
 from support.provider import Provider
 from support.server import Server
@@ -109,7 +110,7 @@ def soak(request):
 def clean_machine(tmp_path, monkeypatch, soak):
     """No test sees the keys, settings or git configuration of whoever runs it."""
     for name in list(os.environ):
-        if re.match(r"(AGENTSD_(?!LIVE_)|OPENAI_|ANTHROPIC_|DBOS_|PG|GIT_|LANG(CHAIN|SMITH)_|XDG_)", name):
+        if re.match(r"(AGENTSD_(?!LIVE_)|OPENAI_|ANTHROPIC_|DBOS_|PG|GIT_|LANG(CHAIN|SMITH)_|XDG_|UV_|PIP_)", name):
             monkeypatch.delenv(name)
     config = tmp_path / "gitconfig"
     config.write_text("[user]\nname = Operator\nemail = operator@example.com\n[gc]\nauto = 0\n")
@@ -139,6 +140,16 @@ def provider():
     with Provider() as provider:
         yield provider
     assert not provider.refused
+
+
+@pytest.fixture
+def index(clean_machine, monkeypatch):
+    """The only package index that uv knows of. It has `greeter` 1.0 and 2.0."""
+    with PackageIndex() as index:
+        for name, value in {"UV_DEFAULT_INDEX": index.url, "UV_NO_CONFIG": "1", "UV_HTTP_RETRIES": "0"}.items():
+            monkeypatch.setenv(name, value)
+        index.add("greeter", "1.0", "2.0")
+        yield index
 
 
 @pytest.fixture(scope="session")

@@ -165,6 +165,8 @@ class Settings(BaseModel):
     """Seconds for loading one of an agent's Python files."""
     max_worker_memory_bytes: PositiveInt = 1024 * MIB
     """The resident memory of one worker. A worker that outgrows it is replaced."""
+    install_timeout: PositiveFloat = 600
+    """Seconds for installing one agent's `requirements`."""
     max_delegation_depth: PositiveInt = 3
     """How deeply delegates may ask further delegates."""
     code_timeout: PositiveFloat = 5

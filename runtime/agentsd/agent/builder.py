@@ -31,6 +31,7 @@ from agentsd.tools.load_skill import LOAD_SKILL, load_skill_tool
 from agentsd.tools.mcp.connection import Connection
 from agentsd.tools.mcp.pool import Pool
 from agentsd.tools.mcp.target import Target
+from agentsd.tools.packages.installer import InstalledPackages, Installer
 from agentsd.tools.python.workers.pool import Code, WorkerLease, Workers
 from agentsd.tools.rules import argument_faults
 from agentsd.tools.tool import Tool, ToolError
@@ -60,6 +61,7 @@ class Builder:
     _directory: Path
     _events: Events
     _meta_tools: Callable[[ProcessConfig], list[Tool]]
+    installer: Installer
     require_key: bool = field(kw_only=True)  # Otherwise a model without a key is built, and fails when it is asked.
 
     def __post_init__(self) -> None:
@@ -71,12 +73,13 @@ class Builder:
 
     async def close(self) -> None:
         """Closes all that revisions share."""
+        await self.installer.close()
         await asyncio.gather(self._models.close(), self._pool.close(), self._sandbox.close(), self._workers.close())
 
-    async def build(self, spec: Spec) -> Resources:
+    async def build(self, spec: Spec, *, install: bool = True) -> Resources:
         """Builds a spec's resources, which the caller must `release`. Servers connect in the background.
 
-        Raises `FieldError`.
+        Without `install`, its packages must be installed already. Raises `FieldError`.
         """
         config, values = spec.config, resolved_values(spec, self._environment)
         for setting in spec.base.connection_settings():
@@ -87,20 +90,21 @@ class Builder:
             message = f"budget: max_cost_per_day needs the price of {unpriced[0]}, which is unknown; set model.price"
             raise FieldError(("budget", "max_cost_per_day"), message)
         with contextlib.ExitStack() as on_failure:
-            python = await self._lease_worker(spec, on_failure)
+            packages = await self._packages(spec, on_failure, install=install)
+            python = await self._lease_worker(spec, packages, on_failure)
             own, graph = await self._own_tools(spec, python), await self._graph(config, python)
             on_failure.pop_all()
         built_in = self._built_in_tools(spec)
         secrets = {name: self._environment.expand(secret.value) for name, secret in config.secrets.items()}
         servers = {name: self._pool.acquire(target) for name, target in self._targets(spec).items()}
         toolbox = Toolbox(spec, own, servers, secrets, self._pool, built_in)
-        return Resources(model, toolbox, python, graph, self._sandbox, values=values)
+        return Resources(model, toolbox, python, graph, self._sandbox, values=values, packages=packages)
 
     async def load_code(self, spec: Spec) -> None:
         """Loads a spec's tools and graph, which takes no key, variable or server. Raises `FieldError`."""
         config = spec.config
         with contextlib.ExitStack() as on_exit:
-            python = await self._lease_worker(spec, on_exit)
+            python = await self._lease_worker(spec, await self._packages(spec, on_exit, install=True), on_exit)
             tools = await self._own_tools(spec, python) | self._built_in_tools(spec)
             for name in (name for name, tool in config.tools.items() if tool.code):
                 await self._prove_code(config, name, python)
@@ -108,12 +112,21 @@ class Builder:
             if graph and not config.mcp_servers:  # Its function may look for a server's tool.
                 await graph.build(tools)
 
-    async def _lease_worker(self, spec: Spec, stack: contextlib.ExitStack) -> WorkerLease | None:
+    async def _packages(self, spec: Spec, stack: contextlib.ExitStack, *, install: bool) -> InstalledPackages | None:
+        if packages := await self.installer.acquire(spec, install=install):
+            stack.callback(packages.release)
+        return packages
+
+    async def _lease_worker(
+        self, spec: Spec, packages: InstalledPackages | None, stack: contextlib.ExitStack
+    ) -> WorkerLease | None:
         """A hold on the worker of a spec that has Python to run. It is released when `stack` closes."""
         config = spec.config
         if not spec.needs_worker:
             return None
-        lease = self._workers.lease(spec.name, Code(spec.python, None, self._environment.variables))
+        lease = self._workers.lease(
+            spec.name, Code(spec.python, packages.path if packages else None, self._environment.variables)
+        )
         stack.callback(lease.release)
         if config.graph:
             lease.worker.preload = "graph"
@@ -138,16 +151,18 @@ class Builder:
 
     def parts(self, spec: Spec) -> Parts:
         """What of a spec only a trial can prove."""
-        sandboxed = spec.config.open_mode.sandbox_custom_tools
+        runs_with = spec.config.open_mode.sandbox_custom_tools or spec.packages_digest
         parts: dict[Hashable, Part] = {
-            (tool.code, sandboxed): Part("tools", name) for name, tool in spec.config.tools.items() if tool.code
+            (tool.code, runs_with): Part("tools", name) for name, tool in spec.config.tools.items() if tool.code
         }
         for name, target in self._targets(spec).items():
             parts[target] = Part("mcp_servers", name)
             for listed in spec.config.mcp_servers[name].only_tools or ():
                 parts[target, listed] = Part("mcp_servers", name, listed)
         for where, reference in references(spec.config).items():
-            parts[reference, *(folder.digest for folder in spec.python)] = Part("python", where[-1])
+            parts[reference, spec.packages_digest, *(folder.digest for folder in spec.python)] = Part(
+                "python", where[-1]
+            )
         if spec.config.graph:
             parts["graph", spec.config_digest] = Part("graph", spec.config.graph)
         return parts
@@ -248,4 +263,6 @@ def _version(spec: Spec, name: str) -> str:
     tool = spec.config.tools[name]
     path = split_reference(tool.file)[0] if tool.file else None
     code = [folder.digest for folder in spec.python if path in folder.sources]
+    is_in_worker = tool.file or (tool.code and not spec.config.open_mode.sandbox_custom_tools)
+    code += [spec.packages_digest] if spec.packages_digest and is_in_worker else []
     return digest([tool.import_, tool.file, tool.code, code])

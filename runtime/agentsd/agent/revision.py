@@ -11,6 +11,7 @@ from agentsd.config.schema.users import ToolRule
 from agentsd.config.spec import Spec
 from agentsd.models.fallbacks import ModelChain
 from agentsd.tools.code.tool import Interpreter
+from agentsd.tools.packages.installer import InstalledPackages
 from agentsd.tools.python.workers.pool import WorkerLease
 from agentsd.tools.rules import both_rules, rule_of
 from agentsd.tools.tool import Tool
@@ -27,6 +28,7 @@ class Resources:
     graph: UserGraph | None = None
     sandbox: Interpreter | None = None  # for the expressions of its rules
     values: Mapping[str, str | None] = field(default_factory=dict, repr=False)  # of the variables and files it uses
+    packages: InstalledPackages | None = None
 
     @property
     def tools(self) -> Mapping[str, Tool]:
@@ -34,16 +36,20 @@ class Resources:
         return self.toolbox.tools
 
     def acquire(self) -> None:
-        """Keeps its connections open and its worker running until `release`."""
+        """Keeps its connections open, its worker running and its packages installed until `release`."""
         self.toolbox.acquire()
         if self.python:
             self.python.acquire()
+        if self.packages:
+            self.packages.acquire()
 
     def release(self) -> None:
         """Ends one `acquire`."""
         self.toolbox.release()
         if self.python:
             self.python.release()
+        if self.packages:
+            self.packages.release()
 
     async def servers_tried(self, seconds: float) -> None:
         """Waits, for `seconds` at most, until each MCP server has connected or failed to."""

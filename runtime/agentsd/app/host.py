@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from agentsd.app.directory_lock import DirectoryLock
+from agentsd.app.package_keeper import PackageKeeper
 from agentsd.app.rename import Renamer
 from agentsd.app.status import describe_agent
 from agentsd.app.status_fields import AgentStatus, RunState
@@ -120,6 +121,7 @@ class ChangeServices:
     checks: CheckService
     syncer: Syncer | None
     origins: EntryOrigins
+    packages: PackageKeeper
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,9 @@ from agentsd.changes.file_state import FileState, Rejected
 from agentsd.config import layout
 from agentsd.config.agent_files import Read
 from agentsd.config.loader import Loader
+from agentsd.config.requirements.lines import package_changes
 from agentsd.config.spec import Spec
-from agentsd.errors import ConfigError, FieldError, NotFound
+from agentsd.errors import AgentsdError, ConfigError, FieldError, NotFound
 from agentsd.history.baseline import Baseline, earlier_versions, last_served
 from agentsd.history.blame import origins_of
 from agentsd.history.ledger import Ledger, ledger_at
@@ -191,6 +192,17 @@ class Offline:
         for name in self.names():
             yield from self._check_environments(name)
 
+    def package_changes(self) -> dict[str, list[str]]:
+        """For each agent whose files change any: the packages that differ from those that last served, or HEAD's."""
+        source, found = self.source, {}
+        for name in self.names() if source else ():
+            with contextlib.suppress(AgentsdError):  # `check` reports it.
+                assert source
+                new, served, head = self.spec(name), last_served(source, name), source.repo.head()
+                old = served.spec if served else source.spec_at(name, head) if head else None
+                found[name] = package_changes(old.requirements if old else None, new.requirements)
+        return {name: changes for name, changes in found.items() if changes}
+
     def _reader(self, name: str) -> Read:
         return self.source.reader(name) if self.source else self.folder.read
 
@@ -223,6 +235,8 @@ class Offline:
         for setting in spec.base.connection_settings():
             for why in environment.missing(setting):
                 yield Finding("warning", spec.locate(setting.error(why)))
+        for line, setting in spec.requirements.settings if spec.requirements else ():
+            yield from (Finding("warning", ConfigError(*line.at, why)) for why in environment.missing(setting))
         if "model" not in spec.base.model_fields_set:
             yield Finding("warning", ConfigError(spec.base_path, 1, "there is no model, so the echo stand-in answers"))
         for index, each in enumerate([model, *model.fallback_settings], -1):

@@ -16,6 +16,7 @@ from agentsd.app.directory_lock import DirectoryLock, Role, claim_state
 from agentsd.app.environments import remember_env, remembered_env, require_known_env
 from agentsd.app.host import ChangeServices, Foundation, Host, Lifetime, Promoter, TurnServices
 from agentsd.app.moves import note_clone, require_state_here, take_state_along
+from agentsd.app.package_keeper import PackageKeeper
 from agentsd.app.rename import Renamer
 from agentsd.app.repacker import Repacker
 from agentsd.approvals.book import ProposalBook
@@ -55,6 +56,7 @@ from agentsd.settings import Settings
 from agentsd.store.sqlite.wiper import Wiper
 from agentsd.store.store import Store
 from agentsd.telemetry.events import ADOPTED, Event, Events
+from agentsd.tools.packages.installer import Installer
 from agentsd.tools.python.imported_modules import keep_checking_imports
 from agentsd.triggers.deliverer import Deliverer
 from agentsd.triggers.dispatcher import DeliveryDispatcher
@@ -154,7 +156,8 @@ async def _open_foundation(
 async def _open_change_services(base: Foundation, *, require_key: bool) -> ChangeServices:
     settings, events, source, registry, states = base.settings, base.events, base.source, base.registry, base.states
     stack, environment = base.lifetime.stack, source.loader.environment
-    builder = Builder(settings, environment, source.folder.path, events, described, require_key=require_key)
+    installer = Installer(source.state_dir, environment, settings.install_timeout)
+    builder = Builder(settings, environment, source.folder.path, events, described, installer, require_key=require_key)
     stack.push_async_callback(builder.close)
     if base.live:
         await in_own_thread(lambda: import_module("agentsd.turns.loop"))
@@ -166,6 +169,9 @@ async def _open_change_services(base: Foundation, *, require_key: bool) -> Chang
     stages = BuildStage(builder, environment.scrub, base.live), CheckRunner(rehearsals).gate
     pipeline = Pipeline(source, base.git, events, peers, *stages, ProposalStage(source, base.git, events, book))
     stack.push_async_callback(pipeline.drain)
+    packages = PackageKeeper(installer, source, base.git, Tasks())
+    stack.push_async_callback(packages.tasks.drain)
+    stack.callback(pipeline.subscribe(packages.on_swap))
     reloader = ConfigReloader(pipeline, registry, states)
     stack.push_async_callback(reloader.stop)
     scanner = FileScanner(settings, pipeline, registry, reloader)
@@ -189,7 +195,7 @@ async def _open_change_services(base: Foundation, *, require_key: bool) -> Chang
     stack.callback(events.subscribe(approvals.on_event))
     origins = EntryOrigins(source, base.git)
     return ChangeServices(
-        pipeline, reloader, scanner, rotation, operations, promoter, approvals, checks, syncer, origins
+        pipeline, reloader, scanner, rotation, operations, promoter, approvals, checks, syncer, origins, packages
     )
 
 
@@ -306,6 +312,7 @@ async def _start_background_work(host: Host) -> None:
     background.start(host.origins.keep_looking())
     background.start(host.search.keep_indexing())
     background.start(host.wiper.keep_wiping())
+    background.start(host.packages.keep_cleaning())
 
 
 def _spec_on_disk(source: Source, name: str) -> Spec:

@@ -41,7 +41,7 @@ from agentsd.util.threads import Worker
 Progress = AsyncGenerator[Mapping[str, Any], None]
 _REPLAYED_MESSAGES = 5000
 _MOST_VERDICTS = 5000
-_REFERS = re.compile(rb"file|extends|graph|skills")  # A base file without these words names no other file.
+_REFERS = re.compile(rb"file|extends|graph|skills|requirements")  # A base file without these words names no other file.
 
 
 @dataclass(eq=False, repr=False)

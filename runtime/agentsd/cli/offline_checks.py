@@ -22,6 +22,7 @@ from agentsd.search.service import Search
 from agentsd.store.database import FILE_NAME
 from agentsd.store.store import Store
 from agentsd.telemetry.events import Events
+from agentsd.tools.packages.installer import Installer
 from agentsd.util.threads import Worker
 
 
@@ -53,7 +54,8 @@ async def _events(
         stack.callback(git.close)
         stack.push_async_callback(store.close)
         await store.open()
-        builder = Builder(settings, environment, offline.folder.path, events, described, require_key=True)
+        installer = Installer(state_dir, environment, settings.install_timeout)
+        builder = Builder(settings, environment, offline.folder.path, events, described, installer, require_key=True)
         stack.push_async_callback(builder.close)
         search = Search(store, environment, events)
         stack.push_async_callback(search.close)

@@ -13,6 +13,7 @@ from agentsd.config.knowledge import read_pages
 from agentsd.config.layers import Layers, read_layers
 from agentsd.config.overlay import Overlay
 from agentsd.config.python_files import read_python
+from agentsd.config.requirements import read_requirements, requirement_warnings
 from agentsd.config.schema import ProcessConfig
 from agentsd.config.schema.section import Located, Section, validate
 from agentsd.config.schema.tools import BUILT_IN_TOOL_NAMES, delegate_tool
@@ -58,6 +59,7 @@ class Loader:
         try:
             written, parts = self._read_config(files, layers)
             python = read_python(files, written)
+            requirements = read_requirements(files, written)
             skills = read_skills(files, written, self.limits, warnings)
             pages = read_pages(files, written, warnings)
         except FieldError as error:
@@ -65,6 +67,9 @@ class Loader:
         if written.rollout and len(written.rollout.steps) > 1 and written.rollout.steps[-1] <= 1:
             warnings.append(layers.error(("rollout", "steps"), "rollout.steps: these are percents; write 10 for 10%"))
         warnings += [layers.error(each.path, str(each)) for each in schema_warnings(written.output_schema)]
+        if requirements:
+            self.environment.learn(setting for _, setting in requirements.settings)
+            warnings += requirement_warnings(requirements, written)
         base = written.model_copy(update={"skills": skills})
         files.refuse_secrets(again=True)
         overlay = self._read_overlay(files)
@@ -86,6 +91,7 @@ class Loader:
             python=python,
             pages=pages,
             warnings=tuple(warnings),
+            requirements=requirements,
         )
 
     def _read_config(self, files: AgentFiles, layers: Layers) -> tuple[ProcessConfig, list[InstructionPart]]:

@@ -11,6 +11,7 @@ from agentsd.config.layers import Layers
 from agentsd.config.local_pin import LocalPin
 from agentsd.config.overlay import Entries, Overlay, digest
 from agentsd.config.python_files import PythonFolder
+from agentsd.config.requirements.lines import Requirements
 from agentsd.config.schema import ProcessConfig
 from agentsd.config.schema.users import UsersConfig
 from agentsd.config.sides.units import Units, behaviour_of, units_of
@@ -38,6 +39,7 @@ class Spec:
     python: tuple[PythonFolder, ...]
     warnings: tuple[ConfigError, ...]
     pages: tuple[Page, ...] = ()  # of its knowledge
+    requirements: Requirements | None = None
 
     @property
     def overlay_path(self) -> str:
@@ -67,7 +69,7 @@ class Spec:
     @property
     def meaning(self) -> object:
         """Equal for two specs that build the same revision, whatever their comments and layout."""
-        return self.base, self.overlay.entries, self.python, self.pages
+        return self.base, self.overlay.entries, self.python, self.pages, self.requirements
 
     @property
     def needs_worker(self) -> bool:
@@ -81,16 +83,22 @@ class Spec:
         """The text of each of its Python files."""
         return {path: source for folder in self.python for path, source in folder.sources.items()}
 
+    @property
+    def packages_digest(self) -> str | None:
+        """Equal for specs that install the same packages. None if there are none to install."""
+        return self.requirements.digest if self.requirements and self.requirements.packages else None
+
     @cached_property
     def folder_digests(self) -> list[str]:
-        """What stands for its Python and its knowledge in a digest."""
+        """What stands for its Python, its knowledge and its packages in a digest."""
         pages = [digest([[page.path, page.digest] for page in self.pages])] if self.pages else []
-        return [*(folder.digest for folder in self.python), *pages]
+        return [*(folder.digest for folder in self.python), *pages, *filter(None, [self.packages_digest])]
 
     @cached_property
     def units(self) -> Units:
         """The version of each value and file of its behaviour."""
-        return units_of(self.base, self.overlay.entries, self.instruction_parts, self.python_sources, self.pages)
+        entries, parts = self.overlay.entries, self.instruction_parts
+        return units_of(self.base, entries, parts, self.python_sources, self.pages, self.packages_digest)
 
     @cached_property
     def behaviour_digest(self) -> str:
@@ -109,7 +117,7 @@ class Spec:
         section, _, name = key.partition(".")
         if key in self.overlay.entries:
             return self.overlay_path
-        if key in self.python_sources:
+        if key in self.python_sources or (self.requirements and key == self.requirements.path):
             return key
         if key == "instructions":
             return ", ".join(dict.fromkeys(part.file for part in self.instruction_parts))
@@ -142,6 +150,7 @@ class Spec:
                 overlay=Overlay(),
                 python=(),
                 pages=(),
+                requirements=None,
                 warnings=(),
             )
             for name, child in self.config.processes.items()

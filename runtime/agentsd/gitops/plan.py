@@ -8,6 +8,8 @@ from typing import Any
 from agentsd.changes.planners.edit import describe_edit
 from agentsd.config import layout
 from agentsd.config.agent_files import Read
+from agentsd.config.requirements import requirement_warnings
+from agentsd.config.requirements.lines import package_changes
 from agentsd.config.spec import Spec, skill_body
 from agentsd.errors import ConfigError, NotFound
 from agentsd.gitops.overlays import Overlays
@@ -69,7 +71,7 @@ class _Planner:
     def agent(self, name: str, live: str | None) -> dict[str, Any]:
         found: dict[str, Any] = {"agent": name, "action": "none", "summary": "", "diff": "", "error": None}
         found |= {"dropped": {}, "folded": [], "permissions": [], "rollout": None, "mcp_servers": {}, "triggers": {}}
-        found |= {"sides": None, "notes": []}
+        found |= {"sides": None, "notes": [], "packages": []}
         pin = Pin.parse(self._at(self._tip, layout.pin_path(name)))
         if pin and pin.applies(self._read):
             return found | {"summary": f"stays pinned to {pin.commit[:7]}"}
@@ -94,7 +96,8 @@ class _Planner:
             "dropped": {key: why for key, why in dropped.items() if key not in folded},
             "folded": folded,
             "rollout": _rollout_steps(before, after),
-            "notes": [*notes, *(notes_on(before, after) if after else ())],
+            "notes": [*notes, *(notes_on(before, after) if after else ()), *_package_warnings(new)],
+            "packages": package_changes(*(each.latest.requirements if each else None for each in (before, after))),
             "permissions": [each for each in (new.base.permissions() if new else ()) if each not in allowed],
             "mcp_servers": dict(_moves(_servers(before), _servers(after), "restart")),
             "triggers": dict(_moves(old.config.triggers if old else {}, new.config.triggers if new else {}, "change")),
@@ -157,6 +160,10 @@ def _rollout_steps(before: Sides | None, after: Sides | None) -> list[float] | N
         return None
     ids = {each.record.rollout and each.record.rollout.id for each in (before, after)}
     return after.files.base.rollout.steps if len(ids) > 1 else None
+
+
+def _package_warnings(spec: Spec | None) -> list[str]:
+    return [*map(str, requirement_warnings(spec.requirements, spec.base))] if spec and spec.requirements else []
 
 
 def _is_folded(key: str, had: dict[str, Any], now: dict[str, Any], new: Spec | None) -> bool:

@@ -23,7 +23,7 @@ class BlameEntry(CommitDict, FieldSource):
     """A key that is set, with the commit that gave it its value."""
 
     value: Any
-    """For a Python file, a digest."""
+    """For a file of Python or of requirements, a digest."""
     promoted_in: str | None
     """The commit that moved this self-change into the base file."""
     said: str | None
@@ -101,8 +101,11 @@ def _promoted(source: Source, commit: Commit, serving: str, key: str, value: Any
 
 
 def _fields(spec: Spec) -> Fields:
-    """The fields that the base files set. Each Python file counts as one, whose value is a digest."""
-    return flattened(spec.base.written()) | {path: digest(source) for path, source in spec.python_sources.items()}
+    """The fields that the base files set. A file of Python or of requirements is one, whose value is a digest."""
+    files = {path: digest(source) for path, source in spec.python_sources.items()}
+    if spec.requirements:
+        files[spec.requirements.path] = spec.requirements.digest
+    return flattened(spec.base.written()) | files
 
 
 def _origins(

@@ -67,11 +67,17 @@ def fields(spec: Spec, written_in: Callable[[str], Spec]) -> list[ConfigField]:
             "source": "overlay" if key in spec.overlay.entries else "base",
             "file": written_in(key).origin(key),
             "line": _line_of(written_in(key), key),
-            "text": value if isinstance(value, str) else to_yaml(value).removesuffix("\n...\n").rstrip(),
+            "text": _text_of(spec, key, value),
             "commit": None,
         }
         for key, value in flattened(spec.config.written()).items()
     ]
+
+
+def _text_of(spec: Spec, key: str, value: object) -> str:
+    if key == "requirements" and spec.requirements:
+        return f"# {value}\n{spec.requirements.listing}".rstrip()
+    return value if isinstance(value, str) else to_yaml(value).removesuffix("\n...\n").rstrip()
 
 
 def _line_of(spec: Spec, key: str) -> int | None:
@@ -102,7 +108,7 @@ def overlay_diff(spec: Spec) -> OverlayDiff:
 
 
 def spec_diff(old: Spec | None, new: Spec | None, old_label: str, new_label: str) -> str:
-    """A unified diff of two effective configurations, and of their Python files and skills."""
+    """A unified diff of two effective configurations, and of their packages, Python files and skills."""
     was, now = (to_yaml(spec.config.written()).splitlines() if spec else [] for spec in (old, new))
     lines = list(difflib.unified_diff(was, now, old_label, new_label, lineterm=""))
     before, after = (attached_files(spec) for spec in (old, new))
@@ -113,11 +119,12 @@ def spec_diff(old: Spec | None, new: Spec | None, old_label: str, new_label: str
 
 
 def attached_files(spec: Spec | None) -> dict[str, bytes]:
-    """The files whose text is no part of the configuration: Python, and skills."""
+    """The files whose text is no part of the configuration: Python, skills, and a list of the packages."""
     if spec is None:
         return {}
     skills = {path: data for name in spec.base.loaded_skills for path, data in spec.skill_files(name).items()}
-    return skills | {path: source.encode() for path, source in spec.python_sources.items()}
+    packages = {"(packages)": spec.requirements.listing.encode()} if spec.requirements else {}
+    return packages | skills | {path: source.encode() for path, source in spec.python_sources.items()}
 
 
 def file_diff(path: str, old: bytes | None, new: bytes | None) -> list[str]:

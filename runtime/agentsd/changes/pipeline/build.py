@@ -101,7 +101,7 @@ class BuildStage:
             if serving.spec.meaning == spec.meaning:
                 return BuiltSide(spec, serving.resources)
         async with with_location(spec, self.scrub):
-            resources = await self.builder.build(spec)
+            resources = await self.builder.build(spec, install=not self.live)
         cleanup.callback(resources.release)
         return BuiltSide(spec, resources)
 
@@ -129,11 +129,13 @@ async def with_location(spec: Spec, scrub: Callable[[str], str]) -> AsyncIterato
 
 
 def _might_not_build(handle: AgentHandle, change: Change) -> bool:
-    """True if an edit made without a daemon changes code, tools, rules or connections."""
+    """True if an edit made without a daemon changes code, packages, tools, rules or connections."""
     if not (change.from_disk and change.spec and handle.baseline):
         return False
     old, new = handle.baseline.spec.base, change.spec.base
     if (old.tool_rules, old.budget) != (new.tool_rules, new.budget):
+        return True
+    if handle.baseline.spec.packages_digest != change.spec.packages_digest:
         return True
     if (old.graph, handle.baseline.spec.python) != (new.graph, change.spec.python):
         return True

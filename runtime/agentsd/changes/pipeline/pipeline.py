@@ -75,7 +75,7 @@ class Pipeline:
     ) -> Outcome | None:
         """Makes a change, or returns None if there is none to make. A cancelled caller leaves nothing half made.
 
-        `on_checks` is called, under the lock, before the change's checks run.
+        `on_checks` is called, under the lock, before the change's checks run or its packages are installed.
         """
         begun = time.monotonic()
         with contextlib.closing(TrialStage(self._build, self._gate)) as trials:
@@ -104,7 +104,7 @@ class Pipeline:
             if may_have_sides(handle, change):
                 change = await self.git.run(with_sides, self.source, handle, change)
             if trial := trials.needed(handle, change):
-                if trial.runs_checks and on_checks:
+                if on_checks and (trial.runs_checks or (trial.installs and handle.revision)):
                     on_checks()
                 return trial
             if change.gates.needs_approval:

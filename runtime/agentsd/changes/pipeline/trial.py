@@ -1,4 +1,7 @@
-"""The pipeline's trial stage: proves new code and servers, and runs the checks. A rollback is never put on trial."""
+"""The pipeline's trial stage: installs packages, proves new code and servers, and runs the checks.
+
+A rollback is never put on trial, though it too gets here any packages that this machine lacks.
+"""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Hashable
@@ -10,10 +13,12 @@ from agentsd.agent.revision import Resources
 from agentsd.changes.change import Change, Kind, StartPhase
 from agentsd.changes.pipeline.build import START_SECONDS, BuildStage, Transient, with_location
 from agentsd.config.spec import Spec
+from agentsd.errors import Unreachable
 from agentsd.history.baseline import Baseline
 from agentsd.history.sides.state import Sides
 from agentsd.registry.handle import AgentHandle
 from agentsd.tools.mcp.target import Target
+from agentsd.tools.packages.installer import InstalledPackages
 from agentsd.util.threads import in_thread
 from agentsd_watcher import FileReading, Moved
 
@@ -31,6 +36,8 @@ class Trial(NamedTuple):
     runs_checks: bool
     reading: FileReading | None  # the edited files, whose next change ends the trial
     sides: Sides | None = None
+    installs: bool = False  # Then it is only to install the packages of `spec`.
+    patience: float | None = None  # for that, in seconds
 
 
 @dataclass
@@ -41,14 +48,19 @@ class TrialStage:
     gate: Gate
     _passed: set[Hashable] = field(default_factory=set)
     _built: list[Resources] = field(default_factory=list)
+    _installed: list[InstalledPackages] = field(default_factory=list)
 
     def close(self) -> None:
         """Lets go of what was built."""
         for resources in self._built:
             resources.release()
+        for packages in self._installed:
+            packages.release()
 
     def needed(self, handle: AgentHandle, change: Change) -> Trial | None:
         """The trial that the change has yet to pass, if any."""
+        if installation := self._installation(handle, change):
+            return installation
         is_tried = change.kind in (Kind.START, Kind.RELOAD, Kind.SELF_CHANGE) or _releases(handle.baseline, change)
         if change.served is None or not is_tried:
             return None
@@ -62,6 +74,9 @@ class TrialStage:
         """Runs a trial. Raises `ConfigError` if it fails, and `Moved` if the files change meanwhile."""
         spec, builder = trial.spec, self.build.builder
         async with with_location(spec, self.build.scrub):
+            if trial.installs:
+                await _while_current(trial.reading, self._install_and_keep(spec, trial.patience))
+                return
             await _while_current(trial.reading, self._build_and_keep(spec))
             resources = self._built[-1]
             await _while_current(trial.reading, builder.prove(spec, resources, trial.parts))
@@ -73,6 +88,27 @@ class TrialStage:
 
     async def _build_and_keep(self, spec: Spec) -> None:
         self._built.append(await self.build.builder.build(spec))
+
+    async def _install_and_keep(self, spec: Spec, patience: float | None) -> None:
+        try:
+            async with asyncio.timeout(patience):
+                self._installed += filter(None, [await self.build.builder.installer.acquire(spec)])
+        except TimeoutError:
+            raise Unreachable(("requirements",), "the edit waits for its packages") from None
+
+    def _installation(self, handle: AgentHandle, change: Change) -> Trial | None:
+        """The installation that a side of the change still needs. The build stage makes none, as it has the lock."""
+        if not (self.build.live and change.served):
+            return None
+        before, reading = handle.baseline, change.reading if change.from_disk else None
+        for spec in (change.served, *([change.sides.stable] if change.sides else ())):
+            if not self.build.builder.installer.is_at_hand(spec):
+                # A start waits for all agents, so one that has a revision to fall back on does not make it wait long.
+                sides = (before.sides.latest, before.sides.stable) if before else ()
+                is_new = sides and all(each.packages_digest != spec.packages_digest for each in sides)
+                patience = START_SECONDS if is_new and change.gates.phase is not StartPhase.RUNNING else None
+                return Trial(spec, {}, False, reading, installs=True, patience=patience)
+        return None
 
     def _new_parts(self, handle: AgentHandle, change: Change, spec: Spec) -> Parts:
         """What has not been proved. A commit that a start falls back on counts as proved only if it has served."""

@@ -179,6 +179,8 @@ def describe_edit(old: Spec | None, new: Spec | None) -> str:
     old_code, new_code = old.python_sources, new.python_sources
     keys += [path for path in {**old_code, **new_code} if old_code.get(path) != new_code.get(path)]
     keys += sorted({page.path for page in {*old.pages} ^ {*new.pages}})
+    if old.requirements != new.requirements and "requirements" not in keys:
+        keys.append("requirements")
     if keys:
         return f"edit {few(keys)}"
     if old.overlay.entries != new.overlay.entries:

@@ -83,6 +83,8 @@ def _print_plan(agent: dict[str, Any]) -> None:
         say(f"  {note}", "yellow")
     for permission in agent["permissions"]:
         say(f"  grants {permission}", "yellow")
+    for change in agent["packages"]:
+        say(f"  package {change}")
     for key, what in (("mcp_servers", "MCP server"), ("triggers", "trigger")):
         for name, move in agent[key].items():
             say(f"  {move}s the {what} {name}")

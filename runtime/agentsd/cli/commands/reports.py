@@ -134,9 +134,12 @@ def check(directory: Dir = None, as_json: Json = False, env: Env = None) -> None
     offline = Offline.at(directory, env)
     findings, names = [finding.as_dict() for finding in offline.check()], offline.names()
     errors, warnings = ([each for each in findings if each["level"] == level] for level in ("error", "warning"))
+    packages = offline.package_changes()
     if as_json:
-        print_json({"ok": not errors, "agents": names, "errors": errors, "warnings": warnings})
+        print_json({"ok": not errors, "agents": names, "errors": errors, "warnings": warnings, "packages": packages})
     else:
+        for name, changes in packages.items():
+            say("\n".join(f"{name}: package {change}" for change in changes))
         for each in findings:
             say(f"{each['level']}: {located(each)}", "red" if each["level"] == "error" else "yellow")
         counts = {"agent": len(names), "error": len(errors), "warning": len(warnings)}

@@ -207,6 +207,8 @@ class ProcessConfig(Section):
     """MCP servers whose tools the agent gets, by name."""
     graph: PythonObject | None = None
     """`path/file.py:function`, which makes a LangGraph graph that runs in place of the usual loop."""
+    requirements: str | None = Field(None, min_length=1)
+    """A requirements.txt or a pyproject.toml inside the directory, with the packages that the agent's Python needs."""
     skills: Skills = Field(default_factory=dict)
     """Folders of skills in the Agent Skills format, or skills by name."""
     delegates: dict[DelegateName, Annotated[str, Field(min_length=1)]] = Field(default_factory=dict)

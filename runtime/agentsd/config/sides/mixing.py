@@ -20,6 +20,7 @@ from agentsd.config.sides.units import (
     PAGE,
     PART_ORDER,
     PYTHON,
+    REQUIREMENTS,
     VALUES,
     differing,
     is_behaviour,
@@ -44,11 +45,15 @@ class Mix:
     def spec(self) -> Spec:
         """What serves. Raises `ConfigError` if the units do not fit together."""
         parts, pages = self._parts(), self._pages()
+        packages = self._origin(REQUIREMENTS)
+        if packages.packages_digest == self.newest.packages_digest:
+            packages = self.newest  # It has the index's newest credentials.
         behaviour = {
             **{key: getattr(self._origin(key).base, key) for key in VALUES},
             **{section: self._entries(section) for section in NAMED_SECTIONS},
             **self._instructions(parts),
             "knowledge": self._knowledge(pages),
+            "requirements": packages.base.requirements,
         }
         base = self._with_credentials(self.newest.base.model_copy(update=behaviour))
         python = self._python(base)
@@ -59,6 +64,7 @@ class Mix:
             instruction_parts=tuple(parts) or (InstructionPart(self.newest.base_path, ""),),
             python=python,
             pages=pages,
+            requirements=packages.requirements,
             contents=self._contents(),
         )
         found = with_what_tools_need(found, self.newest, self._versions(), self.without)
@@ -169,5 +175,7 @@ def _paths(spec: Spec, key: str) -> list[str]:
         return []
     if key.startswith("skills."):
         return list(spec.skill_files(key.removeprefix("skills.")))
+    if key == REQUIREMENTS and spec.requirements:
+        return list({line.at[0] for line in spec.requirements.lines})
     kind, _, path = key.partition(":")
     return [path] if path and (f"{kind}:" in (PYTHON, PAGE) or is_instructions(key)) else []

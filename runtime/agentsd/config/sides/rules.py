@@ -100,7 +100,7 @@ def _tool(spec: Spec, name: str) -> object:
     """What decides how the tool of this name behaves. None if the spec can have no such tool."""
     config = spec.config
     if tool := config.tools.get(name):
-        return tool, tool.file and spec.python
+        return tool, tool.file and (spec.python, spec.packages_digest)
     if name in BUILT_IN_TOOL_NAMES or name in map(delegate_tool, config.delegates):
         return name
     return {each: public_server(server) for each, server in config.mcp_servers.items()} or None

@@ -17,7 +17,9 @@ from agentsd.config.sides.credentials import public_model, public_server
 BEHAVIOUR = (
     *("instructions", "instructions_file", "model", "tools", "mcp_servers", "graph", "skills", "delegates"),
     *("output_schema", "conversation_max_messages", "knowledge", "conversation_summary", "conversation_search"),
+    "requirements",
 )
+_PATHS = ("instructions_file", "requirements")  # What their files say counts, and not where those lie.
 RULES = (
     *("description", "extends", "environments", "execution_mode", "open_mode", "tool_rules", "users", "rollout"),
     *("embeddings", "secrets", "triggers", "processes", "memory", "budget", "mission", "health", "checks", "gate"),
@@ -26,7 +28,7 @@ RULES = (
 
 def behaviour_of(config: ProcessConfig) -> dict[str, Any]:
     """The behaviour that a configuration sets, as plain data. Credentials are rules, and are left out."""
-    found = {key: value for key, value in config.written().items() if key in BEHAVIOUR and key != "instructions_file"}
+    found = {key: value for key, value in config.written().items() if key in BEHAVIOUR and key not in _PATHS}
     found["model"] = public_model(config.model_settings)
     found["mcp_servers"] = {name: public_server(server) for name, server in config.mcp_servers.items()}
     return found
@@ -42,12 +44,10 @@ Units = Mapping[str, str]
 
 ABSENT = "none"  # the version of a unit that is not there
 PYTHON, PAGE, OVERLAY, PROMPT_FILE = "python:", "knowledge:", "overlay:", "instructions:"
-PART_ORDER = "instructions.order"
+PART_ORDER, REQUIREMENTS = "instructions.order", "requirements"
 NAMED_SECTIONS = ("tools", "mcp_servers", "delegates", "skills")
 """The keys of which each entry is a unit."""
-VALUES = tuple(
-    key for key in BEHAVIOUR if key not in (*NAMED_SECTIONS, "instructions", "instructions_file", "knowledge")
-)
+VALUES = tuple(key for key in BEHAVIOUR if key not in (*NAMED_SECTIONS, *_PATHS, "instructions", "knowledge"))
 """The keys that are one unit each."""
 
 
@@ -57,6 +57,7 @@ def units_of(
     parts: Iterable[InstructionPart],
     python: Mapping[str, str],
     pages: Iterable[Page],
+    packages_digest: str | None,
 ) -> Units:
     """The units of an agent's files."""
     written, keyed = behaviour_of(base), keyed_parts(parts)
@@ -66,6 +67,7 @@ def units_of(
         **{key: part.text.strip("\n") for key, part in keyed},
         PART_ORDER: [key for key, _ in keyed],
         **{PYTHON + path: source for path, source in python.items()},
+        **({REQUIREMENTS: packages_digest} if packages_digest else {}),
     }
     return {
         **{key: _version_of(content) for key, content in contents.items()},

@@ -9,6 +9,7 @@ from agentsd.config.sides.units import (
     OVERLAY,
     PART_ORDER,
     PYTHON,
+    REQUIREMENTS,
     Units,
     differing,
     is_inline_text,
@@ -72,4 +73,5 @@ def _tied(held: Units, stable: Spec, files: Spec) -> Iterator[tuple[set[str], se
             is_new_folder = not any(each.startswith(root) for each in stable.python_sources)
             paths = [each for each in files.python_sources if each.startswith(root)] if is_new_folder else [path]
             together = {".".join(where[:2]), *(PYTHON + each for each in paths)}
-            yield together, together
+            # If the first packages came with it, it can't load without them.
+            yield together, together | ({REQUIREMENTS} - stable.units.keys())

@@ -1,0 +1,1 @@
+"""Installs the `requirements` of agents, and keeps what is installed for as long as it may serve."""
