@@ -179,10 +179,11 @@ async def test_hashes_are_verified_and_a_wheel_may_lie_in_the_directory(agents, 
         "--extra-index-url http://me:${file:FOLDER/secret}@HOST/simple\ngreeter==VERSION",
         "greeter@http://me:${SHOP_INDEX}@HOST/files/greeter-VERSION-py3-none-any.whl",
     ],
+    ids=["index", "extra index", "URL"],
 )
 async def test_an_indexs_credential_never_shows(agents, start, index, monkeypatch, tmp_path, text):
     index.password = "the-index-pass-phrase"
-    monkeypatch.setenv("UV_DEFAULT_INDEX", index.url.replace("//", "//nobody:wrong@"))
+    monkeypatch.setenv("UV_DEFAULT_INDEX", f"{index.url}/without-a-password")
     text = text.replace("HOST", f"127.0.0.1:{index.server_port}").replace("FOLDER", str(tmp_path))
     agents.write(".env", f"SHOP_INDEX={index.password}\n")
     (tmp_path / "secret").write_text(index.password)
