@@ -84,12 +84,14 @@ async def test_each_side_of_a_rollout_has_its_packages_through_a_restart_with_no
 
     async with shop_in(tmp_path, place, files(base=file("One.", **KEYS))) as shop:
         await shop.edit({"requirements.txt": "greeter==2.0\n"})
+        await reconcile_all(shop.runtime)  # A sync does not wait for a slow change.
         index.is_down, index.requests = True, []
         assert await versions() == {"1.0", "2.0"}
         await shop.restart()
         assert await versions() == {"1.0", "2.0"}
         await shop.bot.abort_rollout()
         await shop.edit(file("Two.", **KEYS))
+        await reconcile_all(shop.runtime)
         assert await versions() == {"1.0"} and shop.held == ["requirements"]
         await shop.bot.finish_rollout()
         await shop.bot.finish_rollout()
