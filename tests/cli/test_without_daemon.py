@@ -44,6 +44,7 @@ def test_init_writes_the_examples_and_they_pass_check(cli, agents):
         "agents": ["incident-bot", "support-bot"],
         "errors": [],
         "warnings": [],
+        "packages": {},
     }
 
 

@@ -5,6 +5,7 @@ import contextlib
 import os
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 
 import psutil
@@ -14,6 +15,7 @@ from agentsd.tools.packages.folders import PackageFolders
 from cluster.nodes import Cluster
 from requirements.greeting import BASE, KEYS, files, write
 from support.crowd import PLACES, file, shop_in
+from support.daemon import agentsd
 from support.directory import OPEN, call, modify, use
 from support.forge import Forge
 from support.internals import reconcile_all
@@ -223,6 +225,43 @@ async def test_the_daemons_versions_are_preferred_and_what_a_worker_needs_stays_
     index.add("pydantic-core", "0.1")
     error = (await change(runtime, agents, "greeter==3.0\npydantic-core==0.1\n"))["error"]
     assert "agentsd's own pydantic needs pydantic-core==" in error["message"]
+
+
+@slow
+async def test_packages_that_no_longer_fit_an_upgraded_daemon_are_installed_again_if_they_can_be(agents, start, index):
+    write(agents)
+    await (await start()).stop()
+    [folder] = installed(agents)
+    (folder / ".versions").write_text("greeter==1.0\npydantic-core==0.1\n")
+    for index.is_down in (True, False):
+        runtime = await start()
+        assert await use(runtime["bot"], "version") == "greeter 1.0"
+        assert ("pydantic-core" in (folder / ".versions").read_text()) == index.is_down
+        await runtime.stop()
+
+
+@slow
+def test_two_processes_that_share_the_state_install_once(agents, daemon, index):
+    agents.write("bot.yaml", "instructions: Hello.")
+    daemon().stop()
+    write(agents)
+    index.flowing.clear()
+    with ThreadPoolExecutor() as pool:
+        runs = [pool.submit(agentsd, "test", "--dir", agents.path) for _ in range(2)]
+        wait_for(lambda: index.requests)
+        index.flowing.set()
+    assert [run.result().returncode for run in runs] == [0, 0] and len(installed(agents)) == 1
+    assert not list(agents.path.glob(".git/agentsd/*/packages/drafts/*"))
+
+
+@slow
+async def test_a_graph_has_the_packages_and_the_configuration_lists_them(agents, serve, index):
+    write(agents, base="graph: shop/graph.py:build\nrequirements: requirements.txt\n")
+    graph = "build = lambda agent: create_agent(agent.model, system_prompt=greeter.VERSION)"
+    agents.write("shop/graph.py", f"import greeter\nfrom langchain.agents import create_agent\n{graph}")
+    server = await serve()
+    assert "Instructions: 1.0" in (await server.runtime["bot"].send("Hi")).text
+    assert "greeter==1.0" in (await server.http.get("/api/agents/bot/fields")).text
 
 
 @slow

@@ -73,8 +73,8 @@ class Builder:
 
     async def close(self) -> None:
         """Closes all that revisions share."""
-        await self.installer.close()
         await asyncio.gather(self._models.close(), self._pool.close(), self._sandbox.close(), self._workers.close())
+        await self.installer.close()
 
     async def build(self, spec: Spec, *, install: bool = True) -> Resources:
         """Builds a spec's resources, which the caller must `release`. Servers connect in the background.

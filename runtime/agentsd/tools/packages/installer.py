@@ -41,6 +41,11 @@ class InstalledPackages:
         """Ends one `acquire`."""
         self._holders -= 1
         if not self._holders:
+            self.close()
+
+    def close(self) -> None:
+        """Gives the folder up, whoever has acquired it."""
+        if self._in_use.get(self.path.name) is self:
             del self._in_use[self.path.name]
             self._folder.close()
 
@@ -61,8 +66,10 @@ class Installer:
         self._tasks = Tasks()
 
     async def close(self) -> None:
-        """Ends the installations that are under way."""
+        """Ends the installations that are under way, and gives up every folder."""
         await self._tasks.cancel()
+        for packages in list(self._in_use.values()):
+            packages.close()
 
     def is_at_hand(self, spec: Spec) -> bool:
         """True if a spec needs no packages, or this process has them in use."""
