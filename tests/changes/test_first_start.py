@@ -61,10 +61,12 @@ async def test_code_that_a_save_would_reject_is_rejected_when_it_is_committed_al
     assert await until(verdict) == "rejected"
 
 
-async def test_a_graph_that_has_served_is_built_again_at_a_restart(agents, start, monkeypatch):
+async def test_a_graph_that_has_served_is_built_again_at_a_restart(agents, start, monkeypatch, tmp_path):
     agents.write("bot.yaml", "graph: graphs/main.py:build\n")
-    agents.write("graphs/main.py", PREBUILT)
+    agents.write("graphs/main.py", PREBUILT.replace("langchain.agents", "installed"))
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "installed.py").write_text("from langchain.agents import create_agent\n")
     await (await start()).stop()
-    monkeypatch.setattr("langchain.agents.create_agent", lambda model: None)  # as after an upgrade
+    (tmp_path / "installed.py").write_text("def create_agent(model): pass\n")  # as after an upgrade
     status = (await start())["bot"].status()
     assert status["state"] == "failed" and "TypeError" in status["error"]["message"]

@@ -24,13 +24,14 @@ from users.shop import screenshot
 MEMORY_CAP = 2**30  # RLIMIT_DATA: the heap, private mappings and thread stacks
 LOWERED = {"model_timeout": 3, "tool_timeout": 3, "mcp_connect_seconds": 0.2, "check_timeout": 3}
 LOWERED |= {"code_timeout": 1, "max_journal_entries": 10, "max_parallel_checks": 2, "max_stuck_calls": 1}
-LOWERED |= {"room_timeout": 0.2, "max_image_bytes_in_flight": 10}
+LOWERED |= {"room_timeout": 0.2, "max_image_bytes_in_flight": 10, "max_worker_memory_bytes": 200_000_000}
 QUICK = {"max_agent_files": 20, "max_agent_bytes": 300_000, "max_image_bytes": 1000, "max_waiting_calls": 2}
 QUICK |= {"max_file_bytes": 100_000, "max_waiting_deliveries": 3, "max_model_calls": 4}
 TOOLS = {
     "text": {"code": "def run(size: int):\n    return 'x' * size"},
     "hoard": {"code": "def run(size: int):\n    return len('x' * size)"},
     "spin": {"code": "def run():\n    while True:\n        pass"},
+    "leak": {"file": "leaky/main.py:leak", "timeout": 30},
     "nap": {"import": "napping:nap"},
     "stick": {"import": "napping:stick", "timeout": 0.05},
 }
@@ -119,6 +120,10 @@ def stuck_calls(trial):
         assert "timed out" in trial.result(call("stick"))
     assert "timed out" not in trial.result(call("stick"))
     assert trial.running.status("bot")["stuck_calls"] == {"stick": count}
+
+
+def a_workers_memory(trial):
+    assert f"{trial.limits.max_worker_memory_bytes:,}" in trial.result(call("leak"))
 
 
 def instructions(trial):
@@ -235,7 +240,7 @@ def images_and_waiting_calls(trial):
 
 ATTEMPTS = [files, requests, instructions, tools, model_calls, queued_turns, timeouts, parallel_checks]
 ATTEMPTS += [triggers, journal, bytes_in_flight, stuck_calls, an_agents_files, delegates, images_and_waiting_calls]
-ATTEMPTS += [images_in_flight]
+ATTEMPTS += [images_in_flight, a_workers_memory]
 COSTLY = [files_that_are_slow_to_parse, a_mute_mcp_server]
 
 
@@ -253,6 +258,9 @@ def test_past_each_limit_the_daemon_refuses_and_serves_on(agents, daemon, provid
     napping = "import asyncio, time\nasync def nap(): await asyncio.sleep(600)\ndef stick(): time.sleep(600)\n"
     (tmp_path / "napping.py").write_text(napping)
     agents.write("bot.yaml", f"model: echo\n{OPEN}{hook}tools: {json.dumps(TOOLS)}\n")
+    agents.write(
+        "leaky/main.py", "import time\ndef leak(): return [time.sleep(0.01) or b'x' * 2**22 for _ in range(200)]\n"
+    )
     agents.write("edited.yaml", f"model: echo\n{hook}")
     waits = f"tools: {{wait: {json.dumps(TOOLS['text'])}}}\ntool_rules: {{wait: {{approval: true}}}}\n"
     agents.write("ping.yaml", "model: echo\ndelegates: {pong: Anything.}\n" + waits)

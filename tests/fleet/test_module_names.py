@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from support.directory import Directory, use
+from support.internals import roll_back
 
 RATES = "FEE = %d\n"
 
@@ -16,10 +17,19 @@ def tool(*imports, gives="FEE"):
 LAYOUTS = {
     "by its own name": ("shop/billing.py", "shop/rates.py", "from shop.rates import FEE", "shop.billing"),
     "under src": ("src/shop/billing.py", "src/shop/rates.py", "from shop.rates import FEE", "shop.billing"),
-    "by the whole path": ("src/shop/billing.py", "src/shop/rates.py", "from src.shop.rates import FEE", "shop.billing"),
+    "by the whole path": (
+        "src/shop/billing.py",
+        "src/shop/rates.py",
+        "from src.shop.rates import FEE",
+        "src.shop.billing",
+    ),
     "as a script": ("shop/billing.py", "shop/rates.py", "from rates import FEE", "shop.billing"),
     "at the top": ("billing.py", "rates.py", "from rates import FEE", "billing"),
     "relatively at the top": ("billing.py", "rates.py", "from . import rates; from .rates import FEE", "billing"),
+    "from another folder": ("shop/billing.py", "common/rates.py", "from common.rates import FEE", "shop.billing"),
+    "from a file at the top": ("shop/billing.py", "rates.py", "from rates import FEE", "shop.billing"),
+    "from its neighbour": ("src/shop/billing.py", "src/tax/rates.py", "from tax.rates import FEE", "shop.billing"),
+    "without __init__": ("shop/pay/billing.py", "shop/rates.py", "from shop.rates import FEE", "shop.pay.billing"),
     "from above": ("shop/pay/billing.py", "shop/__init__.py", "from shop import FEE", "shop.pay.billing"),
     "beside the standard library": ("email/send.py", "email/rates.py", "from .rates import FEE", "agents_d.email.send"),
     "beside a package": ("cronsim/due.py", "cronsim/fee.py", "from .fee import FEE; from cronsim import CronSim", ""),
@@ -48,18 +58,31 @@ async def test_a_module_is_loaded_once_whatever_it_is_called_and_finds_its_data(
     agents.write("bot.yaml", "tools: {fee: {file: 'src/shop/billing.py:fee'}}\n")
     agents.write("src/shop/__init__.py", "")
     agents.write("src/shop/motto.txt", "cheap")
-    agents.write("src/shop/rates.py", "import src.shop.billing\nclass Rate: pass\n")
-    imports = "import pickle, rates, shop.rates, src.shop.rates as whole", "from importlib.resources import files"
+    agents.write("src/shop/rates.py", "import shop.billing\nclass Rate: pass\n")
+    imports = (
+        "import pickle, rates, shop.rates, agents_d.src.shop.rates as whole",
+        "from importlib.resources import files",
+    )
     same = "rates is shop.rates is whole and type(pickle.loads(pickle.dumps(rates.Rate()))) is rates.Rate"
     agents.write("src/shop/billing.py", tool(*imports, gives=f'{same} and (files("shop") / "motto.txt").read_text()'))
     assert await use((await start())["bot"], "fee") == "shop.billing cheap"
 
 
-async def test_a_missing_module_is_rejected_with_what_to_do(agents, start, save):
-    agents.write("bot.yaml", "tools: {fee: {file: 'shop/pay/stripe.py:fee'}}\n")
-    agents.write("shop/pay/stripe.py", tool(gives="1"))
-    agents.write("shop/rates.py", RATES % 1)
+async def test_a_file_named_as_a_missing_package_does_not_stand_in_for_it(agents, start):
+    agents.write("bot.yaml", "tools: {fee: {file: 'shop/stripe.py:fee'}}\n")
+    agents.write("shop/stripe.py", tool("import stripe"))
+    error = (await start())["bot"].status()["error"]
+    assert error["message"].endswith("No module named 'stripe'; add its package to `requirements`")
+
+
+async def test_what_is_imported_from_elsewhere_in_the_directory_is_rolled_back_too(agents, start, save):
+    files = {"shop/billing.py": tool("from common.rates import FEE"), "common/rates.py": "from limits import FEE\n"}
+    for path, text in (files | {"limits.py": RATES % 1, "unused.py": "def broken(:"}).items():
+        agents.write(path, text)
+    agents.write("bot.yaml", "tools: {fee: {file: 'shop/billing.py:fee'}}\n")
     runtime = await start()
-    for imports, advice in {"import stripe": "`requirements`", "import shop.rates": "shop/__init__.py"}.items():
-        await save(runtime, {"shop/pay/stripe.py": tool(imports)})
-        assert runtime["bot"].status()["error"]["message"].endswith(advice)
+    old = agents.head()
+    await save(runtime, {"limits.py": RATES % 2})
+    assert agents.subjects()[0] == "bot: edit limits.py"
+    await roll_back(runtime, to=old)
+    assert (await use(runtime["bot"], "fee"), agents.read("limits.py")) == ("shop.billing 1", RATES % 1)

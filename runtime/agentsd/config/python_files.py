@@ -1,7 +1,8 @@
-"""The Python files of an agent: every `.py` in the folder, or the package, of a `file:` tool or of its `graph`."""
+"""The Python files of an agent: the folders of its `file:` tools and its `graph`, and those that these import."""
 
 import ast
 import posixpath
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -17,9 +18,9 @@ from agentsd.errors import ConfigError, FieldError
 
 @dataclass(frozen=True)
 class PythonFolder:
-    """One version of a folder's Python files, which is imported as one package."""
+    """One version of a folder's Python files."""
 
-    root: str  # empty, or ending in a slash
+    root: str  # empty, ending in a slash, or the path of a single file
     sources: Mapping[str, str]  # by path
 
     @cached_property
@@ -42,10 +43,23 @@ def references(config: ProcessConfig) -> dict[tuple[str, ...], str]:
     return tools | ({("graph",): config.graph} if config.graph else {})
 
 
-def outermost_folders(paths: Iterable[str], exists: Callable[[str], bool]) -> list[str]:
-    """The folders of these files, or the packages around them. One that lies inside another is left out."""
-    roots = {_package_root(path, exists) for path in paths}
-    return [root for root in sorted(roots) if not root.startswith(tuple(roots - {root}))]
+def python_folders(paths: Iterable[str], sources_at: Callable[[str], Mapping[str, str]]) -> tuple[PythonFolder, ...]:
+    """The folders of these files, and all that they import from the directory. `sources_at` reads a root.
+
+    A folder that lies inside another is left out. Raises `ConfigError` for a file that does not compile.
+    """
+    waiting = sorted({_package_root(path, lambda file: bool(sources_at(file))) for path in paths})
+    beside = sorted({"", *(root.removesuffix(f"{posixpath.basename(root[:-1])}/") for root in waiting)})
+    found: dict[str, Mapping[str, str]] = {}
+    for root in waiting:
+        if root.startswith(tuple(found)) or not (sources := sources_at(root)):
+            continue
+        found[root] = sources
+        names = sorted({name for path, source in sources.items() for name in _imported_names(path, source)})
+        imported = (f"{folder}{name}{end}" for name in names for folder in beside for end in ("/", ".py"))
+        waiting += [each for each in imported if each not in waiting]
+    outermost = (root for root in sorted(found) if not root.startswith(tuple(found.keys() - {root})))
+    return tuple(PythonFolder(root, found[root]) for root in outermost)
 
 
 def _package_root(path: str, exists: Callable[[str], bool]) -> str:
@@ -63,25 +77,28 @@ def read_python(files: AgentFiles, config: ProcessConfig) -> tuple[PythonFolder,
         if files.read(path) is None:
             raise FieldError(where, f"{key}: {path} does not exist")
         paths.append(path)
-    folders = []
-    for root in outermost_folders(paths, lambda path: files.read(path) is not None):
-        sources = {path: decode(path, data) for path, data in files.read_folder(root, ".py").items()}
-        folders.append(PythonFolder(root, sources))
-    files.refuse_secrets()
-    for folder in folders:
-        for path, source in folder.sources.items():
-            _check_syntax(path, source)
-    return tuple(folders)
+
+    def sources_at(root: str) -> dict[str, str]:
+        found = {root: files.read(root)} if root.endswith(".py") else files.read_folder(root, ".py")
+        files.refuse_secrets()  # before an error can quote a line
+        return {path: decode(path, data) for path, data in found.items() if data is not None}
+
+    return python_folders(paths, sources_at)
 
 
 @lru_cache(256)
-def _check_syntax(path: str, source: str) -> None:
+def _imported_names(path: str, source: str) -> frozenset[str]:
+    """The top-level names in a file's absolute imports, but for the standard library's."""
     try:
-        compile(source, path, "exec", dont_inherit=True)
+        tree = ast.parse(source, path)
+        compile(tree, path, "exec", dont_inherit=True)
     except SyntaxError as error:
         raise ConfigError(path, error.lineno or 1, f"{type(error).__name__}: {error.msg}") from None
     except (ValueError, RecursionError, MemoryError) as error:
         raise ConfigError(path, 1, f"is not valid Python: {error}") from None
+    modules = [alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names]
+    modules += [node.module or "" for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and not node.level]
+    return frozenset(module.partition(".")[0] for module in modules) - sys.stdlib_module_names
 
 
 def declared_arguments(folders: Iterable[PythonFolder], reference: str) -> list[str] | None:

@@ -12,6 +12,7 @@ from typing import Any
 
 from agentsd import errors
 from agentsd.tools.python.wire import CANCEL, FAILURE, RESULT, Frame
+from agentsd.util.garbage import note_allocation
 
 
 class Channel:
@@ -56,6 +57,7 @@ class Channel:
         """The daemon's requests and notices, until it hangs up. Answers go to those who wait for them."""
         with contextlib.suppress(ConnectionError):
             for line in self._socket.makefile("rb"):
+                note_allocation(len(line))
                 frame = Frame(*json.loads(line))
                 if frame.kind not in (RESULT, FAILURE):
                     yield frame

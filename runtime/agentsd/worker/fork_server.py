@@ -17,7 +17,8 @@ from typing import NoReturn
 
 import psutil
 
-_PRELOADS = {b"c": ["code"], b"t": ["tools"], b"g": ["tools", "graph"]}
+_TOOLS, _GRAPH = "agentsd.worker.tools", "agentsd.worker.graph"
+_PRELOADS = {b"c": ["agentsd.worker.code"], b"t": [_TOOLS], b"g": [_TOOLS, _GRAPH, "langchain.agents"]}
 _WATCH_SECONDS = 0.2
 _PR_SET_PDEATHSIG = 1  # from Linux's prctl.h
 
@@ -77,15 +78,12 @@ class _ForkServer:
             self._stop_taking_requests()
             return
         channel, lifeline = (socket.socket(fileno=each) for each in descriptors)
-        for module in ("main", *_PRELOADS[preload]):
-            with contextlib.suppress(Exception):  # The worker meets the same error, and can tell the daemon.
-                importlib.import_module(f"agentsd.worker.{module}")
-        gc.freeze()
         with channel:
             try:
+                _import_before_forking(_PRELOADS[preload])
                 pid = os.fork()
-            except OSError as error:
-                _tell(lifeline, f"found no room ({error.strerror})")
+            except Exception as error:  # noqa: BLE001 - the requirements may have replaced a package with anything
+                _tell(lifeline, f"failed with {type(error).__name__}: {error}")
                 return
             if not pid:
                 self._become_worker(channel, lifeline)
@@ -144,6 +142,14 @@ class _ForkServer:
         if self._requests.fileno() >= 0:
             self._selector.unregister(self._requests)
             self._requests.close()
+
+
+def _import_before_forking(likely: list[str]) -> None:
+    importlib.import_module("agentsd.worker.main")
+    for module in likely:
+        with contextlib.suppress(Exception):  # A worker that needs it meets the same error, and tells the daemon.
+            importlib.import_module(module)
+    gc.freeze()
 
 
 def _tell(lifeline: socket.socket, cause: str) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import langchain.agents  # noqa: F401 - most graphs import it, and so find it loaded before the fork
+import langchain_core
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import convert_to_messages
 from langchain_core.tools import BaseTool
@@ -101,6 +101,8 @@ class Graphs:
         return built if built and built.source == source else None
 
     def _build(self, source: GraphSource) -> _Built:
+        if (version := langchain_core.__version__).startswith("0."):
+            raise TypeError(f"a graph needs langchain-core 1.0 or later, and `requirements` has {version}")
         agent = GraphAgent(AgentModel(), [AgentTool.of(tool) for tool in source["tools"]], source["instructions"])
         graph = self._modules.resolve(source["reference"])(agent)
         graph = graph.compile() if isinstance(graph, StateGraph) else graph

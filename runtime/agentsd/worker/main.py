@@ -21,6 +21,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from agentsd.tools.isolation import DefaultExecutor, RunningCall, Threads, contain_exits
 from agentsd.tools.python.wire import CANCEL, FAILURE, RESULT, Failure, Frame, Start
 from agentsd.tools.tool import error_text
+from agentsd.util.garbage import return_large_buffers
 from agentsd.util.text import cut
 from agentsd.util.threads import as_ordinary
 from agentsd.worker.channel import Channel
@@ -57,7 +58,9 @@ def _set_up_process(start: Start, packages: list[str], channel: Channel) -> None
     sys.setrecursionlimit(sys.getrecursionlimit() + _SPARE_RECURSION)
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)  # A worker may be killed at any moment.
+    sys.dont_write_bytecode = True  # A __pycache__ in the directory would show in `git status`.
     faulthandler.enable()
+    return_large_buffers()
     logging.basicConfig(level=start["log_level"], format="%(message)s", handlers=[_ToDaemon(channel)], force=True)
 
 
@@ -198,9 +201,11 @@ class _Worker:
     def _failure(self, error: BaseException) -> Failure:
         most = self._start["most_chars"]
         try:
-            text, cause = error_text(as_ordinary(error)), f"{type(error).__name__}: {error}{self._modules.hint(error)}"
+            text, cause = error_text(as_ordinary(error)), f"{type(error).__name__}: {error}"
         except Exception:  # noqa: BLE001 - its `__str__` is anyone's code too
             text, cause = f"Error: {type(error).__name__}", type(error).__name__
+        if isinstance(error, ModuleNotFoundError) and "." not in (error.name or "."):
+            cause += "; add its package to `requirements`"
         return Failure(
             text=cut(text, most),
             cause=cut(cause, most),

@@ -62,18 +62,6 @@ class RevisionModules(importlib.abc.MetaPathFinder):
         places = ((self._files.get(frame.f_code.co_filename), line) for frame, line in stack)
         return next(((path, line) for path, line in places if path), None)
 
-    def hint(self, error: BaseException) -> str:
-        """What to add to the error for a missing module."""
-        if not isinstance(error, ModuleNotFoundError) or not error.name:
-            return ""
-        top, _, rest = error.name.partition(".")
-        if not rest:
-            return "; add its package to `requirements`"
-        parent = self._names.get(top)
-        if parent and not self._is_in_revision(parent):
-            return f"; to make all of that folder part of the code, add {parent[1:].replace('.', '/')}/__init__.py"
-        return ""
-
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: object = None
     ) -> importlib.machinery.ModuleSpec | None:

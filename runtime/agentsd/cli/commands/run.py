@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import resource
 import signal
 import sys
 from collections.abc import Callable, Coroutine
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 _CLUSTER_DRAIN_SECONDS = 5
 _LAST_TASKS_SECONDS = 1
+_OPEN_FILES = 10_240  # the most that macOS allows everywhere
 
 
 def _following(metavar: str | None, text: str, default: str | bool = False) -> Any:
@@ -98,11 +100,20 @@ def _run(settings: Settings, events: Events, log: Log) -> None:
     log.format_logging()
     from agentsd.telemetry.spans import export_if_configured
 
+    _allow_many_open_files()
     flush_spans = export_if_configured()
     try:
         _run_loop(_serve(settings, events, log))
     finally:
         flush_spans()
+
+
+def _allow_many_open_files() -> None:
+    """Each client takes a descriptor and each worker two, and many systems begin with a soft limit of 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _run_loop(daemon: Coroutine[None, None, None]) -> None:

@@ -100,10 +100,10 @@ class Workers:
                 try:
                     process.pid = await process.request("start", start, lambda: 0)
                 finally:
-                    if not process.pid:
+                    if not process.pid or self._is_closed:
                         process.end()
         except WorkerLost as cause:
-            raise NotStarted(f"its worker {cause} as it started") from None
+            raise NotStarted(f"as it started, its worker {cause}") from None
         except (OSError, CodeFailed) as error:
             raise NotStarted(f"its worker can't start: {str(error) or 'it took too long'}") from None
         return process
@@ -214,7 +214,8 @@ class WorkerLease:
         seconds, key = self.worker.pool.settings.import_timeout, ".".join(where[:2])
         try:
             process = await self.worker.running()
-            loading = asyncio.create_task(process.request(kind, body, lambda: 0))
+            deadline = asyncio.get_running_loop().time() + seconds
+            loading = asyncio.create_task(process.request(kind, body, lambda: deadline))
             try:
                 if not (await asyncio.wait([loading], timeout=seconds))[0]:
                     message = f"{key}: loading it did not finish in {seconds:g} seconds"

@@ -180,8 +180,8 @@ class WorkerProcess:
             if task := self._answering.get(frame.id):
                 task.cancel()
         elif frame.kind == "log":
-            logger, level, text = frame.body
-            logging.getLogger(logger).log(level, "%s", self._scrub(text))
+            name, level, text = frame.body  # The worker's own logger has let it through.
+            logging.getLogger(name).handle(logging.LogRecord(name, level, "", 0, self._scrub(text), None, None))
         elif not (request and request.caller):
             if frame.id:
                 self._send(Frame(frame.id, FAILURE, _as_data(errors.TurnError("the turn has ended"))))
