@@ -17,7 +17,7 @@ def tool(*imports, gives="FEE"):
 LAYOUTS = {
     "by its own name": ("shop/billing.py", "shop/rates.py", "from shop.rates import FEE", "shop.billing"),
     "under src": ("src/shop/billing.py", "src/shop/rates.py", "from shop.rates import FEE", "shop.billing"),
-    "by the whole path": (
+    "whole path": (
         "src/shop/billing.py",
         "src/shop/rates.py",
         "from src.shop.rates import FEE",
@@ -63,7 +63,7 @@ async def test_a_module_is_loaded_once_whatever_it_is_called_and_finds_its_data(
         "import pickle, rates, shop.rates, agents_d.src.shop.rates as whole",
         "from importlib.resources import files",
     )
-    same = "rates is shop.rates is whole and type(pickle.loads(pickle.dumps(rates.Rate()))) is rates.Rate"
+    same = "rates is shop.rates is full and type(pickle.loads(pickle.dumps(rates.Rate()))) is rates.Rate"
     agents.write("src/shop/billing.py", tool(*imports, gives=f'{same} and (files("shop") / "motto.txt").read_text()'))
     assert await use((await start())["bot"], "fee") == "shop.billing cheap"
 
