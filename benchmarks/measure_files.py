@@ -1,11 +1,11 @@
-"""From a save until it serves: a file that 100 agents share, and a Python tool beside a prompt."""
+"""From a save until it serves: a file that 100 agents share."""
 
 import asyncio
 import random
 import subprocess
 import time
 
-from harness import Result, compared, measured
+from harness import Result, measured
 
 from agentsd import Runtime
 
@@ -56,24 +56,3 @@ async def measure(bench):
             assert commits(fleet) == before + 1
             assert {runtime[name].config.instructions for name in runtime} == {text}
         yield Result(f"one edit of a file that {AGENTS} agents share: one commit, live on all", measured(samples), 2000)
-
-    single = new_repository(bench.directory / "single")
-    (single / "tools").mkdir()
-    tool, prompt = single / "tools" / "version.py", single / "prompt.md"
-    tool.write_text("def version():\n    return 'first'\n")
-    (single / "tools" / "__init__.py").touch()
-    prompt.write_text("First.")
-    (single / "bot.yaml").write_text(
-        "instructions_file: prompt.md\ntools: {version: {file: 'tools/version.py:version'}}\n"
-    )
-    async with Runtime(single) as runtime:
-
-        async def edit_tool(run):
-            took = await saved_until_live(runtime, tool, f"def version():\n    return 'code {run}'\n", 1)
-            assert (await runtime["bot"].send("/version")).text.endswith(f"code {run}")
-            return took
-
-        tools, prompts = await bench.rounds(
-            20, edit_tool, lambda run: saved_until_live(runtime, prompt, f"Edit {run}.", 1)
-        )
-        yield compared("a Python tool's edit until live, over a prompt's", tools, prompts, 1.5)

@@ -2,6 +2,7 @@
 
 The cap is RLIMIT_DATA, which also counts memory that is reserved and never touched. A turn counts as answered only if
 the model got all its photos, and as refused only if it was told why.
+The peak is the sum of those of the daemon, its fork server and its worker, so the pages that they share count twice.
 Meanwhile a customer without photos keeps talking; her times are less the model's.
 """
 
@@ -19,7 +20,7 @@ import aiohttp
 from harness import Result, timed
 from measure_cluster import Postgres, node_variables
 from photo_model import THINKING_SECONDS, photo_model
-from served import TOKEN, served
+from served import TOKEN, family, served
 from wire_formats import FORMATS, model_settings
 
 from agentsd import Runtime
@@ -110,7 +111,7 @@ async def crowd(bench, name, requests, photo_bytes, **node):
             with timed(waits):
                 await bystander.stream("Hello.", "bystander")
         answered, seconds = sum(await asking), time.perf_counter() - began
-        peak = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{daemon.pid}/status").read_text())[1]) / 1024
+        peak = sum(peak_mebibytes(each.pid) for each in family(daemon.pid))
     name = f"{len(requests)} customers, {name}"
     delays = [each - 1000 * THINKING_SECONDS for each in waits]
     return [
@@ -120,6 +121,14 @@ async def crowd(bench, name, requests, photo_bytes, **node):
         Result(f"{name}: until the last", [seconds], unit=" s"),
         Result(f"{name}: a turn without", delays),
     ]
+
+
+def peak_mebibytes(pid):
+    try:
+        found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    except OSError:  # It has ended just now, as git does.
+        return 0
+    return int(found[1]) / 1024 if found else 0
 
 
 async def is_answered(http, url, conversation, parts, photo_bytes):

@@ -6,7 +6,11 @@ import sys
 from pathlib import Path
 
 # This litellm is the newest that this google-adk supports.
-PEERS = {"promptise": ["promptise==1.10.1"], "adk": ["google-adk==2.17.1", "litellm==1.106.2"]}
+PEERS = {
+    "promptise": ["promptise==1.10.1"],
+    "adk": ["google-adk==2.17.1", "litellm==1.106.2"],
+    "langgraph": ["langgraph-cli[inmem]==0.4.40", "langgraph-api==0.16.7", "langgraph==1.3.6"],
+}
 HOME = Path.home() / ".cache" / "agentsd-bench"
 
 
@@ -32,6 +36,9 @@ def environment(bench):
         "OPENAI_API_KEY": "none",
         "DO_NOT_TRACK": "1",
         "OTEL_SDK_DISABLED": "true",
+        "LANGGRAPH_CLI_NO_ANALYTICS": "1",
+        "LANGGRAPH_NO_VERSION_CHECK": "true",
+        "LANGSMITH_TRACING": "false",
         "LITELLM_LOCAL_MODEL_COST_MAP": "True",
         # With this, promptise's `ChatOpenAI` takes the Responses API, and so does `drive_agentsd.py`.
         **({"LC_OUTPUT_VERSION": "responses/v1"} if bench.wire_format == "responses" else {}),

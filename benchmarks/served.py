@@ -9,6 +9,8 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
+
 TOKEN = "token-for-the-benchmark"
 
 
@@ -16,6 +18,20 @@ def cpu_seconds(pid):
     """With those of its children that have ended."""
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+
+
+def family(pid):
+    """A daemon, its fork servers, their workers, and whatever else it has started."""
+    daemon = psutil.Process(pid)
+    return [daemon, *daemon.children(recursive=True)]
+
+
+def proportional_mebibytes(process):
+    """Its PSS, in which a page that several processes share counts in part, so that a sum counts it once."""
+    try:
+        return process.memory_full_info().pss / 2**20
+    except psutil.NoSuchProcess:
+        return 0
 
 
 class Connection:
