@@ -6,6 +6,7 @@ import pytest
 
 from support.directory import Directory, use
 from support.internals import roll_back
+from support.waiting import until
 
 RATES = "FEE = %d\n"
 
@@ -86,3 +87,43 @@ async def test_what_is_imported_from_elsewhere_in_the_directory_is_rolled_back_t
     assert agents.subjects()[0] == "bot: edit limits.py"
     await roll_back(runtime, to=old)
     assert (await use(runtime["bot"], "fee"), agents.read("limits.py")) == ("shop.billing 1", RATES % 1)
+
+
+async def test_a_folder_that_shares_a_files_name_with_an_installed_package_does_not_hide_it(agents, start):
+    agents.write("bot.yaml", "tools: {fee: {file: 'cronsim/explain.py:fee'}}\n")
+    agents.write("cronsim/explain.py", tool("from cronsim import CronSim", gives="CronSim.__name__"))
+    assert await use((await start())["bot"], "fee") == "agents_d.cronsim.explain CronSim"
+
+
+async def test_a_name_that_two_folders_have_is_refused(agents, start):
+    agents.write("bot.yaml", "tools: {eu: {file: 'eu/main.py:fee'}, us: {file: 'us/main.py:fee'}}\n")
+    for folder in ("eu", "us"):
+        agents.write(f"{folder}/main.py", tool("from rates import FEE"))
+        agents.write(f"{folder}/rates.py", RATES % 1)
+    assert "rates could be eu/rates or us/rates" in (await start())["bot"].status()["error"]["message"]
+
+
+@pytest.mark.slow
+def test_a_rejected_edit_runs_neither_in_a_new_worker_nor_in_a_process_that_a_tool_spawns(agents, daemon):
+    spawns = 'multiprocessing.get_context("spawn").Pool(1).apply(rates.fee)'
+    agents.write("bot.yaml", "model: echo\ntools: {fee: {file: 'shop/billing.py:fee'}}\n")
+    agents.write("shop/billing.py", tool("import multiprocessing, rates", gives=f"[rates.fee(), {spawns}]"))
+    agents.write("rates.py", "def fee(): return 1\n")
+    running = daemon()
+    running.stop()
+    (agents / "rates.py").unlink()
+    agents.write("rates/__init__.py", "def fee(): return 2\n")
+    agents.write("bot.yaml", agents.read("bot.yaml") + "typo: 1\n")
+    assert running.start().say("bot", "/fee").endswith("shop.billing [1, 1]")
+
+
+async def test_a_waiting_call_goes_stale_when_a_folder_that_its_tool_imports_changes(agents, start, save):
+    agents.write("bot.yaml", "tools: {fee: {file: 'shop/billing.py:fee'}}\ntool_rules: {fee: {approval: true}}\n")
+    agents.write("shop/billing.py", tool("from common.rates import FEE"))
+    agents.write("common/rates.py", RATES % 1)
+    runtime, events = await start(), []
+    runtime.events.subscribe(events.append)
+    await use(runtime["bot"], "fee")
+    await save(runtime, {"common/rates.py": RATES % 2})
+    await until(lambda: not runtime["bot"].status()["calls"])
+    assert [event.kind for event in events if event.kind.startswith("call_")] == ["call_pending", "call_stale"]

@@ -169,14 +169,34 @@ async def test_agents_with_the_same_code_share_a_worker_whose_registries_begin_e
 
 
 async def test_a_tool_knows_its_turn_has_the_variables_and_logs_through_the_daemon(agents, two_agents, start, caplog):
+    caplog.set_level(logging.INFO, "shop")
     agents.write(".env", "SHOP_KEY=s3cret-value-123\n")
-    logs = "__import__('logging').getLogger('shop').warning('with %s', os.environ['SHOP_KEY'])"
+    logs = "__import__('logging').getLogger('shop').info('with %s', os.environ['SHOP_KEY'], extra={'order': 7})"
     turn = "turn = __import__('agentsd').current_turn()"
     agents.write("bot/main.py", acting(logs, turn, "return [turn.user.id, turn.user.attributes, turn.conversation]"))
     bot = (await start())["bot"]
     await bot.send("/act", "hers", user={"id": "ada", "plan": "gold"})
     assert (await bot.messages("hers"))[-2]["content"] == '["ada", {"plan": "gold"}, "hers"]'
-    assert ("shop", logging.WARNING, "with [secret]") in caplog.record_tuples
+    assert [(each.getMessage(), each.order) for each in caplog.records if each.name == "shop"] == [("with [secret]", 7)]
+
+
+@pytest.mark.slow
+async def test_a_new_worker_imports_outside_the_calls_timeout(agents, two_agents, start):
+    agents.write("bot.yaml", ACT % ("bot", 0.3))
+    agents.write("bot/main.py", WELL + "time.sleep(1.5)\n")
+    bot = (await start())["bot"]
+    psutil.Process(worker_of(bot)).kill()
+    await until(lambda: not worker_of(bot))
+    assert (await use(bot, "act"), bot.status()["worker"]["failures"]) == ("well", 1)
+
+
+async def test_an_edit_that_names_a_fatal_file_leaves_the_worker_that_serves_alone(agents, two_agents, start, save):
+    agents.write("bot/fatal.py", "import os\nos._exit(1)\n")
+    runtime = await start()
+    serving = worker_of(runtime["bot"])
+    await save(runtime, {"other.yaml": "tools: {act: {file: 'bot/fatal.py:act'}}\n"})
+    assert "exited with status 1" in runtime["other"].status()["error"]["message"]
+    assert worker_of(runtime["bot"]) == serving
 
 
 async def test_code_that_kills_its_worker_as_it_loads_is_rejected(agents, two_agents, start, save):

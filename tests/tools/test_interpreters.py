@@ -34,7 +34,7 @@ async def sandbox():
 @pytest.fixture
 async def unsandboxed(tmp_path):
     workers = Workers(Settings(**SETTINGS), tmp_path, Events())
-    yield Unsandboxed(workers.lease("bot", Code((), None, {})).worker)
+    yield Unsandboxed(workers.worker(Code((), None, {})))
     await workers.close()
 
 

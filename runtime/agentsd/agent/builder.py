@@ -12,7 +12,7 @@ from agentsd.agent.resolved_values import resolved_values
 from agentsd.agent.revision import Resources
 from agentsd.agent.user_graph import UserGraph
 from agentsd.config.overlay import digest
-from agentsd.config.python_files import references, split_reference
+from agentsd.config.python_files import folders_among, references, split_reference
 from agentsd.config.schema import ModelConfig, ProcessConfig
 from agentsd.config.schema.tools import ToolConfig
 from agentsd.config.spec import Spec
@@ -32,7 +32,8 @@ from agentsd.tools.mcp.connection import Connection
 from agentsd.tools.mcp.pool import Pool
 from agentsd.tools.mcp.target import Target
 from agentsd.tools.packages.installer import InstalledPackages, Installer
-from agentsd.tools.python.workers.pool import Code, WorkerLease, Workers
+from agentsd.tools.python.workers.lease import WorkerLease
+from agentsd.tools.python.workers.pool import Code, Workers
 from agentsd.tools.rules import argument_faults
 from agentsd.tools.tool import Tool, ToolError
 from agentsd.tools.toolbox import Toolbox
@@ -124,9 +125,8 @@ class Builder:
         config = spec.config
         if not spec.needs_worker:
             return None
-        lease = self._workers.lease(
-            spec.name, Code(spec.python, packages.path if packages else None, self._environment.variables)
-        )
+        code = Code(spec.python, packages.path if packages else None, self._environment.variables)
+        lease = WorkerLease(self._workers.worker(code), spec.name)
         stack.callback(lease.release)
         if config.graph:
             lease.worker.preload = "graph"
@@ -261,8 +261,8 @@ async def _prove_graph(resources: Resources, connect_seconds: float) -> None:
 
 def _version(spec: Spec, name: str) -> str:
     tool = spec.config.tools[name]
-    path = split_reference(tool.file)[0] if tool.file else None
-    code = [folder.digest for folder in spec.python if path in folder.sources]
+    used = folders_among(spec.python_sources, [split_reference(tool.file)[0]] if tool.file else [])
+    code = [folder.digest for folder in spec.python if any(each.root.startswith(folder.root) for each in used)]
     is_in_worker = tool.file or (tool.code and not spec.config.open_mode.sandbox_custom_tools)
     code += [spec.packages_digest] if spec.packages_digest and is_in_worker else []
     return digest([tool.import_, tool.file, tool.code, code])

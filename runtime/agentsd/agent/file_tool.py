@@ -8,7 +8,9 @@ from typing import Any
 from agentsd.agent.current import CURRENT_TURN
 from agentsd.config.python_files import split_reference
 from agentsd.config.schema.tools import ToolConfig
-from agentsd.tools.python.workers.pool import NotStarted, WorkerLease
+from agentsd.errors import FieldError
+from agentsd.tools.python.workers.lease import WorkerLease
+from agentsd.tools.python.workers.pool import NotStarted
 from agentsd.tools.python.workers.process import CodeFailed, WorkerLost
 from agentsd.tools.tool import OutcomeUnknown, Tool, ToolError
 
@@ -17,10 +19,14 @@ log = logging.getLogger(__name__)
 
 async def file_tool(name: str, config: ToolConfig, lease: WorkerLease) -> Tool:
     """Has the worker load the tool. Raises `FieldError`."""
-    reference, pool, described = ":".join(split_reference(config.file or "")), lease.worker.pool, lease.worker.described
-    if reference not in described:
-        described[reference] = await lease.load("describe", reference, ("tools", name, "file"))
-    description, parameters, converts_itself = described[reference]
+    reference, pool, where = ":".join(split_reference(config.file or "")), lease.worker.pool, ("tools", name, "file")
+    description, parameters, converts_itself = await lease.first_load("describe", reference, where)
+
+    async def prepare() -> None:
+        try:
+            await lease.load("describe", reference, where)  # A worker that replaces another has yet to import it.
+        except FieldError as error:
+            raise ToolError(f"{name} was not called: {error}") from None
 
     async def call(arguments: dict[str, Any], *, only_convert: bool = False) -> Any:
         deadline = asyncio.get_running_loop().time() + (config.timeout or pool.settings.tool_timeout)
@@ -39,5 +45,13 @@ async def file_tool(name: str, config: ToolConfig, lease: WorkerLease) -> Tool:
                 raise ToolError(f"{name} was not called: its worker {cause}") from None
             raise OutcomeUnknown(f"the worker of {name} {cause}; the call's outcome is unknown") from None
 
-    description, convert = config.description or description or name, partial(call, only_convert=True)
-    return Tool(name, description, parameters, call, config.timeout, convert=convert, converts_itself=converts_itself)
+    return Tool(
+        name,
+        config.description or description or name,
+        parameters,
+        call,
+        config.timeout,
+        convert=partial(call, only_convert=True),
+        converts_itself=converts_itself,
+        prepare=prepare,
+    )

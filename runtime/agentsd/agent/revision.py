@@ -12,7 +12,7 @@ from agentsd.config.spec import Spec
 from agentsd.models.fallbacks import ModelChain
 from agentsd.tools.code.tool import Interpreter
 from agentsd.tools.packages.installer import InstalledPackages
-from agentsd.tools.python.workers.pool import WorkerLease
+from agentsd.tools.python.workers.lease import WorkerLease
 from agentsd.tools.rules import both_rules, rule_of
 from agentsd.tools.tool import Tool
 from agentsd.tools.toolbox import Toolbox

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from agentsd.config.python_files import split_reference
 from agentsd.tools.python.wire import GraphSource, ToolDescription
-from agentsd.tools.python.workers.pool import WorkerLease
+from agentsd.tools.python.workers.lease import WorkerLease
 from agentsd.tools.tool import Tool
 
 
@@ -31,10 +31,8 @@ class UserGraph:
 
     async def load(self) -> None:
         """Has the worker import its file. Raises `FieldError`."""
-        described, reference = self.lease.worker.described, self.source({})["reference"]
-        if f"graph {reference}" not in described:
-            described[f"graph {reference}"] = await self.lease.load("import", reference, ("graph",))
+        await self.lease.first_load("import", self.source({})["reference"], ("graph",))
 
     async def build(self, tools: Mapping[str, Tool]) -> None:
-        """Has the worker make the graph for these tools. Raises `FieldError`."""
+        """Has the worker make the graph for these tools, unless it has it. Raises `FieldError`."""
         await self.lease.load("build", self.source(tools), ("graph",))

@@ -43,7 +43,12 @@ def references(config: ProcessConfig) -> dict[tuple[str, ...], str]:
     return tools | ({("graph",): config.graph} if config.graph else {})
 
 
-def python_folders(paths: Iterable[str], sources_at: Callable[[str], Mapping[str, str]]) -> tuple[PythonFolder, ...]:
+def folders_among(sources: Mapping[str, str], paths: Iterable[str]) -> tuple[PythonFolder, ...]:
+    """The folders that these files need, of sources that have been read."""
+    return _folders(paths, lambda root: {path: source for path, source in sources.items() if path.startswith(root)})
+
+
+def _folders(paths: Iterable[str], sources_at: Callable[[str], Mapping[str, str]]) -> tuple[PythonFolder, ...]:
     """The folders of these files, and all that they import from the directory. `sources_at` reads a root.
 
     A folder that lies inside another is left out. Raises `ConfigError` for a file that does not compile.
@@ -83,10 +88,10 @@ def read_python(files: AgentFiles, config: ProcessConfig) -> tuple[PythonFolder,
         files.refuse_secrets()  # before an error can quote a line
         return {path: decode(path, data) for path, data in found.items() if data is not None}
 
-    return python_folders(paths, sources_at)
+    return _folders(paths, sources_at)
 
 
-@lru_cache(256)
+@lru_cache(2048)
 def _imported_names(path: str, source: str) -> frozenset[str]:
     """The top-level names in a file's absolute imports, but for the standard library's."""
     try:

@@ -142,6 +142,8 @@ class ToolRunner:
         """Calls a tool, and returns its result. Raises `ToolError` at the deadline, even if the tool won't stop."""
         if self.stuck(agent).get(tool.name, 0) >= self._limit:
             raise ToolError(f"{tool.name} was not called: {self._limit} earlier calls are stuck, which is the limit")
+        if tool.prepare:
+            await tool.prepare()
         seconds = tool.timeout or self._default_seconds
         call = RunningCall(self._threads[agent, tool.name], partial(tool.run, arguments))
         try:

@@ -60,6 +60,7 @@ class Tool:
     # Gives the arguments as the tool will see them, with its defaults. None where `parameters` says all that is known.
     convert: Callable[[dict[str, Any]], Awaitable[dict[str, Any]]] | None = None
     converts_itself: bool = False  # `run` does what `convert` does, and can tell an omitted field from its default.
+    prepare: Callable[[], Awaitable[None]] | None = None  # comes before each call, and outside its timeout
     delegate: str = ""  # the agent that it asks, if it is an `ask_NAME`
 
     @classmethod

@@ -22,6 +22,7 @@ from agentsd.tools.isolation import DefaultExecutor, RunningCall, Threads, conta
 from agentsd.tools.python.wire import CANCEL, FAILURE, RESULT, Failure, Frame, Start
 from agentsd.tools.tool import error_text
 from agentsd.util.garbage import return_large_buffers
+from agentsd.util.plain_data import as_plain_data
 from agentsd.util.text import cut
 from agentsd.util.threads import as_ordinary
 from agentsd.worker.channel import Channel
@@ -61,7 +62,9 @@ def _set_up_process(start: Start, packages: list[str], channel: Channel) -> None
     sys.dont_write_bytecode = True  # A __pycache__ in the directory would show in `git status`.
     faulthandler.enable()
     return_large_buffers()
-    logging.basicConfig(level=start["log_level"], format="%(message)s", handlers=[_ToDaemon(channel)], force=True)
+    logging.basicConfig(format="%(message)s", handlers=[_ToDaemon(channel)], force=True)
+    for logger, level in start["log_levels"].items():
+        logging.getLogger(logger).setLevel(level)
 
 
 class _ToDaemon(logging.Handler):
@@ -75,7 +78,10 @@ class _ToDaemon(logging.Handler):
         if self._channel.is_forked:
             return
         try:
-            self._channel.send(Frame(None, "log", [record.name, record.levelno, self.format(record)]))
+            self.format(record)  # It fills in `exc_text`.
+            fields = vars(record) | {"msg": record.getMessage(), "args": None, "exc_info": None}
+            plain = {name: as_plain_data(value, otherwise=None) for name, value in fields.items()}
+            self._channel.send(Frame(None, "log", plain))
         except Exception:  # noqa: BLE001 - as for every handler, a bad record must not fail its caller
             self.handleError(record)
 

@@ -10,6 +10,7 @@ import importlib.abc
 import importlib.machinery
 import importlib.util
 import linecache
+import multiprocessing.spawn
 import operator
 import pkgutil
 import re
@@ -39,7 +40,13 @@ class RevisionModules(importlib.abc.MetaPathFinder):
             while place:
                 place, _, name = place.rpartition(".")
                 self._children.setdefault(place, set()).add(name)
-        self._names = self._top_level_names()
+        claims = self._claims()
+        self._names = {name: places[0] for name, places in claims.items() if len(places) == 1}
+        self._ambiguous = {name: places for name, places in claims.items() if len(places) > 1}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.install()
 
     def install(self) -> None:
         """Puts these modules before all others of their names."""
@@ -48,6 +55,9 @@ class RevisionModules(importlib.abc.MetaPathFinder):
             linecache.cache[file] = (0, None, [f"{line}\n" for line in self._sources[path].split("\n")], file)
         if "" in self._roots:
             self._allow_relative_imports_of_the_directory()
+        # A process that multiprocessing spawns unpickles this first, and so does not import from the disk.
+        preparation = multiprocessing.spawn.get_preparation_data
+        multiprocessing.spawn.get_preparation_data = lambda name: preparation(name) | {DIRECTORY: self}
 
     def resolve(self, reference: str) -> Any:
         """Imports the object that `folder/file.py:name` names, whose path is normalised. Blocks."""
@@ -66,6 +76,9 @@ class RevisionModules(importlib.abc.MetaPathFinder):
         self, name: str, path: Sequence[str] | None = None, target: object = None
     ) -> importlib.machinery.ModuleSpec | None:
         top, dot, rest = name.partition(".")
+        if name in self._ambiguous:
+            either = " or ".join(_path(place) for place in self._ambiguous[name])
+            raise ImportError(f"{name} could be {either}; import it relatively, or by its whole path", name=name)
         if top not in self._names:
             return None
         place = self._names[top] + dot + rest
@@ -76,11 +89,11 @@ class RevisionModules(importlib.abc.MetaPathFinder):
             return on_disk or importlib.machinery.ModuleSpec(name, None, is_package=True)
         if (own_name := self._own_name(place)) != name:
             return importlib.machinery.ModuleSpec(name, _Alias(own_name))
-        file = self._paths.get(place) or f"{place[1:].replace('.', '/')}/__init__.py".lstrip("/")
+        file = self._paths.get(place) or f"{_path(place)}/__init__.py".lstrip("/")
         loader = _Loader(name, str(self._directory / file), self._sources.get(file, ""))
         is_package = place in self._children or loader.is_package(name)
         spec = importlib.machinery.ModuleSpec(name, loader, origin=loader.path, is_package=is_package)
-        spec.has_location = True  # for code that reads a file beside it
+        spec.has_location = file in self._sources  # for code that reads a file beside it
         return spec
 
     def _is_in_revision(self, place: str) -> bool:
@@ -90,16 +103,18 @@ class RevisionModules(importlib.abc.MetaPathFinder):
         leading = ((name, at) for name, at in self._names.items() if f"{place}.".startswith(f"{at}."))
         return next(name + place.removeprefix(at) for name, at in leading)
 
-    def _top_level_names(self) -> dict[str, str]:
-        """Places by name: each folder, what lies at the top of the directory, and what a script would find."""
-        own = [*filter(None, self._roots), *self._inside("")]
-        others = [place for folder in (".src", *self._roots) for place in self._inside(folder)]
-        names: dict[str, str] = {}
-        for place in (*own, "", *others):
-            name = place.rpartition(".")[2] or DIRECTORY
-            if name not in names and (not place or self._may_have(name, place, must_be_unused=place not in own)):
-                names[name] = place
-        return names
+    def _claims(self) -> dict[str, list[str]]:
+        """The places that want each top-level name. A module's own name is the first of these that leads to it."""
+        top = self._inside("")
+        nested = [root for root in self._roots if root.count(".") > 1 and f".{_name(root)}" not in top]
+        beside = [place for folder in (".src", *self._roots) for place in self._inside(folder)]  # as for a script
+        claims: dict[str, list[str]] = {}
+        for rank in (nested, top, [""], beside):
+            taken = set(claims)
+            for place in (each for each in dict.fromkeys(rank) if _name(each) not in taken):
+                if not place or self._may_have(_name(place), place, must_be_unused=rank is beside):
+                    claims.setdefault(_name(place), []).append(place)
+        return claims
 
     def _inside(self, folder: str) -> list[str]:
         return [f"{folder}.{name}" for name in sorted(self._children.get(folder, ()))]
@@ -112,13 +127,21 @@ class RevisionModules(importlib.abc.MetaPathFinder):
         imports_the_name = rf"^\s*(import|from) +{re.escape(name)}\b"
         if not own and re.search(imports_the_name, self._sources[self._paths[place]], re.MULTILINE):
             return False  # as a stripe.py that imports stripe
-        if not (installed := importlib.util.find_spec(name)):
+        installed = importlib.util.find_spec(name)
+        if installed is None or self._lies_in_the_directory(installed, place):
             return True
-        if not (own and installed.submodule_search_locations):
+        if not (own and (folders := installed.submodule_search_locations)):
             return not (own or installed.submodule_search_locations or must_be_unused)
-        folders = installed.submodule_search_locations
+        if installed.origin and place not in self._paths:
+            return False  # As in Python, a folder without an __init__.py yields to a package with one.
         modules = {module.name for module in pkgutil.iter_modules(folders)}
         return any(each in modules or Path(folder, each).is_dir() for each in own for folder in folders)
+
+    def _lies_in_the_directory(self, found: importlib.machinery.ModuleSpec, place: str) -> bool:
+        """True for what is on the disk today where the revision has its own, whatever an edit has made of that."""
+        folders = {self._directory.resolve(), (self._directory / _path(place)).parent.resolve()}
+        locations = found.submodule_search_locations or [found.origin or ""]
+        return all(Path(each).parent.resolve() in folders for each in locations)
 
     def _allow_relative_imports_of_the_directory(self) -> None:
         """Lets a file at the top write `from . import other`, though it lies in no package."""
@@ -159,6 +182,14 @@ class _Alias(importlib.abc.Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         sys.modules[module.__name__] = sys.modules[self._own_name]
+
+
+def _name(place: str) -> str:
+    return place.rpartition(".")[2] or DIRECTORY
+
+
+def _path(place: str) -> str:
+    return place[1:].replace(".", "/")
 
 
 def _place(path: str) -> str:

@@ -79,7 +79,7 @@ def _publish_family(handle: AgentHandle, state: ServingState, baseline: Baseline
     for each in filter(None, (revision, stable)):
         each.resources.acquire()
         if each.resources.python:
-            each.resources.python.has_served = True
+            each.resources.python.note_serving()
     children, parent = {}, stable or revision  # A child has no rollout of its own, and keeps the stable model.
     if baseline:
         for name, spec in (parent.spec if parent else baseline.sides.stable).children().items():

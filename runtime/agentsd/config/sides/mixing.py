@@ -8,7 +8,7 @@ from agentsd.config import layout
 from agentsd.config.instructions import InstructionPart, joined
 from agentsd.config.knowledge import Page
 from agentsd.config.overlay import Overlay
-from agentsd.config.python_files import PythonFolder, python_folders, references, split_reference
+from agentsd.config.python_files import PythonFolder, folders_among, references, split_reference
 from agentsd.config.schema import ProcessConfig
 from agentsd.config.schema.checks import listed
 from agentsd.config.schema.mcp_servers import McpServerConfig
@@ -131,7 +131,7 @@ class Mix:
         for where, path in paths.items():
             if path not in sources:
                 raise self.newest.layers.error(where, f"{'.'.join(where)}: {path} is not among the files that serve")
-        return python_folders(paths.values(), lambda root: {it: sources[it] for it in sources if it.startswith(root)})
+        return folders_among(sources, paths.values())
 
     def _contents(self) -> dict[str, bytes | None]:
         """The newest files, with those of each unit that differs as its own version has them."""

@@ -28,7 +28,7 @@ class Frame(NamedTuple):
 
     def encoded(self) -> bytes:
         """The line to send."""
-        return json.dumps(self).encode() + b"\n"
+        return json.dumps(self, default=str).encode() + b"\n"
 
 
 class Start(TypedDict):
@@ -40,7 +40,7 @@ class Start(TypedDict):
     variables: dict[str, str]
     cwd: str
     path: list[str]
-    log_level: int
+    log_levels: dict[str, int]
     most_threads: int
     most_chars: int
 

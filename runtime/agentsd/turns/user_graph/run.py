@@ -11,7 +11,7 @@ from typing import Any
 from agentsd.agent.user_graph import UserGraph
 from agentsd.conversation.events import GraphEvent
 from agentsd.conversation.message import Message
-from agentsd.errors import TurnError
+from agentsd.errors import FieldError, TurnError
 from agentsd.models.base import Prompt
 from agentsd.models.request import GO_ON
 from agentsd.models.window import paired
@@ -36,16 +36,24 @@ async def run_user_graph(context: TurnContext, graph: UserGraph, messages: Seque
     """Runs the graph on the turn's `messages`, and returns the answer. Raises `TurnError` for a fault in the graph."""
     name = context.agent.name
     try:
+        await graph.build(context.agent.revision.resources.tools)
+    except FieldError as error:
+        raise _failed(context, str(error).removeprefix("graph: "), error.at) from None
+    try:
         return await _GraphTurn(context, graph, await window_of(context, messages), messages).run()
     except CodeFailed as error:
         log.warning("the graph of %s failed\n%s", name, context.scrub(error.traceback))
-        where = f" at {error.at[0]}:{error.at[1]}" if error.at else ""
-        raise TurnError(f"the graph of {name} failed{where}: {one_line(context.scrub(str(error)), 500)}") from None
+        raise _failed(context, str(error), error.at) from None
     except NotStarted as error:
         raise TurnError(f"the graph of {name} did not run: {error}") from None
     except WorkerLost as cause:
         context.ran_tools = True  # Its nodes may have done anything.
         raise TurnError(f"the graph of {name} was cut short, and its outcome is unknown: its worker {cause}") from None
+
+
+def _failed(context: TurnContext, cause: str, at: tuple[str, int] | None) -> TurnError:
+    where = f" at {at[0]}:{at[1]}" if at else ""
+    return TurnError(f"the graph of {context.agent.name} failed{where}: {one_line(context.scrub(cause), 500)}")
 
 
 class _GraphTurn:
@@ -79,7 +87,6 @@ class _GraphTurn:
             "most_steps": _STEPS_FOR_EACH_CALL * context.settings.max_model_calls,
             "wants_events": bool(context.turn.events),
         }
-        await lease.worker.running()
         try:
             async with self._idle:
                 self._idle.reschedule(self._deadline())

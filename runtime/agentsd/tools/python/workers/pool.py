@@ -1,7 +1,6 @@
 """The workers of one directory: one for each version of the code, shared by the agents that have it."""
 
 import asyncio
-import itertools
 import logging
 import os
 import sys
@@ -15,16 +14,14 @@ from typing_extensions import TypedDict
 
 from agentsd.config.overlay import digest
 from agentsd.config.python_files import PythonFolder
-from agentsd.errors import FieldError
 from agentsd.settings import Settings
 from agentsd.telemetry.events import Event, Events
 from agentsd.tools.python.wire import Preload, Start
 from agentsd.tools.python.workers.fork_server import ForkServer
-from agentsd.tools.python.workers.process import Caller, CodeFailed, WorkerLost, WorkerProcess
+from agentsd.tools.python.workers.process import CodeFailed, WorkerLost, WorkerProcess
 from agentsd.util.threads import Tasks
 
 _SECONDS_TO_START = 120  # Nothing of the agent's runs yet, but LangChain is imported, perhaps on a busy machine.
-_SECONDS_TO_LOCATE = 0.5
 _LEAST_RESULT_CHARS = 8_000_000  # The daemon cuts a result again, once it has taken the secrets out.
 
 
@@ -66,18 +63,15 @@ class Workers:
         self._workers: dict[str, Worker] = {}
         self._servers: dict[Path | None, ForkServer] = {}
         self._processes: set[WorkerProcess] = set()
-        self._numbers = itertools.count(1)
         self._is_closed = False
 
-    def lease(self, agent: str, code: Code) -> "WorkerLease":
-        """An agent's hold on the worker of this code, which the caller must `release`. A request starts it."""
+    def worker(self, code: Code) -> "Worker":
+        """The worker of this code, of which the caller must take a lease at once. A request starts it."""
         if code.digest not in self._workers:
             self._workers[code.digest] = Worker(self, code)
             most_bytes = self.settings.max_worker_memory_bytes
             self._servers.setdefault(code.packages, ForkServer(code.packages, most_bytes, self.tasks)).users += 1
-        lease = WorkerLease(self._workers[code.digest], agent, next(self._numbers))
-        lease.worker.leases.add(lease)
-        return lease
+        return self._workers[code.digest]
 
     def forget(self, worker: "Worker") -> None:
         """Drops a worker that nothing holds, and its fork server if no other needs that."""
@@ -129,7 +123,7 @@ class Workers:
             variables=variables,
             cwd=cwd,
             path=[str(each) for each in sys.path],
-            log_level=logging.getLogger().getEffectiveLevel(),
+            log_levels=_log_levels(),
             most_threads=self.settings.max_stuck_calls,
             most_chars=max(_LEAST_RESULT_CHARS, 2 * self.settings.max_tool_result_chars),
         )
@@ -141,8 +135,9 @@ class Worker:
 
     pool: Workers
     code: Code
-    leases: set["WorkerLease"] = field(default_factory=set)
-    described: dict[str, Any] = field(default_factory=dict)  # its tools by reference, so that each is asked for once
+    holders: dict[int, str | None] = field(default_factory=dict)  # by lease: the agent, once it serves
+    first_loads: dict[tuple[str, str], Any] = field(default_factory=dict)  # so that an edit of a prompt asks nothing
+    imported: set[str] = field(default_factory=set)  # the files among those
     process: WorkerProcess | None = None
     preload: Preload = "tools"
     _failures: int = 0
@@ -152,13 +147,23 @@ class Worker:
     async def running(self) -> WorkerProcess:
         """Its process, which is started if there is none. Raises `NotStarted`."""
         while not self.process or self.process.is_retired:
-            if not self.leases:
+            if not self.holders:
                 raise NotStarted("its code serves no more")
             if not self._starting or self._starting.done():
                 self._starting = asyncio.create_task(self._start())
                 self._starting.add_done_callback(lambda done: done.cancelled() or done.exception())
             await asyncio.shield(self._starting)
         return self.process
+
+    def let_go(self, lease: int) -> None:
+        """Ends a lease, and after the last one the worker."""
+        del self.holders[lease]
+        if self.process:
+            self.process.tell("forget", lease)
+        if not self.holders:
+            self.pool.forget(self)
+            if self.process:
+                self.process.retire()
 
     def status(self) -> WorkerStatus:
         """The `worker` of an agent's status."""
@@ -167,74 +172,17 @@ class Worker:
 
     async def _start(self) -> WorkerProcess:
         self.process = await self.pool.start(self.code, self.preload, os.curdir, self._failed)
-        if not self.leases:
+        if not self.holders:
             self.process.retire()
         return self.process
 
     def _failed(self, cause: str) -> None:
         self._failures, self._last_failure = self._failures + 1, f"the worker {cause}"
-        for agent in sorted({lease.agent for lease in self.leases if lease.has_served}):
+        for agent in sorted(set(filter(None, self.holders.values()))):
             self.pool.events.publish(Event(agent, "worker_failed", f"the worker {cause}, and is replaced"))
 
 
-@dataclass(eq=False, repr=False)
-class WorkerLease:
-    """One build's hold on a worker. The worker ends when nothing holds it, after its last call."""
-
-    worker: Worker
-    agent: str
-    number: int  # under which the worker keeps what it has made for this build
-    has_served: bool = False  # Until then, a failure rejects the change and is no event of its own.
-    _references: int = 1
-
-    def acquire(self) -> None:
-        """Keeps the worker until `release`."""
-        self._references += 1
-
-    def release(self) -> None:
-        """Ends one `acquire`."""
-        self._references -= 1
-        if self._references:
-            return
-        worker = self.worker
-        worker.leases.discard(self)
-        if worker.process:
-            worker.process.tell("forget", self.number)
-        if not worker.leases:
-            worker.pool.forget(worker)
-            if worker.process:
-                worker.process.retire()
-
-    async def request(self, kind: str, body: Any, deadline: Callable[[], float], caller: Caller | None = None) -> Any:
-        """The result of a request. Raises `NotStarted`, `CodeFailed` or `WorkerLost`."""
-        return await (await self.worker.running()).request(kind, body, deadline, caller)
-
-    async def load(self, kind: str, body: Any, where: tuple[str, ...]) -> Any:
-        """The result of a request that loads code. A failure is a `FieldError` of the key that names the code."""
-        seconds, key = self.worker.pool.settings.import_timeout, ".".join(where[:2])
-        try:
-            process = await self.worker.running()
-            deadline = asyncio.get_running_loop().time() + seconds
-            loading = asyncio.create_task(process.request(kind, body, lambda: deadline))
-            try:
-                if not (await asyncio.wait([loading], timeout=seconds))[0]:
-                    message = f"{key}: loading it did not finish in {seconds:g} seconds"
-                    raise FieldError(where, message, await _hangs_at(process))
-                return loading.result()
-            finally:
-                loading.cancel()
-                await asyncio.gather(loading, return_exceptions=True)
-        except CodeFailed as error:
-            raise FieldError(where, f"{key}: {error}", error.at) from None
-        except WorkerLost as cause:
-            raise FieldError(where, f"{key}: its worker {cause} while loading it") from None
-        except NotStarted as error:
-            raise FieldError(where, f"{key}: {error}") from None
-
-
-async def _hangs_at(process: WorkerProcess) -> tuple[str, int] | None:
-    try:
-        at = await asyncio.wait_for(process.request("locate", None, lambda: 0), _SECONDS_TO_LOCATE)
-    except (TimeoutError, WorkerLost):
-        return None
-    return (at[0], at[1]) if at else None
+def _log_levels() -> dict[str, int]:
+    """The levels that this process has set, by logger."""
+    named = (each for each in logging.root.manager.loggerDict.copy().values() if isinstance(each, logging.Logger))
+    return {logger.name: logger.level for logger in (logging.root, *named) if logger.level}

@@ -5,6 +5,8 @@ import contextlib
 import itertools
 import json
 import logging
+import os
+import signal
 import socket
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -13,6 +15,7 @@ from typing import Any, Protocol
 from agentsd import errors
 from agentsd.errors import AgentsdError
 from agentsd.tools.python.wire import CANCEL, FAILURE, LONGEST_LINE, RESULT, Failure, Frame
+from agentsd.util.text import each_text
 from agentsd.util.threads import Tasks
 
 log = logging.getLogger(__name__)
@@ -144,6 +147,9 @@ class WorkerProcess:
         try:
             with contextlib.suppress(ConnectionError):
                 told = await cause.read()
+            if self.pid and not told:  # The fork server has died, and can't end what the worker had started.
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self.pid, signal.SIGKILL)
             await asyncio.wait([reading], timeout=0.2)  # for what it sent last
         finally:
             reading.cancel()
@@ -180,8 +186,8 @@ class WorkerProcess:
             if task := self._answering.get(frame.id):
                 task.cancel()
         elif frame.kind == "log":
-            name, level, text = frame.body  # The worker's own logger has let it through.
-            logging.getLogger(name).handle(logging.LogRecord(name, level, "", 0, self._scrub(text), None, None))
+            record = logging.makeLogRecord(each_text(frame.body, self._scrub))
+            logging.getLogger(record.name).handle(record)  # The worker's own logger has judged its level.
         elif not (request and request.caller):
             if frame.id:
                 self._send(Frame(frame.id, FAILURE, _as_data(errors.TurnError("the turn has ended"))))
