@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
+from agentsd import AgentsdError
 from support.directory import Directory, use
 from support.internals import roll_back
-from support.waiting import until
 
 RATES = "FEE = %d\n"
 
@@ -64,7 +64,7 @@ async def test_a_module_is_loaded_once_whatever_it_is_called_and_finds_its_data(
         "import pickle, rates, shop.rates, agents_d.src.shop.rates as whole",
         "from importlib.resources import files",
     )
-    same = "rates is shop.rates is full and type(pickle.loads(pickle.dumps(rates.Rate()))) is rates.Rate"
+    same = "rates is shop.rates is whole and type(pickle.loads(pickle.dumps(rates.Rate()))) is rates.Rate"
     agents.write("src/shop/billing.py", tool(*imports, gives=f'{same} and (files("shop") / "motto.txt").read_text()'))
     assert await use((await start())["bot"], "fee") == "shop.billing cheap"
 
@@ -121,9 +121,9 @@ async def test_a_waiting_call_goes_stale_when_a_folder_that_its_tool_imports_cha
     agents.write("bot.yaml", "tools: {fee: {file: 'shop/billing.py:fee'}}\ntool_rules: {fee: {approval: true}}\n")
     agents.write("shop/billing.py", tool("from common.rates import FEE"))
     agents.write("common/rates.py", RATES % 1)
-    runtime, events = await start(), []
-    runtime.events.subscribe(events.append)
+    runtime = await start()
     await use(runtime["bot"], "fee")
+    [call] = runtime["bot"].status()["calls"]
     await save(runtime, {"common/rates.py": RATES % 2})
-    await until(lambda: not runtime["bot"].status()["calls"])
-    assert [event.kind for event in events if event.kind.startswith("call_")] == ["call_pending", "call_stale"]
+    with pytest.raises(AgentsdError, match="stale"):
+        await runtime["bot"].approve_call(call)
