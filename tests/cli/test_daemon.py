@@ -13,6 +13,7 @@ import pytest
 
 from support.daemon import AGENTSD, TOKEN, agentsd
 from support.directory import OPEN, Directory, modify
+from support.plain_install import variables_of_a_plain_install
 from support.provider import Answer
 from support.waiting import wait_for
 
@@ -161,8 +162,9 @@ def test_the_prompt_shows_the_history_and_marks_a_change(daemon, agents):
     assert chat.returncode == 0
 
 
-def test_the_demo_runs_the_whole_loop_whatever_the_users_settings(tmp_path):
-    done = agentsd("demo", env={"AGENTSD_MODEL": "openai:gpt-5-mini", "AGENTSD_STATE_DIR": str(tmp_path / "mine")})
+def test_the_demo_runs_the_whole_loop_without_any_extra_whatever_the_users_settings(tmp_path):
+    settings = {"AGENTSD_MODEL": "openai:gpt-5-mini", "AGENTSD_STATE_DIR": str(tmp_path / "mine")}
+    done = agentsd("demo", env=settings | variables_of_a_plain_install(tmp_path / "site"))
     assert done.returncode == 0, done.stderr
     steps = re.findall(r"serving (\w+); conversation whole: (\d+) messages, from .*4471", done.stdout)
     assert len({commit for commit, _ in steps}) == 8

@@ -16,9 +16,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from agentsd.cluster.connections import DedicatedConnection
-from agentsd.cluster.node_report import NodeDict, Serving
 from agentsd.errors import DatabaseAway, Unavailable
 from agentsd.store.postgres import Postgres
+from agentsd.telemetry.node_report import NodeDict, Serving
 
 CLIENT = "agentsd node "
 _SILENT = "now() - make_interval(secs => %s)"

@@ -12,7 +12,6 @@ from agentsd.cluster.dispatcher import ClusterDispatcher
 from agentsd.cluster.hand_over import UnbuiltAgents
 from agentsd.cluster.job_queue import Jobs
 from agentsd.cluster.members import CLIENT, Members, new_id
-from agentsd.cluster.node_report import NodeDict, NodeSettings, Serving
 from agentsd.cluster.replica import Replica
 from agentsd.cluster.scheduler import ClusterScheduler
 from agentsd.errors import InvalidInput, Unavailable
@@ -23,6 +22,7 @@ from agentsd.registry.registry import Registry
 from agentsd.settings import Settings
 from agentsd.store.store import Store
 from agentsd.telemetry.events import Event, Events
+from agentsd.telemetry.node_report import NodeDict, NodeSettings, Serving
 from agentsd.triggers.dispatcher import DeliveryDispatcher
 from agentsd.turns.runner import TurnRunner
 from agentsd.util.threads import Tasks, Worker, in_thread

@@ -23,6 +23,19 @@ _BAD_KEY = (400, 401, 403)  # Gemini and xAI answer the first.
 
 
 @dataclass
+class _Relay:
+    """Passes a reply's text on. Once it has, no other call may answer in its place."""
+
+    on_text: OnText | None
+    has_spoken: bool = False
+
+    def __call__(self, text: str) -> None:
+        self.has_spoken = True
+        assert self.on_text
+        self.on_text(text)
+
+
+@dataclass
 class _Choice:
     """One model of a chain, with its learnt context size and whether it is down."""
 
@@ -38,18 +51,11 @@ class _Choice:
 
     async def ask(self, prompt: Prompt, on_text: OnText | None) -> Answer:
         """Calls the model. If its key is refused and the files have a newer one, the call is made again with that."""
-        has_spoken = False
-
-        def pass_on(text: str) -> None:
-            nonlocal has_spoken
-            has_spoken = True
-            assert on_text
-            on_text(text)
-
+        pass_on = _Relay(on_text)
         try:
             return await self.model.ask(prompt, on_text and pass_on)
         except ProviderError as error:
-            if has_spoken or error.status not in _BAD_KEY:
+            if pass_on.has_spoken or error.status not in _BAD_KEY:
                 raise
             try:
                 newer = await in_own_thread(self.renewed)
@@ -89,14 +95,7 @@ class ModelChain:
         """Calls each model until one answers, those that are down last. If all fail, the first's status is used."""
         if len(self._choices) == 1:
             return await self._choices[0].ask(prompt, on_text)
-        has_spoken = False
-
-        def pass_on(text: str) -> None:
-            nonlocal has_spoken
-            has_spoken = True
-            assert on_text
-            on_text(text)
-
+        pass_on = _Relay(on_text)
         errors: list[ProviderError] = []
         for choice in sorted(self._choices, key=lambda choice: choice.is_down):
             try:
@@ -106,7 +105,7 @@ class ModelChain:
                 if is_down:
                     _leave_alone(choice, error)
                 # The agent's own model has refused this very request, and that is no reason to shop around.
-                if has_spoken or (choice is self._choices[0] and not is_down):
+                if pass_on.has_spoken or (choice is self._choices[0] and not is_down):
                     raise
                 errors.append(error)
             else:

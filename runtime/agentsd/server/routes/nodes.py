@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 from fastapi import FastAPI, Request
 
-from agentsd.cluster.node_report import NodeDict
 from agentsd.errors import NotFound
 from agentsd.server.access import READ
 from agentsd.server.routing import route
+from agentsd.telemetry.node_report import NodeDict
 
 if TYPE_CHECKING:
     from agentsd.cluster.node import Node

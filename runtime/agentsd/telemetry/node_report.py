@@ -1,4 +1,4 @@
-"""What is reported of a node. The server describes this without a cluster too, so it imports nothing of one."""
+"""What is reported of a cluster's node. It lies here since a daemon without the `cluster` extra describes it too."""
 
 from typing import NotRequired
 
