@@ -14,6 +14,7 @@ from agentsd.util.threads import Tasks, in_thread
 PYTHON = (sys.executable, "-P")
 # agentsd itself is always the daemon's, and is imported before the packages can hide anything.
 _MAIN = """\
+# agentsd worker
 import json, site, sys
 path, packages, most_bytes = json.loads(sys.argv.pop())
 sys.path[:] = path
