@@ -53,6 +53,7 @@ class Settings(BaseModel):
     """The settings of a daemon or a command. Each can be set by an `AGENTSD_*` variable."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, str_strip_whitespace=True, validate_default=True)
+    _given: frozenset[str] = frozenset()
 
     dir: Path = Path("agents.d")
     """The agents directory."""
@@ -233,6 +234,11 @@ class Settings(BaseModel):
         return self
 
     @property
+    def given(self) -> frozenset[str]:
+        """The settings that were loaded from a flag or an argument, which no variable overrides."""
+        return self._given
+
+    @property
     def env_files(self) -> tuple[Path, ...]:
         """The `.env` files to read, of which the later wins. One from a followed repository is never among them."""
         own = () if self.follow or self.follow_file.exists() else (self.dir / ".env",)
@@ -278,8 +284,10 @@ class Settings(BaseModel):
         settings = cls._read(given)
         if not settings.follow_file.exists():
             return settings
-        card = settings.remembered()
-        return cls._read(given | {name: value for name, value in card.items() if name not in settings.model_fields_set})
+        card = {name: value for name, value in settings.remembered().items() if name not in settings.model_fields_set}
+        completed = cls._read(given | card)
+        completed._given = settings.given
+        return completed
 
     @classmethod
     def _read(cls, given: dict[str, Any]) -> Self:
@@ -287,7 +295,7 @@ class Settings(BaseModel):
         if unknown := given.keys() - cls.model_fields.keys():
             raise InvalidInput(f"unknown setting {min(unknown)!r}{did_you_mean(min(unknown), cls.model_fields)}")
         try:
-            return cls._with_files(cls._with_files(_local_env_files(), given).env_files, given)
+            settings = cls._with_files(cls._with_files(_local_env_files(), given).env_files, given)
         except ValidationError as error:
             first = error.errors()[0]
             name = "".join(f"AGENTSD_{part}: ".upper() for part in first["loc"][:1])
@@ -296,6 +304,8 @@ class Settings(BaseModel):
             raise InvalidInput("the .env file is not UTF-8 text; save it as UTF-8") from None
         except OSError as error:
             raise InvalidInput(f"can't read {error.filename}: {error.strerror}") from None
+        settings._given = frozenset(given)
+        return settings
 
     @classmethod
     def _with_files(cls, env_files: Iterable[Path], given: dict[str, Any]) -> Self:

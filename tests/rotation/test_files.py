@@ -60,19 +60,28 @@ def test_a_bad_file_changes_nothing_and_is_named(reading, login, why):
 @pytest.mark.parametrize(
     ("text", "values", "named"),
     [
-        ("A=new\n", "new b", ["B"]),
+        ("A=new\n", "new unset", []),
+        ("A=a", "a unset", []),
+        ("# A=a\n# B=b\n", "unset unset", []),
         ("A=new\nB=\n", "new b", ["B"]),
         ("A=new\nB='cut", "new b", ["B"]),
         ("A=ne", "a b", ["A", "B"]),
         ("A=new\nB=${A}er", "new newer", []),
     ],
 )
-def test_a_variable_that_is_lost_or_cut_off_keeps_its_value(reading, agents, text, values, named):
+def test_a_deleted_variable_goes_and_one_that_is_blank_or_cut_off_stays(reading, agents, text, values, named):
     agents.write(".env", "A=a\nB=b\n")
     environment = reading("")
     agents.write(".env", text)
     environment.refresh()
-    assert (environment.expand("${A} ${B}"), sorted(environment.errors)) == (values, named)
+    assert (environment.expand("${A:-unset} ${B:-unset}"), sorted(environment.errors)) == (values, named)
+
+
+def test_a_setting_that_a_flag_overrides_needs_no_restart(agents):
+    environment = FileEnvironment(Settings.load(dir=agents.path, port=1, settle_seconds=0.001))
+    agents.write(".env", "AGENTSD_PORT=2\nAGENTSD_MAX_IMAGES=4\n")
+    environment.refresh()
+    assert environment.changed_settings == ["AGENTSD_MAX_IMAGES"]
 
 
 def test_a_key_that_is_still_being_written_is_not_taken(reading, tmp_path):

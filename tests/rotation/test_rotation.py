@@ -247,6 +247,20 @@ def test_the_daemon_rotates_what_it_has_exported_and_names_a_changed_setting(age
 
 
 @pytest.mark.slow
+def test_a_deleted_variable_leaves_the_daemon_and_its_workers_but_not_a_revision_that_needs_it(agents, daemon):
+    agents.write("peek.py", PEEK_TOOL.replace('os.environ["ZONE"]', 'os.environ.get("ZONE", "-")'))
+    agents.write(".env", f"LOGIN={OLD}\nREGION=north\nZONE=1\n")
+    agents.write("bot.yaml", "triggers: {hook: {type: webhook, secret: 'a-${LOGIN}'}}")
+    agents.write("inside.yaml", "tools: {peek: {import: 'peek:peek'}}")
+    agents.write("worker.yaml", "tools: {peek: {file: 'peek.py:peek'}}")
+    running = daemon()
+    agents.write(".env", "REGION=north\n'NO=NAME'=1\n")
+    wait_for(lambda: all(running.say(name, call("peek")).endswith("north-") for name in ("inside", "worker")))
+    assert "LOGIN is not set" in wait_for(lambda: running.status("bot")["rotation_errors"])[0]
+    assert [deliver(running, key).status_code for key in ("a-", f"a-{OLD}")] == [401, 202]
+
+
+@pytest.mark.slow
 async def test_a_file_tool_finds_the_rotated_key_among_its_variables(agents, start):
     agents.write("peek.py", PEEK_TOOL)
     agents.write(".env", "REGION=north\nZONE=1\n")

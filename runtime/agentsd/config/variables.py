@@ -147,6 +147,7 @@ class Environment:
         self.errors: Mapping[str, str] = {}  # by name: why it has no value, or an old one; by "" for a whole `.env`
         self.changed_settings: list[str] = []  # the `AGENTSD_*` variables that are not as at the start
         self._replaced: list[tuple[float, dict[str, str]]] = []  # old values, with the end of their grace
+        self._deleted: dict[str, str] = {}  # No build can use these, but a revision that needs one still has it.
         self._credentials: frozenset[str] = frozenset()  # the names that credential fields use
         self._secrets: tuple[str, ...] = ()
         self._clean: dict[str, tuple[bytes, tuple[str, ...]]] = {}  # by path: its last bytes, and the secrets they lack
@@ -168,6 +169,7 @@ class Environment:
             self._conceal_among(new)
             replaced = {name: value for name, value in old.items() if new.get(name) != value}
             self._replaced = [*(each for each in self._replaced if each[0] > now), (now + _GRACE_SECONDS, replaced)]
+            self._deleted = {name: value for name, value in (self._deleted | old).items() if name not in new}
             self.variables, self.files = dict(variables), files
 
     def _conceal_among(self, values: Mapping[str, str]) -> None:
@@ -217,7 +219,13 @@ class Environment:
         return {self._expand(text, values) for values in ({}, *earlier)}
 
     def _expand(self, text: str, instead: Mapping[str, str]) -> str:
-        return _REFERENCE.sub(lambda found: instead.get(found[1]) or self.value(found[1]) or found[2] or "", text)
+        def filled(found: re.Match[str]) -> str:
+            name, default = found.groups()
+            return (
+                instead.get(name) or self.value(name) or (self._deleted.get(name, "") if default is None else default)
+            )
+
+        return _REFERENCE.sub(filled, text)
 
     def expand_within(self, value: Any) -> Any:
         """Expands the variables in every string of nested plain data."""

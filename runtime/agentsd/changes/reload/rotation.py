@@ -49,7 +49,7 @@ class KeyRotation:
         """Why an agent goes on with an old value. No value is quoted."""
         root, environment = handle.parent or handle, self._environment
         used = {name for revision in root.revisions for name in revision.resources.values}
-        found = [why for name, why in environment.errors.items() if not name or name in used]
+        found = dict.fromkeys(why for name, why in environment.errors.items() if not name or name in used)
         return [*map(environment.scrub, found), *filter(None, [self._failures.get(root.name)])]
 
     async def _keep_looking(self) -> None:

@@ -34,7 +34,7 @@ def export_env_files(settings: Settings) -> None:
 
 @dataclass
 class _EnvFile:
-    """The variables of one `.env` file. One that has lost its value keeps the last."""
+    """The variables of one `.env` file. One that seems to have lost its value by accident keeps the last."""
 
     path: Path
     content: Content
@@ -53,18 +53,24 @@ class _EnvFile:
             is_unused = content == _MISSING and not self.kept
             self.errors = {} if is_unused else {"": f"{self.path} {why}"}
             return
-        lines = [line for line in parse_stream(io.StringIO(text)) if line.key]
-        found = {str(line.key): line.value or "" for line in lines}
-        lost = [name for name, value in self.kept.items() if value and not found.get(name)]
-        self.errors = {name: f"{self.path} no longer gives {name} a value" for name in lost}
-        if not found:
-            self.errors = {"": f"{self.path} is empty"} if lost else {}
+        if not text.strip():
+            self.errors = {"": f"{self.path} is empty"} if any(self.kept.values()) else {}
             return
-        last, has_end = str(lines[-1].key), lines[-1].original.string.endswith("\n")
-        if lost and not has_end and found[last] != self.kept.get(last):
-            self.errors[last] = f"{self.path} seems to be cut off in {last}, whose line has no end"
+        lines = list(parse_stream(io.StringIO(text)))
+        found = {line.key: line.value or "" for line in lines if line.key and "=" not in line.key}
+        had = [name for name, value in self.kept.items() if value]
+        # A script that fails to fetch a secret leaves its line blank.
+        self.errors = {name: f"{self.path} leaves {name} blank" for name in had if found.get(name) == ""}
+        if gone := [name for name in had if name not in found]:
+            last = lines[-1].key
+            if any(line.error for line in lines):
+                self.errors |= dict.fromkeys(gone, f"{self.path} has a line that can't be read")
+            elif last and not text.endswith("\n") and found.get(last) != self.kept.get(last):
+                cut = f"{self.path} seems to be cut off, as its last line has no end"
+                self.errors |= dict.fromkeys([*gone, last], cut)
         self.written = found
-        self.kept = self.kept | {name: value for name, value in found.items() if name not in self.errors}
+        taken = {name: value for name, value in found.items() if name not in self.errors}
+        self.kept = {name: value for name, value in self.kept.items() if name in self.errors} | taken
 
 
 class FileEnvironment(Environment):
@@ -80,7 +86,7 @@ class FileEnvironment(Environment):
         self._contents: dict[str, Content] = {}  # of each `file:PATH`
         self._reading = threading.Lock()
         super().__init__(self._merged(file.kept for file in self._env_files))
-        self._first_settings = settings_among(self.variables)
+        self._first_settings, self._given = settings_among(self.variables), settings.given
         self._export(self.variables)
 
     def read_files(self, names: Iterable[str]) -> None:
@@ -135,7 +141,8 @@ class FileEnvironment(Environment):
                 if name in files or content != _MISSING:  # One that has a default need never be there.
                     errors[name] = f"the file {shown_name(name)} {why}"
         first, now = self._first_settings, settings_among(self._merged(file.written for file in self._env_files))
-        self.changed_settings = [f"AGENTSD_{name.upper()}" for name in first | now if first.get(name) != now.get(name)]
+        changed_settings = [name for name in first | now if first.get(name) != now.get(name)]
+        self.changed_settings = [f"AGENTSD_{name.upper()}" for name in changed_settings if name not in self._given]
         self.errors = errors
         variables = self._merged(file.kept for file in self._env_files)
         self._export(variables)
@@ -153,7 +160,12 @@ class FileEnvironment(Environment):
         return merged
 
     def _export(self, variables: Mapping[str, str]) -> None:
-        for name, value in variables.items() if self._is_exporting else ():
+        if not self._is_exporting:
+            return
+        for name in self.variables.keys() - variables.keys():
+            if _exported.pop(name, None) is not None:
+                os.environ.pop(name, None)
+        for name, value in variables.items():
             if name not in self._process and os.environ.get(name) != value:
                 os.environ[name] = _exported[name] = value
 
@@ -164,7 +176,7 @@ def _env_paths(settings: Settings) -> tuple[Path, ...]:
 
 def _first_read(path: Path) -> _EnvFile:
     content = _read(path)  # It comes first, so that a change in between is noticed.
-    found = {name: value or "" for name, value in read_env_file(path, interpolate=False).items()}
+    found = {name: value or "" for name, value in read_env_file(path, interpolate=False).items() if "=" not in name}
     return _EnvFile(path, content, found, found)
 
 
