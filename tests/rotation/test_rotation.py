@@ -178,21 +178,23 @@ async def test_a_call_under_way_ends_on_the_old_program(agents, start, login, tm
 
 
 @pytest.mark.slow
-async def test_a_server_that_refuses_the_new_key_keeps_the_old_revision_until_it_takes_it(
-    agents, start, login, tmp_path
-):
+async def test_a_server_that_refuses_the_new_key_keeps_its_old_connection_through_edits(agents, start, login, tmp_path):
     program = Program(tmp_path / "program")
     base = f"mcp_servers: {json.dumps({'own': program.config(env={'API_TOKEN': login.reference})})}\n"
+    base += "execution_mode: open\n"
     agents.write("bot.yaml", base)
     runtime = await start(**QUICK)
     bot, events, first = runtime["bot"], listen(runtime), await use(runtime["bot"], "pid")
+    commit = bot.status()["commit"]
     (program / "broken").touch()
     login.set(NEW)
     [error] = await until(lambda: bot.status()["rotation_errors"])
     assert login.name in error and "no luck with [secret]" in error
     agents.write("bot.yaml", base + "instructions: Edited.\n")
-    await until(lambda: bot.status()["error"])
-    assert await use(bot, "pid") == first
+    await until(lambda: bot.config.instructions == "Edited.")
+    assert await use(bot, "pid") == first and bot.status()["rotation_errors"]
+    await bot.rollback(to=commit)
+    assert await use(bot, "pid") == first and bot.config.instructions != "Edited."
     assert sum(event.kind == "rotation_failed" for event in events) == 1
     (program / "broken").unlink()
     await until(lambda: not bot.status()["rotation_errors"] and not bot.status()["error"])

@@ -2,14 +2,14 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from agentsd.agent.file_tool import file_tool
-from agentsd.agent.resolved_values import resolved_values
-from agentsd.agent.revision import Resources
+from agentsd.agent.resolved_values import OUTDATED, changed_values, resolved_values
+from agentsd.agent.revision import Resources, Revision
 from agentsd.agent.user_graph import UserGraph
 from agentsd.config.overlay import digest
 from agentsd.config.python_files import folders_among, references, split_reference
@@ -77,10 +77,11 @@ class Builder:
         await asyncio.gather(self._models.close(), self._pool.close(), self._sandbox.close(), self._workers.close())
         await self.installer.close()
 
-    async def build(self, spec: Spec, *, install: bool = True) -> Resources:
+    async def build(self, spec: Spec, *, install: bool = True, after: Sequence[Revision] = ()) -> Resources:
         """Builds a spec's resources, which the caller must `release`. Servers connect in the background.
 
-        Without `install`, its packages must be installed already. Raises `FieldError`.
+        Without `install`, its packages must be installed already. It keeps the working connections of the revisions
+        that it comes `after`, even to a server whose key has changed, which is left to a rebuild. Raises `FieldError`.
         """
         config, values = spec.config, resolved_values(spec, self._environment)
         for setting in spec.base.connection_settings():
@@ -97,7 +98,12 @@ class Builder:
             on_failure.pop_all()
         built_in = self._built_in_tools(spec)
         secrets = {name: self._environment.expand(secret.value) for name, secret in config.secrets.items()}
-        servers = {name: self._pool.acquire(target) for name, target in self._targets(spec).items()}
+        targets = self._targets(spec)
+        for revision in after:
+            if kept := self._with_old_keys(targets, revision):
+                targets |= kept
+                values |= dict.fromkeys(changed_values(revision, self._environment), OUTDATED)
+        servers = {name: self._pool.acquire(target) for name, target in targets.items()}
         toolbox = Toolbox(spec, own, servers, secrets, self._pool, built_in)
         return Resources(model, toolbox, python, graph, self._sandbox, values=values, packages=packages)
 
@@ -193,6 +199,13 @@ class Builder:
         variables = dict.fromkeys(spec.base.mcp_servers.keys() - spec.overlay.mcp_servers.keys(), self._environment)
         servers = ((name, server) for name, server in spec.config.mcp_servers.items() if not server.disabled)
         return {name: Target.of(spec.name, name, each, self._directory, variables.get(name)) for name, each in servers}
+
+    def _with_old_keys(self, targets: Mapping[str, Target], revision: Revision) -> dict[str, Target]:
+        """Those of a revision's working connections that differ from `targets` only in a variable's value."""
+        servers = revision.resources.toolbox.servers.items()
+        working = {name: server.target for name, server in servers if not server.error}
+        present = self._targets(revision.spec)
+        return {name: old for name, old in working.items() if old != present[name] == targets.get(name)}
 
     def _interpreter(self, config: ProcessConfig, python: WorkerLease | None) -> Interpreter:
         return Unsandboxed(python.worker) if python and not config.open_mode.sandbox_custom_tools else self._sandbox

@@ -5,6 +5,9 @@ from agentsd.config.spec import Spec
 from agentsd.config.variables import Environment, names_in
 from agentsd.models.provider_variables import model_values
 
+OUTDATED = "\0"
+"""Stands for a value of which a revision uses the old and the new. No variable or file can have it."""
+
 
 def resolved_values(spec: Spec, environment: Environment) -> dict[str, str | None]:
     """The present value of each variable and `file:PATH` that a spec uses. A worker may read any variable."""

@@ -101,7 +101,7 @@ class BuildStage:
             if serving.spec.meaning == spec.meaning:
                 return BuiltSide(spec, serving.resources)
         async with with_location(spec, self.scrub):
-            resources = await self.builder.build(spec, install=not self.live)
+            resources = await self.builder.build(spec, install=not self.live, after=handle.revisions)
         cleanup.callback(resources.release)
         return BuiltSide(spec, resources)
 

@@ -84,7 +84,7 @@ class Pipeline:
                 if not isinstance(result, Trial):
                     return result
                 with blaming_holds(result.sides):
-                    await trials.run(result)  # It can take long, so it runs unlocked, and the change is planned again.
+                    await trials.run(handle, result)  # It can take long, so it is unlocked, and planned again after.
 
     async def _run_stages(
         self,

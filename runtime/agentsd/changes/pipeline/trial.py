@@ -17,7 +17,6 @@ from agentsd.errors import Unreachable
 from agentsd.history.baseline import Baseline
 from agentsd.history.sides.state import Sides
 from agentsd.registry.handle import AgentHandle
-from agentsd.tools.mcp.target import Target
 from agentsd.tools.packages.installer import InstalledPackages
 from agentsd.util.threads import in_thread
 from agentsd_watcher import FileReading, Moved
@@ -70,14 +69,14 @@ class TrialStage:
             return None
         return Trial(change.served, parts, runs_checks, change.reading if change.from_disk else None, change.sides)
 
-    async def run(self, trial: Trial) -> None:
+    async def run(self, handle: AgentHandle, trial: Trial) -> None:
         """Runs a trial. Raises `ConfigError` if it fails, and `Moved` if the files change meanwhile."""
         spec, builder = trial.spec, self.build.builder
         async with with_location(spec, self.build.scrub):
             if trial.installs:
                 await _while_current(trial.reading, self._install_and_keep(spec, trial.patience))
                 return
-            await _while_current(trial.reading, self._build_and_keep(spec))
+            await _while_current(trial.reading, self._build_and_keep(handle, spec))
             resources = self._built[-1]
             await _while_current(trial.reading, builder.prove(spec, resources, trial.parts))
             if trial.runs_checks:
@@ -86,8 +85,8 @@ class TrialStage:
                 self._passed.add(spec.config_digest)
         self._passed.update(trial.parts)
 
-    async def _build_and_keep(self, spec: Spec) -> None:
-        self._built.append(await self.build.builder.build(spec))
+    async def _build_and_keep(self, handle: AgentHandle, spec: Spec) -> None:
+        self._built.append(await self.build.builder.build(spec, after=handle.revisions))
 
     async def _install_and_keep(self, spec: Spec, patience: float | None) -> None:
         try:
@@ -119,9 +118,6 @@ class TrialStage:
         if self.build.live and handle.revision is None and not spec.config.mcp_servers:
             # An upgraded package can break a graph. With servers, it may only lack the tools of one that is down.
             proved = {key: part for key, part in proved.items() if part.section != "graph"}
-        if handle.revision:  # With a rotated key a server is a new one, until a rebuild has connected to it.
-            serving = {each.target for side in handle.revisions for each in side.resources.toolbox.servers.values()}
-            proved = {key: part for key, part in proved.items() if not isinstance(key, Target) or key in serving}
         new = {key: part for key, part in builder.parts(spec).items() if key not in proved and key not in self._passed}
         if change.gates.phase is StartPhase.RUNNING and not change.git.known_commit:
             return new
