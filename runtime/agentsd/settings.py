@@ -130,7 +130,7 @@ class Settings(BaseModel):
     max_agent_files: PositiveInt = 5000
     """The number of one agent's files, of which 50 may be YAML that it extends."""
     max_agent_bytes: PositiveInt = 32 * MIB
-    """The size of all the files of one agent."""
+    """The size of all the files of one agent. It is the only limit on a `uv.lock` or a wheel."""
     max_nesting: int = Field(64, ge=4, le=200)
     """How deeply a YAML file may nest."""
     max_request_bytes: PositiveInt = 8 * MIB

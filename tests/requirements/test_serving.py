@@ -164,8 +164,26 @@ def test_a_kill_ends_the_installation_and_the_next_start_does_not_wait_for_it(ag
 
 
 @slow
+@pytest.mark.parametrize("place", PLACES)
+async def test_a_lock_may_be_as_large_as_a_real_projects(tmp_path, index, place):
+    def lock(version):
+        wheels = f'{{ url = "http://127.0.0.1/files/greeter.whl", hash = "sha256:{"0" * 64}" }},\n' * 20_000
+        return f'[[package]]\nname = "greeter"\nversion = "{version}"\nsource.registry = ""\nwheels = [\n{wheels}]\n'
+
+    project = {"pyproject.toml": '[project]\ndependencies = ["greeter"]\n', "uv.lock": lock("1.0")}
+    base = BASE.replace("requirements.txt", "pyproject.toml")
+    async with shop_in(tmp_path, place, files(base=base) | project) as shop:
+        await shop.edit({"uv.lock": lock("2.0")})
+        await reconcile_all(shop.runtime)
+        assert await use(shop.bot, "version") == "greeter 2.0"
+        await shop.bot.rollback(to=shop.first)
+        await shop.restart()
+        assert await use(shop.bot, "version") == "greeter 1.0"
+
+
+@slow
 async def test_hashes_are_verified_and_a_wheel_may_lie_in_the_directory(agents, start, index):
-    right, (name, data) = index.add("greeter", "3.0"), wheel("greeter", "4.0")
+    right, (name, data) = index.add("greeter", "3.0"), wheel("greeter", "4.0", files={"greeter/data": "x" * 2**21})
     write(agents, f"greeter==3.0 \\\n    --hash=sha256:{'0' * 64} \\\n    --hash={right}\n    # via shop\n")
     runtime = await start()
     assert await use(runtime["bot"], "version") == "greeter 3.0"

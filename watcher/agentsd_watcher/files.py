@@ -53,12 +53,17 @@ class Folder:
     turn by `sweep`. Any other file is read each time.
     """
 
-    def __init__(self, path: Path, max_bytes: int) -> None:
+    def __init__(self, path: Path, max_bytes: int, larger: Mapping[str, int] | None = None) -> None:
+        """`larger` has other limits than `max_bytes`, by how a file's path ends."""
         self.path = path.resolve()
-        self.max_bytes = max_bytes
+        self.max_bytes, self.larger = max_bytes, larger or {}
         self.cache = ReadCache()
         self._prefix = f"{self.path}/"
         self._listed: set[str] = set()
+
+    def limit(self, path: str) -> int:
+        """The most bytes that a file may have."""
+        return next((limit for end, limit in self.larger.items() if path.endswith(end)), self.max_bytes)
 
     def names(self) -> list[str]:
         """The names at its top, sorted."""
@@ -159,8 +164,8 @@ class Folder:
             info = os.fstat(descriptor)
             if not stat.S_ISREG(info.st_mode):
                 raise OSError(errno.EINVAL, "is not a regular file")
-            if info.st_size > self.max_bytes:
-                raise too_large(self.max_bytes)
+            if info.st_size > self.max_bytes and info.st_size > (limit := self.limit(path)):
+                raise too_large(limit)
             data = os.read(descriptor, info.st_size)
         finally:
             os.close(descriptor)

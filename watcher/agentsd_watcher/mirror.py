@@ -17,7 +17,7 @@ def settled_reading(directory: Folder, inner: str, seconds: float) -> FileReadin
     """A reading of every file under the folder `inner`, once all have held still for `seconds`. Raises `OSError`."""
     for _ in range(_ATTEMPTS):
         # Found anew each time: in a mounted volume, `inner` is a link into a generation that comes and goes.
-        folder = Folder(directory.target(inner), directory.max_bytes)
+        folder = Folder(directory.target(inner), directory.max_bytes, directory.larger)
         try:
             paths, reading = _all_paths(folder), FileReading(folder.read)
             for path in paths:

@@ -116,7 +116,7 @@ class Repository:
             return None
         if not entry.is_file:
             raise OSError(errno.EINVAL, "is not a regular file")
-        data, limit = self.blobs.content(path, entry.id), self.folder.max_bytes
+        data, limit = self.blobs.content(path, entry.id), self.folder.limit(path)
         if data is not None and len(data) <= limit:
             return data
         if (data := self.objects.read_within(entry.id, limit)) is None:

@@ -14,12 +14,12 @@ from agentsd.approvals.proposals import undecided
 from agentsd.config import layout
 from agentsd.errors import Unavailable
 from agentsd.history.baseline import last_served
-from agentsd.history.sources.opening import make_loader
+from agentsd.history.sources.opening import folder_at, make_loader
 from agentsd.history.sources.source import Source
 from agentsd.history.sources.work_tree import WorkTreeSource
 from agentsd.settings import Settings
 from agentsd.store.sqlite.peek import has_database
-from agentsd_watcher import Folder, Location
+from agentsd_watcher import Location
 
 _CLONE = "clone"  # a file in a clone's git folder and in its state, with the clone's path when it last ran
 _SERVED = re.compile(r"(\w+)/(?:serving|kept)/([^/]+).*")
@@ -99,7 +99,7 @@ def _move_in_repository(settings: Settings, source: Source) -> _Move | None:
     if holder := DirectoryLock(old).holder():
         raise Unavailable(f"these agents were at {old.directory}, where agentsd (pid {holder.pid}) still runs; stop it")
     settings = settings.model_copy(update={"env": remembered_env(old)})
-    folder = Folder(old.directory, settings.max_file_bytes)
+    folder = folder_at(old.directory, settings)
     with contextlib.closing(WorkTreeSource(settings, old, folder, make_loader(settings), old.private_dir)) as then:
         if matters := _open_matters(then):
             raise Unavailable(

@@ -12,6 +12,8 @@ from agentsd.errors import ConfigError
 
 Read = Callable[[str], bytes | None]
 """A file's bytes, or None if it is absent. An `OSError` says why it can't be used."""
+LARGE_FILES = ("uv.lock", ".whl")
+"""How the paths end of files that are limited only by the size of all an agent's files."""
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
@@ -84,7 +86,7 @@ class AgentFiles:
         if self._size > self._limits.agent_bytes:
             limit = f"{self._limits.agent_bytes:,} bytes"
             raise ConfigError(path, 1, f"takes the files of {self.name} past the limit of {limit} in all")
-        if data and len(data) > self._limits.file_bytes:
+        if data and len(data) > self._limits.file_bytes and not path.endswith(LARGE_FILES):
             raise ConfigError(path, 1, f"is larger than the limit of {self._limits.file_bytes:,} bytes")
         if data and data.startswith(_LFS_POINTER):
             raise ConfigError(path, 1, "is a Git LFS pointer, and not the file; store an agent's files in git itself")

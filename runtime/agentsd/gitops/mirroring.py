@@ -9,10 +9,11 @@ from agentsd.changes.change import RUNTIME
 from agentsd.changes.pipeline.keep import may_be_secret
 from agentsd.config import layout
 from agentsd.errors import ConfigError
+from agentsd.history.sources.opening import folder_at
 from agentsd.history.sources.source import Source
 from agentsd.history.trailers import Trailers
 from agentsd.settings import Settings
-from agentsd_watcher import FileReading, Folder, GitError
+from agentsd_watcher import FileReading, GitError
 from agentsd_watcher.clone import Clone
 from agentsd_watcher.mirror import settled_reading
 from agentsd_watcher.refs import TRACKING
@@ -47,7 +48,7 @@ class Mirror:
     def read(self) -> FileReading:
         """The directory's files, once they have held still."""
         settings = self._settings
-        return settled_reading(Folder(self._directory, settings.max_file_bytes), settings.path, settings.settle_seconds)
+        return settled_reading(folder_at(self._directory, settings), settings.path, settings.settle_seconds)
 
     def commit(self, reading: FileReading) -> list[str]:
         """On the git thread. A file that can't go into git stays as it last was; the reasons are returned."""

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from agentsd.config.agent_files import LARGE_FILES
 from agentsd.config.loader import Loader
 from agentsd.config.overlay import digest
 from agentsd.config.variables import Setting
@@ -22,7 +23,13 @@ def open_folder(settings: Settings) -> Folder:
         if settings.dir.absolute().parent.name == settings.dir.name:
             raise NotFound(f"you are inside {settings.dir.name}; go up a folder, or add `--dir .`")
         raise NotFound(f"there is no directory {settings.dir}; make one with `agentsd init`, or name it with --dir")
-    return Folder(settings.agents_dir, settings.max_file_bytes)
+    return folder_at(settings.agents_dir, settings)
+
+
+def folder_at(path: Path, settings: Settings) -> Folder:
+    """A directory, with the limits on its files' sizes."""
+    larger = dict.fromkeys(LARGE_FILES, max(settings.max_agent_bytes, settings.max_file_bytes))
+    return Folder(path, settings.max_file_bytes, larger)
 
 
 def make_loader(settings: Settings) -> Loader:
