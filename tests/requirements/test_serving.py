@@ -164,6 +164,34 @@ def test_a_kill_ends_the_installation_and_the_next_start_does_not_wait_for_it(ag
 
 
 @slow
+def test_a_first_installation_does_not_keep_other_agents_from_starting(agents, daemon, index):
+    write(agents)
+    agents.write("other.yaml", "instructions: Other.")
+    index.flowing.clear()
+    running = daemon()
+    assert "Hello" in running.say("other", "Hello")
+    refused = running.post_chat("bot", "Hello")
+    assert refused.status_code == 503 and "still being installed" in refused.text
+    index.flowing.set()
+    wait_for(lambda: not running.status("bot")["error"])
+    assert "greeter 1.0" in running.say("bot", call("version"))
+
+
+@slow
+async def test_beside_a_broken_file_the_last_revision_serves_once_its_packages_can_be_had(agents, start, index):
+    write(agents)
+    await (await start()).stop()
+    shutil.rmtree(installed(agents)[0])
+    agents.write("bot.yaml", "instructions: [")
+    index.is_down = True
+    bot = (await start())["bot"]
+    assert bot.status()["state"] == "failed"
+    index.is_down = False
+    await until(lambda: bot.status()["state"] == "running")
+    assert await use(bot, "version") == "greeter 1.0" and bot.status()["error"]["file"] == "bot.yaml"
+
+
+@slow
 @pytest.mark.parametrize("place", PLACES)
 async def test_a_lock_may_be_as_large_as_a_real_projects(tmp_path, index, place):
     def lock(version):
@@ -363,8 +391,12 @@ def test_a_node_hands_turns_over_while_it_installs_what_a_peer_committed(postgre
         wait_for(lambda: unbuilt() == ["bot"])
         wait_for(lambda: "greeter 2.0" in late.say("bot", call("version")))
         assert "Hello" in late.say("other", "Hello")
+        cluster.forge.push({"bot.yaml": "instructions: ["})
+        quick.http.post("/api/sync").raise_for_status()
+        wait_for(lambda: late.status("bot")["error"]["file"] == "bot.yaml")
         own.flowing.set()
         wait_for(lambda: not unbuilt())
+        assert late.status("bot")["commit"] == quick.status("bot")["commit"] != first
 
         # The late node has lost the first packages, as a new one would lack them.
         [lost] = (tmp_path / "user-state").glob("agentsd/node-1-*/packages/installed/*/greeter-1.0.dist-info")

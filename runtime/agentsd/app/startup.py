@@ -95,7 +95,7 @@ async def start_host(
                 base = await _open_foundation(settings, events, lifetime, only, role, prepare, live=live)
                 changes = await _open_change_services(base, require_key=require_key)
                 host = Host(**vars(base), **vars(changes), **vars(_open_turn_services(base, changes)))
-                await _load_agents(host)
+                await _load_agents(host, role)
                 if live:
                     await _start_background_work(host)
         except (GitError, OSError) as error:
@@ -252,12 +252,13 @@ def _open_turn_services(base: Foundation, changes: ChangeServices) -> TurnServic
     )
 
 
-async def _load_agents(host: Host) -> None:
+async def _load_agents(host: Host, role: Role) -> None:
     if host.live:
         _listen_to_revisions(host)
     await host.git.run(_settle_env, host)
     await host.scanner.check_git()
-    await host.reloader.start()
+    # A program wants its agents at once, and a node that is not ready yet leaves all turns to its peers.
+    await host.reloader.start(waits_for_packages=role is not Role.DAEMON or bool(host.node))
     await host.renamer.recover()
     await host.approvals.review()
 

@@ -71,16 +71,16 @@ class Pipeline:
         return self._locks[name]
 
     async def submit(
-        self, handle: AgentHandle, planner: Planner, on_checks: Callable[[], None] | None = None
+        self, handle: AgentHandle, planner: Planner, on_trial: Callable[[Trial], None] | None = None
     ) -> Outcome | None:
         """Makes a change, or returns None if there is none to make. A cancelled caller leaves nothing half made.
 
-        `on_checks` is called, under the lock, before the change's checks run or its packages are installed.
+        `on_trial` is called, under the lock, before each trial.
         """
         begun = time.monotonic()
         with contextlib.closing(TrialStage(self._build, self._gate)) as trials:
             while True:
-                result = await self._tasks.finish(self._run_stages(handle, planner, trials, on_checks, begun))
+                result = await self._tasks.finish(self._run_stages(handle, planner, trials, on_trial, begun))
                 if not isinstance(result, Trial):
                     return result
                 with blaming_holds(result.sides):
@@ -91,7 +91,7 @@ class Pipeline:
         handle: AgentHandle,
         planner: Planner,
         trials: TrialStage,
-        on_checks: Callable[[], None] | None,
+        on_trial: Callable[[Trial], None] | None,
         begun: float,
     ) -> Outcome | Trial | None:
         async with self.peers.lock("change"), self.lock(handle.name):
@@ -104,8 +104,8 @@ class Pipeline:
             if may_have_sides(handle, change):
                 change = await self.git.run(with_sides, self.source, handle, change)
             if trial := trials.needed(handle, change):
-                if on_checks and (trial.runs_checks or (trial.installs and handle.revision)):
-                    on_checks()
+                if on_trial:
+                    on_trial(trial)
                 return trial
             if change.gates.needs_approval:
                 return await self._approval.propose(handle, change)

@@ -119,9 +119,10 @@ def plan_withdrawal(source: Source, handle: AgentHandle, state: FileState, readi
     return Change(Kind.ROLLBACK, summary, spec, before.ledger.after_edit(old, new), steps, reading)
 
 
-def plan_resume(handle: AgentHandle, state: FileState, good: Baseline) -> Change | None:
-    """Plans a start on the last good revision, where the files on disk can't serve."""
-    if handle.revision:
+def plan_resume(handle: AgentHandle, state: FileState, earlier: Baseline | None = None) -> Change | None:
+    """Plans a start on the baseline, or without one on an `earlier` version, where the files on disk can't serve."""
+    good = handle.baseline or earlier
+    if good is None or handle.serving_commit == good.commit:
         return None
     git = GitPlan(good.commit, is_deferred=handle.state.deferred, blocked_reason=state.blocked_reason)
     return Change(Kind.START, "the last good revision", good.spec, good.ledger, git=git)

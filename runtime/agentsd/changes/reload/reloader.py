@@ -10,10 +10,11 @@ from itertools import islice
 
 from agentsd.changes.change import Change, Gates, Kind, Outcome, StartPhase
 from agentsd.changes.file_state import FileStates, Rejected, Uncommitted, Unfinished
-from agentsd.changes.pipeline.build import Transient
+from agentsd.changes.pipeline.build import START_SECONDS, Transient
 from agentsd.changes.pipeline.keep import may_be_secret
 from agentsd.changes.pipeline.pipeline import Pipeline
 from agentsd.changes.pipeline.swap import Swap
+from agentsd.changes.pipeline.trial import Trial
 from agentsd.changes.planners.edit import Unversionable, plan_edit, plan_resume, plan_withdrawal
 from agentsd.changes.planners.rollback import plan_deferred_rollback
 from agentsd.changes.reload.settle import load_settled
@@ -47,26 +48,37 @@ class ConfigReloader:
         self.scan_wanted = asyncio.Event()
         self._source = self._pipeline.source
         self._git = self._pipeline.git
-        self._phase = StartPhase.RUNNING
+        self._phases: dict[str, StartPhase] = {}  # of the agents that are starting
+        self._installing: dict[str, Spec] = {}  # those of them that have nothing to serve until that ends
+        self._catching_up: set[str] = set()
         self._tasks = Tasks()
         self._reconciling: dict[str, asyncio.Task[None]] = {}
         self._asked: set[str] = set()  # who was asked for since their files were last compared
         self._forced: set[str] = set()  # those of them whose files are to be read in any case
         self._pipeline.subscribe(self._on_swap)
 
-    async def start(self) -> None:
-        """Loads all agents. Returns once each serves, or is known not to."""
+    async def start(self, *, waits_for_packages: bool) -> None:
+        """Loads all agents. Returns once each serves, is known not to, or may be left to a long installation."""
         source = self._source
         await self._git.run(source.repo.refs.break_locks_under, source.namespace)
         known = await self._git.run(source.repo.refs.under, source.serving_ref(""))
         has_fallback = known or (self._pipeline.live and source.runs_ahead)
-        self._phase = StartPhase.RESTART if has_fallback else StartPhase.FIRST_START
+        phase = StartPhase.RESTART if has_fallback else StartPhase.FIRST_START
         names = {*known, *layout.agent_names(await in_thread(source.names))}
         # An agent's delegates are wanted once it is known.
         while wanted := sorted(filter(self._registry.wants, names)):
             names -= set(wanted)
-            await asyncio.gather(*map(self._start, wanted))
-        self._phase = StartPhase.RUNNING
+            self._phases |= dict.fromkeys(wanted, phase)
+            left = {self._tasks.start(self._start(name)) for name in wanted}
+            while left:
+                done, left = await asyncio.wait(left, timeout=START_SECONDS)
+                await asyncio.gather(*done)
+                if not waits_for_packages and self._phases.keys() <= self._installing.keys():
+                    break
+        for name, spec in self._installing.items():
+            state, error = self.states[name], Transient(spec.base_path, 1, "its packages are still being installed")
+            state.rejected = state.rejected or Rejected(error)
+            self._pipeline.events.publish(Event(name, "waiting", error.message))
 
     async def stop(self) -> None:
         """Cancels the work that is under way."""
@@ -99,8 +111,16 @@ class ConfigReloader:
 
     async def _start(self, name: str) -> None:
         handle = self._registry.reserve(name)
-        await self._pipeline.recall(handle)
-        await self._serve_if_possible(handle)
+        try:
+            await self._pipeline.recall(handle)
+            await self._serve_if_possible(handle)
+        finally:
+            del self._phases[name]
+            self._installing.pop(name, None)
+
+    def _note_installation(self, handle: AgentHandle, trial: Trial) -> None:
+        if trial.installs and trial.patience is None and handle.name in self._phases:
+            self._installing[handle.name] = trial.spec
 
     async def _serve_if_possible(self, handle: AgentHandle, *, force: bool = False) -> None:
         await self.reconcile(handle.name, force=force)
@@ -114,12 +134,24 @@ class ConfigReloader:
         versions = iter([handle.baseline]) if handle.baseline else earlier
         while handle.revision is None and (good := await self._git.run(lambda: next(versions, None))):
             try:
-                await self._pipeline.submit(handle, partial(plan_resume, handle, state, good))
+                plan = partial(plan_resume, handle, state, good)
+                await self._pipeline.submit(handle, plan, partial(self._note_installation, handle))
             except ConfigError as error:
                 async with self._pipeline.lock(handle.name):
                     state.rejected = state.rejected or Rejected(error)
             except GitError:
                 continue
+
+    async def _catch_up(self, handle: AgentHandle) -> None:
+        """Beside rejected files, builds a last good revision that does not serve, as for want of its packages."""
+        state, seconds = self.states[handle.name], _FIRST_RETRY_SECONDS
+        with contextlib.ExitStack() as on_exit, contextlib.suppress(ConfigError):
+            on_exit.callback(self._catching_up.discard, handle.name)
+            while state.rejected and handle.serving_commit != handle.commit:
+                await asyncio.sleep(seconds)
+                seconds = min(2 * seconds, _LAST_RETRY_SECONDS)
+                with contextlib.suppress(Transient, GitError, Unavailable):
+                    await self._pipeline.submit(handle, partial(plan_resume, handle, state))
 
     async def _reconcile(self, handle: AgentHandle) -> None:
         name, source, state = handle.name, self._source, self.states[handle.name]
@@ -162,6 +194,9 @@ class ConfigReloader:
                 await self._pipeline.submit(handle, partial(plan_withdrawal, self._source, handle, state, reading))
             async with self._still_as(handle, reading):
                 self._reject(handle, reading, error, await in_thread(_quoted_line, self._source, reading, error))
+            if self._pipeline.live and handle.name not in self._catching_up:
+                self._catching_up.add(handle.name)
+                self._tasks.start(self._catch_up(handle))
             return
         if outcome is None:
             async with self._still_as(handle, reading):
@@ -180,13 +215,15 @@ class ConfigReloader:
 
         def plan() -> Change | None:
             change = plan_edit(self._source, handle, state, reading, found, are_shared)
-            return change and replace(change, gates=Gates(phase=self._phase))
+            return change and replace(change, gates=Gates(phase=self._phases.get(handle.name, StartPhase.RUNNING)))
 
-        def count_as_seen() -> None:
-            state.reading = reading  # Other changes go on beside files under their checks, as beside rejected ones.
+        def on_trial(trial: Trial) -> None:
+            self._note_installation(handle, trial)
+            if trial.runs_checks or (trial.installs and handle.revision):
+                state.reading = reading  # Other changes go on beside files on a long trial, as beside rejected ones.
 
         try:
-            return await self._pipeline.submit(handle, plan, count_as_seen)
+            return await self._pipeline.submit(handle, plan, on_trial)
         except Exception as error:
             async with self._pipeline.lock(handle.name):
                 if state.reading is reading or isinstance(error, Moved):
