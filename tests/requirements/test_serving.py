@@ -172,6 +172,7 @@ def test_a_first_installation_does_not_keep_other_agents_from_starting(agents, d
     assert "Hello" in running.say("other", "Hello")
     refused = running.post_chat("bot", "Hello")
     assert refused.status_code == 503 and "still being installed" in refused.text
+    assert "bot: waiting: its packages are being installed" in running.output
     index.flowing.set()
     wait_for(lambda: not running.status("bot")["error"])
     assert "greeter 1.0" in running.say("bot", call("version"))

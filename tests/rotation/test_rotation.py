@@ -270,6 +270,7 @@ async def test_a_file_tool_finds_the_rotated_key_among_its_variables(agents, sta
     runtime = await start(**QUICK)
     bot, events = runtime["bot"], listen(runtime)
     async with traffic(lambda number: use(bot, "peek", f"c{number}")) as results:
-        agents.write(".env", "REGION=south\nZONE=2\n")
-        await rotated(events)
+        agents.write(".env", "REGION=south\nZONE=2\nAGENTSD_MAX_IMAGES=4\n")
+        [event] = await rotated(events)
+    assert event.message == "uses the new REGION, ZONE"
     assert (set(results), results[-1]) == ({"north1", "south2"}, "south2")

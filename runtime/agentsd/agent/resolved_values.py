@@ -15,7 +15,9 @@ def resolved_values(spec: Spec, environment: Environment) -> dict[str, str | Non
     model, embeddings = spec.base.model_settings, spec.base.embedding_settings
     for each in (model, *model.fallback_settings, *filter(None, [embeddings])):
         values |= model_values(each, environment)
-    return values | environment.variables if spec.needs_worker else values
+    if spec.needs_worker:  # The daemon's own settings hold until a restart.
+        values |= {name: value for name, value in environment.variables.items() if not name.startswith("AGENTSD_")}
+    return values
 
 
 def changed_values(revision: Revision, environment: Environment) -> set[str]:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
@@ -29,6 +29,7 @@ from agentsd.telemetry.spans import record_change
 from agentsd.util.threads import Tasks, Worker
 
 T = TypeVar("T")
+_QUIET_SECONDS = 3  # An installation that takes longer is announced.
 _ROLLBACK_SECONDS = 2  # as `START_SECONDS`, for a change that a person waits for
 
 
@@ -83,8 +84,18 @@ class Pipeline:
                 result = await self._tasks.finish(self._run_stages(handle, planner, trials, on_trial, begun))
                 if not isinstance(result, Trial):
                     return result
-                with blaming_holds(result.sides):
+                with blaming_holds(result.sides), self._told_if_slow(handle, result):
                     await trials.run(handle, result)  # It can take long, so it is unlocked, and planned again after.
+
+    @contextlib.contextmanager
+    def _told_if_slow(self, handle: AgentHandle, trial: Trial) -> Iterator[None]:
+        with contextlib.ExitStack() as on_exit:
+            if trial.installs:
+                event = Event(handle.name, "waiting", "its packages are being installed")
+                on_exit.callback(
+                    asyncio.get_running_loop().call_later(_QUIET_SECONDS, self.events.publish, event).cancel
+                )
+            yield
 
     async def _run_stages(
         self,

@@ -49,7 +49,7 @@ class ConfigReloader:
         self._source = self._pipeline.source
         self._git = self._pipeline.git
         self._phases: dict[str, StartPhase] = {}  # of the agents that are starting
-        self._installing: dict[str, Spec] = {}  # those of them that have nothing to serve until that ends
+        self._installing: dict[str, Spec] = {}  # those of them that have nothing to serve but this, once installed
         self._catching_up: set[str] = set()
         self._tasks = Tasks()
         self._reconciling: dict[str, asyncio.Task[None]] = {}
@@ -78,7 +78,6 @@ class ConfigReloader:
         for name, spec in self._installing.items():
             state, error = self.states[name], Transient(spec.base_path, 1, "its packages are still being installed")
             state.rejected = state.rejected or Rejected(error)
-            self._pipeline.events.publish(Event(name, "waiting", error.message))
 
     async def stop(self) -> None:
         """Cancels the work that is under way."""
