@@ -3,10 +3,13 @@
 import ast
 import posixpath
 import sys
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import accumulate
+
+from cachetools import LRUCache, cached
 
 from agentsd.config import layout
 from agentsd.config.agent_files import AgentFiles
@@ -91,7 +94,7 @@ def read_python(files: AgentFiles, config: ProcessConfig) -> tuple[PythonFolder,
     return _folders(paths, sources_at)
 
 
-@lru_cache(2048)
+@cached(LRUCache(5000), key=lambda path, source: digest(source), lock=threading.Lock())  # It keeps no old source.
 def _imported_names(path: str, source: str) -> frozenset[str]:
     """The top-level names in a file's absolute imports, but for the standard library's."""
     try:
