@@ -356,7 +356,8 @@ async def test_old_packages_go_but_for_the_last_ten_of_each_agent_and_those_in_u
     os.utime(folders[1], (0, 0))
     index.is_down = True
     await start()
-    await until(lambda: not list(folders[2].parent.parent.glob("**/greeter-2.0.dist-info")), 10)
+    packages = folders[2].parent.parent  # Unlike a glob, a walk bears a folder that goes meanwhile.
+    await until(lambda: not any("greeter-2.0.dist-info" in names for _, names, _ in os.walk(packages)), 10)
     assert len(installed(agents)) == 11 and folders[1].exists()
     in_use.close()
 
