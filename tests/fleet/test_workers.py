@@ -199,6 +199,15 @@ async def test_an_edit_that_names_a_fatal_file_leaves_the_worker_that_serves_alo
     assert worker_of(runtime["bot"]) == serving
 
 
+async def test_a_second_agent_may_join_code_that_can_be_loaded_only_once_at_a_time(agents, two_agents, start, save):
+    locks = "import fcntl\nfcntl.flock(HELD := open('lock', 'w'), fcntl.LOCK_EX | fcntl.LOCK_NB)\n"
+    agents.write("bot/main.py", locks + WELL)
+    agents.write("bot/second.py", "from .main import act\n")
+    runtime = await start()
+    await save(runtime, {"other.yaml": "tools: {act: {file: 'bot/second.py:act'}}\n"})
+    assert worker_of(runtime["other"]) == worker_of(runtime["bot"])
+
+
 async def test_code_that_kills_its_worker_as_it_loads_is_rejected(agents, two_agents, start, save):
     runtime = await start()
     await save(runtime, {"bot/main.py": "import ctypes\nctypes.string_at(0)\n"})

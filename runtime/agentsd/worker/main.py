@@ -156,6 +156,8 @@ class _Worker:
         match frame.kind:
             case "describe":
                 self._load(number, lambda: self._tools.describe(body))
+            case "try":
+                self._load(number, lambda: self._try_import(body))
             case "import":
                 self._load(number, lambda: callable(self._modules.resolve(body)))
             case "build":
@@ -188,6 +190,11 @@ class _Worker:
             self._loading.discard(threading.get_ident())
 
         threading.Thread(target=load, name="loading", daemon=True).start()
+
+    def _try_import(self, reference: str) -> None:
+        """Shows whether an import crashes or hangs. A mere error may come from a port that the serving worker has."""
+        with contextlib.suppress(Exception):
+            self._modules.resolve(reference)
 
     def _hangs_at(self) -> tuple[str, int] | None:
         frames = sys._current_frames()

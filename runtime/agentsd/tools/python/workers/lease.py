@@ -51,9 +51,10 @@ class WorkerLease:
                 with _blaming(where):
                     scratch = await worker.pool.start(worker.code, worker.preload, os.curdir, lambda _: None)
                 try:
-                    await self._load_in(scratch, kind, reference, where)
+                    await self._load_in(scratch, "try", reference, where)
                 finally:
                     scratch.end()
+                await asyncio.shield(scratch.ended)  # It may hold a port or a lock that the real import needs.
             worker.first_loads[kind, reference] = await self.load(kind, reference, where)
             worker.imported.add(path)
         return worker.first_loads[kind, reference]
