@@ -65,7 +65,7 @@ def test_a_version_a_hash_and_an_index_are_behaviour_and_a_credential_is_not():
         ("-e .", "editable install (-e) is not in the commit"),
         ("-e git+https://git.example/x.git#egg=x", "editable"),
         (".", "is not in the commit"),
-        ("../shared/lib", "is not in the commit"),
+        ("../common/lib", "is not in the commit"),
         ("lib.tar.gz", "is not in the commit"),
         ("lib @ file:///srv/lib", "is not in the commit"),
         ("lib @ ./lib", "is not in the commit"),

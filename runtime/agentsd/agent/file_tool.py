@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from agentsd.agent.current import CURRENT_TURN
-from agentsd.config.python_files import split_reference
+from agentsd.config.python_files import normalised_reference
 from agentsd.config.schema.tools import ToolConfig
 from agentsd.errors import FieldError
 from agentsd.tools.python.workers.lease import WorkerLease
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 async def file_tool(name: str, config: ToolConfig, lease: WorkerLease) -> Tool:
     """Has the worker load the tool. Raises `FieldError`."""
-    reference, pool, where = ":".join(split_reference(config.file or "")), lease.worker.pool, ("tools", name, "file")
+    reference, pool, where = normalised_reference(config.file or ""), lease.worker.pool, ("tools", name, "file")
     description, parameters, converts_itself = await lease.first_load("describe", reference, where)
 
     async def prepare() -> None:

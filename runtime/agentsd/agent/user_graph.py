@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from agentsd.config.python_files import split_reference
+from agentsd.config.python_files import normalised_reference
 from agentsd.tools.python.wire import GraphSource, ToolDescription
 from agentsd.tools.python.workers.lease import WorkerLease
 from agentsd.tools.tool import Tool
@@ -26,12 +26,12 @@ class UserGraph:
             ToolDescription(name=tool.name, description=tool.description, parameters=tool.parameters)
             for tool in (*tools.values(), *self._meta_tools)
         ]
-        reference = ":".join(split_reference(self._reference))
+        reference = normalised_reference(self._reference)
         return GraphSource(key=self.lease.number, reference=reference, instructions=self._instructions, tools=described)
 
     async def load(self) -> None:
         """Has the worker import its file. Raises `FieldError`."""
-        await self.lease.first_load("import", self.source({})["reference"], ("graph",))
+        await self.lease.first_load("import", normalised_reference(self._reference), ("graph",))
 
     async def build(self, tools: Mapping[str, Tool]) -> None:
         """Has the worker make the graph for these tools, unless it has it. Raises `FieldError`."""

@@ -38,6 +38,11 @@ def split_reference(reference: str) -> tuple[str, str]:
     return posixpath.normpath(path.replace("\\", "/")), name
 
 
+def normalised_reference(reference: str) -> str:
+    """The one spelling of `folder/file.py:name`, by which a worker knows it."""
+    return ":".join(split_reference(reference))
+
+
 def references(config: ProcessConfig) -> dict[tuple[str, ...], str]:
     """Each `folder/file.py:name` that a configuration has, by its key."""
     tools: dict[tuple[str, ...], str] = {
@@ -104,8 +109,9 @@ def _imported_names(path: str, source: str) -> frozenset[str]:
         raise ConfigError(path, error.lineno or 1, f"{type(error).__name__}: {error.msg}") from None
     except (ValueError, RecursionError, MemoryError) as error:
         raise ConfigError(path, 1, f"is not valid Python: {error}") from None
-    modules = [alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names]
-    modules += [node.module or "" for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and not node.level]
+    nodes = list(ast.walk(tree))
+    modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    modules += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
     return frozenset(module.partition(".")[0] for module in modules) - sys.stdlib_module_names
 
 

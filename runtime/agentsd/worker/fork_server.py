@@ -17,6 +17,8 @@ from typing import NoReturn
 
 import psutil
 
+from agentsd.util.processes import kill_group
+
 _TOOLS, _GRAPH = "agentsd.worker.tools", "agentsd.worker.graph"
 _PRELOADS = {b"c": ["agentsd.worker.code"], b"t": [_TOOLS], b"g": [_TOOLS, _GRAPH, "langchain.agents"]}
 _WATCH_SECONDS = 0.2
@@ -31,8 +33,7 @@ class _Child:
 
     def kill(self, cause: str = "") -> None:
         self.cause = self.cause or cause
-        with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS says the latter of a dead group.
-            os.killpg(self.process.pid, signal.SIGKILL)
+        kill_group(self.process.pid)
 
 
 def serve(daemons_path: list[str], most_bytes: int) -> NoReturn:

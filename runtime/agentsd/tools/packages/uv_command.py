@@ -1,13 +1,12 @@
 """Runs uv, with the machine's index settings, as a process that can't outlive this one."""
 
 import asyncio
-import contextlib
 import os
 import re
-import signal
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from agentsd.util.processes import kill_group
 from agentsd.util.threads import in_thread
 
 # The shell's input is a pipe from this process, so it ends when this process does, even by `kill -9`.
@@ -71,8 +70,7 @@ async def run_uv(arguments: Sequence[str | Path], variables: Mapping[str, str]) 
         said = await process.stderr.read()
         await process.wait()
     finally:
-        with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS says the latter of a dead group.
-            os.killpg(process.pid, signal.SIGKILL)
+        kill_group(process.pid)
         process.stdin.close()
         await process.wait()
     if process.returncode:

@@ -5,8 +5,6 @@ import contextlib
 import itertools
 import json
 import logging
-import os
-import signal
 import socket
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -15,6 +13,7 @@ from typing import Any, Protocol
 from agentsd import errors
 from agentsd.errors import AgentsdError
 from agentsd.tools.python.wire import CANCEL, FAILURE, LONGEST_LINE, RESULT, Failure, Frame
+from agentsd.util.processes import kill_group
 from agentsd.util.text import each_text
 from agentsd.util.threads import Tasks
 
@@ -148,8 +147,7 @@ class WorkerProcess:
             with contextlib.suppress(ConnectionError):
                 told = await cause.read()
             if self.pid and not told:  # The fork server has died, and can't end what the worker had started.
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(self.pid, signal.SIGKILL)
+                kill_group(self.pid)
             await asyncio.wait([reading], timeout=0.2)  # for what it sent last
         finally:
             reading.cancel()
