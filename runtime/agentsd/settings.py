@@ -156,6 +156,9 @@ class Settings(BaseModel):
     """The turns that may wait in one conversation."""
     max_stuck_calls: PositiveInt = 64
     """The threads of one tool, and so the number of its calls that may hang."""
+    max_graph_state_bytes: PositiveInt = 4 * MIB
+    """A graph's state in one conversation, as JSON and without its messages, and one item of its store. A paused run
+    may take 4 times as much, and one scope of the store 16 times."""
     max_tool_result_chars: PositiveInt = 50_000
     """The length of a tool's result. A longer one is cut, with a marker."""
     model_timeout: PositiveFloat = 300

@@ -5,18 +5,18 @@ import contextlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from agentsd.agent.file_tool import file_tool
 from agentsd.agent.resolved_values import OUTDATED, changed_values, resolved_values
 from agentsd.agent.revision import Resources, Revision
-from agentsd.agent.user_graph import UserGraph
+from agentsd.agent.user_graph import UserGraph, require_injectable
 from agentsd.config.overlay import digest
 from agentsd.config.python_files import folders_among, references, split_reference
 from agentsd.config.schema import ModelConfig, ProcessConfig
 from agentsd.config.schema.tools import ToolConfig
 from agentsd.config.spec import Spec
-from agentsd.config.variables import Environment
+from agentsd.config.variables import Environment, settings_in
 from agentsd.errors import FieldError, Unreachable
 from agentsd.models.base import MissingKey, Model
 from agentsd.models.factory import Keyless, Models
@@ -94,7 +94,8 @@ class Builder:
         with contextlib.ExitStack() as on_failure:
             packages = await self._packages(spec, on_failure, install=install)
             python = await self._lease_worker(spec, packages, on_failure)
-            own, graph = await self._own_tools(spec, python), await self._graph(config, python)
+            own, context = await self._own_tools(spec, python), self._environment.expand_within(config.graph_context)
+            graph = await self._graph(spec, python, context, model.context_tokens)
             on_failure.pop_all()
         built_in = self._built_in_tools(spec)
         secrets = {name: self._environment.expand(secret.value) for name, secret in config.secrets.items()}
@@ -105,7 +106,7 @@ class Builder:
                 values |= dict.fromkeys(changed_values(revision, self._environment), OUTDATED)
         servers = {name: self._pool.acquire(target) for name, target in targets.items()}
         toolbox = Toolbox(spec, own, servers, secrets, self._pool, built_in)
-        return Resources(model, toolbox, python, graph, self._sandbox, values=values, packages=packages)
+        return Resources(model, toolbox, python, graph, self._sandbox, values, packages, context)
 
     async def load_code(self, spec: Spec) -> None:
         """Loads a spec's tools and graph, which takes no key, variable or server. Raises `FieldError`."""
@@ -115,9 +116,11 @@ class Builder:
             tools = await self._own_tools(spec, python) | self._built_in_tools(spec)
             for name in (name for name, tool in config.tools.items() if tool.code):
                 await self._prove_code(config, name, python)
-            graph = await self._graph(config, python)
-            if graph and not config.mcp_servers:  # Its function may look for a server's tool.
-                await graph.build(tools)
+            is_known = not any(map(self._environment.missing, settings_in(("graph_context",), config.graph_context)))
+            context = self._environment.expand_within(config.graph_context) if is_known else {}
+            graph = await self._graph(spec, python, context, None)
+            if graph and is_known and not config.mcp_servers:  # Its function may look for a server's tool.
+                await graph.prove(tools)
 
     async def _packages(self, spec: Spec, stack: contextlib.ExitStack, *, install: bool) -> InstalledPackages | None:
         if packages := await self.installer.acquire(spec, install=install):
@@ -145,6 +148,7 @@ class Builder:
         for name in config.tool_rules.keys() & spec.base.tools.keys():
             for fault in argument_faults(config.tool_rules[name], own[name]):
                 raise fault
+        require_injectable(spec, own)
         return own
 
     def _built_in_tools(self, spec: Spec) -> dict[str, Tool]:
@@ -235,10 +239,12 @@ class Builder:
         except TimeoutError:
             raise FieldError(("tools", name), f"tools.{name}: importing it did not finish in time") from None
 
-    async def _graph(self, config: ProcessConfig, python: WorkerLease | None) -> UserGraph | None:
-        if not (config.graph and python):
+    async def _graph(
+        self, spec: Spec, python: WorkerLease | None, context: dict[str, Any], context_tokens: int | None
+    ) -> UserGraph | None:
+        if not (spec.config.graph and python):
             return None
-        graph = UserGraph(python, config.graph, config.instructions, self._meta_tools(config))
+        graph = UserGraph(python, spec, self._meta_tools(spec.config), context, context_tokens)
         await graph.load()
         return graph
 
@@ -264,10 +270,11 @@ async def _prove_graph(resources: Resources, connect_seconds: float) -> None:
     """Calls the function that makes the graph. That may look for a tool by name, so the servers come first."""
     assert resources.graph
     await resources.servers_tried(connect_seconds)
+    is_one_down = any(server.error for server in resources.toolbox.servers.values())
     try:
-        await resources.graph.build(resources.tools)
+        await resources.graph.prove(resources.tools, has_all_tools=not is_one_down)
     except FieldError as error:
-        if any(server.error for server in resources.toolbox.servers.values()):
+        if is_one_down:
             raise Unreachable(error.path, f"{error}; one of its MCP servers is down", error.at) from None
         raise
 

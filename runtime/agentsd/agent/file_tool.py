@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,15 +13,28 @@ from agentsd.errors import FieldError
 from agentsd.tools.python.workers.lease import WorkerLease
 from agentsd.tools.python.workers.pool import NotStarted
 from agentsd.tools.python.workers.process import CodeFailed, WorkerLost
-from agentsd.tools.tool import OutcomeUnknown, Tool, ToolError
+from agentsd.tools.tool import SURROUNDINGS, OutcomeUnknown, Surroundings, Tool, ToolError
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Relay:
+    """Passes on to the turn what a tool in the worker asks and writes."""
+
+    _around: Surroundings
+
+    async def answer(self, kind: str, body: Any) -> Any:
+        return await asyncio.wrap_future(self._around.ask(kind, body))
+
+    def notice(self, kind: str, body: Any) -> None:
+        self._around.write_event(body)
 
 
 async def file_tool(name: str, config: ToolConfig, lease: WorkerLease) -> Tool:
     """Has the worker load the tool. Raises `FieldError`."""
     reference, pool, where = normalised_reference(config.file or ""), lease.worker.pool, ("tools", name, "file")
-    description, parameters, converts_itself = await lease.first_load("describe", reference, where)
+    description, parameters, converts_itself, injected = await lease.first_load("describe", reference, where)
 
     async def prepare() -> None:
         try:
@@ -31,9 +45,11 @@ async def file_tool(name: str, config: ToolConfig, lease: WorkerLease) -> Tool:
     async def call(arguments: dict[str, Any], *, only_convert: bool = False) -> Any:
         deadline = asyncio.get_running_loop().time() + (config.timeout or pool.settings.tool_timeout)
         turn = CURRENT_TURN.get().as_dict()
-        request = {"reference": reference, "arguments": arguments, "turn": turn, "only_convert": only_convert}
+        around = SURROUNDINGS.get(None)
+        which = None if only_convert else [around.call_id, around.key] if around else ["", ""]
+        request = {"reference": reference, "arguments": arguments, "turn": turn, "call": which}
         try:
-            return await lease.request("call", request, lambda: deadline)
+            return await lease.request("call", request, lambda: deadline, _Relay(around) if around else None)
         except CodeFailed as error:
             if error.at:
                 log.warning("the tool %s failed\n%s", name, pool.events.scrub(error.traceback))
@@ -54,4 +70,5 @@ async def file_tool(name: str, config: ToolConfig, lease: WorkerLease) -> Tool:
         convert=partial(call, only_convert=True),
         converts_itself=converts_itself,
         prepare=prepare,
+        injected=tuple(injected),
     )

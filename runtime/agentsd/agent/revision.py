@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from agentsd.agent.user_graph import UserGraph
 from agentsd.config.schema import ProcessConfig
@@ -29,6 +30,7 @@ class Resources:
     sandbox: Interpreter | None = None  # for the expressions of its rules
     values: Mapping[str, str | None] = field(default_factory=dict, repr=False)  # of the variables and files it uses
     packages: InstalledPackages | None = None
+    graph_context: Mapping[str, Any] = field(default_factory=dict, repr=False)  # with its variables expanded
 
     @property
     def tools(self) -> Mapping[str, Tool]:
@@ -69,6 +71,7 @@ class Revision:
     epoch: int  # how many edits and rollbacks had landed; a self-change from an earlier epoch is stale
     rolled_back: bool
     newer_rules: Mapping[str, ToolRule] = field(default_factory=dict)  # for the stable side of a rollout
+    files_commit: str | None = None  # for that too: the commit of the files beside which it serves
 
     @property
     def config(self) -> ProcessConfig:

@@ -28,6 +28,7 @@ from agentsd.history.entry_origins import EntryOrigins
 from agentsd.history.sources.source import Source
 from agentsd.meta_tools.caller import AgentServices
 from agentsd.registry.handle import AgentHandle
+from agentsd.registry.past_revisions import PastRevisions
 from agentsd.registry.registry import Registry
 from agentsd.rollouts.ratings import Ratings
 from agentsd.rollouts.service import Rollouts
@@ -99,6 +100,7 @@ class Foundation:
             governor=self.governor,
             search=self.search,
             memory=self.store.memory,
+            items=self.store.items,
             operations=operations,
         )
 
@@ -119,6 +121,7 @@ class ChangeServices:
     promoter: Promoter
     approvals: Approvals
     checks: CheckService
+    past_revisions: PastRevisions
     syncer: Syncer | None
     origins: EntryOrigins
     packages: PackageKeeper

@@ -48,6 +48,7 @@ from agentsd.history.sources.opening import open_folder, open_source
 from agentsd.history.sources.remote import RemoteSource
 from agentsd.history.sources.source import Source
 from agentsd.meta_tools.catalogue import described
+from agentsd.registry.past_revisions import PastRevisions
 from agentsd.registry.registry import Registry
 from agentsd.rollouts.ratings import Ratings
 from agentsd.rollouts.service import Rollouts
@@ -194,8 +195,9 @@ async def _open_change_services(base: Foundation, *, require_key: bool) -> Chang
     stack.push_async_callback(approvals.drain)
     stack.callback(events.subscribe(approvals.on_event))
     origins = EntryOrigins(source, base.git)
+    past = PastRevisions(source, base.git, builder, settings.mcp_connect_seconds)
     return ChangeServices(
-        pipeline, reloader, scanner, rotation, operations, promoter, approvals, checks, syncer, origins, packages
+        pipeline, reloader, scanner, rotation, operations, promoter, approvals, checks, past, syncer, origins, packages
     )
 
 
@@ -210,7 +212,7 @@ def _open_turn_services(base: Foundation, changes: ChangeServices) -> TurnServic
     summarizer = Summarizer(store, governor)
     stack.push_async_callback(summarizer.tasks.cancel)
     pipeline = TurnPipeline(
-        services=base.agent_services(changes.operations),
+        services=replace(base.agent_services(changes.operations), past_revisions=changes.past_revisions),
         registry=registry,
         health=health,
         rollouts=rollouts,

@@ -67,7 +67,8 @@ def warnings_of(handle: AgentHandle) -> list[ConfigError]:
     """What is doubtful in an agent's files, and the rules that do not fit the tools that it has now."""
     found = list(handle.spec.warnings) if handle.spec else []
     if revision := handle.revision:
-        faults = rule_faults(revision.config, revision.resources.tools)
+        graph = revision.resources.graph
+        faults = [*rule_faults(revision.config, revision.resources.tools), *(graph.unused_keys() if graph else ())]
         found += [ConfigError(revision.spec.layers.origin(each.path).file, None, str(each)) for each in faults]
         model_file = revision.spec.layers.origin(("model",)).file
         found += [ConfigError(model_file, None, f"model: {each}") for each in revision.resources.model.warnings()]

@@ -7,6 +7,7 @@ from typing import Any, NotRequired
 
 from agentsd.config.schema.tools import META_TOOL_NAMES
 from agentsd.conversation.message import Message, ToolCall, split_turns
+from agentsd.tools.python.wire import WAITS
 from agentsd.util.shapes import TypedDict
 from agentsd.util.text import one_line
 
@@ -45,7 +46,8 @@ class RecordedTurn:
     def calls(self) -> list[tuple[ToolCall, str]]:
         """Each tool call, with its result."""
         results = {message.tool_call_id: message.content for message in self.messages if message.role == "tool"}
-        return [(call, results[call.id]) for m in self.messages for call in m.tool_calls if call.id in results]
+        calls = (call for message in self.messages for call in message.tool_calls)
+        return [(call, results[call.id]) for call in calls if results.get(call.id, WAITS) != WAITS]
 
     def describe(self) -> TurnAnswer:
         """Its reply, tools and commit, as JSON."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from agentsd.agent.revision import Revision
+from agentsd.conversation.graph_state import GraphState
 from agentsd.conversation.message import Message
 from agentsd.conversation.reply import Reply
 from agentsd.conversation.request import TurnRequest
@@ -15,8 +16,9 @@ from agentsd.conversation.user import User
 from agentsd.governance.limits import TurnLimits
 from agentsd.meta_tools.caller import AgentServices, Caller
 from agentsd.meta_tools.catalogue import CATALOGUE
-from agentsd.models.base import OnText, Prompt
+from agentsd.models.base import Asked, OnText, Prompt
 from agentsd.registry.handle import AgentHandle
+from agentsd.store.items import ScratchItems
 from agentsd.store.memory import ScratchMemory
 from agentsd.tools.isolation import ToolRunner
 from agentsd.tools.tool import Tool, ToolError
@@ -33,14 +35,16 @@ _HARMLESS = {tool.name for tool in CATALOGUE if not tool.changes_config}
 
 
 class _RehearsalLimits(TurnLimits):
-    async def ask(self, revision: Revision, prompt: Prompt, on_text: OnText | None) -> Message:
+    async def ask(
+        self, revision: Revision, prompt: Prompt, on_text: OnText | None, own: Asked | None = None
+    ) -> Message:
         if self.budget_error:
             raise self.budget_error  # What the model says after a refused call proves nothing.
-        return await super().ask(revision, prompt, on_text)
+        return await super().ask(revision, prompt, on_text, own)
 
 
 class Rehearsal:
-    """A conversation that goes through a real turn's steps, with scratch memory and tools that change nothing."""
+    """A conversation that takes a real turn's steps, with scratch memory and state, and tools that change nothing."""
 
     def __init__(
         self,
@@ -52,7 +56,9 @@ class Rehearsal:
         user: User | None = None,
     ) -> None:
         """The budget of `handle` pays for the conversation."""
-        self._services = replace(services, memory=ScratchMemory(), operations=None)
+        self._services = replace(
+            services, memory=ScratchMemory(), items=ScratchItems(), operations=None, past_revisions=None
+        )
         self._revision = revision
         self._handle = handle
         self._answers = answers
@@ -60,11 +66,12 @@ class Rehearsal:
         self._tool_runner = ToolRunner(services.settings.tool_timeout, services.settings.max_stuck_calls)
         self.budget = services.governor.budget(handle)
         self.messages = [*history]
+        self.state = GraphState()
 
     async def say(self, *messages: Message, speaker: str | None = None) -> Reply:
         """Rehearses one turn. With a `speaker` it is that user's, in a shared conversation."""
         request = TurnRequest(messages, "rehearsal", user=User(speaker) if speaker else self._user)
-        turn, transcript = Turn(request, is_shared=bool(speaker)), ScratchTranscript(self.messages)
+        turn, transcript = Turn(request, is_shared=bool(speaker)), ScratchTranscript(self.messages, state=self.state)
         caller = Caller(self._services, self._handle, self._revision, turn)
         limits = _RehearsalLimits(self.budget, self._services.settings.max_model_calls)
         with contextlib.closing(ServingAgent(caller, lambda _: [], _ask_nobody, self._staged)) as agent:
@@ -72,12 +79,13 @@ class Rehearsal:
                 return (await answer_turn(TurnContext(turn, agent, transcript, limits, self._tool_runner))).reply
             finally:
                 self.messages += transcript.turn
+                self.state = transcript.state
 
     def _staged(self, tool: Tool) -> Tool:
         config = self._revision.config
         own = config.tools.get(tool.name)
         is_sandboxed = bool(own and own.code and config.open_mode.sandbox_custom_tools)
-        may_run = tool.is_harmless or tool.name in _HARMLESS or is_sandboxed
+        may_run = not tool.is_graphs_own and (tool.is_harmless or tool.name in _HARMLESS or is_sandboxed)
 
         async def run(arguments: dict[str, Any]) -> Any:
             if (given := self._answers(tool.name, arguments)) is not None:

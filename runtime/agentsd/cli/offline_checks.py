@@ -60,7 +60,9 @@ async def _events(
         search = Search(store, environment, events)
         stack.push_async_callback(search.close)
         governor = Governor(store, events, environment.scrub)
-        services = AgentServices(settings=settings, store=store, governor=governor, search=search, memory=store.memory)
+        services = AgentServices(
+            settings=settings, store=store, governor=governor, search=search, memory=store.memory, items=store.items
+        )
         service = CheckService(services, builder, git, offline.source, offline.spec, lambda _: payer)
         async for event in await stack.enter_async_context(contextlib.aclosing(work(service))):
             yield dict(event)

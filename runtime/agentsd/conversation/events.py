@@ -83,8 +83,8 @@ class TurnEnded(_Event):
     @classmethod
     def of(cls, last: Message, usage: Usage | None = None) -> Self:
         """The end that a turn's last message gives. It is numbered when it is passed on."""
-        cut_off, refused = last.finish == "length", last.finish == "content_filter"
-        reply = Reply(last.content, last.commit or "", usage or Usage(), cut_off, refused, last.turn or "")
+        cut_off, refused, paused = last.finish == "length", last.finish == "content_filter", last.finish == "paused"
+        reply = Reply(last.content, last.commit or "", usage or Usage(), cut_off, refused, last.turn or "", paused)
         return cls(0, reply.commit, reply, last.finish)
 
     def as_json(self) -> dict[str, Any]:

@@ -9,16 +9,19 @@ from functools import cached_property
 from typing import Any, Literal, NotRequired, cast
 
 from agentsd.conversation.image import IMAGE_TOKENS, Image
+from agentsd.conversation.usage import Usage
 from agentsd.errors import InvalidInput
 from agentsd.util.shapes import Time, TypedDict, iso_time
 from agentsd.util.text import estimate_tokens, well_formed
 
 _FRAME_TOKENS = 5  # what a chat template puts around a message
 _OWN_KEYS = ("request:", "turn:", "delivery:", "call:")
-_OPTIONAL = ("tool_call_id", "signed", "model", "finish", "reasoning", "source", "user", "decision", "erased")
+_OPTIONAL = ("tool_call_id", "signed", "graph", "model", "finish", "reasoning", "source", "user", "decision", "erased")
 
-Finish = Literal["stop", "length", "content_filter"]
-"""Why a reply ended, in the words of OpenAI's chat API. A refusal is `content_filter`."""
+ModelFinish = Literal["stop", "length", "content_filter"]
+"""Why a model's reply ended, in the words of OpenAI's chat API. A refusal is `content_filter`."""
+Finish = Literal[ModelFinish, "paused"]
+"""Why a reply ended. One that is `paused` is a graph's question, and the next message answers it."""
 ToolOutcome = Literal["ok", "error", "unknown"]
 """How a tool call ended. `unknown` is for one that was cut short, and may have taken effect."""
 CallState = Literal["pending", "approved", "rejected", "expired", "stale"]
@@ -99,7 +102,7 @@ class MessageDict(TypedDict):
     """The call that a tool's message answers."""
     model: NotRequired[str]
     finish: NotRequired[Finish]
-    """Why the model ended its reply. Left out for `stop`."""
+    """Why the reply ended. Left out for `stop`."""
     reasoning: NotRequired[str]
     source: NotRequired[Literal["runtime", "client", "graph"]]
     """Set if a trigger, a client's own history or the agent's graph brought it."""
@@ -141,6 +144,8 @@ class Message:
     user: str | None = None  # in a shared conversation: whose turn it belongs to
     decision: DecisionDict | None = None  # in the notice of a decided call: who decided, when, and its outcome
     erased: bool = False  # It held the words of a user who has been erased, and only its place is left.
+    usage: Usage | None = field(default=None, compare=False)  # of the call that wrote it. It is not stored.
+    graph: Mapping[str, Any] | None = None  # its id in the agent's graph, and the fields that only LangChain has
 
     @property
     def is_answer(self) -> bool:
@@ -232,6 +237,7 @@ class Message:
         """The message as column values of the `messages` table."""
         calls = [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in self.tool_calls]
         optional = {"tool_calls": calls, "tool_call_id": self.tool_call_id, "signed": self.signed}
+        optional["graph"] = self.graph
         body = {"content": self.content} | {key: value for key, value in optional.items() if value}
         body |= self._details()
         columns = {name: getattr(self, name) for name in ("role", "commit", "turn", "request_key", "created")}

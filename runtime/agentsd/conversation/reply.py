@@ -16,6 +16,7 @@ class Reply:
     cut_off: bool = False  # by the limit on tokens
     refused: bool = False  # by the model, or by its provider's content filter
     id: str = ""  # by which it can be rated
+    paused: bool = False  # It is a question of the agent's graph, and the next message answers it.
 
     def __str__(self) -> str:
         return self.text

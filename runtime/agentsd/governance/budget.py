@@ -6,8 +6,7 @@ from typing import Annotated, Any
 
 from agentsd.config.schema.governance import BudgetConfig, DailyLimits
 from agentsd.errors import Overloaded
-from agentsd.models.base import Answer, OnText, Prompt
-from agentsd.models.fallbacks import ModelChain
+from agentsd.models.base import Answer, Asked, OnText, Prompt
 from agentsd.registry.handle import AgentHandle
 from agentsd.store.spending import Counter, Spending, today, user_account
 from agentsd.util.shapes import Day, TypedDict, shaped_like
@@ -97,7 +96,7 @@ class Budget:
         """Raises `BudgetSpent` if the agent or the user has no tokens or no money left."""
         await self.require_left("tokens", "cost")
 
-    async def ask(self, model: ModelChain, prompt: Prompt, on_text: OnText | None = None) -> Answer:
+    async def ask(self, model: Asked, prompt: Prompt, on_text: OnText | None = None) -> Answer:
         """Calls a model, and pays for it. The cost is known only afterwards, so calls under way may pass the limit."""
         await self.require_model_call()
         try:

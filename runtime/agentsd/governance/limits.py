@@ -2,13 +2,14 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import replace
 
 from agentsd.agent.revision import Revision
 from agentsd.conversation.message import Message, ToolCall
 from agentsd.conversation.usage import Usage
 from agentsd.errors import TurnError
 from agentsd.governance.budget import Budget, BudgetSpent
-from agentsd.models.base import OnText, Prompt
+from agentsd.models.base import Asked, OnText, Prompt
 
 
 class TurnLimits:
@@ -31,15 +32,17 @@ class TurnLimits:
         await self._admit_turn()
         yield
 
-    async def ask(self, revision: Revision, prompt: Prompt, on_text: OnText | None) -> Message:
-        """Calls the revision's model, and pays for it."""
-        if self._model_calls >= self._max_model_calls:
+    async def ask(
+        self, revision: Revision, prompt: Prompt, on_text: OnText | None, own: Asked | None = None
+    ) -> Message:
+        """Calls the revision's model, or a graph's `own`, and pays for it. A graph's steps limit the calls of that."""
+        if self._model_calls >= self._max_model_calls and not own:
             raise TurnError(f"no answer after {self._model_calls} model calls, the limit for one turn")
-        self._model_calls += 1
-        answer = await self._budget.ask(revision.resources.model, prompt, on_text)
+        self._model_calls += not own
+        answer = await self._budget.ask(own or revision.resources.model, prompt, on_text)
         self.usage += answer.usage
         self.window_front = answer.window_front
-        return answer.message
+        return replace(answer.message, usage=answer.usage)
 
     def admitting(self, call: ToolCall) -> contextlib.AbstractContextManager[None]:
         """The block prepares a tool call, which may be refused here. One that then waits for approval costs nothing."""

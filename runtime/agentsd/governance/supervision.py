@@ -19,7 +19,7 @@ from agentsd.errors import AgentsdError
 from agentsd.governance.governor import Governor
 from agentsd.governance.health import HealthMonitor, Looping
 from agentsd.governance.limits import TurnLimits
-from agentsd.models.base import OnText, Prompt
+from agentsd.models.base import Asked, OnText, Prompt
 from agentsd.registry.handle import AgentHandle
 from agentsd.telemetry.events import Event
 from agentsd.telemetry.spans import model_attributes, span
@@ -54,15 +54,17 @@ class SupervisedTurn(TurnLimits):
             finally:
                 current.set_attributes({"agentsd.commit": self._revision.commit, **_usage_attributes(self.usage)})
 
-    async def ask(self, revision: Revision, prompt: Prompt, on_text: OnText | None) -> Message:
+    async def ask(
+        self, revision: Revision, prompt: Prompt, on_text: OnText | None, own: Asked | None = None
+    ) -> Message:
         """Calls the model, unless the agent is suspended or the turn loops."""
         self._revision = revision
         if self._looping:
             raise self._looping
         self._governor.suspensions.require_active(self._handle)
-        names, before = model_attributes(revision.resources.model.name), self.usage
+        names, before = model_attributes((own or revision.resources.model).name), self.usage
         with self._span("chat", names["gen_ai.request.model"], names) as current:
-            answer = await super().ask(revision, prompt, on_text)
+            answer = await super().ask(revision, prompt, on_text, own)
             self._model = answer.model or self._model
             current.set_attributes({**model_attributes(self._model), **_usage_attributes(self.usage, before)})
         return answer

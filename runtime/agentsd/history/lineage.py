@@ -25,7 +25,7 @@ def self_changes(source: Source, name: str, tip: str) -> Iterator[Commit]:
     for then, commit in islice(_overlay_commits(source, name, tip, reverted), SEARCH_DEPTH):
         if commit.id in reverted:
             continue
-        if undone := _reverted_by(source, commit):
+        if undone := reverted_by(source, commit):
             reverted.update(undone)
             continue
         ends = [commit.id]
@@ -89,7 +89,7 @@ def has_git_revert(source: Source, spec: Spec, tip: str, after: str) -> bool:
     return any(not trailers_of(each).action and _SAYS_REVERT.search(each.message) for each in commits)
 
 
-def _reverted_by(source: Source, commit: Commit) -> list[str]:
+def reverted_by(source: Source, commit: Commit) -> list[str]:
     """The commits that this one undoes. `rollback --last` says so in a trailer, and `git revert` in the body."""
     if (trailers := trailers_of(commit)).action:
         return (trailers.reverts or "").split()

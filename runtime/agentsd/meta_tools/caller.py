@@ -18,8 +18,10 @@ from agentsd.conversation.request import CHAT_PREFIX, Origin
 from agentsd.conversation.turn import Turn
 from agentsd.governance.governor import Governor
 from agentsd.registry.handle import AgentHandle
+from agentsd.registry.past_revisions import PastRevisions
 from agentsd.search.service import Search
 from agentsd.settings import Settings
+from agentsd.store.items import Items, ScratchItems
 from agentsd.store.memory import Memory, ScratchMemory
 from agentsd.store.store import Store
 from agentsd.store.text_search.terms import telling_terms
@@ -37,7 +39,9 @@ class AgentServices:
     governor: Governor
     search: Search
     memory: Memory | ScratchMemory
+    items: Items | ScratchItems
     operations: Operations | None = None  # None in a rehearsal, where nothing may change
+    past_revisions: PastRevisions | None = None  # None there too
 
 
 @dataclass(frozen=True)

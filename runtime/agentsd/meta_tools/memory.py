@@ -13,11 +13,14 @@ from agentsd.store.memory import WHOLE_AGENT, ScratchMemory, user_scope
 from agentsd.util.text import well_formed
 
 
-def _scope(caller: Caller) -> str | None:
-    """The scope of the memories that a turn uses. None if that would be its conversation, and it has none."""
+def scope_of(caller: Caller, *, trusts_chat: bool = False) -> str | None:
+    """The scope of the memories that a turn uses. None if that would be its conversation, and it has none.
+
+    Unless it `trusts_chat`, a user whom the chat token names has no scope of her own by default.
+    """
     turn, user = caller.turn, caller.turn.owner if caller.turn else None
     is_shared = bool(turn and turn.is_shared)
-    is_public = is_shared or (turn and turn.origin is Origin.CHAT)
+    is_public = is_shared or (turn and turn.origin is Origin.CHAT and not (trusts_chat and user))
     by_default = "conversation" if is_public else "user" if user else "agent"
     scope = caller.config.memory.scope or by_default
     if scope == "agent":
@@ -28,7 +31,7 @@ def _scope(caller: Caller) -> str | None:
 
 
 def _required_scope(caller: Caller) -> str:
-    if (scope := _scope(caller)) is None:
+    if (scope := scope_of(caller)) is None:
         raise Refusal(Reason.NOT_ALLOWED, "memory belongs to the conversation here, and this request has none")
     return scope
 
@@ -45,7 +48,7 @@ async def _matching(caller: Caller, scope: str, query: str, limit: int, *, commo
 
 async def recall(caller: Caller, text: str) -> str | None:
     """The memories that match a message, as a note that goes with it."""
-    scope, count = _scope(caller), caller.config.memory.recall
+    scope, count = scope_of(caller), caller.config.memory.recall
     if scope is None or not count:
         return None
     found = await _matching(caller, scope, text, count, common=False)

@@ -64,10 +64,18 @@ class Answer:
     cost_as_asked: float | None = None  # where a model of unknown price answered in the place of one with a price
 
 
-class Model(Protocol):
-    """The interface for calling one model of one provider."""
+class Asked(Protocol):
+    """Whatever a budget pays for: a model, a chain of them, or a call that a graph makes itself."""
 
     name: str
+
+    async def ask(self, prompt: Prompt, on_text: OnText | None) -> Answer:
+        """Calls the model, and streams to `on_text` if there is one. Raises `ProviderError`."""
+
+
+class Model(Asked, Protocol):
+    """The interface for calling one model of one provider."""
+
     context_tokens: int | None = None  # its size, where the provider's package knows it
     max_tools: int | None = None  # the most that its provider takes in one request, where that is known
     is_priced: bool = True  # False if its answers have no known cost
@@ -75,9 +83,6 @@ class Model(Protocol):
     def left_out(self) -> list[str]:
         """The sampling parameters that are set, and that the model does not take."""
         return []
-
-    async def ask(self, prompt: Prompt, on_text: OnText | None) -> Answer:
-        """Calls the model, and streams to `on_text` if there is one. Raises `ProviderError`."""
 
 
 class MissingKey(FieldError):

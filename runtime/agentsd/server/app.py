@@ -50,7 +50,7 @@ def create_app(host: Host, tokens: Tokens, counters: metrics.Metrics) -> FastAPI
     agents.add_routes(app, registry, host.governor, host.status)
     changes.add_routes(app, registry, host.operations, host.promoter, host.renamer, host.status)
     history.add_routes(app, registry, host.source, host.git, store)
-    conversations.add_routes(app, registry, store, host.retention, host.turns)
+    conversations.add_routes(app, registry, store, host.retention, host.turns, host.governor.scrub)
     memories.add_routes(app, registry, store, host.search)
     journal.add_routes(app, registry, store)
     webhooks.add_routes(app, registry, host.triggers, host.source.loader.environment)

@@ -10,7 +10,7 @@ from fastapi.responses import StreamingResponse
 from starlette.types import Send
 
 from agentsd.conversation.events import Text, TurnEnded, TurnEvent
-from agentsd.conversation.message import Finish
+from agentsd.conversation.message import ModelFinish
 from agentsd.conversation.reply import Reply
 from agentsd.errors import AgentsdError
 from agentsd.server.errors import as_event
@@ -53,7 +53,9 @@ class ChunkChoice(TypedDict):
 
     index: int
     delta: ChatDelta
-    finish_reason: Finish | None
+    finish_reason: ModelFinish | None
+    paused: NotRequired[bool]
+    """In the last chunk, true if the reply is a graph's question. The next message answers it."""
 
 
 class ChatChunk(Head):
@@ -118,7 +120,7 @@ class ChatStream(StreamingResponse):
         if isinstance(event, TurnEnded):
             self._head = with_stored_id(self._head, event.reply)
             usage = self._chunk(commit, {}, usage=usage_of(event.reply)) if self._with_usage else ""
-            return f"{self._opening(commit)}{self._chunk(commit, {}, event.finish)}{usage}data: [DONE]\n\n"
+            return f"{self._opening(commit)}{self._chunk(commit, {}, event)}{usage}data: [DONE]\n\n"
         assert isinstance(event, Text)
         if commit not in self._frames:
             opening = self._opening(commit)
@@ -130,14 +132,16 @@ class ChatStream(StreamingResponse):
         return "" if self._frames else self._chunk(commit, {"role": "assistant", "content": ""})
 
     def _chunk(
-        self, commit: str, delta: ChatDelta, finish: Finish | None = None, usage: UsageDict | None = None
+        self, commit: str, delta: ChatDelta, end: TurnEnded | None = None, usage: UsageDict | None = None
     ) -> str:
-        choices: list[ChunkChoice] = [] if usage else [{"index": 0, "delta": delta, "finish_reason": finish}]
+        choice: ChunkChoice = {"index": 0, "delta": delta, "finish_reason": finish_reason(end) if end else None}
+        if end and end.reply.paused:
+            choice["paused"] = True
         chunk: ChatChunk = {
             **self._head,  # type: ignore[typeddict-item]
             "object": "chat.completion.chunk",
             "system_fingerprint": commit,
-            "choices": choices,
+            "choices": [] if usage else [choice],
         }
         if usage:
             chunk["usage"] = usage
@@ -147,6 +151,11 @@ class ChatStream(StreamingResponse):
 def with_stored_id(head: Head, reply: Reply) -> Head:
     """A repeated request gets the id of the turn that answered it, so that the reply can be rated."""
     return {**head, "id": f"chatcmpl-{reply.id}"} if reply.id else head
+
+
+def finish_reason(end: TurnEnded) -> ModelFinish:
+    """Why a turn ended, in one of the words that OpenAI's clients know."""
+    return "stop" if end.finish == "paused" else end.finish
 
 
 def usage_of(reply: Reply) -> UsageDict:

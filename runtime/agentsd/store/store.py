@@ -24,6 +24,7 @@ from agentsd.store.erasure.attributions import (
 from agentsd.store.feedback import Feedback
 from agentsd.store.images import Images
 from agentsd.store.inbox import Inbox
+from agentsd.store.items import Items
 from agentsd.store.journal import Journal, erase_from_journal, erase_quotes
 from agentsd.store.memory import Memory, forget_some, forget_user, user_scope
 from agentsd.store.named_tokens import NamedTokens, rename_in_tokens
@@ -52,6 +53,7 @@ class Store:
         self.agent_state = AgentState(self.database)
         self.inbox = Inbox(self.database)
         self.memory = Memory(self.database)
+        self.items = Items(self.database)
         self.images = Images(self.database, settings)
         self.feedback = Feedback(self.database)
         self.rollouts = RolloutEvidence(self.database)
@@ -121,7 +123,7 @@ class Store:
         return [row.id for row in deleted]
 
     async def forget_user(self, user: str, *, had_data: bool) -> bool:
-        """Deletes what is a user's beside the conversations: memories, calls, spending, and the ids in the journal.
+        """Deletes what is a user's beside the conversations: memories, items, calls, spending and journal entries.
 
         False, and unfinished, while some other conversation still holds the user's words. A wipe is then due at
         once, unless that is slow and there was nothing of the user's to wipe.
@@ -137,13 +139,14 @@ class Store:
             erase_quotes(db, "turn", turns, among=tables.journal.c.id > searched)
             erase_quotes(db, "turn", set(db.scalars(turns_with_words_of(user))) - turns)
             forget_attributions(db, user)
-            if had_data or any(has_left) or is_wipe_owed_to(db, user) or is_small(db):
+            if had_data or had_items or any(has_left) or is_wipe_owed_to(db, user) or is_small(db):
                 owe_wipe(db, at_once=True)
             return True
 
         await finish_deletions(self.database)  # Someone else may have begun one of hers.
         # What may be much goes in small steps, which leaves the last one little to do.
         await self.journal.forget(user)
+        had_items = await self.items.forget(user)
         turns = await self.attributions.turns_of(user)
         searched = await self.journal.forget_quotes(turns)
         while await self.database.write_gently("journal", lambda db: forget_some(db, scope=user_scope(user))):

@@ -244,6 +244,28 @@ summaries = Table(
     Column("through", Integer, nullable=False),  # the `seq` of the last message that it covers
 )
 
+# What an agent's graph keeps of a conversation: the latest state, and the one that it was made from.
+graph_states = Table(
+    "graph_states",
+    metadata,
+    _conversation(primary_key=True, autoincrement=False),
+    *_text("turn", primary_key=True),
+    Column("seq", Integer, nullable=False),  # of one of that turn's messages
+    *_text("commit", "body"),  # `body` is JSON
+)
+
+# The items of the store that graphs and tools get. `scope` is as for memories.
+store_items = Table(
+    "store_items",
+    metadata,
+    *_text("agent", "scope", "digest", primary_key=True),  # `digest` is of the namespace and the key
+    *_text("namespace", "key", "value", "writers"),  # all JSON; `writers` are the users whose turns have put it
+    Column("size", Integer, nullable=False),
+    *(Column(name, Double, nullable=False) for name in ("created", "updated")),
+    *(Column(name, Double) for name in ("lifetime", "expires")),
+    Index("store_items_by_scope", "scope"),
+)
+
 # The embeddings of memories, messages and pages. Each goes with its memory or conversation.
 vectors = Table(
     "vectors",
@@ -284,7 +306,7 @@ git_packs = Table(
     Column("pack", LargeBinary, nullable=False),
 )
 
-OWNED = (conversations, context, memories)
+OWNED = (conversations, context, memories, store_items)
 """The tables whose rows follow an agent to its new name, which must have none."""
 
 BOOKKEEPING = (spending, standing, deliveries)

@@ -19,6 +19,7 @@ KINDS = (
     *("node_lost", "worker_failed", "indexing", "wiping", "summary_failed", "feedback"),
     *("rollout_began", "rollout_step", "rollout_finished", "rollout_aborted"),
     *("call_pending", "call_approved", "call_rejected", "call_expired", "call_stale", "call_blocked"),
+    *("state_set_aside", "question_withdrawn"),
     *("erased", "token", "rotated", "rotation_failed"),
     *("proposed", "proposal_approved", "proposal_rejected", "deleted"),
     *("turn_failed", "suspended", "resumed", "mission_met", "trigger_dropped", "notify_failed"),

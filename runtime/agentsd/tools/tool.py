@@ -1,11 +1,13 @@
 """The one type that the agent loop sees for every kind of tool, and how results and errors become text."""
 
 import json
+from asyncio import AbstractEventLoop
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
@@ -19,6 +21,31 @@ from agentsd.util.text import estimate_tokens
 
 CONFIGURABLE: ContextVar[Mapping[str, Any]] = ContextVar("configurable")
 """What a LangChain tool finds in `config["configurable"]` during the call that is running."""
+
+
+@dataclass
+class CallInGraph:
+    """What passes between a graph and a tool in the same worker, beside the call that goes through the daemon."""
+
+    configurable: Mapping[str, Any]
+    runtime: Any  # LangChain's `ToolRuntime`, for a tool that takes any of it
+    is_for_graph: Callable[[Exception], bool]  # True for an interrupt, which is no failure of the tool
+    output: Any = None  # the message or command that the tool returned, or the interrupt that it raised
+
+
+class Surroundings(NamedTuple):
+    """How a tool with injected arguments reaches its turn. Any thread may use it."""
+
+    call_id: str
+    ask: Callable[[str, Any], Future[Any]]
+    write_event: Callable[[Any], None]
+    graph_call: CallInGraph | None = None
+    key: str = ""  # by which a worker finds that
+    loop: AbstractEventLoop | None = None  # that answers, if it is in this process; on it, nothing may block
+
+
+SURROUNDINGS: ContextVar[Surroundings] = ContextVar("surroundings")
+"""Those of the call that is running."""
 
 
 class ToolError(AgentsdError):
@@ -62,6 +89,8 @@ class Tool:
     converts_itself: bool = False  # `run` does what `convert` does, and can tell an omitted field from its default.
     prepare: Callable[[], Awaitable[None]] | None = None  # comes before each call, and outside its timeout
     delegate: str = ""  # the agent that it asks, if it is an `ask_NAME`
+    injected: tuple[str, ...] = ()  # what LangChain fills in for it: `runtime`, `store`, `state` or `state.KEY`
+    is_graphs_own: bool = False  # The agent's graph holds it, whatever other tool has its name.
 
     @classmethod
     def described(cls, name: str, description: str, parameters: dict[str, Any]) -> Self:

@@ -10,7 +10,6 @@ from agentsd.conversation.message import Message
 from agentsd.errors import AgentsdError
 from agentsd.meta_tools.memory import recall
 from agentsd.turns.context import TurnContext
-from agentsd.turns.user_graph.run import run_user_graph
 from agentsd.util.text import well_formed
 
 
@@ -41,10 +40,12 @@ async def _run(context: TurnContext, messages: Sequence[Message]) -> Message:
     # LangGraph is slow to import, and most commands run no turn.
     from agentsd.turns.loop import run_loop
 
-    if context.agent.revision.resources.graph:
-        context.agent.take_newest_revision()
-    if graph := context.agent.revision.resources.graph:
-        return await run_user_graph(context, graph, messages)
+    context.so_far = [*messages]
+    if context.agent.revision.resources.graph or context.transcript.has_paused:
+        from agentsd.turns.user_graph.questions import answer_by_graph
+
+        if reply := await answer_by_graph(context, messages):
+            return reply
     return await run_loop(context, messages)
 
 

@@ -2,14 +2,17 @@
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Concatenate, ParamSpec
 
 from agentsd.agent.current import TurnInfo
 from agentsd.conversation.events import Text, ToolBegan, TurnEvent
+from agentsd.conversation.graph_state import GraphState
 from agentsd.conversation.message import Message
 from agentsd.conversation.turn import Turn
 from agentsd.governance.limits import TurnLimits
+from agentsd.store.items import ScratchItems
+from agentsd.telemetry.events import Event
 from agentsd.tools.isolation import ToolRunner
 from agentsd.turns.serving import ServingAgent
 from agentsd.turns.transcript import StoredTranscript, Transcript
@@ -30,6 +33,8 @@ class TurnContext:
     tool_runner: ToolRunner
     summary: str = ""  # of what has left the window
     ran_tools: bool = False
+    so_far: list[Message] = field(default_factory=list)  # the turn's messages
+    scratch_items: ScratchItems = field(default_factory=ScratchItems)  # the store of a turn that has no scope
     _gap: str = ""  # goes before the next piece, to part the texts of two model calls
 
     def __post_init__(self) -> None:
@@ -37,18 +42,26 @@ class TurnContext:
         self.settings, self.images = services.settings, services.store.images
         self.scrub = services.governor.scrub  # takes the known secrets out of a text
 
-    async def store(self, message: Message) -> Message:
-        """Writes a message to the transcript, marked with its turn and the commit that serves."""
+    async def store(self, message: Message, state: GraphState | None = None) -> Message:
+        """Writes a message to the transcript, marked with its turn and the commit that serves, and a graph's state."""
         stamped = self.stamped(message)
         has_images = any(each.images for each in (*self.transcript.unsaved, stamped))
         is_stored_with_images = has_images and isinstance(self.transcript, StoredTranscript)
         async with self.images.writing if is_stored_with_images else contextlib.nullcontext():
-            await self.transcript.append(stamped)
+            await self.transcript.append(stamped, state)
         for call in message.tool_calls if self.turn.events else ():
             self.emit(ToolBegan, call.id, call.name, self.event_data(call.parsed, otherwise=None))
         if is_stored_with_images:  # The store has the bytes now, and a long turn's screenshots must not pile up.
-            return replace(stamped, images=tuple(replace(each, data=None) for each in stamped.images))
+            stamped = replace(stamped, images=tuple(replace(each, data=None) for each in stamped.images))
+        self.so_far.append(stamped)
         return stamped
+
+    def publish(self, kind: str, message: str, **data: Any) -> None:
+        """Puts an event of this turn into the journal, unless it is a rehearsal."""
+        if self.agent.caller.services.operations:
+            data |= {"conversation": self.turn.conversation, "turn": self.turn.id}
+            event = Event(self.agent.name, kind, message, self.agent.revision.commit, data)
+            self.agent.caller.services.governor.events.publish(event)
 
     def end_text(self, message: Message) -> None:
         """Parts whatever is streamed next from this message's text."""

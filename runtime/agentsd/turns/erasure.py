@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic_core import to_json
 
 from agentsd.changes.change import Outcome
+from agentsd.conversation.graph_state import GraphState
 from agentsd.conversation.image import Image
 from agentsd.conversation.message import MessageDict
 from agentsd.conversation.user import User
@@ -18,6 +19,7 @@ from agentsd.store.conversations.log import ConversationLink
 from agentsd.store.conversations.summaries import Summary
 from agentsd.store.erasure.recent import record_erasure, user_digest
 from agentsd.store.feedback import ExportedRating
+from agentsd.store.items import UserItem
 from agentsd.store.journal import JournalEntry
 from agentsd.store.memory import UserMemory
 from agentsd.store.sqlite.wiper import Wiper
@@ -45,6 +47,8 @@ class ExportedConversation(ConversationLink):
     user: str | None
     """Null for a shared conversation, of which only the user's own turns are here."""
     summary: Annotated[dict[str, Any], shaped_like(Summary)] | None
+    state: dict[str, Any]
+    """What the agent's graph keeps of it, with the values that are kept aside as `KEY (aside N)`."""
 
 
 class UserExport(TypedDict):
@@ -53,6 +57,8 @@ class UserExport(TypedDict):
     user: str
     conversations: list[ExportedConversation]
     memories: list[UserMemory]
+    items: list[UserItem]
+    """What graphs and tools have put into their store."""
     calls: list[StoredCallDict]
     feedback: list[ExportedRating]
     events: list[JournalEntry]
@@ -105,8 +111,9 @@ class UserData:
         for each in await self._conversations(user):
             messages = await store.conversations.whole(each["agent"], each["id"])
             summary = await store.summaries.get(each["agent"], each["id"])
+            state = await store.conversations.graph_state(each["agent"], each["id"])
             if each["user"] != user:  # The rest of a shared conversation is other people's.
-                messages, summary = [message for message in messages if message.user == user], None
+                messages, summary, state = [message for message in messages if message.user == user], None, GraphState()
             images += [image for message in messages for image in message.images]
             conversations.append(
                 {
@@ -116,12 +123,14 @@ class UserData:
                     "updated": each["updated"],
                     "user": each["user"],
                     "summary": asdict(summary) if summary else None,
+                    "state": await in_thread(state.shown_values, self.events.scrub, with_aside=True),
                 }
             )
         found: UserExport = {
             "user": user,
             "conversations": conversations,
             "memories": await store.memory.of_user(user),
+            "items": await store.items.of_user(user),
             "calls": [call.as_dict() for call in await store.calls.of_user(user)],
             "feedback": await store.feedback.of_user(user),
             "events": await store.journal.of_user(user),
@@ -144,7 +153,7 @@ class UserData:
         for each in conversations:
             if each["user"] == user:
                 await store.delete_conversation(each["agent"], each["id"], None)
-        had_data = bool(conversations or memories or events or copies)
+        had_data = bool(conversations or memories or events or copies or await store.items.of_user(user))
         await self._erase_copies(user, had_data)
         counts = {"conversations": len(conversations), "memories": len(memories)}
         message = f"erased a user: {', '.join(f'{what}: {count}' for what, count in counts.items())}"

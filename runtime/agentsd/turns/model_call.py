@@ -35,9 +35,9 @@ async def ask_model(context: TurnContext, prompt: Prompt, *, streams: bool = Tru
     return await typed(context, prompt, answer)
 
 
-async def window_of(context: TurnContext, messages: Sequence[Message]) -> list[Message]:
-    """The turn's `messages`, after as much of the history as the agent's window holds."""
-    turn, size = paired(messages), context.agent.revision.config.conversation_max_messages
+async def window_of(context: TurnContext, messages: Sequence[Message], size: int | None = None) -> list[Message]:
+    """The turn's `messages`, after as much of the history as the agent's window holds, or one of this `size`."""
+    turn, size = paired(messages), size or context.agent.revision.config.conversation_max_messages
     window = [*recent_turns(await context.transcript.history(size), size, len(turn)), *turn]
     return [_with_speaker(context, each) for each in window] if context.turn.is_shared else window
 

@@ -31,6 +31,8 @@ from agentsd.turns.summary import Summarizer
 from agentsd.turns.transcript import StoredTranscript
 from agentsd.turns.waiting_calls import WaitingCalls, outcome_request
 
+_DELEGATE_ASKS = "(This is a question for the user. Put it to them, and then send their answer, word for word.)"
+
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class TurnPipeline:
@@ -107,7 +109,8 @@ class TurnPipeline:
         request = TurnRequest(
             [Message("user", message)], link, origin=turn.origin, user=turn.user, asked=turn.request.asked, depth=depth
         )
-        return (await self.run(delegate, Turn(request, is_shared=turn.is_shared))).reply.text
+        reply = (await self.run(delegate, Turn(request, is_shared=turn.is_shared))).reply
+        return f"{reply.text}\n\n{_DELEGATE_ASKS}" if reply.paused else reply.text
 
     async def _tell_delegate(self, call: StoredCall) -> str:
         """Runs the turn that tells a delegate of its decided call, and returns its reply."""

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from agentsd.agent.revision import Revision
 from agentsd.governance.mission import statement
 from agentsd.meta_tools.caller import Caller
 from agentsd.meta_tools.catalogue import offered
@@ -38,7 +39,7 @@ class ServingAgent:
         self.ask_approval = ask_approval
         self._context = caller.services.store.context(self.name)
         self._proposal_news = proposal_news
-        self._wrap_tool = wrap_tool
+        self.wrap_tool = wrap_tool
         self.revision.resources.acquire()
 
     def close(self) -> None:
@@ -47,14 +48,17 @@ class ServingAgent:
 
     def take_newest_revision(self) -> None:
         """Moves on to what serves now. An agent that is removed in mid-turn finishes the turn as it was."""
-        newest = self.caller.handle.revision_for(self.caller.turn) or self.revision
-        newest.resources.acquire()
+        self.take(self.caller.handle.revision_for(self.caller.turn) or self.revision)
+
+    def take(self, revision: Revision) -> None:
+        """Moves to this revision, with its tools."""
+        revision.resources.acquire()
         self.revision.resources.release()
-        self.revision = newest
-        self.caller = replace(self.caller, revision=newest)
+        self.revision = revision
+        self.caller = replace(self.caller, revision=revision)
         if (turn := self.caller.turn) and turn.request.use_tools:
-            tools = {**newest.resources.tools, **offered(self.caller)}
-            self.tools = {name: self._wrap_tool(tool) for name, tool in tools.items()}
+            tools = {**revision.resources.tools, **offered(self.caller)}
+            self.tools = {name: self.wrap_tool(tool) for name, tool in tools.items()}
             self.shown_tools = {name: self._shown(tool) for name, tool in self.tools.items()}
 
     @property

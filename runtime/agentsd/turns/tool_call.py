@@ -11,8 +11,19 @@ from agentsd.agent.current import CURRENT_TURN
 from agentsd.conversation.events import CallWaits, ToolEnded
 from agentsd.conversation.message import Message, ToolCall, ToolOutcome
 from agentsd.models.window import NO_OUTPUT
-from agentsd.tools.tool import CONFIGURABLE, OutcomeUnknown, Tool, ToolError, as_text, error_text, images_of
+from agentsd.tools.python.wire import WAITS
+from agentsd.tools.tool import (
+    CONFIGURABLE,
+    SURROUNDINGS,
+    OutcomeUnknown,
+    Tool,
+    ToolError,
+    as_text,
+    error_text,
+    images_of,
+)
 from agentsd.turns.context import TurnContext
+from agentsd.turns.surroundings import surroundings_of
 from agentsd.turns.tool_rules import RuledCall, apply_rule
 from agentsd.util.text import cut, did_you_mean, well_formed
 
@@ -21,8 +32,8 @@ _PENDING = (
 )
 
 
-async def run_tool(context: TurnContext, call: ToolCall) -> Message:
-    """The result of a call that a model or a graph has asked for."""
+async def run_tool(context: TurnContext, call: ToolCall, key: str = "") -> Message:
+    """The result of a call that a model or a graph has asked for. A graph's worker knows it by `key`."""
     outcome: ToolOutcome = "ok"
     try:
         with context.limits.admitting(call):
@@ -31,11 +42,12 @@ async def run_tool(context: TurnContext, call: ToolCall) -> Message:
                 if ruled.needs_approval:
                     return await _put_off(context, call, ruled)
                 arguments = ruled.arguments if ruled.unconverted is None else ruled.unconverted
-        result = await context.limits.call(call, partial(start_tool, context, tool, arguments))
+        result = await context.limits.call(call, partial(start_tool, context, tool, arguments, call.id, key))
         message = result_message(context, call.id, result)
     except Exception as error:  # noqa: BLE001 - a tool is anyone's code, and the model can act on its failure
         message, outcome = result_message(context, call.id, error_text(error)), outcome_after(error)
-    context.emit(ToolEnded, call.id, call.name, message.content, outcome)
+    if message.content != WAITS:
+        context.emit(ToolEnded, call.id, call.name, message.content, outcome)
     return message
 
 
@@ -44,11 +56,14 @@ def outcome_after(error: Exception) -> ToolOutcome:
     return "unknown" if isinstance(error, OutcomeUnknown) else "error"
 
 
-async def start_tool(context: TurnContext, tool: Tool, arguments: dict[str, Any]) -> object:
+async def start_tool(
+    context: TurnContext, tool: Tool, arguments: dict[str, Any], call_id: str = "", key: str = ""
+) -> object:
     """Runs a tool's own code, within its deadline. No rule and no budget is asked."""
     info = context.info()
     CURRENT_TURN.set(info)
     CONFIGURABLE.set(info.configurable)
+    SURROUNDINGS.set(surroundings_of(context, call_id, key))
     return await context.tool_runner.run(context.agent.name, tool, arguments)
 
 

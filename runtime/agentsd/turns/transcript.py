@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
+from agentsd.conversation.graph_state import GraphState, StartingState, starting_state
 from agentsd.conversation.message import Message, split_turns
 from agentsd.store.conversations.log import NOBODY, Conversations, Owner
 
@@ -19,8 +20,18 @@ class Transcript(Protocol):
     async def history(self, count: int) -> Sequence[Message]:
         """At least the last `count` messages before this turn, if there are so many."""
 
-    async def append(self, message: Message) -> None:
-        """Stores a message, after whatever is `unsaved`."""
+    async def append(self, message: Message, state: GraphState | None = None) -> None:
+        """Stores a message, after whatever is `unsaved`, and a graph's `state` in the same step."""
+
+    @property
+    def has_paused(self) -> bool:
+        """True if a graph has lately ended a turn with a question."""
+
+    async def graph_state(self) -> StartingState:
+        """What the agent's graph has kept of the turns that stand."""
+
+    async def save_graph_state(self, commit: str, state: GraphState) -> None:
+        """Stores a newer state for a turn that has stored a message."""
 
 
 @dataclass
@@ -34,6 +45,7 @@ class StoredTranscript:
     unsaved: list[Message] = field(default_factory=list)
     recent: list[Message] = field(default_factory=list)  # the log's end as the turn found it
     retracted: frozenset[int] = frozenset()  # the messages that the client has taken back, by `seq`
+    retracted_turns: frozenset[str | None] = frozenset()
     imported: Sequence[Message] = ()  # what the client's history has, and the log lacks
     _read: int = 0
     _has_written: bool = False
@@ -65,14 +77,28 @@ class StoredTranscript:
         kept = (each for each in self.recent if each.seq < self._turn_begins and each.seq not in self.retracted)
         return [*kept, *self.imported]
 
-    async def append(self, message: Message) -> None:
+    @property
+    def has_paused(self) -> bool:
+        """True if a graph has lately ended a turn with a question."""
+        return any(each.finish == "paused" for each in self.recent)
+
+    async def graph_state(self) -> StartingState:
+        """What the agent's graph has kept of the turns that the client has not taken back."""
+        stored = await self.conversations.graph_states(self.agent, self.name) if self.recent else []
+        return starting_state(stored, self.retracted_turns)
+
+    async def save_graph_state(self, commit: str, state: GraphState) -> None:
+        """Stores a newer state for a turn that has stored a message."""
+        await self.conversations.save_graph_state(self.agent, self.name, commit, state)
+
+    async def append(self, message: Message, state: GraphState | None = None) -> None:
         """Stores a message. With the first go the user's words, and what the client's history has changed."""
         first, self.unsaved = self.unsaved, []
         opens, self._has_written = bool(first) and not self._has_written, True
         new = [*self.imported, *first] if opens else first
         stamped = [replace(each, commit=message.commit, user=message.user) for each in new]
         await self.conversations.append(
-            self.agent, self.name, [*stamped, message], self.retracted if opens else (), self.owner
+            self.agent, self.name, [*stamped, message], self.retracted if opens else (), self.owner, state
         )
 
 
@@ -83,12 +109,22 @@ class ScratchTranscript:
     earlier: Sequence[Message] = ()
     unsaved: list[Message] = field(default_factory=list)
     turn: list[Message] = field(default_factory=list)
+    state: GraphState = field(default_factory=GraphState)
+    has_paused = False  # A graph's revision stays the same here, and so it reads its state anyway.
 
     async def history(self, count: int) -> Sequence[Message]:
         """The whole history that the caller brought, whatever `count` is."""
         return self.earlier
 
-    async def append(self, message: Message) -> None:
+    async def append(self, message: Message, state: GraphState | None = None) -> None:
         """Keeps a message in `turn`."""
         self.turn += [*self.unsaved, message]
-        self.unsaved = []
+        self.unsaved, self.state = [], state or self.state
+
+    async def graph_state(self) -> StartingState:
+        """The state that the caller brought."""
+        return StartingState(self.state)
+
+    async def save_graph_state(self, commit: str, state: GraphState) -> None:
+        """Keeps a newer state."""
+        self.state = state

@@ -124,7 +124,7 @@ class WaitingCalls:
             nonlocal has_started
             await self.calls.change(call.id, _started)
             has_started = context.ran_tools = True
-            return await start_tool(context, tool, passed)
+            return await start_tool(context, tool, passed, call.id)
 
         outcome: ToolOutcome = "ok"
         try:

@@ -13,6 +13,9 @@ from typing import Any
 from agentsd import errors
 from agentsd.tools.python.wire import CANCEL, FAILURE, RESULT, Frame
 from agentsd.util.garbage import note_allocation
+from agentsd.util.plain_data import as_plain_data
+
+_NO_JSON = "[a value that can't be given as JSON]"
 
 
 class Channel:
@@ -38,6 +41,10 @@ class Channel:
         line = frame.encoded()
         with self._sending, contextlib.suppress(ConnectionError):  # The reader sees that too, and ends the worker.
             self._socket.sendall(line)
+
+    def write_event(self, within: int, data: object) -> None:
+        """Sends what a node or a tool has given to LangGraph's stream writer."""
+        self.send(Frame(None, "event", as_plain_data(data, otherwise=_NO_JSON), within))
 
     def ask(self, kind: str, body: Any, within: int) -> Future[Any]:
         """Sends a request. To cancel the future cancels it."""

@@ -19,7 +19,7 @@ import psutil
 
 from agentsd.util.processes import kill_group
 
-_TOOLS, _GRAPH = "agentsd.worker.tools", "agentsd.worker.graph"
+_TOOLS, _GRAPH = "agentsd.worker.tools", "agentsd.worker.graph.graphs"
 _PRELOADS = {b"c": ["agentsd.worker.code"], b"t": [_TOOLS], b"g": [_TOOLS, _GRAPH, "langchain.agents"]}
 _WATCH_SECONDS = 0.2
 _PR_SET_PDEATHSIG = 1  # from Linux's prctl.h

@@ -29,7 +29,7 @@ from agentsd.worker.channel import Channel
 from agentsd.worker.modules import RevisionModules
 
 if TYPE_CHECKING:
-    from agentsd.worker.graph import Graphs
+    from agentsd.worker.graph.graphs import Graphs
     from agentsd.worker.tools import FileTools
 
 _POLL_SECONDS = 0.05
@@ -143,12 +143,14 @@ class _Worker:
 
     @cached_property
     def _tools(self) -> "FileTools":
-        tools: FileTools = import_module("agentsd.worker.tools").FileTools(self._modules, self._start["most_chars"])
+        tools: FileTools = import_module("agentsd.worker.tools").FileTools(
+            self._modules, self._channel, self._start["most_chars"]
+        )
         return tools
 
     @cached_property
     def _graphs(self) -> "Graphs":
-        graphs: Graphs = import_module("agentsd.worker.graph").Graphs(self._modules, self._channel)
+        graphs: Graphs = import_module("agentsd.worker.graph.graphs").Graphs(self._modules, self._channel)
         return graphs
 
     def take(self, frame: Frame) -> None:
@@ -164,9 +166,9 @@ class _Worker:
                 self._load(number, lambda: self._graphs.check(body))
             case "call":
                 threads = self._threads.setdefault(body["reference"], Threads(most_threads))
-                self._loop("tools").begin(number, threads, lambda: self._tools.call(**body))
+                self._loop("tools").begin(number, threads, lambda: self._tools.call(number, **body))
             case "run":
-                self._loop("graphs").begin(number, Threads(most_threads), lambda: self._graphs.run(number, **body))
+                self._loop("graphs").begin(number, Threads(most_threads), lambda: self._graphs.run(number, body))
             case "code":
                 finish = partial(self._finish_code, number)
                 import_module("agentsd.worker.code").run_code(*body, finish=finish)

@@ -69,6 +69,7 @@ def _serve(handle: AgentHandle, state: ServingState, built: Built | None, builde
         revision = Revision(*built.newest, baseline.commit, state.epoch, is_rolled_back, rules)
         if rollout and built.stable:
             stable = replace(revision, spec=built.stable.spec, resources=built.stable.resources, commit=rollout.stable)
+            stable = replace(stable, files_commit=baseline.commit)
     served = replace(state, revision=revision, stable=stable, built_from=baseline if revision else None)
     _publish_family(handle, replace(served, rollout=rollout if stable else None), baseline, builder)
 

@@ -65,8 +65,11 @@ def show(agent: Agent, conversation: Conversation, directory: Dir = None, as_jso
     offline = Offline.at(directory)
     messages, commit = _messages(offline, agent, conversation), None
     summary = offline.from_store(lambda store: store.summaries.get(agent, conversation))
+    kept = offline.from_store(lambda store: store.conversations.graph_state(agent, conversation))
+    state = kept.shown_values(offline.loader.environment.scrub) if kept else {}
     if as_json:
-        return print_json({"messages": list(messages), **({"summary": asdict(summary)} if summary else {})})
+        beside = {"summary": summary and asdict(summary), "state": state}
+        return print_json({"messages": list(messages), **{key: each for key, each in beside.items() if each}})
     if summary:
         say(f"--- the summary, through message {summary.through} ---", "yellow")
         say(textwrap.indent(summary.text, "  "))
@@ -80,6 +83,9 @@ def show(agent: Agent, conversation: Conversation, directory: Dir = None, as_jso
         calls = (f"calls {c['function']['name']} {c['function']['arguments']}" for c in message.get("tool_calls", ()))
         for line in "\n".join(filter(None, [message["content"], *calls])).split("\n"):
             say(f"  {line}")
+    if state:
+        say("--- the graph's state ---", "yellow")
+        say(textwrap.indent(json.dumps(state, indent=2, ensure_ascii=False), "  "))
     return None
 
 

@@ -206,7 +206,9 @@ class ProcessConfig(Section):
     mcp_servers: dict[Name, McpServerConfig] = Field(default_factory=dict)
     """MCP servers whose tools the agent gets, by name."""
     graph: PythonObject | None = None
-    """`path/file.py:function`, which makes a LangGraph graph that runs in place of the usual loop."""
+    """`path/file.py:name` of a LangGraph graph, or of a function that makes one. It runs in place of the usual loop."""
+    graph_context: dict[str, JsonValue] = Field(default_factory=dict)
+    """What the graph and the tools find in `runtime.context`, over its class's defaults, and in `configurable`."""
     requirements: str | None = Field(None, min_length=1)
     """A requirements.txt or a pyproject.toml inside the directory, with the packages that the agent's Python needs."""
     skills: Skills = Field(default_factory=dict)
@@ -334,6 +336,7 @@ class ProcessConfig(Section):
             # A server that is turned off must not need its variables, but its literals still go into git.
             for setting in server.connection_settings("mcp_servers", name):
                 yield replace(setting, needed=not server.disabled)
+        yield from settings_in(("graph_context",), self.graph_context)
         for name, secret in self.secrets.items():
             yield Setting(("secrets", name, "value"), secret.value, credential=True)
         if embeddings := self.embedding_settings:

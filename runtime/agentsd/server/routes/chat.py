@@ -2,17 +2,17 @@
 
 import asyncio
 import time
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NotRequired
 
 from fastapi import FastAPI, Request, Response
 
 from agentsd.conversation.events import TurnEnded, TurnEvents
-from agentsd.conversation.message import Finish
+from agentsd.conversation.message import ModelFinish
 from agentsd.registry.registry import Registry
 from agentsd.server.access import CHAT, READ, Scope, principal_of
 from agentsd.server.body_limits import LimitedBody
 from agentsd.server.chat_request import CHAT_HEADERS, ChatReader, ChatRequest
-from agentsd.server.chat_stream import ChatChunk, ChatStream, Head, UsageDict, usage_of, with_stored_id
+from agentsd.server.chat_stream import ChatChunk, ChatStream, Head, UsageDict, finish_reason, usage_of, with_stored_id
 from agentsd.server.responses import EVENTS, JSON, Sends, as_response
 from agentsd.server.routing import route
 from agentsd.settings import Settings
@@ -51,7 +51,9 @@ class ChatChoice(TypedDict):
 
     index: int
     message: ChatMessage
-    finish_reason: Finish
+    finish_reason: ModelFinish
+    paused: NotRequired[bool]
+    """True if the reply is a graph's question. The next message answers it."""
     """A refusal is `content_filter`."""
 
 
@@ -139,10 +141,13 @@ def _model(name: str) -> ModelDict:
 
 def _completion(head: Head, end: TurnEnded) -> ChatCompletion:
     message: ChatMessage = {"role": "assistant", "content": end.reply.text}
+    choice: ChatChoice = {"index": 0, "message": message, "finish_reason": finish_reason(end)}
+    if end.reply.paused:
+        choice["paused"] = True
     return {
         **with_stored_id(head, end.reply),
         "object": "chat.completion",
         "system_fingerprint": end.reply.commit,
-        "choices": [{"index": 0, "message": message, "finish_reason": end.finish}],
+        "choices": [choice],
         "usage": usage_of(end.reply),
     }

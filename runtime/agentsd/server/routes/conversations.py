@@ -1,10 +1,13 @@
 """The routes of conversations."""
 
-from typing import Annotated, Literal, NotRequired
+import time
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, NotRequired
 
 from fastapi import FastAPI, Query, Request, Response
 
 from agentsd.changes.change import Outcome
+from agentsd.conversation.graph_state import QuestionDict
 from agentsd.conversation.message import Message, MessageDict
 from agentsd.conversation.request import CHAT_PREFIX, checked_id
 from agentsd.errors import NotFound
@@ -22,6 +25,7 @@ from agentsd.store.store import Store
 from agentsd.turns.dispatcher import TurnDispatcher
 from agentsd.turns.retention import Retention
 from agentsd.util.shapes import TypedDict
+from agentsd.util.threads import in_thread
 
 _QUERY = "Words to find in the messages, best match first. Without any, the newest come first."
 _PREFIX = "Searches as one types: the last word may be unfinished, and part of an id or a user's id matches."
@@ -46,6 +50,10 @@ class MessagePage(ConversationDetails):
     next: int | None
     """The next page's `after`. Null on the last page."""
     summary: Summary | None
+    state: dict[str, Any] | None
+    """What the agent's graph keeps beside the messages. Null if that is nothing."""
+    questions: list[QuestionDict]
+    """Those that the graph has asked, and that wait for an answer."""
     running: bool
     """True while a turn runs in it."""
 
@@ -64,7 +72,14 @@ class _Stop(Body):
     conversation: str
 
 
-def add_routes(app: FastAPI, registry: Registry, store: Store, retention: Retention, turns: TurnDispatcher) -> None:
+def add_routes(
+    app: FastAPI,
+    registry: Registry,
+    store: Store,
+    retention: Retention,
+    turns: TurnDispatcher,
+    scrub: Callable[[str], str],
+) -> None:
     """Adds the routes that list, read and delete conversations, and stop their turns."""
 
     @route(app, "GET /api/agents/{name}/conversations", READ)
@@ -110,10 +125,13 @@ def add_routes(app: FastAPI, registry: Registry, store: Store, retention: Retent
                 raise NotFound(f"{agent} has no conversation {conversation[:200]!r}")
         page = await store.conversations.page(name, conversation, after, limit)
         end, caller = after + len(page), details["caller"]
+        state = await store.conversations.graph_state(name, conversation)
         return {
             "messages": [_describe_message(seq, message) for seq, message in enumerate(page, after + 1)],
             "next": end if end < details["total"] else None,
             "summary": await store.summaries.get(name, conversation),
+            "state": await in_thread(state.shown_values, scrub) or None,
+            "questions": state.open_questions(time.time()),
             "running": running,
             **details,
             # A token that is limited to some agents does not learn of the others' conversations.

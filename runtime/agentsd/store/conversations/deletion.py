@@ -14,6 +14,7 @@ from agentsd.store.conversations.log import linked_name
 from agentsd.store.database import Database, take_lock
 from agentsd.store.erasure.attributions import remove_attributions
 from agentsd.store.images import remove_images
+from agentsd.store.items import forget_scope
 from agentsd.store.memory import forget_some, hide_scope
 from agentsd.store.sqlite.wipes_owed import owe_wipe, owe_wipe_to
 from agentsd.store.tables import DELETED, conversations, image_uses, is_named, messages, vectors
@@ -38,6 +39,7 @@ def begin_deletion(db: Connection, rows: Collection[Row[Any]]) -> None:
     for row in rows:
         close_calls(db, row.agent, row.name, row.user or None)
         hide_scope(db, row.agent, row.name, _nobody(row.id))
+        forget_scope(db, row.agent, row.name)
         quoted = remove_attributions(db, row.agent, row.name)
         owed_to = " ".join(owe_wipe(db, filter(None, [row.user, *quoted])))  # for the last step
         nobodys = {"agent": DELETED, "name": str(row.id), "user": None, "alias": owed_to, "shared": None, "length": 0}

@@ -14,7 +14,9 @@ from typing import Any, NamedTuple, TypeVar, cast
 from cachetools import LRUCache
 from sqlalchemy import Connection, Row, Select, bindparam, func, insert, select, update
 
+from agentsd.conversation.graph_state import GraphState, StoredState, starting_state
 from agentsd.conversation.message import Message
+from agentsd.store.conversations.graph_states import read_states, write_state
 from agentsd.store.conversations.lengths import Lengths
 from agentsd.store.conversations.summaries import drop_summary_from
 from agentsd.store.database import Database
@@ -138,15 +140,38 @@ class Conversations:
                 self._owners[new, name] = owner
 
     async def append(
-        self, agent: str, name: str, new: Sequence[Message], retract: Collection[int] = (), owner: Owner = NOBODY
+        self,
+        agent: str,
+        name: str,
+        new: Sequence[Message],
+        retract: Collection[int] = (),
+        owner: Owner = NOBODY,
+        state: GraphState | None = None,
     ) -> None:
         """Appends messages, and returns once they are on disk. The same step marks those to `retract`, by `seq`.
 
-        A conversation that is new, or is nobody's, becomes `owner`'s.
+        A conversation that is new, or is nobody's, becomes `owner`'s. A graph's `state` is stored with the messages.
         """
         if owner != NOBODY:
             self._owners[agent, name] = owner
-        await asyncio.shield(self._append(agent, name, new, self._database.submit, retract, owner))
+        await asyncio.shield(self._append(agent, name, new, self._database.submit, retract, owner, state))
+
+    async def graph_states(self, agent: str, name: str) -> list[StoredState]:
+        """The states that the agent's graph has left in a conversation, newest first."""
+        return await self._database.run(lambda db: read_states(db, agent, name))
+
+    async def graph_state(self, agent: str, name: str) -> GraphState:
+        """The state that the conversation's next turn would begin with."""
+        return starting_state(await self._database.read(lambda db: read_states(db, agent, name))).state
+
+    async def save_graph_state(self, agent: str, name: str, commit: str, state: GraphState) -> None:
+        """Stores the state of the turn that wrote the conversation's last message."""
+
+        def write(db: Connection) -> None:
+            row = db.execute(select(conversations.c.id, conversations.c.length).where(is_named(agent, name))).one()
+            write_state(db, row.id, row.length, commit, state)
+
+        await self._database.write(f"conversation {agent}/{name}", write)
 
     async def owner(self, agent: str, name: str) -> Owner | None:
         """Whose a conversation is. None if it is not stored."""
@@ -286,6 +311,7 @@ class Conversations:
         send: Callable[[str, _Write], Future[int]],
         retract: Collection[int] = (),
         owner: Owner = NOBODY,
+        state: GraphState | None = None,
     ) -> asyncio.Future[int]:
         expected = self.lengths.of(agent, name) + len(new)
 
@@ -296,13 +322,19 @@ class Conversations:
                 self.lengths.change(agent, name, expected, expected - len(new))
                 self.lengths.change(agent, name, length - len(new), length)
 
-        sent = send(f"conversation {agent}/{name}", self._begin_append(agent, name, new, retract, owner))
+        sent = send(f"conversation {agent}/{name}", self._begin_append(agent, name, new, retract, owner, state))
         written = asyncio.wrap_future(sent, loop=self._loop)
         written.add_done_callback(settle)
         return written
 
     def _begin_append(
-        self, agent: str, name: str, new: Sequence[Message], retract: Collection[int], owner: Owner
+        self,
+        agent: str,
+        name: str,
+        new: Sequence[Message],
+        retract: Collection[int],
+        owner: Owner,
+        state: GraphState | None,
     ) -> _Write:
         length = self.lengths.of(agent, name)
         self.lengths.change(agent, name, length, length + len(new))
@@ -327,6 +359,8 @@ class Conversations:
             connection.execute(_add, [{**m.as_row(), "conversation": grown.id, "seq": seq} for seq, m in numbered])
             add_images(connection, grown.id, (image for message in new for image in message.images))
             attribute(connection, agent, name, ((m.user, m.turn) for m in new if m.user and m.turn), is_speaker=True)
+            if state:
+                write_state(connection, grown.id, grown.length, new[-1].commit or "", state)
             if retract:
                 drop_summary_from(connection, grown.id, min(retract))
                 taken_back = (messages.c.conversation == grown.id) & messages.c.seq.in_(retract)

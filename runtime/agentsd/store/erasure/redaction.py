@@ -11,6 +11,7 @@ from sqlalchemy import Connection, delete, select, update
 from agentsd.conversation.message import Message
 from agentsd.store import tables
 from agentsd.store.calls import withdraw_calls
+from agentsd.store.conversations.graph_states import drop_states
 from agentsd.store.conversations.summaries import drop_summary_from
 from agentsd.store.database import take_lock
 from agentsd.store.erasure.attributions import attribute, remove_attributions
@@ -72,7 +73,9 @@ def _left_of(log: Log, user: str) -> dict[int, Message]:
         if is_lost or (loses_text and message.is_answer):
             left[message.seq] = _placeholder(message, user, answers=message.is_answer and message.turn in still_asked)
         elif loses_text:
-            left[message.seq] = replace(message, content=message.content and ERASED, reasoning="", signed=None)
+            left[message.seq] = replace(
+                message, content=message.content and ERASED, reasoning="", signed=None, graph=None
+            )
     return left
 
 
@@ -112,6 +115,7 @@ def _write(db: Connection, log: Log, user: str, changed: dict[int, Message]) -> 
     kept_images = {image.digest for each in log.messages for image in changed.get(each.seq, each).images}
     remove_images(db, row, {image.digest for each in log.messages for image in each.images} - kept_images)
     drop_summary_from(db, row, min(changed))
+    drop_states(db, row)  # Nothing tells which part of a graph's state came from her.
     db.execute(delete(tables.vectors).where(tables.vectors.c.conversation == row))
     later = conversations.c.updated + _MOMENT
     db.execute(update(conversations).where(conversations.c.id == row).values(updated=later))

@@ -61,6 +61,7 @@ class ToolDescription(TypedDict):
     name: str
     description: str
     parameters: dict[str, Any]
+    injected: list[str]  # what LangChain is to fill in: `state`, `state.KEY`, `store` or `runtime`
 
 
 class GraphSource(TypedDict):
@@ -70,6 +71,18 @@ class GraphSource(TypedDict):
     reference: str
     instructions: str
     tools: list[ToolDescription]
+    context: dict[str, Any]
+    context_tokens: int | None
+
+
+class GraphFacts(TypedDict):
+    """What a worker has found out about a graph."""
+
+    takes_agent: bool  # It is made from the agent's model and tools, and not named directly.
+    keeps_state: bool
+    keeps_messages: bool  # What it does to its list of messages lasts.
+    own_tools: list[str]  # as far as they show from outside
+    first_items: list[tuple[list[str], str, str]]  # what its own store held: namespaces, keys and encoded values
 
 
 class GraphCall(TypedDict):
@@ -89,20 +102,115 @@ class GraphMessage(TypedDict):
     text: str
     calls: NotRequired[list[GraphCall]]
     images: NotRequired[list[tuple[str, str]]]  # each a media type and base64
-    call_id: NotRequired[str]  # This and the rest are a tool result's.
-    name: NotRequired[str | None]
+    name: NotRequired[str]
+    extra: NotRequired[str]  # LangChain's other fields, encoded
+    call_id: NotRequired[str]  # This and the next are a tool result's.
     failed: NotRequired[bool]
+    is_edit: NotRequired[bool]  # The log lacks it, or has it otherwise.
 
 
-class ModelCall(TypedDict):
-    """What a graph asks of the model."""
+Reported = GraphMessage | str
+"""A message from a graph. One that is just as the graph was given it goes by its id alone."""
 
+
+class Answer(TypedDict):
+    """What a paused run goes on with."""
+
+    id: str | None  # of the question, and None for a breakpoint
+    value: Any
+    is_no: bool
+
+
+class RunRequest(TypedDict):
+    """Asks a worker to run a graph, from its start or from `checkpoints`."""
+
+    id: str
+    source: GraphSource
+    turn: dict[str, Any]
     messages: list[GraphMessage]
-    tools: list[dict[str, Any]]  # each a function, as OpenAI's API describes one
-    must_call: bool
+    new_messages: int  # how many of the last are this turn's
+    has_window_moved: bool  # The graph lacks some of the oldest messages that it had in its last turn.
+    values: Any  # `Values`
+    code: str  # a digest
+    suspects: list[str]  # the keys that it has just failed with, and that are to be kept aside
+    checkpoints: str | None
+    answer: Answer | None
+    most_steps: int
+    most_bytes: int
+    wants_events: bool
+
+
+class Progress(TypedDict):
+    """How far a run has come."""
+
+    messages: list[Reported]
+    values: NotRequired[Any]  # the `Values` that differ from the request's
+    checkpoints: NotRequired[str]
+
+
+class Pause(TypedDict):
+    """Why a run has stopped before its end."""
+
+    id: str | None
+    value: Any
+    schema: dict[str, Any] | None
+
+
+class RunResult(Progress):
+    """How a run has ended."""
+
+    pause: NotRequired[Pause]
+    structured: NotRequired[str]  # its structured response, as JSON
+    misfit: NotRequired[str]  # why the answer does not fit its question
+
+
+class CallSite(TypedDict):
+    """Where a graph calls a model."""
+
     task: str  # LangGraph's name for the node that runs, as in `outer:ID|inner:ID`
     is_last: bool  # After that node the graph can only end or run tools.
     may_stream: bool
+
+
+class ModelCall(CallSite):
+    """What a graph asks of the agent's model."""
+
+    messages: list[Reported]
+    tools: list[dict[str, Any]]  # each a function, as OpenAI's API describes one
+    must_call: bool
+    output_schema: dict[str, Any] | None
+
+
+class OwnModelCall(CallSite):
+    """A graph is about to call a model that it holds itself."""
+
+    id: str
+    model: str  # as `provider:NAME`
+    tokens: int  # of the prompt, as an estimate
+
+
+class OwnModelEnd(TypedDict):
+    """How that call has ended."""
+
+    id: str
+    message: NotRequired[GraphMessage]
+    usage: NotRequired[dict[str, int]]
+    error: NotRequired[tuple[str, int | None]]  # with an HTTP status
+
+
+class ToolRequest(TypedDict):
+    """A graph calls one of the agent's tools, or is about to call one that it holds itself."""
+
+    name: str
+    arguments: str
+    call_id: str | None  # None unless a model has asked for it
+    asked_in: Reported | None  # the message that has the call
+    key: str  # tells this call from all others; its result gets it as an id
+    is_harmless: NotRequired[bool]  # It is the graph's own, and changes nothing but the graph's state and store.
+
+
+WAITS = "This call has not finished: the agent has paused to ask a question. If it goes on, it is listed again."
+"""The result that the log has for a call during which a graph paused."""
 
 
 def node_of(task: str) -> tuple[str, ...]:

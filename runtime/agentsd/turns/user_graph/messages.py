@@ -1,47 +1,104 @@
 """Converts between our messages and those in the state of a user's graph."""
 
+import json
 import uuid
+from collections.abc import Sequence
 from dataclasses import replace
 
 from agentsd.conversation.image import Image
 from agentsd.conversation.message import Message, ToolCall
+from agentsd.conversation.usage import Usage
+from agentsd.errors import InvalidInput
 from agentsd.models.request import portable_id
 from agentsd.models.window import NO_OUTPUT
-from agentsd.tools.python.wire import GraphCall, GraphMessage
+from agentsd.tools.python.wire import GraphCall, GraphMessage, Reported
 from agentsd.tools.tool import as_text
 from agentsd.util.text import well_formed
 
 _NO_OBJECT = "the arguments are not a JSON object"
 _BESIDE_INVALID = "this call was not run, since another one in the same reply is invalid"
+_GRAPHS_FIELDS = ("id", "name", "extra", "failed")
 
 
 class GraphMessages:
     """Remembers the original of each message that a graph is given, with what LangChain's lacks: signatures, notes."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, keeps_extras: bool = False) -> None:
+        """With `keeps_extras` the log gets LangChain's other fields too, so that the graph finds them again."""
+        self._kept = _GRAPHS_FIELDS if keeps_extras else ("id",)
         self._originals: dict[str | None, Message] = {}
+        self._given: dict[str | None, GraphMessage] = {}
         self._images: dict[str | None, tuple[Image, ...]] = {}  # of tools' results, by call
+
+    def from_log(self, messages: Sequence[Message]) -> list[GraphMessage]:
+        """Stored messages as a graph gets them. Each has the same id in every turn."""
+        found: dict[str, GraphMessage] = {}
+        asked_in = ""
+        for message in messages:
+            by_itself = f"{asked_in}-{message.tool_call_id}" if message.role == "tool" else f"{message.created:.6f}"
+            key = (message.graph or {}).get("id") or by_itself
+            while key in found:
+                key += "+"
+            asked_in = key if message.tool_calls else asked_in
+            found[key] = self.for_graph(message, key)
+        return [*found.values()]
+
+    def for_graph(self, message: Message, key: str) -> GraphMessage:
+        """The message as a graph gets it, under this id."""
+        self._originals[key] = message
+        found: GraphMessage = {**(message.graph or {}), "id": key, "role": message.role, "text": message.content}  # type: ignore[typeddict-item]
+        if message.role == "tool":
+            found["call_id"] = message.tool_call_id or ""
+        elif message.role == "assistant":
+            found["calls"] = [_for_graph(each) for each in message.tool_calls]
+        elif images := [(each.media_type, each.base64) for each in message.images if each.data]:
+            found["images"] = images
+        return found
+
+    def answer_for_graph(self, answer: Message) -> GraphMessage:
+        """The model's answer, with what LangChain's models tell of theirs."""
+        usage = answer.usage or Usage()
+        counts = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
+        finish = "tool_calls" if answer.tool_calls else answer.finish
+        extra = {
+            "usage_metadata": counts | {"total_tokens": usage.total_tokens},
+            "response_metadata": {"model_name": answer.model, "finish_reason": finish},
+        }
+        return self.for_graph(answer, uuid.uuid4().hex) | {"extra": json.dumps(extra)}
+
+    def note_given(self, given: Sequence[GraphMessage]) -> None:
+        """Takes note of what the graph is given, which it may then report by id alone."""
+        self._given = {each["id"]: each for each in given}
 
     def note_result(self, result: Message) -> None:
         """Keeps a result's images for the model, since the graph gets only its text."""
         self._images[result.tool_call_id] = result.images
 
-    def for_graph(self, message: Message) -> GraphMessage:
-        """The message as a graph gets it."""
-        key, text = uuid.uuid4().hex, message.content
-        self._originals[key] = message
-        if message.role == "user":
-            images = [(each.media_type, each.base64) for each in message.images if each.data]
-            return GraphMessage(id=key, role="user", text=text, images=images)
-        if message.role == "tool":
-            return GraphMessage(id=key, role="tool", text=text, call_id=message.tool_call_id or "")
-        return GraphMessage(id=key, role="assistant", text=text, calls=[_for_graph(it) for it in message.tool_calls])
+    def spelt_out(self, reported: Reported) -> GraphMessage:
+        """A message that the graph has reported."""
+        return self._given[reported] if isinstance(reported, str) else reported
 
-    def from_graph(self, given: GraphMessage) -> Message:
+    def for_model(self, reported: Reported) -> Message:
+        """A message of a prompt, with any images that a node has put into it. Blocks to decode those."""
+        given = self.spelt_out(reported)
+        message = self._from_graph(given)
+        if isinstance(reported, str) or not (encoded := given.get("images")):
+            return message
+        try:
+            return replace(message, images=tuple(Image.from_base64(data) for _, data in encoded))
+        except InvalidInput as error:
+            return replace(message, content=f"{message.content}\n[An attachment is left out: {error}.]")
+
+    def for_log(self, given: GraphMessage) -> Message:
+        """A message to store, with its id in the graph."""
+        fields = {key: value for key, value in given.items() if key in self._kept and value}
+        return replace(self._from_graph(given), graph=fields)
+
+    def _from_graph(self, given: GraphMessage) -> Message:
         """The original, unless the graph has made or changed the message."""
         text, calls = well_formed(given["text"]), given.get("calls", [])
         original = self._originals.get(given["id"])
-        if original and original.content == text and _valid_calls(original) == calls:
+        if original and original.content == text and _valid_calls(original) == [it for it in calls if it["is_valid"]]:
             return original
         if given["role"] == "tool":
             images = self._images.get(given["call_id"], ())

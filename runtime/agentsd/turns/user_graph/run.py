@@ -1,54 +1,79 @@
 """Runs a turn through the agent's own graph, on one revision throughout."""
 
-import asyncio
-import contextvars
 import logging
-from collections import Counter
+import uuid
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import cast
 
 from agentsd.agent.user_graph import UserGraph
-from agentsd.conversation.events import GraphEvent
+from agentsd.conversation.graph_state import Asker, GraphState, MessageEdits, Run
+from agentsd.conversation.image import Image
 from agentsd.conversation.message import Message
-from agentsd.errors import FieldError, TurnError
-from agentsd.models.base import Prompt
-from agentsd.models.request import GO_ON
-from agentsd.models.window import paired
-from agentsd.tools.python.wire import GraphMessage, ModelCall, node_of
+from agentsd.errors import FieldError, InvalidInput, TurnError
+from agentsd.tools.python.wire import Answer, GraphFacts, GraphMessage, RunRequest
 from agentsd.tools.python.workers.pool import NotStarted
 from agentsd.tools.python.workers.process import CodeFailed, WorkerLost
-from agentsd.tools.tool import Tool
 from agentsd.turns.context import TurnContext
-from agentsd.turns.model_call import ask_model, make_prompt, schema_note, typed, window_of, with_schema
-from agentsd.turns.tool_call import run_tool
+from agentsd.turns.model_call import make_prompt, typed, window_of, with_schema
+from agentsd.turns.user_graph.calls import GraphCalls
+from agentsd.turns.user_graph.edits import edited, from_front
 from agentsd.turns.user_graph.log import GraphLog
-from agentsd.turns.user_graph.messages import GraphMessages, refusals
+from agentsd.turns.user_graph.messages import GraphMessages
+from agentsd.turns.user_graph.state import MessageLists, StateKeeper
 from agentsd.util.text import one_line
-from agentsd.util.threads import Tasks
 
 log = logging.getLogger(__name__)
 _STEPS_FOR_EACH_CALL = 10
-_TRIES_FOR_VALID_CALLS = 2
+# What code raises over data of another shape than it was written for.
+_OF_A_MISFIT = ("TypeError", "KeyError", "IndexError", "AttributeError", "ValueError", "ValidationError")
 
 
-async def run_user_graph(context: TurnContext, graph: UserGraph, messages: Sequence[Message]) -> Message:
-    """Runs the graph on the turn's `messages`, and returns the answer. Raises `TurnError` for a fault in the graph."""
-    name = context.agent.name
+class AnswerMisfit(Exception):
+    """The graph has refused an answer that does not fit its question's schema, and has done nothing."""
+
+
+@dataclass(frozen=True)
+class Start:
+    """Where a turn's run begins."""
+
+    state: GraphState
+    stored: GraphState | None  # None if the turn must store its state in any case
+    run: Run | None = None  # the one that it goes on with
+
+
+async def run_user_graph(context: TurnContext, messages: Sequence[Message], start: Start) -> Message:
+    """Runs the graph on the turn's `messages`, and returns the reply. Raises `TurnError` for a fault in the graph."""
+    name, graph = context.agent.name, context.agent.revision.resources.graph
+    assert graph
     try:
-        await graph.build(context.agent.revision.resources.tools)
+        facts = await graph.build(context.agent.revision.resources.tools)
+        turn = _GraphTurn(context, graph, facts, messages, start)
+        try:
+            return await turn.run()
+        except CodeFailed as error:
+            if not (suspects := turn.suspects(error)):
+                raise
+            return await _without(suspects, _GraphTurn(context, graph, facts, messages, start), error)
     except FieldError as error:
         raise _failed(context, str(error).removeprefix("graph: "), error.at) from None
-    try:
-        return await _GraphTurn(context, graph, await window_of(context, messages), messages).run()
     except CodeFailed as error:
         log.warning("the graph of %s failed\n%s", name, context.scrub(error.traceback))
-        raise _failed(context, str(error), error.at) from None
+        raise _failed(context, str(error).removeprefix("StateRefused: "), error.at) from None
     except NotStarted as error:
         raise TurnError(f"the graph of {name} did not run: {error}") from None
     except WorkerLost as cause:
         context.ran_tools = True  # Its nodes may have done anything.
         raise TurnError(f"the graph of {name} was cut short, and its outcome is unknown: its worker {cause}") from None
+
+
+async def _without(suspects: list[str], turn: "_GraphTurn", first_failure: CodeFailed) -> Message:
+    """Runs a turn again with these keys kept aside. If it fails again, they were not the cause, and stay in use."""
+    try:
+        return await turn.run(suspects)
+    except CodeFailed:
+        raise first_failure from None
 
 
 def _failed(context: TurnContext, cause: str, at: tuple[str, int] | None) -> TurnError:
@@ -57,141 +82,116 @@ def _failed(context: TurnContext, cause: str, at: tuple[str, int] | None) -> Tur
 
 
 class _GraphTurn:
-    """The graph runs in the worker. Its calls of the model and the tools come back here."""
+    """One run of the graph within one turn."""
 
     def __init__(
-        self, context: TurnContext, graph: UserGraph, window: Sequence[Message], begun: Sequence[Message]
+        self, context: TurnContext, graph: UserGraph, facts: GraphFacts, begun: Sequence[Message], start: Start
     ) -> None:
-        self._context = context
-        self._graph = graph
-        self._source = graph.source(context.agent.revision.resources.tools)
-        self._tool_names = {tool["name"] for tool in self._source["tools"]}
-        self._messages = GraphMessages()
-        self._given = [self._messages.for_graph(message) for message in window]
-        self._log = GraphLog(context, self._messages, self._given)
-        self._earlier = _direct_calls(begun)
-        self._variables = contextvars.copy_context()
-        self._tasks = Tasks()
-        self._idle = asyncio.timeout(None)
-        self._busy = 0
-        self._has_ended = False
-        self._calls_in: Counter[str] = Counter()
-        self._streamed: list[tuple[tuple[tuple[str, ...], int], Message]] = []
+        self._context, self._graph, self._facts, self._begun, self._start = context, graph, facts, begun, start
+        self._messages = GraphMessages(keeps_extras=facts["keeps_state"])
+        self._has_left_a_trace = context.ran_tools
 
-    async def run(self) -> Message:
-        context, lease = self._context, self._graph.lease
-        request = {
-            "source": self._source,
-            "messages": self._given,
-            "turn": context.info().as_dict(),
-            "most_steps": _STEPS_FOR_EACH_CALL * context.settings.max_model_calls,
-            "wants_events": bool(context.turn.events),
-        }
+    async def run(self, suspects: Sequence[str] = ()) -> Message:
+        context, start = self._context, self._start
+        window = await self._window()
+        logged = from_front(self._messages.from_log(window), start.run.front if start.run else start.state.edits.front)
+        run = start.run or Run(uuid.uuid4().hex[:12], "", self._asker(), [], logged[0]["id"] or "")
+        turns = [each for each in run.turns if any(message.turn == each for message in window)]
+        run = replace(run, turns=[*dict.fromkeys([*turns, context.turn.id])])
+        edits = start.state.edits if self._facts["keeps_messages"] else MessageEdits(removed=start.state.edits.removed)
+        given = logged if start.run else edited(logged, edits)
+        self._messages.note_given(given)
+        lists = _lists(logged, window[-len(logged) :], given, run)
+        graph_log = GraphLog(
+            context, self._messages, lists, StateKeeper(context, start.state, start.stored, self._facts, run)
+        )
+        calls = GraphCalls(context, self._graph, self._messages, graph_log, self._begun)
         try:
-            async with self._idle:
-                self._idle.reschedule(self._deadline())
-                await lease.request("run", request, self._deadline, self)
-        except TimeoutError:
-            if not self._idle.expired():
-                raise
-            seconds = context.settings.tool_timeout
-            raise TurnError(
-                f"a node of the graph ran for {seconds:g} seconds without calling the model or a tool"
-            ) from None
-        finally:
-            self._has_ended = True
-            await self._tasks.cancel()
-        answer = await self._log.finish(self._typed)
-        self._stream_the_rest(answer)
+            result = await calls.run(self._request(run, given, lists, suspects))
+        except Exception as error:
+            self._has_left_a_trace |= context.ran_tools or graph_log.has_stored or calls.has_shown
+            await graph_log.give_up()
+            if isinstance(error, CodeFailed) and str(error) in calls.own.provider_errors:
+                raise calls.own.provider_errors[str(error)] from None
+            raise
+        if "misfit" in result:
+            raise AnswerMisfit(result["misfit"])
+        if "pause" in result and context.turn.conversation is None:
+            raise InvalidInput(
+                f"{context.agent.name} has a question, and so needs a conversation, which X-Conversation-Id names"
+            )
+        answer = await graph_log.finish(result, partial(_typed, context), is_resumed=bool(run.answer))
+        calls.stream_the_rest(answer)
         return answer
 
-    async def answer(self, kind: str, body: Any) -> Any:
-        """Does what the graph asks, in the turn's context. The clock for an idle graph stops meanwhile."""
-        if self._has_ended or self._idle.expired():
-            raise TurnError("the turn has ended")
-        steps: dict[str, Any] = {"model": self._ask, "tool": self._run_tool, "state": self._log.take_state}
-        self._busy += 1
-        self._idle.reschedule(None)
-        try:
-            return await self._tasks.own(steps[kind](body), self._variables.copy())
-        finally:
-            self._busy -= 1
-            if not (self._busy or self._has_ended):
-                self._idle.reschedule(self._deadline())
+    def suspects(self, error: CodeFailed) -> list[str]:
+        """The keys that other code wrote, if the run may have failed over their shape and can be made again."""
+        if self._has_left_a_trace or self._start.run or not self._facts["keeps_state"]:
+            return []
+        in_use = {key: each[0] for key, each in self._start.state.values.items() if not each[0]["is_aside"]}
+        foreign = {key: each["data"] for key, each in in_use.items() if each["code"] != self._graph.code}
+        structures = [key for key, data in foreign.items() if data.startswith(("[", "{"))]
+        return (structures or [*foreign]) if str(error).partition(":")[0] in _OF_A_MISFIT else []
 
-    def notice(self, kind: str, body: Any) -> None:
-        """Passes on what a node has written, without known secrets."""
-        self._context.emit(GraphEvent, self._context.event_data(body, otherwise=None))
-
-    def _deadline(self) -> float:
-        """When the node that runs now will have been idle for too long."""
-        return self._idle.when() or asyncio.get_running_loop().time() + self._context.settings.tool_timeout
-
-    async def _ask(self, call: ModelCall) -> GraphMessage:
-        context = self._context
-        self._calls_in[call["task"]] += 1
-        site = node_of(call["task"]), self._calls_in[call["task"]]
-        streams = call["may_stream"] and call["is_last"] and site not in self._graph.chatter
-        streams = streams and context.agent.output_schema is None
-        prompt = self._prompt(call)
-        for _ in range(_TRIES_FOR_VALID_CALLS):  # Most graphs would end at an invalid call, without an answer.
-            message = await ask_model(context, prompt, streams=streams)
-            if streams:
-                self._streamed.append((site, message))
-                context.end_text(message)
-            if not (refused := refusals(message)):
+    async def _window(self) -> list[Message]:
+        """The turn's window. A resumed run gets all that it had, however far the window has moved since."""
+        context, run = self._context, self._start.run
+        window, size = await window_of(context, self._begun), context.agent.revision.config.conversation_max_messages
+        while run and all(each["id"] != run.front for each in GraphMessages().from_log(window)):
+            is_whole = len(await context.transcript.history(size := size * 2)) + len(self._begun) < size
+            window = await window_of(context, self._begun, size)
+            if is_whole:
                 break
-            added = [message, *refused]
-            prompt = replace(prompt, messages=[*prompt.messages, *added], turn_length=prompt.turn_length + len(added))
-        answer = self._messages.for_graph(message)
-        self._log.note_answer(answer, message)
-        return answer
+        return window if self._facts["takes_agent"] else await _with_image_bytes(context, window)
 
-    def _prompt(self, call: ModelCall) -> Prompt:
-        system = "\n\n".join(each["text"] for each in call["messages"] if each["role"] == "system")
-        messages = paired([self._messages.from_graph(it) for it in call["messages"] if it["role"] != "system"])
-        offered = self._context.agent.shown_tools  # Fewer than the graph was built with, for a turn with fewer rights.
-        tools = [
-            offered.get(it["name"]) or Tool.described(it["name"], it.get("description", ""), it.get("parameters", {}))
-            for it in call["tools"]
-            if it["name"] in offered or it["name"] not in self._tool_names
-        ]
-        prompt = make_prompt(self._context, system, messages or [Message("user", GO_ON)], tools)
-        if (schema := self._context.agent.output_schema) and call["is_last"]:
-            prompt = replace(prompt, notes=[*prompt.notes, schema_note(schema)])
-        return replace(prompt, must_call=call["must_call"] and bool(tools))
+    def _asker(self) -> Asker:
+        revision = self._context.agent.revision
+        tools = [*revision.resources.tools, *self._facts["own_tools"]]
+        return Asker(revision.commit, revision.files_commit or revision.commit, revision.spec.behaviour_digest, tools)
 
-    async def _typed(self, answer: Message) -> Message:
-        """The graph's answer, made to fit the output schema. A repair sees the turn's question and that answer."""
-        context = self._context
-        prompt = make_prompt(context, context.agent.revision.config.instructions, context.turn.request.messages, [])
-        return await typed(context, with_schema(context, prompt), answer)
-
-    async def _run_tool(self, asked: tuple[str, str, str | None]) -> str:
-        name, arguments, call_id = asked  # It has no id unless a model asked for it.
-        # A turn that is taken up again starts the graph afresh, and a node's own call must not run twice.
-        if call_id is None and (results := self._earlier.get((name, arguments))):
-            return results.pop(0)
-        call = await self._log.open_call(name, arguments, call_id)
-        self._context.ran_tools = True
-        result = await run_tool(self._context, call)
-        await self._log.close_call(result)
-        self._messages.note_result(result)
-        return result.content
-
-    def _stream_the_rest(self, answer: Message) -> None:
-        """Sends what the client lacks of the answer, and learns which calls not to stream again."""
-        texts = [(site, message.content) for site, message in self._streamed if message.is_answer]
-        self._graph.chatter.update(site for site, text in texts if not answer.content.startswith(text))
-        sent = texts[-1][1] if texts and answer.content.startswith(texts[-1][1]) else ""
-        if rest := answer.content.removeprefix(sent):
-            self._context.stream(rest, goes_on=bool(sent))
+    def _request(self, run: Run, given: list[GraphMessage], lists: MessageLists, suspects: Sequence[str]) -> RunRequest:
+        context, state = self._context, self._start.state
+        first_new = next((place for place, each in enumerate(given) if each["id"] in lists.own), len(given) - 1)
+        return RunRequest(
+            id=run.id,
+            source=self._graph.source(context.agent.revision.resources.tools),
+            turn=context.info().as_dict(),
+            messages=given,
+            new_messages=len(given) - first_new,
+            has_window_moved=state.edits.front not in (None, lists.logged[0]["id"]),
+            values=state.values if self._facts["keeps_state"] else {},
+            code=self._graph.code,
+            suspects=[*suspects],
+            checkpoints=run.checkpoints or None,
+            answer=cast(Answer | None, run.answer),
+            most_steps=_STEPS_FOR_EACH_CALL * context.settings.max_model_calls,
+            most_bytes=context.settings.max_graph_state_bytes,
+            wants_events=bool(context.turn.events),
+        )
 
 
-def _direct_calls(begun: Sequence[Message]) -> dict[tuple[str, str], list[str]]:
-    """The results of the calls that nodes made by themselves in an earlier try at this turn."""
-    results = {message.tool_call_id: message.content for message in paired(begun)}
-    found: dict[tuple[str, str], list[str]] = {}
-    for call in (call for message in begun if message.source == "graph" for call in message.tool_calls):
-        found.setdefault((call.name, call.arguments), []).append(results[call.id])
-    return found
+def _lists(logged: list[GraphMessage], stored: Sequence[Message], given: list[GraphMessage], run: Run) -> MessageLists:
+    """Sorts the log's messages by whether they are the run's own, or came from other turns since it began."""
+    is_own = [message.turn in run.turns for message in stored]
+    since = [*zip(logged, is_own, strict=True)][is_own.index(True) :]
+    own, others = ({each["id"] for each, is_its in since if is_its == wanted} for wanted in (True, False))
+    return MessageLists([*logged], given, own, others)
+
+
+async def _with_image_bytes(context: TurnContext, window: list[Message]) -> list[Message]:
+    """The window with the bytes of its newest images, for a graph whose models the runtime does not call."""
+    newest = [image for each in window if each.role == "user" for image in each.images][-context.settings.max_images :]
+    sizes = await context.images.sizes({it.digest for it in newest if it.data is None}) if newest else {}
+    read: dict[str, Image] = {}
+    for image in (replace(each, stored_size=sizes[each.digest]) for each in newest if each.digest in sizes):
+        read[image.digest] = replace(image, data=b"".join([piece async for piece in context.images.in_pieces(image)]))
+    return [
+        replace(it, images=tuple(read.get(each.digest, each) for each in it.images)) if it.images else it
+        for it in window
+    ]
+
+
+async def _typed(context: TurnContext, answer: Message) -> Message:
+    """The graph's answer, made to fit the output schema. A repair sees the turn's question and that answer."""
+    prompt = make_prompt(context, context.agent.revision.config.instructions, context.turn.request.messages, [])
+    return await typed(context, with_schema(context, prompt), answer)

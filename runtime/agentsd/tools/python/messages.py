@@ -1,0 +1,90 @@
+"""Converts between LangChain's messages and those that cross between the daemon and a worker."""
+
+import contextlib
+import json
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages.tool import invalid_tool_call, tool_call
+
+from agentsd.tools.python.encoding import Decoder, encode
+from agentsd.tools.python.wire import GraphCall, GraphMessage
+from agentsd.tools.tool import as_text
+
+_NO_OBJECT = "the arguments are not a JSON object"
+_EXTRA_FIELDS = ("additional_kwargs", "response_metadata", "usage_metadata", "artifact")
+_ATTACHMENTS = ("image", "file", "audio", "video")
+
+
+def to_langchain(message: GraphMessage) -> BaseMessage:
+    """The message as a graph gets it."""
+    images = [{"type": "image", "base64": data, "mime_type": kind} for kind, data in message.get("images", ())]
+    content = [{"type": "text", "text": message["text"]}, *images] if images else message["text"]
+    fields: dict[str, Any] = {"content": content, "id": message["id"], "name": message.get("name")}
+    if extra := message.get("extra"):
+        with contextlib.suppress(Exception):  # An artifact's class may have changed, and the message counts for more.
+            fields |= Decoder().decode(extra)
+    if message["role"] == "tool":
+        status = "error" if message.get("failed") else "success"
+        return ToolMessage(**fields, tool_call_id=message["call_id"], status=status)
+    if message["role"] != "assistant":
+        return (HumanMessage if message["role"] == "user" else SystemMessage)(**fields)
+    calls = message.get("calls", ())
+    valid = [
+        tool_call(name=it["name"], args=json.loads(it["arguments"]), id=it["id"]) for it in calls if it["is_valid"]
+    ]
+    invalid = [
+        invalid_tool_call(name=it["name"], args=it["arguments"], id=it["id"], error=_NO_OBJECT)
+        for it in calls
+        if not it["is_valid"]
+    ]
+    return AIMessage(**fields, tool_calls=valid, invalid_tool_calls=invalid)
+
+
+def from_langchain(message: BaseMessage, *, for_model: bool = False) -> GraphMessage:
+    """The message as the daemon gets it: `for_model` with its images, and otherwise with LangChain's other fields."""
+    found = GraphMessage(id=message.id, role="user", text=str(message.text))
+    if isinstance(message, ToolMessage):
+        found |= {"role": "tool", "call_id": message.tool_call_id, "failed": message.status == "error"}
+    elif isinstance(message, AIMessage):
+        calls = [
+            GraphCall(id=call["id"], name=call["name"], arguments=as_text(call["args"]), is_valid=True)
+            for call in message.tool_calls
+        ]
+        found |= {"role": "assistant", "calls": calls}
+    elif isinstance(message, SystemMessage):
+        found["role"] = "system"
+    if message.name:
+        found["name"] = message.name
+    if for_model:
+        _add_attachments(found, message)
+    elif extra := _extra(message):
+        found["extra"] = extra
+    return found
+
+
+def _extra(message: BaseMessage) -> str | None:
+    fields = {name: value for name in _EXTRA_FIELDS if _is_set(value := getattr(message, name, None))}
+    if isinstance(message, AIMessage) and isinstance(message.content, list):  # A provider wants its reasoning back.
+        fields["content"] = message.content
+    try:
+        return encode(fields) if fields else None
+    except TypeError:
+        return None
+
+
+def _is_set(value: object) -> bool:
+    return bool(value) if isinstance(value, dict) else value is not None
+
+
+def _add_attachments(found: GraphMessage, message: BaseMessage) -> None:
+    """Adds the images. The model is told of whatever else is attached, since it can't be given that."""
+    if isinstance(message.content, str) or found["role"] not in ("user", "tool"):
+        return
+    blocks: list[Any] = message.content_blocks
+    for block in (each for each in blocks if each["type"] in _ATTACHMENTS):
+        if block["type"] == "image" and block.get("base64"):
+            found.setdefault("images", []).append((block.get("mime_type", ""), block["base64"]))
+        else:
+            where = f" at {block['url']}" if block.get("url") else ""
+            found["text"] += f"\n[An attachment is left out: the {block['type']}{where}.]"
