@@ -25,7 +25,7 @@ from agentsd.tools.python.workers import fork_server
 from support.clock import Clock
 from support.daemon import CHAT_TOKEN, TOKEN, Daemon, warm_command
 from support.directory import Directory
-from support.internals import served
+from support.internals import reconcile_all, served
 from support.package_index import PackageIndex
 from support.postgres import INITDB, Postgres
 from support.provider import Provider
@@ -133,6 +133,18 @@ def clock(monkeypatch):
 @pytest.fixture
 def agents(tmp_path):
     return Directory(tmp_path / "agents.d")
+
+
+@pytest.fixture
+def save(agents):
+    """`await save(runtime, {path: text})` writes files, None removes one, and returns once they are dealt with."""
+
+    async def save(runtime, files):
+        for path, text in files.items():
+            (agents / path).unlink() if text is None else agents.write(path, text)
+        await reconcile_all(runtime)
+
+    return save
 
 
 @pytest.fixture

@@ -35,6 +35,13 @@ TOOLS = {
     "nap": {"import": "napping:nap"},
     "stick": {"import": "napping:stick", "timeout": 0.05},
 }
+HOARDER = """
+from langgraph.func import entrypoint
+
+@entrypoint()
+def graph(size: str):
+    return entrypoint.final(value="Kept.", save="x" * int(size))
+"""
 
 
 class Trial:
@@ -230,6 +237,14 @@ def delegates(trial):
     assert "Error:" in answer and "The end." not in answer and str(depth) in answer
 
 
+def a_graphs_state(trial):
+    most = trial.limits.max_graph_state_bytes
+    trial.agents.write("hoarder/main.py", HOARDER)
+    trial.agents.write("hoarder.yaml", "graph: hoarder/main.py:graph\n")
+    wait_for(lambda: trial.running.post_chat("hoarder", str(most // 2)).is_success)
+    assert f"is {most:,}" in refusal(trial.running.post_chat("hoarder", str(most)), 500)
+
+
 def images_and_waiting_calls(trial):
     limits = trial.limits
     for parts in (screenshot(bytes(limits.max_image_bytes)), screenshot() * (limits.max_images + 1)):
@@ -240,7 +255,7 @@ def images_and_waiting_calls(trial):
 
 ATTEMPTS = [files, requests, instructions, tools, model_calls, queued_turns, timeouts, parallel_checks]
 ATTEMPTS += [triggers, journal, bytes_in_flight, stuck_calls, an_agents_files, delegates, images_and_waiting_calls]
-ATTEMPTS += [images_in_flight, a_workers_memory]
+ATTEMPTS += [images_in_flight, a_workers_memory, a_graphs_state]
 COSTLY = [files_that_are_slow_to_parse, a_mute_mcp_server]
 
 

@@ -46,7 +46,7 @@ from langchain.agents.middleware import wrap_model_call
 """
 
 
-def one_node(*lines, compiled=""):
+def one_node(*lines):
     """A graph whose only node has this body."""
     body = "".join(f"        {line}\n" for line in lines)
     return (
@@ -55,5 +55,5 @@ def one_node(*lines, compiled=""):
         "    tools = {tool.name: tool for tool in agent.tools}\n"
         f"    async def node(state):\n{body}"
         "    graph = StateGraph(MessagesState).add_node(node).add_edge(START, 'node').add_edge('node', END)\n"
-        f"    return graph.compile({compiled})\n"
+        "    return graph.compile()\n"
     )

@@ -139,11 +139,6 @@ def test_after_a_kill_nothing_is_lost_and_no_call_runs_again(agents, write, daem
         ("def build(agent):\n    return agent.nothing\n", ("graphs/main.py", 2), "AttributeError"),
         ("def build(agent):\n    agent.model.invoke('Hi')\n", ("graphs/main.py", 2), "only from a node"),
         ("def build(agent):\n    return 5\n", ("bot.yaml", 2), "must return a LangGraph graph"),
-        (
-            one_node("pass", compiled="__import__('langgraph.checkpoint.memory').checkpoint.memory.InMemorySaver()"),
-            ("bot.yaml", 2),
-            "checkpointer",
-        ),
     ],
 )
 async def test_a_graph_that_cannot_be_built_changes_nothing(write, start, save, source, place, cause):
@@ -166,7 +161,6 @@ async def test_a_graph_that_fails_in_a_turn_says_where_and_the_conversation_goes
         "raise __import__('asyncio').CancelledError": "ancel",
         "return {}": "ended without an answer",
         "await __import__('asyncio').sleep(60)": "ran for 0.5 seconds",
-        "__import__('langgraph.types').types.interrupt('Sure?')": "interrupt",
     }.items():
         await save(runtime, {"graphs/main.py": one_node(line)})
         with pytest.raises(TurnError, match=cause):

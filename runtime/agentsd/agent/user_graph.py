@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from agentsd.config.layout import agent_name
 from agentsd.config.overlay import digest
 from agentsd.config.python_files import normalised_reference
 from agentsd.config.schema.tools import BUILT_IN_TOOL_NAMES
@@ -72,7 +73,8 @@ class UserGraph:
         for name in self._spec.config.tool_rules:
             is_unknown = has_all_tools and name not in (*tools, *BUILT_IN_TOOL_NAMES)
             may_be_hidden = is_unknown and re.search(rf"\b{re.escape(name)}\b", code)  # in a closure, say
-            if name in facts["own_tools"] or may_be_hidden or not facts["takes_agent"]:
+            is_for_this_agent = name in tools or agent_name(self._spec.layers.origin(["tool_rules", name]).file)
+            if name in facts["own_tools"] or may_be_hidden or (is_for_this_agent and not facts["takes_agent"]):
                 advice = "list the tool under `tools`, and give `agent.tools` to the graph"
                 message = f"tool_rules.{name}: a rule can't reach a tool that the graph holds itself; {advice}"
                 raise FieldError(("tool_rules", name), message)

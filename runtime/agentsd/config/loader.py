@@ -144,4 +144,7 @@ def _require_known_tools(config: ProcessConfig, layers: Layers) -> None:
     known = {*config.tools, *map(delegate_tool, config.delegates), *BUILT_IN_TOOL_NAMES}
     for name in config.tool_rules.keys() - known:
         if layout.agent_name(layers.origin(["tool_rules", name]).file):
-            raise FieldError(("tool_rules", name), f"tool_rules: there is no tool '{name}'{did_you_mean(name, known)}")
+            hint = did_you_mean(name, known) or (
+                "; a rule can't reach one that a graph holds itself" * bool(config.graph)
+            )
+            raise FieldError(("tool_rules", name), f"tool_rules: there is no tool '{name}'{hint}")

@@ -19,7 +19,8 @@ _ATTACHMENTS = ("image", "file", "audio", "video")
 def to_langchain(message: GraphMessage) -> BaseMessage:
     """The message as a graph gets it."""
     images = [{"type": "image", "base64": data, "mime_type": kind} for kind, data in message.get("images", ())]
-    content = [{"type": "text", "text": message["text"]}, *images] if images else message["text"]
+    text = [{"type": "text", "text": message["text"]}] if message["text"] else []  # Providers refuse an empty part.
+    content = [*text, *images] if images else message["text"]
     fields: dict[str, Any] = {"content": content, "id": message["id"], "name": message.get("name")}
     if extra := message.get("extra"):
         with contextlib.suppress(Exception):  # An artifact's class may have changed, and the message counts for more.
