@@ -22,8 +22,8 @@ class Project:
     async def edit(self, *sources, **options):
         """Saves the graph, and with options the agent's file too. Returns the commit that then serves."""
         await self.save(*sources, **options)
-        assert not (status := self.bot.status())["error"]
-        return status["commit"]
+        assert not self.bot.status()["error"]
+        return self.bot.status()["commit"]
 
     async def rejection(self, *sources, **options):
         await self.save(*sources, **options)

@@ -70,6 +70,7 @@ async def test_checks_and_replay_run_on_scratch_state_and_no_tool_acts(run, prov
     assert [turn["replayed"]["reply"] for turn in turns] == ["[] ['tea'] 1", "[] Shipped."]
     assert shop.acts == ["shipped tea"]
     assert await shop.say(call("add", item="jam"), conversation="c") == "[] ['tea', 'jam'] 2"
+    assert (await replay(shop.server, limit=1))[0]["replayed"]["reply"] == "[] ['tea', 'jam'] 1"
 
 
 @pytest.mark.slow

@@ -83,7 +83,7 @@ async def test_a_deep_agent_keeps_its_files_and_its_subagent_can_ask(run, provid
     assert [each["role"] for each in provider.requests[-1]["messages"]].count("tool") == 3
     assert [each.get("state") async for each in run_checks(shop.runtime, "bot")] == [None, "passed"]
 
-    on_disk = f"from deepagents.backends import FilesystemBackend\ndisk = FilesystemBackend({str(tmp_path)!r}, virtual_mode=True)\n"
+    on_disk = f"import deepagents.backends as it\ndisk = it.FilesystemBackend({str(tmp_path)!r}, virtual_mode=True)\n"
     await shop.edit(own_model(provider), REFUND, on_disk, source.replace("[refund],", "[refund], backend=disk,"))
     assert [each.get("state") async for each in run_checks(shop.runtime, "bot")] == [None, "failed"]
     assert not (tmp_path / "a.txt").exists()

@@ -288,8 +288,13 @@ async def test_a_breakpoint_goes_on_only_at_a_yes(run):
 @pytest.mark.slow
 async def test_a_question_outlasts_a_window_that_has_moved_on(run):
     shop = await run(
-        "def ask(state):\n    return reply([each.text for each in state['messages']] + [interrupt(n) for n in 'abc'] if said(state) == 'ask' else 'ok')\n"
-        "graph = line(ask)\n",
+        """
+        def ask(state):
+            seen = [each.text for each in state["messages"]]
+            return reply(seen + [interrupt(each) for each in "abc"] if said(state) == "ask" else "ok")
+
+        graph = line(ask)
+        """,
         yaml="conversation_max_messages: 4\n",
     )
     assert await shop.say("old", "hi", "ask", "1", "2", "3") == "['hi', 'ok', 'ask', '1', '2', '3']"

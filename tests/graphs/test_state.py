@@ -161,7 +161,8 @@ async def test_each_kind_of_channel_keeps_its_values_and_doubles_no_message(run,
             return {{"log": said(state)}}
 
         def ask(state):
-            return reply(f"{{interrupt('Sure?') if said(state) == 'ask' else ''}}{{len(state['messages'])}} {{state['log']}}")
+            answer = interrupt("Sure?") if said(state) == "ask" else ""
+            return reply(f"{{answer}}{{len(state['messages'])}} {{state['log']}}")
 
         graph = line(note, ask, state=State)
     """)
@@ -178,16 +179,18 @@ async def test_messages_are_what_langgraphs_own_saver_would_give(run):
             messages, text = state["messages"], said(state)
             seen = [(it.type, it.text, it.name, getattr(it, "artifact", None), it.additional_kwargs) for it in messages]
             call = {"name": "look", "args": {}, "id": f"call{len(text)}"}
+            found = ToolMessage("Found.", tool_call_id=call["id"], artifact={"n": 1})
             steps = {
                 "trim": [RemoveMessage(id=each.id) for each in messages[:2]],
                 "hide my card": [HumanMessage("hide ****", id=messages[-1].id)],
                 "note": [SystemMessage("A note."), HumanMessage("Think again."), AIMessage("A draft.", name="writer")],
-                "look": [AIMessage("", tool_calls=[call]), ToolMessage("Found.", tool_call_id=call["id"], artifact={"n": 1})],
+                "look": [AIMessage("", tool_calls=[call]), found],
                 "sum up": [RemoveMessage(id="__remove_all__"), HumanMessage("In short."), messages[-1]],
             }.get(text, [])
             if text == "ask":
                 steps = [HumanMessage(interrupt("Why?"))]
-            return {"messages": [*steps, AIMessage("Done.", name="clerk", additional_kwargs={"k": text})], "seen": repr(seen)}
+            done = AIMessage("Done.", name="clerk", additional_kwargs={"k": text})
+            return {"messages": [*steps, done], "seen": repr(seen)}
 
         class State(MessagesState):
             seen: str
@@ -240,7 +243,8 @@ async def test_a_retry_goes_on_from_the_last_step_and_repeats_nothing(run, provi
         def add(item: str, runtime: ToolRuntime):
             "Adds."
             act("added", item)
-            return Command(update={"cart": [item], "messages": [ToolMessage("Added.", tool_call_id=runtime.tool_call_id)]})
+            added = ToolMessage("Added.", tool_call_id=runtime.tool_call_id)
+            return Command(update={"cart": [item], "messages": [added]})
 
         @before_agent(state_schema=State)
         def greet(state, runtime):

@@ -25,7 +25,11 @@ STYLES = {
     "a factory without arguments": "def graph():\n    return made\n",
     "an async factory": "async def graph(settings: 'RunnableConfig'):\n    return made\n",
     "a context manager": "@contextlib.contextmanager\ndef graph(config):\n    yield made\n",
-    "an async one": "@contextlib.asynccontextmanager\nasync def graph(it: ServerRuntime):\n    yield it.store and made\n",
+    "an async one": """
+        @contextlib.asynccontextmanager
+        async def graph(runtime: ServerRuntime):
+            yield runtime.store and made
+    """,
     "a graph with a config": "graph = made.with_config(run_name='Mine', recursion_limit=50)\n",
     "an entrypoint": """
         @task
@@ -37,7 +41,11 @@ STYLES = {
             number = following(previous or 0).result()
             return entrypoint.final(value=AIMessage(str(number * len(messages))), save=number)
     """,
-    "an entrypoint over the window": "@entrypoint()\nasync def graph(inputs):\n    return str(len(inputs['messages']) // 2 + 1)\n",
+    "an entrypoint over the window": """
+        @entrypoint()
+        async def graph(inputs):
+            return str(len(inputs["messages"]) // 2 + 1)
+    """,
 }
 CONTEXT = """
     @dataclass(kw_only=True)
@@ -147,7 +155,8 @@ async def test_a_summary_and_a_redaction_last_and_the_log_keeps_what_was_said(ru
         """
         def graph(agent):
             summary = SummarizationMiddleware(agent.model, trigger=("messages", 7), keep=("messages", 1))
-            return create_agent(agent.model, [], middleware=[PIIMiddleware("email"), summary], checkpointer=InMemorySaver())
+            middleware = [PIIMiddleware("email"), summary]
+            return create_agent(agent.model, [], middleware=middleware, checkpointer=InMemorySaver())
         """,
         yaml=provider.model(),
     )

@@ -113,11 +113,11 @@ async def test_the_store_answers_as_langgraphs_own_does(run, clock):
         """
         def questions(store):
             for number, name in enumerate(["a", "ab", "a b"]):
-                store.put(("users", name, "notes"), "k", {"n": number, "tags": {"x": name}, "text": f"likes {name} tea"})
+                store.put(("users", name, "notes"), "k", {"n": number, "tags": {"x": name}, "text": f"likes {name}"})
             store.put(("users", "a", "notes"), "k", {"n": 7, "tags": {"x": "a"}})
             store.put(("users", "a", "notes"), "gone", {"n": 9})
             store.delete(("users", "a", "notes"), "gone")
-            searches = [{}, {"filter": {"n": {"$gte": 2}}}, {"filter": {"tags": {"x": "ab"}}}, {"limit": 1, "offset": 1}]
+            searches = [{}, {"filter": {"n": {"$gte": 2}}}, {"filter": {"tags": {"x": "ab"}}}, {"offset": 1}]
             lists = [{}, {"prefix": ("users", "*"), "max_depth": 2}, {"suffix": ("ab", "notes")}]
             return [
                 *([(it.namespace, it.value) for it in store.search(("users",), **each)] for each in searches),
@@ -137,7 +137,8 @@ async def test_the_store_answers_as_langgraphs_own_does(run, clock):
                 return reply(store.get(("brief",), "k"))
             ours, theirs = questions(store), questions(preloaded())
             store.put(("brief",), "k", {}, ttl=1)
-            return reply(store.search(("users",), query="Who likes AB?")[0].namespace if ours == theirs else [ours, theirs])
+            [best] = store.search(("users",), query="Who likes AB?", limit=1)
+            return reply(best.namespace if ours == theirs else [ours, theirs])
 
         graph = line(compare).compile(store=preloaded())
         """

@@ -44,6 +44,15 @@ PNG = "data:image/png;base64," + base64.b64encode(b"\x89PNG\r\n\x1a\n").decode()
 
 CLUSTER = {"GET /api/nodes"}
 # Every other field must be in some answer, so no list stays empty and no schema declares what is never sent.
+ASKS = """
+    from langgraph.func import entrypoint
+    from langgraph.types import interrupt
+
+    @entrypoint()
+    def graph(text: str, store):
+        store.put(("said",), text, {})
+        return [interrupt("Sure?"), interrupt("Really?")]
+"""
 NOT_BROUGHT_ABOUT = {"McpServerStatus.warnings", "Suspension.outage"}
 
 
@@ -142,6 +151,8 @@ async def test_every_answer_fits_its_schema(agents, serve, provider, tmp_path):
         "shop.py": "def refund(amount: int) -> str:\n    'Pay back.'\n    return 'paid'\n",
         "tried.yaml": TRIED,
         "team.yaml": provider.model() + "users: {shared: true}",
+        "asks.yaml": "graph: asks/main.py:graph",
+        "asks/main.py": ASKS,
         "Bad Name.yaml": "",
     }
     for name, text in files.items():
@@ -265,6 +276,9 @@ async def serve_a_user(server, provider):
     await say(server, "team", "What did he see?", user="ann")
     await ask(server, "DELETE /api/users/bob")
     await ask(server, "GET /api/agents/team/conversations/default")
+    await say(server, "asks", "Hello", user="ann")
+    await ask(server, "GET /api/agents/asks/conversations/default")
+    await say(server, "asks", "Again", user="ann", stream=True)
     for path in ("calls?decided=true", "agents/shop/memories", "users", "users/ann?brief=true", "users/ann"):
         await ask(server, f"GET /api/{path}")
     await ask(server, "DELETE /api/users/ann")

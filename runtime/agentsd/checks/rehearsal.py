@@ -54,6 +54,7 @@ class Rehearsal:
         answers: Answers,
         history: Sequence[Message] = (),
         user: User | None = None,
+        state: GraphState | None = None,
     ) -> None:
         """The budget of `handle` pays for the conversation."""
         self._services = replace(
@@ -66,7 +67,7 @@ class Rehearsal:
         self._tool_runner = ToolRunner(services.settings.tool_timeout, services.settings.max_stuck_calls)
         self.budget = services.governor.budget(handle)
         self.messages = [*history]
-        self.state = GraphState()
+        self.state = state or GraphState()
 
     async def say(self, *messages: Message, speaker: str | None = None) -> Reply:
         """Rehearses one turn. With a `speaker` it is that user's, in a shared conversation."""

@@ -93,11 +93,14 @@ class CheckService:
             raise NotFound(f"{name} has no conversation {conversation[:200]!r}")
         owner = await self._services.store.conversations.owner(name, conversation)
         recording, history = Recording(turns), [message for turn in turns[:-limit] for message in turn.messages]
+        replayed_turns = {turn.messages[0].turn for turn in turns[-limit:]}
+        stored = await self._services.store.conversations.graph_states(name, conversation)
+        state = next((it.state for it in stored if not it.is_retracted and it.state.turn not in replayed_turns), None)
         yield {"event": "begin", "agent": name, "commit": commit, "turns": len(turns[-limit:])}
         async with self._built(spec, commit) as handle:
             user = User(owner.user) if owner and owner.user else None
             rehearsal = Rehearsal(
-                self._services, handle.serving(), self._payer(handle), recording.answer, history, user
+                self._services, handle.serving(), self._payer(handle), recording.answer, history, user, state
             )
             for turn in turns[-limit:]:
                 recording.begin(turn)

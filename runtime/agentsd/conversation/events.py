@@ -31,7 +31,7 @@ class Text(_Event):
 
 @dataclass(frozen=True)
 class ToolBegan(_Event):
-    """The agent has called a tool. A `ToolEnded` or a `CallWaits` follows, unless the turn fails first."""
+    """The agent has called a tool. A `ToolEnded` or a `CallWaits` follows, unless the turn fails or pauses first."""
 
     type: ClassVar[Literal["tool_began"]] = "tool_began"
     tool_call_id: str

@@ -1,4 +1,4 @@
-// The top of a conversation's page: whose it is, what it is linked to, its summary, and Delete.
+// The top of a conversation's page: whose it is, what it is linked to, its summary and state, and Delete.
 
 import { conversationPath, request } from "../api.js";
 import { button, BY, confirm } from "../parts/actions.js";
@@ -10,7 +10,7 @@ import { dismissAll } from "./outbox.js";
 
 const conversationLink = ({ agent, id }, text) => link(href("agents", agent, "conversations", id), text);
 
-export function drawHeading(agent, id, { total, user, caller, delegates, summary }) {
+export function drawHeading(agent, id, { total, user, caller, delegates, summary, state }) {
   const facts = [
     total > 0 && count(total, "message"),
     user && ["with the user ", userLink(user)],
@@ -25,6 +25,9 @@ export function drawHeading(agent, id, { total, user, caller, delegates, summary
       mayDelete && button("Delete", () => deleteConversation(agent, id, total))),
     h("div.muted", {}, facts.map((fact, index) => [index > 0 && " · ", fact])),
     summary && drawSummary(summary),
+    state && h("details.summary", { "data-key": "state" },
+      h("summary", {}, "The graph's state"),
+      h("pre", {}, JSON.stringify(state, null, 2))),
   ];
 }
 

@@ -12,6 +12,7 @@ import { isAnswer } from "./transcript.js";
 const ENDINGS = {
   length: "This reply was cut off: it reached the limit on length.",
   content_filter: "The model refused, or its provider's filter ended this reply.",
+  paused: "The graph paused here, and asked this.",
 };
 const SOURCES = { runtime: "from agentsd", client: "from the client's history", graph: "from the agent's graph" };
 
