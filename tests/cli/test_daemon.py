@@ -170,6 +170,13 @@ def test_the_demo_runs_the_whole_loop_without_any_extra_whatever_the_users_setti
     assert len({commit for commit, _ in steps}) == 8
     assert re.findall(r"checkout is (SEV\d)", done.stdout) == ["SEV3", "SEV1", "SEV3"]
     assert "the check names-the-severity failed" in done.stdout
+    assert re.findall(r"bot> (In your cart.*|Pay .*|Charged .*)", done.stdout) == [
+        "In your cart: tea, at $4 each.",
+        "In your cart: tea, milk, at $5 each.",
+        "Pay $10?",
+        "Charged $10.",
+        "In your cart: jam, at $9 each.",
+    ]
     assert [int(count) for _, count in steps] == sorted(int(count) for _, count in steps)
     assert not (tmp_path / "mine").exists()
 

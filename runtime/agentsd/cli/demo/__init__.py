@@ -1,0 +1,1 @@
+"""What `agentsd demo` shows."""
