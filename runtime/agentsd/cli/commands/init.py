@@ -1,11 +1,14 @@
-"""`init`: writes a starter agents directory."""
+"""`init`: writes a starter agents directory, or the agents of a LangGraph project."""
 
 import json
 import shlex
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from agentsd.cli.options import Dir
-from agentsd.cli.output import say
+from agentsd.cli.output import print_notes, say
 from agentsd.config import layout
 from agentsd.config.json_schema.editor_schema import json_schema
 from agentsd.errors import InvalidInput
@@ -16,8 +19,25 @@ SCHEMA_FILE = "agentsd.schema.json"
 _SCHEMA_LINE = f"# yaml-language-server: $schema={SCHEMA_FILE}\n"
 
 
-def init(directory: Dir = None) -> None:
+def init(
+    directory: Dir = None,
+    project: Annotated[
+        Path | None,
+        typer.Option(
+            "--from",
+            metavar="LANGGRAPH_JSON",
+            help="A langgraph.json, or its folder. Write an agent for each of its graphs, beside it, and no starter.",
+        ),
+    ] = None,
+) -> None:
     """Write a starter directory: an open-mode agent and a strict one, which need no key. It overwrites nothing."""
+    if project:
+        _init_from(project, directory)
+    else:
+        _init_starter(directory)
+
+
+def _init_starter(directory: Path | None) -> None:
     settings = Settings.load(dir=directory)
     target = settings.dir
     if settings.follow_file.exists():
@@ -30,9 +50,43 @@ def init(directory: Dir = None) -> None:
         (target / file).parent.mkdir(parents=True, exist_ok=True)
         (target / file).write_text(text, encoding="utf-8")
         say(f"wrote {target / file}")
-    where = f" --dir {shlex.quote(str(target))}" if directory else ""
-    say(f"\nStart it:    agentsd run{where}\nTalk to it:  agentsd chat incident-bot{where}")
+    _say_how_to_start("incident-bot", target if directory else None)
     say("For a real model, set AGENTSD_MODEL=openai:gpt-6-luna and OPENAI_API_KEY.")
+
+
+def _init_from(project: Path, directory: Path | None) -> None:
+    from agentsd.app.offline import Offline
+    from agentsd.cli.langgraph_project import plan_for
+    from agentsd.cli.langgraph_project.manifest import Manifest
+
+    manifest = Manifest.read(project)
+    if directory and directory.resolve() != manifest.folder.resolve():
+        raise InvalidInput(
+            f"with --from, the agents directory is the project's own, {manifest.folder}; leave --dir out"
+        )
+    plan = plan_for(manifest, Offline.at(manifest.folder))
+    for line in plan.carry_out():
+        say(line)
+    print_notes(plan.notes)
+    _say_how_to_start(plan.agents[0], manifest.folder)
+    say(_what_becomes_of_edits(manifest.folder))
+
+
+def _say_how_to_start(agent: str, directory: Path | None) -> None:
+    where = f" --dir {shlex.quote(str(directory))}" if directory else ""
+    say(f"\nStart it:    agentsd run{where}\nTalk to it:  agentsd chat {agent}{where}")
+
+
+def _what_becomes_of_edits(directory: Path) -> str:
+    from agentsd_watcher.location import locate
+
+    if (location := locate(directory)) is None:
+        return "The daemon makes this folder a git repository, and commits the agents' files and each valid edit."
+    if location.prefix:
+        return "Each valid edit of the agents' files and their Python goes live, and is yours to commit."
+    return (
+        "The daemon commits each valid edit of the agents' files and their Python, unless run with --no-commit-edits."
+    )
 
 
 def _starter_files() -> dict[Path, str]:

@@ -48,8 +48,16 @@ def read_text_file(files: AgentFiles, path: str, kind: Kind = "package", within:
             included = _path_beside(files, value, at)
             if included in (*within, path) or len(within) >= _MOST_INCLUDES:
                 raise ConfigError(*at, f"{included} includes itself, or lies more than {_MOST_INCLUDES} includes deep")
-            found += read_text_file(files, included, "constraint" if name == "--constraint" else kind, (*within, path))
+            found += _included(files, included, "constraint" if name == "--constraint" else kind, (*within, path))
     return list(dict.fromkeys(found))
+
+
+def _included(files: AgentFiles, path: str, kind: Kind, within: tuple[str, ...]) -> list[Line]:
+    if kind == "package" and posixpath.basename(path) == "pyproject.toml":
+        from agentsd.config.requirements.pyproject import read_pyproject  # It imports this module.
+
+        return read_pyproject(files, path)
+    return read_text_file(files, path, kind, within)
 
 
 @lru_cache(4096)
