@@ -213,9 +213,9 @@ def test_a_project_in_the_usual_layout_runs_as_the_command_says(project, provide
 
     done = agentsd("init", "--from", "my project")
     assert "docker-compose.yml: each NAME.yaml" in done.stdout, done.stderr
-    assert "Start it:    agentsd run --dir 'my project'\n" in done.stdout
-    chat = shlex.split(re.search(r"Talk to it:  agentsd (.*)", done.stdout)[1])
-    first = agentsd(*chat, call("search", query="printer"))
+    assert "Start it:    cd 'my project' && agentsd run --dir .\n" in done.stdout
+    folder, chat = map(shlex.split, re.search(r"Talk to it:  cd (.*) && agentsd (.*)", done.stdout).groups())
+    first = agentsd(*chat, call("search", query="printer"), cwd=folder[0])
     assert '{"query": "printer", "most": 10, "by": "2.0"}' in first.stdout, first.stderr
     assert provider.headers[0]["Authorization"] == f"Bearer {KEY}" and provider.requests[0]["model"] == "desk-model"
 
@@ -243,7 +243,7 @@ def test_the_file_is_short_and_its_text_stays_text(init, project, cli):
     done = init({"pyproject.toml": PYPROJECT}, graphs={"shop": {"path": GRAPH, "description": description}})
     assert written(project) == {"description": description, "graph": GRAPH[2:], "requirements": "pyproject.toml"}
     assert len(project.read("shop.yaml").splitlines()) == 5 and "note:" not in done.out
-    assert "agentsd chat shop --dir 'my project'" in done.out
+    assert "cd 'my project' && agentsd chat shop --dir ." in done.out
     assert "exists already" in cli("init", "--from", project.path).err
     assert "leave --dir out" in cli("init", "--from", project.path, "--dir", "elsewhere").err
     assert "there is no file langgraph.json" in cli("init", "--from", ".").err
@@ -358,6 +358,7 @@ def test_a_file_from_windows_is_read(init, project, encoding):
         ({}, {"env": ["A"]}, "env must be"),
         ({"pyproject.toml": POETRY}, {}, "list the packages in requirements.txt"),
         ({"src/shop/graph.py": "def ("}, {}, "graph.py:1: SyntaxError"),
+        ({"a.py": "", "venv/pyvenv.cfg": ""}, {"graphs": {"a": "a.py:graph"}}, "the virtual environment venv"),
         ({"shop.yml": "mine: 1"}, {"env": {"A": "1"}}, "shop.yml exists already"),
     ],
 )

@@ -50,7 +50,8 @@ def _init_starter(directory: Path | None) -> None:
         (target / file).parent.mkdir(parents=True, exist_ok=True)
         (target / file).write_text(text, encoding="utf-8")
         say(f"wrote {target / file}")
-    _say_how_to_start("incident-bot", target if directory else None)
+    where = f" --dir {shlex.quote(str(target))}" if directory else ""
+    say(f"\nStart it:    agentsd run{where}\nTalk to it:  agentsd chat incident-bot{where}")
     say("For a real model, set AGENTSD_MODEL=openai:gpt-6-luna and OPENAI_API_KEY.")
 
 
@@ -68,13 +69,10 @@ def _init_from(project: Path, directory: Path | None) -> None:
     for line in plan.carry_out():
         say(line)
     print_notes(plan.notes)
-    _say_how_to_start(plan.agents[0], manifest.folder)
+    # A graph may open files by relative paths, and the `.env` of another working directory would win over its own.
+    go = "" if manifest.folder.samefile(".") else f"cd {shlex.quote(str(manifest.folder))} && "
+    say(f"\nStart it:    {go}agentsd run --dir .\nTalk to it:  {go}agentsd chat {plan.agents[0]} --dir .")
     say(_what_becomes_of_edits(manifest.folder))
-
-
-def _say_how_to_start(agent: str, directory: Path | None) -> None:
-    where = f" --dir {shlex.quote(str(directory))}" if directory else ""
-    say(f"\nStart it:    agentsd run{where}\nTalk to it:  agentsd chat {agent}{where}")
 
 
 def _what_becomes_of_edits(directory: Path) -> str:

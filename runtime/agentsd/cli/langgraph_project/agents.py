@@ -9,6 +9,7 @@ from agentsd.cli.langgraph_project.manifest import Manifest
 from agentsd.cli.langgraph_project.plan import Plan
 from agentsd.config import layout
 from agentsd.config.yaml_text.emit import to_yaml
+from agentsd.errors import InvalidInput
 from agentsd.util.text import few
 
 _JAVASCRIPT = re.compile(r"\.[cm]?[jt]sx?(:|$)")
@@ -36,6 +37,8 @@ def add_agents(plan: Plan, manifest: Manifest, requirements: str | None) -> None
             "description": graph.description or f"The graph {graph_id} of {manifest.file.name}.",
             "graph": _reference(manifest, f"graphs.{graph_id}", graph.path),
         }
+        if "/" not in keys["graph"]:
+            _mind_the_whole_folder(plan, keys["graph"].partition(":")[0])
         plan.files[f"{name}.yaml"] = to_yaml(keys | ({"requirements": requirements} if requirements else {})) + _HINTS
         plan.agents.append(name)
     if not ids:
@@ -49,6 +52,15 @@ def note_other_yaml(plan: Plan) -> None:
             f"{few(others)}: each NAME.yaml or NAME.yml in this folder is read as an agent. One that is none is shown"
             " as rejected and fails `agentsd check`, while the others run; move it to a subfolder"
         )
+
+
+def _mind_the_whole_folder(plan: Plan, file: str) -> None:
+    """A revision has all the Python under its graph's folder, which must not take in a virtual environment."""
+    rule = f"{file} lies at the top, so every .py file of the project that is not hidden is versioned with it"
+    for venv in (each.parent.name for each in sorted(plan.folder.glob("[!.]*/pyvenv.cfg"))):
+        raise InvalidInput(f"{rule}; move the virtual environment {venv} out of the project, or make it again as .venv")
+    if rule not in plan.notes:
+        plan.notes.append(rule)
 
 
 def _agent_name(graph_id: str) -> str:
