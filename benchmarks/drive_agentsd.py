@@ -1,12 +1,14 @@
 """agentsd as a library, with default settings, and the bare openai SDK beside it."""
 
 import asyncio
+import json
 import os
+import shutil
 from pathlib import Path
 
 from driver import drive
 
-from agentsd import AgentProcess, ProcessConfig
+from agentsd import AgentProcess, ProcessConfig, Runtime
 from agentsd.meta_tools import create_meta_tools
 
 
@@ -36,6 +38,15 @@ class Agentsd:
             self._modify[agent] = tools["modify_instructions"]
         outcome = await self._modify[agent].ainvoke({"new_instructions": instructions})
         assert outcome == "Rebuild successful", outcome
+
+    async def start_graph(self, directory, graph, **fields):
+        shutil.copy(Path(__file__).with_name("cart_graph.py"), directory)
+        Path(directory, "bot.yaml").write_text(json.dumps({"graph": f"cart_graph.py:{graph}", **fields}))
+        self._agents[directory] = (await self._stack.enter_async_context(Runtime(Path(directory))))["bot"]
+
+    async def graph_turn(self, directory, conversation, text, expected):
+        reply = await self._agents[directory].send(text, conversation)
+        assert expected in reply.text, reply.text
 
     async def bare_call(self, request):
         if not self._client:

@@ -10,6 +10,11 @@ PEERS = {
     "promptise": ["promptise==1.10.1"],
     "adk": ["google-adk==2.17.1", "litellm==1.106.2"],
     "langgraph": ["langgraph-cli[inmem]==0.4.40", "langgraph-api==0.16.7", "langgraph==1.3.6"],
+    # The graph's model calls are most of a turn, so their packages are those of `constraints.txt`.
+    "saver": [
+        *("langgraph-checkpoint-sqlite==3.2.0", "langgraph==1.3.6", "langgraph-checkpoint==4.4.2"),
+        *("langchain-core==1.9.6", "langchain-openai==1.8.11", "openai==3.76.1"),
+    ],
 }
 HOME = Path.home() / ".cache" / "agentsd-bench"
 
