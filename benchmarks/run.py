@@ -27,7 +27,7 @@ def hardware():
 
 
 def row(name, median, spread, samples, target, sides):
-    return f"{name:<72}{median:>11}{spread:>18}{samples:>6}  {target:<17}{sides}".rstrip()
+    return f"{name:<72}{median:>11} {spread:>17}{samples:>6}  {target:<17}{sides}".rstrip()
 
 
 def line(result):
