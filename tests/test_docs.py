@@ -21,10 +21,12 @@ from agentsd import Settings
 from agentsd.cli.commands.init import STARTER
 from agentsd.history.sources.opening import make_loader
 from support.daemon import CHAT_TOKEN, TOKEN, Daemon, warm_command
+from support.provider import Answer
 from support.waiting import wait_for
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+COMING_FROM = ROOT / "docs/coming-from.md"
 
 
 class Reader:
@@ -43,6 +45,7 @@ class Reader:
         elif kind == "console":
             for command, shown in re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", text, re.MULTILINE):
                 output = self.run(command)
+                print(f"$ {command}\n{output}")
                 assert re.search(pattern(shown), output, re.DOTALL), f"$ {command}\n{output}"
 
     def run(self, command):
@@ -86,6 +89,25 @@ def pattern(shown):
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if "```" in page.read_text()], ids=lambda page: page.name)
 def test_the_examples_work(page, monkeypatch, tmp_path_factory, request):
+    if page == COMING_FROM:
+        provider = request.getfixturevalue("provider")
+        provider.script += [Answer(calls=[("add_to_cart", {"item": "tea"})]), Answer("Added.")]
+        provider.script += [Answer(calls=[("check_out", {})])]
+        monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
+        monkeypatch.setenv("OPENAI_API_KEY", "none")
+    follow(page, monkeypatch, tmp_path_factory, request)
+
+
+@pytest.mark.live
+@pytest.mark.skipif("AGENTSD_LIVE_BASE_URL" not in os.environ, reason="AGENTSD_LIVE_BASE_URL is not set")
+@pytest.mark.timeout(3600)
+def test_a_real_model_runs_the_langgraph_project(monkeypatch, tmp_path_factory, request):
+    monkeypatch.setenv("OPENAI_BASE_URL", os.environ["AGENTSD_LIVE_BASE_URL"])
+    monkeypatch.setenv("OPENAI_API_KEY", os.environ.get("AGENTSD_LIVE_API_KEY", "none"))
+    follow(COMING_FROM, monkeypatch, tmp_path_factory, request)
+
+
+def follow(page, monkeypatch, tmp_path_factory, request):
     cold, folders = page.name == "README.md", [str(Path(sys.executable).parent), os.environ["PATH"]]
     if not cold:
         command = tmp_path_factory.mktemp("bin") / "agentsd"

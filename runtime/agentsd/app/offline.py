@@ -237,7 +237,7 @@ class Offline:
                 yield Finding("warning", spec.locate(setting.error(why)))
         for line, setting in spec.requirements.settings if spec.requirements else ():
             yield from (Finding("warning", ConfigError(*line.at, why)) for why in environment.missing(setting))
-        if "model" not in spec.base.model_fields_set:
+        if "model" not in spec.base.model_fields_set and not spec.base.graph:  # A graph may hold its own.
             yield Finding("warning", ConfigError(spec.base_path, 1, "there is no model, so the echo stand-in answers"))
         for index, each in enumerate([model, *model.fallback_settings], -1):
             try:

@@ -141,7 +141,10 @@ class RevisionModules(importlib.abc.MetaPathFinder):
         """True for what is on the disk today where the revision has its own, whatever an edit has made of that."""
         folders = {self._directory.resolve(), (self._directory / _path(place)).parent.resolve()}
         locations = found.submodule_search_locations or [found.origin or ""]
-        return all(Path(each).parent.resolve() in folders for each in locations)
+        is_the_directory = [Path(each).resolve() for each in locations] == [
+            self._directory.resolve()
+        ]  # seen from above
+        return is_the_directory or all(Path(each).parent.resolve() in folders for each in locations)
 
     def _allow_relative_imports_of_the_directory(self) -> None:
         """Lets a file at the top write `from . import other`, though it lies in no package."""

@@ -1,12 +1,14 @@
 """Converts between LangChain's messages and those that cross between the daemon and a worker."""
 
 import contextlib
+import copy
 import json
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.messages.tool import invalid_tool_call, tool_call
 
+from agentsd.conversation.graph_state import TYPE
 from agentsd.tools.python.encoding import Decoder, encode
 from agentsd.tools.python.wire import GraphCall, GraphMessage
 from agentsd.tools.tool import as_text
@@ -14,32 +16,44 @@ from agentsd.tools.tool import as_text
 _NO_OBJECT = "the arguments are not a JSON object"
 _EXTRA_FIELDS = ("additional_kwargs", "response_metadata", "usage_metadata", "artifact")
 _ATTACHMENTS = ("image", "file", "audio", "video")
+_BLANK: dict[str, BaseMessage] = {
+    "system": SystemMessage(""),
+    "user": HumanMessage(""),
+    "assistant": AIMessage(""),
+    "tool": ToolMessage("", tool_call_id=""),
+}
 
 
 def to_langchain(message: GraphMessage) -> BaseMessage:
-    """The message as a graph gets it."""
-    images = [{"type": "image", "base64": data, "mime_type": kind} for kind, data in message.get("images", ())]
-    text = [{"type": "text", "text": message["text"]}] if message["text"] else []  # Providers refuse an empty part.
-    content = [*text, *images] if images else message["text"]
-    fields: dict[str, Any] = {"content": content, "id": message["id"], "name": message.get("name")}
+    """The message as a graph gets it. It is made without validation, which would be a quarter of a long turn's work."""
+    made = copy.copy(_BLANK[message["role"]])
+    fields = vars(made)
+    fields.update(content=_content(message), id=message["id"], name=message.get("name"))
+    fields.update(additional_kwargs={}, response_metadata={})
     if extra := message.get("extra"):
         with contextlib.suppress(Exception):  # An artifact's class may have changed, and the message counts for more.
-            fields |= Decoder().decode(extra)
+            fields.update(Decoder().decode(extra) if TYPE in extra else json.loads(extra))
     if message["role"] == "tool":
-        status = "error" if message.get("failed") else "success"
-        return ToolMessage(**fields, tool_call_id=message["call_id"], status=status)
-    if message["role"] != "assistant":
-        return (HumanMessage if message["role"] == "user" else SystemMessage)(**fields)
-    calls = message.get("calls", ())
-    valid = [
-        tool_call(name=it["name"], args=json.loads(it["arguments"]), id=it["id"]) for it in calls if it["is_valid"]
-    ]
-    invalid = [
-        invalid_tool_call(name=it["name"], args=it["arguments"], id=it["id"], error=_NO_OBJECT)
-        for it in calls
-        if not it["is_valid"]
-    ]
-    return AIMessage(**fields, tool_calls=valid, invalid_tool_calls=invalid)
+        fields.update(tool_call_id=message["call_id"], status="error" if message.get("failed") else "success")
+    elif message["role"] == "assistant":
+        fields.update(tool_calls=[], invalid_tool_calls=[])
+        for call in message.get("calls", ()):
+            if call["is_valid"]:
+                fields["tool_calls"].append(
+                    tool_call(name=call["name"], args=json.loads(call["arguments"]), id=call["id"])
+                )
+            else:
+                invalid = invalid_tool_call(name=call["name"], args=call["arguments"], id=call["id"], error=_NO_OBJECT)
+                fields["invalid_tool_calls"].append(invalid)
+    made.model_fields_set.update(fields)
+    return made
+
+
+def _content(message: GraphMessage) -> str | list[dict[str, str]]:
+    if "images" not in message:
+        return message["text"]
+    text = [{"type": "text", "text": message["text"]}] if message["text"] else []  # Providers refuse an empty part.
+    return [*text, *({"type": "image", "base64": data, "mime_type": kind} for kind, data in message["images"])]
 
 
 def from_langchain(message: BaseMessage, *, for_model: bool = False) -> GraphMessage:

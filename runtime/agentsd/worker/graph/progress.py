@@ -7,6 +7,8 @@ then on the daemon gets its checkpoints before each further step or call, and a 
 import contextlib
 import threading
 from collections.abc import Iterator
+from itertools import takewhile
+from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
 from langgraph.checkpoint.base import Checkpoint
@@ -34,8 +36,8 @@ class RunProgress:
         self._request, self._saver, self._root, self._values = request, saver, root, values
         self._is_resumed = self._has_acted = request["checkpoints"] is not None
         self._lock = threading.RLock()
-        self._sent_at = 0  # the saver's count of changes
-        self._saved_at = -1
+        self._saved_at = -1  # the saver's count of changes
+        self._last_seen: tuple[object, list[Reported]] = None, []  # the state's list, and its report
         self._sent: list[Reported] = []
 
     def restore(self, checkpoints: str, decoder: Decoder) -> None:
@@ -51,8 +53,7 @@ class RunProgress:
 
     def messages(self) -> list[BaseMessage]:
         """The messages in the graph's state."""
-        root = self._saver.latest.get(self._root)
-        state = root.checkpoint["channel_values"].get(MESSAGES) if root else None
+        state = self._state_messages()
         return self.given.all if state is None else convert_to_messages(state)
 
     def message_with_call(self, call_id: str) -> Reported | None:
@@ -71,7 +72,7 @@ class RunProgress:
         """What the daemon does not know yet, if anything. The block sends it, before any other thread can send more."""
         with self._lock:
             changes, found = self._saver.changes, None
-            messages = self._sent if changes == self._sent_at else self._reported(self.messages())
+            messages = self._in_state()
             self._has_acted = self._has_acted or is_tool_call or any(map(_is_call_or_result, messages))
             if self._has_acted and (self._values or self._is_resumed) and changes != self._saved_at:
                 with contextlib.suppress(StateRefused):  # That may pass, and only the run's end decides.
@@ -79,16 +80,14 @@ class RunProgress:
                 self._saved_at = changes
             if not found and messages != self._sent:
                 found = Progress(messages=messages)
-            self._sent, self._sent_at = messages, changes
+            self._sent = messages
             yield found
 
     def is_worth_a_report(self) -> bool:
         """True after a step whose outcome must be stored before the next one begins."""
         with self._lock:
             is_saving = self._has_acted and bool(self._values or self._is_resumed)
-            return is_saving or any(
-                _is_call_or_result(it) and it not in self._sent for it in self._reported(self.messages())
-            )
+            return is_saving or any(_is_call_or_result(it) and it not in self._sent for it in self._in_state())
 
     def at_end(self, messages: list[BaseMessage], *, is_paused: bool) -> Progress:
         """All that is to be stored of a run that has ended. Raises `StateRefused`."""
@@ -102,12 +101,26 @@ class RunProgress:
             progress["checkpoints"] = self._checkpoints()
         return progress
 
-    def _reported(self, messages: list[BaseMessage]) -> list[Reported]:
+    def _in_state(self) -> list[Reported]:
+        """The state's messages for a report on the way. Only the run's end looks for changes made in place."""
+        state = self._state_messages()
+        if state is not self._last_seen[0] or not state:
+            given, state = self.given.by_id, state or self.given.all
+            untouched = [*takewhile(lambda each: given.get(getattr(each, "id", None)) is each, state)]
+            rest = self._reported(convert_to_messages(state[len(untouched) :]), len(untouched))
+            self._last_seen = state, [*(str(each.id) for each in untouched), *rest]
+        return self._last_seen[1]
+
+    def _state_messages(self) -> Any:
+        root = self._saver.latest.get(self._root)
+        return root.checkpoint["channel_values"].get(MESSAGES) if root else None
+
+    def _reported(self, messages: list[BaseMessage], first_place: int = 0) -> list[Reported]:
         """A message without an id goes by its place."""
         reported = (self.given.reported(each) for each in messages)
         return [
             each if isinstance(each, str) or each["id"] else each | {"id": f"{self._request['id']}-{place}"}
-            for place, each in enumerate(reported)
+            for place, each in enumerate(reported, first_place)
         ]
 
     def _checkpoints(self) -> str:
