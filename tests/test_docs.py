@@ -92,7 +92,6 @@ def test_the_examples_work(page, monkeypatch, tmp_path_factory, request):
     if page == COMING_FROM:
         provider = request.getfixturevalue("provider")
         provider.script += [Answer(calls=[("add_to_cart", {"item": "tea"})]), Answer("Added.")]
-        provider.script += [Answer(calls=[("check_out", {})])]
         monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
         monkeypatch.setenv("OPENAI_API_KEY", "none")
     follow(page, monkeypatch, tmp_path_factory, request)
