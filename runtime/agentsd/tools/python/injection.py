@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import typing
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -19,6 +20,9 @@ from agentsd.tools.tool import CONFIGURABLE, CallInGraph, Surroundings, ToolErro
 
 _OF_THE_TURN = ("user_id", "thread_id")
 _MARKS = {InjectedState: "state", InjectedStore: "store", InjectedToolCallId: "call_id", ToolRuntime: "runtime"}
+
+# A plain `ToolRuntime` declares no context, and pydantic then prints the one that it has, with any secret in it.
+warnings.filterwarnings("ignore", r"Pydantic serializer warnings:\s.*field_name='context'")
 
 
 def injected_arguments(tool: BaseTool) -> dict[str, str]:
