@@ -53,7 +53,7 @@ class Customers:
     def rate(self):
         if self.replies:
             reply, user, word = self.replies.pop(self.chance.randrange(len(self.replies)))
-            rating = {"id": reply, "score": 0, "comment": f"Bad, {word}", "user": _id(user)}
+            rating = {"id": reply, "score": 0, "comment": f"Bad, {word}", "user": user_id(user)}
             assert self.deployment.node.http.post("/v1/feedback", json=rating).status_code in (200, 404)
 
     def review(self):
@@ -78,7 +78,7 @@ class Customers:
 
     def erase(self):
         user = self.users.pop(self.chance.randrange(len(self.users)))
-        self.deployment.node.http.delete(f"/api/users/{_id(user)}").raise_for_status()
+        self.deployment.node.http.delete(f"/api/users/{user_id(user)}").raise_for_status()
         self.check_prompts()  # Those that were under way may still have had her words.
         self.erased.add(user)
         self.users.append(next(self.numbers))
@@ -87,7 +87,7 @@ class Customers:
     def check(self):
         self.check_prompts()
         self.check_calls()
-        self.check_stored()
+        check_erased(self.deployment, self.erased)
 
     def check_prompts(self):
         new = self.provider.requests[self.prompts_checked :]
@@ -97,11 +97,6 @@ class Customers:
             is_for_no_user = REVIEW in prompt or "What users said" in prompt
             assert len(audiences) <= 1 or is_for_no_user, f"a word is in another's prompt: {prompt}"
             assert self.erased.isdisjoint(map(_user_of, words_in(prompt))), f"an erased word is in a prompt: {prompt}"
-
-    def check_stored(self):
-        stored = self.deployment.stored().decode(errors="replace") if self.erased else ""
-        found = {*map(_user_of, words_in(stored)), *map(int, re.findall(r"customer-(\d+)-id", stored))}
-        assert self.erased.isdisjoint(found), f"an erased user is in the state: {self.erased & found}"
 
     def check_calls(self):
         def are_accounted_for():
@@ -133,7 +128,7 @@ class Customers:
         word = f"w{user}{'t' if agent == 'team' else 'p'}{next(self.numbers)}x"
         name, token = self.chance.choice(["contested", f"own-{user}"]), self.chance.choice([TOKEN, CHAT_TOKEN])
         name = "contested" if agent == "team" else name
-        who = {self.chance.choice(["user", "safety_identifier"]): _id(user)}
+        who = {self.chance.choice(["user", "safety_identifier"]): user_id(user)}
         answer = self.deployment.node.post_chat(
             agent, text_with(word), name, {"Authorization": f"Bearer {token}"}, **who
         )
@@ -146,7 +141,13 @@ class Customers:
             self.replies.append((answer.json()["id"], user, word))
 
 
-def _id(user):
+def check_erased(deployment, erased):
+    stored = deployment.stored().decode(errors="replace") if erased else ""
+    found = {*map(_user_of, words_in(stored)), *map(int, re.findall(r"customer-(\d+)-id", stored))}
+    assert erased.isdisjoint(found), f"an erased user is in the state: {erased & found}"
+
+
+def user_id(user):
     return f"customer-{user}-id"
 
 

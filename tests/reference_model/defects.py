@@ -7,6 +7,7 @@ from typing import NamedTuple
 from faults.sabotage import replace
 from reference_model.customers import Customers
 from reference_model.operators import Operators
+from reference_model.shoppers import Shoppers
 
 
 def _returning(value):
@@ -33,6 +34,10 @@ def _twice(start_tool):
 
 def _everyone_on_the_stable_side(revision_for):
     return lambda handle, turn: revision_for(handle, turn and changed(turn, candidate_of=None))
+
+
+def _without_the_state(append):
+    return lambda transcript, message, state=None: append(transcript, message, state and changed(state, values={}))
 
 
 class Defect(NamedTuple):
@@ -73,6 +78,25 @@ DEFECTS = {
     ),
 }
 
+GRAPH_DEFECTS = {
+    "an answer goes to the newest code": Defect(
+        "agentsd.turns.user_graph.questions:_move_to", _returning(None), Shoppers, "not done what it was told"
+    ),
+    "no value is stored": Defect(
+        "agentsd.turns.transcript:StoredTranscript.append", _without_the_state, Shoppers, "state is not the model's"
+    ),
+    "an abort withdraws nothing": Defect(
+        "agentsd.history.sides.since:_first_verdict", lambda _: lambda *_: None, Shoppers, "code that was taken back"
+    ),
+    "an erasure leaves the state": Defect(
+        "agentsd.store.erasure.redaction:drop_states",
+        lambda _: lambda *_: None,
+        Shoppers,
+        "erased user is in the state",
+    ),
+}
+
 
 def plant(name):
-    replace(DEFECTS[name].target, DEFECTS[name].wrap)
+    defect = (DEFECTS | GRAPH_DEFECTS)[name]
+    replace(defect.target, defect.wrap)

@@ -1,6 +1,7 @@
 """The four ways to run agentsd, each as the few things that a person does to it, and all that it has stored."""
 
 import random
+import shutil
 import subprocess
 import tempfile
 from functools import cached_property
@@ -17,6 +18,7 @@ class WorkTree:
     """A daemon on a directory that is its own repository, and that commits each edit."""
 
     has_commit = True  # for its last edit, which git can then revert
+    can_rename = True
 
     def __init__(self, folder, files, chance, options):
         self.chance, self.agents = chance, self._directory(folder)
@@ -47,26 +49,41 @@ class WorkTree:
         node.kill() if self.chance.random() < 0.5 else node.stop()
         node.start()
 
+    def restore_a_backup(self):
+        """The disk is lost just after a backup."""
+        node = self.node
+        with tempfile.TemporaryDirectory() as folder:
+            node.report("backup", file := Path(folder) / "backup.tar.gz")
+            node.kill()
+            for lost in self._folders():
+                shutil.rmtree(lost)
+            node.report("restore", file)
+        node.start()
+
     def read(self, name):
         return self.agents.read(name)
 
     def edit(self, name, text):
         self.agents.write(name, text)
-        self._load()
+        self._load(name)
 
     def revert(self, name):
         """Takes back the last edit of a file with git."""
         self.agents.git("revert", "--no-edit", self.agents.git("log", "-1", "--format=%H", "--", name))
-        self._load()
+        self._load(name)
 
     def stored(self):
         """The bytes of the state, and of the git objects that a ref leads to."""
         state = (self.repository / ".git" / "agentsd").rglob("state.db*")
         return b"".join(file.read_bytes() for file in state) + _reachable(self.repository)
 
-    def _load(self):
-        for agent in ("shop", "expert"):
-            self.node.http.post(f"/api/agents/{agent}/reload").raise_for_status()
+    def _load(self, name):
+        for file in sorted(self.agents.path.glob("*.yaml")):
+            if name == file.name or name in file.read_text():
+                self.node.http.post(f"/api/agents/{file.stem}/reload").raise_for_status()
+
+    def _folders(self):
+        return [self.repository]
 
 
 class LargerRepository(WorkTree):
@@ -90,7 +107,7 @@ class LargerRepository(WorkTree):
         super().edit(name, text)
         if self.has_commit:
             self.repository.commit(f"Edit {name}")
-            self._load()
+            self._load(name)
 
     def revert(self, name):
         before, has_commit = self._last_edits[name]
@@ -99,6 +116,8 @@ class LargerRepository(WorkTree):
 
 class Following(WorkTree):
     """A daemon that deploys what is pushed to a remote."""
+
+    can_rename = False
 
     def __init__(self, folder, files, chance, options, count=1):
         self.chance, self.forge, self.state = chance, Forge(folder), folder / "user-state"
@@ -111,13 +130,13 @@ class Following(WorkTree):
 
     def edit(self, name, text):
         self.forge.push({name: text})
-        self._load()
+        self._load(name)
 
     def revert(self, name):
         person = self.forge.person
         person.git("revert", "--no-edit", person.git("log", "-1", "--format=%H", "--", name))
         person.git("push", "--quiet", "origin", "HEAD:main")
-        self._load()
+        self._load(name)
 
     def stored(self):
         for node in self.nodes:  # Each pushes the deletion of a proposal's branch, or learns of it.
@@ -126,8 +145,11 @@ class Following(WorkTree):
         state = b"".join(file.read_bytes() for file in self.state.rglob("state.db*"))
         return state + b"".join(map(_reachable, [self.forge.bare, *clones]))
 
-    def _load(self):
+    def _load(self, _):
         self.node.http.post("/api/sync").raise_for_status()
+
+    def _folders(self):
+        return [self.node.directory, self.state]
 
 
 class Cluster(Following):
@@ -137,6 +159,13 @@ class Cluster(Following):
         self.url = postgres.new_database()
         env = {**options["env"], "AGENTSD_DATABASE_URL": self.url, "AGENTSD_DRAIN_SECONDS": "0"}
         super().__init__(folder, files, chance, options | {"env": env}, count=2)
+
+    def restore_a_backup(self):
+        """A cluster's backup is PostgreSQL's own. Here a node loses its disk, which is only a cache."""
+        node = self.node
+        node.kill()
+        shutil.rmtree(node.directory)
+        node.start()
 
     def stored(self):
         tables = query(self.url, "SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
