@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace as changed
 from typing import NamedTuple
 
-from faults.sabotage import replace
+from faults.sabotage import does_nothing, replace
 from reference_model.customers import Customers
+from reference_model.developers import Developers
 from reference_model.operators import Operators
 from reference_model.shoppers import Shoppers
 
@@ -36,14 +37,14 @@ def _everyone_on_the_stable_side(revision_for):
     return lambda handle, turn: revision_for(handle, turn and changed(turn, candidate_of=None))
 
 
-def _without_the_state(append):
+def _without_values(append):
     return lambda transcript, message, state=None: append(transcript, message, state and changed(state, values={}))
 
 
 class Defect(NamedTuple):
     target: str
     wrap: Callable
-    found_by: type
+    found_by: Callable  # the actor whose steps show it, or the one step
     complaint: str
 
 
@@ -80,19 +81,16 @@ DEFECTS = {
 
 GRAPH_DEFECTS = {
     "an answer goes to the newest code": Defect(
-        "agentsd.turns.user_graph.questions:_move_to", _returning(None), Shoppers, "not done what it was told"
+        "agentsd.turns.user_graph.questions:_move_to", _returning(None), Developers.release, "not done what it was told"
     ),
     "no value is stored": Defect(
-        "agentsd.turns.transcript:StoredTranscript.append", _without_the_state, Shoppers, "state is not the model's"
+        "agentsd.turns.transcript:StoredTranscript.append", _without_values, Shoppers.add, "state is not the model's"
     ),
     "an abort withdraws nothing": Defect(
-        "agentsd.history.sides.since:_first_verdict", lambda _: lambda *_: None, Shoppers, "code that was taken back"
+        "agentsd.history.sides.since:_first_verdict", does_nothing, Developers.abort, "code that was taken back"
     ),
     "an erasure leaves the state": Defect(
-        "agentsd.store.erasure.redaction:drop_states",
-        lambda _: lambda *_: None,
-        Shoppers,
-        "erased user is in the state",
+        "agentsd.store.erasure.redaction:drop_states", does_nothing, Shoppers.erase, "erased user is in the state"
     ),
 }
 

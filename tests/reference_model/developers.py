@@ -36,10 +36,10 @@ class Developers:
         self.untried = set()  # the candidates since the last verdict
         self.before_last_edit = None  # while that can be reverted
         self.moments, self.claims = [], []
-        self.steps = [
-            *[self.edit] * 2,
-            *(self.release, self.release, self.finish, self.abort, self.revert, self.roll_back),
-            *(self.restart, self.rename, self.restore),
+        self.stories = [  # A step that needs an edit comes after one.
+            *([self.edit, step] for step in (self.edit, self.finish, self.abort, self.revert)),
+            *([self.release, step] for step in (self.revert, self.roll_back)),
+            *([step] for step in (self.roll_back, self.restart, self.rename, self.restore)),
         ]
         self._look()
 
@@ -73,13 +73,12 @@ class Developers:
         self.finish()
 
     def abort(self):
-        if not self.candidate:
-            self.edit()
-        self._post("rollout/abort")
-        self._mark(EITHER, lambda claim: claim.version in self.untried)
-        self._mark(WITHDRAWN, lambda claim: claim.version == self.candidate)
-        self.untried.clear()
-        self._look()
+        if self.candidate:
+            self._post("rollout/abort")
+            self._mark(EITHER, lambda claim: claim.version in self.untried)
+            self._mark(WITHDRAWN, lambda claim: claim.version == self.candidate)
+            self.untried.clear()
+            self._look()
 
     def revert(self):
         if old := self.before_last_edit:

@@ -45,7 +45,7 @@ class Shoppers:
 
     def answer(self):
         for name, user in self._asked_places():
-            if self.chance.random() < 0.4:
+            if self.chance.random() < 0.6:
                 self._answer(name, user, self.chance.choice(["yes", "no"]))
 
     def speak_meanwhile(self):

@@ -14,12 +14,19 @@ from reference_model.shoppers import Shoppers
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
 
-def _steps(developers, shoppers, chance, rounds):
-    """A round has each of the developers' steps, and puts it between some questions and some answers."""
+def _steps(developers, shoppers, chance, rounds, defect):
+    """A round has each of the developers' stories, with questions before each step and some answers at the end."""
+    stories = developers.stories
+    if defect:  # It is found sooner by the stories that concern it.
+        step = GRAPH_DEFECTS[defect].found_by
+        own = [[each] for each in shoppers.steps]
+        stories = [story for story in (*stories, *own) if any(each.__func__ is step for each in story)]
     yield shoppers.add
     for _ in range(rounds):
-        for change in chance.sample(developers.steps, len(developers.steps)):
-            yield from (shoppers.buy, change, shoppers.answer, chance.choice(shoppers.steps))
+        for story in chance.sample(stories, len(stories)):
+            for change in story:
+                yield from (shoppers.buy, change)
+            yield from (shoppers.answer, chance.choice(shoppers.steps))
 
 
 @pytest.fixture
@@ -32,7 +39,7 @@ def walk(request, provider, tmp_path):
         with contextlib.closing(kind(tmp_path, cart.files(provider), chance, options, *database)) as deployment:
             developers = Developers(deployment, chance)
             shoppers = Shoppers(deployment, developers, chance, ledger)
-            for step in _steps(developers, shoppers, chance, rounds):
+            for step in _steps(developers, shoppers, chance, rounds, defect):
                 print(step.__name__)
                 step()
                 shoppers.check()
