@@ -81,7 +81,7 @@ DEFECTS = {
 
 GRAPH_DEFECTS = {
     "an answer goes to the newest code": Defect(
-        "agentsd.turns.user_graph.questions:_move_to", _returning(None), Developers.release, "not done what it was told"
+        "agentsd.turns.user_graph.questions:_move_to", _returning(None), Developers.finish, "not done what it was told"
     ),
     "no value is stored": Defect(
         "agentsd.turns.transcript:StoredTranscript.append", _without_values, Shoppers.add, "state is not the model's"
