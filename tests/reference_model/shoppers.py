@@ -126,7 +126,7 @@ class Shoppers:
         question, claim = self.conversations[name].questions.pop(user)
         fate, reply = self.developers.fate_of(claim), self._say(name, user, text)
         is_withdrawn = "withdrawn" in reply["message"]["content"]
-        print(f"  {fate=}, {is_withdrawn=}, still serves: {claim.version in self.developers.serving}")
+        print(f"  {text} to version {claim.version.number}: {is_withdrawn=}")
         if is_withdrawn:
             assert fate != STANDS, f"a question was withdrawn without a cause: {question}, {reply}"
             self._check_ledger()
