@@ -72,6 +72,7 @@ class Revision:
     rolled_back: bool
     newer_rules: Mapping[str, ToolRule] = field(default_factory=dict)  # for the stable side of a rollout
     files_commit: str | None = None  # for that too: the commit of the files beside which it serves
+    is_past: bool = False  # It serves no more, and was built again to take the answer to its question.
 
     @property
     def config(self) -> ProcessConfig:

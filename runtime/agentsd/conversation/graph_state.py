@@ -38,6 +38,7 @@ class MessageEdits:
     removed: list[str] = field(default_factory=list)
     changed: Mapping[str, Any] = field(default_factory=dict)
     added: Mapping[str, list[Any]] = field(default_factory=dict)  # by the message before them, or "" at the top
+    moved: list[str] = field(default_factory=list)  # These share their places in the log, in this order.
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,9 @@ class Question:
     asked: float
     turn: str
     run: Run | None  # None once it can't be resumed
+    prompted_by: str = ""  # a digest of the message that began the run, for the run's first question
+    is_from_runtime: bool = False  # A trigger or a notice led to it, so no client's history has it.
+    hides_another: bool = False  # It has taken the place of one that the user may think she is answering.
 
 
 class QuestionDict(TypedDict):
@@ -128,6 +132,13 @@ class GraphState:
             if with_aside or not version["is_aside"]
         }
 
+    def texts(self) -> list[str]:
+        """All the texts in it. Blocks for a large state."""
+        runs = filter(None, [self.run, *(each.run for each in self.questions.values())])
+        encoded = [*(it["data"] for each in self.values.values() for it in each), *(run.checkpoints for run in runs)]
+        edits = [*self.edits.changed.values(), *(it for each in self.edits.added.values() for it in each)]
+        return [*(text for each in encoded for text in texts_in(each)), *(each["text"] for each in edits), self.reply]
+
     def open_questions(self, now: float) -> list[QuestionDict]:
         """The questions that are neither answered nor known to be withdrawn."""
         return [
@@ -141,6 +152,17 @@ def shown(encoded: str, clean: Callable[[str], str] = str) -> Any:
     """An encoded value as plain data, without the names of its classes."""
     data = json.loads(encoded, object_hook=lambda each: each["value"] if TYPE in each else each)
     return as_plain_data(data, otherwise=None, clean=clean)
+
+
+def texts_in(encoded: str) -> list[str]:
+    """The texts in an encoded value, without its keys."""
+    found, waiting = [], [shown(encoded)]
+    while waiting:
+        if isinstance(data := waiting.pop(), str):
+            found.append(data)
+        elif isinstance(data, dict | list):
+            waiting += data.values() if isinstance(data, dict) else data
+    return found
 
 
 class StoredState(NamedTuple):

@@ -15,6 +15,8 @@ class Turn:
     events: TurnEvents | None = None  # None if the caller wants only the reply
     is_resumed: bool = False  # A cluster has begun it before, and it is one run however often it is taken up.
     is_shared: bool = False  # Several users speak in its conversation.
+    redoes: bool = False  # It, or the turn that it is a delegate's for, takes the place of one that was answered.
+    is_notice: bool = False  # It is a delegate's, for a turn that tells of a decided call.
     candidate_of: str | None = None  # the rollout in which it is on the candidate's side
 
     @property

@@ -44,6 +44,9 @@ class TurnLimits:
         self.window_front = answer.window_front
         return replace(answer.message, usage=answer.usage)
 
+    def note_revision(self, revision: Revision) -> None:
+        """Takes note that the turn has moved to another revision."""
+
     def admitting(self, call: ToolCall) -> contextlib.AbstractContextManager[None]:
         """The block prepares a tool call, which may be refused here. One that then waits for approval costs nothing."""
         return contextlib.nullcontext()

@@ -58,7 +58,7 @@ class SupervisedTurn(TurnLimits):
         self, revision: Revision, prompt: Prompt, on_text: OnText | None, own: Asked | None = None
     ) -> Message:
         """Calls the model, unless the agent is suspended or the turn loops."""
-        self._revision = revision
+        self.note_revision(revision)
         if self._looping:
             raise self._looping
         self._governor.suspensions.require_active(self._handle)
@@ -68,6 +68,10 @@ class SupervisedTurn(TurnLimits):
             self._model = answer.model or self._model
             current.set_attributes({**model_attributes(self._model), **_usage_attributes(self.usage, before)})
         return answer
+
+    def note_revision(self, revision: Revision) -> None:
+        """From here on the turn is put on record as this revision's."""
+        self._revision = revision
 
     @contextlib.contextmanager
     def admitting(self, call: ToolCall) -> Iterator[None]:
@@ -126,7 +130,8 @@ class SupervisedTurn(TurnLimits):
             yield
         except AgentsdError as error:
             self._publish_end("turn_failed", str(error), begun)
-            await self._health.after_turn(handle, turn, self._revision.commit, error)
+            if not self._revision.is_past:  # Its failure says nothing of what serves.
+                await self._health.after_turn(handle, turn, self._revision.commit, error)
             raise
         except asyncio.CancelledError:
             self._publish_end("turn_failed", "the turn was cancelled", begun)

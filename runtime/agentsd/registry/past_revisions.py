@@ -50,6 +50,6 @@ class PastRevisions:
         try:
             await resources.servers_tried(self._connect_seconds)
             # Its epoch is over, so it can't change the agent.
-            yield Revision(spec, resources, asker.commit, -1, serving.rolled_back, serving.newer_rules)
+            yield Revision(spec, resources, asker.commit, -1, serving.rolled_back, serving.newer_rules, is_past=True)
         finally:
             resources.release()

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, tuple_, update
 
 from agentsd.config.overlay import digest
-from agentsd.conversation.graph_state import shown
+from agentsd.conversation.graph_state import shown, texts_in
 from agentsd.errors import TurnError
 from agentsd.store.database import Database
+from agentsd.store.memory import WHOLE_AGENT
 from agentsd.store.sqlite.wipes_owed import owe_wipe
 from agentsd.store.tables import store_items
 from agentsd.util.shapes import Time, TypedDict, iso_time
@@ -109,10 +110,15 @@ class Items:
                 f"items {agent}", lambda db: db.execute(renewal.values(expires=_row.lifetime + time.time()))
             )
 
-    async def of_user(self, user: str) -> list[UserItem]:
-        """The items that only this user's turns have put, with every agent."""
+    async def of_user(self, user: str, clean: Callable[[str], str]) -> list[UserItem]:
+        """The items that only this user's turns have put, with every agent. Each text passes through `clean`."""
         found = await self._written_by(user)
-        return [_describe(agent, item) for agent, _, item in found if item.writers == (user,)]
+        return [_describe(agent, item, clean) for agent, _, item in found if item.writers == (user,)]
+
+    async def for_everyone_from(self, user: str) -> list[str]:
+        """The texts of the items in an agent's scope that a user's turn has put."""
+        found = await self._written_by(user)
+        return [" ".join(texts_in(item.value)) for _, scope, item in found if scope == WHOLE_AGENT]
 
     async def forget(self, user: str) -> bool:
         """Deletes each item that a user's turn has ever put. False if there was none."""
@@ -180,6 +186,6 @@ def _item(row: Any) -> Item:
     return Item(tuple(namespace), key, value, row.created, row.updated, row.lifetime, tuple(writers))
 
 
-def _describe(agent: str, item: Item) -> UserItem:
-    value, updated = shown(item.value), iso_time(item.updated)
+def _describe(agent: str, item: Item, clean: Callable[[str], str]) -> UserItem:
+    value, updated = shown(item.value, clean), iso_time(item.updated)
     return {"agent": agent, "namespace": list(item.namespace), "key": item.key, "value": value, "updated": updated}

@@ -46,6 +46,7 @@ async def follow_client(transcript: StoredTranscript, turn: Turn) -> None:
         found = await in_thread(follow, sent, stored)
         transcript.retracted, transcript.imported = found.retracted, found.imported
         transcript.retracted_turns = frozenset(each.turn for each in stored if each.seq in found.retracted)
+        turn.redoes = bool(found.retracted)
 
 
 def continues(sent: Sequence[Message], recent: Sequence[Message]) -> bool:

@@ -130,7 +130,7 @@ class UserData:
             "user": user,
             "conversations": conversations,
             "memories": await store.memory.of_user(user),
-            "items": await store.items.of_user(user),
+            "items": await store.items.of_user(user, self.events.scrub),
             "calls": [call.as_dict() for call in await store.calls.of_user(user)],
             "feedback": await store.feedback.of_user(user),
             "events": await store.journal.of_user(user),
@@ -153,7 +153,7 @@ class UserData:
         for each in conversations:
             if each["user"] == user:
                 await store.delete_conversation(each["agent"], each["id"], None)
-        had_data = bool(conversations or memories or events or copies or await store.items.of_user(user))
+        had_data = bool(conversations or memories or events or copies or await store.items.of_user(user, str))
         await self._erase_copies(user, had_data)
         counts = {"conversations": len(conversations), "memories": len(memories)}
         message = f"erased a user: {', '.join(f'{what}: {count}' for what, count in counts.items())}"

@@ -109,7 +109,9 @@ class TurnPipeline:
         request = TurnRequest(
             [Message("user", message)], link, origin=turn.origin, user=turn.user, asked=turn.request.asked, depth=depth
         )
-        reply = (await self.run(delegate, Turn(request, is_shared=turn.is_shared))).reply
+        is_notice = bool(turn.request.call) or turn.is_notice
+        linked = Turn(request, is_shared=turn.is_shared, redoes=turn.redoes, is_notice=is_notice)
+        reply = (await self.run(delegate, linked)).reply
         return f"{reply.text}\n\n{_DELEGATE_ASKS}" if reply.paused else reply.text
 
     async def _tell_delegate(self, call: StoredCall) -> str:

@@ -27,6 +27,10 @@ class Transcript(Protocol):
     def has_paused(self) -> bool:
         """True if a graph has lately ended a turn with a question."""
 
+    @property
+    def taken_back(self) -> Sequence[Message]:
+        """The latest messages that this turn's client has taken back."""
+
     async def graph_state(self) -> StartingState:
         """What the agent's graph has kept of the turns that stand."""
 
@@ -82,6 +86,11 @@ class StoredTranscript:
         """True if a graph has lately ended a turn with a question."""
         return any(each.finish == "paused" for each in self.recent)
 
+    @property
+    def taken_back(self) -> Sequence[Message]:
+        """The latest messages that this turn's client has taken back."""
+        return [each for each in self.recent if each.seq in self.retracted]
+
     async def graph_state(self) -> StartingState:
         """What the agent's graph has kept of the turns that the client has not taken back."""
         stored = await self.conversations.graph_states(self.agent, self.name) if self.recent else []
@@ -111,6 +120,7 @@ class ScratchTranscript:
     turn: list[Message] = field(default_factory=list)
     state: GraphState = field(default_factory=GraphState)
     has_paused = False  # A graph's revision stays the same here, and so it reads its state anyway.
+    taken_back = ()
 
     async def history(self, count: int) -> Sequence[Message]:
         """The whole history that the caller brought, whatever `count` is."""

@@ -67,6 +67,10 @@ class RevisionModules(importlib.abc.MetaPathFinder):
             raise LookupError(f"{path} defines no {first}{did_you_mean(first, vars(module))}")
         return operator.attrgetter(name)(module)
 
+    def mentions(self, text: str) -> bool:
+        """True if any of its files has this text."""
+        return any(text in source for source in self._sources.values())
+
     def innermost(self, stack: Iterable[tuple[FrameType, int]]) -> Place | None:
         """The first of its files and lines in a stack."""
         places = ((self._files.get(frame.f_code.co_filename), line) for frame, line in stack)

@@ -5,9 +5,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from sqlalchemy import Connection, delete, select, update
 
+from agentsd.conversation.graph_state import StoredState
 from agentsd.conversation.message import Message
 from agentsd.store import tables
 from agentsd.store.calls import withdraw_calls
@@ -17,10 +19,12 @@ from agentsd.store.database import take_lock
 from agentsd.store.erasure.attributions import attribute, remove_attributions
 from agentsd.store.erasure.repeats import Log, mark_repeats
 from agentsd.store.images import remove_images
+from agentsd.store.items import forget_scope
 from agentsd.store.journal import erase_quotes
 from agentsd.store.sqlite.wipes_owed import owe_wipe
 from agentsd.store.store import Store
 from agentsd.store.text_search.message_index import LOCK, reindex
+from agentsd.store.text_search.terms import telling_terms
 from agentsd.util.threads import in_thread
 
 ERASED = "[erased with a user's data]"
@@ -32,13 +36,15 @@ async def redact(store: Store, agent: str, name: str, user: str) -> None:
     logs = await _read(store, agent, name, user, is_delegates=False)
     if not any(log.attributed for log in logs):
         return
-    remembered = await store.memory.for_everyone_from(user)
+    remembered = [*await store.memory.for_everyone_from(user), *await store.items.for_everyone_from(user)]
     changes = await in_thread(_changes, logs, user, remembered)
+    states = [await store.conversations.graph_states(log.agent, log.name) for log in logs]
+    tainted = await in_thread(lambda: [*map(partial(_is_tainted, user, remembered), logs, changes, states)])
 
     def write(db: Connection) -> None:  # In one step, since her words can't be found again once a part has lost them.
         take_lock(db, LOCK)
-        for log, left in zip(logs, changes, strict=True):
-            _write(db, log, user, left)
+        for log, left, loses_state in zip(logs, changes, tainted, strict=True):
+            _write(db, log, user, left, loses_state=loses_state)
 
     await store.database.write(f"conversation {agent}/{name}", write)
     for log, left in zip(logs, changes, strict=True):
@@ -90,10 +96,26 @@ def _placeholder(message: Message, user: str, *, answers: bool) -> Message:
     )
 
 
-def _write(db: Connection, log: Log, user: str, changed: dict[int, Message]) -> None:
+def _is_tainted(
+    user: str, remembered: Sequence[str], log: Log, changed: dict[int, Message], stored: Sequence[StoredState]
+) -> bool:
+    """True if a graph's state may hold her words. Where she has spoken herself, nothing tells which part is hers."""
+    if any(each.user == user for each in log.messages):
+        return True
+    copied = [*remembered, *(each.content for each in log.messages if each.seq in changed and each.role == "tool")]
+    own = (each.content for each in log.messages if each.role == "user")
+    hers = telling_terms(" ".join(copied)) - telling_terms(" ".join(own))
+    return any(hers & telling_terms(" ".join(each.state.texts())) for each in stored)
+
+
+def _write(db: Connection, log: Log, user: str, changed: dict[int, Message], *, loses_state: bool) -> None:
     conversations, messages, agent, name = tables.conversations, tables.messages, log.agent, log.name
     remove_attributions(db, agent, name, user)
     row = db.scalar(select(conversations.c.id).where(tables.is_named(agent, name)))
+    if row is not None and loses_state:
+        drop_states(db, row)
+        forget_scope(db, agent, name)
+        owe_wipe(db, [user])
     if row is None or not changed:
         return
 
@@ -115,7 +137,6 @@ def _write(db: Connection, log: Log, user: str, changed: dict[int, Message]) -> 
     kept_images = {image.digest for each in log.messages for image in changed.get(each.seq, each).images}
     remove_images(db, row, {image.digest for each in log.messages for image in each.images} - kept_images)
     drop_summary_from(db, row, min(changed))
-    drop_states(db, row)  # Nothing tells which part of a graph's state came from her.
     db.execute(delete(tables.vectors).where(tables.vectors.c.conversation == row))
     later = conversations.c.updated + _MOMENT
     db.execute(update(conversations).where(conversations.c.id == row).values(updated=later))

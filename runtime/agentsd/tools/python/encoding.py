@@ -6,6 +6,7 @@ so, can be read without the code, and rebuilds only classes of data whose module
 
 import base64
 import dataclasses
+import inspect
 import json
 import operator
 import sys
@@ -17,18 +18,20 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Send
-from pydantic import BaseModel, RootModel
+from pydantic import BaseModel, RootModel, SecretStr, v1
 
 from agentsd.conversation.graph_state import TYPE
 from agentsd.util.plain_data import as_plain_data
 
 _COLLECTIONS: dict[str, type] = {each.__name__: each for each in (tuple, set, frozenset, deque)}
-_LIBRARY = JsonPlusSerializer(allowed_msgpack_modules=None)  # for dates, decimals, paths and the like
+_STRICT: dict[str, Any] = {"allowed_msgpack_modules": None}  # An agent's `requirements` may have an older LangGraph.
+_IS_KNOWN = _STRICT.keys() <= inspect.signature(JsonPlusSerializer).parameters.keys()
+_LIBRARY = JsonPlusSerializer(**_STRICT if _IS_KNOWN else {})  # for dates, decimals, paths and the like
 _SHOWN_CHARS = 200
 
 
 class No(str):
-    """A user's plain "no". It is false, so that `if interrupt(...)` does not take it for a yes."""
+    """A user's answer that begins with a no. It is false, so that `if interrupt(...)` does not take it for a yes."""
 
     def __bool__(self) -> bool:
         return False
@@ -51,6 +54,8 @@ def encode(value: object, id_in_log: Callable[[BaseMessage], str | None] = lambd
             return {key: data_of(each) for key, each in it.items()}
         if isinstance(it, BaseMessage) and (key := id_in_log(it)):
             return tagged("message", key)
+        if isinstance(it, SecretStr):
+            return tagged("secret", str(it)) | {"raw": it.get_secret_value()}
         if isinstance(it, Enum):
             return tagged(class_name(type(it)), data_of(it.value))
         if (fields := _fields_of(it)) is not None:
@@ -86,6 +91,8 @@ class Decoder:
         if TYPE not in data:
             return data
         kind, content = data[TYPE], data["value"]
+        if kind == "secret":
+            return SecretStr(data["raw"])
         if kind == "library":
             return _LIBRARY.loads_typed((data["kind"], base64.b64decode(data["raw"])))
         makers: dict[str, Callable[[Any], Any]] = {"dict": dict, "no": No, "message": self.message, **_COLLECTIONS}
@@ -125,12 +132,14 @@ def class_name(kind: type) -> str:
 def is_data_class(kind: type) -> bool:
     """True for the kinds of class whose objects are stored field by field."""
     is_named_tuple = issubclass(kind, tuple) and hasattr(kind, "_fields")
-    return issubclass(kind, BaseModel | Enum | Send) or dataclasses.is_dataclass(kind) or is_named_tuple
+    return issubclass(kind, (BaseModel, v1.BaseModel, Enum, Send)) or dataclasses.is_dataclass(kind) or is_named_tuple
 
 
 def _fields_of(it: Any) -> dict[str, Any] | None:
     if isinstance(it, BaseModel):
         return {name: getattr(it, name) for name in type(it).model_fields} | (it.model_extra or {})
+    if isinstance(it, v1.BaseModel):
+        return dict(it)
     if isinstance(it, Send):
         timeout = getattr(it, "timeout", None)
         return {"node": it.node, "arg": it.arg} | ({"timeout": timeout} if timeout else {})

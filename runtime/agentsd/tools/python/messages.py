@@ -80,7 +80,7 @@ def from_langchain(message: BaseMessage, *, for_model: bool = False) -> GraphMes
 
 def _extra(message: BaseMessage) -> str | None:
     fields = {name: value for name in _EXTRA_FIELDS if _is_set(value := getattr(message, name, None))}
-    if isinstance(message, AIMessage) and isinstance(message.content, list):  # A provider wants its reasoning back.
+    if isinstance(message.content, list) and not any(each["type"] in _ATTACHMENTS for each in message.content_blocks):
         fields["content"] = message.content
     try:
         return encode(fields) if fields else None

@@ -119,6 +119,7 @@ class Answer(TypedDict):
     id: str | None  # of the question, and None for a breakpoint
     value: Any
     is_no: bool
+    said: str  # a digest of the user and her message
 
 
 class RunRequest(TypedDict):
@@ -128,8 +129,7 @@ class RunRequest(TypedDict):
     source: GraphSource
     turn: dict[str, Any]
     messages: list[GraphMessage]
-    new_messages: int  # how many of the last are this turn's
-    has_window_moved: bool  # The graph lacks some of the oldest messages that it had in its last turn.
+    new_messages: int  # how many of the last have come since the run began
     values: Any  # `Values`
     code: str  # a digest
     suspects: list[str]  # the keys that it has just failed with, and that are to be kept aside
@@ -161,6 +161,7 @@ class RunResult(Progress):
 
     pause: NotRequired[Pause]
     structured: NotRequired[str]  # its structured response, as JSON
+    last_words: NotRequired[str]  # the reply, where no node has added a message that the state did not have
     misfit: NotRequired[str]  # why the answer does not fit its question
 
 

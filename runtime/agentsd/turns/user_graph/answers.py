@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from agentsd.config.json_schema.output_schema import as_json
+from agentsd.config.overlay import digest
 from agentsd.conversation.graph_state import Question
 from agentsd.tools.python.wire import Answer
 
@@ -13,6 +14,15 @@ _YES = re.compile(
     rf"(?:yes|y|yeah|yep|ok|okay|sure|true|go ahead|go on|accept|approved?|confirm(?:ed)?){_POLITE}", re.I
 )
 _NO = re.compile(rf"(?:no|n|nope|false|cancel|stop|reject(?:ed)?|declined?|deny|denied){_POLITE}", re.I)
+_BEGINS_WITH_NO = re.compile(
+    r"(?:please\W+)?(?:no|n|nope|nah|not|never|don.?t|do not|false|cancel|stop|wait|abort|reject(?:ed)?|declined?"
+    r"|deny|denied|nein|non|nee|nej|nie|não|нет)\b(?!-)",
+    re.I,
+)
+
+
+class AnswerMisfit(Exception):
+    """An answer has not the form that its question takes. The message is for the user."""
 
 
 def is_yes(text: str) -> bool:
@@ -20,14 +30,20 @@ def is_yes(text: str) -> bool:
     return bool(_YES.fullmatch(text.strip()))
 
 
-def answer_to(question: Question, text: str) -> Answer:
-    """The answer in a message. Raises `ValueError`, with what to tell the user, if it does not fit the question."""
+def is_no(text: str) -> bool:
+    """True for a plain no."""
+    return bool(_NO.fullmatch(text.strip()))
+
+
+def answer_to(question: Question, text: str, user: str | None) -> Answer:
+    """The answer in a message. Raises `AnswerMisfit`."""
     given = _as_data(text)
     if (decided := _review(question.value, given, text)) is not None:
         given = decided
     elif question.schema:
         given = _in_schema(question, given, text)
-    return Answer(id=question.id, value=given, is_no=isinstance(given, str) and bool(_NO.fullmatch(text.strip())))
+    refuses = isinstance(given, str) and not question.schema and bool(_BEGINS_WITH_NO.match(text.strip()))
+    return Answer(id=question.id, value=given, is_no=refuses, said=digest([user, text]))
 
 
 def _as_data(text: str) -> Any:
@@ -40,14 +56,14 @@ def _as_data(text: str) -> Any:
 
 
 def _in_schema(question: Question, given: Any, text: str) -> Any:
-    as_bool = [is_yes(text)] if is_yes(text) or _NO.fullmatch(text.strip()) else []
+    as_bool = [is_yes(text)] if is_yes(text) or _BEGINS_WITH_NO.match(text.strip()) else []
     misfit = ""
     for form in (json.dumps(given), text, *map(json.dumps, as_bool)):
         try:
             return json.loads(as_json(form, question.schema or {}))
         except ValueError as error:
             misfit = misfit or str(error)
-    raise ValueError(misfit)
+    raise AnswerMisfit(misfit)
 
 
 def _review(asked: Any, given: Any, text: str) -> Any:
@@ -63,10 +79,10 @@ def _review(asked: Any, given: Any, text: str) -> Any:
         return {"decisions": [_decision(text, each) for each in allowed]}
     decisions = given.get("decisions", [given]) if isinstance(given, dict) else given
     if not (isinstance(decisions, list) and len(decisions) == len(allowed)):
-        raise ValueError(f"it needs as many decisions as there are actions, which is {len(allowed)}")
+        raise AnswerMisfit(f"it needs as many decisions as there are actions, which is {len(allowed)}")
     for decision, types in zip(decisions, allowed, strict=True):
         if not (isinstance(decision, dict) and decision.get("type") in types):
-            raise ValueError(f"a decision's type must be one of {', '.join(types)}")
+            raise AnswerMisfit(f"a decision's type must be one of {', '.join(types)}")
     return {"decisions": decisions}
 
 
@@ -74,5 +90,5 @@ def _decision(text: str, allowed: list[str]) -> dict[str, str]:
     """Only a plain yes approves. Anything else goes to the model, as the reason for a refusal."""
     wanted = ["approve"] if is_yes(text) else ["reject", "respond"]
     if (kind := next((each for each in wanted if each in allowed), None)) is None:
-        raise ValueError(f"the decisions that it allows are {', '.join(allowed)}")
+        raise AnswerMisfit(f"the decisions that it allows are {', '.join(allowed)}")
     return {"type": kind} if kind == "approve" else {"type": kind, "message": text}

@@ -14,14 +14,13 @@ from agentsd.tools.python.wire import GraphMessage
 
 def edited(window: Sequence[GraphMessage], edits: MessageEdits) -> list[GraphMessage]:
     """The graph's own list of messages, with all that the log has gained since."""
-    found: list[GraphMessage] = [*edits.added.get("", ())]
     removed = set(edits.removed)
-    for message in from_front(window, edits.front):
-        key = message["id"] or ""
-        if key in edits.changed:
-            found.append(edits.changed[key] | _images_of(message))
-        elif key not in removed:
-            found.append(message)
+    standing = {each["id"] or "": each for each in from_front(window, edits.front) if each["id"] not in removed}
+    moved = [key for key in edits.moved if key in standing]
+    in_its_place = dict(zip(filter(set(moved).__contains__, standing), moved, strict=True))
+    found: list[GraphMessage] = [*edits.added.get("", ())]
+    for key in (in_its_place.get(each, each) for each in standing):
+        found.append(edits.changed[key] | _images_of(standing[key]) if key in edits.changed else standing[key])
         found += edits.added.get(key, ())
     calls = {call["id"] for each in found for call in each.get("calls", ())}
     return [each for each in found if each["role"] != "tool" or each["call_id"] in calls]
@@ -36,27 +35,42 @@ def edits_between(
     logged: Sequence[GraphMessage], kept: Sequence[GraphMessage], unseen: Collection[str | None], old: MessageEdits
 ) -> MessageEdits:
     """The edits that make `kept` of the log. `unseen` messages were not the graph's to edit, and stay as in `old`."""
-    in_log = {each["id"] or "": each for each in logged}
+    in_log = {each["id"] or "": each for each in _as_paired(logged)}
     unseen = set(unseen) - {each["id"] for each in kept}
     changed = {key: each for key, each in old.changed.items() if key in unseen}
     added = {key: [*each] for key, each in old.added.items() if key in unseen}
-    before, present = "", unseen - set(old.removed)
+    before, order = "", dict[str, None]()
     for message in kept:
-        if (key := message["id"] or "") not in in_log:
+        if (key := message["id"] or "") not in in_log or key in order:
             added.setdefault(before, []).append(_as_edit(message))
             continue
-        before = key
-        present.add(key)
-        if _content_of(message) != _content_of(in_log[key]):
+        before, order[key] = key, None
+        if message is not in_log[key] and _content_of(message) != _content_of(in_log[key]):
             changed[key] = _as_edit(message)
-    from_first = [*dropwhile(lambda key: key not in present, in_log)] or [*in_log]
-    return MessageEdits(from_first[0], [key for key in from_first if key not in present], changed, added)
+    order |= dict.fromkeys(key for key in in_log if key in unseen and key not in old.removed)
+    from_first = [*dropwhile(lambda key: key not in order, in_log)] or [*in_log]
+    places = zip(order, (key for key in from_first if key in order), strict=True)
+    moved = [key for key, logged_here in places if key != logged_here]
+    return MessageEdits(from_first[0], [key for key in from_first if key not in order], changed, added, moved)
+
+
+def _as_paired(logged: Sequence[GraphMessage]) -> list[GraphMessage]:
+    """The messages in the order of the next turn's window, where each call is followed by its result."""
+    backwards: list[GraphMessage] = []
+    results: dict[str | None, GraphMessage] = {}
+    for message in reversed(logged):
+        if message["role"] == "tool":
+            results[message["call_id"]] = message
+        else:
+            backwards += [results.pop(it["id"]) for it in reversed(message.get("calls", ())) if it["id"] in results]
+            backwards.append(message)
+    return backwards[::-1]
 
 
 def _content_of(message: GraphMessage) -> tuple[Any, ...]:
     calls = [each for each in message.get("calls", ()) if each["is_valid"]]
-    of_a_result = (message.get("extra"),) if message["role"] == "tool" else (message.get("name"),)
-    return message["role"], message["text"], calls, *of_a_result
+    extra = None if message["role"] == "assistant" else message.get("extra")
+    return message["role"], message["text"], calls, message["role"] == "tool" or message.get("name"), extra
 
 
 def _as_edit(message: GraphMessage) -> dict[str, Any]:

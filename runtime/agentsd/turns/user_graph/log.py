@@ -8,18 +8,16 @@ import asyncio
 import uuid
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from itertools import takewhile
 
 from agentsd.conversation.events import ToolEnded
 from agentsd.conversation.message import Message, ToolCall, ToolOutcome
-from agentsd.errors import TurnError
 from agentsd.tools.python.wire import WAITS, GraphMessage, Pause, Progress, Reported, RunResult, ToolRequest
-from agentsd.tools.tool import as_text
 from agentsd.turns.context import TurnContext
 from agentsd.turns.user_graph.messages import GraphMessages, new_call_id
+from agentsd.turns.user_graph.reply import question_text, reply_in_place_of_an_answer
 from agentsd.turns.user_graph.state import MessageLists, StateKeeper
 from agentsd.util.text import well_formed
-
-_NO_FURTHER_WORD = "Your answer is noted."
 
 
 class GraphLog:
@@ -28,6 +26,8 @@ class GraphLog:
     def __init__(self, context: TurnContext, messages: GraphMessages, lists: MessageLists, state: StateKeeper) -> None:
         self._context, self._messages, self._lists, self._state = context, messages, lists, state
         self._done = {each["id"] for each in (*lists.logged, *lists.kept)}  # what is stored, or was there before
+        # What is no word of the run's: all from before it, and what the user has said in it.
+        self._before = (self._done - lists.own) | {each["id"] for each in lists.logged if each["role"] == "user"}
         self._texts: dict[str | None, Message] = {}  # those in the state that are not stored yet
         self._asked: dict[str, GraphMessage] = {}  # the model's messages, by the ids of their calls
         self._stored_calls: dict[str, ToolCall] = {}
@@ -111,35 +111,21 @@ class GraphLog:
     ) -> Message:
         """Stores the turn's reply: the graph's question, or its answer as `check` gives it. Raises `TurnError`."""
         await self.take_progress(result, is_last=True)
+        kept = self._lists.kept
+        last = self._texts.get(kept[-1]["id"]) if kept else None
         if pause := result.get("pause"):
-            question = self._question(pause)
+            question = well_formed(self._context.scrub(question_text(pause["value"], last.content if last else "")))
             for call_id in [*self._open]:
                 await self._store(Message("tool", WAITS, tool_call_id=call_id))
             return await self._store(Message("assistant", question, finish="paused"), is_reply=True, pause=pause)
-        last = self._lists.kept[-1] if self._lists.kept else None
-        answer = self._texts.pop(last["id"], None) if last else None
-        if answer:
-            self._lists.kept = self._lists.kept[:-1]  # It is stored as it is replied.
-        elif last and (last.get("call_id") in self._stored_calls or "structured" in result):
-            answer = Message("assistant", well_formed(result.get("structured", last["text"])))  # or `return_direct`
-        elif is_resumed:
-            said = last["text"] if last and last["role"] == "assistant" else ""
-            answer = Message("assistant", well_formed(said) or _NO_FURTHER_WORD)
-            return await self._store(await check(answer), is_reply=True)
-        else:
-            raise TurnError("the graph ended without an answer: its last message must be a new one from the assistant")
-        identity = answer.graph or {"id": _new_id()}
-        self._lists.unseen.add(identity["id"])
-        return await self._store(replace(await check(answer), graph=identity), is_reply=True)
-
-    def _question(self, pause: Pause) -> str:
-        """Its value. A text comes after what the graph has said last, which the user would otherwise never see."""
-        value, last = pause["value"], self._lists.kept[-1]["id"] if self._lists.kept else None
-        said = self._texts[last].content if last in self._texts else ""
-        if not (isinstance(value, str) or value is None):
-            return well_formed(self._context.scrub(as_text(value)))
-        parts = [said if said not in (value or "") else "", well_formed(self._context.scrub(value or ""))]
-        return "\n\n".join(filter(None, parts)) or "?"
+        if last:
+            del self._texts[kept[-1]["id"]]
+            self._lists.kept = kept[:-1]  # The graph will find it as it was replied.
+            return await self._store(replace(await check(last), graph=last.graph), is_reply=True, joins_state=True)
+        new = [*takewhile(lambda each: each["id"] not in self._before, reversed(kept))][::-1]
+        text = well_formed(reply_in_place_of_an_answer(result, new, is_resumed=is_resumed))
+        joins_state = "last_words" in result or bool(new and new[-1]["role"] == "tool")
+        return await self._store(await check(Message("assistant", text)), is_reply=True, joins_state=joins_state)
 
     def _cleaned(self, message: Reported) -> GraphMessage:
         """A reported message, and if it is a tool's result, without known secrets."""
@@ -187,7 +173,9 @@ class GraphLog:
         for call_id in [each for each in self._held if each not in but]:
             await self._store(self._held.pop(call_id))
 
-    async def _store(self, message: Message, *, is_reply: bool = False, pause: Pause | None = None) -> Message:
+    async def _store(
+        self, message: Message, *, is_reply: bool = False, joins_state: bool = False, pause: Pause | None = None
+    ) -> Message:
         context, lists = self._context, self._lists
         message = message if message.graph else replace(message, graph={"id": _new_id()})
         texts = [context.stamped(replace(each, source="graph")) for each in self._texts.values() if each.content]
@@ -201,6 +189,8 @@ class GraphLog:
         self._done.update(each["id"] for each in logged)
         lists.own.update(each["id"] for each in logged)
         self.has_stored = True
+        if joins_state:
+            lists.kept = [*lists.kept, logged[-1]]
         if is_reply:
             return await context.store(message, self._state.at_end(lists, message.content, pause))
         return await context.store(message, self._state.under_way(lists))

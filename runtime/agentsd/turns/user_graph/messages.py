@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from agentsd.conversation.image import Image
@@ -23,9 +23,10 @@ _GRAPHS_FIELDS = ("id", "name", "extra", "failed")
 class GraphMessages:
     """Remembers the original of each message that a graph is given, with what LangChain's lacks: signatures, notes."""
 
-    def __init__(self, *, keeps_extras: bool = False) -> None:
+    def __init__(self, *, keeps_extras: bool = False, scrub: Callable[[str], str] = str) -> None:
         """With `keeps_extras` the log gets LangChain's other fields too, so that the graph finds them again."""
         self._kept = _GRAPHS_FIELDS if keeps_extras else ("id",)
+        self._scrub = scrub
         self._originals: dict[str | None, Message] = {}
         self._given: dict[str | None, GraphMessage] = {}
         self._images: dict[str | None, tuple[Image, ...]] = {}  # of tools' results, by call
@@ -102,7 +103,7 @@ class GraphMessages:
             return original
         if given["role"] == "tool":
             images = self._images.get(given["call_id"], ())
-            return Message("tool", text or NO_OUTPUT, tool_call_id=given["call_id"], images=images)
+            return Message("tool", self._scrub(text) or NO_OUTPUT, tool_call_id=given["call_id"], images=images)
         if given["role"] != "assistant":
             return replace(original, role="user", content=text, tool_calls=()) if original else Message("user", text)
         made = tuple(ToolCall(call["id"] or new_call_id(), call["name"], call["arguments"]) for call in calls)

@@ -108,10 +108,11 @@ class OwnCalls:
         instead: Message | None = await self._begin(request["key"], call, self._tool_call(stored, request, call))
         return [request["key"], instead.content] if instead else None
 
-    async def end_tool(self, end: list[Any]) -> None:
-        """Records the tool's result."""
-        key, *outcome = end
-        await self._end(key, outcome)
+    async def end_tool(self, end: list[Any]) -> str | None:
+        """Records the tool's result. If that has a known secret, it returns the text that a model may get."""
+        key, text, failed = end
+        await self._end(key, (text, failed))
+        return clean if (clean := self._context.scrub(text)) != text else None
 
     async def _begin(self, key: str, call: _OpenCall, work: Coroutine[Any, Any, Any]) -> Any:
         call.task = asyncio.create_task(work)

@@ -9,18 +9,25 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from agentsd.agent.revision import Revision
-from agentsd.conversation.graph_state import QUESTION_SECONDS, Asker, GraphState, Question, Run, StartingState
+from agentsd.config.overlay import digest
+from agentsd.conversation.graph_state import QUESTION_SECONDS, Asker, GraphState, MessageEdits, Question, Run
 from agentsd.conversation.message import Message
+from agentsd.conversation.turn import Turn
 from agentsd.errors import FieldError, NotFound, Unavailable
+from agentsd.models.window import paired
 from agentsd.turns.context import TurnContext
-from agentsd.turns.user_graph.answers import answer_to, is_yes
-from agentsd.turns.user_graph.run import AnswerMisfit, Start, run_user_graph
-from agentsd.turns.user_graph.state import left_by
+from agentsd.turns.user_graph.answers import AnswerMisfit, answer_to, is_no, is_yes
+from agentsd.turns.user_graph.edits import edited, edits_between
+from agentsd.turns.user_graph.messages import GraphMessages
+from agentsd.turns.user_graph.run import Start, run_user_graph
+from agentsd.turns.user_graph.state import is_from_user, left_by
 from agentsd.util.text import one_line
 from agentsd.util.threads import in_thread
 
 _WITHDRAWN = "My last question has been withdrawn, since {}. Nothing was done with your answer. Please ask again."
 _ANSWERED = "That question has been answered already, and nothing was done again. The reply was:\n\n{}"
+_MISFIT = "That answer does not fit: {}\n\n{}"
+_MOVED_ON = "the conversation has moved on"
 _TOO_NEW = "a client went back further than the graph's state is kept, which is two turns; the older one is used"
 
 
@@ -28,68 +35,92 @@ async def answer_by_graph(context: TurnContext, messages: Sequence[Message]) -> 
     """The turn's reply. None if it answers no question and the agent has no graph, so that the usual loop is to run."""
     found, turn = await context.transcript.graph_state(), context.turn
     context.agent.take_newest_revision()
-    state, stored = found.state, None if found.is_too_new else found.state
+    state, stored = found.state, None if found.is_too_new or found.redoes_answer else found.state
     if found.is_too_new:
         context.publish("warning", _TOO_NEW)
+    said = next(each.content for each in reversed(messages) if each.role == "user")
+    asked_of = turn.owner or "" if turn.is_shared else next(iter(state.questions), "")
+
     if found.redoes_answer:
-        return await _tell_answered(context, state)
-    if state.run and state.run.turns[-1] == turn.id:
-        if reply := await _retry(context, messages, found, state.run):
+        state = await _with_what_was_done(context, state)
+        earlier = [each.content for each in context.transcript.taken_back if each.role == "user"]
+        if is_yes(said) or is_no(said) or said in earlier or asked_of in state.questions:
+            return await _tell_answered(context, state)
+    elif state.run and _is_retry(context, state.run, said):
+        if reply := await _retry(context, messages, state, state.run):
             return reply
         state = replace(found.before, turn=state.turn, follows=state.follows)
-    elif (question := state.questions.get(turn.owner or "")) and _may_answer(context):
+    elif (question := state.questions.get(asked_of)) and is_from_user(turn):
         state = replace(state, questions={user: it for user, it in state.questions.items() if it is not question})
-        if reply := await _answer(context, messages, question, Start(state, stored)):
+        if asked_of != (turn.owner or ""):  # The conversation has become a user's since.
+            return await _withdraw(context, state, _MOVED_ON)
+        if reply := await _answer(context, messages, question, said, Start(state, stored)):
             return reply
     if context.agent.revision.resources.graph is None:
         return None
     return await run_user_graph(context, messages, Start(state, stored))
 
 
-def _may_answer(context: TurnContext) -> bool:
-    """False for a trigger's event, a decided call's notice, and a front end's request for a title."""
-    request = context.turn.request
-    return request.use_tools and not (request.is_from_runtime or request.call)
+def _is_retry(context: TurnContext, run: Run, said: str) -> bool:
+    """True if a run was cut short in this very turn, or in one that gave it this very answer."""
+    is_same_answer = run.answer and run.answer["said"] == digest([context.turn.owner, said])
+    return run.turns[-1] == context.turn.id or bool(is_same_answer and is_from_user(context.turn))
+
+
+def _is_unseen(turn: Turn, question: Question, said: str) -> bool:
+    """True if a message may well have been written without this question in mind."""
+    return (
+        turn.request.asked < question.asked  # as by a double click
+        or question.hides_another
+        or (question.is_from_runtime and bool(turn.request.history))
+        # A chat's first message has no history that would show that its reply is being regenerated.
+        or (question.prompted_by == digest(said) and not (is_yes(said) or is_no(said)))
+    )
 
 
 async def _answer(
-    context: TurnContext, messages: Sequence[Message], question: Question, start: Start
+    context: TurnContext, messages: Sequence[Message], question: Question, said: str, start: Start
 ) -> Message | None:
-    """Resumes the run with the turn's message. None if that is to begin a new run, as it turns down a breakpoint."""
+    """Resumes the run with what the user has said. None if that is to begin a new run instead."""
+    turn = context.turn
+    if turn.redoes and turn.request.depth:  # The caller's turn that led to the question has been taken back.
+        return None
     if question.asked + QUESTION_SECONDS < time.time():
         return await _withdraw(context, start.state, "it is over a day old")
     if question.run is None:
-        return await _withdraw(context, start.state, "the conversation has moved on")
-    if context.turn.request.asked < question.asked:  # It was sent before the question, as by a double click.
+        return await _withdraw(context, start.state, _MOVED_ON)
+    if _is_unseen(turn, question, said):
         return await _ask_again(context, start.state, question, question.text)
-    text = "\n".join(each.content for each in messages if each.role == "user")
-    if question.id is None and not is_yes(text):
+    if question.id is None and not is_yes(said):  # It is a breakpoint.
         return None
     async with contextlib.AsyncExitStack() as stack:
         try:
             await _move_to(context, question.run.asker, stack)
-            answer = await in_thread(answer_to, question, text)
         except NotFound as reason:
             return await _withdraw(context, start.state, str(reason))
-        except ValueError as misfit:
-            return await _ask_again(context, start.state, question, _with_misfit(question, misfit))
         try:
+            answer = await in_thread(answer_to, question, said, turn.owner)
             return await run_user_graph(context, messages, replace(start, run=replace(question.run, answer=answer)))
         except AnswerMisfit as misfit:
-            return await _ask_again(context, start.state, question, _with_misfit(question, misfit))
+            if is_no(said):
+                return await _withdraw(context, start.state, "you have turned it down")
+            return await _ask_again(
+                context, start.state, question, _MISFIT.format(one_line(str(misfit)), question.text)
+            )
 
 
-async def _retry(context: TurnContext, messages: Sequence[Message], found: StartingState, run: Run) -> Message | None:
-    """Goes on where an earlier try at this turn has stopped. None if other code serves now, and is to begin again."""
+async def _retry(context: TurnContext, messages: Sequence[Message], state: GraphState, run: Run) -> Message | None:
+    """Goes on where an earlier try has stopped. None if other code serves now, and is to begin the turn again."""
     if not run.answer and context.agent.revision.spec.behaviour_digest != run.asker.behaviour:
         return None
+    failed_turn = run.turns[-1] if run.turns[-1] != context.turn.id else None
     async with contextlib.AsyncExitStack() as stack:
         try:
             if run.answer:
                 await _move_to(context, run.asker, stack)
-        except NotFound as reason:
-            return await _tell(context, found.state, f"The work on your answer has stopped halfway, since {reason}.")
-        return await run_user_graph(context, messages, Start(found.state, None, run))
+            return await run_user_graph(context, messages, Start(state, None, run, failed_turn))
+        except (NotFound, AnswerMisfit) as reason:
+            return await _tell(context, state, f"The work on your answer has stopped halfway: {reason}.")
 
 
 async def _move_to(context: TurnContext, asker: Asker, stack: contextlib.AsyncExitStack) -> None:
@@ -99,11 +130,13 @@ async def _move_to(context: TurnContext, asker: Asker, stack: contextlib.AsyncEx
     is_held = handle.state.rollout and handle.state.rollout.is_aborted
     serving = [agent.revision, *filter(None, [handle.state.stable, None if is_held else handle.revision])]
     if same := next((each for each in serving if each.spec.behaviour_digest == asker.behaviour), None):
-        return agent.take(replace(same, commit=asker.commit))
-    if past is None:
+        agent.take(replace(same, commit=asker.commit))
+    elif past is None:
         raise NotFound("the version that asked it does not serve")
-    await _require_tools(agent.revision, asker)
-    return agent.take(await stack.enter_async_context(past.built(handle, asker)))
+    else:
+        await _require_tools(agent.revision, asker)
+        agent.take(await stack.enter_async_context(past.built(handle, asker)))
+    context.limits.note_revision(agent.revision)
 
 
 async def _require_tools(now: Revision, asker: Asker) -> None:
@@ -125,15 +158,23 @@ async def _withdraw(context: TurnContext, state: GraphState, reason: str) -> Mes
     return reply
 
 
-def _with_misfit(question: Question, misfit: Exception) -> str:
-    return f"That answer does not fit: {one_line(str(misfit))}\n\n{question.text}"
-
-
 async def _ask_again(context: TurnContext, state: GraphState, question: Question, text: str) -> Message:
     """Repeats a question. The graph will not see this turn, as it does not see the question."""
     run = question.run and replace(question.run, turns=[*question.run.turns, context.turn.id])
-    questions = {**state.questions, context.turn.owner or "": replace(question, run=run)}
+    questions = {
+        **state.questions,
+        context.turn.owner or "": replace(question, run=run, is_from_runtime=False, hides_another=False),
+    }
     return await _tell(context, replace(state, questions=questions), text, is_question=True)
+
+
+async def _with_what_was_done(context: TurnContext, state: GraphState) -> GraphState:
+    """The state in which the graph keeps the messages of an answer's turn, though the log is about to lose them."""
+    history = await context.transcript.history(context.agent.revision.config.conversation_max_messages)
+    standing, whole = (GraphMessages().from_log(paired([*history, *it])) for it in ((), context.transcript.taken_back))
+    if not (state.edits.front and standing):  # The graph gets the log as it is, where the question is to show again.
+        return replace(state, edits=MessageEdits())
+    return replace(state, edits=edits_between(standing, edited(whole, state.edits), (), state.edits))
 
 
 async def _tell_answered(context: TurnContext, state: GraphState) -> Message:

@@ -1,11 +1,12 @@
 """Runs a turn through the agent's own graph, on one revision throughout."""
 
 import logging
+import re
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 from agentsd.agent.user_graph import UserGraph
 from agentsd.conversation.graph_state import Asker, GraphState, MessageEdits, Run
@@ -17,6 +18,7 @@ from agentsd.tools.python.workers.pool import NotStarted
 from agentsd.tools.python.workers.process import CodeFailed, WorkerLost
 from agentsd.turns.context import TurnContext
 from agentsd.turns.model_call import make_prompt, typed, window_of, with_schema
+from agentsd.turns.user_graph.answers import AnswerMisfit
 from agentsd.turns.user_graph.calls import GraphCalls
 from agentsd.turns.user_graph.edits import edited, from_front
 from agentsd.turns.user_graph.log import GraphLog
@@ -30,10 +32,6 @@ _STEPS_FOR_EACH_CALL = 10
 _OF_A_MISFIT = ("TypeError", "KeyError", "IndexError", "AttributeError", "ValueError", "ValidationError")
 
 
-class AnswerMisfit(Exception):
-    """The graph has refused an answer that does not fit its question's schema, and has done nothing."""
-
-
 @dataclass(frozen=True)
 class Start:
     """Where a turn's run begins."""
@@ -41,6 +39,7 @@ class Start:
     state: GraphState
     stored: GraphState | None  # None if the turn must store its state in any case
     run: Run | None = None  # the one that it goes on with
+    failed_turn: str | None = None  # in which that run was cut short, if not in this one
 
 
 async def run_user_graph(context: TurnContext, messages: Sequence[Message], start: Start) -> Message:
@@ -88,7 +87,7 @@ class _GraphTurn:
         self, context: TurnContext, graph: UserGraph, facts: GraphFacts, begun: Sequence[Message], start: Start
     ) -> None:
         self._context, self._graph, self._facts, self._begun, self._start = context, graph, facts, begun, start
-        self._messages = GraphMessages(keeps_extras=facts["keeps_state"])
+        self._messages = GraphMessages(keeps_extras=facts["keeps_state"], scrub=context.scrub)
         self._has_left_a_trace = context.ran_tools
 
     async def run(self, suspects: Sequence[str] = ()) -> Message:
@@ -105,12 +104,22 @@ class _GraphTurn:
         graph_log = GraphLog(
             context, self._messages, lists, StateKeeper(context, start.state, start.stored, self._facts, run)
         )
-        calls = GraphCalls(context, self._graph, self._messages, graph_log, self._begun)
+        # A user may give her answer again in a new turn, after one that failed.
+        tried = [each for each in window if start.failed_turn and each.turn == start.failed_turn]
+        calls = GraphCalls(context, self._graph, self._messages, graph_log, [*tried, *self._begun])
+        await graph_log.save_state()
         try:
             result = await calls.run(self._request(run, given, lists, suspects))
         except Exception as error:
             self._has_left_a_trace |= context.ran_tools or graph_log.has_stored or calls.has_shown
             await graph_log.give_up()
+            if (
+                isinstance(error, CodeFailed)
+                and run.answer
+                and not context.ran_tools
+                and _is_no_data(run.answer, error)
+            ):
+                raise AnswerMisfit("it must be JSON") from None
             if isinstance(error, CodeFailed) and str(error) in calls.own.provider_errors:
                 raise calls.own.provider_errors[str(error)] from None
             raise
@@ -158,7 +167,6 @@ class _GraphTurn:
             turn=context.info().as_dict(),
             messages=given,
             new_messages=len(given) - first_new,
-            has_window_moved=state.edits.front not in (None, lists.logged[0]["id"]),
             values=state.values if self._facts["keeps_state"] else {},
             code=self._graph.code,
             suspects=[*suspects],
@@ -168,6 +176,12 @@ class _GraphTurn:
             most_bytes=context.settings.max_graph_state_bytes,
             wants_events=bool(context.turn.events),
         )
+
+
+def _is_no_data(answer: Mapping[str, Any], error: CodeFailed) -> bool:
+    """True if the graph has failed by looking into a text answer as if it were an object."""
+    is_of_text = re.search(r"^AttributeError: '(str|No)' object|^TypeError: string indices", str(error))
+    return isinstance(answer["value"], str) and bool(is_of_text)
 
 
 def _lists(logged: list[GraphMessage], stored: Sequence[Message], given: list[GraphMessage], run: Run) -> MessageLists:

@@ -4,7 +4,9 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from agentsd.config.overlay import digest
 from agentsd.conversation.graph_state import QUESTION_SECONDS, GraphState, MessageEdits, Question, Run, Values
+from agentsd.conversation.turn import Turn
 from agentsd.tools.python.wire import GraphFacts, GraphMessage, Pause, Progress
 from agentsd.turns.context import TurnContext
 from agentsd.turns.user_graph.edits import edits_between
@@ -19,6 +21,11 @@ def left_by(context: TurnContext, state: GraphState) -> GraphState:
     return replace(state, turn=context.turn.id, follows=state.turn)
 
 
+def is_from_user(turn: Turn) -> bool:
+    """False for a trigger's event, a decided call's notice, and a front end's request for a title."""
+    return turn.request.use_tools and not (turn.request.is_from_runtime or turn.request.call or turn.is_notice)
+
+
 @dataclass
 class MessageLists:
     """The messages of a run, as the log has them and as its graph does."""
@@ -26,7 +33,7 @@ class MessageLists:
     logged: list[GraphMessage]  # from the front of the window
     kept: Sequence[GraphMessage]
     own: set[str | None]  # logged by the turns of this run
-    unseen: set[str | None]  # logged by other turns while the run was paused, or beside the graph as its reply
+    unseen: set[str | None]  # logged by other turns while the run was paused
     asides: set[str | None] = field(default_factory=set)  # logged because the graph has called a tool of its own
 
 
@@ -42,7 +49,7 @@ class StateKeeper:
         self._context, self._start, self._facts, self._run = context, start, facts, run
         self._values = start.values
         self._stored = stored
-        self.is_unsaved = bool(run.answer)  # Its question must close with the first message that is stored.
+        self.is_unsaved = bool(run.answer)  # Its question must close before anything acts on the answer.
 
     def take(self, progress: Progress) -> None:
         """Takes note of the values and the checkpoints that the worker has sent."""
@@ -62,14 +69,29 @@ class StateKeeper:
         """The state to store with the turn's reply. None if the stored one says the same."""
         context, state = self._context, self._now(lists, has_ended=not pause)
         if pause:
-            run = replace(self._run, answer=None)
-            question = Question(pause["id"], reply, pause["value"], pause["schema"], time.time(), context.turn.id, run)
-            others = [(user, each) for user, each in state.questions.items() if user != (context.turn.owner or "")]
-            state = replace(state, questions=dict([*others[-_MOST_QUESTIONS:], (context.turn.owner or "", question)]))
+            user, question = context.turn.owner or "", self._question(pause, reply, state)
+            others = [each for each in state.questions.items() if each[0] != user]
+            state = replace(state, questions=dict([*others[-_MOST_QUESTIONS:], (user, question)]))
         self._report_set_aside()
         if state == self._stored:
             return None
         return replace(state, reply=reply if state.has_answered else "")
+
+    def _question(self, pause: Pause, text: str, state: GraphState) -> Question:
+        turn = self._context.turn
+        earlier, is_from_runtime = state.questions.get(turn.owner or ""), not is_from_user(turn)
+        return Question(
+            id=pause["id"],
+            text=text,
+            value=self._context.event_data(pause["value"], otherwise=None),
+            schema=pause["schema"],
+            asked=time.time(),
+            turn=turn.id,
+            run=replace(self._run, answer=None),
+            prompted_by="" if self._run.answer else digest(turn.request.messages[-1].content),
+            is_from_runtime=is_from_runtime,
+            hides_another=is_from_runtime and earlier is not None,
+        )
 
     def _now(self, lists: MessageLists, *, has_ended: bool) -> GraphState:
         start, is_changed = self._start, _in_use(self._values) != _in_use(self._start.values)
@@ -88,17 +110,19 @@ class StateKeeper:
             hidden = [key for key in logged if key and (key in asides or key in old.removed)]
             return replace(old, removed=hidden)
         edits = edits_between(lists.logged, lists.kept, lists.unseen if has_ended else lists.unseen | lists.own, old)
-        is_plain = edits == MessageEdits(logged[0], [], {}, {}) and not (self._values or old.front)
+        is_plain = edits == MessageEdits(logged[0]) and not old.front
         return MessageEdits() if is_plain else edits
 
     def _report_set_aside(self) -> None:
         before, now = _in_use(self._start.values), _in_use(self._values)
         for key, versions in self._values.items():
             is_aside = any(each["is_aside"] and each["data"] == before.get(key) for each in versions)
-            if is_aside and before[key] != now.get(key):
+            if is_aside and before.get(key) != now.get(key):
                 message = f"`{key}` in the graph's state does not fit the code that serves, and is kept aside"
                 self._context.publish("state_set_aside", message, key=key)
 
 
 def _in_use(values: Values) -> dict[str, str]:
-    return {key: versions[0]["data"] for key, versions in values.items() if not versions[0]["is_aside"]}
+    """The data of each key. An empty one counts as none, since a middleware may add such a key at any time."""
+    found = {key: versions[0]["data"] for key, versions in values.items() if not versions[0]["is_aside"]}
+    return {key: data for key, data in found.items() if data not in ("{}", "[]", "null")}

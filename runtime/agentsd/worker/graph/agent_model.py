@@ -16,7 +16,6 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from agentsd.tools.python.messages import to_langchain
 from agentsd.tools.python.wire import GraphMessage, ModelCall
 from agentsd.util.text import estimate_tokens
-from agentsd.worker.graph.memo import call_of
 from agentsd.worker.graph.running import running_turn
 
 LLM_TYPE = "agentsd"
@@ -84,10 +83,10 @@ def _ask(
 ) -> Future[Any]:
     turn, must_call = running_turn(), bound.get("must_call", False)
     site = turn.site(run.metadata if run else {}, run.tags if run else (), is_plain_text=bool(run and not must_call))
-    same_call = call_of(site["task"], "model", [each.text for each in messages[-1:]])
-    if turn.memo.has(same_call):
+    known = turn.memo.call(site["task"], "model", [each.text for each in messages[-1:]])
+    if known.output:
         earlier = Future[Any]()
-        earlier.set_result(turn.memo.replay(same_call))
+        earlier.set_result(known.output[0])
         return earlier
     call = ModelCall(
         **site,
@@ -99,7 +98,7 @@ def _ask(
 
     def remember(done: Future[Any]) -> None:
         if not (done.cancelled() or done.exception()):
-            turn.memo.record(same_call, done.result())
+            known.ended(done.result())
 
     answer = turn.ask("model", call)
     answer.add_done_callback(remember)

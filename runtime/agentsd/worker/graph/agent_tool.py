@@ -1,7 +1,8 @@
 """`agent.tools`: LangChain tools that hand each call to the turn that is running."""
 
 import asyncio
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any, Self
 
@@ -13,8 +14,8 @@ from langgraph.prebuilt import ToolRuntime
 
 from agentsd.tools.python.wire import ToolDescription
 from agentsd.tools.tool import CallInGraph
-from agentsd.worker.graph.memo import call_of
-from agentsd.worker.graph.running import running_turn, task_of
+from agentsd.worker.graph.asking import asking_alone
+from agentsd.worker.graph.running import running_turn
 from agentsd.worker.tools import CALLS_IN_GRAPHS
 
 _RUNTIME = "agentsd_runtime"
@@ -37,54 +38,72 @@ class AgentTool(BaseTool):
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **_: Any) -> Any:
         """Calls it with a model's tool call, or with arguments."""
-        call = _Call(self, input, config)
-        return call.replayed() if call.answer is None else call.output(call.answer.result())
+        call = _AgentCall(self, input, ensure_config(config))
+        if not call.known.output:
+            with call.made() as answer:
+                answer.result()
+        return call.known.output[0]
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **_: Any) -> Any:
         """Calls it with a model's tool call, or with arguments."""
-        call = _Call(self, input, config)
-        return call.replayed() if call.answer is None else call.output(await asyncio.wrap_future(call.answer))
+        call = _AgentCall(self, input, ensure_config(config))
+        if not call.known.output:
+            with call.made() as answer:
+                await asyncio.wrap_future(answer)
+        return call.known.output[0]
 
     def _run(self, **arguments: Any) -> Any:
         return self.invoke(arguments)
 
 
-class _Call:
-    """One call. It is sent when it is made, unless its node made it before a pause."""
+class _AgentCall:
+    """One call. If its node made it before a pause, its output is `known` from the start."""
 
-    def __init__(self, tool: AgentTool, given: Any, config: RunnableConfig | None) -> None:
+    def __init__(self, tool: AgentTool, given: Any, config: RunnableConfig) -> None:
         is_from_model = isinstance(given, dict) and given.get("type") == "tool_call" and "args" in given
         arguments = given["args"] if is_from_model else given
         arguments = dict(arguments) if isinstance(arguments, dict) else {next(iter(tool.args), ""): arguments}
         runtime = arguments.pop(_RUNTIME, None)
-        self._turn, self._is_from_model = running_turn(), is_from_model
-        self._request = request = self._turn.tool_request(tool.name, arguments, given["id"] if is_from_model else None)
-        self._same_call = call_of(task_of(config), tool.name, request["arguments"], request["call_id"])
-        self.answer: Future[Any] | None = None
-        if not self._turn.memo.has(self._same_call):
-            runtime = runtime if isinstance(runtime, ToolRuntime) else None
-            self._shared = CallInGraph(ensure_config(config)["configurable"], runtime, is_for_graph)
-            CALLS_IN_GRAPHS[request["key"]] = self._shared
-            self.answer = self._turn.ask("tool", request, is_tool_call=True)
-            self.answer.add_done_callback(lambda _: CALLS_IN_GRAPHS.pop(request["key"]))
+        self._runtime = runtime if isinstance(runtime, ToolRuntime) else None
+        self._turn, self._config, self._is_from_model = running_turn(), config, is_from_model
+        call_id = given["id"] if is_from_model else None
+        self._request, self.known = self._turn.tool_call(tool.name, arguments, call_id, config)
 
-    def replayed(self) -> Any:
-        return self._turn.memo.replay(self._same_call)
+    @contextlib.contextmanager
+    def made(self) -> Iterator[Future[Any]]:
+        """Sends the call. The block waits for the daemon's answer."""
+        with self._turn.calling(), asking_alone(self.known, self._config) as config:
+            shared = CallInGraph(config["configurable"], self._runtime, is_for_graph)
+            CALLS_IN_GRAPHS[self._request["key"]] = shared
+            try:
+                yield (answer := self._turn.ask("tool", self._request, is_tool_call=True))
+            finally:
+                del CALLS_IN_GRAPHS[self._request["key"]]
+            self.known.ended(self._output(shared.output, *answer.result()))
 
-    def output(self, answer: list[str]) -> Any:
+    def _output(self, returned: Any, key: str, text: str) -> Any:
         """What the graph gets. The text is the daemon's, which is without secrets and within the limit."""
-        (key, text), output, request = answer, self._shared.output, self._request
-        if isinstance(output, Exception):
-            raise output
-        if output is None or isinstance(output, ToolMessage):
-            beside = {"artifact": output.artifact} if output else {}
-            message = ToolMessage(text, tool_call_id=request["call_id"] or "", name=request["name"], id=key, **beside)
-            output = message if self._is_from_model else text
-        elif isinstance(update := getattr(output, "update", None), dict):
-            for each in update.get("messages", ()):
-                if isinstance(each, ToolMessage) and each.tool_call_id == request["call_id"]:
-                    each.content, each.id, each.name = text, key, request["name"]
-        return self._turn.memo.record(self._same_call, output)
+        name, call_id = self._request["name"], self._request["call_id"] or ""
+        if isinstance(returned, Exception):
+            raise returned
+        if returned is None or isinstance(returned, ToolMessage):
+            artifact = returned.artifact if returned else None
+            return (
+                ToolMessage(text, tool_call_id=call_id, name=name, id=key, artifact=artifact)
+                if self._is_from_model
+                else text
+            )
+        for message in results_in(returned, call_id):
+            message.content, message.id, message.name = text, key, name
+        return returned
+
+
+def results_in(output: Any, call_id: str | None) -> list[ToolMessage]:
+    """The messages that answer a call, in a tool's output or in the command that it has returned."""
+    update = getattr(output, "update", None)
+    messages = update.get("messages") if isinstance(update, dict) else output
+    messages = messages if isinstance(messages, list) else [messages]
+    return [each for each in messages if isinstance(each, ToolMessage) and each.tool_call_id == call_id]
 
 
 def is_for_graph(error: BaseException) -> bool:

@@ -41,6 +41,7 @@ class _Built:
     source: GraphSource
     shape: Shape
     facts: GraphFacts
+    context_class: Any
     factory: Callable[..., Any] | None  # It makes the graph anew for each turn.
 
 
@@ -73,7 +74,7 @@ class Graphs:
         user = info.user and plain_context(info.user.as_dict() | {"identity": info.user.id, "is_authenticated": True})
         configurable = {**source["context"], **info.configurable, **({"langgraph_auth_user": user} if user else {})}
         config: RunnableConfig = {"recursion_limit": request["most_steps"], "configurable": configurable}
-        context = make_context(built.shape.graph.context_schema, source["context"], info.configurable)
+        context = make_context(built.context_class, source["context"], info.configurable)
         async with contextlib.AsyncExitStack() as stack:
             shape = built.shape
             if built.factory:
@@ -93,7 +94,7 @@ class Graphs:
             raise TypeError(f"a graph needs langchain-core 1.0 or later, and `requirements` has {version}")
         found = self._modules.resolve(source["reference"])
         shape = Shape(_graph_of(found, source))
-        make_context(shape.graph.context_schema, source["context"], _NO_TURN)
+        context_class = self._context_class(shape, source)
         keeps_state = bool(shape.graph.checkpointer) or not takes_agent(found)
         facts = GraphFacts(
             takes_agent=takes_agent(found),
@@ -102,8 +103,20 @@ class Graphs:
             own_tools=sorted({tool.name for tool in shape.tools if not isinstance(tool, AgentTool)}),
             first_items=_items_in(shape.graph.store),
         )
-        built = self._built[source["key"]] = _Built(source, shape, facts, found if is_factory(found) else None)
+        built = self._built[source["key"]] = _Built(
+            source, shape, facts, context_class, found if is_factory(found) else None
+        )
         return built
+
+    def _context_class(self, shape: Shape, source: GraphSource) -> Any:
+        """The class of `runtime.context`. Raises `TypeError` if none can be made, unless nothing would read it."""
+        try:
+            make_context(shape.graph.context_schema, source["context"], _NO_TURN)
+        except TypeError:
+            if source["context"] or self._modules.mentions(".context"):
+                raise
+            return None
+        return shape.graph.context_schema
 
 
 def _graph_of(found: Any, source: GraphSource) -> Graph:

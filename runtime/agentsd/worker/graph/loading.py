@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import re
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from functools import partial
@@ -69,11 +70,18 @@ def _wanted(function: Callable[..., Any]) -> dict[str, str | None]:
         hint = str(parameter.annotation)
         if "ServerRuntime" in hint:
             wanted[name] = "runtime"
-        elif "RunnableConfig" in hint or name == "config":
+        elif "RunnableConfig" in hint or (name == "config" and not _uses_config_as_agent(function)):
             wanted[name] = "config"
         elif name == "agent" or (number == 0 and parameter.default is parameter.empty):
             wanted[name] = None
     return wanted
+
+
+def _uses_config_as_agent(function: Callable[..., Any]) -> bool:
+    try:
+        return bool(re.search(r"\bconfig\.(model|tools|instructions)\b", inspect.getsource(function)))
+    except (OSError, TypeError):
+        return False
 
 
 def compiled(made: Any, *, is_result: bool) -> Graph:

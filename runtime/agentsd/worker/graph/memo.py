@@ -1,51 +1,62 @@
-"""Remembers what a node's calls gave before it paused. LangGraph runs such a node again from its top.
+"""Remembers a node's calls across a pause, since LangGraph then runs the node again from its top.
 
-So no tool runs twice, and the answer goes to the very text that the model wrote before the question.
+So no tool runs twice, and an answer goes to the very call that asked, and to the text that the model wrote before.
 """
 
 import contextlib
 import hashlib
 import json
+import threading
+from collections import Counter
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 from agentsd.tools.python.encoding import Decoder, encode
 
-Call = tuple[str, str]
-"""The id of a task, and a digest of what it asked for."""
 
+@dataclass
+class Call:
+    """What is known of one call of a model or a tool."""
 
-def call_of(task: str, *what: object) -> Call:
-    """Identifies a call by its task, as in `outer:ID|inner:ID`, and by what it asks."""
-    return task.rpartition(":")[2], hashlib.sha256(json.dumps(what, default=str).encode()).hexdigest()[:16]
+    task: str  # its id
+    key: str  # tells it from the task's other calls
+    output: list[Any] = field(default_factory=list)  # once it has ended
+    answers: list[Any] = field(default_factory=list)  # to the questions that it has asked
+    question: str | None = None  # the id of the one that is open
+
+    def ended(self, output: Any) -> Any:
+        """Keeps its output, and returns that."""
+        self.output = [output]
+        return output
 
 
 class Memo:
-    """The results of one run's calls."""
+    """The calls of one run. Any thread may use it."""
 
-    def __init__(self, stored: Iterable[tuple[str, str, str]], decoder: Decoder) -> None:
-        self._results: list[tuple[Call, Any]] = [((task, what), decoder.decode(it)) for task, what, it in stored]
-        self._to_replay: dict[Call, list[Any]] = {}
-        for call, result in self._results:
-            self._to_replay.setdefault(call, []).append(result)
+    def __init__(self, stored: Iterable[str] = (), decoder: Decoder | None = None) -> None:
+        calls = (Call(**(decoder or Decoder()).decode(each)) for each in stored)
+        self._calls = {(call.task, call.key): call for call in calls}
+        self._made: Counter[tuple[str, str]] = Counter()
+        self._lock = threading.Lock()
 
-    def has(self, call: Call) -> bool:
-        """True if this call was made before the pause, and has not been made again yet."""
-        return bool(self._to_replay.get(call))
+    def call(self, task: str, *what: object) -> Call:
+        """The call that a task, as in `outer:ID|inner:ID`, makes now. `what` is all that it asks for."""
+        task, asked = task.rpartition(":")[2], json.dumps(what, default=str)
+        with self._lock:
+            self._made[task, asked] += 1
+            key = hashlib.sha256(f"{self._made[task, asked]} {asked}".encode()).hexdigest()[:16]
+            return self._calls.setdefault((task, key), Call(task, key))
 
-    def replay(self, call: Call) -> Any:
-        """What such a call gave."""
-        return self._to_replay[call].pop(0)
+    def take_answer(self, question: str, answer: Any) -> None:
+        """Gives an answer to the call that has asked for it, if a call has."""
+        for call in (each for each in self._calls.values() if each.question == question):
+            call.answers, call.question = [*call.answers, answer], None
 
-    def record(self, call: Call, result: Any) -> Any:
-        """Keeps a call's result, and returns it."""
-        self._results.append((call, result))
-        return result
-
-    def of_tasks(self, tasks: Collection[str]) -> list[tuple[str, str, str]]:
-        """The results of these tasks' calls, to be stored."""
+    def of_tasks(self, tasks: Collection[str]) -> list[str]:
+        """These tasks' calls, to be stored."""
         stored = []
-        for (task, what), result in [each for each in self._results if each[0][0] in tasks]:
+        for call in [each for each in self._calls.values() if each.task in tasks]:
             with contextlib.suppress(TypeError):  # Then the call is made again, as in LangGraph.
-                stored.append((task, what, encode(result)))
+                stored.append(encode(vars(call)))
         return stored

@@ -6,7 +6,8 @@ then on the daemon gets its checkpoints before each further step or call, and a 
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from itertools import takewhile
 from typing import Any
 
@@ -14,6 +15,7 @@ from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
 from langgraph.checkpoint.base import Checkpoint
 
 from agentsd.tools.python.encoding import Decoder, encode
+from agentsd.tools.python.messages import from_langchain
 from agentsd.tools.python.wire import Progress, Reported, RunRequest
 from agentsd.worker.graph.given import GivenMessages
 from agentsd.worker.graph.memo import Memo
@@ -32,7 +34,8 @@ class RunProgress:
         self, request: RunRequest, saver: LatestSaver, root: Place, given: GivenMessages, values: StateValues | None
     ) -> None:
         self.given = given
-        self.memo = Memo((), Decoder())
+        self.memo = Memo()
+        self.calls_under_way: set[Future[None]] = set()
         self._request, self._saver, self._root, self._values = request, saver, root, values
         self._is_resumed = self._has_acted = request["checkpoints"] is not None
         self._lock = threading.RLock()
@@ -96,7 +99,7 @@ class RunProgress:
     def _with_state(self, messages: list[Reported], *, can_resume: bool) -> Progress:
         progress = Progress(messages=messages)
         if self._values:
-            progress["values"] = self._values.changes(self.lasting_checkpoints())
+            progress["values"] = self._values.changes(self.lasting_checkpoints(), self.messages())
         if can_resume:
             progress["checkpoints"] = self._checkpoints()
         return progress
@@ -105,23 +108,26 @@ class RunProgress:
         """The state's messages for a report on the way. Only the run's end looks for changes made in place."""
         state = self._state_messages()
         if state is not self._last_seen[0] or not state:
-            given, state = self.given.by_id, state or self.given.all
-            untouched = [*takewhile(lambda each: given.get(getattr(each, "id", None)) is each, state)]
-            rest = self._reported(convert_to_messages(state[len(untouched) :]), len(untouched))
-            self._last_seen = state, [*(str(each.id) for each in untouched), *rest]
+            state = state or self.given.all
+            untouched: list[Any] = [*takewhile(bool, map(self.given.untouched, state))]
+            self._last_seen = state, self._reported(convert_to_messages(state[len(untouched) :]), untouched)
         return self._last_seen[1]
 
     def _state_messages(self) -> Any:
         root = self._saver.latest.get(self._root)
         return root.checkpoint["channel_values"].get(MESSAGES) if root else None
 
-    def _reported(self, messages: list[BaseMessage], first_place: int = 0) -> list[Reported]:
-        """A message without an id goes by its place."""
-        reported = (self.given.reported(each) for each in messages)
-        return [
-            each if isinstance(each, str) or each["id"] else each | {"id": f"{self._request['id']}-{place}"}
-            for place, each in enumerate(reported, first_place)
-        ]
+    def _reported(self, messages: list[BaseMessage], before: Sequence[Reported] = ()) -> list[Reported]:
+        """The messages, after some that are reported already. One without an id of its own goes by its place."""
+        found, taken = [*before], set[object](before)
+        for message in messages:
+            each = self.given.reported(message)
+            key = each if isinstance(each, str) else each["id"]
+            if not key or key in taken:
+                each = from_langchain(message) | {"id": f"{self._request['id']}-{len(found)}"}
+            taken.add(key)
+            found.append(each)
+        return found
 
     def _checkpoints(self) -> str:
         """The checkpoints that a resumed run needs: not those of subgraphs that ran in earlier steps."""

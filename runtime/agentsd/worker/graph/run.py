@@ -35,7 +35,7 @@ class GraphRun:
         self._channel, self._number, self._request, self._shape, self._facts = channel, number, request, shape, facts
         self._root: Place = request["turn"]["conversation"] or request["turn"]["id"], ""
         self._saver = LatestSaver(self._after_step)
-        self._given = GivenMessages(request["messages"])
+        self._given = GivenMessages(request, keeps_messages=facts["keeps_messages"])
         values = StateValues(request, shape, self._given) if facts["keeps_state"] else None
         self.progress = RunProgress(request, self._saver, self._root, self._given, values)
         if checkpoints := request["checkpoints"]:
@@ -50,8 +50,11 @@ class GraphRun:
     async def run(self, config: RunnableConfig, context: Any, store: BaseStore) -> RunResult:
         """Runs the graph until it ends or pauses. Raises whatever its code does, and `StateRefused`."""
         has_store = self._shape.graph.store is not None or not self._facts["takes_agent"]
+        own_limit = (self._shape.graph.config or {}).get("recursion_limit", config["recursion_limit"])
+        config = {**config, "recursion_limit": min(own_limit, config["recursion_limit"])}
         graph = self._shape.graph.copy({"checkpointer": self._saver, "store": store if has_store else None})
         structured_before, interrupts, is_paused = self._version(_STRUCTURED), list[Interrupt](), False
+        last_update: Any = None
         # Without `subgraphs`, what the nodes of a subgraph write would be lost.
         parts: AsyncIterator[Any] = graph.astream(
             self._input, config, context=context, stream_mode=["updates", "custom"], subgraphs=True, durability="sync"
@@ -63,11 +66,15 @@ class GraphRun:
                         self._channel.write_event(self._number, data)
                 elif not subgraph and INTERRUPT in data:
                     interrupts, is_paused = [*interrupts, *data[INTERRUPT]], True
+                elif not subgraph:
+                    last_update = [*data.values()][-1] or last_update
         except ValidationError as error:
             if not any("invalid_resume" in name for name in vars(error)):  # LangGraph has marked it.
                 raise
             return RunResult(messages=[], misfit=error.errors()[0]["msg"])
 
+        while is_paused and (under_way := [*self.progress.calls_under_way]):
+            await asyncio.wait(map(asyncio.wrap_future, under_way))
         pause = await self._pause(graph, config, interrupts) if is_paused else None
         messages = self._final_messages() if not pause else self.progress.messages()
         result = cast(RunResult, self.progress.at_end(messages, is_paused=bool(pause)))
@@ -75,12 +82,13 @@ class GraphRun:
             result["pause"] = pause
         elif structured := self._structured(messages, is_fresh=self._version(_STRUCTURED) != structured_before):
             result["structured"] = structured
+        elif messages and self._given.id_in_log(messages[-1]) and (words := self._last_words(last_update)):
+            result["last_words"] = words
         return result
 
     def _start(self, values: dict[str, dict[str, Any]]) -> Any:
         """Puts the stored values and the earlier messages into the saver, and returns the graph's input."""
-        first_new = len(self._given.all) - self._request["new_messages"]
-        earlier, new = self._given.all[:first_new], self._given.all[first_new:]
+        earlier, new = self._given.earlier, self._given.new
         if self._facts["keeps_messages"]:
             values[""][MESSAGES] = earlier
         for namespace, found in values.items():
@@ -99,7 +107,9 @@ class GraphRun:
         still_open = {interrupt.id for _, channel, value in writes if channel == INTERRUPT for interrupt in value}
         if not (answer and answer["id"] and answer["id"] in still_open):
             return None
-        return Command(resume={answer["id"]: No(answer["value"]) if answer["is_no"] else answer["value"]})
+        value = No(answer["value"]) if answer["is_no"] else answer["value"]
+        self.progress.memo.take_answer(answer["id"], value)
+        return Command(resume={answer["id"]: value})
 
     async def _after_step(self, place: Place) -> None:
         updated = self._saver.latest[place].checkpoint.get("updated_channels") or ()
@@ -134,6 +144,16 @@ class GraphRun:
             return None
         calls = (call for each in reversed(messages) if isinstance(each, AIMessage) for call in each.tool_calls)
         return next((as_text(call["args"]) for call in calls if call["id"] == last.tool_call_id), None)
+
+    def _last_words(self, last_update: Any) -> str | None:
+        """The reply of a run that has added no message: one that replaced its equal, or else the graph's output."""
+        written = last_update.get(MESSAGES) if isinstance(last_update, dict) else None
+        last = written[-1] if isinstance(written, list) and written else written
+        if isinstance(last, AIMessage):
+            return str(last.text)
+        keys, state = self._shape.graph.output_channels, self._saver.latest[self._root].checkpoint["channel_values"]
+        output = {} if MESSAGES in keys else {key: state[key] for key in keys if key in state}
+        return as_text(as_plain_data(output, otherwise=None)) if output else None
 
     def _version(self, key: str) -> Any:
         root = self._saver.latest.get(self._root)

@@ -112,6 +112,8 @@ class Shape:
         kind = self.input_type
         if not self.is_entrypoint and MESSAGES not in self.channels:
             raise TypeError("the graph's state must have `messages`")
+        if kind in (int, float, bool):
+            raise TypeError(f"the entrypoint takes a {kind.__name__}, and can be given only messages or their text")
         if not (isinstance(kind, type) and (is_data_class(kind) or hasattr(kind, "__required_keys__"))):
             return
         if issubclass(kind, BaseMessage):

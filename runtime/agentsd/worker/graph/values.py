@@ -1,9 +1,10 @@
 """Fits the stored values of a state to the code that runs now, and says what a run has made of them."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from langchain_core.messages import BaseMessage, ToolMessage
 from langgraph.checkpoint.base import Checkpoint
 
 from agentsd.conversation.graph_state import Values, Version
@@ -14,8 +15,8 @@ from agentsd.worker.graph.shape import MESSAGES, Shape
 
 _MOST_VERSIONS = 4
 _INTERNAL = ("branch:", "join:", "__start__", "__end__", "__pregel")
-# deepagents counts messages from the top in this one. Without it, it summarises afresh if it must.
-_COUNTS_MESSAGES = ("_summarization_event",)
+# deepagents notes here how many messages its summary stands for. The window moves, so the last one's id is noted too.
+_SUMMARY, _CUTOFF, _LAST_SUMMARISED = "_summarization_event", "cutoff_index", "last_summarised"
 
 
 class StateRefused(Exception):
@@ -39,14 +40,11 @@ class StateValues:
             namespace, _, key = name.rpartition("|")
             if not namespace and key not in self._shape.lasting_keys:
                 continue  # It is carried along, for code that knows it.
-            if key in _COUNTS_MESSAGES and self._request["has_window_moved"]:
-                self._loaded[name] = []
-                continue
             if name in self._request["suspects"]:
                 versions = [versions[0] | {"not_for": self._request["code"]}, *versions[1:]]
             chosen, value = next(self._fitting(name, versions), (None, None))
             if chosen:
-                found.setdefault(namespace, {})[key] = value
+                found.setdefault(namespace, {})[key] = self._in_this_window(key, value)
             rest = [each | {"is_aside": True} for each in versions if each is not chosen]
             self._loaded[name] = [*([chosen | {"is_aside": False}] if chosen else []), *rest]
         return found
@@ -55,14 +53,16 @@ class StateValues:
         """Takes note of the checkpoints that the run begins with, by namespace."""
         self._at_start = {name: version for name, version, _ in self._lasting(checkpoints)}
 
-    def changes(self, checkpoints: Mapping[str, Checkpoint]) -> Values:
-        """The keys that differ from the stored ones. Raises `StateRefused`."""
+    def changes(self, checkpoints: Mapping[str, Checkpoint], messages: Sequence[BaseMessage]) -> Values:
+        """The keys that differ from the stored ones, beside the graph's `messages`. Raises `StateRefused`."""
         now, sizes = {**self._stored, **self._loaded}, {}
         for name, version, value in self._lasting(checkpoints):
             versions = now.get(name, [])
             in_use = versions[0] if versions and not versions[0]["is_aside"] else None
             data = (
-                in_use["data"] if in_use and version == self._at_start.get(name) else self._text(name, version, value)
+                in_use["data"]
+                if in_use and version == self._at_start.get(name)
+                else self._text(name, version, value, messages)
             )
             if not in_use or data != in_use["data"]:
                 new = Version(data=data, type=self._shape.type_digest(name), code=self._request["code"], is_aside=False)
@@ -80,8 +80,6 @@ class StateValues:
             decoder = Decoder(self._shape.classes, self._given.by_id.get, is_same_code=version["code"] == code)
             with contextlib.suppress(Exception):  # A class or a validator has refused it.
                 value = decoder.decode(version["data"])
-                if name.endswith(f"|{MESSAGES}"):
-                    value = [each for each in value if each is not None]  # Those have left the window.
                 # LangGraph holds no value to its declared type, so only a change of that type is a reason to.
                 is_declared_anew = not decoder.is_same_code and version["type"] != self._shape.type_digest(name)
                 yield (
@@ -96,10 +94,27 @@ class StateValues:
                 if not key.startswith(_INTERNAL) if namespace else key in self._shape.lasting_keys:
                     yield f"{namespace}|{key}" if namespace else key, checkpoint["channel_versions"].get(key), value
 
-    def _text(self, name: str, version: Any, value: Any) -> str:
+    def _in_this_window(self, key: str, value: Any) -> Any:
+        """A value that refers to messages, without those that the graph no longer has."""
+        if key == _SUMMARY and value:
+            ids = [each.id for each in self._given.all]
+            last = value.pop(_LAST_SUMMARISED, None)
+            return value | {_CUTOFF: ids.index(last) + 1 if last in ids else 0, "created_at_index": None}
+        if key != MESSAGES or not isinstance(value, list):
+            return value
+        calls = {call["id"] for each in value for call in getattr(each, "tool_calls", ())}
+        return [
+            it for it in value if it is not None and not (isinstance(it, ToolMessage) and it.tool_call_id not in calls)
+        ]
+
+    def _text(self, name: str, version: Any, value: Any, messages: Sequence[BaseMessage]) -> str:
         if name not in self._encoded or self._encoded[name][0] != version:
+            if name == _SUMMARY and value and 0 < value[_CUTOFF] <= len(messages):
+                value = value | {_LAST_SUMMARISED: messages[value[_CUTOFF] - 1].id}
+            # A subgraph's messages are not stored again as far as the graph has them too.
+            shared = {each.id for each in messages} if name.endswith(f"|{MESSAGES}") else ()
             try:
-                text = encode(value, self._given.id_in_log) if name.endswith(f"|{MESSAGES}") else encode(value)
+                text = encode(value, lambda each: self._given.id_in_log(each) if each.id in shared else None)
             except TypeError as error:
                 raise StateRefused(f"`{name}` in its state can't be stored: {error}") from None
             self._encoded[name] = version, text
