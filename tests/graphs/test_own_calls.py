@@ -10,7 +10,7 @@ from checks.test_replay import replay
 from graphs.sources import own_model
 from support.directory import call
 from support.internals import run_checks
-from support.provider import Answer
+from support.provider import Answer, Provider
 from turns.test_photos import parts, photo
 
 AGENT = """
@@ -114,3 +114,37 @@ async def test_a_graph_without_state_is_not_shown_the_calls_that_it_made_aside(r
     )
     assert [await shop.say("Hi") for _ in range(3)] == ["1", "3", "5"]
     assert len(shop.acts) == len(shop.heard("tool_call")) == 6
+
+
+@pytest.mark.slow
+async def test_an_own_tools_secret_reaches_no_model_question_or_export(run, provider, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", secret := "s3cret-value-123")
+    source = """
+        @tool
+        def look(runtime: ToolRuntime):
+            "Looks."
+            runtime.store.put(("keys",), "k", runtime.context)
+            return interrupt(dict(runtime.context)) and runtime.context.key
+
+        graph = create_agent(model, [look])
+    """
+    shop = await run(own_model(provider), source, yaml="graph_context: {key: '${SHOP_TOKEN}'}\n")
+    shown = [await shop.say("/look", user="ann"), await shop.page(), await shop.say("yes", user="ann")]
+    assert shown[-1] == "[] [secret]" and secret not in str(
+        [shown, provider.requests, await shop.bot.export_user("ann")]
+    )
+
+
+@pytest.mark.slow
+async def test_signed_reasoning_outlasts_a_pause_and_a_window_that_moves(run):
+    with Provider("anthropic") as provider:
+        name = provider.settings()["name"]
+        shop = await run(
+            f"model = __import__('langchain.chat_models').chat_models.init_chat_model({name!r}, "
+            f"base_url={provider.url!r}, api_key='none')\n",
+            AGENT.replace("State)\n", "State, middleware=[HumanInTheLoopMiddleware({'ship': True})])\n"),
+            yaml="conversation_max_messages: 10\n",
+        )
+        for _ in range(3):
+            await shop.say(call("add", item="tea") + "\n" + call("ship", item="tea"), "yes", "Thanks")
+        assert len(shop.acts) == 3 and not provider.refused and "signature" in str(provider.raw[1])

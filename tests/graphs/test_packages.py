@@ -7,6 +7,7 @@ import pytest
 from graphs.sources import own_model
 from support.directory import call
 from support.internals import run_checks
+from support.provider import Answer
 
 REFUND = "@tool\ndef refund(amount: int):\n    'Refunds.'\n    act('refunded', amount)\n    return 'Refunded.'\n"
 
@@ -87,3 +88,24 @@ async def test_a_deep_agent_keeps_its_files_and_its_subagent_can_ask(run, provid
     await shop.edit(own_model(provider), REFUND, on_disk, source.replace("[refund],", "[refund], backend=disk,"))
     assert [each.get("state") async for each in run_checks(shop.runtime, "bot")] == [None, "failed"]
     assert not (tmp_path / "a.txt").exists()
+
+
+@pytest.mark.slow
+async def test_a_deep_agents_summary_stands_for_the_same_messages_once_the_window_has_moved(run, provider):
+    source = """
+        from deepagents import create_deep_agent
+        from deepagents.backends import StateBackend
+        from deepagents.middleware.summarization import SummarizationMiddleware
+
+        summary = SummarizationMiddleware(model, backend=StateBackend(), trigger=("messages", 9), keep=("messages", 3))
+        graph = create_deep_agent(model, system_prompt="Help.", middleware=[summary])
+    """
+    provider.respond = lambda body: Answer("Fine." if body.get("tools") else "IN SHORT")
+    shop = await run(own_model(provider), source, yaml="conversation_max_messages: 10\n")
+    await shop.say(*(f"turn {number}" for number in range(12)))
+    prompts = [str(each["messages"]) for each in provider.requests if each.get("tools")]
+    assert all(
+        "IN SHORT" in each and f"turn {at - 1}" in each and f"turn {at}" in each
+        for at, each in [*enumerate(prompts)][4:]
+    )
+    assert len(provider.requests) - len(prompts) == 3

@@ -1,5 +1,6 @@
 """`interrupt()` pauses a turn, and its answer goes only to the code that asked."""
 
+import asyncio
 import json
 
 import pytest
@@ -7,11 +8,13 @@ import pytest
 from agentsd.conversation.message import Message
 from agentsd.conversation.request import Origin, TurnRequest
 from agentsd.conversation.user import User
+from agentsd.errors import TurnError
 from graphs.sources import CART, changed
 from support.changing import rewritten
 from support.directory import OPEN, call
 from support.internals import reconcile_all, roll_back, run_turn
 from support.provider import Answer
+from support.waiting import until
 
 V2 = changed(CART, '"v1"', '"v2"')
 V3 = changed(CART, '"v1"', '"v3"')
@@ -254,6 +257,8 @@ async def test_answers_come_in_the_form_that_their_questions_take(run):
             kind = [each.text for each in state["messages"] if each.type == "human"][-1]
             if kind == "silent":
                 return interrupt("Well?") and {}
+            if kind == "object":
+                return reply(interrupt("Well?").get("n"))
             schema = {"bool": bool, "int": int, "size": Size}.get(kind)
             return reply(repr(interrupt({"kind": kind} if kind == "data" else "Well?", response_schema=schema)))
 
@@ -271,6 +276,8 @@ async def test_answers_come_in_the_form_that_their_questions_take(run):
         assert again.startswith("That answer does not fit") and cause in again and again.endswith("Well?")
     assert await shop.say('{"n": 4}') == "Size(n=4)"
     assert await shop.say("silent", "yes") == "Your answer is noted."
+    assert "you have turned it down" in await shop.say("int", "cancel")
+    assert "it must be JSON" in await shop.say("object", "yes") and await shop.say('{"n": 1}') == "1"
 
 
 @pytest.mark.slow
@@ -308,3 +315,130 @@ async def test_a_caller_can_not_answer_its_delegates_question_in_the_turn_that_r
     provider.script += [Answer(calls=[("ask_bot", {"message": text})]) for text in ("pay", "yes")]
     assert "Pay?" in (await shop.runtime["desk"].send("Check out.")).text and shop.acts == []
     assert "v1 took yes" in (await shop.runtime["desk"].send(call("ask_bot", message="yes"))).text
+
+
+PAYS = """
+    def till(state):
+        if said(state) != "pay":
+            return reply([each.text for each in state["messages"]])
+        if interrupt("Pay?"):
+            act("paid")
+            time.sleep(SECONDS)
+        return reply("Over.")
+
+    SECONDS = 0
+    graph = line(till)
+"""
+
+
+def chat(*texts):
+    return [{"role": "assistant" if number % 2 else "user", "content": text} for number, text in enumerate(texts)]
+
+
+@pytest.mark.slow
+async def test_nothing_but_her_own_consent_is_taken_for_one(run, provider):
+    shop = await run(PAYS, yaml="users: {}\n")
+    for number, refusal in enumerate(["No, don't pay.", "wait, how much?", "Nein"]):
+        assert await shop.say("pay", refusal, conversation=str(number)) == "Over."
+    await shop.say("pay", conversation="resent")
+    await shop.server.chat([*chat("pay", "Pay?", "yes"), *chat("no")], "resent")  # The yes never arrived.
+    assert await shop.say("pay", "pay", conversation="regenerated") == "Pay?"
+
+    await shop.say("pay", conversation="two")
+    await run_turn(shop.runtime, "bot", TurnRequest([Message("user", "pay")], "two", origin=Origin.TRIGGER))
+    assert await shop.say("yes", conversation="two") == "Pay?"  # It was meant for the first.
+
+    shop.agents.write("desk.yaml", provider.model() + "delegates: {bot: Orders.}\n")
+    await reconcile_all(shop.runtime)
+    earlier = chat("Hi", (await shop.runtime["desk"].send("Hi")).text)
+    for text in ("pay", "yes"):  # The second takes the place of the first.
+        await shop.server.chat([*earlier, *chat(call("ask_bot", message=text))], model="desk")
+    assert shop.acts == []
+    assert await shop.say("yes", conversation="two") == "Over." and shop.acts == ["paid"]
+
+
+@pytest.mark.slow
+async def test_an_answer_closes_its_question_even_if_its_turn_is_stopped_or_fails(run):
+    slow, health = changed(PAYS, "SECONDS = 0", "SECONDS = 1"), "health: {max_consecutive_failures: 1}\n"
+    shop = await run(slow, yaml=health)
+    await shop.say("pay")
+    answering = asyncio.create_task(shop.say("yes"))
+    await until(lambda: shop.acts)
+    answering.cancel()
+    assert "Did it work?" in await shop.say("Did it work?") and shop.acts == ["paid"]
+
+    await shop.edit(changed(PAYS, 'act("paid")', "1 / 0"))
+    await shop.say("pay")
+    await shop.edit(PAYS)
+    for _ in ("a try", "the same answer again"):
+        with pytest.raises(TurnError, match="ZeroDivisionError"):
+            await shop.say("yes")
+    assert "Hello" in await shop.say("Hello") and not shop.bot.status()["suspended"]
+
+
+@pytest.mark.slow
+async def test_after_a_regenerated_answer_the_graph_still_knows_what_was_done(run):
+    shop = await run(PAYS)
+    await shop.say("pay", "yes")
+    again = (await shop.server.chat(chat("pay", "Pay?", "yes"))).json()["choices"][0]["message"]["content"]
+    seen = (await shop.server.chat(chat("pay", "Pay?", "yes", again, "Thanks"))).json()["choices"][0]["message"]
+    assert seen["content"] == str(["pay", "Over.", "yes", again, "Thanks"]) and shop.acts == ["paid"]
+
+
+@pytest.mark.parametrize("tools", ["[ask, ship]", "agent.tools"])
+@pytest.mark.slow
+async def test_tools_of_one_node_each_get_their_own_answer_and_run_once(run, provider, tools):
+    source = f"""
+        from langgraph.prebuilt import ToolNode, tools_condition
+
+        @tool
+        def ask(item: str):
+            "Asks."
+            act(item, interrupt(item))
+
+        @tool
+        def ship():
+            "Ships."
+            time.sleep(0.3)
+            act("shipped")
+
+        def graph(agent):
+            def think(state):
+                return {{"messages": agent.model.bind_tools([ask, ship]).invoke(state["messages"])}}
+
+            built = line(think).add_node(ToolNode({tools})).add_conditional_edges("think", tools_condition)
+            return built.add_edge("tools", "think").compile(InMemorySaver())
+    """
+    listed = "tools: {ask: {file: 'shop/main.py:ask'}, ship: {file: 'shop/main.py:ship'}}\n"
+    shop = await run(source, yaml=provider.model() + listed)
+    question = await shop.say("\n".join(["/ship", call("ask", item="tea"), call("ask", item="gold")]))
+    for _ in range(2):
+        question = await shop.say(f"for {question}")
+    assert sorted(shop.acts) == ["gold for gold", "shipped", "tea for tea"]
+    before = provider.requests[-1]["messages"]
+    await shop.say("Thanks")
+    assert provider.requests[-1]["messages"][: len(before)] == before
+
+
+@pytest.mark.slow
+async def test_subgraphs_in_and_beside_a_tool_go_on_where_they_paused(run):
+    shop = await run("""
+        def count(state):
+            return reply(len(state["messages"]))
+
+        def pay(state):
+            return reply(interrupt("Pay?"))
+
+        remembering, paying = line(count).compile(checkpointer=True), line(pay).compile()
+
+        @tool
+        def look():
+            "Looks."
+            return said(remembering.invoke({"messages": ["Look."]}))
+
+        def both(state):
+            return reply([look.invoke({}), said(paying.invoke({"messages": ["Pay."]}))])
+
+        graph = line(both)
+    """)
+    assert [await shop.say("Hi", answer) for answer in ("yes", "later")] == ["['1', 'yes']", "['3', 'later']"]

@@ -16,7 +16,7 @@ from langchain_core.messages import AIMessage
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.conformance.report import ProgressCallbacks
 from langgraph.types import Interrupt, Send
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, SecretStr
 
 from agentsd.conversation.graph_state import shown
 from agentsd.tools.python.encoding import Decoder, encode
@@ -73,6 +73,7 @@ OBJECTS = [
     *(Colour.RED, Point(1), Item(Name="tea", anything=Point(2)), Order([Item(Name="jam")]), deque([1]), b"\xff"),
     *(datetime.datetime(2026, 1, 2, tzinfo=datetime.UTC), decimal.Decimal("1.10"), uuid.UUID(int=1), pathlib.Path("a")),
     *(AIMessage("Hi", id="1"), Send("node", {"a": 1}), Interrupt("Sure?", id="1"), {"$type": "set", "value": [1]}),
+    SecretStr("hunter2"),
 ]
 LEAVES = strategies.one_of(
     *(strategies.none(), strategies.booleans(), strategies.integers(), strategies.text()),

@@ -165,3 +165,29 @@ async def test_a_summary_and_a_redaction_last_and_the_log_keeps_what_was_said(ru
     assert len(provider.requests) == 6 and "ann@example.com" not in str(provider.requests)
     assert "summary" in provider.requests[-1]["messages"][0]["content"]
     assert (await shop.server.stored())[0] == "I am ann@example.com."
+
+
+@pytest.mark.parametrize("saver", ["None", "InMemorySaver()"])
+@pytest.mark.slow
+async def test_whatever_a_graph_ends_on_it_has_a_reply(run, saver):
+    shop = await run(f"""
+        CANNED = AIMessage("Sorry.")
+        ENDINGS = {{
+            "canned": [CANNED],
+            "text": ["Plain text."],
+            "note": [AIMessage("Noted."), SystemMessage("Private.")],
+        }}
+
+        @dataclass
+        class Unread:
+            key: str
+
+        def end(state, config):
+            return {{"messages": ENDINGS.get(said(state)) or [AIMessage(str(config["recursion_limit"]))]}}
+
+        def graph(config):
+            assert config.tools == []
+            return line(end, context_schema=Unread).compile({saver}).with_config(recursion_limit=6)
+    """)
+    replies = [await shop.say(text) for text in ("canned", "canned", "canned", "text", "note", "steps")]
+    assert replies == ["Sorry."] * 3 + ["Plain text.", "Noted.", "6"]

@@ -147,3 +147,26 @@ async def test_the_store_answers_as_langgraphs_own_does(run, clock):
     assert await shop.say("later") != "None"
     clock.advance(61)
     assert await shop.say("later") == "None"
+
+
+@pytest.mark.slow
+async def test_an_erasure_takes_anothers_state_only_if_that_has_her_words(run):
+    shop = await run(
+        """
+        class State(MessagesState):
+            cart: Annotated[list, operator.add]
+
+        def work(state, store):
+            tips = [each.value["text"] for each in store.search(("tips",))]
+            if said(state).startswith("tip"):
+                store.put(("tips",), "k", {"text": said(state)})
+            return reply("Fine.", cart=tips if said(state) == "copy" else [said(state)])
+
+        graph = line(work, state=State)
+        """,
+        yaml="memory: {scope: agent}\n",
+    )
+    for user, text in (("ann", "tip orchid"), ("bob", "coffee"), ("cy", "copy")):
+        await shop.say(text, conversation=user, user=user)
+    await shop.bot.delete_user("ann")
+    assert [await shop.state(user) for user in ("bob", "cy")] == [{"cart": ["coffee"]}, None]

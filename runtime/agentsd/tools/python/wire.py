@@ -216,4 +216,4 @@ WAITS = "This call has not finished: the agent has paused to ask a question. If 
 
 def node_of(task: str) -> tuple[str, ...]:
     """The path through the subgraphs to the node of a task."""
-    return tuple(part.partition(":")[0] for part in task.split("|") if ":" in part)
+    return tuple(part.partition(":")[0] for part in task.split("|") if part and not part.isdigit())

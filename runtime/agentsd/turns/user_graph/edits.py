@@ -15,7 +15,10 @@ from agentsd.tools.python.wire import GraphMessage
 def edited(window: Sequence[GraphMessage], edits: MessageEdits) -> list[GraphMessage]:
     """The graph's own list of messages, with all that the log has gained since."""
     removed = set(edits.removed)
-    standing = {each["id"] or "": each for each in from_front(window, edits.front) if each["id"] not in removed}
+    left = [each for each in from_front(window, edits.front) if each["id"] not in removed]
+    if left and left[0]["id"] != edits.front:  # The window may begin with an answer, which the graph never had.
+        left = [*dropwhile(lambda each: each["role"] != "user", left)]
+    standing = {each["id"] or "": each for each in left}
     moved = [key for key in edits.moved if key in standing]
     in_its_place = dict(zip(filter(set(moved).__contains__, standing), moved, strict=True))
     found: list[GraphMessage] = [*edits.added.get("", ())]

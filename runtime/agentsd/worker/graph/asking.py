@@ -26,12 +26,19 @@ def asking_alone(call: Call, config: RunnableConfig) -> Iterator[RunnableConfig]
     if _SCRATCHPAD not in shared:
         yield config
         return
-    questions, subgraphs = itertools.count(), itertools.count(int(call.key[:10], 16) + 1)
+    questions, as_before = itertools.count(), iter([*call.subgraphs])
+
+    def next_subgraph() -> int:
+        number = shared[_SCRATCHPAD].subgraph_counter()
+        if (earlier := next(as_before, None)) is None:
+            call.subgraphs.append(number)
+        return number if earlier is None else earlier
+
     own = dataclasses.replace(
         shared[_SCRATCHPAD],
         resume=[*call.answers],
         interrupt_counter=questions.__next__,
-        subgraph_counter=subgraphs.__next__,
+        subgraph_counter=next_subgraph,
         get_null_resume=lambda *_: None,
     )
 
@@ -46,3 +53,9 @@ def asking_alone(call: Call, config: RunnableConfig) -> Iterator[RunnableConfig]
             named = f"{interrupt.id} {call.key} {len(call.answers)}"
             interrupt.id = call.question = hashlib.sha256(named.encode()).hexdigest()[:32]
         raise
+
+
+def skip(call: Call, config: RunnableConfig) -> None:
+    """Moves a task's count of subgraphs past those of a call that is not made again."""
+    for _ in call.subgraphs:
+        config["configurable"][_SCRATCHPAD].subgraph_counter()

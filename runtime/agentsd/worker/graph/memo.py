@@ -23,6 +23,7 @@ class Call:
     key: str  # tells it from the task's other calls
     output: list[Any] = field(default_factory=list)  # once it has ended
     answers: list[Any] = field(default_factory=list)  # to the questions that it has asked
+    subgraphs: list[int] = field(default_factory=list)  # the numbers that its task gave those that it ran
     question: str | None = None  # the id of the one that is open
 
     def ended(self, output: Any) -> Any:

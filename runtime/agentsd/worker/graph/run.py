@@ -67,7 +67,7 @@ class GraphRun:
                 elif not subgraph and INTERRUPT in data:
                     interrupts, is_paused = [*interrupts, *data[INTERRUPT]], True
                 elif not subgraph:
-                    last_update = [*data.values()][-1] or last_update
+                    last_update = next(iter(data.values())) or last_update
         except ValidationError as error:
             if not any("invalid_resume" in name for name in vars(error)):  # LangGraph has marked it.
                 raise

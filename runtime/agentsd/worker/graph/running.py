@@ -15,6 +15,7 @@ from langgraph.constants import TAG_NOSTREAM
 from agentsd.tools.python.wire import CallSite, Frame, ToolRequest, node_of
 from agentsd.tools.tool import as_text
 from agentsd.worker.channel import Channel
+from agentsd.worker.graph.asking import skip
 from agentsd.worker.graph.memo import Call, Memo
 from agentsd.worker.graph.progress import RunProgress
 
@@ -51,6 +52,8 @@ class RunningTurn:
         asked_in, text = self.progress.message_with_call(call_id) if call_id else None, as_text(arguments)
         task = config["metadata"].get("langgraph_checkpoint_ns", "")
         call = self.memo.call(task, name, text, asked_in and call_id)
+        if call.output:
+            skip(call, config)
         if call.output and isinstance(call.output[0], ToolMessage) and call.output[0].tool_call_id != call_id:
             call.output = [call.output[0].model_copy(update={"tool_call_id": call_id, "id": None})]
         return ToolRequest(name=name, arguments=text, call_id=call_id, asked_in=asked_in, key=uuid4().hex), call
