@@ -37,6 +37,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 gc.set_threshold(50_000)  # As the command does.
 
+COSTLY_FIXTURES = {"start", "daemon", "postgres", "open_shop", "upgraded", "wiper"}
+
 
 def pytest_addoption(parser):
     parser.addoption("--soak", action="store_true", help="run the fault tests in their full form")
@@ -54,14 +56,15 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Of a test that runs agents once for each of its parameters, only the first run is quick. The rest repeat it."""
+    """Of a costly test that runs once for each of its parameters, only the first run is quick. The rest repeat it."""
     has_quick_run = set()
     for item in items:
-        runs_agents = {"start", "daemon", "postgres", "open_shop", "upgraded"} & set(item.fixturenames)
-        if runs_agents and not item.get_closest_marker("slow"):
+        if COSTLY_FIXTURES & set(item.fixturenames) and not item.get_closest_marker("slow"):
             if item.function in has_quick_run:
                 item.add_marker("slow")
             has_quick_run.add(item.function)
+    # An idle process takes over the last tests of another, and would start the shared nodes again.
+    items.sort(key=lambda item: "shared_cluster" not in item.fixturenames)
 
 
 @pytest.fixture(scope="session")

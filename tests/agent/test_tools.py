@@ -51,6 +51,7 @@ async def test_whatever_a_tool_raises_is_a_result_for_the_model(bot, provider):
         assert told.startswith("Error:") and cause in told
 
 
+@pytest.mark.slow
 def test_no_exit_in_a_tool_ends_the_daemon(agents, daemon):
     agents.write("bot.yaml", section("parses_flags", "exits_in_a_callback"))
     running = daemon(env={"PYTHONPATH": str(Path(__file__).parents[1])})

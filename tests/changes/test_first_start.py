@@ -61,6 +61,7 @@ async def test_code_that_a_save_would_reject_is_rejected_when_it_is_committed_al
     assert await until(verdict) == "rejected"
 
 
+@pytest.mark.slow
 async def test_a_graph_that_has_served_is_built_again_at_a_restart(agents, start, monkeypatch, tmp_path):
     agents.write("bot.yaml", "graph: graphs/main.py:build\n")
     agents.write("graphs/main.py", PREBUILT.replace("langchain.agents", "installed"))

@@ -89,6 +89,7 @@ async def test_a_pull_is_loaded_and_not_committed_again(agents, runtime, git, tm
     assert ("mine" in runtime) == bool(ours)
 
 
+@pytest.mark.slow
 async def test_a_checkout_starts_and_stops_the_agents_of_a_branch(agents, runtime, git):
     await git("checkout", "-b", "more")
     agents.write("extra.yaml", base("Extra."))
@@ -113,6 +114,7 @@ async def test_stash_and_pop_take_a_snapshot_out_and_put_it_back(agents, history
     assert (agents.head(), changes(agents)) == (history["two"], [" M bot.yaml"])
 
 
+@pytest.mark.slow
 async def test_stashing_a_broken_file_clears_the_error(agents, history, runtime, git):
     agents.write("bot.yaml", BROKEN)
     await rejected(runtime)

@@ -60,6 +60,7 @@ async def test_it_follows_a_whole_repository_and_from_the_root_into_a_folder(age
     assert await talk(moved / "agents") == 3
 
 
+@pytest.mark.slow
 async def test_a_copy_and_other_agents_begin_empty_and_two_origins_are_refused(project):
     assert await talk(project / "agents.d") == 1
     shutil.copytree(project / "agents.d", project / "staging")
@@ -82,6 +83,7 @@ async def test_the_old_folder_may_be_named_as_the_state_directory(project):
     assert [await talk(project / "agents", state_dir=state) for _ in range(2)] == [2, 3]
 
 
+@pytest.mark.slow
 async def test_a_start_is_refused_while_something_is_open_at_the_old_place(project):
     def write(instructions, rollout="rollout: {steps: [10]}\n", folder="agents.d"):
         project.write(f"{folder}/tried.yaml", f"instructions: {instructions}\n{rollout}")

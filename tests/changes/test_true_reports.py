@@ -112,6 +112,7 @@ async def test_wait_and_log_say_where_a_partly_rejected_commit_serves(agents, se
     assert starred == [["bot"], ["other"]]
 
 
+@pytest.mark.slow
 async def test_plan_calls_a_promotion_folded_and_shows_a_shared_line_once(agents, start, cli):
     agents.write("bot.yaml", base())
     agents.write("tone.md", "Be kind.\n")
@@ -134,6 +135,7 @@ async def test_an_lfs_pointer_is_refused_by_name(start, tmp_path):
     assert error["file"] == "prompt.md" and "Git LFS pointer" in error["message"]
 
 
+@pytest.mark.slow
 async def test_a_rejection_does_not_undo_what_a_self_change_wrote_meanwhile(agents, start):
     agents.write("bot.yaml", OPEN)
     runtime = await start()

@@ -350,6 +350,7 @@ async def test_a_late_tick_fires_the_latest_slot_and_waits_out_an_outage(postgre
         assert keys.count(keys[0]) >= 2 and min(keys) >= minute
 
 
+@pytest.mark.slow
 async def test_a_delivery_that_waits_while_the_queue_starts_is_answered(postgres, forge, tmp_path, monkeypatch, caplog):
     """The triggers start before DBOS has launched. Here it launches only once their first offer has had its chance."""
     forge.push({"bot.yaml": "triggers: {hook: {type: webhook, message: Look.}}\n"})

@@ -10,6 +10,7 @@ from support.directory import call
 from support.forge import Forge
 from support.internals import store_of
 from support.provider import Answer
+from support.repetition import first_is_quick
 from support.waiting import until
 
 BOT = "/api/agents/bot"
@@ -23,7 +24,7 @@ async def hang() -> str:
 '''
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=first_is_quick(["sqlite", "postgresql"]))
 async def server(request, agents, provider, serve, tmp_path):
     more = "users: {}\ntools: {hang: {file: 'slow.py:hang'}}\ndelegates: {helper: Helps.}\n"
     files = {"bot.yaml": provider.model() + more, "helper.yaml": provider.model(), "slow.py": HANGING_TOOL}

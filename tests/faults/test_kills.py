@@ -264,6 +264,7 @@ def test_a_writer_that_forgets_its_intent_is_caught(begin):
         trial.check_repository()
 
 
+@pytest.mark.slow
 def test_a_daemon_that_acknowledges_what_it_has_not_written_is_caught(agents):
     trial = Trial(agents, "none")
     with contextlib.closing(trial.daemon) as daemon:

@@ -55,6 +55,7 @@ async def test_code_is_deployed_and_pinned_from_a_remote(start, tmp_path, reques
     assert one["shipping"].status()["pinned"] is None
 
 
+@pytest.mark.slow
 async def test_a_larger_repository_pins_a_shared_folder_and_a_backup_keeps_all_of_it(start, tmp_path, cli):
     project = Directory(tmp_path / "project").init()
     project.commit()

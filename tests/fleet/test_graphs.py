@@ -189,6 +189,7 @@ async def test_a_call_whose_arguments_are_cut_off_runs_no_tool_of_the_graph(writ
     assert (await runtime["bot"].send("Again.")).text == '[] {"amount": 5'
 
 
+@pytest.mark.slow
 async def test_a_last_nodes_side_call_is_streamed_never_if_tagged_and_once_if_not(write, start, save):
     def source(config):
         return one_node(

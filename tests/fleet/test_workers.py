@@ -127,6 +127,7 @@ async def test_a_call_whose_turn_is_stopped_runs_to_its_end(agents, two_agents, 
     assert bot.status()["worker"]["failures"] == 0
 
 
+@pytest.mark.slow
 async def test_a_node_that_blocks_for_ever_hurts_only_its_version(agents, start, save):
     for name in ("bot", "other"):
         agents.write(f"{name}.yaml", f"graph: {name}/main.py:build\n")

@@ -52,6 +52,7 @@ async def test_two_daemons_and_a_person_push_at_once_and_no_commit_is_lost(forge
         assert (await roll_back(new, name, last=True)).changed
 
 
+@pytest.mark.slow
 async def test_deployments_share_no_overlay_even_if_a_person_merges_their_branches(forge, follow):
     forge.push({"bot.yaml": base()})
     production, staging = await follow(), await follow(push_branch="staging")
@@ -76,6 +77,7 @@ async def test_without_pushing_the_remote_is_untouched_and_the_clone_keeps_self_
     assert forge.bare.git("for-each-ref", "--format=%(refname)") == "refs/heads/main"
 
 
+@pytest.mark.slow
 async def test_a_person_can_not_bring_back_what_was_rolled_back_or_set_a_pin(forge, follow):
     old = forge.push({"bot.yaml": base("Old.")})
     forge.push({"bot.yaml": base()})

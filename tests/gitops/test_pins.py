@@ -42,6 +42,7 @@ async def test_a_broken_fix_does_not_let_the_bad_revision_back_on_a_new_machine(
         assert (each["bot"].config.instructions, rebuilds(each["bot"])) == ("Good.", 1)
 
 
+@pytest.mark.slow
 async def test_a_revert_upstream_ends_the_pin_so_the_same_files_can_be_deployed_again(forge, follow, good):
     runtime = await follow()
     await roll_back(runtime, to=good)
@@ -79,6 +80,7 @@ async def test_base_files_that_upstream_never_had_can_not_be_pinned(forge, follo
     assert runtime["bot"].config.instructions == "Bad."
 
 
+@pytest.mark.slow
 async def test_a_pin_made_while_git_is_stuck_serves_at_once_and_is_pushed_later(forge, follow, good):
     runtime = await follow()
     await sync(runtime)

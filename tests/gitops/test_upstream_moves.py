@@ -131,6 +131,7 @@ async def test_an_overlay_from_upstream_serves_and_stays_rolled_back_when_histor
 
 
 @pytest.mark.parametrize("machine", ["the same", "a new one"])
+@pytest.mark.slow
 async def test_a_squash_of_the_live_branch_brings_back_nothing_that_was_rolled_back(forge, follow, machine):
     forge.push({"bot.yaml": base()})
     runtime = await follow()

@@ -13,6 +13,7 @@ from agentsd.models.failures.failure import Failed, Failure
 from agentsd.models.failures.refused_parts import SAMPLING, refused_sampling
 from support.provider import Answer, Provider
 from support.provider_dialects.base import require
+from support.repetition import first_is_quick
 
 HELLO = Message("user", "Hello.")
 PROMPT = Prompt("Be terse.", (), [HELLO], ())
@@ -34,7 +35,7 @@ def test_each_wording_of_a_refused_sampling_parameter_is_known():
     assert found == SAMPLING_REFUSALS
 
 
-@pytest.mark.parametrize("dialect", ["openai", "responses", "anthropic", "gemini", "ollama"])
+@pytest.mark.parametrize("dialect", first_is_quick(["openai", "responses", "anthropic", "gemini", "ollama"]))
 async def test_a_refused_sampling_parameter_is_left_out_from_then_on(reach, dialect):
     provider, chain = reach(dialect, {"temperature": 0.2, "options": {"top_p": 0.5}})
     read = provider.dialect.read

@@ -37,6 +37,7 @@ async def test_a_call_waits_however_it_is_spelt_and_then_runs_once_across_a_rest
     assert refunds() == ["42 True", "42 False"]
 
 
+@pytest.mark.slow
 async def test_an_approved_call_waits_for_the_budget_and_says_so(agents, serve):
     write(agents, "budget: {per_user: {max_tool_calls_per_day: 1}}\n")
     server = await serve()

@@ -4,9 +4,10 @@ import pytest
 
 from support.crowd import PLACES, file, promised, shop_in
 from support.directory import call
+from support.repetition import first_is_quick
 
 
-@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("place", first_is_quick(PLACES))
 async def test_a_crowd_gets_what_was_said_and_going_back_reaches_everyone(tmp_path, place):
     """`heard` compares each crowd with what the agent says of its sides."""
     async with shop_in(tmp_path, place, file("Good.")) as shop:

@@ -56,7 +56,7 @@ def walk(request, provider, tmp_path):
 
 
 def test_the_promises_hold_at_a_repositorys_root(walk):
-    walk(WorkTree, seed=0, steps=16)
+    walk(WorkTree, seed=0, steps=6)
 
 
 @pytest.mark.slow

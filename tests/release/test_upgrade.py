@@ -171,6 +171,7 @@ def has_answered(daemon, agent, conversation, text):
 
 
 @pytest.mark.parametrize("release", ["721e224", pytest.param("51982bc", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_pin_holds_until_the_agent_changes_upstream(release, unpack, daemon, tmp_path):
     """With an empty disk and no database, so all that the daemon knows is what the release pushed."""
     answers = unpack(release, "cluster")

@@ -65,6 +65,7 @@ async def test_a_revert_in_one_push_with_another_edit(open_shop):
     assert await shop.heard() == {"Old.", "New."} and tools(shop) == [[], []]
 
 
+@pytest.mark.slow
 async def test_a_rename_is_no_revert_of_what_it_renames(open_shop):
     shop = await open_shop(file("Same."))
     await finished(shop, file("Same.", tools={"old": code(1)}))
@@ -74,6 +75,7 @@ async def test_a_rename_is_no_revert_of_what_it_renames(open_shop):
     assert tools(shop) == [["old"], ["new"]]
 
 
+@pytest.mark.slow
 async def test_what_served_before_the_key_rollout_has_been_stable(open_shop):
     shop = await open_shop(file("Good.", rollout=None))
     await shop.edit(file("Bad.", rollout=None))
@@ -82,6 +84,7 @@ async def test_what_served_before_the_key_rollout_has_been_stable(open_shop):
     assert await shop.heard() == {"Good."}
 
 
+@pytest.mark.slow
 async def test_what_was_rolled_back_is_rolled_out_when_it_returns_and_so_is_an_agents_return(open_shop):
     shop = await open_shop(file("Good."))
     await finished(shop, file("Bad."))
@@ -110,6 +113,7 @@ async def test_a_rollback_to_a_commit_gives_it_only_if_it_has_been_stable(open_s
         assert await shop.heard() == {stable}
 
 
+@pytest.mark.slow
 async def test_no_rollback_of_the_overlay_uncovers_a_text_that_nobody_had(open_shop):
     shop = await open_shop(file("Good."))
     await shop.edit(file("Untried."))
@@ -124,6 +128,7 @@ async def test_no_rollback_of_the_overlay_uncovers_a_text_that_nobody_had(open_s
     assert await shop.heard() == promised(preview["sides"]) == {"Good.", "Untried."}
 
 
+@pytest.mark.slow
 async def test_a_revert_of_a_self_change_releases_no_other(open_shop):
     shop = await open_shop(file("Base."))
     for text in ("One.", "Two."):
@@ -145,6 +150,7 @@ async def test_a_promotion_waits_for_the_verdict_and_its_merge_changes_nothing_f
     assert await shop.heard() == {"Mine."} and tools(shop) == [[], ["add"]]
 
 
+@pytest.mark.slow
 async def test_a_revert_of_one_of_two_commits_that_became_stable_together_reaches_everyone(open_shop):
     parts = file([{"file": "one.md"}, {"file": "two.md"}])
     shop = await open_shop({"bot.yaml": parts, "one.md": "Good.", "two.md": "Old."}, "follow")

@@ -78,6 +78,7 @@ async def test_a_change_that_needs_what_is_held_is_rejected_with_the_cause(open_
     assert all("costs 1" in each for each in await shop.crowd(call("price"), 4))
 
 
+@pytest.mark.slow
 async def test_to_mend_a_new_file_is_to_change_what_came_with_it(open_shop):
     shop = await open_shop(file("Inline."))
     moved = file(None, instructions_file="prompt.md", tools=TOOLS)
@@ -165,6 +166,7 @@ async def test_a_hold_outlasts_a_pin(open_shop):
     assert await shop.heard() == {"Good."} and shop.held == ["instructions"]
 
 
+@pytest.mark.slow
 async def test_a_hold_outlasts_a_pin_that_has_its_own_hold_of_that_value(open_shop):
     shop = await open_shop(file("Good."), "follow")
     await aborted(shop, file("Doubtful."))
@@ -249,6 +251,7 @@ async def test_the_trailers_of_the_second_release_are_read(open_shop, state):
 
 
 @pytest.mark.parametrize("place", [PLACES[0], *(pytest.param(each, marks=pytest.mark.slow) for each in PLACES[1:])])
+@pytest.mark.slow
 async def test_to_undo_the_mend_of_a_held_edit_holds_it_again(open_shop, place):
     shop = await open_shop(file("Good."), place)
     await shop.edit(file("Bad."), commit=True)
@@ -267,6 +270,7 @@ async def test_to_undo_the_mend_of_a_held_edit_holds_it_again(open_shop, place):
     assert await shop.heard() == {"Good.", "Bad."}
 
 
+@pytest.mark.slow
 async def test_a_revert_of_the_mend_of_a_new_tool_takes_the_tool_away_again(open_shop):
     shop = await open_shop(file("Same."))
     await aborted(shop, {"bot.yaml": file("Same.", tools=TOOLS), "shop/price.py": PRICE, "shop/rates.py": "FEE = 1"})
@@ -278,6 +282,7 @@ async def test_a_revert_of_the_mend_of_a_new_tool_takes_the_tool_away_again(open
     assert shop.held == ["shop/price.py", "shop/rates.py", "tools.price"]
 
 
+@pytest.mark.slow
 async def test_an_agent_of_the_same_name_in_another_directory_has_its_own_sides(open_shop):
     shop = await open_shop(file("Good."), "larger")
     await shop.edit(file("Bad."), commit=True)

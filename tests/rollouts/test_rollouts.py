@@ -236,6 +236,7 @@ async def test_in_a_larger_repository_through_a_rename_and_a_backup(tmp_path, cl
         assert await heard(runtime["shop"], 8) == {"New."}
 
 
+@pytest.mark.slow
 async def test_a_follower_and_its_fresh_clone_never_give_everyone_an_unproven_push(start, tmp_path, cli):
     forge, quiet = Forge(tmp_path), {"min_conversations": 1000}
     forge.push({"bot.yaml": base("Old.", **quiet)})

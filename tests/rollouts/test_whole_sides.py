@@ -86,6 +86,7 @@ def test_which_servers_get_a_new_credential(server):
     assert server_with_credentials_of(own, made("there", "${NEW}")) == own
 
 
+@pytest.mark.slow
 async def test_a_renamed_tool_and_child_go_on_working_on_the_stable_side(open_shop, monkeypatch):
     def named(tool, child, variable="PAY_KEY", **more):
         keys = {

@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from support.forge import Forge
+from support.repetition import first_is_quick
 
 SYNONYMS = {"puppy": "dog", "hound": "dog", "automobile": "car"}
 
@@ -63,7 +64,7 @@ def embedder():
         server.shutdown()
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=first_is_quick(["sqlite", "postgresql"]))
 def served(request, agents, serve, tmp_path):
     """`await served(files)` gives a server on each kind of database."""
 

@@ -4,6 +4,7 @@ import pytest
 
 from agentsd.settings import Settings
 from agentsd.store.store import Store
+from support.repetition import first_is_quick
 
 
 @pytest.fixture
@@ -11,7 +12,7 @@ def migrated_once():
     """Here each database is built by its migrations."""
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=first_is_quick(["sqlite", "postgresql"]))
 def settings(request):
     if request.param == "sqlite":
         return Settings()

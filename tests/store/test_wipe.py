@@ -166,6 +166,7 @@ async def test_another_process_that_reads_is_named_and_loses_nothing(is_large, s
     assert await found(store, "zebra") == {"later"}
 
 
+@pytest.mark.slow
 async def test_a_command_that_opens_the_database_during_the_swap_gets_the_new_file(store, wiper, tmp_path, monkeypatch):
     make_large(tmp_path / "state.db")
     await say(store, "kept", "hello")
@@ -235,6 +236,7 @@ def test_drafts_are_removed_whatever_the_files_name(tmp_path):
     assert list(tmp_path.glob("state*")) == [file]
 
 
+@pytest.mark.slow
 async def test_an_erasure_wipes_a_deletion_that_an_earlier_rewrite_came_into(store, wiper, tmp_path, monkeypatch):
     make_large(tmp_path / "state.db")
     await say(store, "hers", "unmistakable", user="ann")

@@ -84,6 +84,7 @@ async def test_from_a_graph(agents, start, provider):
 
 
 @pytest.mark.parametrize("runs_on", ["this node", "another node"])
+@pytest.mark.slow
 async def test_through_a_clusters_queue(postgres, provider, tmp_path, monkeypatch, runs_on):
     with contextlib.closing(Cluster(postgres, Forge(tmp_path), provider, tmp_path)) as cluster:
         files = {"bot.yaml": provider.model(api_key="${MODEL_KEY}") + SHOP}

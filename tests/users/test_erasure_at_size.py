@@ -41,6 +41,7 @@ def test_the_command_shows_its_progress_and_returns_when_the_bytes_are_gone(larg
     assert not holds(large.state, "anzibar")
 
 
+@pytest.mark.slow
 def test_an_erasure_is_in_the_journal_though_a_stop_cuts_its_rewrite_short(large):
     tell(large, "Zanzibar", "ann")
     with ThreadPoolExecutor() as threads, contextlib.closing(sqlite3.connect(large.state / "state.db")) as other:

@@ -22,6 +22,7 @@ from agentsd.util.processes import kill_group
 _TOOLS, _GRAPH = "agentsd.worker.tools", "agentsd.worker.graph.graphs"
 _PRELOADS = {b"c": ["agentsd.worker.code"], b"t": [_TOOLS], b"g": [_TOOLS, _GRAPH, "langchain.agents"]}
 _WATCH_SECONDS = 0.2
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000  # At Python's 700, a long turn's messages would be scanned again and again.
 _PR_SET_PDEATHSIG = 1  # from Linux's prctl.h
 
 
@@ -105,6 +106,7 @@ class _ForkServer:
                 ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
                 with contextlib.suppress(OSError):  # Short of memory, the kernel is to spare the daemon.
                     Path("/proc/self/oom_score_adj").write_text("1000")
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
             gc.enable()
             from agentsd.worker.main import serve_daemon
 
