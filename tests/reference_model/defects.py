@@ -50,7 +50,7 @@ class Defect(NamedTuple):
 
 DEFECTS = {
     "one memory for all": Defect(
-        "agentsd.meta_tools.memory:_scope", lambda _: lambda _: "", Customers, "in another's prompt"
+        "agentsd.meta_tools.memory:scope_of", lambda _: lambda *_, **__: "", Customers, "in another's prompt"
     ),
     "an open door": Defect(
         "agentsd.turns.ownership:_may_join", _returning(True), Customers, "entered another's conversation"

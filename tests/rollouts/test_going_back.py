@@ -6,8 +6,9 @@ import pytest
 
 from support.crowd import PLACES, code, file, promised
 from support.directory import modify
+from support.repetition import first_is_quick
 
-EVERYWHERE = [PLACES[0], *(pytest.param(each, marks=pytest.mark.slow) for each in PLACES[1:])]
+EVERYWHERE = first_is_quick(PLACES)
 
 
 async def finished(shop, files):

@@ -8,6 +8,7 @@ from agentsd import AgentsdError, Runtime
 from support.changing import landed, stick
 from support.crowd import PLACES, ROLLOUT, code, file
 from support.directory import call, modify, use
+from support.repetition import first_is_quick
 
 PARTS = ["Own.", {"file": "shared/policy.md"}, "Last."]
 PRICE = "from .rates import FEE\ndef price(): return f'costs {FEE}'\n"
@@ -23,7 +24,7 @@ async def aborted(shop, files):
     await shop.bot.abort_rollout()
 
 
-@pytest.mark.parametrize("place", [PLACES[0], *(pytest.param(each, marks=pytest.mark.slow) for each in PLACES[1:])])
+@pytest.mark.parametrize("place", first_is_quick(PLACES))
 async def test_other_changes_go_on_without_the_held_part(open_shop, place):
     shop = await open_shop({"bot.yaml": file(PARTS), "shared/policy.md": "One."}, place)
     await aborted(shop, file(["Bad.", *PARTS[1:]]))
@@ -250,7 +251,7 @@ async def test_the_trailers_of_the_second_release_are_read(open_shop, state):
     assert await shop.heard() == {"Good."}
 
 
-@pytest.mark.parametrize("place", [PLACES[0], *(pytest.param(each, marks=pytest.mark.slow) for each in PLACES[1:])])
+@pytest.mark.parametrize("place", first_is_quick(PLACES))
 @pytest.mark.slow
 async def test_to_undo_the_mend_of_a_held_edit_holds_it_again(open_shop, place):
     shop = await open_shop(file("Good."), place)
