@@ -384,6 +384,9 @@ async def test_after_a_regenerated_answer_the_graph_still_knows_what_was_done(ru
     seen = (await shop.server.chat(chat("pay", "Pay?", "yes", again, "Thanks"))).json()["choices"][0]["message"]
     assert seen["content"] == str(["pay", "Over.", "yes", again, "Thanks"]) and shop.acts == ["paid"]
 
+    await shop.say("pay", "yes")  # What only the graph has kept must not enter the log with a later answer.
+    assert [each["content"] for each in (await shop.page())["messages"][-4:]] == ["pay", "Pay?", "yes", "Over."]
+
 
 @pytest.mark.parametrize("tools", ["[ask, ship]", "agent.tools"])
 @pytest.mark.slow

@@ -60,6 +60,7 @@ class Run:
     asker: Asker
     turns: Sequence[str]  # that have taken part in it
     front: str  # the oldest message of the log that its checkpoints may refer to
+    added: Sequence[str] = ()  # the messages that it began with, and that the log lacks
     answer: Mapping[str, Any] | None = None  # with which its last turn resumed it
 
     @classmethod

@@ -25,7 +25,8 @@ class GraphLog:
 
     def __init__(self, context: TurnContext, messages: GraphMessages, lists: MessageLists, state: StateKeeper) -> None:
         self._context, self._messages, self._lists, self._state = context, messages, lists, state
-        self._done = {each["id"] for each in (*lists.logged, *lists.kept)}  # what is stored, or was there before
+        # What is stored, or was there before.
+        self._done = {*lists.added, *(each["id"] for each in (*lists.logged, *lists.kept))}
         # What is no word of the run's: all from before it, and what the user has said in it.
         self._before = (self._done - lists.own) | {each["id"] for each in lists.logged if each["role"] == "user"}
         self._texts: dict[str | None, Message] = {}  # those in the state that are not stored yet

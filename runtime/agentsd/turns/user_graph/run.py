@@ -94,10 +94,11 @@ class _GraphTurn:
         context, start = self._context, self._start
         window = await self._window()
         logged = from_front(self._messages.from_log(window), start.run.front if start.run else start.state.edits.front)
-        run = start.run or Run(uuid.uuid4().hex[:12], "", self._asker(), [], logged[0]["id"] or "")
+        edits = start.state.edits if self._facts["keeps_messages"] else MessageEdits(removed=start.state.edits.removed)
+        added = [each["id"] for messages in edits.added.values() for each in messages]
+        run = start.run or Run(uuid.uuid4().hex[:12], "", self._asker(), [], logged[0]["id"] or "", added)
         turns = [each for each in run.turns if any(message.turn == each for message in window)]
         run = replace(run, turns=[*dict.fromkeys([*turns, context.turn.id])])
-        edits = start.state.edits if self._facts["keeps_messages"] else MessageEdits(removed=start.state.edits.removed)
         given = logged if start.run else edited(logged, edits)
         self._messages.note_given(given)
         lists = _lists(logged, window[-len(logged) :], given, run)
@@ -189,7 +190,7 @@ def _lists(logged: list[GraphMessage], stored: Sequence[Message], given: list[Gr
     is_own = [message.turn in run.turns for message in stored]
     since = [*zip(logged, is_own, strict=True)][is_own.index(True) :]
     own, others = ({each["id"] for each, is_its in since if is_its == wanted} for wanted in (True, False))
-    return MessageLists([*logged], given, own, others)
+    return MessageLists([*logged], given, own, others, run.added)
 
 
 async def _with_image_bytes(context: TurnContext, window: list[Message]) -> list[Message]:

@@ -34,6 +34,7 @@ class MessageLists:
     kept: Sequence[GraphMessage]
     own: set[str | None]  # logged by the turns of this run
     unseen: set[str | None]  # logged by other turns while the run was paused
+    added: Sequence[str]  # from before the run, and never logged
     asides: set[str | None] = field(default_factory=set)  # logged because the graph has called a tool of its own
 
 
