@@ -30,6 +30,9 @@ from agentsd.conversation.reply import Piece, Reply
 from agentsd.conversation.request import Origin, TurnRequest, conversation_name
 from agentsd.conversation.user import User
 from agentsd.errors import InvalidInput, NotFound, Refusal, StrictModeError, Unavailable
+from agentsd.evals.improve.run import ImproveRequest
+from agentsd.evals.progress import Comparisons, Improved
+from agentsd.history.evidence import EvalComparison
 from agentsd.history.sides.reports import SidesDict, describe_sides
 from agentsd.meta_tools.caller import SUCCESS, Caller
 from agentsd.registry.handle import AgentHandle
@@ -221,9 +224,8 @@ class AgentProcess:
     async def rollback(self, *, force: bool = False, last: bool = False, to: str | None = None) -> str:
         """Drop the overlay, undo the `last` self-change, or go back `to` a commit. `force` passes `max_rebuilds`."""
         # An agent that has never loaded has no mode, and a rollback may be what mends it.
-        host = (
-            self._running() if self._handle.rejection() and not self._handle.baseline else self._open_mode("rollback()")
-        )
+        has_no_mode = self._handle.rejection() and not self._handle.baseline
+        host = self._running() if has_no_mode or self.config.can_have_overlay else self._open_mode("rollback()")
         return await _answer(host.operations.rollback(self._handle, Rollback(last, to, capped=not force)))
 
     async def promote(self) -> str:
@@ -245,6 +247,24 @@ class AgentProcess:
     async def resume(self) -> None:
         """Ends a suspension."""
         await self._running().governor.resume(self._handle, "a program")
+
+    async def compare(self, against: str) -> list[EvalComparison]:
+        """Compare the present files with a commit, on the cases of each eval."""
+        found = Comparisons()
+        async with contextlib.aclosing(self._running().evals.compare(self.name, None, against)) as events:
+            async for event in events:
+                if event["event"] == "not_compared":
+                    raise InvalidInput(f"{self.name} can't be compared: {event['reason']}")
+                found.add(event)
+        return found.evals
+
+    async def improve(self, *, max_calls: int | None = None, model: str | None = None) -> Improved:
+        """Search for a better editable part, and propose it if it is better on the held-out cases."""
+        async with contextlib.aclosing(
+            self._running().evals.improve(ImproveRequest(self.name, max_calls, model))
+        ) as it:
+            [end] = [event async for event in it if event["event"] == "end"]
+        return end
 
     async def proposals(self) -> list[ProposalDict]:
         """The self-changes that wait for approval."""

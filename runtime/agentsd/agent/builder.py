@@ -20,7 +20,8 @@ from agentsd.config.variables import Environment, settings_in
 from agentsd.errors import FieldError, Unreachable
 from agentsd.models.base import MissingKey, Model
 from agentsd.models.factory import Keyless, Models
-from agentsd.models.fallbacks import ModelChains
+from agentsd.models.fallbacks import ModelChain, ModelChains
+from agentsd.models.names import under_key
 from agentsd.settings import Settings
 from agentsd.telemetry.events import Events
 from agentsd.tools.code.sandbox import Sandbox
@@ -58,7 +59,7 @@ class Builder:
     """Makes the model and the tools of a spec, and owns what revisions share: clients, servers, the sandbox."""
 
     _settings: Settings
-    _environment: Environment
+    environment: Environment
     _directory: Path
     _events: Events
     _meta_tools: Callable[[ProcessConfig], list[Tool]]
@@ -66,9 +67,9 @@ class Builder:
     require_key: bool = field(kw_only=True)  # Otherwise a model without a key is built, and fails when it is asked.
 
     def __post_init__(self) -> None:
-        self._models = Models(self._environment, self._settings.model_timeout)
-        self._chains = ModelChains(self._environment.refresh)
-        self._pool = Pool(self._settings, self._events, self._environment.scrub)
+        self._models = Models(self.environment, self._settings.model_timeout)
+        self._chains = ModelChains(self.environment.refresh)
+        self._pool = Pool(self._settings, self._events, self.environment.scrub)
         self._sandbox = Sandbox(self._settings)
         self._workers = Workers(self._settings, self._directory, self._events)
 
@@ -83,30 +84,42 @@ class Builder:
         Without `install`, its packages must be installed already. It keeps the working connections of the revisions
         that it comes `after`, even to a server whose key has changed, which is left to a rebuild. Raises `FieldError`.
         """
-        config, values = spec.config, resolved_values(spec, self._environment)
+        config, values = spec.config, resolved_values(spec, self.environment)
         for setting in spec.base.connection_settings():
-            if unset := self._environment.missing(setting):
+            if unset := self.environment.missing(setting):
                 raise setting.error(unset[0])
-        model = await in_own_thread(lambda: self._chains.build(config.model_settings, self._model))
+        model = await self.model(config.model_settings)
+        judge = await self.model(config.judge_settings, "judge_model") if config.judge_settings else None
         if config.budget and config.budget.limits_cost and (unpriced := model.unpriced()):
             message = f"budget: max_cost_per_day needs the price of {unpriced[0]}, which is unknown; set model.price"
             raise FieldError(("budget", "max_cost_per_day"), message)
         with contextlib.ExitStack() as on_failure:
             packages = await self._packages(spec, on_failure, install=install)
             python = await self._lease_worker(spec, packages, on_failure)
-            own, context = await self._own_tools(spec, python), self._environment.expand_within(config.graph_context)
+            own, context = await self._own_tools(spec, python), self.environment.expand_within(config.graph_context)
             graph = await self._graph(spec, python, context, model.context_tokens)
             on_failure.pop_all()
         built_in = self._built_in_tools(spec)
-        secrets = {name: self._environment.expand(secret.value) for name, secret in config.secrets.items()}
+        secrets = {name: self.environment.expand(secret.value) for name, secret in config.secrets.items()}
         targets = self._targets(spec)
         for revision in after:
             if kept := self._with_old_keys(targets, revision):
                 targets |= kept
-                values |= dict.fromkeys(changed_values(revision, self._environment), OUTDATED)
+                values |= dict.fromkeys(changed_values(revision, self.environment), OUTDATED)
         servers = {name: self._pool.acquire(target) for name, target in targets.items()}
         toolbox = Toolbox(spec, own, servers, secrets, self._pool, built_in)
-        return Resources(model, toolbox, python, graph, self._sandbox, values, packages, context)
+        return Resources(model, toolbox, python, graph, self._sandbox, values, packages, context, judge)
+
+    async def model(self, config: ModelConfig, key: str = "model") -> ModelChain:
+        """A model with its fallbacks. Raises `FieldError`, which points at `key`."""
+        try:
+            return await in_own_thread(lambda: self._chains.build(config, self._model))
+        except FieldError as error:
+            raise error if key == "model" else under_key(key, error) from None
+
+    def is_echo(self, config: ModelConfig) -> bool:
+        """True for the offline stand-in, which can't judge."""
+        return self.environment.expand(config.name).strip() == "echo"
 
     async def load_code(self, spec: Spec) -> None:
         """Loads a spec's tools and graph, which takes no key, variable or server. Raises `FieldError`."""
@@ -116,8 +129,8 @@ class Builder:
             tools = await self._own_tools(spec, python) | self._built_in_tools(spec)
             for name in (name for name, tool in config.tools.items() if tool.code):
                 await self._prove_code(config, name, python)
-            is_known = not any(map(self._environment.missing, settings_in(("graph_context",), config.graph_context)))
-            context = self._environment.expand_within(config.graph_context) if is_known else {}
+            is_known = not any(map(self.environment.missing, settings_in(("graph_context",), config.graph_context)))
+            context = self.environment.expand_within(config.graph_context) if is_known else {}
             graph = await self._graph(spec, python, context, None)
             if graph and is_known and not config.mcp_servers:  # Its function may look for a server's tool.
                 await graph.prove(tools)
@@ -134,7 +147,7 @@ class Builder:
         config = spec.config
         if not spec.needs_worker:
             return None
-        code = Code(spec.python, packages.path if packages else None, self._environment.variables)
+        code = Code(spec.python, packages.path if packages else None, self.environment.variables)
         lease = WorkerLease(self._workers.worker(code), spec.name)
         stack.callback(lease.release)
         if config.graph:
@@ -196,11 +209,11 @@ class Builder:
         try:
             await self._interpreter(config, python).check(tool.code or "", tool.timeout or self._settings.code_timeout)
         except ToolError as error:
-            message = f"tools.{name}: the code does not load: {one_line(self._environment.scrub(str(error)))}"
+            message = f"tools.{name}: the code does not load: {one_line(self.environment.scrub(str(error)))}"
             raise FieldError(("tools", name, "code"), message) from None
 
     def _targets(self, spec: Spec) -> dict[str, Target]:
-        variables = dict.fromkeys(spec.base.mcp_servers.keys() - spec.overlay.mcp_servers.keys(), self._environment)
+        variables = dict.fromkeys(spec.base.mcp_servers.keys() - spec.overlay.mcp_servers.keys(), self.environment)
         servers = ((name, server) for name, server in spec.config.mcp_servers.items() if not server.disabled)
         return {name: Target.of(spec.name, name, each, self._directory, variables.get(name)) for name, each in servers}
 
@@ -220,7 +233,7 @@ class Builder:
         except MissingKey as error:
             if self.require_key:
                 raise
-            return Keyless(self._environment.expand(config.name), str(error))
+            return Keyless(self.environment.expand(config.name), str(error))
 
     async def _tool(self, name: str, tool: ToolConfig, config: ProcessConfig, python: WorkerLease | None) -> Tool:
         if tool.file and python:

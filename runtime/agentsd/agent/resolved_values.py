@@ -12,9 +12,9 @@ OUTDATED = "\0"
 def resolved_values(spec: Spec, environment: Environment) -> dict[str, str | None]:
     """The present value of each variable and `file:PATH` that a spec uses. A worker may read any variable."""
     values = {name: environment.value(name) for name in names_in(spec.base.connection_settings())}
-    model, embeddings = spec.base.model_settings, spec.base.embedding_settings
-    for each in (model, *model.fallback_settings, *filter(None, [embeddings])):
-        values |= model_values(each, environment)
+    for model in filter(None, (spec.base.model_settings, spec.base.judge_settings, spec.base.embedding_settings)):
+        for each in (model, *model.fallback_settings):
+            values |= model_values(each, environment)
     if spec.needs_worker:  # The daemon's own settings hold until a restart.
         values |= {name: value for name, value in environment.variables.items() if not name.startswith("AGENTSD_")}
     return values

@@ -31,6 +31,7 @@ class Resources:
     values: Mapping[str, str | None] = field(default_factory=dict, repr=False)  # of the variables and files it uses
     packages: InstalledPackages | None = None
     graph_context: Mapping[str, Any] = field(default_factory=dict, repr=False)  # with its variables expanded
+    judge: ModelChain | None = None  # its `judge_model`
 
     @property
     def tools(self) -> Mapping[str, Tool]:

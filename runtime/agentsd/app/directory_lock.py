@@ -87,11 +87,16 @@ class DirectoryLock:
             return None
 
 
-def claim_state(state_dir: Path) -> IO[str]:
-    """Makes the state directory, and holds it until the returned file is closed."""
+def make_state_dir(state_dir: Path) -> None:
+    """Makes the state directory, unless it is there."""
     if not state_dir.exists() or not any(state_dir.iterdir()):
         state_dir.mkdir(0o700, parents=True, exist_ok=True)
         (state_dir / ".gitignore").write_text("*\n")  # It may lie in a work tree, and it holds the token.
+
+
+def claim_state(state_dir: Path) -> IO[str]:
+    """Makes the state directory, and holds it until the returned file is closed."""
+    make_state_dir(state_dir)
     file = (state_dir / "state.lock").open("a")
     if not _take(file):
         file.close()

@@ -20,7 +20,7 @@ from agentsd.changes.pipeline.pipeline import Pipeline
 from agentsd.changes.reload.reloader import ConfigReloader
 from agentsd.changes.reload.rotation import KeyRotation
 from agentsd.changes.reload.scanner import FileScanner
-from agentsd.checks.service import CheckService
+from agentsd.evals.service import EvalService
 from agentsd.gitops.promotion import RemotePromotion
 from agentsd.gitops.syncer import Syncer
 from agentsd.governance.governor import Governor
@@ -120,7 +120,7 @@ class ChangeServices:
     operations: Operations
     promoter: Promoter
     approvals: Approvals
-    checks: CheckService
+    evals: EvalService
     past_revisions: PastRevisions
     syncer: Syncer | None
     origins: EntryOrigins

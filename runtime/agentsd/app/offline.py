@@ -25,7 +25,7 @@ from agentsd.history.sides.reading import sides_of
 from agentsd.history.sides.state import Origin, Sides
 from agentsd.history.sources.opening import make_loader, open_folder, open_source
 from agentsd.history.sources.source import Source
-from agentsd.models.names import check_model_name, in_fallback
+from agentsd.models.names import name_faults, under_key
 from agentsd.registry.handle import AgentHandle, ServingState
 from agentsd.settings import Settings
 from agentsd.store.sqlite.peek import has_database, stored_lengths, stored_suspensions
@@ -227,7 +227,7 @@ class Offline:
     def _check(self, spec: Spec) -> Iterator[Finding]:
         for fault in declared_faults(spec):
             yield Finding("error", spec.layers.error(fault.path, str(fault)))
-        environment, model = self.loader.environment, spec.base.model_settings
+        environment = self.loader.environment
         paths = [path for path, data in spec.files.items() if data is not None and path != spec.overlay_path]
         paths = [path for path in paths if not layout.is_listing(path)]
         for path, why in self.source.repo.ignored(paths).items() if self.source else ():
@@ -239,12 +239,9 @@ class Offline:
             yield from (Finding("warning", ConfigError(*line.at, why)) for why in environment.missing(setting))
         if "model" not in spec.base.model_fields_set and not spec.base.graph:  # A graph may hold its own.
             yield Finding("warning", ConfigError(spec.base_path, 1, "there is no model, so the echo stand-in answers"))
-        for index, each in enumerate([model, *model.fallback_settings], -1):
-            try:
-                if not environment.unset(each.name):
-                    check_model_name(environment.expand(each.name).strip())
-            except FieldError as error:
-                yield Finding("error", spec.locate(error if each is model else in_fallback(index, error)))
+        for key, model in {"model": spec.base.model_settings, "judge_model": spec.base.judge_settings}.items():
+            for fault in name_faults(model, environment) if model else ():
+                yield Finding("error", spec.locate(under_key(key, fault)))
         state = self.source.state_dir if self.source else (self.settings.state_dir or self.folder.path / ".git")
         for warning in server_warnings(spec, environment, self.folder.path, state.resolve()):
             yield Finding("warning", spec.locate(warning))

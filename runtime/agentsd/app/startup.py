@@ -33,11 +33,13 @@ from agentsd.changes.pipeline.swap import Swap
 from agentsd.changes.reload.reloader import ConfigReloader
 from agentsd.changes.reload.rotation import KeyRotation
 from agentsd.changes.reload.scanner import FileScanner
-from agentsd.checks.runner import CheckRunner
 from agentsd.checks.service import CheckService
+from agentsd.checks.side_revisions import SideRevisions
 from agentsd.config import layout
 from agentsd.config.spec import Spec
 from agentsd.errors import InvalidInput, NotFound, Unavailable
+from agentsd.evals.gate import Gate
+from agentsd.evals.service import EvalService
 from agentsd.gitops.clone import open_clone
 from agentsd.gitops.promotion import RemotePromotion
 from agentsd.gitops.syncer import Syncer
@@ -163,11 +165,11 @@ async def _open_change_services(base: Foundation, *, require_key: bool) -> Chang
     if base.live:
         await in_own_thread(lambda: import_module("agentsd.turns.loop"))
     rehearsals = base.agent_services()
-    checks = CheckService(rehearsals, builder, base.git, source, partial(_spec_on_disk, source), registry.find)
+    revisions = SideRevisions(rehearsals, builder, base.git, source, partial(_spec_on_disk, source), registry.find)
 
     book = ProposalBook(base.store.agent_state)
     peers = base.node.peers if base.node else Peers()
-    stages = BuildStage(builder, environment.scrub, base.live), CheckRunner(rehearsals).gate
+    stages = BuildStage(builder, environment.scrub, base.live), Gate(revisions)
     pipeline = Pipeline(source, base.git, events, peers, *stages, ProposalStage(source, base.git, events, book))
     stack.push_async_callback(pipeline.drain)
     packages = PackageKeeper(installer, source, base.git, Tasks())
@@ -180,7 +182,8 @@ async def _open_change_services(base: Foundation, *, require_key: bool) -> Chang
     rotation = KeyRotation(settings, pipeline, registry, reloader)
     stack.push_async_callback(rotation.stop)
     operations = Operations(pipeline, registry, reloader)
-    approvals = Approvals(pipeline, registry, states, operations, book)
+    approvals = Approvals(pipeline, registry, states, operations, book, base.store.evals)
+    evals = EvalService(revisions, CheckService(revisions), operations.propose_improvement)
     if base.node:
         await base.node.join(pipeline)
 
@@ -197,7 +200,7 @@ async def _open_change_services(base: Foundation, *, require_key: bool) -> Chang
     origins = EntryOrigins(source, base.git)
     past = PastRevisions(source, base.git, builder, settings.mcp_connect_seconds)
     return ChangeServices(
-        pipeline, reloader, scanner, rotation, operations, promoter, approvals, checks, past, syncer, origins, packages
+        pipeline, reloader, scanner, rotation, operations, promoter, approvals, evals, past, syncer, origins, packages
     )
 
 

@@ -7,11 +7,13 @@ from typing import Any, Literal, NotRequired
 from agentsd.changes.change import Change, Gates
 from agentsd.changes.file_state import FileState
 from agentsd.changes.pipeline.commit import draft_step
+from agentsd.changes.planners.improvement import IMPROVE
 from agentsd.changes.planners.self_change import SelfChange, plan_self_change
 from agentsd.config import layout
 from agentsd.config.overlay import FIELDS, Entries, digest
 from agentsd.config.spec import Spec
 from agentsd.errors import Reason, Refusal
+from agentsd.history.evidence import Evidence, EvidenceNote, evidence_note
 from agentsd.history.reports import spec_diff
 from agentsd.history.sides.state import Sides
 from agentsd.history.sources.source import PROPOSAL_ID_LENGTH, PROPOSALS, Source
@@ -37,13 +39,15 @@ class ProposalDict(TypedDict):
     commit: str
     time: Time
     action: str | None
-    """The meta-tool that made it."""
+    """The meta-tool that made it, or `improve`."""
     conversation: str | None
     turn: str | None
     change: str | None
     """The id of the entry with this value."""
     diff: str
     """A unified diff against what serves. Empty once it is decided."""
+    evidence: NotRequired[Evidence | None]
+    """How it does on the agent's cases. Null if there are none, or if it changes nothing that a case could show."""
     by: NotRequired[str]
     reason: NotRequired[str]
     decided: NotRequired[Time]
@@ -72,6 +76,11 @@ class Proposal:
     def summary(self) -> str:
         """What it does, in a few words."""
         return self.commit.subject.removeprefix(f"{self.agent}: ")
+
+    @property
+    def evidence(self) -> EvidenceNote | None:
+        """What its commit records of its evidence."""
+        return evidence_note(self.commit)
 
     @property
     def branch(self) -> str:
@@ -115,6 +124,8 @@ class Proposal:
 def _field(spec: Spec, key: str) -> str:
     """A digest of what the overlay and the base file have at `key`."""
     collection, _, name = key.partition(".")
+    if key == "instructions" and spec.base.editable_part:
+        return digest([spec.overlay.entries.get(key), spec.base.editable_text])
     base = spec.base.written().get(collection, {})
     return digest([spec.overlay.entries.get(key), base.get(name) if name else base])
 
@@ -212,7 +223,7 @@ def plan_approval(
     trailers = proposal.trailers
     request = SelfChange(
         trailers.action or "approve",
-        FIELDS[proposal.key.partition(".")[0]].permission,
+        None if trailers.action == IMPROVE else FIELDS[proposal.key.partition(".")[0]].permission,
         proposal.summary,
         lambda spec: proposal.applied_to(spec.overlay.entries),
         handle.state.epoch,
@@ -223,6 +234,9 @@ def plan_approval(
     if change is None:
         return None
     assert change.spec
-    step = replace(change.steps[0], trailers=change.steps[0].trailers | Trailers(proposal=proposal.id, approved_by=by))
+    marks = Trailers(proposal=proposal.id, approved_by=by, requested_by=trailers.requested_by)
+    step = replace(change.steps[0], trailers=change.steps[0].trailers | marks)
     checked = merged or trailers.checked == change.spec.config_digest
-    return replace(change, steps=(step,), gates=Gates(capped=not merged, checked=checked))
+    return replace(change, steps=(step,), gates=Gates(capped=not merged, checked=checked)).with_evidence(
+        proposal.evidence
+    )

@@ -15,7 +15,9 @@ from agentsd.changes.file_state import FileStates
 from agentsd.changes.operations import Operations
 from agentsd.changes.pipeline.pipeline import Pipeline
 from agentsd.errors import NotFound, Reason, Refusal
+from agentsd.history.evidence import read_evidence
 from agentsd.registry.registry import Registry
+from agentsd.store.evals import EvalRecords
 from agentsd.telemetry.events import Event
 from agentsd.util.text import one_line, well_formed
 from agentsd.util.threads import Tasks, in_thread
@@ -31,6 +33,7 @@ class Approvals:
     _states: FileStates
     _operations: Operations
     book: ProposalBook
+    _evals: EvalRecords
 
     def __post_init__(self) -> None:
         self._source = self._pipeline.source
@@ -42,7 +45,10 @@ class Approvals:
         """The open proposals, and if asked the `decided` ones before them."""
         await self.review()
         sides = {handle.name: handle.baseline.sides for handle in self._registry.roots() if handle.baseline}
-        found = await in_thread(lambda: [each.describe(sides.get(each.agent)) for each in self.book.open])
+        waiting = list(self.book.open)
+        found = await in_thread(lambda: [each.describe(sides.get(each.agent)) for each in waiting])
+        evidence = await read_evidence(self._evals, [each.evidence for each in waiting])
+        found = [each | {"evidence": its} for each, its in zip(found, evidence, strict=True)]
         return [*(self._decisions() if decided else ()), *found]
 
     async def approve(

@@ -1,12 +1,13 @@
 """A change as the pipeline takes it, and what comes of it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from enum import Enum, StrEnum, auto
 from pathlib import Path
 from typing import Any
 
 from agentsd.config.spec import Spec
+from agentsd.history.evidence import EvidenceNote
 from agentsd.history.ledger import Ledger
 from agentsd.history.sides.change import Cause
 from agentsd.history.sides.state import Sides
@@ -51,6 +52,11 @@ class Step:
     trailers: Trailers = field(default_factory=Trailers)
     shared: bool = False  # an edit of files that several agents read, and so no one agent's commit
 
+    def with_evidence(self, note: EvidenceNote) -> "Step":
+        """The step, with figures in its body and their id in a trailer."""
+        body = "\n\n".join(filter(None, (self.body, note.figures)))
+        return replace(self, body=body, trailers=self.trailers | Trailers(evidence=note.id))
+
 
 @dataclass(frozen=True)
 class Gates:
@@ -90,11 +96,23 @@ class Change:
     notes: tuple[str, ...] = ()
     cause: Cause = field(default_factory=Cause)  # what the rollout stage must know of it
     sides: Sides | None = None  # The rollout stage sets them, unless everyone gets `spec`.
+    reason: str = ""  # why its author wants it. It goes into its evidence, and never into git.
 
     @property
     def files(self) -> Files:
         """The files that its steps commit."""
         return {path: data for step in self.steps for path, data in step.files.items()}
+
+    @property
+    def takes_evidence(self) -> bool:
+        """True if it makes a commit of the agent's own that has no evidence yet."""
+        return bool(self.steps) and not (self.steps[0].shared or self.steps[0].trailers.evidence)
+
+    def with_evidence(self, note: EvidenceNote | None) -> "Change":
+        """The change, with this evidence in its first commit if that takes any."""
+        if not (note and self.takes_evidence):
+            return self
+        return replace(self, steps=(self.steps[0].with_evidence(note), *self.steps[1:]))
 
     @property
     def served(self) -> Spec | None:

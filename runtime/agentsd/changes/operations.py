@@ -7,6 +7,7 @@ from functools import partial
 
 from agentsd.changes.change import Outcome, Planner
 from agentsd.changes.pipeline.pipeline import Pipeline
+from agentsd.changes.planners.improvement import Improvement, plan_improvement
 from agentsd.changes.planners.promote import plan_promote
 from agentsd.changes.planners.rename import plan_rename
 from agentsd.changes.planners.rollback import Rollback, plan_rollback
@@ -48,6 +49,11 @@ class Operations:
             data = {"action": request.action, "reason": refusal.reason, "conversation": request.conversation}
             self._pipeline.events.publish(Event(handle.name, "refused", f"{request.action}: {refusal}", data=data))
             raise
+
+    async def propose_improvement(self, found: Improvement) -> Outcome:
+        """Makes a proposal of what `improve` has found."""
+        handle, state = self._registry.reserve(found.agent), self._states[found.agent]
+        return await self.submit(handle, partial(plan_improvement, self._source, handle, state, found))
 
     async def rollback(self, handle: AgentHandle, request: Rollback) -> Outcome:
         """Rolls an agent back."""

@@ -3,9 +3,41 @@
 from typing import Literal
 
 from agentsd.checks.recorded import TurnAnswer
-from agentsd.checks.runner import CheckResult, State
+from agentsd.checks.runner import Checked, State
 from agentsd.history.reports import CommitDict
 from agentsd.util.shapes import TypedDict
+
+CONFIGURATION = "(configuration)"
+"""The name of the result that tells of files which do not load."""
+
+
+class CheckResult(TypedDict):
+    """How one check went."""
+
+    event: Literal["result"]
+    agent: str
+    check: str
+    state: State
+    """`error` if it could not be checked."""
+    reason: str
+    passed: int
+    """How many of the `runs` passed."""
+    runs: int
+    seconds: float
+
+
+def check_result(agent: str, check: str, result: Checked, runs: int) -> CheckResult:
+    """The event for a check's result."""
+    return CheckResult(
+        event="result",
+        agent=agent,
+        check=check,
+        state=result.state,
+        reason=result.reason,
+        passed=result.passed,
+        runs=runs,
+        seconds=round(result.seconds, 3),
+    )
 
 
 class ChecksBegin(TypedDict):
@@ -71,6 +103,6 @@ class BisectEnd(TypedDict):
     """The commits between those two that could not be tried."""
 
 
-TestEvent = ChecksBegin | CheckResult
+CheckEvent = ChecksBegin | CheckResult
 ReplayEvent = ReplayBegin | ReplayTurn
 BisectEvent = BisectBegin | BisectStep | BisectEnd

@@ -13,6 +13,7 @@ from agentsd.conversation.reply import Reply
 from agentsd.conversation.request import TurnRequest
 from agentsd.conversation.turn import Turn
 from agentsd.conversation.user import User
+from agentsd.governance.budget import Budget
 from agentsd.governance.limits import TurnLimits
 from agentsd.meta_tools.caller import AgentServices, Caller
 from agentsd.meta_tools.catalogue import CATALOGUE
@@ -49,23 +50,23 @@ class Rehearsal:
     def __init__(
         self,
         services: AgentServices,
-        revision: Revision,
         handle: AgentHandle,
+        budget: Budget,
         answers: Answers,
         history: Sequence[Message] = (),
         user: User | None = None,
         state: GraphState | None = None,
     ) -> None:
-        """The budget of `handle` pays for the conversation."""
+        """The conversation is with what `handle` serves, and `budget` pays for it."""
         self._services = replace(
             services, memory=ScratchMemory(), items=ScratchItems(), operations=None, past_revisions=None
         )
-        self._revision = revision
+        self._revision = handle.serving()
         self._handle = handle
         self._answers = answers
         self._user = user
         self._tool_runner = ToolRunner(services.settings.tool_timeout, services.settings.max_stuck_calls)
-        self.budget = services.governor.budget(handle)
+        self._budget = budget
         self.messages = [*history]
         self.state = state or GraphState()
 
@@ -74,7 +75,7 @@ class Rehearsal:
         request = TurnRequest(messages, "rehearsal", user=User(speaker) if speaker else self._user)
         turn, transcript = Turn(request, is_shared=bool(speaker)), ScratchTranscript(self.messages, state=self.state)
         caller = Caller(self._services, self._handle, self._revision, turn)
-        limits = _RehearsalLimits(self.budget, self._services.settings.max_model_calls)
+        limits = _RehearsalLimits(self._budget, self._services.settings.max_model_calls)
         with contextlib.closing(ServingAgent(caller, lambda _: [], _ask_nobody, self._staged)) as agent:
             try:
                 return (await answer_turn(TurnContext(turn, agent, transcript, limits, self._tool_runner))).reply

@@ -16,7 +16,7 @@ _COMMANDS = {
     "Look": {"status": "status"} | dict.fromkeys(("show", "log", "diff", "check", "schema"), "reports"),
     "Change": dict.fromkeys(("rollback", "promote", "rename"), "changes"),
     "Review": {
-        "test": "checks",
+        **dict.fromkeys(("test", "improve"), "testing"),
         **dict.fromkeys(("proposals", "approve", "reject"), "proposals"),
         "checks": "checks",
         "calls": "calls",

@@ -1,17 +1,23 @@
-"""Where a command rehearses when no daemon runs. It takes no lock, makes no repository and commits nothing."""
+"""Where a command rehearses when no daemon runs. It makes no repository, and takes the lock only to propose."""
 
 import asyncio
 import contextlib
 import tempfile
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from agentsd.agent.builder import Builder
+from agentsd.app.directory_lock import Locked, make_state_dir
 from agentsd.app.offline import Offline
+from agentsd.changes.change import Outcome
+from agentsd.changes.planners.improvement import Improvement
 from agentsd.checks.service import CheckService, Progress
-from agentsd.cli.daemon_or_host import prepare_process
-from agentsd.errors import AgentsdError
+from agentsd.checks.side_revisions import SideRevisions
+from agentsd.cli.daemon_or_host import in_a_host, prepare_process
+from agentsd.errors import AgentsdError, Unavailable
+from agentsd.evals.service import EvalService
 from agentsd.governance.governor import Governor
 from agentsd.history.baseline import Baseline
 from agentsd.history.ledger import Ledger
@@ -23,31 +29,40 @@ from agentsd.store.database import FILE_NAME
 from agentsd.store.store import Store
 from agentsd.telemetry.events import Events
 from agentsd.tools.packages.installer import Installer
-from agentsd.util.threads import Worker
+from agentsd.util.threads import Worker, in_own_thread
 
 
-def progress_here(offline: Offline, agent: str, work: Callable[[CheckService], Progress]) -> Iterator[dict[str, Any]]:
-    """Does `work` on a check service in this process, and gives its events."""
+def progress_here(
+    offline: Offline, agent: str, work: Callable[[EvalService], Progress], *, keeps_results: bool
+) -> Iterator[dict[str, Any]]:
+    """Does `work` in this process, and gives its events. If it `keeps_results`, it makes the database for them."""
     prepare_process(offline.settings)
     state_dir = offline.source.state_dir if offline.source else None
+    if state_dir and keeps_results:
+        offline.require_state()
+        make_state_dir(state_dir)
     payer = None
     with contextlib.suppress(AgentsdError):
-        payer = AgentHandle(agent, ServingState(Baseline(offline.spec(agent), "", Ledger())))
+        sides = offline.sides(agent) if keeps_results else None
+        payer = AgentHandle(agent, ServingState(Baseline(offline.spec(agent), "", Ledger(), sides)))
     # Spending is counted in the real state, if there is one.
     with tempfile.TemporaryDirectory() as scratch, asyncio.Runner() as runner:
-        state_dir = state_dir if state_dir and (state_dir / FILE_NAME).exists() else Path(scratch)
+        state_dir = state_dir if state_dir and (keeps_results or (state_dir / FILE_NAME).exists()) else Path(scratch)
         events = _events(offline, state_dir, payer, work)
 
         async def step() -> dict[str, Any] | None:
             return await anext(events, None)
 
-        while (event := runner.run(step())) is not None:
-            yield event
+        try:
+            while (event := runner.run(step())) is not None:
+                yield event
+        finally:
+            runner.run(events.aclose())  # After Ctrl-C too, so that the last results are kept.
 
 
 async def _events(
-    offline: Offline, state_dir: Path, payer: AgentHandle | None, work: Callable[[CheckService], Progress]
-) -> AsyncIterator[dict[str, Any]]:
+    offline: Offline, state_dir: Path, payer: AgentHandle | None, work: Callable[[EvalService], Progress]
+) -> AsyncGenerator[dict[str, Any], None]:
     settings, environment, events = offline.settings, offline.loader.environment, Events()
     async with contextlib.AsyncExitStack() as stack:
         store, git = Store(state_dir, settings), Worker("git")
@@ -63,6 +78,19 @@ async def _events(
         services = AgentServices(
             settings=settings, store=store, governor=governor, search=search, memory=store.memory, items=store.items
         )
-        service = CheckService(services, builder, git, offline.source, offline.spec, lambda _: payer)
+        revisions = SideRevisions(services, builder, git, offline.source, offline.spec, lambda _: payer)
+        service = EvalService(revisions, CheckService(revisions), partial(_propose, offline))
         async for event in await stack.enter_async_context(contextlib.aclosing(work(service))):
             yield dict(event)
+
+
+async def _propose(offline: Offline, found: Improvement) -> Outcome:
+    def propose() -> Outcome:
+        return Outcome(
+            **in_a_host(offline.settings, found.agent, lambda host: host.operations.propose_improvement(found))
+        )
+
+    try:
+        return await in_own_thread(propose)
+    except Locked as error:
+        raise Unavailable(f"{error}; run this again, and it goes on from its cache") from None

@@ -47,15 +47,15 @@ class AgentFiles:
             self.stored = self.stored if self.pin else seen
         return path
 
-    def read(self, path: str) -> bytes | None:
-        """A file's bytes, or None if it is absent."""
+    def read(self, path: str, limit: int | None = None) -> bytes | None:
+        """A file's bytes, or None if it is absent. `limit` is on its size, in place of the usual one."""
         if path not in self.contents:
             if self.pin and path not in self.pin.own:
-                data = self._stored(layout.pinned_copy(self.name, path))
+                data = self._stored(layout.pinned_copy(self.name, path), limit)
                 prefix = layout.pinned_copy(self.name, "")
                 self.contents[path] = moved_listing(data, prefix, "") if layout.is_listing(path) else data
             else:
-                self.contents[path] = self._stored(path)
+                self.contents[path] = self._stored(path, limit)
         return self.contents[path]
 
     def read_folder(self, root: str, suffix: str = "") -> dict[str, bytes]:
@@ -75,7 +75,7 @@ class AgentFiles:
                 raise ConfigError(path, line, holds_secret(environment, as_searched(data)))
         self._searched = len(self.contents)
 
-    def _stored(self, path: str) -> bytes | None:
+    def _stored(self, path: str, limit: int | None = None) -> bytes | None:
         try:
             data = self.stored[path] = self._read(path)
         except OSError as error:
@@ -84,10 +84,11 @@ class AgentFiles:
             return data
         self._size += len(data or b"")
         if self._size > self._limits.agent_bytes:
-            limit = f"{self._limits.agent_bytes:,} bytes"
-            raise ConfigError(path, 1, f"takes the files of {self.name} past the limit of {limit} in all")
-        if data and len(data) > self._limits.file_bytes and not path.endswith(LARGE_FILES):
-            raise ConfigError(path, 1, f"is larger than the limit of {self._limits.file_bytes:,} bytes")
+            total = f"{self._limits.agent_bytes:,} bytes"
+            raise ConfigError(path, 1, f"takes the files of {self.name} past the limit of {total} in all")
+        limit = limit or self._limits.file_bytes
+        if data and len(data) > limit and not path.endswith(LARGE_FILES):
+            raise ConfigError(path, 1, f"is larger than the limit of {limit:,} bytes")
         if data and data.startswith(_LFS_POINTER):
             raise ConfigError(path, 1, "is a Git LFS pointer, and not the file; store an agent's files in git itself")
         return data

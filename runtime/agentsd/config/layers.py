@@ -11,7 +11,7 @@ from agentsd.config.schema import ProcessConfig
 from agentsd.config.yaml_text.document import Document, KeyPath, Limits, parse
 from agentsd.errors import ConfigError, FieldError
 
-COLLECTIONS = ("tools", "mcp_servers", "secrets", "triggers", "processes", "checks", "delegates", "tool_rules")
+COLLECTIONS = ("tools", "mcp_servers", "secrets", "triggers", "processes", "checks", "evals", "delegates", "tool_rules")
 """The sections from which `false` removes an inherited entry."""
 _REPLACED_WHOLE = ("tools", "mcp_servers")  # entry by entry, so that no key goes to the wrong host
 _RIVALS = {"instructions": "instructions_file", "instructions_file": "instructions"}
@@ -157,7 +157,7 @@ def _merged(
                 on_nothing((*path, key))
         elif value is None and isinstance(old, dict):
             continue  # A section whose lines are all commented out says nothing.
-        elif not path and key in ("output_schema", "embeddings"):
+        elif not path and key in ("output_schema", "embeddings", "judge_model"):
             result[key] = value  # Half of one and half of another would be neither.
         elif not path and key == "model":
             result[key] = _merged_model(old, value, on_nothing)

@@ -7,7 +7,8 @@ from functools import lru_cache
 
 from agentsd.config import layout
 from agentsd.config.agent_files import AgentFiles, Read, holds_secret
-from agentsd.config.instructions import InstructionPart, joined, read_parts, read_prompt
+from agentsd.config.cases.reading import read_cases
+from agentsd.config.instructions import InstructionPart, editable_among, joined, read_parts, read_prompt
 from agentsd.config.json_schema.output_schema import schema_warnings
 from agentsd.config.knowledge import read_pages
 from agentsd.config.layers import Layers, read_layers
@@ -62,6 +63,7 @@ class Loader:
             requirements = read_requirements(files, written)
             skills = read_skills(files, written, self.limits, warnings)
             pages = read_pages(files, written, warnings)
+            cases = read_cases(files, written, self.limits, warnings)
         except FieldError as error:
             raise layers.error(error.path, str(error)) from None
         if written.rollout and len(written.rollout.steps) > 1 and written.rollout.steps[-1] <= 1:
@@ -70,7 +72,7 @@ class Loader:
         if requirements:
             self.environment.learn(setting for _, setting in requirements.settings)
             warnings += requirement_warnings(requirements, written)
-        base = written.model_copy(update={"skills": skills})
+        base = written.model_copy(update={"skills": skills}).with_editable_part(editable_among(parts))
         files.refuse_secrets(again=True)
         overlay = self._read_overlay(files)
         self._refuse_hidden_secrets(base, lambda: layers)
@@ -92,6 +94,7 @@ class Loader:
             pages=pages,
             warnings=tuple(warnings),
             requirements=requirements,
+            cases=cases,
         )
 
     def _read_config(self, files: AgentFiles, layers: Layers) -> tuple[ProcessConfig, list[InstructionPart]]:

@@ -4,7 +4,7 @@ The earlier versions are copied beside the pin, since the commit that had them m
 """
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Literal, Self
 
 from pydantic import ValidationError
@@ -12,6 +12,8 @@ from pydantic import ValidationError
 from agentsd.config import layout
 from agentsd.config.schema.section import Section
 from agentsd.errors import ConfigError
+
+_CASES = "cases"
 
 
 class LocalPin(Section):
@@ -22,12 +24,13 @@ class LocalPin(Section):
     base: str
     """The digest of the base file. The pin holds until that, or one of the `own` files, is edited."""
     own: dict[str, str]
-    """The digests of the agent's other own files. All the rest are read from the copies."""
+    """The digests of the agent's other own files, or `cases`, whose edits end no pin. The rest are read from copies."""
 
     @classmethod
-    def of(cls, commit: str, base: bytes | None, own: Mapping[str, bytes | None]) -> Self:
-        """A pin that holds while the agent's own files have these contents."""
-        return cls(commit=commit, base=_digest(base), own={path: _digest(data) for path, data in own.items()})
+    def of(cls, commit: str, base: bytes | None, own: Mapping[str, bytes | None], cases: Collection[str]) -> Self:
+        """A pin that holds while the agent's own files, its `cases` aside, have these contents."""
+        digests = {path: _CASES if path in cases else _digest(data) for path, data in own.items()}
+        return cls(commit=commit, base=_digest(base), own=digests)
 
     @classmethod
     def parse(cls, name: str, data: bytes) -> Self:
@@ -44,7 +47,8 @@ class LocalPin(Section):
 
     def applies(self, base: bytes, read: Callable[[str], bytes | None]) -> bool:
         """True if none of the agent's own files has been edited."""
-        return self.base == _digest(base) and all(_digest(read(path)) == was for path, was in self.own.items())
+        unedited = (was == _CASES or was == _digest(read(path)) for path, was in self.own.items())
+        return self.base == _digest(base) and all(unedited)
 
 
 def moved_listing(data: bytes | None, old: str, new: str) -> bytes | None:

@@ -40,7 +40,6 @@ FIELDS = {
     "skills": OverlayField("allow_skill_creation", "max_custom_skills"),
 }
 _COLLECTIONS = [name for name, field in FIELDS.items() if field.limit]
-_VALUES = [name for name, field in FIELDS.items() if not field.limit]
 
 
 def digest(value: Any) -> str:
@@ -53,42 +52,45 @@ class Overlay(Section):
 
     version: Literal[1] = 1
     instructions: str | None = None
+    """They replace the editable part of the base's, or the whole if it has none."""
     tools: dict[ToolName, ToolConfig] = Field(default_factory=dict)
     mcp_servers: dict[Name, McpServerConfig] = Field(default_factory=dict)
     triggers: dict[Name, TriggerConfig] = Field(default_factory=dict)
     processes: dict[Name, ChildConfig] = Field(default_factory=dict)
     skills: dict[SkillName, SkillConfig] = Field(default_factory=dict)
     replaces: dict[str, str] = Field(default_factory=dict)
-    """The digest of the base value that each single value replaced."""
+    """The digest of the text that `instructions` replaced."""
+    improved: bool = False
+    """The instructions are from `improve`, on an agent that could not change them, and so need no permission."""
     unsandboxed: bool = False
     """The tools were written for full Python, and go when the sandbox is turned on."""
 
     @classmethod
     def of(cls, entries: Entries, base: ProcessConfig) -> Self:
         """The overlay of these entries, made under `base`."""
-        marks = {name: digest(getattr(base, name)) for name in _VALUES}
-        return cls.from_units(_marked(entries, marks | {"tools": not base.open_mode.sandbox_custom_tools}))
+        improved = bool(base.editable_part) and not base.allows(FIELDS["instructions"].permission)
+        replaces, unsandboxed = {"instructions": digest(base.editable_text)}, not base.open_mode.sandbox_custom_tools
+        return cls.from_units(_marked(entries, replaces, improved=improved, unsandboxed=unsandboxed))
 
     @classmethod
     def from_units(cls, units: Mapping[str, tuple[Any, Any]]) -> Self:
         """The overlay that `units` describes."""
         data: dict[str, Any] = {collection: {} for collection in _COLLECTIONS}
-        for key, (value, mark) in units.items():
+        for key, (value, marks) in units.items():
             collection, dot, name = key.partition(".")
             (data[collection] if dot else data)[name if dot else key] = value
-            if mark:
-                data |= {"unsandboxed": True} if dot else {"replaces": {key: mark}}
+            data |= {name: mark for name, mark in marks.items() if mark}
         return cls.model_validate(data)
 
     def units(self) -> dict[str, tuple[Any, Any]]:
         """Each entry, with what the overlay records of the base that it was made under."""
-        return _marked(self.entries, {**self.replaces, "tools": self.unsandboxed})
+        return _marked(self.entries, self.replaces, improved=self.improved, unsandboxed=self.unsandboxed)
 
     @cached_property
     def entries(self) -> Entries:
         """The overlay's entries, by key."""
         written = self.written()
-        values = {name: written[name] for name in _VALUES if name in written}
+        values = {} if self.instructions is None else {"instructions": self.instructions}
         return values | {f"{each}.{name}": it for each in _COLLECTIONS for name, it in written.get(each, {}).items()}
 
     def render(self) -> bytes | None:
@@ -97,9 +99,8 @@ class Overlay(Section):
 
     def applied_to(self, base: ProcessConfig) -> ProcessConfig:
         """The effective configuration: a base with this overlay on it."""
-        values = {name: value for name in _VALUES if (value := getattr(self, name)) is not None}
-        collections = {each: getattr(base, each) | getattr(self, each) for each in _COLLECTIONS}
-        return base.model_copy(update=values | collections)
+        config = base.model_copy(update={each: getattr(base, each) | getattr(self, each) for each in _COLLECTIONS})
+        return config if self.instructions is None else config.with_editable_text(self.instructions)
 
     def outranked(self, base: ProcessConfig) -> dict[str, str]:
         """The entries that `base` does not allow, each with the reason. Past a limit, the oldest stay."""
@@ -109,13 +110,13 @@ class Overlay(Section):
 
     def _fault(self, key: str, base: ProcessConfig) -> str | None:
         collection, _, name = key.partition(".")
-        if not base.is_open:
-            return "execution_mode is strict"
-        if not base.allows(FIELDS[collection].permission):
-            return f"{FIELDS[collection].permission} is off"
-        if key in _VALUES:
-            present = digest(getattr(base, key))
-            return None if self.replaces.get(key, present) == present else f"a person changed the {key}"
+        permission = FIELDS[collection].permission
+        if not (base.allows(permission) or (key == "instructions" and self.improved and base.editable_part)):
+            return f"{permission} is off" if base.is_open else "execution_mode is strict"
+        if key == "instructions":
+            present = digest(base.editable_text)
+            changed = f"editable part, {base.editable_part.file}" if base.editable_part else key
+            return None if self.replaces.get(key, present) == present else f"a person changed the {changed}"
         if name in getattr(base, collection):
             return "the base file has an entry of that name"
         match getattr(self, collection)[name]:
@@ -145,8 +146,11 @@ class Overlay(Section):
         return None
 
 
-def _marked(entries: Entries, marks: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
-    return {key: (value, marks.get(key.partition(".")[0])) for key, value in entries.items()}
+def _marked(
+    entries: Entries, replaces: Mapping[str, str], *, improved: bool, unsandboxed: bool
+) -> dict[str, tuple[Any, Any]]:
+    marks = {"instructions": {"replaces": replaces, "improved": improved}, "tools": {"unsandboxed": unsandboxed}}
+    return {key: (value, marks.get(key.partition(".")[0], {})) for key, value in entries.items()}
 
 
 def _tool_fault(name: str, tool: ToolConfig, base: ProcessConfig) -> str | None:

@@ -1,10 +1,11 @@
 """An agent's files, read and validated: everything that a revision is built from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from agentsd.config import layout
+from agentsd.config.cases.case_file import CaseFile
 from agentsd.config.instructions import InstructionPart
 from agentsd.config.knowledge import Page
 from agentsd.config.layers import Layers
@@ -40,6 +41,7 @@ class Spec:
     warnings: tuple[ConfigError, ...]
     pages: tuple[Page, ...] = ()  # of its knowledge
     requirements: Requirements | None = None
+    cases: Mapping[str, CaseFile] = field(default_factory=dict)  # by the name of their eval
 
     @property
     def overlay_path(self) -> str:
@@ -50,6 +52,11 @@ class Spec:
     def base_files(self) -> dict[str, bytes | None]:
         """The files that people write."""
         return {path: data for path, data in self.files.items() if path != self.overlay_path}
+
+    @property
+    def case_paths(self) -> set[str]:
+        """The files of its evals."""
+        return {each.path for each in self.cases.values()}
 
     @cached_property
     def config(self) -> ProcessConfig:
@@ -132,6 +139,13 @@ class Spec:
         written = {self.overlay_path: overlay.render()}
         return replace(self, overlay=overlay, files={**self.files, **written}, contents={**self.contents, **written})
 
+    def entries_with_instructions(self, text: str) -> Entries:
+        """The overlay's entries, with `text` in the place of the editable part, or else of the whole instructions."""
+        part = self.base.editable_part
+        text = part.without_the_rest(text) if part else text
+        others = {key: value for key, value in self.overlay.entries.items() if key != "instructions"}
+        return others if text == self.base.editable_text else {"instructions": text, **others}
+
     def without_outranked(self) -> tuple["Spec", dict[str, str]]:
         """This spec less the overlay entries that its base does not allow, and why each went."""
         dropped = self.overlay.outranked(self.base)
@@ -151,6 +165,7 @@ class Spec:
                 python=(),
                 pages=(),
                 requirements=None,
+                cases={},
                 warnings=(),
             )
             for name, child in self.config.processes.items()

@@ -7,10 +7,12 @@ from pydantic_core import ErrorDetails
 from agentsd.config.yaml_text.syntax import colon_fault, odd_character
 from agentsd.util.text import did_you_mean, one_line
 
+_BRACKETED = ("[key]", "[name]", "[mapping]", "[text]", "[list]", "[one]")
+
 
 def key_path(detail: ErrorDetails) -> list[str | int]:
     """An error's key path, without the bracketed parts by which pydantic names a key or the member of a union."""
-    return [part for part in detail["loc"] if part not in ("[key]", "[name]", "[mapping]", "[text]", "[list]")]
+    return [part for part in detail["loc"] if part not in _BRACKETED]
 
 
 def describe(detail: ErrorDetails) -> str:

@@ -101,7 +101,8 @@ class Missions:
         if progress["met"] or progress["turns"] - progress["judged_at"] < mission.evaluate_every:
             return
         messages = await self._store.conversations.tail(handle.name, conversation, _JUDGED_MESSAGES)
-        ask = partial(Budget(self._store.spending, handle).ask, revision.resources.model)
+        stable = ((handle.parent or handle).stable_revision or revision).resources
+        ask = partial(Budget(self._store.spending, handle).ask, stable.judge or stable.model)
         changes: dict[str, Any] = {"judged_at": progress["turns"]}
         try:
             verdict = await judge(ask, statement(mission), messages)

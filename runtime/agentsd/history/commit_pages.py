@@ -7,6 +7,7 @@ from typing import Literal
 from cachetools import LRUCache
 
 from agentsd.history.commit_diffs import CommitEffect, commit_with_files
+from agentsd.history.evidence import Evidence, EvidenceNote, evidence_note
 from agentsd.history.log import LogEntry, listed_as, log
 from agentsd.history.sources.source import Source
 from agentsd.util.shapes import TypedDict
@@ -31,6 +32,8 @@ class CommitDetails(CommitEffect):
     """The side that customers get from it now."""
     serving: bool
     """True for the agent's newest good revision."""
+    evidence: Evidence | None
+    """How it did on the agent's cases, if it went through the gate or was a proposal."""
 
 
 class CommitPages:
@@ -53,12 +56,14 @@ class CommitPages:
             "has_older": len(entries) > MOST_COMMITS,
         }
 
-    def commit(self, name: str, revision: str) -> CommitDetails:
-        """A commit with its diffs, and whether it is `serving` and on which `side`, as its entry in the log says."""
+    def commit(self, name: str, revision: str) -> tuple[CommitDetails, EvidenceNote | None]:
+        """A commit with its diffs and its place in the log, and the note by which its `evidence` is found."""
         found = commit_with_files(self._source, name, revision)
         [listed] = self.listed_as(name, [found["commit"]]).values()
         entry = next((each for each in self._log(name) if each["commit"] == listed), None)
-        return {**found, "side": entry["side"] if entry else None, "serving": bool(entry and entry["serving"])}
+        side, serving = (entry["side"], entry["serving"]) if entry else (None, False)
+        note = evidence_note(self._source.repo.commit(found["commit"]))
+        return {**found, "side": side, "serving": serving, "evidence": None}, note
 
     def listed_as(self, name: str, served: Collection[str]) -> dict[str, str]:
         """For each commit that has served, the commit that stands for it in the log."""

@@ -113,7 +113,8 @@ def _commits(source: Source, spec: Spec, tip: str) -> Iterator[tuple[Commit, set
         if merged or source.is_ours(commit, spec.name):
             yield commit, merged
         if not merged:
-            for commit in source.history(tip, [*spec.files, layout.pin_path(spec.name)]) if spec.base.is_open else ():
+            paths = [*spec.files, layout.pin_path(spec.name)]
+            for commit in source.history(tip, paths) if spec.base.can_have_overlay else ():
                 merged = _merged_keys(source, spec.name, commit)
                 yield commit, merged
                 if merged:

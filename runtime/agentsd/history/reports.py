@@ -41,7 +41,7 @@ class OverlayChange(TypedDict):
 
     key: str
     base: str | None
-    """The base file's value, for `instructions`."""
+    """For `instructions`, the text that they replace."""
     live: Any
 
 
@@ -102,7 +102,7 @@ def flattened(config: dict[str, Any]) -> dict[str, Any]:
 
 def overlay_diff(spec: Spec) -> OverlayDiff:
     """What an agent has changed about itself."""
-    base = {"instructions": spec.base.instructions}
+    base = {"instructions": spec.base.editable_text}
     changes = [OverlayChange(key=key, base=base.get(key), live=value) for key, value in spec.overlay.entries.items()]
     return {"agent": spec.name, "changes": changes, "diff": spec_diff(spec.with_entries({}), spec, "base", "live")}
 

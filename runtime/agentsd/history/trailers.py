@@ -40,6 +40,7 @@ class Trailers(NamedTuple):
     checked: str | None = None
     proposal: str | None = None
     approved_by: str | None = None
+    evidence: str | None = None
     # what was asked for
     verdict: str | None = None
     candidate: str | None = None

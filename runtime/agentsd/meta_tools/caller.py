@@ -88,7 +88,9 @@ class Caller:
             quoted = [user for user, text in theirs.items() if new & telling_terms(text)]
         await store.attributions.note_left_behind(self.handle.name, turn.id, turn.owner, quoted)
 
-    async def change(self, tool: "MetaTool[Any]", summary: str, edit: Callable[[Spec], Entries]) -> str:
+    async def change(
+        self, tool: "MetaTool[Any]", summary: str, edit: Callable[[Spec], Entries], reason: str = ""
+    ) -> str:
         """Makes or proposes a self-change, and returns what the model is told."""
         assert tool.permission and self.services.operations
         turn, private = self.turn, tuple[str, ...]()
@@ -100,7 +102,7 @@ class Caller:
                 self.handle.name, conversation
             )
         where = (conversation, turn.id if turn else None, private)
-        request = SelfChange(tool.name, tool.permission, summary, edit, self.revision.epoch, *where)
+        request = SelfChange(tool.name, tool.permission, summary, edit, self.revision.epoch, *where, reason=reason)
         outcome = await self.services.operations.self_change(self.handle, request)
         return outcome.message if outcome.proposal else SUCCESS
 
@@ -175,6 +177,7 @@ class MetaTool(Generic[A]):
     section: str | None = None  # of the base file, which must be set
     needs_open_mode: bool = True
     reads_others: bool = False  # It shows what was said in other conversations.
+    more_description: Callable[[ProcessConfig], str] = lambda _: ""  # what depends on the agent
 
     @cached_property
     def parameters(self) -> dict[str, Any]:
@@ -182,6 +185,10 @@ class MetaTool(Generic[A]):
         schema = self.arguments.model_json_schema()
         schema.pop("description", None)  # A class's docstring is for us, and not for the model.
         return dict(_plain(schema, schema.get("$defs", {})))
+
+    def description_for(self, config: ProcessConfig) -> str:
+        """What an agent with this configuration is told of the tool."""
+        return self.description + self.more_description(config)
 
     def allowed_by(self, config: ProcessConfig) -> bool:
         """True if this configuration gives the tool."""
@@ -206,5 +213,6 @@ class MetaTool(Generic[A]):
 
         # Each turn and verdict of a check has a limit of its own, and checks may wait for each other.
         settings, runs = caller.services.settings, sum(check.repeat for check in caller.config.checks.values())
+        runs += 2 * sum(cases.runs for cases in caller.revision.spec.cases.values())
         seconds = settings.tool_timeout + self.changes_config * runs * settings.check_timeout
-        return Tool(self.name, self.description, self.parameters, run, seconds, convert=convert)
+        return Tool(self.name, self.description_for(caller.config), self.parameters, run, seconds, convert=convert)

@@ -1,16 +1,21 @@
 """`modify_instructions` and `save_skill`, with which an agent writes instructions for itself."""
 
+from functools import partial
+
 from pydantic import Field
 
-from agentsd.config.overlay import Entries
+from agentsd.config.schema import ProcessConfig
 from agentsd.config.spec import Spec
 from agentsd.errors import Reason, Refusal
 from agentsd.meta_tools.caller import Arguments, Caller, MetaTool
-from agentsd.util.text import well_formed
+from agentsd.util.text import one_line, well_formed
+
+_QUOTED_CHARS = 80
 
 
 class _Instructions(Arguments):
     new_instructions: str = Field(description="The whole new text, which replaces the old.")
+    reason: str = Field("", description="Why, for the person who reviews the change.")
 
 
 def checked_instructions(caller: Caller, argument: str, given: str) -> str:
@@ -25,12 +30,19 @@ def checked_instructions(caller: Caller, argument: str, given: str) -> str:
 
 async def _modify_instructions(caller: Caller, arguments: _Instructions) -> str:
     text = checked_instructions(caller, "new_instructions", arguments.new_instructions)
+    edit = partial(Spec.entries_with_instructions, text=text)
+    return await caller.change(MODIFY_INSTRUCTIONS, "rewrite own instructions", edit, arguments.reason)
 
-    def edit(spec: Spec) -> Entries:
-        others = {key: value for key, value in spec.overlay.entries.items() if key != "instructions"}
-        return others if text == spec.base.instructions else {"instructions": text, **others}
 
-    return await caller.change(MODIFY_INSTRUCTIONS, "rewrite own instructions", edit)
+def _about_the_editable_part(config: ProcessConfig) -> str:
+    if not config.editable_part:
+        return ""
+    text = config.editable_text.strip()
+    if len(text) > 2 * _QUOTED_CHARS:
+        now = f"runs from {text[:_QUOTED_CHARS]!r} to {text[-_QUOTED_CHARS:]!r}"
+    else:
+        now = f"is {one_line(text)!r}" if text else "is empty"
+    return f" Only one part of them is yours, and the rest stays: give that part alone. Now it {now}."
 
 
 MODIFY_INSTRUCTIONS = MetaTool(
@@ -40,6 +52,7 @@ MODIFY_INSTRUCTIONS = MetaTool(
     _modify_instructions,
     "allow_identity_change",
     changes_config=True,
+    more_description=_about_the_editable_part,
 )
 
 

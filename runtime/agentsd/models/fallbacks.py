@@ -74,6 +74,10 @@ class ModelChain:
         self.name = choices[0].model.name
         self.context_tokens = choices[0].model.context_tokens
 
+    def without_fallbacks(self) -> "ModelChain":
+        """The first model alone."""
+        return ModelChain(self._choices[:1])
+
     def tool_limits(self) -> dict[str, int]:
         """The most tools that each model takes, where that is known."""
         return {choice.model.name: choice.model.max_tools for choice in self._choices if choice.model.max_tools}

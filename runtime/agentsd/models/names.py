@@ -1,5 +1,9 @@
 """Faults in a `model` setting that show without a provider, so that `check` imports none."""
 
+from collections.abc import Iterator
+
+from agentsd.config.schema import ModelConfig
+from agentsd.config.variables import Environment
 from agentsd.errors import FieldError
 from agentsd.util.text import did_you_mean
 
@@ -21,6 +25,21 @@ def check_model_name(name: str) -> None:
         if provider.replace("-", "_").lower() not in known:
             advice = did_you_mean(provider, known) or f"; the usual ones are {', '.join(_USUAL_PROVIDERS)}"
             raise FieldError(("model", "name"), f"model: there is no provider '{provider}'{advice}")
+
+
+def name_faults(model: ModelConfig, environment: Environment) -> Iterator[FieldError]:
+    """What is wrong with the names of a model and its fallbacks, as far as their variables are set."""
+    for index, each in enumerate([model, *model.fallback_settings], -1):
+        try:
+            if not environment.unset(each.name):
+                check_model_name(environment.expand(each.name).strip())
+        except FieldError as error:
+            yield error if each is model else in_fallback(index, error)
+
+
+def under_key(key: str, error: FieldError) -> FieldError:
+    """An error about `model`, made to point at another key that takes a model."""
+    return FieldError((key, *error.path[1:]), key + str(error).removeprefix("model"))
 
 
 def in_fallback(index: int, error: FieldError) -> FieldError:

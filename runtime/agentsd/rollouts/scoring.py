@@ -62,6 +62,6 @@ class Scorer:
                 messages += await self.store.conversations.by_turn(reply.agent, reply.conversation, turn.turn)
         if messages and (stable := handle.state.stable):
             with contextlib.suppress(TurnError, Overloaded):
-                ask = partial(self.governor.budget(handle).ask, stable.resources.model)
+                ask = partial(self.governor.budget(handle).ask, stable.resources.judge or stable.resources.model)
                 return (await judge(ask, rubric, messages)).met
         return None

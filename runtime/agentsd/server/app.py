@@ -12,6 +12,7 @@ from agentsd.server.body_limits import BodyLimits
 from agentsd.server.routes import (
     agents,
     calls,
+    cases,
     changes,
     chat,
     checks,
@@ -60,7 +61,8 @@ def create_app(host: Host, tokens: Tokens, counters: metrics.Metrics) -> FastAPI
     rollouts.add_routes(app, registry, host.rollouts, host.ratings)
     users.add_routes(app, host.user_data)
     named_tokens.add_routes(app, host.tokens)
-    checks.add_routes(app, host.checks)
+    checks.add_routes(app, host.evals)
+    cases.add_routes(app, host.registry, host.source, host.git, host.store, host.settings)
     nodes.add_routes(app, host.node)
     console_files.add_routes(app, tokens)
     metrics.add_routes(app, counters)

@@ -25,6 +25,11 @@ def user_account(agent: str, user: str) -> str:
     return agent + _OF_USER + user
 
 
+def evals_account(agent: str) -> str:
+    """The account in which an agent's evals are counted. No user's id has a control character."""
+    return user_account(agent, "\x1fevals")
+
+
 class Spending:
     """The daily counts of each account. Those of agents are cached in memory."""
 

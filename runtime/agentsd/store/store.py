@@ -21,6 +21,7 @@ from agentsd.store.erasure.attributions import (
     is_in_a_conversation,
     turns_with_words_of,
 )
+from agentsd.store.evals import EvalRecords
 from agentsd.store.feedback import Feedback
 from agentsd.store.images import Images
 from agentsd.store.inbox import Inbox
@@ -62,6 +63,7 @@ class Store:
         self.summaries = Summaries(self.database)
         self.calls = Calls(self.database)
         self.attributions = Attributions(self.database)
+        self.evals = EvalRecords(self.database)
         self.tokens = NamedTokens(self.database)
         self._contexts = Contexts(self.database)
 
@@ -148,6 +150,7 @@ class Store:
         await self.journal.forget(user)
         had_items = await self.items.forget(user)
         turns = await self.attributions.turns_of(user)
+        had_items |= await self.evals.forget(turns)
         searched = await self.journal.forget_quotes(turns)
         while await self.database.write_gently("journal", lambda db: forget_some(db, scope=user_scope(user))):
             pass

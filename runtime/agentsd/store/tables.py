@@ -278,6 +278,28 @@ vectors = Table(
     Index("vectors_by_conversation", "conversation"),
 )
 
+# What a revision answered to a case, by a digest of all that can change it.
+case_results = Table(
+    "case_results",
+    metadata,
+    *_text("agent", "key", primary_key=True),
+    *_text("body"),  # JSON
+    Column("turn", Text),  # that wrote the revision, if an agent did
+    Column("created", Double, nullable=False),
+    Index("case_results_by_age", "created"),
+    Index("case_results_by_turn", "turn"),
+)
+
+# The comparisons that proposals and commits name in their trailer `Evidence`.
+evidence = Table(
+    "evidence",
+    metadata,
+    *_text("id", primary_key=True),
+    *_text("body"),  # JSON
+    Column("turn", Text),  # as in `case_results`
+    Index("evidence_by_turn", "turn"),
+)
+
 # A rename touches git and the database. Its row lets a start after a crash finish the second half.
 renames = Table("renames", metadata, *_text("old", primary_key=True), *_text("new"))
 
@@ -309,7 +331,7 @@ git_packs = Table(
 OWNED = (conversations, context, memories, store_items)
 """The tables whose rows follow an agent to its new name, which must have none."""
 
-BOOKKEEPING = (spending, standing, deliveries)
+BOOKKEEPING = (spending, standing, deliveries, case_results)
 """The tables whose rows follow a renamed agent, in place of any that an earlier agent left there."""
 RECORDS = (journal, calls, attributions)
 """The tables whose rows follow a renamed agent, and join any that an earlier agent left there."""

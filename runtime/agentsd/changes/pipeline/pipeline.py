@@ -118,6 +118,7 @@ class Pipeline:
                 if on_trial:
                     on_trial(trial)
                 return trial
+            change = trials.with_evidence(change)
             if change.gates.needs_approval:
                 return await self._approval.propose(handle, change)
             async with self._build.built(handle, change) as built:

@@ -1,4 +1,4 @@
-"""The pipeline's trial stage: installs packages, proves new code and servers, and runs the checks.
+"""The pipeline's trial stage: installs packages, proves new code and servers, and runs the checks and evals.
 
 A rollback is never put on trial, though it too gets here any packages that this machine lacks.
 """
@@ -6,7 +6,7 @@ A rollback is never put on trial, though it too gets here any packages that this
 import asyncio
 from collections.abc import Callable, Coroutine, Hashable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from agentsd.agent.builder import Parts
 from agentsd.agent.revision import Resources
@@ -15,6 +15,7 @@ from agentsd.changes.pipeline.build import START_SECONDS, BuildStage, Transient,
 from agentsd.config.spec import Spec
 from agentsd.errors import Unreachable
 from agentsd.history.baseline import Baseline
+from agentsd.history.evidence import EvidenceNote
 from agentsd.history.sides.state import Sides
 from agentsd.registry.handle import AgentHandle
 from agentsd.tools.packages.installer import InstalledPackages
@@ -23,8 +24,9 @@ from agentsd_watcher import FileReading, Moved
 
 _RECHECK_SECONDS = 0.25
 
-Gate = Callable[[Spec, Resources], Coroutine[None, None, None]]
-"""Runs a candidate's checks. Raises `FieldError`."""
+T = TypeVar("T")
+Gate = Callable[[AgentHandle, Change, Resources], Coroutine[None, None, EvidenceNote | None]]
+"""Runs the checks and evals of what a change would serve. Raises `FieldError`."""
 
 
 class Trial(NamedTuple):
@@ -32,7 +34,7 @@ class Trial(NamedTuple):
 
     spec: Spec
     parts: Parts
-    runs_checks: bool
+    gated: Change | None  # the change, if it must go through the gate
     reading: FileReading | None  # the edited files, whose next change ends the trial
     sides: Sides | None = None
     installs: bool = False  # Then it is only to install the packages of `spec`.
@@ -46,6 +48,7 @@ class TrialStage:
     build: BuildStage
     gate: Gate
     _passed: set[Hashable] = field(default_factory=set)
+    _evidence: dict[str, EvidenceNote | None] = field(default_factory=dict)  # by the digest of what was tried
     _built: list[Resources] = field(default_factory=list)
     _installed: list[InstalledPackages] = field(default_factory=list)
 
@@ -64,10 +67,16 @@ class TrialStage:
         if change.served is None or not is_tried:
             return None
         parts = self._new_parts(handle, change, change.served)
-        runs_checks = self._needs_checks(handle.baseline, change, change.served)
-        if not (parts or runs_checks):
+        gated = change if self._needs_gate(handle.baseline, change, change.served) else None
+        if not (parts or gated):
             return None
-        return Trial(change.served, parts, runs_checks, change.reading if change.from_disk else None, change.sides)
+        return Trial(change.served, parts, gated, change.reading if change.from_disk else None, change.sides)
+
+    def with_evidence(self, change: Change) -> Change:
+        """The change, with what the gate has found about it."""
+        if not (self._evidence and change.served):
+            return change
+        return change.with_evidence(self._evidence.get(change.served.config_digest))
 
     async def run(self, handle: AgentHandle, trial: Trial) -> None:
         """Runs a trial. Raises `ConfigError` if it fails, and `Moved` if the files change meanwhile."""
@@ -79,10 +88,10 @@ class TrialStage:
             await _while_current(trial.reading, self._build_and_keep(handle, spec))
             resources = self._built[-1]
             await _while_current(trial.reading, builder.prove(spec, resources, trial.parts))
-            if trial.runs_checks:
+            if trial.gated:
                 await resources.servers_tried(START_SECONDS)
-                await _while_current(trial.reading, self.gate(spec, resources))
-                self._passed.add(spec.config_digest)
+                found = await _while_current(trial.reading, self.gate(handle, trial.gated, resources))
+                self._evidence[spec.config_digest] = found
         self._passed.update(trial.parts)
 
     async def _build_and_keep(self, handle: AgentHandle, spec: Spec) -> None:
@@ -106,7 +115,7 @@ class TrialStage:
                 sides = (before.sides.latest, before.sides.stable) if before else ()
                 is_new = sides and all(each.packages_digest != spec.packages_digest for each in sides)
                 patience = START_SECONDS if is_new and change.gates.phase is not StartPhase.RUNNING else None
-                return Trial(spec, {}, False, reading, installs=True, patience=patience)
+                return Trial(spec, {}, None, reading, installs=True, patience=patience)
         return None
 
     def _new_parts(self, handle: AgentHandle, change: Change, spec: Spec) -> Parts:
@@ -123,11 +132,13 @@ class TrialStage:
             return new
         return {key: part for key, part in new.items() if part.section != "mcp_servers"}
 
-    def _needs_checks(self, before: Baseline | None, change: Change, spec: Spec) -> bool:
-        if not spec.base.checks or change.gates.checked or spec.config_digest in self._passed:
+    def _needs_gate(self, before: Baseline | None, change: Change, spec: Spec) -> bool:
+        if not (spec.base.checks or (spec.cases and before)):
             return False
-        if change.kind is Kind.SELF_CHANGE:
-            return spec.base.gate != "none"
+        if change.gates.checked or spec.config_digest in self._evidence:
+            return False
+        if change.kind is Kind.SELF_CHANGE:  # A proposal gets its evidence even where nothing must pass.
+            return spec.base.gate != "none" or bool(spec.cases and change.gates.needs_approval)
         if spec.base.gate != "all" or not (change.from_disk or _releases(before, change)):
             return False
         if before and before.sides.latest.config_digest == spec.config_digest:
@@ -145,14 +156,14 @@ def _releases(before: Baseline | None, change: Change) -> bool:
     return bool(before and change.cause.verdict == "finished" and before.sides.candidate is None)
 
 
-async def _while_current(reading: FileReading | None, trial: Coroutine[None, None, None]) -> None:
+async def _while_current(reading: FileReading | None, trial: Coroutine[None, None, T]) -> T:
     """Raises `Moved` once the files on trial have changed, so that a server that hangs holds up no later edit."""
     task = asyncio.create_task(trial)
     try:
         while not (await asyncio.wait([task], timeout=_RECHECK_SECONDS))[0]:
             if reading and not await in_thread(reading.is_current):
                 raise Moved("the files changed during their trial")
-        task.result()
+        return task.result()
     finally:
         task.cancel()
         await asyncio.gather(task, return_exceptions=True)

@@ -180,6 +180,9 @@ def describe_edit(old: Spec | None, new: Spec | None) -> str:
     old_code, new_code = old.python_sources, new.python_sources
     keys += [path for path in {**old_code, **new_code} if old_code.get(path) != new_code.get(path)]
     keys += sorted({page.path for page in {*old.pages} ^ {*new.pages}})
+    keys += [each.path for name, each in new.cases.items() if old.cases.get(name, each) != each]
+    if old.base.editable_part != new.base.editable_part and "instructions" not in keys:
+        keys.append("instructions")
     if old.requirements != new.requirements and "requirements" not in keys:
         keys.append("requirements")
     if keys:

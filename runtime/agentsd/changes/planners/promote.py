@@ -87,6 +87,9 @@ class _Draft:
     files: dict[str, bytes | None]
 
     def fold_in(self, key: str, value: Any) -> None:
+        if key == "instructions" and (part := self.spec.base.editable_part):
+            self._rewrite_prompt(part.file, value if value.endswith("\n") else f"{value}\n")
+            return
         path = key.split(".", 1)
         for layer in self.spec.layers.stack:
             sets_it = layer.depth(path) == len(path) or (key == "instructions" and "instructions_file" in layer.data)
@@ -102,10 +105,7 @@ class _Draft:
     def _fold_in_instructions(self, text: str) -> None:
         spec = self.spec
         if spec.base.instructions_file is not None and spec.layers.origin(["instructions_file"]).file == spec.base_path:
-            path = spec.instruction_parts[0].file
-            if sharing := self._sharing(path):
-                raise Refusal(Reason.CONFLICT, f"{path} also holds the instructions of {sharing}")
-            self.files[path] = resaved(text, self.files[path] or b"")
+            self._rewrite_prompt(spec.instruction_parts[0].file, text)
             return
         for part in spec.instruction_parts:
             is_copied = part.text.strip() and " ".join(part.text.split()) in " ".join(text.split())
@@ -114,6 +114,11 @@ class _Draft:
                     f"the instructions have a part from {part.file}, shared with {sharing}, which would be copied"
                 )
         self._set(["instructions"], text)
+
+    def _rewrite_prompt(self, path: str, text: str) -> None:
+        if sharing := self._sharing(path):
+            raise Refusal(Reason.CONFLICT, f"{path} also holds the instructions of {sharing}")
+        self.files[path] = resaved(text, self.files[path] or b"")
 
     def _fold_in_skill(self, name: str) -> None:
         spec = self.spec

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import ValidationError
@@ -27,22 +27,23 @@ class SelfChange:
     """What a meta-tool asks for."""
 
     action: str  # the meta-tool
-    permission: str
+    permission: str | None  # None for `improve`, which needs an editable part in its place
     summary: str
     edit: Callable[[Spec], Entries]  # gives the new overlay, from whatever serves when its turn comes
     epoch: int  # of the revision that the model call ran on
     conversation: str | None = None
     turn: str | None = None
     private: tuple[str, ...] = ()  # the ids of its user and conversation, which must not go into git
+    reason: str = ""
 
 
 def plan_self_change(source: Source, handle: AgentHandle, state: FileState, request: SelfChange) -> Change | None:
     """Plans the commit to an agent's overlay. None if it would change nothing."""
     before = handle.baseline
-    if before is None or not before.spec.base.allows(request.permission):
-        raise Refusal(
-            Reason.NOT_ALLOWED, f"{request.action} is not allowed: it needs open mode and {request.permission}"
-        )
+    permission = request.permission
+    if not (before and (before.spec.base.allows(permission) if permission else before.spec.base.editable_part)):
+        needs = f"open mode and {permission}" if permission else "an editable part of the instructions"
+        raise Refusal(Reason.NOT_ALLOWED, f"{request.action} is not allowed: it needs {needs}")
     if request.epoch != handle.state.epoch:
         raise Refusal(
             Reason.STALE,
@@ -70,7 +71,8 @@ def plan_self_change(source: Source, handle: AgentHandle, state: FileState, requ
     step = Step(request.action, request.summary, {path: spec.files[path]}, author, trailers=trailers)
     gates = Gates(capped=True, needs_approval=spec.base.open_mode.needs_approval(request.action))
     ledger, cause = before.ledger.counted(), Cause(self_change=(turn, conversation))
-    return Change(Kind.SELF_CHANGE, request.summary, spec, ledger, (step,), reading, gates=gates, cause=cause)
+    change = Change(Kind.SELF_CHANGE, request.summary, spec, ledger, (step,), reading, gates=gates, cause=cause)
+    return replace(change, reason=request.reason)
 
 
 def _refuse_ids(request: SelfChange, entries: Entries) -> None:

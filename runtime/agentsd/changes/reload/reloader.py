@@ -218,7 +218,7 @@ class ConfigReloader:
 
         def on_trial(trial: Trial) -> None:
             self._note_installation(handle, trial)
-            if trial.runs_checks or (trial.installs and handle.revision):
+            if trial.gated or (trial.installs and handle.revision):
                 state.reading = reading  # Other changes go on beside files on a long trial, as beside rejected ones.
 
         try:

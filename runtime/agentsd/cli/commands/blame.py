@@ -11,10 +11,10 @@ import typer
 
 from agentsd.app.offline import Offline
 from agentsd.cli.client import Client, agent_path
-from agentsd.cli.commands.checks import progress
 from agentsd.cli.commands.rollouts import warn_of_rollout
 from agentsd.cli.options import Agent, At, Conversation, Dir, Json
 from agentsd.cli.output import local_time, print_json, say, short, table, warn
+from agentsd.cli.rehearsing import progress
 from agentsd.errors import NotFound
 from agentsd.history.blame import blame as blame_fields
 from agentsd.util.text import for_terminal, one_line
@@ -73,7 +73,7 @@ def replay(
 ) -> None:
     """Say a conversation's user turns again under another revision, with recorded tool results and no side effects."""
     offline, body = Offline.at(directory), {"conversation": conversation, "at": at, "limit": limit}
-    events = progress(offline, agent, "replay", body, lambda service: service.replay(agent, conversation, at, limit))
+    events = progress(offline, agent, "replay", body, lambda evals: evals.checks.replay(agent, conversation, at, limit))
     commit = next(events)["commit"]
     if as_json:
         turns = [{key: event[key] for key in ("user", "real", "replayed")} for event in events]
@@ -104,7 +104,7 @@ def bisect(
     """Find the first commit at which a check fails. Neither the files nor the live agent are touched."""
     offline, show = Offline.at(directory), warn if as_json else say
     for event in progress(
-        offline, agent, "bisect", {"check": check, "good": good}, lambda service: service.bisect(agent, check, good)
+        offline, agent, "bisect", {"check": check, "good": good}, lambda evals: evals.checks.bisect(agent, check, good)
     ):
         match event.pop("event"):
             case "begin":

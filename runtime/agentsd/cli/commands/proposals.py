@@ -7,20 +7,23 @@ import typer
 
 from agentsd.app.offline import Offline
 from agentsd.approvals.proposals import approver, is_closed, open_proposals
+from agentsd.changes.planners.improvement import IMPROVE
 from agentsd.cli.client import Client
 from agentsd.cli.commands.changes import change
 from agentsd.cli.daemon_or_host import who
+from agentsd.cli.findings import show_eval
 from agentsd.cli.options import AnyAgent, Dir, Json
 from agentsd.cli.output import local_time, print_diff, print_json, say
 from agentsd.errors import AgentsdError, NotFound
 from agentsd.history.baseline import last_served
+from agentsd.history.evidence import evidence_of
 from agentsd.history.sides.state import Sides
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="From `agentsd proposals`.")]
 
 
 def proposals(agent: AnyAgent = None, directory: Dir = None, as_json: Json = False) -> None:
-    """List the self-changes that wait for approval, each with its diff."""
+    """List the self-changes that wait for approval, each with its diff and its evidence."""
     offline = Offline.at(directory)
     if agent:
         offline.require(agent)
@@ -28,8 +31,13 @@ def proposals(agent: AnyAgent = None, directory: Dir = None, as_json: Json = Fal
     if as_json:
         return print_json(found)
     for each in found:
-        where = f"in conversation {each['conversation']}, {local_time(each['time'])}"
+        origin = "by improve" if each["action"] == IMPROVE else f"in conversation {each['conversation']}"
+        where = f"{origin}, {local_time(each['time'])}"
         say(f"{each['id']}  {each['agent']}: {each['summary']} ({each['state']}; {where})", bold=True)
+        if evidence := each["evidence"]:
+            say(f"  {evidence['reason']}")
+            for comparison in evidence["evals"]:
+                show_eval(comparison, say)
         print_diff(each["diff"] + "\n")
     return None if found else say("No proposal waits.")
 
@@ -64,7 +72,7 @@ def _agent(offline: Offline, proposal: str) -> str:
 def _proposals(offline: Offline, *, decided: bool = False) -> Sequence[Mapping[str, Any]]:
     if client := Client.find(offline):
         return list(client.get(f"/api/proposals?decided={decided}"))
-    source, found = offline.source, []
+    source, found, notes = offline.source, [], []
     for proposal in open_proposals(source) if source else ():
         assert source
         sides: Sides | None
@@ -75,4 +83,7 @@ def _proposals(offline: Offline, *, decided: bool = False) -> Sequence[Mapping[s
             sides = served.sides if served else None
         if not (is_closed(source, proposal) or approver(source, proposal, sides.files if sides else None)):
             found.append(proposal.describe(sides))
-    return found
+            notes.append(proposal.evidence)
+    ids = [note.id for note in notes if note]
+    stored = (offline.from_store(lambda store: store.evals.evidence(ids)) if ids else None) or {}
+    return [each | {"evidence": evidence_of(note, stored)} for each, note in zip(found, notes, strict=True)]

@@ -49,7 +49,8 @@ def json_schema() -> dict[str, Any]:
     schema = ProcessConfig.model_json_schema(schema_generator=_AsTyped)
     keys = schema["properties"]
     text = {"type": ["string", "number", "boolean"]}
-    part = {"type": "object", "properties": {"file": text}, "required": ["file"], "additionalProperties": False}
+    of_part = {"file": text, "editable": {"type": "boolean"}}
+    part = {"type": "object", "properties": of_part, "required": ["file"], "additionalProperties": False}
     keys["instructions"] = _or(keys["instructions"], part, {"type": "array", "items": {"anyOf": [text, part]}})
     inner = {key: {"$ref": f"#/properties/{key}"} for key in keys if key not in ("extends", "environments")}
     environment = {"type": ["object", "null"], "properties": inner, "additionalProperties": False}

@@ -49,6 +49,11 @@ def schema_warnings(schema: Mapping[str, Any] | None) -> Iterator[FieldError]:
             yield FieldError(("output_schema", *path, "format"), f"output_schema: {message}")
 
 
+def unfenced(text: str) -> str:
+    """An answer without the Markdown fence around it, if it has one."""
+    return (fenced[1] if (fenced := _FENCED.fullmatch(text.strip())) else text).strip()
+
+
 def as_json(text: str, schema: Mapping[str, Any]) -> str:
     """The JSON of an answer, without a Markdown fence. Raises `ValueError`, which says how it fails the schema."""
     from jsonschema.exceptions import best_match
@@ -57,7 +62,7 @@ def as_json(text: str, schema: Mapping[str, Any]) -> str:
 
     from agentsd.config.json_schema.validator import FORMAT_CHECKER, Validator
 
-    bare = (fenced[1] if (fenced := _FENCED.fullmatch(text.strip())) else text).strip()
+    bare = unfenced(text)
     try:
         value = from_json(bare, allow_inf_nan=False)
     except ValueError as error:

@@ -12,6 +12,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    PrivateAttr,
     Tag,
     field_validator,
     model_validator,
@@ -20,7 +21,8 @@ from pydantic import (
 from agentsd.config.allowlists import url_parts
 from agentsd.config.json_schema.dialects import unwrapped
 from agentsd.config.json_schema.output_schema import schema_fault
-from agentsd.config.schema.checks import CheckConfig, Texts
+from agentsd.config.schema.checks import CheckConfig, EvalConfig, Texts
+from agentsd.config.schema.editable import EditablePart
 from agentsd.config.schema.governance import BudgetConfig, HealthConfig, MemoryConfig, MissionConfig
 from agentsd.config.schema.mcp_servers import McpServerConfig
 from agentsd.config.schema.rollout import RolloutConfig
@@ -192,7 +194,7 @@ class ProcessConfig(Section):
     """For each environment, keys that are laid over all the rest. `--env` picks one."""
     instructions: str = ""
     """The system prompt, exactly as typed: nothing in it is expanded. A file may also give a list of parts, each a text
-    or `file: PATH`."""
+    or `file: PATH`. A file with `editable: true` is the only part that the agent or `improve` may change."""
     instructions_file: str | None = None
     """In place of `instructions`: a file inside the directory that is not git-ignored, a `.env` or an overlay."""
     conversation_max_messages: int = Field(100, gt=0, le=1_000_000_000)
@@ -242,13 +244,19 @@ class ProcessConfig(Section):
     budget: BudgetConfig | None = None
     """Limits on what the agent and its children spend. A day is one of UTC."""
     mission: MissionConfig | None = None
-    """An objective. Once the agent's model judges it to be met, the agent's triggers stop."""
+    """An objective. Once a model judges it to be met, the agent's triggers stop."""
     health: HealthConfig | None = None
     """When the agent counts as unhealthy, and what happens then."""
     checks: dict[Name, CheckConfig] = Field(default_factory=dict)
     """Test conversations that a revision must get right, by name."""
+    evals: dict[Name, EvalConfig] = Field(default_factory=dict)
+    """Sets of cases on which two revisions are compared, by name. Some cases may fail."""
+    judge_model: Model | None = None
+    """The model of every judge: in checks, evals, rollouts and a mission. By default, the stable revision's."""
     gate: Literal["self_changes", "all", "none"] = "self_changes"
-    """Which changes must pass the checks: the agent's own, people's edits too, or none. A rollback never has to."""
+    """Which changes must pass the checks and evals: the agent's own, people's too, or none. A rollback never has to."""
+
+    _editable: EditablePart | None = PrivateAttr(None)
 
     ALIASES: ClassVar = {"mcpServers": "mcp_servers"}
 
@@ -298,6 +306,33 @@ class ProcessConfig(Section):
         return ModelConfig(name=self.embeddings) if isinstance(self.embeddings, str) else self.embeddings
 
     @property
+    def judge_settings(self) -> ModelConfig | None:
+        """`judge_model` as a `ModelConfig`."""
+        return ModelConfig(name=self.judge_model) if isinstance(self.judge_model, str) else self.judge_model
+
+    @property
+    def editable_part(self) -> EditablePart | None:
+        """The part of the instructions that its files mark as editable."""
+        return self._editable
+
+    @property
+    def editable_text(self) -> str:
+        """What an overlay's `instructions` replace: the editable part, or else the whole."""
+        return self._editable.text if self._editable else self.instructions
+
+    def with_editable_part(self, part: EditablePart | None) -> Self:
+        """A copy whose instructions have this editable part."""
+        copy = self.model_copy()
+        copy._editable = part
+        return copy
+
+    def with_editable_text(self, text: str) -> Self:
+        """A copy with `text` in the place of its `editable_text`."""
+        part = self._editable
+        copy = self.model_copy(update={"instructions": part.instructions_with(text) if part else text})
+        return copy.with_editable_part(part and part._replace(text=text.strip("\n")))
+
+    @property
     def has_users(self) -> bool:
         """True if the file speaks of users, by any key. A conversation that has no owner is then closed to them."""
         binds = any(rule.bind for rule in self.tool_rules.values())
@@ -312,6 +347,11 @@ class ProcessConfig(Section):
     def is_open(self) -> bool:
         """True if the agent is in open mode."""
         return self.execution_mode is ExecutionMode.OPEN
+
+    @property
+    def can_have_overlay(self) -> bool:
+        """True if the agent or `improve` may change anything."""
+        return self.is_open or bool(self._editable)
 
     @property
     def model_settings(self) -> ModelConfig:
@@ -341,6 +381,8 @@ class ProcessConfig(Section):
             yield Setting(("secrets", name, "value"), secret.value, credential=True)
         if embeddings := self.embedding_settings:
             yield from embeddings.connection_settings("embeddings")
+        if judge := self.judge_settings:
+            yield from judge.connection_settings("judge_model")
         for name, rule in self.tool_rules.items():
             yield Setting(("tool_rules", name, "notify"), rule.notify or "")
         owners: dict[tuple[str, ...], dict[str, TriggerConfig]] = {

@@ -33,15 +33,18 @@ class BudgetConfig(DailyLimits):
     """The most tool calls in one turn. Past it a tool does not run, and the model is told why."""
     per_user: DailyLimits | None = None
     """Daily limits that hold for each user."""
+    evals: DailyLimits | None = None
+    """Daily limits for evals and `improve`, which spend nothing of the others. By default 50,000 runs, and
+    `max_cost_per_day` once more."""
 
     @property
     def limits_cost(self) -> bool:
         """True if a limit is in money."""
-        return any(each and each.max_cost_per_day is not None for each in (self, self.per_user))
+        return any(each and each.max_cost_per_day is not None for each in (self, self.per_user, self.evals))
 
 
 class MissionConfig(Section):
-    """An objective for the agent, and the criteria by which its model judges whether it is met."""
+    """An objective for the agent, and the criteria by which a model judges whether it is met."""
 
     objective: str = Field(min_length=1)
     """What the agent is to achieve. It is added to the system prompt."""

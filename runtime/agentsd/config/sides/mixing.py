@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agentsd.config import layout
-from agentsd.config.instructions import InstructionPart, joined
+from agentsd.config.instructions import InstructionPart, editable_among, joined
 from agentsd.config.knowledge import Page
 from agentsd.config.overlay import Overlay
 from agentsd.config.python_files import PythonFolder, folders_among, references, split_reference
 from agentsd.config.schema import ProcessConfig
 from agentsd.config.schema.checks import listed
+from agentsd.config.schema.editable import EditablePart
 from agentsd.config.schema.mcp_servers import McpServerConfig
 from agentsd.config.sides.credentials import model_with_credentials_of, server_with_credentials_of
 from agentsd.config.sides.rules import with_what_tools_need
@@ -56,6 +57,7 @@ class Mix:
             "requirements": packages.base.requirements,
         }
         base = self._with_credentials(self.newest.base.model_copy(update=behaviour))
+        base = base.with_editable_part(self._editable(parts))
         python = self._python(base)
         found = replace(
             self.newest,
@@ -101,6 +103,15 @@ class Mix:
                 follows = [each for each in theirs[: theirs.index(key)] if each in order]
                 order.insert(order.index(follows[-1]) + 1 if follows else 0, key)
         return [dict(keyed_parts(parts[key].instruction_parts))[key] for key in order]
+
+    def _editable(self, parts: list[InstructionPart]) -> EditablePart | None:
+        """The part that the overlay's instructions were written for. If it is not among these, they only add."""
+        key = OVERLAY + "instructions"
+        marked = (self._origin(key) if any(self._present(key)) else self.newest).base.editable_part
+        if marked is None:
+            return None
+        found = editable_among([it._replace(is_editable=it.is_whole_file and it.file == marked.file) for it in parts])
+        return found or EditablePart(marked.file, joined(parts), "", "")
 
     def _instructions(self, parts: list[InstructionPart]) -> dict[str, Any]:
         """A single text serves exactly as typed, so a version that has just these parts gives its own."""

@@ -23,6 +23,7 @@ _PATHS = ("instructions_file", "requirements")  # What their files say counts, a
 RULES = (
     *("description", "extends", "environments", "execution_mode", "open_mode", "tool_rules", "users", "rollout"),
     *("embeddings", "secrets", "triggers", "processes", "memory", "budget", "mission", "health", "checks", "gate"),
+    *("evals", "judge_model"),
 )
 
 

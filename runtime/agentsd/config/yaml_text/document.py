@@ -1,15 +1,17 @@
 """Parses YAML to plain data, and keeps each value's position for error messages."""
 
+import contextlib
 import itertools
 import json
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML
 from ruamel.yaml.composer import Composer, MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError, ReusedAnchorWarning
+from ruamel.yaml.events import SequenceEndEvent, SequenceStartEvent, StreamEndEvent
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
@@ -90,9 +92,9 @@ def decode(file: str, data: bytes) -> str:
 
 def parse(file: str, data: bytes, limits: Limits) -> Document:
     """Parses a YAML file whose root is a mapping. Raises `ConfigError`."""
-    # Nobody sees a space at the end of a line, or the last line's end, so neither may change what a file means.
-    text = "".join(line.rstrip(" \t") + "\n" for line in decode(file, data).removesuffix("\n").split("\n"))
-    root = _compose(file, text, limits)
+    text = _text_of(file, data)
+    with _reading(file, text, limits) as yaml:
+        root = yaml.compose(text)
     if root is None or root.tag == f"{_CORE}null":
         raise ConfigError(file, 1, "the file is empty")
     if not isinstance(root, MappingNode):
@@ -101,7 +103,35 @@ def parse(file: str, data: bytes, limits: Limits) -> Document:
     return Document(file, _Expansion(file, limits).value(root, 1), root)
 
 
-def _compose(file: str, text: str, limits: Limits) -> Any:
+def parse_items(file: str, data: bytes, limits: Limits) -> Iterator[Document]:
+    """Parses a YAML file whose root is a list of mappings, one at a time. Raises `ConfigError`."""
+    text, expansion = _text_of(file, data), _Expansion(file, limits)
+    with _reading(file, text, limits) as yaml:
+        _, parser = yaml.get_constructor_parser(text)
+        parser.get_event()  # The stream begins.
+        if parser.check_event(StreamEndEvent):
+            return
+        parser.get_event()  # The document begins.
+        if not isinstance(start := parser.get_event(), SequenceStartEvent):
+            raise ConfigError(file, start.start_mark.line + 1, "expected a list, whose entries begin with `- `")
+        while not parser.check_event(SequenceEndEvent):
+            node = yaml.composer.compose_node(None, None)
+            if not isinstance(node, MappingNode):
+                raise ConfigError(file, node.start_mark.line + 1, "expected `key: value` lines in each entry")
+            yield Document(file, expansion.value(node, 2), node)
+        parser.get_event(), parser.get_event()  # The list and the document end.
+        if not isinstance(further := parser.get_event(), StreamEndEvent):
+            raise ConfigError(file, further.start_mark.line + 1, "a second document begins; remove the `---`")
+
+
+def _text_of(file: str, data: bytes) -> str:
+    # Nobody sees a space at the end of a line, or the last line's end, so neither may change what a file means.
+    return "".join(line.rstrip(" \t") + "\n" for line in decode(file, data).removesuffix("\n").split("\n"))
+
+
+@contextlib.contextmanager
+def _reading(file: str, text: str, limits: Limits) -> Iterator[YAML]:
+    """A reader that keeps to the limits. Its errors in the block become ours."""
     counted = itertools.count(1)
 
     class Counting(Composer):
@@ -114,7 +144,7 @@ def _compose(file: str, text: str, limits: Limits) -> Any:
     yaml.Composer = Counting
     yaml.max_depth = limits.nesting
     try:
-        return yaml.compose(text)
+        yield yaml
     except MaxDepthExceededError as error:
         raise _too_deep(file, error.problem_mark.line + 1, limits) from None
     except MarkedYAMLError as error:

@@ -28,7 +28,8 @@ def held_against(files: Spec, stable: Spec) -> Units:
 
 def shadowed(spec: Spec) -> set[str]:
     """The units of the base files that reach nobody, because the overlay stands in their place."""
-    return set(filter(is_instructions, spec.units)) if "instructions" in spec.overlay.entries else set()
+    replaces_all = "instructions" in spec.overlay.entries and not spec.base.editable_part
+    return set(filter(is_instructions, spec.units)) if replaces_all else set()
 
 
 def parted(held: Units) -> tuple[Units, Units]:

@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 
 from agentsd.config.agent_files import LARGE_FILES
+from agentsd.config.cases.formats import READERS
+from agentsd.config.cases.reading import MOST_BYTES
 from agentsd.config.loader import Loader
 from agentsd.config.overlay import digest
 from agentsd.config.variables import Setting
@@ -29,6 +31,8 @@ def open_folder(settings: Settings) -> Folder:
 def folder_at(path: Path, settings: Settings) -> Folder:
     """A directory, with the limits on its files' sizes."""
     larger = dict.fromkeys(LARGE_FILES, max(settings.max_agent_bytes, settings.max_file_bytes))
+    # Only the loader knows which of these hold cases, and it keeps the others to the usual limit.
+    larger |= dict.fromkeys([*READERS, *map(str.upper, READERS)], max(MOST_BYTES, settings.max_file_bytes))
     return Folder(path, settings.max_file_bytes, larger)
 
 

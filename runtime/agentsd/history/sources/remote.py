@@ -84,10 +84,11 @@ class RemoteSource(Source):
             return spec, files  # Going to upstream's present files takes the pin away.
         for each in self._deployed_commits(spec, commit):
             if not self.repo.differing(each, spec.base_files) and self.signatures.deploys(each):
-                turned_away = FileReading(present)
+                turned_away, cases = FileReading(present), set[str]()
                 with contextlib.suppress(ConfigError):
-                    self.loader.load(spec.name, turned_away.read)
-                paths = {*turned_away.seen, *layout.base_paths(spec.name)} - {spec.overlay_path}
+                    newest = self.loader.load(spec.name, turned_away.read)
+                    cases = newest.case_paths if newest else cases  # A new case mends nothing, and so ends no pin.
+                paths = {*turned_away.seen, *layout.base_paths(spec.name)} - {spec.overlay_path, *cases}
                 return spec, files | {layout.pin_path(spec.name): Pin.against(each, paths, present).render()}
         message = f"no commit that can be deployed from the followed branch has the base files of {commit[:12]}"
         raise Refusal(Reason.NOT_ALLOWED, message)

@@ -1,9 +1,11 @@
 """Works out which files `rollback --to` writes in a work tree: the agent's own, and a pin for those that it shares."""
 
+import contextlib
 from collections.abc import Collection
 from functools import cache
 
 from agentsd.config import layout
+from agentsd.config.cases.reading import parse_cases
 from agentsd.config.local_pin import LocalPin, moved_listing
 from agentsd.config.overlay import digest
 from agentsd.config.spec import Spec
@@ -22,12 +24,13 @@ def restoring_files(source: Source, wanted: Spec, commit: str) -> tuple[Spec, Fi
     name, disk = wanted.name, FileReading(source.folder.read)
     top = {path: wanted.contents[path] for path in (*layout.base_paths(name), wanted.overlay_path)}
     referred = {path: data for path, data in wanted.contents.items() if path not in top}
-    shared = _shared(source, name, referred, disk)
+    referred |= _present_cases(wanted, disk)
+    shared = _shared(source, name, referred, disk) - wanted.case_paths
     own = {path: data for path, data in referred.items() if path not in shared}
 
     pin: dict[str, bytes | None] = {layout.local_pin_path(name): None}
     if is_pinned := any(not _same_text(disk.look(path), referred[path]) for path in shared):
-        pin[layout.local_pin_path(name)] = LocalPin.of(commit, top[wanted.base_path], own).render()
+        pin[layout.local_pin_path(name)] = LocalPin.of(commit, top[wanted.base_path], own, wanted.case_paths).render()
         for path in shared:
             data = referred[path]
             copy = moved_listing(data, "", layout.pinned_copy(name, "")) if layout.is_listing(path) else data
@@ -45,6 +48,17 @@ def restoring_files(source: Source, wanted: Spec, commit: str) -> tuple[Spec, Fi
     if source.repo.obstacle():
         needless = set()  # In a merge the disk says nothing of what the files will be.
     return spec, {path: data for path, data in files.items() if path not in needless and not layout.is_listing(path)}
+
+
+def _present_cases(wanted: Spec, disk: FileReading) -> Files:
+    """The files of cases that are on disk and valid. They are no behaviour, so a rollback leaves them as they are."""
+    found = {}
+    for path in wanted.case_paths:
+        if isinstance(data := disk.look(path), bytes):
+            with contextlib.suppress(ConfigError):
+                parse_cases(path, data, wanted.limits)
+                found[path] = data
+    return found
 
 
 def pin_files(source: Source, name: str) -> list[str]:

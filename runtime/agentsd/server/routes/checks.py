@@ -1,4 +1,4 @@
-"""The routes of `test`, `replay` and `bisect`. Each answers with a stream of events."""
+"""The routes of `test`, `improve`, `replay` and `bisect`. Each answers with a stream of events."""
 
 import contextlib
 import json
@@ -9,21 +9,31 @@ from fastapi import FastAPI, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
-from agentsd.checks.progress import BisectEvent, ReplayEvent, TestEvent
-from agentsd.checks.service import CheckService, Progress
+from agentsd.checks.progress import BisectEvent, ReplayEvent
+from agentsd.checks.service import Progress
 from agentsd.errors import AgentsdError
+from agentsd.evals.improve.run import ImproveRequest
+from agentsd.evals.progress import ImproveEvent, TestEvent
+from agentsd.evals.service import EvalService
 from agentsd.server.access import ADMIN
 from agentsd.server.errors import as_event
-from agentsd.server.requests import Body
+from agentsd.server.requests import Asked, Body
 from agentsd.server.responses import EVENTS, Sends
 from agentsd.server.routing import route
 
 
 class _Test(Body):
     at: str | None = None
+    against: str | None = None
 
 
-class _Replay(_Test):
+class _Improve(Asked):
+    max_calls: int | None = Field(None, ge=1)
+    model: str | None = None
+
+
+class _Replay(Body):
+    at: str | None = None
     conversation: str
     limit: int = Field(50, ge=1, le=1000)
 
@@ -33,13 +43,19 @@ class _Bisect(Body):
     good: str | None = None
 
 
-def add_routes(app: FastAPI, checks: CheckService) -> None:
+def add_routes(app: FastAPI, evals: EvalService) -> None:
     """Adds the routes that rehearse conversations."""
+    checks = evals.checks
 
     @route(app, "POST /api/agents/{name}/test", ADMIN)
     async def test(name: str, body: _Test) -> Annotated[Response, Sends(EVENTS, TestEvent)]:
-        """Run an agent's checks, as a stream of events."""
-        return await _stream(checks.test([name], body.at))
+        """Run an agent's checks, and compare it with a commit on its cases, as a stream of events."""
+        return await _stream(evals.test(name, body.at, body.against))
+
+    @route(app, "POST /api/agents/{name}/improve", ADMIN)
+    async def improve(name: str, body: _Improve) -> Annotated[Response, Sends(EVENTS, ImproveEvent)]:
+        """Search for better instructions and propose them, as a stream of events."""
+        return await _stream(evals.improve(ImproveRequest(name, body.max_calls, body.model, body.by)))
 
     @route(app, "POST /api/agents/{name}/replay", ADMIN)
     async def replay(name: str, body: _Replay) -> Annotated[Response, Sends(EVENTS, ReplayEvent)]:

@@ -9,6 +9,7 @@ from agentsd.errors import Unavailable
 from agentsd.history.blame import BlameEntry
 from agentsd.history.blame_turns import blame_with_turns
 from agentsd.history.commit_pages import MOST_COMMITS, CommitDetails, CommitPage, CommitPages
+from agentsd.history.evidence import read_evidence
 from agentsd.history.log import LogEntry
 from agentsd.history.log import log as agent_log
 from agentsd.history.sources.source import Source
@@ -57,7 +58,8 @@ def add_routes(app: FastAPI, registry: Registry, source: Source, git: Worker, st
     @route(app, "GET /api/agents/{name}/commits/{revision}", READ)
     async def commit(name: str, revision: str) -> CommitDetails:
         """Get a commit, with its effect on the configuration."""
-        found = await git.run(pages.commit, registry.get(name).name.partition(".")[0], revision)
+        found, note = await git.run(pages.commit, registry.get(name).name.partition(".")[0], revision)
+        [found["evidence"]] = await read_evidence(store.evals, [note])
         [resolved] = await store.conversations.resolve_aliases([found])
         return resolved
 

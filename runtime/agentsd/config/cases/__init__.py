@@ -1,0 +1,1 @@
+"""The cases of evals: their files, and which of them are held out."""

@@ -1,0 +1,1 @@
+"""Evidence before customers: two revisions compared on cases, the gate that asks for it, and `improve`."""
