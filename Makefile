@@ -8,9 +8,9 @@ setup: .venv/.installed
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-# The product alone, which is all that the demo needs.
+# The product alone, which is all that the demos need.
 .venv/.product: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[improve]'
 	touch $@
 
 .venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip

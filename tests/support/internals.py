@@ -94,7 +94,7 @@ async def reconcile_all(runtime):
 
 
 def run_checks(runtime, name):
-    return _host(runtime).checks.test([name], None)
+    return _host(runtime).evals.test(name, None, None)
 
 
 async def missions_judged(runtime):

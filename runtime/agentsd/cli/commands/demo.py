@@ -21,13 +21,14 @@ from agentsd_watcher.location import create
 
 def demo(
     topic: Annotated[
-        Literal["rollout"] | None, typer.Argument(help="`rollout` shows two changes being judged.")
+        Literal["rollout", "improve"] | None,
+        typer.Argument(help="`rollout` shows two changes being judged, and `improve` an agent that learns."),
     ] = None,
     directory: Annotated[Path | None, typer.Option("--dir", help="Copy this directory, and not the starter.")] = None,
 ) -> None:
     """Show the whole loop on a scratch copy: edit, self-change, broken file, tool, rollback, graph. It needs no key."""
     if topic:
-        _demo_rollout()
+        _demo_topic(topic)
     else:
         _demo_loop(directory or STARTER)
 
@@ -46,11 +47,13 @@ def _demo_loop(source: Path) -> None:
     say("\nBoth conversations came through all of it. To go on by yourself: agentsd init && agentsd run", bold=True)
 
 
-def _demo_rollout() -> None:
+def _demo_topic(topic: str) -> None:
+    from agentsd.cli.demo.improve import show_improve
     from agentsd.cli.demo.rollout import show_rollouts
 
     for name in [name for name in os.environ if name.startswith("AGENTSD_")]:
         del os.environ[name]  # The demo must not reach the user's state or model, nor read their `.env`.
+    os.environ["no_proxy"] = "127.0.0.1"
     with tempfile.TemporaryDirectory(prefix="agentsd-demo-") as folder, contextlib.chdir(folder):
         create(Path(folder))
-        asyncio.run(show_rollouts(Path(folder)))
+        asyncio.run((show_rollouts if topic == "rollout" else show_improve)(Path(folder)))

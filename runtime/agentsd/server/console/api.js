@@ -66,6 +66,21 @@ export async function request(path, options = {}) {
   throw new ApiError(body?.error?.message ?? `The daemon answered ${response.status}.`, response.status);
 }
 
+// The data of server-sent events. Other lines, such as a keep-alive, are skipped.
+export async function* dataLines(response) {
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let unfinishedLine = "";
+  while (true) {
+    const chunk = await reader.read().catch(() => ({ done: true }));
+    if (chunk.done) return;
+    const lines = (unfinishedLine + chunk.value).split("\n");
+    unfinishedLine = lines.pop();
+    for (const line of lines) {
+      if (line.startsWith("data:")) yield line.slice("data:".length).trim();
+    }
+  }
+}
+
 function noAnswer() {
   throw new ApiError(NO_ANSWER, 0);
 }

@@ -28,7 +28,8 @@ def add_routes(app: FastAPI, registry: Registry, source: Source, git: Worker, st
     @route(app, "GET /api/agents/{name}/evals", READ)
     async def evals(name: str) -> list[EvalDict]:
         """List an agent's evals."""
-        return describe_evals(registry.get(name).sides().files)
+        spec = registry.get(name).spec
+        return describe_evals(spec) if spec else []
 
     @route(app, "POST /api/agents/{name}/evals/{eval_name}/cases", ADMIN)
     async def add(name: str, eval_name: str, body: _Case) -> NewCase:

@@ -1,6 +1,6 @@
 // Sends a message, and yields the reply as it is written.
 
-import { ApiError, request, utf8 } from "../api.js";
+import { ApiError, dataLines, request, utf8 } from "../api.js";
 
 const CONNECTION_LOST = "The connection to the daemon was lost.";
 
@@ -17,19 +17,4 @@ export async function* chat(agent, conversation, text, { key, user, signal } = {
     yield choices[0]?.delta.content ?? "";
   }
   throw new ApiError(CONNECTION_LOST, 0);
-}
-
-// The data of server-sent events. Other lines, such as a keep-alive, are skipped.
-async function* dataLines(response) {
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  let unfinishedLine = "";
-  while (true) {
-    const chunk = await reader.read().catch(() => ({ done: true }));
-    if (chunk.done) return;
-    const lines = (unfinishedLine + chunk.value).split("\n");
-    unfinishedLine = lines.pop();
-    for (const line of lines) {
-      if (line.startsWith("data:")) yield line.slice("data:".length).trim();
-    }
-  }
 }

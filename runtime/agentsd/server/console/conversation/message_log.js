@@ -6,7 +6,8 @@ import { userLink } from "../parts/parts.js";
 import { drawChanges } from "./change_markers.js";
 import { markdown } from "./markdown.js";
 import { messageImage } from "./message_image.js";
-import { ratingLine, thumbs } from "./thumbs.js";
+import { caseButton } from "./new_case.js";
+import { isGood, ratingLine, thumbs } from "./thumbs.js";
 import { isAnswer } from "./transcript.js";
 
 const ENDINGS = {
@@ -91,13 +92,13 @@ function messageItems(message, results, context) {
   if (calls.length && !message.content) return calls;
   const canBeRated = isAnswer(message) && Boolean(message.turn) && !message.source;
   const ratings = canBeRated ? context.details.feedback.filter((rating) => rating.turn === message.turn) : null;
-  const draw = () => drawMessage(context.agent, message, ratings);
+  const draw = () => drawMessage(context, message, ratings);
   const data = [message.retracted, message.content, ratings]; // An erasure changes the content.
   return [{ key, tag: `div.message.${message.role}`, data, draw }, ...calls];
 }
 
 // `ratings` is null for a message that can't be rated.
-function drawMessage(agent, message, ratings) {
+function drawMessage({ agent, details }, message, ratings) {
   const isReply = message.role === "assistant";
   const about = h("div.about.muted", {},
     when(message.created),
@@ -113,6 +114,7 @@ function drawMessage(agent, message, ratings) {
     message.finish && h("p.note", {}, ENDINGS[message.finish]),
     about,
     ratings?.map(ratingLine),
+    ratings && !ratings.every(isGood) && caseButton(agent, details.id, message.turn),
   ];
 }
 

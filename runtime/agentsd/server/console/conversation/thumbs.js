@@ -8,7 +8,7 @@ import { can } from "../session.js";
 const THUMB_UP = "M2 7h3v7H2zM5 7l3-5.5c1.2 0 2 1 1.7 2.2L9.2 6h3.6c.9 0 1.5.8 1.3 1.7l-1.1 5c-.2.8-.8 1.3-1.6 1.3H5";
 const RATERS = { you: "You", user: "The user", other: "Someone" };
 
-const isGood = (rating) => rating.score >= 0.5;
+export const isGood = (rating) => rating.score >= 0.5;
 const rate = (turn, score, comment) => post("v1/feedback", { id: turn, score, comment });
 
 export function thumbs(turn, ratings) {

@@ -5,6 +5,7 @@ import { can } from "../session.js";
 import { button, BY, confirm } from "./actions.js";
 import { diffView } from "./diff.js";
 import { badge, h, href, link, when } from "./dom.js";
+import { evidenceView, verdictLine } from "./evidence.js";
 import { source, userLink } from "./parts.js";
 
 const STATE_TONES = { approved: "good", rejected: "bad" };
@@ -38,7 +39,7 @@ function content(request) {
 function origin(request) {
   return h("div.muted", {},
     link(href("agents", request.agent), request.agent),
-    " asked at ", when(request.time),
+    request.action === "improve" ? ", proposed by improve at " : " asked at ", when(request.time),
     request.user && [", for ", userLink(request.user)],
     source(request.agent, request),
     isCall(request) && request.isOpen && [". It expires at ", when(request.expires)]);
@@ -53,7 +54,8 @@ export function requestCard(request) {
       h("div", {}, h("strong", {}, titleOf(request)), " ", hasLapsed && badge(request.state, "bad"), origin(request)),
       mayDecide && h("div.buttons", {}, !hasLapsed && action("Approve"), action("Reject"))),
     request.state === "stale" && h("p.note", {}, "The agent has changed since it asked, so this can only be rejected."),
-    content(request));
+    content(request),
+    request.evidence && evidenceView(request.evidence, request.id));
 }
 
 function decide(request, verb) {
@@ -62,7 +64,12 @@ function decide(request, verb) {
   const explain = isCall(request) && isApproval && "It runs once, with exactly these arguments. It can't be undone.";
   confirm({
     title: `${verb}: ${isCall(request) ? `call ${request.tool}` : request.summary}`,
-    body: [request.user && h("p", {}, "For ", h("bdi", {}, request.user)), content(request), h("p.muted", {}, explain)],
+    body: [
+      request.user && h("p", {}, "For ", h("bdi", {}, request.user)),
+      request.evidence?.evals.map(verdictLine),
+      content(request),
+      h("p.muted", {}, explain),
+    ],
     verb,
     reason: isApproval ? undefined : "Why; the agent is told",
     act: (reason) => post(route, { by: BY, reason }),

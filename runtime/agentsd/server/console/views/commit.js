@@ -5,6 +5,7 @@ import { agentPath, get } from "../api.js";
 import { button, rollBack } from "../parts/actions.js";
 import { changeView } from "../parts/diff.js";
 import { badge, commitLink, fill, h, section, short, when } from "../parts/dom.js";
+import { comparer, evidenceView } from "../parts/evidence.js";
 import { callout, source } from "../parts/parts.js";
 import { can } from "../session.js";
 
@@ -57,20 +58,29 @@ export function commitEntry(standing, commit, details, stats) {
 export function commitPage(name, id) {
   const element = h("div");
   const readStats = statsReader(name);
+  let comparing; // It outlasts each redrawing, as it may be under way.
+
+  function onCases({ commit, evidence }, evals) {
+    if (evidence) return evidenceView(evidence, commit);
+    return evals.length > 0 && can("POST /api/agents/{name}/test") && (comparing ??= comparer(name, commit));
+  }
+
   return {
     element,
     agent: name,
     async refresh() {
-      const asked = [get(agentPath(name)), get(agentPath(name, "commits", id)), readStats()];
-      const [status, commit, statsByCommit] = await Promise.all(asked);
+      const asked = [[], ["commits", id], ["evals"]].map((rest) => get(agentPath(name, ...rest)));
+      const [status, commit, evals, statsByCommit] = await Promise.all([...asked, readStats()]);
+      const cases = onCases(commit, evals);
       const standing = standingOf(status);
       const stats = statsByCommit.get(commit.commit);
-      fill(element, [standing, commit, stats], () => [
+      fill(element, [standing, commit, stats, Boolean(cases)], () => [
         h("div.heading", {},
           h("h1", {}, "Commit ", h("code", {}, short(commit.commit))),
           rollBackButton(standing, commit)),
         h("section", {}, description(standing, commit)),
         section("How it did", statsPanel(stats)),
+        cases && section("On the cases", cases),
         section("What it changed", effect(commit)),
       ]);
     },
