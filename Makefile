@@ -26,7 +26,7 @@ test-slow: setup
 soak: setup
 	$(BIN)/pytest -q -n 3 --dist worksteal --soak --timeout 3600 -rP tests/faults tests/cluster/test_faults.py tests/turns/test_any_history.py \
 		tests/fleet/test_python_tools.py tests/mcp_servers/test_lifecycle.py tests/users/test_ownership.py tests/rollouts tests/search \
-		tests/reference_model
+		tests/reference_model tests/evals/test_error_rates.py
 
 lint: setup
 	$(BIN)/ruff check .

@@ -2,7 +2,7 @@
 #   variable RUNTIME_GIT_URL  the git URL of agentsd itself, ending in @TAG or @COMMIT
 #   variable DAEMON_URL       optional: the daemon to wait for after a merge
 #   secret   AGENTSD_TOKEN    a token of that daemon, from `agentsd tokens create ci --role viewer`
-#   secret   OPENAI_API_KEY   or whichever variables the agents that have checks need; list them in the step Test
+#   secret   OPENAI_API_KEY   or whichever variables the agents that have checks or cases need; list them in the step Test
 name: agents
 
 on:
@@ -41,12 +41,12 @@ jobs:
         run: |
           agentsd plan HEAD | tee "$RUNNER_TEMP/plan.txt"
           sed 's/^/    /' "$RUNNER_TEMP/plan.txt" >> "$GITHUB_STEP_SUMMARY"
-      # Checks run on the real model, and one that lacks its key fails. This step also installs the pull request's
+      # Checks and cases run on the real model, and fail without its key. This step also installs the pull request's
       # requirements, and runs its Python and MCP servers, so give it keys of its own, and never the daemon's token.
       - name: Test
         env:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
-        run: agentsd test
+        run: agentsd test --against "origin/$AGENTSD_BRANCH" --markdown >> "$GITHUB_STEP_SUMMARY"
 
   wait:
     if: github.event_name == 'push' && vars.DAEMON_URL != ''

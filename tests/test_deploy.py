@@ -160,8 +160,10 @@ def test_the_workflow_holds_a_pull_request_to_the_checks(forge, provider, tmp_pa
 
     provider.respond = respond
     checks = "checks:\n  stays-polite: {say: [Hello.], expect: {not_contains: rude}}\n"
+    evals = "evals: {tone: {cases: evals/tone.jsonl}}\n"
     files = {
-        "bot.yaml": f"{provider.model(api_key='${OPENAI_API_KEY}')}instructions: {instructions}\n{checks}",
+        "bot.yaml": f"{provider.model(api_key='${OPENAI_API_KEY}')}instructions: {instructions}\n{checks}{evals}",
+        "evals/tone.jsonl": '{"say": "Hi.", "expect": {"contains": "kind"}}',
         "unchecked.yaml": provider.model(api_key="${KEY_THAT_ONLY_THE_DAEMON_HAS}"),
     }
     forge.push(files, branch="proposal")
@@ -172,5 +174,10 @@ def test_the_workflow_holds_a_pull_request_to_the_checks(forge, provider, tmp_pa
     command.write_text(f'#!/bin/sh\nexec {shlex.join(warm_command())} "$@"\n')
     command.chmod(0o755)
     path = f"{tmp_path}{os.pathsep}{os.environ['PATH']}"
-    done = run_step("Test", forge.person, OPENAI_API_KEY=key, PATH=path, no_proxy="127.0.0.1")
-    assert done.returncode == code and shown in done.stdout, done.stdout
+    summary = tmp_path / "summary.md"
+    done = run_step(
+        "Test", forge.person, OPENAI_API_KEY=key, PATH=path, no_proxy="127.0.0.1", GITHUB_STEP_SUMMARY=summary
+    )
+    assert done.returncode == code and shown in done.stdout + summary.read_text(), done.stdout
+    assert "have no cases: <code>unchecked</code>" in summary.read_text()
+    assert ("| **unclear** | 0 of 1 | 1 of 1 |" in summary.read_text()) == (code == 0)

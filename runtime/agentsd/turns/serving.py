@@ -83,6 +83,6 @@ class ServingAgent:
         # A reviewer's reasons are not for those who could not have asked for the change.
         if self.caller.may_change and (news := self._proposal_news(self.caller.handle)):
             notes.append("\n- ".join(["Your proposals to change yourself:", *news]))
-        if self.revision.rolled_back:
+        if self.revision.rolled_back and self.revision.config.is_open:  # A strict agent has made no change.
             notes.append(ROLLBACK_NOTICE)
         return notes
