@@ -31,8 +31,8 @@ from agentsd.conversation.request import Origin, TurnRequest, conversation_name
 from agentsd.conversation.user import User
 from agentsd.errors import InvalidInput, NotFound, Refusal, StrictModeError, Unavailable
 from agentsd.evals.improve.run import ImproveRequest
-from agentsd.evals.progress import Comparisons, Improved
-from agentsd.history.evidence import EvalComparison
+from agentsd.evals.progress import Improved
+from agentsd.history.evidence import Comparisons, EvalComparison
 from agentsd.history.sides.reports import SidesDict, describe_sides
 from agentsd.meta_tools.caller import SUCCESS, Caller
 from agentsd.registry.handle import AgentHandle

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from evals.desk import APPROVED, CASES, LESSONS, Desk, number_of
+from evals.desk import APPROVED, CASES, POLICY, Desk, number_of
 from support.browser import HTML, button, overflow, sign_in, visit
 from support.directory import call
 from support.provider import Answer
@@ -30,11 +30,11 @@ def test_both_replies_stand_side_by_side(agents, provider, daemon, page):
     visit(page, f"agents/bot/commits/{agents.head()}", ".evidence")
     expect(page.get_by_text("8 fixed", exact=True)).to_be_visible()
 
-    agents.write(LESSONS, "knows 0-9")
+    agents.write(POLICY, "knows everything")
     running.http.post("/api/agents/bot/reload").raise_for_status()
     visit(page, f"agents/bot/commits/{agents.head()}", "text=This commit has not been compared")
     button(page, "Compare with the commit before").click()
-    expect(page.locator(".evidence")).to_contain_text("quiz worse 10 of 30 cases pass, and 27 did before")
+    expect(page.locator(".evidence")).to_contain_text("quiz unclear 30 of 30 cases pass, and 27 did before")
 
     running.say("bot", "question 77?", "hers")
     visit(page, "agents/bot/conversations/hers", ".thumbs")

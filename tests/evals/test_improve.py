@@ -135,6 +135,16 @@ async def test_it_outlasts_edits_of_the_policy_in_a_strict_agent_and_is_promoted
     assert agents.read(LESSONS) == "knows everything\n" and not (agents / OVERLAY).exists()
 
 
+async def test_the_model_is_told_nothing_but_the_text_that_was_measured(learner):
+    bot = (await learner("knows everything"))["bot"]
+    proposal = (await bot.improve())["proposal"]
+    assert (await bot.send("Hi", "a")).text == "[Never promise a refund.\n\nBe brief.] Hi"
+    await bot.approve(proposal)
+    assert (await bot.send("Hi", "b")).text == "[Never promise a refund.\n\nknows everything] Hi"
+    await bot.rollback()
+    assert (await bot.send("Hi", "c")).text == "[Never promise a refund.\n\nBe brief.] Hi"
+
+
 async def test_an_edit_during_the_search_makes_it_stale(learner, desk, provider, save):
     runtime, release = await learner(), threading.Event()
     edit = Answer("```\nknows everything\n```", wait=release)

@@ -1,15 +1,19 @@
 """Every operation's real answers, held to the schemas of the OpenAPI description."""
 
+import asyncio
 import base64
 import json
 import re
+import threading
 
 import pytest
 from jsonschema import Draft202012Validator, FormatChecker, validators
 
 from agentsd.config.schema import ProcessConfig
+from evals.desk import Desk
 from support.directory import OPEN, call, modify
 from support.forge import Forge
+from support.internals import reconcile_all
 from support.provider import Answer
 from support.waiting import until
 
@@ -142,6 +146,27 @@ async def say(server, agent, text, conversation="default", **more):
     return answer
 
 
+async def learn(server, agents, provider):
+    desk, path = Desk(provider), "/api/agents/learner"
+    for name, text in desk.files("Be brief.").items():
+        agents.write(name.replace("bot.", "learner."), text)
+    await reconcile_all(server.runtime)
+    first, release = agents.head(), threading.Event()
+    provider.script.append(Answer(wait=release))
+    asyncio.get_running_loop().call_later(1.2, release.set)  # A run that takes a second tells of its progress.
+    desk.edits.append("knows everything")
+    await ask(server, f"POST {path}/improve", {})
+    [proposal] = await ask(server, "GET /api/proposals?agent=learner")
+    await ask(server, f"POST /api/proposals/{proposal['id']}/approve", {})
+    await ask(server, f"GET {path}/commits/HEAD")
+    agents.write("newer.yaml", "model: echo")
+    for agent in (path, "/api/agents/newer"):
+        await ask(server, f"POST {agent}/test", {"against": first})
+    await say(server, "learner", "Hello")
+    await ask(server, f"POST {path}/evals/quiz/cases", {"conversation": "default"})
+    await ask(server, f"GET {path}/evals")
+
+
 async def test_every_answer_fits_its_schema(agents, serve, provider, tmp_path):
     files = {
         "bot.yaml": BOT,
@@ -162,6 +187,7 @@ async def test_every_answer_fits_its_schema(agents, serve, provider, tmp_path):
     await change_an_agent(server, agents)
     await read_conversations(server)
     await decide_proposals(server)
+    await learn(server, agents, provider)
     await serve_a_user(server, provider)
     await roll_out(server, agents)
     await run_the_daemon(server, agents)

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 from agentsd.approvals.proposals import Proposal, ProposalDict
+from agentsd.changes.planners.improvement import IMPROVE
 from agentsd.registry.handle import AgentHandle
 from agentsd.store.agent_state import AgentState
 
@@ -58,18 +59,17 @@ class ProposalBook:
             await self._agent_state.update(agent, "proposals", erase)
 
     def news(self, handle: AgentHandle) -> list[str]:
-        """A line for each of an agent's recent proposals, for its model."""
+        """A line for each of an agent's recent proposals, for its model. Those of `improve` are none of its own."""
         since, waiting = datetime.now(UTC) - _TOLD_FOR, self.waiting(handle)
-        recent = [
-            each for each in self.decisions(handle.name)[-_TOLD:] if datetime.fromisoformat(each["decided"]) > since
-        ]
+        own = [each for each in self.decisions(handle.name) if each["action"] != IMPROVE]
+        recent = [each for each in own[-_TOLD:] if datetime.fromisoformat(each["decided"]) > since]
         return [
             f"{each['id']} ({each['summary']}) was {each['state']}" + (f": {each['reason']}" if each["reason"] else "")
             for each in recent
         ] + [
             f"{each.id} ({each.summary}) is {'pending' if each.id in waiting else 'stale, and will not be applied'}"
             for each in self.open[-50:]
-            if each.agent == handle.name
+            if each.agent == handle.name and each.trailers.action != IMPROVE
         ]
 
 

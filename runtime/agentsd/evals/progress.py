@@ -1,12 +1,12 @@
 """The events by which a comparison and `improve` give their progress, and the stream that carries them."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping
+from collections.abc import AsyncGenerator, Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from agentsd.checks.progress import CheckEvent
-from agentsd.history.evidence import Difference, EvalComparison, EvalFigures, Evidence
+from agentsd.history.evidence import Difference, EvalFigures, Evidence
 from agentsd.util.shapes import TypedDict
 
 _TICK_SECONDS = 1
@@ -135,20 +135,3 @@ async def streamed(work: Callable[[Reporter], Coroutine[None, None, None]]) -> A
         event.cancel()
         task.cancel()
         await asyncio.wait([task])
-
-
-@dataclass
-class Comparisons:
-    """Puts the events of a comparison together."""
-
-    evals: list[EvalComparison] = field(default_factory=list)
-    _differences: list[Any] = field(default_factory=list)
-
-    def add(self, event: Mapping[str, Any]) -> None:
-        """Takes one event, of any kind."""
-        fields: Any = {key: value for key, value in event.items() if key != "event"}
-        if event["event"] == "difference":
-            self._differences.append(fields)
-        elif event["event"] == "eval":
-            self.evals.append(fields | {"differences": self._differences})
-            self._differences = []

@@ -9,6 +9,7 @@ from cachetools import LRUCache
 from agentsd.history.commit_diffs import CommitEffect, commit_with_files
 from agentsd.history.evidence import Evidence, EvidenceNote, evidence_note
 from agentsd.history.log import LogEntry, listed_as, log
+from agentsd.history.snapshots import served_before
 from agentsd.history.sources.source import Source
 from agentsd.util.shapes import TypedDict
 
@@ -32,6 +33,8 @@ class CommitDetails(CommitEffect):
     """The side that customers get from it now."""
     serving: bool
     """True for the agent's newest good revision."""
+    before: str | None
+    """The commit to compare it with: the one that served until it, or else its parent."""
     evidence: Evidence | None
     """How it did on the agent's cases, if it went through the gate or was a proposal."""
 
@@ -62,8 +65,9 @@ class CommitPages:
         [listed] = self.listed_as(name, [found["commit"]]).values()
         entry = next((each for each in self._log(name) if each["commit"] == listed), None)
         side, serving = (entry["side"], entry["serving"]) if entry else (None, False)
-        note = evidence_note(self._source.repo.commit(found["commit"]))
-        return {**found, "side": side, "serving": serving, "evidence": None}, note
+        commit = self._source.repo.commit(found["commit"])
+        before = served_before(self._source, name, commit) or commit.parent
+        return {**found, "side": side, "serving": serving, "before": before, "evidence": None}, evidence_note(commit)
 
     def listed_as(self, name: str, served: Collection[str]) -> dict[str, str]:
         """For each commit that has served, the commit that stands for it in the log."""

@@ -1,6 +1,7 @@
 """The evidence for a change: how it compares with the revision before it, on an agent's cases."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from agentsd.history.trailers import trailers_of
@@ -113,3 +114,20 @@ async def read_evidence(records: "EvalRecords", notes: Sequence[EvidenceNote | N
 def evidence_of(note: EvidenceNote | None, stored: Mapping[str, Evidence]) -> Evidence | None:
     """The stored evidence of a note, or failing that the figures that its commit has."""
     return stored.get(note.id, Evidence(reason=note.figures, evals=[])) if note else None
+
+
+@dataclass
+class Comparisons:
+    """Puts the events of a comparison together."""
+
+    evals: list[EvalComparison] = field(default_factory=list)
+    _differences: list[Any] = field(default_factory=list)
+
+    def add(self, event: Mapping[str, Any]) -> None:
+        """Takes one event, of any kind."""
+        fields: Any = {key: value for key, value in event.items() if key != "event"}
+        if event["event"] == "difference":
+            self._differences.append(fields)
+        elif event["event"] == "eval":
+            self.evals.append(fields | {"differences": self._differences})
+            self._differences = []

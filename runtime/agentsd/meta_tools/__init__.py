@@ -37,7 +37,7 @@ def create_meta_tools(process: _Process) -> list["BaseTool"]:
             except (AgentsdError, ValidationError) as error:
                 return error_text(error)
 
-        description = tool.description_for(process.config)
-        return StructuredTool(name=tool.name, description=description, args_schema=tool.parameters, coroutine=run)
+        description, parameters = tool.described_for(process.config)
+        return StructuredTool(name=tool.name, description=description, args_schema=parameters, coroutine=run)
 
     return [adapt(tool) for tool in CATALOGUE if tool.allowed_by(process.config)]

@@ -186,9 +186,13 @@ class MetaTool(Generic[A]):
         schema.pop("description", None)  # A class's docstring is for us, and not for the model.
         return dict(_plain(schema, schema.get("$defs", {})))
 
-    def description_for(self, config: ProcessConfig) -> str:
-        """What an agent with this configuration is told of the tool."""
-        return self.description + self.more_description(config)
+    def described_for(self, config: ProcessConfig) -> tuple[str, dict[str, Any]]:
+        """Its description and parameters for this agent. A `reason` goes into evidence, so it takes evals."""
+        parameters = self.parameters
+        if self.changes_config and not config.evals:
+            properties = {name: each for name, each in parameters["properties"].items() if name != "reason"}
+            parameters = parameters | {"properties": properties}
+        return self.description + self.more_description(config), parameters
 
     def allowed_by(self, config: ProcessConfig) -> bool:
         """True if this configuration gives the tool."""
@@ -215,4 +219,4 @@ class MetaTool(Generic[A]):
         settings, runs = caller.services.settings, sum(check.repeat for check in caller.config.checks.values())
         runs += 2 * sum(cases.runs for cases in caller.revision.spec.cases.values())
         seconds = settings.tool_timeout + self.changes_config * runs * settings.check_timeout
-        return Tool(self.name, self.description_for(caller.config), self.parameters, run, seconds, convert=convert)
+        return Tool(self.name, *self.described_for(caller.config), run, seconds, convert=convert)

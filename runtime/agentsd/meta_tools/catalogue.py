@@ -62,6 +62,4 @@ def offered(caller: Caller) -> dict[str, Tool]:
 
 def described(config: ProcessConfig) -> list[Tool]:
     """The meta-tools that any turn of such an agent may get, for a graph that is built before there is a turn."""
-    return [
-        Tool.described(it.name, it.description_for(config), it.parameters) for it in CATALOGUE if it.allowed_by(config)
-    ]
+    return [Tool.described(it.name, *it.described_for(config)) for it in CATALOGUE if it.allowed_by(config)]

@@ -42,6 +42,7 @@ _USUAL_MEANINGS = {
     "revision": "A commit's id, whole or abbreviated, or another name that git knows it by.",
     "digest": "The image's `digest`, from a message's `images`.",
     "memory_id": "The memory's `id`.",
+    "eval_name": "The name of one of the agent's evals.",
     "proposal": "The proposal's `id`.",
     "call": "The call's `id`.",
     "token": "The token's name, and not its secret.",

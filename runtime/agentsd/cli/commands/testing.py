@@ -14,7 +14,7 @@ from agentsd.cli.output import print_json, say, warn
 from agentsd.cli.rehearsing import ProgressLine, progress
 from agentsd.config import layout
 from agentsd.errors import InvalidInput
-from agentsd.evals.progress import Comparisons
+from agentsd.history.evidence import Comparisons
 
 if TYPE_CHECKING:
     from agentsd.checks.service import Progress

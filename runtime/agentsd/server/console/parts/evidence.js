@@ -46,10 +46,10 @@ function differenceView({ id, change, input, reply, reply_before: before, reason
     h("p.muted", {}, h("code", {}, id), " ", isHeldOut && [badge("held out"), " "], h("bdi", {}, reason)));
 }
 
-// For a commit that has no evidence: a button that compares it with its parent on today's cases.
-export function comparer(agent, commit) {
+// For a commit that has no evidence: a button that compares it with the one `before` on today's cases.
+export function comparer(agent, commit, before) {
   const element = h("div", { "aria-live": "polite" });
-  const offer = (...before) => element.replaceChildren(...before, button("Compare with the commit before", compare));
+  const offer = (note) => element.replaceChildren(note, button("Compare with the commit before", compare));
   const tell = (text) => element.replaceChildren(h("p.muted", {}, text));
 
   async function compare() {
@@ -58,7 +58,7 @@ export function comparer(agent, commit) {
     let plan = "Running the checks.";
     tell(plan);
     try {
-      for await (const event of events(agentPath(agent, "test"), { at: commit, against: `${commit}^` })) {
+      for await (const event of events(agentPath(agent, "test"), { at: commit, against: before })) {
         if (!element.isConnected) return; // Leaving the page ends the run, whose results stay cached.
         if (event.error) throw new Error(event.error.message);
         if (event.event === "not_compared") return element.replaceChildren(empty(`Not compared: ${event.reason}.`));

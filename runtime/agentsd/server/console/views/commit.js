@@ -60,9 +60,10 @@ export function commitPage(name, id) {
   const readStats = statsReader(name);
   let comparing; // It outlasts each redrawing, as it may be under way.
 
-  function onCases({ commit, evidence }, evals) {
+  function onCases({ commit, before, evidence }, evals) {
     if (evidence) return evidenceView(evidence, commit);
-    return evals.length > 0 && can("POST /api/agents/{name}/test") && (comparing ??= comparer(name, commit));
+    const canCompare = before && evals.length > 0 && can("POST /api/agents/{name}/test");
+    return canCompare && (comparing ??= comparer(name, commit, before));
   }
 
   return {
