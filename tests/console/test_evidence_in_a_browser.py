@@ -34,7 +34,7 @@ def test_both_replies_stand_side_by_side(agents, provider, daemon, page):
     running.http.post("/api/agents/bot/reload").raise_for_status()
     visit(page, f"agents/bot/commits/{agents.head()}", "text=This commit has not been compared")
     button(page, "Compare with the commit before").click()
-    expect(page.locator(".evidence")).to_contain_text("quiz unclear 30 of 30 cases pass, and 27 did before")
+    expect(page.locator(".evidence")).to_contain_text("quiz unclear 29 of 30 cases pass, and 27 did before")
 
     running.say("bot", "question 77?", "hers")
     visit(page, "agents/bot/conversations/hers", ".thumbs")

@@ -19,6 +19,7 @@ from agentsd.store.evals import CachedResult
 from agentsd.util.threads import Tasks, in_thread
 
 _BATCH = 50  # Parsing so many takes a few milliseconds.
+_SECONDS_APART, _PAUSES_FOR_A_TURN = 0.002, 15
 _SAVE_SECONDS = 0.5
 _ERRORS_IN_A_ROW = 20  # Then it is an outage, and no further case is tried.
 
@@ -40,6 +41,7 @@ class CaseRunner:
         self._room = asyncio.Semaphore(services.settings.max_parallel_checks)
         self._unsaved: dict[str, CachedResult] = {}
         self._saving = asyncio.Lock()
+        self._beginning = asyncio.Lock()
         self._errors_in_a_row = 0
         self.outage = ""  # why it has given up
         self.done = 0  # how many results it has had, from the cache or not
@@ -110,6 +112,7 @@ class CaseRunner:
         async with self._room:
             if self.outage:
                 return Checked("error", self.outage)
+            await self._give_way()
             result = await self.checks.run(subject.handle, case)
         if result.state != "error":
             self._errors_in_a_row = 0
@@ -118,6 +121,14 @@ class CaseRunner:
             self._errors_in_a_row += 1
             self.outage = self.outage or (result.reason if self._errors_in_a_row >= _ERRORS_IN_A_ROW else "")
         return result
+
+    async def _give_way(self) -> None:
+        """Begins runs one at a time, and far apart while a real turn runs, since they share its event loop."""
+        async with self._beginning:
+            await asyncio.sleep(_SECONDS_APART)
+            for _ in range(_PAUSES_FOR_A_TURN):
+                if self._services.governor.turns_running:
+                    await asyncio.sleep(_SECONDS_APART)
 
     def _key(self, subject: Subject, case: Case) -> str:
         judge = self._judge if case.expect.judge else ""

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
 from agentsd.changes.change import Outcome
@@ -35,6 +35,16 @@ class Governor:
         self.suspensions = Suspensions(self._store.agent_state, self.events)
         self.missions = Missions(self._store, self.events)
         self.judging = Tasks()
+        self.turns_running = 0  # real ones, to which evals give way
+
+    @contextlib.asynccontextmanager
+    async def counting_turn(self) -> AsyncIterator[None]:
+        """Counts the block among the `turns_running`."""
+        self.turns_running += 1
+        try:
+            yield
+        finally:
+            self.turns_running -= 1
 
     def budget(self, handle: AgentHandle, user: str | None = None) -> Budget:
         """The budget that an agent spends."""

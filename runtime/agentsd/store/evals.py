@@ -13,6 +13,7 @@ from agentsd.store.tables import case_results, evidence
 
 KEPT_DAYS = 30  # A hosted model changes behind its name.
 _STEP = 500
+_ROWS = 20  # in one INSERT. Each other number is another statement, which the driver keeps.
 
 
 class CachedResult(NamedTuple):
@@ -45,7 +46,9 @@ class EvalRecords:
             rows = [{**it._asdict(), "body": json.dumps(it.body), "agent": agent, "created": now} for it in results]
             added = upsert(db, case_results)
             newer = {name: added.excluded[name] for name in ("body", "turn", "created")}
-            db.execute(added.on_conflict_do_update(index_elements=["agent", "key"], set_=newer), rows)
+            # Not a statement for each row: after each one, this thread would wait for the interpreter's lock.
+            for some in (added.values(rows[at : at + _ROWS]) for at in range(0, len(rows), _ROWS)):
+                db.execute(some.on_conflict_do_update(index_elements=["agent", "key"], set_=newer))
 
         await self._database.write(f"evals {agent}", write)
 

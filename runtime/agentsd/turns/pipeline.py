@@ -56,7 +56,8 @@ class TurnPipeline:
     async def run(self, handle: AgentHandle, turn: Turn) -> TurnEnded:
         """Answers a turn. Each stage holds what it has taken until the turn ends."""
         line = turn.conversation or f"\0{turn.id}"
-        async with self.queue.place(handle.name, line) as name, self.stoppable.running(name, line):
+        counted = self.services.governor.counting_turn()
+        async with counted, self.queue.place(handle.name, line) as name, self.stoppable.running(name, line):
             # The agent was renamed meanwhile. A trigger's delivery comes again under the new name by itself.
             if name != handle.name and not turn.request.is_from_runtime:
                 handle = self.registry.find(name) or handle
