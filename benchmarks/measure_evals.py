@@ -49,7 +49,6 @@ async def measure(bench):
         idle, small = await turns(lambda samples: len(samples) == 50), max(peaks)
         peaks.clear()
         seconds, busy = await compare(count)
-        print([round(each) for each in peaks[:: len(peaks) // 20]], small, sorted(round(b) for b in busy)[-12:])
     rate = [count / seconds]
     yield Result(f"{count:,} cases, each on two revisions: cases a second", rate, 100, "", more_is_better=True)
     yield Result("the daemon's peak memory, more than for a tenth of the cases", [max(peaks) - small], 10, " MiB")
