@@ -114,7 +114,7 @@ async def test_an_agent_without_checks_is_loaded_and_needs_no_key_or_server(agen
     agents.write("graph.yaml", "graph: graphs/main.py:build\n")
     agents.write("graphs/main.py", PREBUILT)
     done = await run("test")
-    assert (done.code, done.out) == (0, "There are no checks. The code loads.\n")
+    assert (done.code, done.out) == (0, "There are no checks. The code loads. Evals run with --against REV.\n")
 
     agents.write("bot.yaml", needs + "tools: {lookup: {file: 'tools/crm.py:lookup'}}\n")
     agents.write("tools/crm.py", "import no_such_package\n")

@@ -12,6 +12,7 @@ import pytest
 from evals.desk import CASES, LESSONS, number_of, table
 from support.daemon import AGENTSD
 from support.provider import Answer, system_prompt
+from support.repetition import first_is_quick
 from support.waiting import wait_for
 
 
@@ -36,6 +37,7 @@ def test_the_figures_and_both_replies(agents, against):
     assert (found["broken"], found["fixed"]) == ([broken["id"]], [each["id"] for each in fixed]) and len(fixed) == 8
     assert (broken["input"], broken["reply_before"], broken["reply"]) == ("question 0?", " Answer-0\n", "no idea")
     assert found["labels"]["parity"]["1"] == {"cases": 15, "passed": 14, "passed_before": 10}
+    assert [each["input"] for each in found["failing"]] == ["question 28?", "question 29?"]
     assert found["latency"] > 0 and {"cost", "cost_before"} < found.keys()
 
 
@@ -45,6 +47,12 @@ def test_only_worse_fails(agents, against, lessons, verdict, code, tmp_path):
     done = against("--junit", tmp_path / "report.xml")
     assert done.code == code and f"quiz: {verdict}, 20 -> " in done.out
     assert ElementTree.parse(tmp_path / "report.xml").getroot().get("failures") == str(code)
+
+
+def test_an_eval_without_cases_does_not_pass(agents, against):
+    agents.write(CASES, "input,expected\n")
+    done = against()
+    assert done.code == 1 and "its file has no cases" in done.out
 
 
 def test_repeats_are_not_further_cases(agents, against):
@@ -146,7 +154,7 @@ async def test_evals_have_a_budget_of_their_own(agents, desk, start, save):
     assert (await bot.send("question 3?")).text.strip() == "Answer-3"
 
 
-@pytest.mark.parametrize("has_daemon", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("has_daemon", first_is_quick([False, True]))
 def test_an_interrupted_run_goes_on_from_its_cache(agents, desk, provider, against, daemon, has_daemon):
     first, release = agents.head(), threading.Event()
     agents.write(LESSONS, "knows everything")

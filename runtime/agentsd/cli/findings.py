@@ -32,7 +32,7 @@ class Findings:
 
     @property
     def ok(self) -> bool:
-        """True if every check has passed, and no eval is worse or has a case that could not be checked."""
+        """True if every check has passed, and no eval is worse, is empty, or has a case that could not be checked."""
         return all(each["state"] == "passed" for each in (*self.results, *map(_as_result, self.evals)))
 
     def as_json(self) -> dict[str, Any]:
@@ -71,7 +71,7 @@ class Findings:
             yield _table(header, [_figures_row(each) for each in self.evals])
         for each in self.evals:
             name = _code(f"{each['agent']}: {each['name']}")
-            if each["unchecked"]:
+            if each["why_unchecked"]:
                 yield f"{name}: **could not check** {each['unchecked']} cases: {_code(each['why_unchecked'])}"
             for change in ("broken", "fixed"):
                 if shown := _differences(each, change, _IN_MARKDOWN):
@@ -95,8 +95,10 @@ class Findings:
 def show_eval(found: Mapping[str, Any], show: Callable[[str, Any], None]) -> None:
     """Prints an eval's figures, and the first of the cases that differ."""
     show(f"  {figures_line(found)}", _VERDICT_COLORS[found["verdict"]])
-    if found["unchecked"]:
+    if found["why_unchecked"]:
         show(f"    COULD NOT CHECK: {found['why_unchecked']}", "yellow")
+    if found["unchecked"] == found["cases"]:
+        return
     show(f"    cost {_change(found, 'cost')}, seconds a case {_change(found, 'latency')}", None)
     for label, values in found["labels"].items():
         if len(values) <= _MOST_VALUES_SHOWN:
@@ -106,6 +108,8 @@ def show_eval(found: Mapping[str, Any], show: Callable[[str, Any], None]) -> Non
         for it in _differences(found, change, _IN_TERMINAL):
             said, before, after = (repr(one_line(it[key], 60)) for key in ("input", "reply_before", "reply"))
             show(f"    {change} {one_line(it['id'], 60)} {said}: {before} -> {after}", None)
+    for it in found["failing"][:_IN_TERMINAL]:
+        show(f"    both fail {one_line(it['id'], 60)} {one_line(it['input'], 60)!r}: {one_line(it['reason'])}", None)
 
 
 def _differences(found: Mapping[str, Any], change: str, most: int) -> list[Any]:
@@ -113,7 +117,8 @@ def _differences(found: Mapping[str, Any], change: str, most: int) -> list[Any]:
 
 
 def _as_result(found: Mapping[str, Any]) -> dict[str, Any]:
-    state = "failed" if found["verdict"] == "worse" else "error" if found["unchecked"] else "passed"
+    is_unchecked = found["unchecked"] or not found["cases"]
+    state = "failed" if found["verdict"] == "worse" else "error" if is_unchecked else "passed"
     reason, seconds = f"{figures_line(found)} {found['why_unchecked']}".strip(), found["latency"] * found["cases"]
     return {
         "agent": found["agent"],
@@ -130,7 +135,9 @@ def _change(found: Mapping[str, Any], key: str) -> str:
 
 def _figures_row(found: Mapping[str, Any]) -> list[str]:
     names = [_code(found["agent"]), _code(found["name"]), f"**{found['verdict']}**"]
-    passed = [f"{found[key]} of {found['cases']}" for key in ("passed_before", "passed")]
+    if found["unchecked"] == found["cases"]:
+        return [*names[:2], "**could not check**", *[""] * 7]
+    passed = [f"{found[key]} of {found['cases'] - found['unchecked']}" for key in ("passed_before", "passed")]
     moved = [str(len(found[key])) for key in ("fixed", "broken")]
     return [*names, *passed, *moved, f"{found['p']:.2g}", _change(found, "cost"), _change(found, "latency")]
 

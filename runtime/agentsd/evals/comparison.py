@@ -10,12 +10,12 @@ from agentsd.config.schema.checks import listed
 from agentsd.evals.runner import CaseRunner
 from agentsd.evals.sign_test import LEVEL, sign_test, verdict_of
 from agentsd.evals.subject import Subject
-from agentsd.history.evidence import Difference, EvalComparison, EvalFigures, Passes
+from agentsd.history.evidence import Difference, EvalComparison, EvalFigures, Failure, Passes
 from agentsd.util.text import cut
 from agentsd.util.threads import in_thread
 
 _MOST_VALUES = 200  # of one label
-_MOST_SHOWN = 50  # of the fixed cases, and of the broken
+_MOST_SHOWN = 50  # of the fixed cases, of the broken, and of those that both fail
 _INPUT_CHARS = 4000
 
 
@@ -46,6 +46,7 @@ class Comparison:
         self._labels: dict[str, dict[str, Passes]] = {}
         self._ids: dict[str, list[str]] = {"fixed": [], "broken": []}
         self._shown: list[Difference] = []
+        self._failing: list[Failure] = []
         self._before, self._after = _Spent(), _Spent()
         self._unchecked, self._why_unchecked = 0, ""
 
@@ -84,12 +85,15 @@ class Comparison:
             return None
         self._before.add(before)
         self._after.add(after)
+        said = cut("\n\n".join(listed(case.say)), _INPUT_CHARS)
         if before.state == after.state:
+            if after.state == "failed" and len(self._failing) < _MOST_SHOWN:
+                self._failing.append(Failure(id=case.id, input=said, reply=after.reply, reason=after.reason))
             return None
         found = Difference(
             id=case.id,
             change="fixed" if after.state == "passed" else "broken",
-            input=cut("\n\n".join(listed(case.say)), _INPUT_CHARS),
+            input=said,
             reply=after.reply,
             reply_before=before.reply,
             reason=after.reason or before.reason,
@@ -115,11 +119,12 @@ class Comparison:
             **self._all,
             "fixed": self._ids["fixed"],
             "broken": self._ids["broken"],
+            "failing": self._failing,
             "p": sign_test(max(fixed, broken), min(fixed, broken)),
             "level": self.level,
             "verdict": verdict_of(fixed, broken, self._unchecked, self.level),
             "unchecked": self._unchecked,
-            "why_unchecked": self._why_unchecked,
+            "why_unchecked": self._why_unchecked if self._all["cases"] else "its file has no cases",
             "labels": {label: values for label, values in self._labels.items() if len(values) <= _MOST_VALUES},
             "cost": self._after.cost and round(self._after.cost, 9),
             "cost_before": self._before.cost and round(self._before.cost, 9),

@@ -28,6 +28,16 @@ class Difference(TypedDict):
     held_out: bool
 
 
+class Failure(TypedDict):
+    """A case that both revisions fail."""
+
+    id: str
+    input: str
+    reply: str
+    """The new revision's."""
+    reason: str
+
+
 class Passes(TypedDict):
     """How many of some cases each revision passes."""
 
@@ -45,6 +55,8 @@ class EvalFigures(Passes):
     """The ids of the cases that only the new revision passes."""
     broken: list[str]
     """The ids of the cases that only the old one passes."""
+    failing: list[Failure]
+    """The first 50 of the cases that both fail."""
     p: float
     """The chance of so large a lead for whichever is ahead, if the two are equal: an exact one-sided sign test."""
     level: float
@@ -93,9 +105,13 @@ def evidence_note(commit: Commit) -> EvidenceNote | None:
 
 def figures_line(figures: EvalFigures | Mapping[str, Any]) -> str:
     """An eval's result, in one line that quotes no case."""
+    if figures["unchecked"] == figures["cases"] > 0:
+        return f"{figures['name']}: could not check {figures['unchecked']}"
     passed = f"{figures['passed_before']} -> {figures['passed']} of {figures['cases']} pass"
     moved = f"{len(figures['fixed'])} fixed, {len(figures['broken'])} broken"
     unchecked = f"; could not check {figures['unchecked']}" if figures["unchecked"] else ""
+    if unchecked and figures["verdict"] == "unclear" and figures["p"] <= figures["level"]:
+        unchecked += ", which could overturn that lead"
     return f"{figures['name']}: {figures['verdict']}, {passed} ({moved}, p = {figures['p']:.2g}){unchecked}"
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from cachetools import LRUCache
 
-from agentsd.config.schema import Price
+from agentsd.config.schema.models import Price
 from agentsd.conversation.usage import Usage
 from agentsd.models.base import Answer, Prompt
 from agentsd.util.text import estimate_tokens

@@ -54,7 +54,7 @@ def test(
     elif findings.results:
         say("{passed} passed, {failed} failed, {error} could not be checked".format(**findings.counts))
     elif not findings.evals:
-        say("There are no checks. The code loads.")
+        say("There are no checks. The code loads." + " Evals run with --against REV." * (against is None))
     raise typer.Exit(0 if findings.ok else 1)
 
 
@@ -122,7 +122,7 @@ def improve(
                 show(f"{agent}: searching on {cases}; that takes at most {event['calls']:,} model calls", "cyan")
             case "candidate":
                 text = f"candidate {event['number'] - 1}" if event["number"] > 1 else "the present text"
-                show(f"  {text} passes {event['passed']} of {event['cases']}", None)
+                show(f"  {text} passes {event['passed']} of the {event['cases']} that score the texts", None)
             case "held_out":
                 needs = f"try {event['number']} on them needs p <= {event['level']:.2g}"
                 show(f"{agent}: trying the best on the held-out cases; {needs}", "cyan")

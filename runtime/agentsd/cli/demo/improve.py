@@ -56,6 +56,7 @@ async def show_improve(directory: Path) -> None:
                 bold=True,
             )
             print_diff((await agent.proposals())[0]["diff"])
+            say("\nUntil a person decides, customers get the old answer", bold=True)
             await ask()
             say("\nA person approves it", bold=True)
             await agent.approve(end["proposal"])

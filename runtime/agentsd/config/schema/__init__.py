@@ -2,29 +2,24 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from enum import StrEnum
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import (
-    Discriminator,
     Field,
     JsonValue,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
     PrivateAttr,
-    Tag,
     field_validator,
     model_validator,
 )
 
-from agentsd.config.allowlists import url_parts
 from agentsd.config.json_schema.dialects import unwrapped
 from agentsd.config.json_schema.output_schema import schema_fault
 from agentsd.config.schema.checks import CheckConfig, EvalConfig, Texts
 from agentsd.config.schema.editable import EditablePart
 from agentsd.config.schema.governance import BudgetConfig, HealthConfig, MemoryConfig, MissionConfig
 from agentsd.config.schema.mcp_servers import McpServerConfig
+from agentsd.config.schema.models import Model, ModelConfig
+from agentsd.config.schema.open_mode import ExecutionMode, OpenModeConfig
 from agentsd.config.schema.rollout import RolloutConfig
 from agentsd.config.schema.section import Name, Section, fault
 from agentsd.config.schema.skills import SkillConfig, Skills
@@ -33,152 +28,7 @@ from agentsd.config.schema.triggers import ChildConfig, TriggerConfig
 from agentsd.config.schema.users import ToolRule, UsersConfig
 from agentsd.config.variables import Setting, settings_in
 
-
-class ExecutionMode(StrEnum):
-    """Whether an agent may change itself: a strict one can't, and an open one can as far as `open_mode` allows."""
-
-    STRICT = "strict"
-    OPEN = "open"
-
-
-class Price(Section):
-    """What a million tokens cost."""
-
-    input: float = Field(ge=0)
-    """The price of a million input tokens."""
-    output: float = Field(ge=0)
-    """The price of a million output tokens."""
-    cache_read: float | None = Field(None, ge=0)
-    """For input that the provider has cached. By default, as `input`."""
-    cache_write: float | None = Field(None, ge=0)
-    """For input that it adds to its cache. By default, as `input`."""
-
-
-class ModelConfig(Section):
-    """A model, and how to connect to its provider."""
-
-    name: str = Field(min_length=1)
-    """`provider:NAME`, such as `openai:gpt-6-luna`, or `echo`, the offline stand-in."""
-    base_url: str | None = None
-    """The provider's address, for a gateway or a local server."""
-    api_key: str | None = None
-    """The provider's API key. Write it as `${VAR}`. By default the provider's usual variable is read."""
-    headers: dict[str, str] = Field(default_factory=dict)
-    """Sent with every request to the provider."""
-    temperature: float | None = Field(None, ge=0)
-    """The sampling temperature. By default, the provider's. It is left out for a model that takes none."""
-    max_tokens: PositiveInt | None = None
-    """The most tokens in one answer. By default, the provider's limit."""
-    timeout: PositiveFloat | None = None
-    """Seconds for one model call, with its retries. By default, `AGENTSD_MODEL_TIMEOUT`."""
-    max_retries: int = Field(2, ge=0, le=10)
-    """How often a 429, a 5xx or a lost connection is tried again. A stream that has shown a word is not."""
-    options: dict[str, JsonValue] = Field(default_factory=dict)
-    """Further arguments for the provider's LangChain class, such as `reasoning_effort`."""
-    context_tokens: int | None = Field(None, ge=256)
-    """The size of its context. By default the model's known size, or what its first refusal shows."""
-    price: Price | None = None
-    """What a million tokens cost. By default, what genai-prices knows of the model, in US dollars."""
-    fallbacks: list["Model"] = Field(default_factory=list, max_length=10)
-    """Models that answer in its place, in this order, on an outage, a timeout, a rate limit, a 402 or a 404."""
-
-    @property
-    def fallback_settings(self) -> list["ModelConfig"]:
-        """Each fallback as a `ModelConfig`. It inherits nothing, so that no key goes to the wrong host."""
-        return [ModelConfig(name=each) if isinstance(each, str) else each for each in self.fallbacks]
-
-    @model_validator(mode="after")
-    def _one_level_of_fallbacks(self) -> Self:
-        if any(each.fallbacks for each in self.fallback_settings):
-            raise fault("a fallback can't have fallbacks of its own; list them all here", "fallbacks")
-        return self
-
-    def connection_settings(self, *path: str | int) -> Iterator[Setting]:
-        """Every value in which `${VAR}` is expanded."""
-        yield Setting((*path, "name"), self.name)
-        yield Setting((*path, "base_url"), self.base_url or "")
-        yield Setting((*path, "api_key"), self.api_key or "", credential=True)
-        yield from settings_in((*path, "headers"), self.headers)
-        yield from settings_in((*path, "options"), self.options)
-        for index, fallback in enumerate(self.fallback_settings):
-            yield from fallback.connection_settings(*path, "fallbacks", index)
-
-
-_Changing = Literal[
-    "modify_instructions",
-    "create_tool",
-    "connect_mcp_server",
-    "add_trigger",
-    "remove_trigger",
-    "spawn_process",
-    "save_skill",
-]
-_Approval = Annotated[
-    Annotated[bool, Tag("[text]")] | Annotated[list[_Changing], Tag("[list]")],
-    Discriminator(lambda value: "[list]" if isinstance(value, list) else "[text]"),
-]
-
-
-class OpenModeConfig(Section):
-    """What an agent in open mode may change about itself, and within which limits."""
-
-    allow_identity_change: bool = False
-    """The agent may rewrite its instructions, with `modify_instructions`."""
-    allow_tool_creation: bool = False
-    """The agent may write tools, with `create_tool`."""
-    allow_mcp_connect: bool = False
-    """The agent may connect to the MCP servers in `allowed_mcp_urls`, with `connect_mcp_server`."""
-    allow_trigger_management: bool = False
-    """The agent may add triggers and remove its own, with `add_trigger` and `remove_trigger`."""
-    allow_memory_management: bool = False
-    """The agent gets `store_memory`, `search_memory` and `forget_memory`."""
-    allow_process_spawn: bool = False
-    """The agent may start child agents, with `spawn_process`, and gets `list_processes`."""
-    allow_skill_creation: bool = False
-    """The agent may save skills, with `save_skill`."""
-    allow_feedback_review: bool = False
-    """Trusted turns may read the worst-rated exchanges of all conversations, with `review_feedback`."""
-    allow_from_chat: bool = False
-    """Turns under the chat token may change configuration."""
-    sandbox_custom_tools: bool = True
-    """`code` tools run in the sandbox."""
-    max_rebuilds: NonNegativeInt | None = None
-    """The most self-changes and rollbacks before a person next edits the base file. No cap by default."""
-    allowed_mcp_urls: list[str] = Field(default_factory=list)
-    """The agent may connect to these URLs, and to paths below them."""
-    allowed_watch_paths: list[str] = Field(default_factory=list)
-    """The agent may watch these files and folders."""
-    max_custom_tools: NonNegativeInt = 20
-    """The most tools that the agent may write."""
-    max_custom_skills: NonNegativeInt = 20
-    """The most skills that the agent may save."""
-    max_mcp_servers: NonNegativeInt = 10
-    """The most MCP servers that the agent may connect to."""
-    max_dynamic_triggers: NonNegativeInt = 10
-    """The most triggers that the agent may add. Those of its children count too."""
-    max_spawned_processes: NonNegativeInt = 3
-    """The most child agents that the agent may start."""
-    require_approval: _Approval = False
-    """True, or the meta-tools whose changes wait for a person."""
-    max_pending_proposals: NonNegativeInt = 10
-    """The most self-changes that may wait for approval. Stale ones do not count, and a repeat is the same proposal."""
-
-    def needs_approval(self, meta_tool: str) -> bool:
-        """True if changes made by this meta-tool wait for a person's approval."""
-        return meta_tool in self.require_approval if isinstance(self.require_approval, list) else self.require_approval
-
-    @field_validator("allowed_mcp_urls")
-    @classmethod
-    def _plain_urls(cls, urls: list[str]) -> list[str]:
-        if any(url_parts(url) is None or "?" in url for url in urls):
-            raise fault("each must be a plain http:// or https:// URL, with no user, query, wildcard or variable")
-        return urls
-
-
-Model = Annotated[
-    Annotated[str, Field(min_length=1), Tag("[name]")] | Annotated[ModelConfig, Tag("[mapping]")],
-    Discriminator(lambda value: "[mapping]" if isinstance(value, dict | ModelConfig) else "[name]"),
-]
+__all__ = ["ExecutionMode", "ModelConfig", "OpenModeConfig", "ProcessConfig"]
 
 
 class ProcessConfig(Section):

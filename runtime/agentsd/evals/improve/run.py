@@ -190,7 +190,7 @@ class _Run:
                 await self._end(f"Nothing was proposed: with the best text, {error}", text)
                 return
             number, evals = await self._on_held_out(before, after, split)
-        reason += f" The figures are from the held-out cases alone, and this was try {number} on them."
+        reason += f" The verdict is from the held-out cases alone, and this was try {number} on them."
         evidence = Evidence(reason=reason, evals=evals)
         is_better = any(each["verdict"] == "better" for each in evals)
         if not is_better or any(len(each["broken"]) > len(each["fixed"]) for each in evals):
