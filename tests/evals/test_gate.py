@@ -2,7 +2,7 @@
 
 import pytest
 
-from evals.desk import APPROVED, CASES, LESSONS, OPEN, POLICY, is_held_out, knowing, number_of, table
+from evals.desk import APPROVED, CASES, EVALS, LESSONS, OPEN, POLICY, is_held_out, knowing, number_of, table
 from support.changing import DONE, rewrite
 from support.directory import call, use
 from support.internals import reload, store_of
@@ -10,6 +10,14 @@ from support.provider import Answer
 from support.waiting import until
 
 HELD = [n for n in range(20) if is_held_out(n)]
+READS_A_FILE = """from pathlib import Path
+from langgraph.graph import START, MessagesState, StateGraph
+
+def answer(state):
+    return {"messages": [("ai", (Path(__file__).parent / "answer.txt").read_text())]}
+
+graph = StateGraph(MessagesState).add_node(answer).add_edge(START, "answer").compile()
+"""
 
 
 async def test_a_gain_passes_though_cases_still_fail_and_its_commit_has_the_figures(agents, desk, serve):
@@ -65,6 +73,39 @@ async def test_every_proposal_carries_its_evidence(agents, desk, start, gate, le
     await bot.approve(proposal["id"])
     assert f"Eval quiz: {verdict}" in agents.git("log", "-1") and not desk.asked()
     assert agents.trailers()["Evidence"] and b"Ann complained" not in agents.all_objects()
+
+
+async def test_an_approval_goes_by_the_cases_and_the_agent_of_today(agents, desk, start, save):
+    desk.write(agents, more=APPROVED, cases=40)
+    runtime = await start()
+    await rewrite(runtime["bot"], "knows 10-35")
+    [proposal] = await runtime["bot"].proposals()
+    await save(runtime, {CASES: table(range(20))})
+    assert "breaks more cases" in await runtime["bot"].approve(proposal["id"])
+    await save(runtime, {POLICY: "It knows everything.\n"})
+    await runtime["bot"].approve(proposal["id"])
+    assert "Eval quiz: unclear, 20 -> 20 of 20" in agents.git("log", "-1")
+
+
+async def test_feedback_that_has_become_a_held_out_case_is_not_reviewed(agents, desk, start):
+    desk.write(agents, more="execution_mode: open\nopen_mode: {allow_feedback_review: true}\n")
+    bot = (await start())["bot"]
+    for number in (HELD[0], 99):
+        await bot.feedback(await bot.send(f"Question {number}? ", f"chat-{number}"), 0, f"It is answer-{number}.")
+    review = await use(bot, "review_feedback")
+    assert "answer-99" in review and f"answer-{HELD[0]}." not in review
+
+
+@pytest.mark.slow
+async def test_no_result_is_kept_past_an_edit_of_a_file_that_the_code_reads(agents, start):
+    agents.write("shop/answer.txt", "answer-1")
+    agents.write("shop/graph.py", READS_A_FILE)
+    agents.write("bot.yaml", f"graph: shop/graph.py:graph\n{EVALS}")
+    agents.write(CASES, table([1]))
+    bot = (await start())["bot"]
+    assert (await bot.compare("HEAD"))[0]["passed"] == 1
+    agents.write("shop/answer.txt", "another")
+    assert (await bot.compare("HEAD"))[0]["passed"] == 0
 
 
 async def test_a_change_that_no_case_could_show_runs_none(agents, desk, start):

@@ -219,3 +219,19 @@ def test_the_demo_needs_no_key():
     done = agentsd("demo", "improve")
     assert done.returncode == 0 and "routing: better" in done.stdout, done.stderr
     assert re.findall(r"router: (\w+)", done.stdout) == ["billing", "billing", "shipping", "billing"]
+
+
+async def test_a_rejected_text_does_not_keep_the_next_search_from_another(learner, desk):
+    bot = (await learner("knows everything"))["bot"]
+    await bot.reject((await bot.improve())["proposal"])
+    desk.edits[:] = ["knows everything"]
+    assert "has rejected this very change" in (await bot.improve())["message"]
+    desk.edits[:] = [f"knows 0-{COUNT}"]
+    assert (await bot.improve())["proposal"]
+
+
+async def test_it_does_not_begin_during_a_rollout(learner, save):
+    runtime = await learner(more="rollout: {of: all}\n")
+    await save(runtime, {LESSONS: "A bad lesson.\n"})
+    with pytest.raises(InvalidInput, match="is being rolled out"):
+        await runtime["bot"].improve()

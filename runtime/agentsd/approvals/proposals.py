@@ -13,7 +13,7 @@ from agentsd.config import layout
 from agentsd.config.overlay import FIELDS, Entries, digest
 from agentsd.config.spec import Spec
 from agentsd.errors import Reason, Refusal
-from agentsd.history.evidence import Evidence, EvidenceNote, evidence_note
+from agentsd.history.evidence import Evidence, EvidenceNote, evidence_note, grounds_of
 from agentsd.history.reports import spec_diff
 from agentsd.history.sides.state import Sides
 from agentsd.history.sources.source import PROPOSAL_ID_LENGTH, PROPOSALS, Source
@@ -155,7 +155,8 @@ def propose(source: Source, handle: AgentHandle, change: Change) -> Proposal:
     assert handle.baseline and change.spec
     old, new, repo = handle.baseline.spec.overlay.entries, change.spec.overlay.entries, source.repo
     [key] = [key for key in {**old, **new} if old.get(key) != new.get(key)]
-    marks = Trailers(proposed=key, was=_field(handle.baseline.spec, key), checked=change.spec.config_digest)
+    checked = grounds_of(change.spec, handle.baseline.sides.latest)
+    marks = Trailers(proposed=key, was=_field(handle.baseline.spec, key), checked=checked)
     step = replace(change.steps[0], trailers=change.steps[0].trailers | marks)
     commit = repo.commit(draft_step(source, handle, change, repo.head(), step))
     proposal = Proposal(commit, handle.name, key, new.get(key))
@@ -233,10 +234,9 @@ def plan_approval(
     change = plan_self_change(source, handle, state, request)
     if change is None:
         return None
-    assert change.spec
+    assert change.spec and handle.baseline
     marks = Trailers(proposal=proposal.id, approved_by=by, requested_by=trailers.requested_by)
     step = replace(change.steps[0], trailers=change.steps[0].trailers | marks)
-    checked = merged or trailers.checked == change.spec.config_digest
-    return replace(change, steps=(step,), gates=Gates(capped=not merged, checked=checked)).with_evidence(
-        proposal.evidence
-    )
+    checked = merged or trailers.checked == grounds_of(change.spec, handle.baseline.sides.latest)
+    change = replace(change, steps=(step,), gates=Gates(capped=not merged, checked=checked))
+    return change.with_evidence(proposal.evidence) if checked else change  # Otherwise the gate gives today's.

@@ -1,9 +1,12 @@
 """`Subject`: a revision that runs cases, with a digest of all that can change its results."""
 
+import contextlib
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import version
+from pathlib import Path
 
 from agentsd.checks.side_revisions import stand_in
 from agentsd.config.overlay import digest
@@ -22,6 +25,7 @@ _IDLE_RULES = (
     *("checks", "gate", "evals", "judge_model"),
 )
 _OF_MODELS = ("_MODEL", "_BASE_URL", "_API_BASE", "_ENDPOINT")
+_FILE_NAME = re.compile(r"""["']([\w./-]{1,200}\.\w{1,8})["']""")
 _SETTINGS = (
     *("max_model_calls", "max_tool_result_chars", "max_graph_state_bytes", "tool_timeout", "code_timeout"),
     *("max_code_memory_bytes", "max_code_output_chars"),
@@ -53,6 +57,7 @@ class Subject:
             config.budget and config.budget.max_tool_calls_per_run,
             model_fingerprint(config.model_settings, environment),
             {name: environment.value(name) for name in variables if not is_credential_name(name)},
+            [*_data_files(spec, services.settings.agents_dir)],
             [[tool.name, tool.description, tool.parameters] for tool in resources.tools.values()],
             resources.toolbox.instructions,
             services.store.context(spec.name).shown(),
@@ -76,6 +81,16 @@ def _read_by_python(spec: Spec, environment: Environment) -> Iterator[str]:
         is_named = any(f"{quote}{name}{quote}" in source for source in spec.python_sources.values() for quote in "'\"")
         if is_named or (name.endswith(_OF_MODELS) and not name.startswith("AGENTSD_")):
             yield name
+
+
+def _data_files(spec: Spec, directory: Path) -> Iterator[tuple[str, int, int]]:
+    """The size and time of each file that its Python names. Every revision reads such a file as it is today."""
+    for path, source in spec.python_sources.items():
+        for name in sorted(set(_FILE_NAME.findall(source))):
+            for file in (directory / path).parent / name, directory / name:
+                with contextlib.suppress(OSError):
+                    found = file.stat()
+                    yield name, found.st_size, found.st_mtime_ns
 
 
 @cache

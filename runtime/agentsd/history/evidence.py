@@ -1,5 +1,6 @@
 """The evidence for a change: how it compares with the revision before it, on an agent's cases."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -9,6 +10,7 @@ from agentsd.util.shapes import TypedDict
 from agentsd_watcher import Commit
 
 if TYPE_CHECKING:
+    from agentsd.config.spec import Spec
     from agentsd.store.evals import EvalRecords
 
 Verdict = Literal["better", "worse", "unclear"]
@@ -95,6 +97,14 @@ class EvidenceNote(NamedTuple):
 
     id: str  # under which the database has all of it
     figures: str
+
+
+def grounds_of(new: "Spec", old: "Spec") -> str:
+    """A digest of what the gate's verdict on a change rests on. While it is the same, so are verdict and evidence."""
+    if not new.cases:
+        return new.config_digest
+    cases = [hashlib.sha256(new.contents[path] or b"").hexdigest() for path in sorted(new.case_paths)]
+    return hashlib.sha256(" ".join([new.config_digest, old.config_digest, *cases]).encode()).hexdigest()[:16]
 
 
 def evidence_note(commit: Commit) -> EvidenceNote | None:

@@ -2,14 +2,20 @@
 
 import json
 import time
+from functools import partial
 
 from pydantic import Field
 
+from agentsd.config.cases.case_file import input_hash
+from agentsd.config.schema.checks import listed
+from agentsd.config.spec import Spec
 from agentsd.meta_tools.caller import Arguments, Caller, MetaTool
 from agentsd.util.text import as_data, cut
+from agentsd.util.threads import in_thread
 
 _RECENT_SECONDS = 30 * 24 * 3600
 _QUOTED_CHARS = 1000
+_LOOKED_AT = 200
 
 
 class _Review(Arguments):
@@ -18,16 +24,31 @@ class _Review(Arguments):
 
 async def _review_feedback(caller: Caller, given: _Review) -> str:
     store, exchanges = caller.services.store, []
-    for rating in await store.feedback.worst(caller.handle.name, given.limit, since=time.time() - _RECENT_SECONDS):
+    ratings = await store.feedback.worst(caller.handle.name, _LOOKED_AT, since=time.time() - _RECENT_SECONDS)
+    held_out = await in_thread(_held_out_inputs, caller.revision.spec) if ratings else set()
+    for rating in ratings:
+        read = partial(store.conversations.by_turn, rating["agent"], rating["conversation"], rating["id"])
+        if held_out and any(input_hash(each.content) in held_out for each in (await read())[:1]):
+            continue
         await _note_whose(caller, rating["id"])
-        if messages := await store.conversations.by_turn(rating["agent"], rating["conversation"], rating["id"]):
+        if messages := await read():
             texts = {"asked": messages[0].content, "answered": messages[-1].content, "comment": rating["comment"]}
             exchanges.append(
                 {"score": rating["score"], **{key: cut(text, _QUOTED_CHARS) for key, text in texts.items()}}
             )
+        if len(exchanges) == given.limit:
+            break
     if not exchanges:
         return "No recent reply was rated badly."
     return as_data("What users said and how they rated it", json.dumps(exchanges, ensure_ascii=False, indent=1))
+
+
+def _held_out_inputs(spec: Spec) -> set[str]:
+    """The hash of each message in a held-out case. An exchange that has become one would give its answer away."""
+    cases = (
+        case for name, each in spec.cases.items() for case in each if case.is_held_out(spec.base.evals[name].holdout)
+    )
+    return {input_hash(said) for case in cases for said in listed(case.say)}
 
 
 async def _note_whose(caller: Caller, rated_turn: str) -> None:

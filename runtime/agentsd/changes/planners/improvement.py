@@ -8,7 +8,7 @@ from agentsd.changes.planners.self_change import SelfChange, plan_self_change
 from agentsd.config.overlay import Entries
 from agentsd.config.spec import Spec
 from agentsd.errors import Reason, Refusal
-from agentsd.history.evidence import EvidenceNote
+from agentsd.history.evidence import EvidenceNote, grounds_of
 from agentsd.history.sources.source import Source
 from agentsd.history.trailers import Trailers
 from agentsd.registry.handle import AgentHandle
@@ -24,7 +24,7 @@ class Improvement:
     agent: str
     text: str
     behaviour: str  # the digest of the files' behaviour when the search began
-    checked: str  # the digest of the configuration that has passed the checks
+    checked: str  # the `grounds_of` its checks and its evidence
     evidence: EvidenceNote
     by: str
 
@@ -40,7 +40,8 @@ def plan_improvement(source: Source, handle: AgentHandle, state: FileState, foun
     request = SelfChange(IMPROVE, None, "improve the editable instructions", edit, handle.state.epoch)
     if (change := plan_self_change(source, handle, state, request)) is None:
         return None
-    assert change.spec
+    assert change.spec and handle.baseline
+    checked = grounds_of(change.spec, handle.baseline.sides.latest) == found.checked
     step = replace(change.steps[0], trailers=change.steps[0].trailers | Trailers(requested_by=found.by))
-    gates = replace(change.gates, needs_approval=True, checked=change.spec.config_digest == found.checked)
+    gates = replace(change.gates, needs_approval=True, checked=checked)
     return replace(change, steps=(step,), gates=gates).with_evidence(found.evidence)

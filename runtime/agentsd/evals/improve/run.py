@@ -15,7 +15,7 @@ from agentsd.config.layers import provider_of
 from agentsd.config.overlay import digest
 from agentsd.config.schema import ModelConfig
 from agentsd.config.spec import Spec
-from agentsd.errors import FieldError, InvalidInput, NotFound, Unavailable, Unreachable
+from agentsd.errors import FieldError, InvalidInput, NotFound, Reason, Refusal, Unavailable, Unreachable
 from agentsd.evals.budget import OutOfCalls
 from agentsd.evals.comparison import Comparison
 from agentsd.evals.gate import require_checks
@@ -26,7 +26,7 @@ from agentsd.evals.progress import Improved, Reporter, SearchBegin
 from agentsd.evals.runner import CaseRunner
 from agentsd.evals.sign_test import level_of_try, sign_test
 from agentsd.evals.subject import Subject, model_fingerprint
-from agentsd.history.evidence import EvalComparison, Evidence, keep_evidence
+from agentsd.history.evidence import EvalComparison, Evidence, grounds_of, keep_evidence
 from agentsd.history.sides.state import Sides
 from agentsd.util.text import well_formed
 from agentsd.util.threads import in_own_thread
@@ -55,6 +55,8 @@ async def improve(revisions: SideRevisions, request: ImproveRequest, propose: Pr
         raise NotFound(f"{request.agent} does not run here")
     live.require_own_files()
     _require_improvable(live.baseline.sides.latest)
+    if live.baseline.sides.candidate:
+        raise InvalidInput(f"a change of {request.agent} is being rolled out; wait for its end")
     if await revisions.git.run(lambda: revisions.source.repo.head()) is None:
         raise InvalidInput("a proposal is a commit, and this repository has none yet; commit the files first")
     try:
@@ -198,9 +200,14 @@ class _Run:
             return
         note = await keep_evidence(self._services.store.evals, evidence, None, ", held out")
         behaviour = self._sides.files.behaviour_digest
-        outcome = await self._propose(
-            Improvement(spec.name, text, behaviour, spec.config_digest, note, self._request.by)
-        )
+        found = Improvement(spec.name, text, behaviour, grounds_of(spec, self._spec), note, self._request.by)
+        try:
+            outcome = await self._propose(found)
+        except Refusal as refusal:
+            if refusal.reason is not Reason.UNDONE:
+                raise
+            await self._end(f"Nothing was proposed: {refusal}. The next search takes another way.", text, evidence)
+            return
         message = " ".join([outcome.message, *(f"Note: {note}." for note in outcome.notes)])
         await self._end(message, text, evidence, outcome.proposal)
 
