@@ -154,7 +154,7 @@ async def learn(server, agents, provider):
     first, release = agents.head(), threading.Event()
     provider.script.append(Answer(wait=release))
     asyncio.get_running_loop().call_later(1.2, release.set)  # A run that takes a second tells of its progress.
-    desk.edits.append("knows everything")
+    desk.edits.append("knows 1-99")
     await ask(server, f"POST {path}/improve", {})
     [proposal] = await ask(server, "GET /api/proposals?agent=learner")
     await ask(server, f"POST /api/proposals/{proposal['id']}/approve", {})
