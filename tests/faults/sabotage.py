@@ -17,7 +17,7 @@ BOUNDARIES = {
     "planned": (_PIPELINE + "permit", "before", None),
     "permitted": (_PIPELINE + "permit", "after", None),
     "built": ("agentsd.agent.builder:Builder.build", "after", None),
-    "gated": ("agentsd.checks.runner:CheckRunner.gate", "after", None),
+    "gated": ("agentsd.evals.gate:Gate.__call__", "after", None),
     "drafted": ("agentsd_watcher:Repository.draft", "after", None),
     "index locked": (_WRITER + "_lock_index", "after", None),
     "intent noted": (_WRITER + "_carry_out", "before", None),

@@ -183,6 +183,7 @@ class ConversationPage {
     const canResendLast = unanswered.some((message) => message.key === stored.at(-1)?.idempotency_key);
     this.#logElements = this.#showLog(logItems(stored, {
       agent: this.agent,
+      conversation: this.#id,
       details: this.#transcript.details,
       changes: this.#changes,
       waitingCalls: this.#waitingCalls,

@@ -20,7 +20,7 @@ const SOURCES = { runtime: "from agentsd", client: "from the client's history", 
 export const keyOfMessage = (message) => `${message.seq} ${message.created}`;
 export const plainText = (text) => h("p.as-written", { dir: "auto" }, text);
 
-// `context` has the `agent`, the conversation's `details`, its `changes`, its `waitingCalls`, the `servingCommit`,
+// `context` has the `agent`, the `conversation`, its `details`, its `changes`, its `waitingCalls`, the `servingCommit`,
 // and `isLastTurnOpen`, which is true while that turn runs or can be sent again.
 export function logItems(messages, context) {
   const results = resultsOfCalls(messages);
@@ -98,7 +98,7 @@ function messageItems(message, results, context) {
 }
 
 // `ratings` is null for a message that can't be rated.
-function drawMessage({ agent, details }, message, ratings) {
+function drawMessage({ agent, conversation, details }, message, ratings) {
   const isReply = message.role === "assistant";
   const about = h("div.about.muted", {},
     when(message.created),
@@ -114,7 +114,7 @@ function drawMessage({ agent, details }, message, ratings) {
     message.finish && h("p.note", {}, ENDINGS[message.finish]),
     about,
     ratings?.map(ratingLine),
-    ratings && !ratings.every(isGood) && caseButton(agent, details.id, message.turn),
+    ratings && !ratings.every(isGood) && caseButton(agent, conversation, message.turn),
   ];
 }
 

@@ -9,7 +9,7 @@ const TITLE = "Make a case of this";
 
 export function caseButton(agent, conversation, turn) {
   if (agent.includes(".") || !can("POST /api/agents/{name}/evals/{eval_name}/cases")) return null;
-  return h("div.rating", {}, button(TITLE, () => ask(agent, conversation, turn), `case ${turn}`));
+  return h("div.new-case", {}, button(TITLE, () => ask(agent, conversation, turn), `case ${turn}`));
 }
 
 async function ask(agent, conversation, turn) {
