@@ -5,7 +5,7 @@ import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Iterable, Mapping, MutableMapping
+from collections.abc import Awaitable, Iterable, Mapping, MutableMapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -24,11 +24,8 @@ from agentsd.changes.planners.rollback import Rollback
 from agentsd.changes.previews import Preview, RollbackPreview
 from agentsd.config import layout
 from agentsd.config.schema import ProcessConfig
-from agentsd.conversation.events import Text, TurnEnded, TurnEvent, TurnEvents
-from agentsd.conversation.message import Message, MessageDict
-from agentsd.conversation.reply import Piece, Reply
-from agentsd.conversation.request import Origin, TurnRequest, conversation_name
-from agentsd.conversation.user import User
+from agentsd.conversation.message import Message
+from agentsd.conversation.reply import Reply
 from agentsd.errors import InvalidInput, NotFound, Refusal, StrictModeError, Unavailable
 from agentsd.evals.improve.run import ImproveRequest
 from agentsd.evals.progress import Improved
@@ -41,17 +38,12 @@ from agentsd.search.conversations import search_conversations
 from agentsd.settings import Settings
 from agentsd.store.conversations.listing import ConversationDict
 from agentsd.store.conversations.log import DEFAULT_CONVERSATION
+from agentsd.talking import Talking
 from agentsd.telemetry.events import Events
 from agentsd.tools.tool import as_text, error_text
 from agentsd.turns.erasure import UserExport
-from agentsd.turns.streaming import streamed
 from agentsd.util.threads import in_thread
 from agentsd_watcher.location import create
-
-Content = str | list[dict[str, Any]]
-"""A text, or parts of text and images as OpenAI's chat API has them."""
-UserId = str | Mapping[str, Any] | None
-"""A user's id, or a mapping of `id` and attributes."""
 
 
 class ConversationBuffer:
@@ -78,7 +70,7 @@ class ConversationBuffer:
         return min(length, self._process.config.conversation_max_messages)
 
 
-class AgentProcess:
+class AgentProcess(Talking):
     """One agent on the same machinery as the daemon.
 
     The first start saves `config` as the agent's base file in `directory`; without it, the file that is there is
@@ -171,55 +163,6 @@ class AgentProcess:
         """The `commit` and `config` that customers get on the `stable` side and any `candidate`; what is `held`."""
         self._running()
         return describe_sides(self._handle.sides())
-
-    async def send(
-        self,
-        text: Content,
-        conversation: str = DEFAULT_CONVERSATION,
-        *,
-        user: UserId = None,
-        metadata: Mapping[str, Any] | None = None,
-        candidate: bool = False,
-    ) -> Reply:
-        """One turn. `candidate` tries the change that is being rolled out. Raises `TurnError` if no answer comes."""
-        return (await self._run(_request(text, conversation, user, metadata, candidate))).reply
-
-    async def stream(
-        self,
-        text: Content,
-        conversation: str = DEFAULT_CONVERSATION,
-        *,
-        user: UserId = None,
-        metadata: Mapping[str, Any] | None = None,
-        candidate: bool = False,
-    ) -> AsyncIterator[Piece]:
-        """One turn, as strings that also have `.commit`."""
-        events = self.stream_events(text, conversation, user=user, metadata=metadata, candidate=candidate)
-        async with contextlib.aclosing(events):
-            async for event in events:
-                if isinstance(event, Text):
-                    yield Piece(event.text, event.commit)
-
-    async def stream_events(
-        self,
-        text: Content,
-        conversation: str = DEFAULT_CONVERSATION,
-        *,
-        user: UserId = None,
-        metadata: Mapping[str, Any] | None = None,
-        candidate: bool = False,
-    ) -> AsyncGenerator[TurnEvent, None]:
-        """One turn, as numbered events: its text, its tool calls, its graph's own events, and last its end."""
-        run = partial(self._run, _request(text, conversation, user, metadata, candidate))
-        async with contextlib.aclosing(streamed(run)) as batches:
-            async for batch in batches:
-                for event in batch:
-                    yield event
-
-    async def messages(self, conversation: str = DEFAULT_CONVERSATION) -> list[MessageDict]:
-        """Every message of a conversation, each with its commit."""
-        stored = await self._running().store.conversations.whole(self.name, conversation)
-        return [message.as_dict() for message in stored]
 
     async def rollback(self, *, force: bool = False, last: bool = False, to: str | None = None) -> str:
         """Drop the overlay, undo the `last` self-change, or go back `to` a commit. `force` passes `max_rebuilds`."""
@@ -335,11 +278,6 @@ class AgentProcess:
     def _caller(self) -> Caller:
         return Caller(self._running().runner.pipeline.services, self._handle, self._handle.serving(), None)
 
-    async def _run(self, request: TurnRequest, events: TurnEvents | None = None) -> TurnEnded:
-        host = self._running()
-        request.require_images_within(host.settings)
-        return await host.turns.run(host.registry.get(self.name), request, events)
-
     def _running(self) -> Host:
         if self._host is None or not self._host.lifetime.running:
             raise Unavailable(f"{self.name} is not running; use `await start()` or `async with`")
@@ -369,15 +307,6 @@ class AgentProcess:
 def _private_directory() -> Path:
     """With a repository of its own, even if the temporary folder lies in another."""
     return create(Path(tempfile.mkdtemp(prefix="agentsd-"))).directory
-
-
-def _request(
-    text: Content, conversation: str, user: UserId, metadata: Mapping[str, Any] | None, candidate: bool
-) -> TurnRequest:
-    if not isinstance(conversation, str):
-        raise InvalidInput(f"a conversation id is text, not {type(conversation).__name__}")
-    said, name = Message.from_wire({"role": "user", "content": text}), conversation_name(conversation, Origin.OPERATOR)
-    return TurnRequest([said], name, user=None if user is None else User.of(user, metadata), wants_candidate=candidate)
 
 
 async def _answer(operation: Awaitable[Outcome]) -> str:

@@ -6,10 +6,11 @@ import posixpath
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeFloat,
@@ -49,6 +50,17 @@ def settings_among(variables: Mapping[str, str | None]) -> dict[str, str]:
     return {name: named[key] for name in Settings.model_fields if (key := f"agentsd_{name}") in named}
 
 
+def _origins(given: Any) -> tuple[str, ...]:
+    """Origins as browsers send them: in lower case, without a path or the scheme's usual port."""
+    found = []
+    for each in given.replace(",", " ").split() if isinstance(given, str) else given:
+        origin = re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", each.lower().removesuffix("/"))
+        if not re.fullmatch(r"\*|[a-z][a-z+.-]*://[^/*?#@]+", origin):
+            raise ValueError(f"{each[:100]!r} is no origin; write a scheme and a host, as in https://shop.example")
+        found.append(origin)
+    return tuple(found)
+
+
 class Settings(BaseModel):
     """The settings of a daemon or a command. Each can be set by an `AGENTSD_*` variable."""
 
@@ -68,6 +80,8 @@ class Settings(BaseModel):
     """The operator's token, which opens everything. By default, one is generated in the state directory."""
     chat_token: SecretStr | None = None
     """A token that opens only `/v1`, for customers' traffic."""
+    allowed_origins: Annotated[tuple[str, ...], BeforeValidator(_origins)] = ()
+    """The sites whose pages may call `/v1`, with commas between, as in `https://shop.example`. `*` is any."""
     commit_edits: bool | None = None
     """Whether valid edits are committed to the branch. By default, if the directory is its repository's root."""
     env: str | None = None

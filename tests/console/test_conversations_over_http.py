@@ -134,7 +134,7 @@ async def a_hanging_model_and_a_hanging_tool_are_stopped(server, provider):
         stopped = await hanging
     finally:
         release.set()
-    assert stopped.json()["error"]["message"] == "the turn was stopped by an operator"
+    assert stopped.json()["error"]["message"] == "the turn was stopped"
     assert stopped.headers["x-should-retry"] == "false"
 
     hanging = asyncio.create_task(server.chat(call("hang"), "slow"))

@@ -8,14 +8,15 @@ import uvicorn
 
 from agentsd.conversation.events import Text, TurnEnded
 from agentsd.conversation.message import Message
-from agentsd.server.chat_stream import ChatStream
+from agentsd.server.protocols.chat_reply import ChatEncoder
+from agentsd.server.protocols.stream import TurnStream
 
 
 async def test_a_client_that_falls_behind_gets_each_piece_once_and_in_order(monkeypatch):
     pieces = [f"{number} {'x' * 20_000}" for number in range(60)]
     half_is_written, at_once = asyncio.Event(), []
-    send_at_once = ChatStream._send_at_once
-    monkeypatch.setattr(ChatStream, "_send_at_once", lambda *both: at_once.append(send_at_once(*both)) or at_once[-1])
+    send_at_once = TurnStream._send_at_once
+    monkeypatch.setattr(TurnStream, "_send_at_once", lambda *both: at_once.append(send_at_once(*both)) or at_once[-1])
 
     async def run(events):
         for number, text in enumerate(pieces):
@@ -26,7 +27,7 @@ async def test_a_client_that_falls_behind_gets_each_piece_once_and_in_order(monk
         return TurnEnded.of(Message("assistant", "", commit="commit"))
 
     async def app(scope, receive, send):
-        stream = ChatStream(run, {}, with_usage=False)
+        stream = TurnStream(run, ChatEncoder({}, False, False))
         await stream.begin()
         await stream(scope, receive, send)
 

@@ -43,6 +43,12 @@ conversation_max_messages: 4
 tools: {refund: {file: "shop.py:refund"}}
 tool_rules: {refund: {approval: true}}
 """
+PAGE = """\
+tools: {refund: {file: "shop.py:refund"}}
+tool_rules: {refund: {approval: true, approver: user, show: true}}
+client_tools: [go]
+handoff: true
+"""
 TRIED = "rollout: {score_after: 0}\nmcp_servers: {gone: {command: 'false'}}\n"
 PNG = "data:image/png;base64," + base64.b64encode(b"\x89PNG\r\n\x1a\n").decode()
 
@@ -175,6 +181,7 @@ async def test_every_answer_fits_its_schema(agents, serve, provider, tmp_path):
         "shop.yaml": provider.model() + SHOP,
         "shop.py": "def refund(amount: int) -> str:\n    'Pay back.'\n    return 'paid'\n",
         "tried.yaml": TRIED,
+        "page.yaml": PAGE,
         "team.yaml": provider.model() + "users: {shared: true}",
         "asks.yaml": "graph: asks/main.py:graph",
         "asks/main.py": ASKS,
@@ -189,6 +196,7 @@ async def test_every_answer_fits_its_schema(agents, serve, provider, tmp_path):
     await decide_proposals(server)
     await learn(server, agents, provider)
     await serve_a_user(server, provider)
+    await serve_a_page(server)
     await roll_out(server, agents)
     await run_the_daemon(server, agents)
 
@@ -308,6 +316,32 @@ async def serve_a_user(server, provider):
     for path in ("calls?decided=true", "agents/shop/memories", "users", "users/ann?brief=true", "users/ann"):
         await ask(server, f"GET /api/{path}")
     await ask(server, "DELETE /api/users/ann")
+
+
+async def serve_a_page(server):
+    path, where = "/v1/agents/page", {"conversation": "c"}
+    await ask(server, "POST /v1/user_tokens", {"user": "eve"})
+    image = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": PNG}}]}
+    await say(server, "page", [image], "c", user="eve")
+    for stream in (False, True):
+        await say(server, "page", "/go", "c", user="eve", stream=stream, tools=[{"function": {"name": "go"}}])
+        await say(server, "page", call("refund", amount=5), "c", user="eve", stream=stream)
+    [waiting] = (await ask(server, f"GET {path}/conversations/c?user=eve"))["waiting"]
+    await ask(server, f"POST /v1/calls/{waiting['id']}", {"approved": True, "user": "eve"})
+    await ask(server, "POST /api/agents/page/take_over", where)
+    await ask(server, "POST /api/agents/page/reply", {**where, "text": "Hello"})
+    for stream in (False, True):
+        await say(server, "page", "Hello", "c", user="eve", stream=stream)
+    messages = [{"role": "user", "content": "Hi", "parts": [{"type": "text", "text": "Hi"}]}]
+    await ask(server, f"POST {path}/ai-sdk", {"id": "c", "messages": messages, "user": "eve"})
+    await ask(server, f"POST {path}/ag-ui", {"threadId": "c", "messages": messages, "user": "eve"})
+    for each in ("?user=eve", "/c?user=eve", "/c?user=eve&format=ag-ui"):
+        await ask(server, f"GET {path}/conversations{each}")
+    for each in ("handoffs", "agents/page/conversations/c", "users/eve"):
+        await ask(server, f"GET /api/{each}")
+    await ask(server, "POST /api/agents/page/hand_back", where)
+    await ask(server, f"POST {path}/stop", {**where, "user": "eve"})
+    await ask(server, f"DELETE {path}/conversations/c?user=eve")
 
 
 async def roll_out(server, agents):

@@ -14,10 +14,10 @@ OPEN_PATHS = ("/", "/console/{name:path}", "/healthz", "/readyz", "/hooks/git", 
 
 def may(role, method, path):
     """The manual's table of roles, written without the server's."""
-    if role == "chat":
-        return path.startswith("/v1/")
-    reads = (method == "GET" and path != "/api/tokens") or path == "/api/session"
-    decides = path.endswith(("/approve", "/reject"))
+    if role in ("chat", "user"):
+        return path.startswith("/v1/") and (role, path) != ("user", "/v1/user_tokens")
+    reads = (method == "GET" and path != "/api/tokens" and not path.startswith("/v1/agents/")) or path == "/api/session"
+    decides = path.endswith(("/approve", "/reject", "/take_over", "/reply", "/hand_back"))
     return role == "admin" or reads or (role == "approver" and decides)
 
 
@@ -32,6 +32,8 @@ async def test_every_route_with_every_role(agents, serve):
     routes = routes_of(server.runtime)
     assert {path for (_, path), roles in routes.items() if not roles} == {*OPEN_PATHS}
     tokens = {role: await token_of(server, role, role) for role in ("chat", "viewer", "approver", "admin")}
+    made = await server.http.post("/v1/user_tokens", json={"user": "ann"})
+    tokens["user"] = {"Authorization": f"Bearer {made.json()['token']}"}
     limited = await token_of(server, "limited", "admin", ["bot"])
     for method, path in routes:
         if path in OPEN_PATHS:

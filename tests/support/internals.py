@@ -136,7 +136,7 @@ class CommandHost:
 
 def routes_of(runtime):
     """The roles that each route declares, by its method and path. None if it needs no token."""
-    app = create_app(_host(runtime), Tokens("", None, None, None), None)
+    app = create_app(_host(runtime), Tokens("", None, None, None, None), None)
     return {(method, route.path): route.roles for route in app.routes for method in route.methods}
 
 

@@ -20,6 +20,9 @@ from agentsd.changes.pipeline.pipeline import Pipeline
 from agentsd.changes.reload.reloader import ConfigReloader
 from agentsd.changes.reload.rotation import KeyRotation
 from agentsd.changes.reload.scanner import FileScanner
+from agentsd.customers.answers import Answers
+from agentsd.customers.conversations import OwnConversations
+from agentsd.customers.handoffs import HandoffDesk
 from agentsd.evals.service import EvalService
 from agentsd.gitops.promotion import RemotePromotion
 from agentsd.gitops.syncer import Syncer
@@ -141,6 +144,9 @@ class TurnServices:
     rollouts: Rollouts
     ratings: Ratings
     wiper: Wiper
+    answers: Answers
+    own_conversations: OwnConversations
+    handoffs: HandoffDesk
 
 
 @dataclass(frozen=True)

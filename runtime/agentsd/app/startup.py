@@ -14,13 +14,12 @@ from agentsd.agent.builder import Builder
 from agentsd.app.config_warnings import ConfigWarnings
 from agentsd.app.directory_lock import DirectoryLock, Role, claim_state
 from agentsd.app.environments import remember_env, remembered_env, require_known_env
-from agentsd.app.host import ChangeServices, Foundation, Host, Lifetime, Promoter, TurnServices
+from agentsd.app.host import ChangeServices, Foundation, Host, Lifetime, Promoter
 from agentsd.app.moves import note_clone, require_state_here, take_state_along
 from agentsd.app.package_keeper import PackageKeeper
-from agentsd.app.rename import Renamer
 from agentsd.app.repacker import Repacker
+from agentsd.app.turn_services import open_turn_services
 from agentsd.approvals.book import ProposalBook
-from agentsd.approvals.calls import CallApprovals
 from agentsd.approvals.remote import ProposalBranches
 from agentsd.approvals.service import Approvals
 from agentsd.approvals.stage import ProposalStage
@@ -44,7 +43,6 @@ from agentsd.gitops.clone import open_clone
 from agentsd.gitops.promotion import RemotePromotion
 from agentsd.gitops.syncer import Syncer
 from agentsd.governance.governor import Governor
-from agentsd.governance.health import HealthMonitor
 from agentsd.history.entry_origins import EntryOrigins
 from agentsd.history.sources.opening import open_folder, open_source
 from agentsd.history.sources.remote import RemoteSource
@@ -52,24 +50,12 @@ from agentsd.history.sources.source import Source
 from agentsd.meta_tools.catalogue import described
 from agentsd.registry.past_revisions import PastRevisions
 from agentsd.registry.registry import Registry
-from agentsd.rollouts.ratings import Ratings
-from agentsd.rollouts.service import Rollouts
 from agentsd.search.service import Search
 from agentsd.settings import Settings
-from agentsd.store.sqlite.wiper import Wiper
 from agentsd.store.store import Store
 from agentsd.telemetry.events import ADOPTED, Event, Events
 from agentsd.tools.packages.installer import Installer
 from agentsd.tools.python.imported_modules import keep_checking_imports
-from agentsd.triggers.deliverer import Deliverer
-from agentsd.triggers.dispatcher import DeliveryDispatcher
-from agentsd.triggers.scheduler import LocalScheduler
-from agentsd.triggers.service import Triggers
-from agentsd.turns.erasure import UserData
-from agentsd.turns.pipeline import TurnPipeline
-from agentsd.turns.retention import Retention
-from agentsd.turns.runner import TurnRunner
-from agentsd.turns.summary import Summarizer
 from agentsd.turns.tool_limit import ToolLimitWarnings
 from agentsd.util.garbage import collected_seldom
 from agentsd.util.threads import Tasks, Worker, in_own_thread, in_thread
@@ -97,7 +83,7 @@ async def start_host(
             with collected_seldom():
                 base = await _open_foundation(settings, events, lifetime, only, role, prepare, live=live)
                 changes = await _open_change_services(base, require_key=require_key)
-                host = Host(**vars(base), **vars(changes), **vars(_open_turn_services(base, changes)))
+                host = Host(**vars(base), **vars(changes), **vars(open_turn_services(base, changes)))
                 await _load_agents(host, role)
                 if live:
                     await _start_background_work(host)
@@ -201,59 +187,6 @@ async def _open_change_services(base: Foundation, *, require_key: bool) -> Chang
     past = PastRevisions(source, base.git, builder, settings.mcp_connect_seconds)
     return ChangeServices(
         pipeline, reloader, scanner, rotation, operations, promoter, approvals, evals, past, syncer, origins, packages
-    )
-
-
-def _open_turn_services(base: Foundation, changes: ChangeServices) -> TurnServices:
-    settings, store, governor, registry = base.settings, base.store, base.governor, base.registry
-    lifetime, stack, node = base.lifetime, base.lifetime.stack, base.node if base.live else None
-    health = HealthMonitor(governor.suspensions, changes.operations, governor.scrub)
-    stack.callback(base.events.subscribe(health.on_event))
-    rollouts = Rollouts(store, changes.operations, governor, changes.pipeline.peers, settings.model_timeout)
-    stack.push_async_callback(rollouts.close)
-    stack.callback(changes.pipeline.subscribe(rollouts.on_swap))
-    summarizer = Summarizer(store, governor)
-    stack.push_async_callback(summarizer.tasks.cancel)
-    pipeline = TurnPipeline(
-        services=replace(base.agent_services(changes.operations), past_revisions=changes.past_revisions),
-        registry=registry,
-        health=health,
-        rollouts=rollouts,
-        summarizer=summarizer,
-        proposal_news=changes.approvals.book.news,
-    )
-    runner = TurnRunner(pipeline, registry, store)
-    turns = node.dispatcher(runner) if node else runner
-    deliverer = Deliverer(turns, base.source.loader.environment, base.events)
-    deliveries = DeliveryDispatcher(store.inbox, deliverer, governor, registry, has_peers=bool(node))
-    scheduler = node.scheduler(deliveries) if node else LocalScheduler(deliveries)
-    triggers = Triggers(settings, base.source, store.inbox, governor, scheduler)
-
-    calls = CallApprovals(store, registry, deliverer, governor, base.live)
-    stack.callback(base.events.subscribe(calls.on_event))
-
-    # From the bottom: no new work is taken, running turns end, and what they caused is stored.
-    for stop in (governor.judging.cancel, deliverer.close, calls.drain, scheduler.drain, triggers.drain):
-        stack.push_async_callback(stop)
-    stack.push_async_callback(lambda: runner.stop(lifetime.seconds_left()))
-    if node:
-        stack.push_async_callback(lambda: node.stop_work(lifetime.seconds_left()))
-    stack.push_async_callback(triggers.stop)
-    stack.callback(deliverer.stopping.set)
-    wiper = Wiper(store.database, base.events)
-    stack.push_async_callback(wiper.close)
-    renamer = Renamer(base.source, registry, changes.operations, store, pipeline.queue, triggers)
-    return TurnServices(
-        runner,
-        turns,
-        Retention(store, turns, base.events, wiper),
-        triggers,
-        renamer,
-        calls,
-        UserData(store, turns, base.events, changes.approvals.forget, governor.missions, wiper),
-        rollouts,
-        Ratings(store, registry, base.events),
-        wiper,
     )
 
 

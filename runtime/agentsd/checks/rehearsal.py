@@ -99,8 +99,8 @@ class Rehearsal:
         return replace(tool, run=run)
 
 
-async def _ask_nobody(agent: ServingAgent, call: RuledCall) -> str:
-    return ""  # The call is not stored, and so has no id.
+async def _ask_nobody(agent: ServingAgent, call: RuledCall) -> None:
+    """The call is not stored."""
 
 
 def given_results(results: Mapping[str, Any]) -> Answers:

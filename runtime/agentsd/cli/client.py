@@ -86,14 +86,19 @@ class Client:
                     yield event
         raise Unavailable(f"the daemon at {self.url} went away")
 
-    def chat(self, agent: str, text: str, conversation: str) -> Iterator[tuple[str, str, str]]:
-        """Sends a message, and yields each piece of the reply with the commit that served it and the reply's id."""
+    def chat(self, agent: str, text: str, conversation: str) -> Iterator[Any]:
+        """Sends a message, and yields the chunks of the reply."""
         body = {"model": agent, "messages": [{"role": "user", "content": text}], "stream": True, "user": self.user}
         headers = {"X-Conversation-Id": conversation, "Idempotency-Key": uuid.uuid4().hex}  # It is never a retry.
         if self.wants_candidate:
             headers["X-Agentsd-Revision"] = "candidate"
-        for event in self.events("/v1/chat/completions", body, headers):
-            yield event["choices"][0]["delta"].get("content", ""), event["system_fingerprint"], event["id"]
+        return self.events("/v1/chat/completions", body, headers)
+
+    def confirm(self, call: str, *, approved: bool) -> Iterator[Any]:
+        """Gives or declines a confirmation, and yields the chunks of the rest of its turn."""
+        return self.events(
+            f"/v1/calls/{quote(call, safe='')}", {"approved": approved, "stream": True, "user": self.user}
+        )
 
     @contextlib.contextmanager
     def _request(

@@ -20,6 +20,7 @@ _COMMANDS = {
         **dict.fromkeys(("proposals", "approve", "reject"), "proposals"),
         "checks": "checks",
         "calls": "calls",
+        "handoffs": "handoffs",
     },
     "Trace": dict.fromkeys(("blame", "replay", "bisect"), "blame"),
     "Deploy": {"plan": "plan", "wait": "wait"} | dict.fromkeys(("feedback", "stats", "rollout"), "rollouts"),

@@ -15,6 +15,7 @@ from agentsd.errors import NotFound, Unavailable, cut_short
 from agentsd.registry.handle import AgentHandle
 from agentsd.store.database import Database
 from agentsd.telemetry.events import CHAIN
+from agentsd.turns.dispatcher import PersonsReply
 from agentsd.turns.runner import TurnRunner
 from agentsd.util.threads import Tasks, in_thread
 
@@ -34,6 +35,7 @@ class ClusterDispatcher:
     def __post_init__(self) -> None:
         self._relay = EventRelay(self._notifications)
         self._jobs.handlers |= {"turn": self._answer, "deletion": self._delete, "redaction": self._redact}
+        self._jobs.handlers["reply"] = self._add_reply
         self._tasks = Tasks()
         self._notifications.listeners["erasure"] = lambda user: self._tasks.start(self._runner.end_turns_of(user))
         self._notifications.listeners["stop"] = lambda *which: self._tasks.start(self._runner.stop_turn(*which))
@@ -107,6 +109,14 @@ class ClusterDispatcher:
 
     async def _redact(self, job: Job) -> Job:
         await self._runner.redact(*job["of"])
+        return {"done": True}
+
+    async def add_reply(self, agent: str, conversation: str, reply: PersonsReply) -> None:
+        job = {"kind": "reply", "of": [agent, conversation], "reply": reply}
+        await self._jobs.call(_line(agent, conversation), job, self._room)
+
+    async def _add_reply(self, job: Job) -> Job:
+        await self._runner.add_reply(job["of"][0], job["of"][1], PersonsReply(*job["reply"]))
         return {"done": True}
 
     async def _handle(self, name: str) -> AgentHandle:

@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from agentsd.approvals.service import Approvals
 from agentsd.changes.pipeline.pipeline import Pipeline
-from agentsd.cluster.connections import Notifications
+from agentsd.cluster.connections import EVERYONE, Notifications
 from agentsd.cluster.dispatcher import ClusterDispatcher
 from agentsd.cluster.hand_over import UnbuiltAgents
 from agentsd.cluster.job_queue import Jobs
@@ -85,6 +86,9 @@ class Node:
                 await self.peers.servers_tried(handle)
             return self._registry.find(agent)
 
+        watch = self.store.conversations.watch
+        watch.tell_peers = partial(self._notifications.send, EVERYONE, "changed")
+        self._notifications.listeners["changed"] = watch.wake
         room = self._settings.max_queued_turns
         return ClusterDispatcher(
             self._jobs, self._notifications, self.store.database, runner, room, current, self._unbuilt

@@ -1,10 +1,11 @@
 """The events of a turn. Each door, and the cluster, only translates them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar, Concatenate, Literal, ParamSpec, Self, get_args
 
-from agentsd.conversation.message import Finish, Message, ToolOutcome
+from agentsd.conversation.message import Message
+from agentsd.conversation.message_fields import Finish, ToolOutcome
 from agentsd.conversation.reply import Reply
 from agentsd.conversation.usage import Usage
 
@@ -37,6 +38,8 @@ class ToolBegan(_Event):
     tool_call_id: str
     name: str
     arguments: dict[str, Any] | None  # the model's, without bound values; None if they are no JSON object
+    public: dict[str, Any] | None = None  # what a customer may see of them; None if she may see only the name
+    is_clients: bool = False  # The client is to run it, once the turn's end lists it as waiting.
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ class ToolEnded(_Event):
     name: str
     result: str
     outcome: ToolOutcome
+    is_public: bool = False  # A customer may see the result.
+    is_declined: bool = False  # It waited for her confirmation, and has not run.
 
 
 @dataclass(frozen=True)
@@ -72,8 +77,8 @@ class GraphEvent(_Event):
 class TurnEnded(_Event):
     """The last event of a turn that has an answer.
 
-    All but the usage is read from the turn's last stored message. So a retry, a restart and another node give the same
-    end, and a further way to end is one more value of that message's `finish`.
+    All but the usage is read from the turn's stored messages. So a retry, a restart and another node give the same
+    end, and a further way to end is one more value of the last message's `finish`.
     """
 
     type: ClassVar[Literal["end"]] = "end"
@@ -81,15 +86,23 @@ class TurnEnded(_Event):
     finish: Finish
 
     @classmethod
-    def of(cls, last: Message, usage: Usage | None = None) -> Self:
-        """The end that a turn's last message gives. It is numbered when it is passed on."""
+    def of(cls, messages: Sequence[Message], usage: Usage | None = None) -> Self:
+        """The end that a turn's messages give. It is numbered when it is passed on."""
+        last = messages[-1]
+        text = _said_beside_calls(messages[:-1]) if last.finish == "waiting" else last.content
         cut_off, refused, paused = last.finish == "length", last.finish == "content_filter", last.finish == "paused"
-        reply = Reply(last.content, last.commit or "", usage or Usage(), cut_off, refused, last.turn or "", paused)
+        reply = Reply(text, last.commit or "", usage or Usage(), cut_off, refused, last.turn or "", paused)
+        reply = replace(reply, waiting=[*last.waiting], handed_off=last.finish == "handed_off")
         return cls(0, reply.commit, reply, last.finish)
 
     def as_json(self) -> dict[str, Any]:
         """The event as JSON data, with its `type`."""
         return super().as_json() | {"reply": asdict(self.reply)}
+
+
+def _said_beside_calls(messages: Sequence[Message]) -> str:
+    """The text with which the model made its last calls, unless an earlier pause has given it already."""
+    return next((each.content for each in reversed(messages) if each.role == "assistant"), "")
 
 
 TurnEvent = Text | ToolBegan | ToolEnded | CallWaits | GraphEvent | TurnEnded

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, NotRequired, Self
 
+from agentsd.conversation.waiting import WaitingDict
 from agentsd.util.plain_data import as_plain_data
 from agentsd.util.shapes import Time, TypedDict, iso_time
 
@@ -83,6 +84,11 @@ class Question:
     prompted_by: str = ""  # a digest of the message that began the run, for the run's first question
     is_from_runtime: bool = False  # A trigger or a notice led to it, so no client's history has it.
     hides_another: bool = False  # It has taken the place of one that the user may think she is answering.
+
+    def as_waiting(self, turn: str) -> WaitingDict:
+        """The question as its user may see it, in a turn that asks it or asks it again."""
+        schema = dict(self.schema) if self.schema else None
+        return {"id": f"question-{turn}", "kind": "question", "value": self.value, "schema": schema}
 
 
 class QuestionDict(TypedDict):

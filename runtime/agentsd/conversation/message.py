@@ -3,29 +3,23 @@
 import json
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, NotRequired, cast
+from typing import Any, Literal, cast
 
 from agentsd.conversation.image import IMAGE_TOKENS, Image
+from agentsd.conversation.message_fields import DecisionDict, Finish, MessageDict, Source, ToolCallDict
 from agentsd.conversation.usage import Usage
+from agentsd.conversation.waiting import WaitingDict
 from agentsd.errors import InvalidInput
-from agentsd.util.shapes import Time, TypedDict, iso_time
+from agentsd.util.shapes import iso_time
 from agentsd.util.text import estimate_tokens, well_formed
 
 _FRAME_TOKENS = 5  # what a chat template puts around a message
-_OWN_KEYS = ("request:", "turn:", "delivery:", "call:")
+_OWN_KEYS = ("request:", "turn:", "delivery:", "call:", "answer:")
 _OPTIONAL = ("tool_call_id", "signed", "graph", "model", "finish", "reasoning", "source", "user", "decision", "erased")
-
-ModelFinish = Literal["stop", "length", "content_filter"]
-"""Why a model's reply ended, in the words of OpenAI's chat API. A refusal is `content_filter`."""
-Finish = Literal[ModelFinish, "paused"]
-"""Why a reply ended. One that is `paused` is a graph's question, and the next message answers it."""
-ToolOutcome = Literal["ok", "error", "unknown"]
-"""How a tool call ended. `unknown` is for one that was cut short, and may have taken effect."""
-CallState = Literal["pending", "approved", "rejected", "expired", "stale"]
-"""Where a tool call that needs approval stands."""
+_FOR_CLIENTS = ("client_id", "public", "settles")
 
 
 @dataclass(frozen=True)
@@ -51,72 +45,6 @@ class ToolCall:
         return re.sub(r"[^A-Za-z0-9_-]", "_", self.name[:64]) or "unnamed"
 
 
-class FunctionCall(TypedDict):
-    """A tool's name and arguments."""
-
-    name: str
-    arguments: str
-    """As the model wrote them, which may not be JSON."""
-
-
-class ToolCallDict(TypedDict):
-    """A model's request to call a tool."""
-
-    id: str
-    type: Literal["function"]
-    function: FunctionCall
-
-
-class ImageLink(TypedDict):
-    """An image, whose bytes are at `/api/agents/{name}/images/{digest}`."""
-
-    digest: str
-    media_type: str
-
-
-class DecisionDict(TypedDict):
-    """What became of a tool call that waited for a person."""
-
-    call: str
-    agent: str
-    """The agent that made the call, which may be a delegate."""
-    tool: str
-    state: CallState
-    by: str | None
-    reason: str
-    decided: Time | None
-    outcome: ToolOutcome | None
-
-
-class MessageDict(TypedDict):
-    """A stored message."""
-
-    role: Literal["user", "assistant", "tool"]
-    content: str
-    commit: str | None
-    """The revision that served."""
-    turn: str | None
-    created: Time
-    tool_calls: NotRequired[list[ToolCallDict]]
-    tool_call_id: NotRequired[str]
-    """The call that a tool's message answers."""
-    model: NotRequired[str]
-    finish: NotRequired[Finish]
-    """Why the reply ended. Left out for `stop`."""
-    reasoning: NotRequired[str]
-    source: NotRequired[Literal["runtime", "client", "graph"]]
-    """Set if a trigger, a client's own history or the agent's graph brought it."""
-    images: NotRequired[list[ImageLink]]
-    retracted: NotRequired[bool]
-    """True if a client has taken it back, so that the model no longer sees it."""
-    user: NotRequired[str]
-    """In a shared conversation, whose turn it belongs to."""
-    decision: NotRequired[DecisionDict]
-    """Set if it is the runtime's notice of a decided call."""
-    erased: NotRequired[bool]
-    """True if it held the words of a user who has been erased."""
-
-
 @dataclass(frozen=True)
 class Message:
     """One message from a user, the model or a tool, with the turn and commit that it belongs to."""
@@ -136,8 +64,9 @@ class Message:
     reasoning: str = ""  # what the model thought before it answered, which is no part of the answer
     note: str = ""  # What the runtime adds for the model in this turn alone. It is not stored.
     # Unless a user or the model wrote it here: "runtime" for a trigger's, "client" for a history that a client brought,
-    # and "graph" for what an agent's own graph added on the way to its answer.
-    source: Literal["runtime", "client", "graph"] | None = None
+    # "graph" for what an agent's own graph added on the way to its answer, and "person" for one of the team's.
+    source: Source | None = None
+    author: str | None = None  # that person's name
     seq: int = field(default=0, compare=False)  # its place in the log, from 1, once it is stored
     retracted: bool = False  # A client has taken it back, so the model no longer sees it.
     images: tuple[Image, ...] = ()  # from a user or a tool
@@ -146,6 +75,10 @@ class Message:
     erased: bool = False  # It held the words of a user who has been erased, and only its place is left.
     usage: Usage | None = field(default=None, compare=False)  # of the call that wrote it. It is not stored.
     graph: Mapping[str, Any] | None = None  # its id in the agent's graph, and the fields that only LangChain has
+    client_id: str | None = None  # what a client calls this message of its user's
+    public: Mapping[str, Any] | None = None  # the arguments of those calls whose details a client may see, by call
+    waiting: Sequence[WaitingDict] = ()  # On a reply, it is all that the turn leaves for the user to answer.
+    settles: Sequence[str] = ()  # the ids of what has waited, and is answered by this message
 
     @property
     def is_answer(self) -> bool:
@@ -156,6 +89,16 @@ class Message:
     def is_from_runtime(self) -> bool:
         """True if it began a turn that no client asked for. In older logs only its key tells."""
         return self.source == "runtime" or (self.request_key or "").startswith("delivery:")
+
+    @property
+    def is_in_handoff(self) -> bool:
+        """True for a person's reply, and for what ends a turn that was left to a person."""
+        return self.source == "person" or self.finish == "handed_off"
+
+    @property
+    def public_id(self) -> str:
+        """The id by which a client knows a stored message of its user's."""
+        return self.client_id or f"message-{self.seq}"
 
     @property
     def idempotency_key(self) -> str | None:
@@ -230,6 +173,7 @@ class Message:
             "reasoning": self.reasoning,
         }
         known |= {"source": self.source, "user": self.user, "decision": self.decision, "erased": self.erased}
+        known |= {"author": self.author, "waiting": list(self.waiting)}
         known["images"] = [{"digest": each.digest, "media_type": each.media_type} for each in self.images]
         return {key: value for key, value in known.items() if value}
 
@@ -237,7 +181,7 @@ class Message:
         """The message as column values of the `messages` table."""
         calls = [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in self.tool_calls]
         optional = {"tool_calls": calls, "tool_call_id": self.tool_call_id, "signed": self.signed}
-        optional["graph"] = self.graph
+        optional |= {name: getattr(self, name) for name in ("graph", *_FOR_CLIENTS)}
         body = {"content": self.content} | {key: value for key, value in optional.items() if value}
         body |= self._details()
         columns = {name: getattr(self, name) for name in ("role", "commit", "turn", "request_key", "created")}
@@ -248,7 +192,7 @@ class Message:
         """Reads a message from a row of the `messages` table."""
         body = json.loads(row.body)
         calls = tuple(ToolCall(**call) for call in body.get("tool_calls", ()))
-        optional = {key: body[key] for key in _OPTIONAL if key in body}
+        optional = {key: body[key] for key in (*_OPTIONAL, *_FOR_CLIENTS, "author", "waiting") if key in body}
         optional["images"] = tuple(Image(**each) for each in body.get("images", ()))
         columns = {name: getattr(row, name) for name in ("role", "commit", "turn", "request_key", "created", "seq")}
         return cls(content=body["content"], tool_calls=calls, retracted=bool(row.retracted), **columns, **optional)
@@ -262,6 +206,17 @@ def split_turns(messages: Sequence[Message]) -> list[list[Message]]:
             turns.append([])
         turns[-1].append(message)
     return turns
+
+
+def still_waiting(messages: Iterable[Message]) -> list[WaitingDict]:
+    """The confirmations and client's calls that these messages ask for, and do not settle."""
+    found: dict[str, WaitingDict] = {}
+    for message in messages:
+        for settled in message.settles:
+            found.pop(settled, None)
+        if message.waiting and not message.is_answer:
+            found |= {each["id"]: each for each in message.waiting}
+    return [*found.values()]
 
 
 def _call(call_id: str, name: str, arguments: str) -> ToolCallDict:

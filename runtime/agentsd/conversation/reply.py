@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from agentsd.conversation.usage import Usage
+from agentsd.conversation.waiting import WaitingDict
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,8 @@ class Reply:
     refused: bool = False  # by the model, or by its provider's content filter
     id: str = ""  # by which it can be rated
     paused: bool = False  # It is a question of the agent's graph, and the next message answers it.
+    waiting: list[WaitingDict] = field(default_factory=list, hash=False)  # for the user: see `confirm`, `send_results`
+    handed_off: bool = False  # A person has the conversation, so the message was stored and the model was not called.
 
     def __str__(self) -> str:
         return self.text

@@ -17,6 +17,7 @@ class Turn:
     is_shared: bool = False  # Several users speak in its conversation.
     redoes: bool = False  # It, or the turn that it is a delegate's for, takes the place of one that was answered.
     is_notice: bool = False  # It is a delegate's, for a turn that tells of a decided call.
+    is_handed_off: bool = False  # A person has its conversation, so the model is not called.
     candidate_of: str | None = None  # the rollout in which it is on the candidate's side
 
     @property
@@ -43,6 +44,11 @@ class Turn:
     def owner(self) -> str | None:
         """The id of the user whose data its messages are."""
         return self.user.id if self.user else None
+
+    @property
+    def is_from_user(self) -> bool:
+        """True if a user has written its message just now."""
+        return self.request.is_from_user and not self.is_notice
 
     @property
     def faces_users(self) -> bool:

@@ -14,7 +14,7 @@ from agentsd.changes.planners.self_change import SelfChange
 from agentsd.config.overlay import Entries
 from agentsd.config.schema import ProcessConfig
 from agentsd.config.spec import Spec
-from agentsd.conversation.request import CHAT_PREFIX, Origin
+from agentsd.conversation.request import Origin, given_id
 from agentsd.conversation.turn import Turn
 from agentsd.governance.governor import Governor
 from agentsd.registry.handle import AgentHandle
@@ -97,7 +97,7 @@ class Caller:
         conversation = turn.conversation if turn else None
         await self.note_left_behind()
         if turn and turn.faces_users:  # Git can't forget.
-            private = (turn.owner or "", (conversation or "").removeprefix(CHAT_PREFIX))
+            private = (turn.owner or "", given_id(conversation or ""))
             conversation = conversation and await self.services.store.conversations.alias(
                 self.handle.name, conversation
             )

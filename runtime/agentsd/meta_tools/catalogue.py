@@ -6,6 +6,7 @@ from agentsd.config.schema import ProcessConfig
 from agentsd.meta_tools.caller import Arguments, Caller, MetaTool
 from agentsd.meta_tools.children import LIST_PROCESSES, SPAWN_PROCESS
 from agentsd.meta_tools.feedback import REVIEW_FEEDBACK
+from agentsd.meta_tools.handoff import HAND_OFF
 from agentsd.meta_tools.instructions import MODIFY_INSTRUCTIONS, SAVE_SKILL
 from agentsd.meta_tools.memory import FORGET_MEMORY, SEARCH_MEMORY, STORE_MEMORY
 from agentsd.meta_tools.search import SEARCH_CONVERSATION, SEARCH_KNOWLEDGE
@@ -50,7 +51,7 @@ CATALOGUE: list[MetaTool[Any]] = [
     *(MODIFY_INSTRUCTIONS, CREATE_TOOL, CONNECT_MCP_SERVER, SAVE_SKILL),
     *(ADD_TRIGGER, REMOVE_TRIGGER, SPAWN_PROCESS, LIST_PROCESSES),
     *(STORE_MEMORY, SEARCH_MEMORY, FORGET_MEMORY),
-    *(SEARCH_CONVERSATION, SEARCH_KNOWLEDGE),
+    *(SEARCH_CONVERSATION, SEARCH_KNOWLEDGE, HAND_OFF),
     *(GET_SECRET, CHECK_BUDGET, CHECK_MISSION, REVIEW_FEEDBACK, LIST_CAPABILITIES),
 ]
 

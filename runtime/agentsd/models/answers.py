@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from agentsd.conversation.message import Finish, Message, ToolCall
+from agentsd.conversation.message import Message, ToolCall
+from agentsd.conversation.message_fields import Finish
 from agentsd.models.base import Answer
 from agentsd.models.clients.interface import Completion, RawCall
 from agentsd.models.failures.failure import Failed

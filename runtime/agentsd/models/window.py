@@ -75,7 +75,9 @@ def paired(messages: Sequence[Message]) -> list[Message]:
     results: dict[str | None, Message] = {}
     for message in reversed(messages):
         if message.role == "tool":
-            results[message.tool_call_id] = replace(message, content=NO_OUTPUT) if _is_empty(message) else message
+            result = replace(message, content=NO_OUTPUT) if _is_empty(message) else message
+            if not (message.waiting and message.tool_call_id in results):  # The answer takes its stand-in's place.
+                results[message.tool_call_id] = result
         elif message.tool_calls:
             backwards += [
                 results.pop(call.id) if call.id in results else _unknown(call, message)

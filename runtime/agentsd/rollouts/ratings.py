@@ -43,6 +43,7 @@ class Rater:
     user: str | None = None
     is_chat: bool = False
     agents: Collection[str] | None = None  # None for all
+    holds_token: bool = False  # The token is the user's own, so she reads nothing but her conversations.
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Ratings:
             raise InvalidInput("a score is a number from 0 to 1")
         if len(comment) > MAX_COMMENT_CHARS:
             raise InvalidInput(f"a comment is longer than the limit of {MAX_COMMENT_CHARS:,} characters")
-        reply = await self.store.feedback.find_reply(reply_id.removeprefix("chatcmpl-"))
+        reply = await self.store.feedback.find_reply(reply_id.removeprefix("chatcmpl-").partition("-")[0])
         if reply is None or not self._can_read(rater, reply):
             raise NotFound(f"there is no stored reply {reply_id[:100]!r}; {_WHICH_REPLIES}")
         who = digest([reply.turn, rater.user if reply.owner and rater.user else rater.name])
@@ -76,7 +77,7 @@ class Ratings:
             return True
         if rater.is_chat and not reply.conversation.startswith(CHAT_PREFIX):
             return False
-        if reply.owner is not None:
+        if reply.owner is not None or rater.holds_token:
             return reply.owner == (rater.user or "")
         handle = self.registry.find(reply.agent)
         return not (handle and handle.baseline and handle.baseline.spec.base.has_users)

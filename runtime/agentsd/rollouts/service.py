@@ -100,7 +100,7 @@ class Rollouts:
             yield
             return
         name = f"user {turn.user}" if turn.user else turn.conversation
-        if not (rollout and name and request.use_tools) or rollout.is_aborted or request.call:
+        if not (rollout and name and request.use_tools) or rollout.is_aborted or request.call or turn.is_handed_off:
             yield
             return
         running = await self._open(handle, rollout)

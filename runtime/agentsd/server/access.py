@@ -7,6 +7,7 @@ from enum import Enum, auto
 from fastapi import Request
 
 from agentsd.conversation.request import Origin
+from agentsd.conversation.user import User
 from agentsd.errors import Forbidden
 from agentsd.store.named_tokens import NamedToken
 
@@ -14,6 +15,7 @@ ANYONE = None  # needs no token; a webhook checks its sender itself
 NOBODY = frozenset[str]()
 ADMIN = frozenset({"admin"})
 CHAT = ADMIN | {"chat"}
+CUSTOMER = CHAT | {"user"}
 APPROVE = ADMIN | {"approver"}
 READ = APPROVE | {"viewer"}
 
@@ -34,11 +36,17 @@ class Principal:
     name: str | None = None  # of a named token
     agents: Collection[str] | None = None  # None for all
     token: NamedToken | None = None
+    user: User | None = None  # of a user's own token
+
+    @property
+    def is_outside(self) -> bool:
+        """True for the tokens of customers' traffic, which open `/v1` alone."""
+        return self.role in ("chat", "user")
 
     @property
     def origin(self) -> Origin:
         """The rights of its turns."""
-        return Origin.CHAT if self.role == "chat" else Origin.OPERATOR
+        return Origin.CHAT if self.is_outside else Origin.OPERATOR
 
     def sees(self, agent: str) -> bool:
         """True if the token is for this agent, or for its parent."""

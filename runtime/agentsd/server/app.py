@@ -9,6 +9,7 @@ from agentsd.gitops.wait import verdict
 from agentsd.server import errors, openapi
 from agentsd.server.auth import Guard, Tokens
 from agentsd.server.body_limits import BodyLimits
+from agentsd.server.cross_origin import CrossOrigin
 from agentsd.server.routes import (
     agents,
     calls,
@@ -18,11 +19,14 @@ from agentsd.server.routes import (
     checks,
     console_files,
     conversations,
+    customers,
     gitops,
+    handoffs,
     history,
     journal,
     memories,
     metrics,
+    models,
     named_tokens,
     nodes,
     probes,
@@ -46,7 +50,9 @@ def create_app(host: Host, tokens: Tokens, counters: metrics.Metrics) -> FastAPI
     )
     registry, store = host.registry, host.store
     verdict_on = partial(verdict, host.pipeline, registry, host.scanner, host.states, host.syncer)
-    chat.add_routes(app, registry, host.turns, host.settings)
+    models.add_routes(app, registry)
+    chat.add_routes(app, host.turns, host.answers, host.settings)
+    customers.add_routes(app, host.own_conversations, host.turns, tokens)
     probes.add_routes(app, registry, host.lifetime, store.database)
     agents.add_routes(app, registry, host.governor, host.status)
     changes.add_routes(app, registry, host.operations, host.promoter, host.renamer, host.status)
@@ -58,6 +64,7 @@ def create_app(host: Host, tokens: Tokens, counters: metrics.Metrics) -> FastAPI
     gitops.add_routes(app, host.syncer, host.settings.git_hook_secret, verdict_on)
     proposals.add_routes(app, host.approvals, store.conversations)
     calls.add_routes(app, host.calls)
+    handoffs.add_routes(app, host.handoffs)
     rollouts.add_routes(app, registry, host.rollouts, host.ratings)
     users.add_routes(app, host.user_data)
     named_tokens.add_routes(app, host.tokens)
@@ -71,4 +78,6 @@ def create_app(host: Host, tokens: Tokens, counters: metrics.Metrics) -> FastAPI
     settings = host.settings
     limits = BodyLimits(settings.max_request_bytes, Room(settings.max_bytes_in_flight), settings.room_timeout)
     app.add_middleware(Guard, tokens, limits)
+    if settings.allowed_origins:
+        app.add_middleware(CrossOrigin, settings.allowed_origins)
     return app

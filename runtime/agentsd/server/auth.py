@@ -1,17 +1,22 @@
 """Authenticates requests and limits their size. It runs before any route, and before a body is read."""
 
 import contextlib
+import hmac
+import secrets
 from dataclasses import dataclass
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from agentsd.conversation.user import User
 from agentsd.errors import Unavailable
 from agentsd.server.access import Principal
 from agentsd.server.body_limits import BodyLimits, LimitedBody
 from agentsd.server.errors import problem
 from agentsd.server.tokens import Purpose, is_pass, issue_pass
+from agentsd.store import user_tokens
 from agentsd.store.named_tokens import PREFIX, NamedToken, NamedTokens
+from agentsd.store.user_tokens import UserToken, UserTokens
 from agentsd.triggers.webhook_signatures import constant_time_equal
 
 PUBLIC = frozenset({"/", "/healthz", "/readyz"})
@@ -25,6 +30,7 @@ class Tokens:
     chat: str | None
     metrics: str | None
     named: NamedTokens
+    of_users: UserTokens
 
     async def principal(self, authorization: str, path: str) -> Principal | None:
         """Who the caller is, by its `Authorization` header. None if the header is not valid for this path."""
@@ -35,6 +41,8 @@ class Tokens:
         for role, token in (("admin", self.operator), ("metrics", metrics), ("chat", self.chat)):
             if token and constant_time_equal(given, token):
                 return Principal(role)
+        if given.startswith(user_tokens.PREFIX):
+            return await self._user(given)
         if given.startswith(PREFIX):
             return _holder(await self.named.find(given))
         # A link is good for getting a session alone, and a session can't renew itself.
@@ -49,6 +57,31 @@ class Tokens:
         if principal.token is None:
             return issue_pass(self.operator, "session")
         return f"{principal.token.hash}:{issue_pass(self.operator + principal.token.hash, 'session')}"
+
+    async def issue(
+        self, maker: Principal, user: User, agents: list[str] | None, expires: float
+    ) -> tuple[str, UserToken]:
+        """Makes a user's token, which ends with its maker's and opens no agent that its maker's does not."""
+        for agent in agents or ():
+            maker.require(agent)
+        token = user_tokens.PREFIX + secrets.token_urlsafe(32)
+        own = self.chat if maker.role == "chat" else self.operator
+        made_by = maker.token.hash if maker.token else _proof(own or "", token)
+        held = UserToken(user, agents or (None if maker.agents is None else [*maker.agents]), expires, made_by)
+        await self.of_users.add(token, held)
+        return token, held
+
+    async def _user(self, token: str) -> Principal | None:
+        if (held := await self.of_users.find(token)) is None:
+            return None
+        proofs = [_proof(each, token) for each in (self.operator, self.chat) if each]
+        maker_stands = held.maker in proofs or await self.named.by_hash(held.maker)
+        return Principal("user", agents=held.agents, user=held.user) if maker_stands else None
+
+
+def _proof(maker: str, token: str) -> str:
+    """Shows which token has made a user's. Without the user's, it gives no way to guess at the maker."""
+    return hmac.new(token.encode(), maker.encode(), "sha256").hexdigest()
 
 
 def _holder(token: NamedToken | None) -> Principal | None:
@@ -79,8 +112,8 @@ class Guard:
         elif principal is None:
             message = "send a valid token as `Authorization: Bearer TOKEN`"
             app = problem(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
-        elif principal.role == "chat" and not path.startswith("/v1/"):
-            app = problem(403, "forbidden", "the chat token opens /v1 alone")
+        elif principal.is_outside and not path.startswith("/v1/"):
+            app = problem(403, "forbidden", f"the {principal.role} token opens /v1 alone")
         with contextlib.closing(LimitedBody(receive, int(headers.get("content-length", 0)), self._limits)) as body:
             scope["state"]["body"] = body
             await app(scope, body.receive, send)

@@ -20,6 +20,7 @@ from agentsd.errors import (
     Overloaded,
     ProviderError,
     Refusal,
+    Stopped,
     TurnError,
     Unavailable,
 )
@@ -64,9 +65,22 @@ def problem(status: int, code: str, message: str, headers: Mapping[str, str] | N
     return JSONResponse(_body(code, message), status, headers)
 
 
-def as_event(error: AgentsdError) -> ErrorDict:
+def as_event(error: AgentsdError, *, for_customer: bool = False) -> ErrorDict:
     """An error as an event of a stream, whose HTTP status has been sent already."""
-    return _body(_classify(error)[1], str(error))
+    return _body(_classify(error)[1], _words(error, for_customer))
+
+
+def faces_customer(request: Request) -> bool:
+    """True if the answer to a request goes to a customer's page as it is."""
+    principal = getattr(request.state, "principal", None)
+    return bool(principal and principal.role == "user") or request.url.path.endswith(("/ai-sdk", "/ag-ui"))
+
+
+def _words(error: AgentsdError, for_customer: bool) -> str:
+    """A failure's cause may quote the provider, the agent's code or an operator. A customer gets none of that."""
+    if not for_customer or isinstance(error, Stopped) or not isinstance(error, TurnError | Unavailable):
+        return str(error)
+    return "the message is too long" if isinstance(error, ContextOverflow) else "the agent could not answer just now"
 
 
 def install(app: FastAPI) -> None:
@@ -89,14 +103,14 @@ def _classify(error: AgentsdError) -> tuple[int, str]:
     return status, error.reason if isinstance(error, Refusal) else code
 
 
-async def _ours(_: Request, error: AgentsdError) -> JSONResponse:
+async def _ours(request: Request, error: AgentsdError) -> JSONResponse:
     # A client that retries by itself would run the tools again, or be refused by the provider again.
     refused = isinstance(error, ProviderError) and error.status in (400, 401, 403, 404, 422)
     hopeless = refused or isinstance(error, BudgetSpent | InvalidOutput)
     headers = dict(NO_RETRY) if error.ran_tools or hopeless else {}
     if isinstance(error, ProviderError) and error.retry_after is not None:
         headers["Retry-After"] = str(math.ceil(error.retry_after))
-    return problem(*_classify(error), str(error), headers)
+    return problem(*_classify(error), _words(error, faces_customer(request)), headers)
 
 
 async def _invalid(_: Request, error: RequestValidationError) -> JSONResponse:

@@ -49,7 +49,7 @@ async def serving(host: Host, listener: socket.socket) -> AsyncIterator[str]:
     others = [each.get_secret_value() if each else None for each in (settings.chat_token, settings.metrics_token)]
     metrics = Metrics(host.registry, host.status, host.syncer)
     config = uvicorn.Config(
-        create_app(host, Tokens(token, others[0], others[1], host.store.tokens), metrics),
+        create_app(host, Tokens(token, others[0], others[1], host.store.tokens, host.store.user_tokens), metrics),
         lifespan="off",
         ws="none",
         log_config=None,
@@ -71,6 +71,7 @@ async def serving(host: Host, listener: socket.socket) -> AsyncIterator[str]:
         server.should_exit = True
         unsubscribe()
         host.store.journal.flush()  # Ends the requests that wait for news.
+        host.store.conversations.watch.close()
         with contextlib.suppress(OSError):  # The directory may be gone.
             await in_thread(host.lock.announce, None, None)
         if not (await asyncio.wait([running], timeout=host.lifetime.seconds_left()))[0]:

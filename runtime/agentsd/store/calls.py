@@ -8,17 +8,20 @@ from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, select, update
 
-from agentsd.conversation.message import CallState, DecisionDict, ToolOutcome
+from agentsd.conversation.message_fields import CallState, DecisionDict, ToolOutcome
 from agentsd.errors import NotFound, Overloaded
 from agentsd.store.database import Database
 from agentsd.store.tables import calls
 from agentsd.util.shapes import Time, TypedDict, iso_time
 
 _COLUMNS = ("id", "agent", "conversation", "user", "state", "created", "due", "decided")
+Approver = Literal["operator", "user"]
+THE_USER = "the user"
+"""Who has decided a confirmation. The record outlives her erasure, so it does not name her."""
 NEVER_RUNS = "its conversation was deleted before it could run"
 _WITHDRAWN = "it held the words of a user who has been erased"
 _when = func.coalesce(calls.c.decided, calls.c.created)
@@ -39,6 +42,7 @@ class StoredCallDict(TypedDict):
     state: CallState
     """`stale` if its tool has changed since."""
     commit: str
+    approver: Approver
     by: str | None
     """Who decided it."""
     reason: str
@@ -82,6 +86,9 @@ class StoredCall:
     blocked: str | None = None  # why it has not run, although it is approved
     unconverted: dict[str, Any] | None = None  # what to pass, so that the tool's own conversion gives `arguments`
     turn: str | None = None  # that asked for it
+    approver: Approver = "operator"
+    tool_call_id: str = ""  # the model's
+    is_public: bool = False  # A customer may see its result.
 
     def as_dict(self) -> StoredCallDict:
         """The call as JSON, for a person who is to decide it."""
@@ -94,6 +101,7 @@ class StoredCall:
             "arguments": self.arguments,
             "state": self.state,
             "commit": self.commit,
+            "approver": self.approver,
             "by": self.by,
             "reason": self.reason,
             "result": self.result,
@@ -124,7 +132,8 @@ class StoredCall:
         blocked = NEVER_RUNS if has_not_run else None
         outcome = self.outcome or ("unknown" if self.started else None)
         emptied = replace(self, arguments={}, unconverted=None, result=None, asker=None)
-        return replace(emptied, due=None, blocked=blocked, outcome=outcome)
+        reason = "" if self.approver == "user" else self.reason
+        return replace(emptied, reason=reason, due=None, blocked=blocked, outcome=outcome)
 
 
 class Calls:
@@ -136,7 +145,7 @@ class Calls:
     async def add(self, call: StoredCall, room: int) -> StoredCall:
         """Stores a call, or returns the same one if that waits already. Raises `Overloaded` if `room` calls wait."""
         here = (calls.c.agent == call.agent, calls.c.conversation == call.conversation, calls.c.state == "pending")
-        asked = attrgetter("tool", "arguments", "fingerprint", "user")
+        asked = attrgetter("tool", "arguments", "fingerprint", "user", "approver")
 
         def write(db: Connection) -> StoredCall:
             waiting = [_call(row) for row in db.execute(select(calls).where(*here))]

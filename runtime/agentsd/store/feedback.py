@@ -58,6 +58,7 @@ class Feedback:
             select(*where, conversations.c.id)
             .join(messages)
             .where(messages.c.turn == turn, messages.c.role == "assistant", conversations.c.agent != DELETED)
+            .where(messages.c.commit.is_not(None))  # A person's reply says nothing of any revision.
             .order_by(messages.c.seq.desc())
         )
         row = await self._database.run(lambda db: db.execute(query).first()) if turn.isalnum() else None

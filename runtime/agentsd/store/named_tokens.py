@@ -12,7 +12,7 @@ from sqlalchemy import ColumnElement, Connection, delete, insert, select, true, 
 
 from agentsd.errors import InvalidInput, NotFound, Reason, Refusal
 from agentsd.store.database import Database
-from agentsd.store.tables import tokens
+from agentsd.store.tables import tokens, user_tokens
 from agentsd.util.shapes import Time, TypedDict, iso_time, one_of
 
 PREFIX = "agd_"
@@ -66,7 +66,13 @@ class NamedTokens:
         if agents == []:
             raise InvalidInput("name at least one agent, or leave the agents out")
         token = PREFIX + secrets.token_urlsafe(32)
-        row = {"name": name, "role": role, "agents": json.dumps(agents), "hash": _hash(token), "created": time.time()}
+        row = {
+            "name": name,
+            "role": role,
+            "agents": json.dumps(agents),
+            "hash": token_hash(token),
+            "created": time.time(),
+        }
 
         def write(db: Connection) -> None:
             if db.execute(select(tokens).where(tokens.c.name == name)).first():
@@ -85,7 +91,7 @@ class NamedTokens:
 
     async def find(self, token: str) -> NamedToken | None:
         """Whose token this is."""
-        return await self.by_hash(_hash(token))
+        return await self.by_hash(token_hash(token))
 
     async def by_hash(self, digest: str) -> NamedToken | None:
         """The token that has this hash."""
@@ -103,12 +109,13 @@ class NamedTokens:
 
 def rename_in_tokens(db: Connection, old: str, new: str) -> None:
     """Lets the tokens that are limited to an agent follow it to its new name, within the caller's transaction."""
-    for row in db.execute(select(tokens)).all():
-        if old in (agents := json.loads(row.agents) or ()):
-            renamed = json.dumps([new if each == old else each for each in agents])
-            db.execute(update(tokens).where(tokens.c.name == row.name).values(agents=renamed))
+    for table in (tokens, user_tokens):
+        for stored in db.scalars(select(table.c.agents).distinct()).all():
+            if old in (agents := json.loads(stored) or ()):
+                renamed = json.dumps([new if each == old else each for each in agents])
+                db.execute(update(table).where(table.c.agents == stored).values(agents=renamed))
 
 
-def _hash(token: str) -> str:
-    """A token is random and long, so it needs no salt and no slow hash."""
+def token_hash(token: str) -> str:
+    """What is stored of a token. That is random and long, so it needs no salt and no slow hash."""
     return hashlib.sha256(token.encode()).hexdigest()

@@ -12,6 +12,7 @@ from agentsd.store.agent_state import AgentState
 from agentsd.store.calls import Calls, forget_calls
 from agentsd.store.context import Context, Contexts
 from agentsd.store.conversations.deletion import begin_deletion, finish_deletions, with_delegates
+from agentsd.store.conversations.handoffs import Handoffs
 from agentsd.store.conversations.log import Conversations
 from agentsd.store.conversations.summaries import Summaries
 from agentsd.store.database import Database, take_lock
@@ -34,6 +35,7 @@ from agentsd.store.spending import Spending, forget_spending
 from agentsd.store.sqlite.wipes_owed import is_small, is_wipe_owed_to, owe_wipe
 from agentsd.store.tables import of_family
 from agentsd.store.text_search.message_index import MessageIndex
+from agentsd.store.user_tokens import UserTokens
 from agentsd.store.vectors import Vectors
 
 
@@ -65,12 +67,14 @@ class Store:
         self.attributions = Attributions(self.database)
         self.evals = EvalRecords(self.database)
         self.tokens = NamedTokens(self.database)
+        self.user_tokens = UserTokens(self.database)
+        self.handoffs = Handoffs(self.database, self.conversations.watch)
         self._contexts = Contexts(self.database)
 
     async def open(self) -> None:
         """Opens the database, and loads what is kept in memory."""
         await self.database.open()
-        for part in (self.conversations, self.spending, self.agent_state, self.memory, self._contexts):
+        for part in (self.conversations, self.spending, self.agent_state, self.memory, self.handoffs, self._contexts):
             await part.load()
 
     async def refresh(self, agent: str | None = None) -> None:
@@ -122,6 +126,7 @@ class Store:
             deleted, claimed = await self.database.write(lock, write)
         for row in deleted:
             self.conversations.deleted(row.agent, row.name, row.length)
+            self.conversations.watch.changed(row.agent, row.name)
         return [row.id for row in deleted]
 
     async def forget_user(self, user: str, *, had_data: bool) -> bool:

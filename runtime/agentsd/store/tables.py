@@ -179,6 +179,27 @@ tokens = Table(
     UniqueConstraint("hash", name="tokens_by_hash"),
 )
 
+# The tokens that browsers hold. `maker` tells whether the token that made one still stands.
+user_tokens = Table(
+    "user_tokens",
+    metadata,
+    *_text("hash", primary_key=True),
+    *_text("user", "maker", "attributes", "agents"),  # the last two are JSON
+    Column("expires", Double, nullable=False),
+    Index("user_tokens_by_user", "user"),
+    Index("user_tokens_by_expiry", "expires"),
+)
+
+# The conversations that a person has, or that wait for one.
+handoffs = Table(
+    "handoffs",
+    metadata,
+    _conversation(primary_key=True, autoincrement=False),
+    *_text("reason"),
+    Column("person", Text),  # null until someone takes it
+    Column("since", Double, nullable=False),
+)
+
 # In a cluster, a digest of each user who was erased lately, which stops what other nodes still do for that user.
 erasures = Table("erasures", metadata, *_text("user", primary_key=True), Column("time", Double, nullable=False))
 

@@ -10,7 +10,7 @@ from typing import Any
 
 log = logging.getLogger(__name__)
 
-ROUTINE = ("turn", "turn_refused", "tool_call", "tool_failed", "mission_judged")
+ROUTINE = ("turn", "turn_refused", "tool_call", "tool_failed", "mission_judged", "handoff_message")
 """The kinds of event that only the journal shows."""
 
 KINDS = (
@@ -19,6 +19,7 @@ KINDS = (
     *("node_lost", "worker_failed", "indexing", "wiping", "summary_failed", "feedback"),
     *("rollout_began", "rollout_step", "rollout_finished", "rollout_aborted"),
     *("call_pending", "call_approved", "call_rejected", "call_expired", "call_stale", "call_blocked"),
+    *("confirmation_asked", "handed_off", "taken_over", "handed_back"),
     *("state_set_aside", "question_withdrawn"),
     *("erased", "token", "rotated", "rotation_failed"),
     *("proposed", "proposal_approved", "proposal_rejected", "deleted"),

@@ -64,8 +64,9 @@ def without_bound(tool: Tool, rule: ToolRule) -> dict[str, Any]:
 
 
 def fingerprint(tool: Tool, rule: ToolRule | None) -> str:
-    """Changes with what a call of the tool would do, and so makes a waiting call stale."""
-    return digest([tool.version, tool.parameters, rule.bind if rule else {}])
+    """Changes with what a call of the tool would do, or who decides it, and so makes a waiting call stale."""
+    is_users = ["user"] if rule and rule.approver == "user" else []
+    return digest([tool.version, tool.parameters, rule.bind if rule else {}, *is_users])
 
 
 def both_rules(own: ToolRule, newer: ToolRule, tool: Tool) -> ToolRule:
@@ -73,4 +74,11 @@ def both_rules(own: ToolRule, newer: ToolRule, tool: Tool) -> ToolRule:
     bind = own.bind | {name: it for name, it in newer.bind.items() if name in tool.parameters.get("properties", {})}
     either = " or ".join(f"(\n{each}\n)" for each in (own.approval, newer.approval) if each)
     approval = True in (own.approval, newer.approval) or either or False
-    return newer.model_copy(update={"bind": bind, "approval": approval})
+    approvers = {each.approver for each in (own, newer) if each.approval}
+    stricter = {"approver": "user" if approvers == {"user"} else "operator", "show": own.show and newer.show}
+    return newer.model_copy(update={"bind": bind, "approval": approval, **stricter})
+
+
+def without_bound_values(arguments: Mapping[str, Any], rule: ToolRule) -> dict[str, Any]:
+    """A call's arguments as a customer may see them."""
+    return {name: value for name, value in arguments.items() if name not in rule.bind}

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from agentsd.config.variables import spellings
+from agentsd.conversation.waiting import Unfinished
 from agentsd.tools.tool import Illustrated, OutcomeUnknown, Tool, ToolError, as_text, error_text, images_of
 from agentsd.util.text import each_text
 
@@ -46,7 +47,9 @@ def with_secrets(tool: Tool, values: Mapping[str, str]) -> Tool:
     async def run(arguments: dict[str, Any]) -> str:
         with errors_scrubbed():
             result = await tool.run(each_text(arguments, with_values))
-            return Illustrated(scrubbed(as_text(result)), images_of(result))
+            return (
+                result if isinstance(result, Unfinished) else Illustrated(scrubbed(as_text(result)), images_of(result))
+            )
 
     async def convert(arguments: dict[str, Any]) -> Any:
         with errors_scrubbed():

@@ -91,6 +91,7 @@ class Tool:
     delegate: str = ""  # the agent that it asks, if it is an `ask_NAME`
     injected: tuple[str, ...] = ()  # what LangChain fills in for it: `runtime`, `store`, `state` or `state.KEY`
     is_graphs_own: bool = False  # The agent's graph holds it, whatever other tool has its name.
+    is_clients: bool = False  # A request has brought it, and its client runs it.
 
     @classmethod
     def described(cls, name: str, description: str, parameters: dict[str, Any]) -> Self:

@@ -75,10 +75,14 @@ class Deliverer:
             end = await self._turns.run(*await delivery.begin())
         except AgentsdError as error:
             return await self._after_failure(delivery, error)
-        if notice := await delivery.notice():
-            await self._post(notice, end.reply)
-        await delivery.finish()
+        await self.finish(delivery, end.reply)
         return 0
+
+    async def finish(self, delivery: Delivery, reply: Reply) -> None:
+        """Posts the reply of a delivery's turn, and ends the delivery."""
+        if notice := await delivery.notice():
+            await self._post(notice, reply)
+        await delivery.finish()
 
     async def _after_failure(self, delivery: Delivery, error: AgentsdError) -> float:
         is_cut_short = self.stopping.is_set() and not isinstance(error, Stopped)

@@ -12,28 +12,44 @@ from agentsd.meta_tools.memory import recall
 from agentsd.turns.context import TurnContext
 from agentsd.util.text import well_formed
 
+Opening = Callable[[], Awaitable[Sequence[Message]]]
 
-async def answer_turn(
-    context: TurnContext, begun: Sequence[Message] = (), opening: Callable[[], Awaitable[Message]] | None = None
-) -> TurnEnded:
-    """Answers a turn. `begun` is what an earlier try at it has left in the transcript.
 
-    An `opening` stores the turn's first message in place of the request's, once the turn's limits have admitted it.
+async def answer_turn(context: TurnContext, begun: Sequence[Message] = (), opening: Opening | None = None) -> TurnEnded:
+    """Answers a turn. `begun` is what it has in the transcript from before a pause, or from an earlier try.
+
+    An `opening` stores what the request brings in place of a message, once the turn's limits have admitted it.
     """
-    request, context.ran_tools = context.turn.request, bool(begun)
+    context.ran_tools = bool(begun)
     if not (begun or opening):
-        begun = [context.stamped(message) for message in request.messages]
-        if request.is_from_runtime:
-            begun = [replace(message, source="runtime") for message in begun]
-        context.transcript.unsaved = begun
+        begun = context.transcript.unsaved = _new_messages(context)
+    context.so_far = [*begun]
+    if context.turn.is_handed_off and not opening:  # It costs nothing, so no budget keeps her from the person.
+        return await _leave_to_a_person(context)
     try:
         async with context.limits.running():
-            if opening and not begun:
-                begun = [await opening()]
-            return TurnEnded.of(await _run(context, await _with_notes(context, begun)), context.limits.usage)
+            begun = [*begun, *await opening()] if opening else begun
+            if context.turn.is_handed_off:
+                return await _leave_to_a_person(context)
+            last = await _run(context, await _with_notes(context, begun))
+            return TurnEnded.of([*context.so_far[:-1], last], context.limits.usage)
     except AgentsdError as error:
         error.ran_tools = context.ran_tools
         raise
+
+
+def _new_messages(context: TurnContext) -> list[Message]:
+    request = context.turn.request
+    new = [context.stamped(message) for message in (*request.messages, *request.continued)]
+    if request.is_from_runtime:
+        return [replace(message, source="runtime") for message in new]
+    return [replace(message, client_id=request.place.message) for message in new] if request.place else new
+
+
+async def _leave_to_a_person(context: TurnContext) -> TurnEnded:
+    end = await context.store(Message("assistant", "", finish="handed_off"))
+    context.publish("handoff_message", "a message waits for the person who has its conversation")
+    return TurnEnded.of([end])
 
 
 async def _run(context: TurnContext, messages: Sequence[Message]) -> Message:
@@ -52,7 +68,8 @@ async def _run(context: TurnContext, messages: Sequence[Message]) -> Message:
 async def _with_notes(context: TurnContext, messages: Sequence[Message]) -> list[Message]:
     """What varies from turn to turn goes with the newest message, so that all before it can be cached."""
     said = context.turn.request.messages
-    recalled = await recall(context.agent.caller, " ".join(message.content for message in said))
+    asked = [each for each in messages if each.role == "user" and not each.source] or said
+    recalled = await recall(context.agent.caller, " ".join(message.content for message in asked))
     note = context.scrub("\n\n".join(filter(None, [said[-1].note, _about_user(context), recalled])))
     newest = max(index for index, message in enumerate(messages) if message.role == "user")
     return [replace(message, note=note) if index == newest else message for index, message in enumerate(messages)]

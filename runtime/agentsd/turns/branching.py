@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from agentsd.conversation.message import Message, split_turns
+from agentsd.conversation.request import ClientPlace
 from agentsd.conversation.turn import Turn
 from agentsd.turns.transcript import StoredTranscript
 from agentsd.util.threads import in_thread
@@ -40,13 +41,35 @@ class _Exchange:
 
 async def follow_client(transcript: StoredTranscript, turn: Turn) -> None:
     """Notes in the transcript what the client's history has taken back or added."""
-    if (sent := turn.request.history) and not continues(sent, transcript.recent):
-        stored = await transcript.conversations.tail(transcript.agent, transcript.name, _COMPARED_MESSAGES)
-        follow = partial(shared_branch, speaker=turn.owner) if turn.is_shared else branch
-        found = await in_thread(follow, sent, stored)
-        transcript.retracted, transcript.imported = found.retracted, found.imported
-        transcript.retracted_turns = frozenset(each.turn for each in stored if each.seq in found.retracted)
-        turn.redoes = bool(found.retracted)
+    request = turn.request
+    if request.place and not _comes_last(request.place, transcript.recent):
+        follow = partial(branch_by_ids, request.place, speaker=turn.owner)
+    elif request.history and not continues(request.history, transcript.recent):
+        by_texts = partial(shared_branch, speaker=turn.owner) if turn.is_shared else branch
+        follow = partial(by_texts, request.history)
+    else:
+        return
+    stored = await transcript.conversations.tail(transcript.agent, transcript.name, _COMPARED_MESSAGES)
+    found = await in_thread(follow, stored)
+    transcript.retracted, transcript.imported = found.retracted, () if request.is_from_browser else found.imported
+    transcript.retracted_turns = frozenset(each.turn for each in stored if each.seq in found.retracted)
+    turn.redoes = bool(found.retracted)
+
+
+def _comes_last(place: ClientPlace, recent: Sequence[Message]) -> bool:
+    """True if the client's message simply follows all that is stored, which is the usual case."""
+    said = [each.public_id for each in recent if each.role == "user" and not each.is_from_runtime]
+    if not recent or place.message in said:
+        return not recent
+    return said[-1:] == [place.after] or not (place.after or place.may_redo)
+
+
+def branch_by_ids(place: ClientPlace, stored: Sequence[Message], speaker: str | None) -> Branch:
+    """Retracts the speaker's turns from the one that her message replaces, or else those after the one it follows."""
+    turns = [turn for turn in split_turns(stored) if turn[0].user in (None, speaker)]
+    places = {each.public_id: index for index, turn in enumerate(turns) for each in turn if each.role == "user"}
+    first = places.get(place.message, places.get(place.after or "", len(turns)) + 1)
+    return Branch(_retracted(turns[first:]))
 
 
 def continues(sent: Sequence[Message], recent: Sequence[Message]) -> bool:
@@ -74,9 +97,10 @@ def branch(sent: Sequence[Message], stored: Sequence[Message]) -> Branch:
         return Branch()
     mine, other = last
     later = our_turns[mine.index + 1 :] if mine is not ours[-1] else []
+    retracted = _retracted(_without_unseen_replies(later, their_turns[other.index + 1 :]))
     added = _added(their_turns[other.index], our_turns[mine.index :])
     unknown = their_turns[other.index + 1 :] if other is not theirs[-1] else ()
-    return Branch(_retracted(later), _imported([added, *unknown]))
+    return Branch(retracted, _imported([added, *unknown]))
 
 
 def shared_branch(sent: Sequence[Message], stored: Sequence[Message], speaker: str | None) -> Branch:
@@ -93,12 +117,22 @@ def shared_branch(sent: Sequence[Message], stored: Sequence[Message], speaker: s
         return Branch()
     mine, other = last
     later = our_turns[mine.index + 1 :] if mine is not ours[0] else []
-    own = [turn for turn in later if turn[0].user == speaker]
+    own = _without_unseen_replies([turn for turn in later if turn[0].user == speaker], their_turns[other.index + 1 :])
     return Branch(_retracted(own), _imported([_added(their_turns[other.index], our_turns[mine.index :])]))
 
 
 def _retracted(turns: Sequence[Sequence[Message]]) -> frozenset[int]:
-    return frozenset(message.seq for turn in turns if not turn[0].is_from_runtime for message in turn)
+    """What a person has heard and promised stays, as do the turns that the runtime began."""
+    own = (turn for turn in turns if not (turn[0].is_from_runtime or any(each.is_in_handoff for each in turn)))
+    return frozenset(message.seq for turn in own for message in turn)
+
+
+def _without_unseen_replies(
+    ours: Sequence[Sequence[Message]], theirs: Sequence[Sequence[Message]]
+) -> list[Sequence[Message]]:
+    """Leaves out each turn that has paused, if the client still has its question: it may have missed the rest."""
+    asked = {each.content for turn in theirs if not _exchanges([turn]) for each in turn if each.role == "user"}
+    return [turn for turn in ours if not (turn[0].content in asked and any(it.finish == "waiting" for it in turn))]
 
 
 def _added(their_turn: Sequence[Message], our_turns: Sequence[Sequence[Message]]) -> list[Message]:

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Concatenate, ParamSpec
 
 from agentsd.agent.current import TurnInfo
-from agentsd.conversation.events import Text, ToolBegan, TurnEvent
+from agentsd.conversation.events import Text, ToolBegan, ToolEnded, TurnEvent
 from agentsd.conversation.graph_state import GraphState
-from agentsd.conversation.message import Message
+from agentsd.conversation.message import Message, still_waiting
+from agentsd.conversation.message_fields import ToolOutcome
 from agentsd.conversation.turn import Turn
 from agentsd.governance.limits import TurnLimits
 from agentsd.store.items import ScratchItems
@@ -44,17 +45,40 @@ class TurnContext:
 
     async def store(self, message: Message, state: GraphState | None = None) -> Message:
         """Writes a message to the transcript, marked with its turn and the commit that serves, and a graph's state."""
-        stamped = self.stamped(message)
+        stamped = self._for_clients(self.stamped(message), state)
         has_images = any(each.images for each in (*self.transcript.unsaved, stamped))
         is_stored_with_images = has_images and isinstance(self.transcript, StoredTranscript)
         async with self.images.writing if is_stored_with_images else contextlib.nullcontext():
             await self.transcript.append(stamped, state)
         for call in message.tool_calls if self.turn.events else ():
-            self.emit(ToolBegan, call.id, call.name, self.event_data(call.parsed, otherwise=None))
+            tool, public = self.agent.tools.get(call.name), (stamped.public or {}).get(call.id)
+            arguments = self.event_data(call.parsed, otherwise=None)
+            self.emit(ToolBegan, call.id, call.name, arguments, public, bool(tool and tool.is_clients))
         if is_stored_with_images:  # The store has the bytes now, and a long turn's screenshots must not pile up.
             stamped = replace(stamped, images=tuple(replace(each, data=None) for each in stamped.images))
         self.so_far.append(stamped)
         return stamped
+
+    def _for_clients(self, message: Message, state: GraphState | None) -> Message:
+        """The message with what a customer may see of its calls, and a reply with all that waits for her."""
+        if message.tool_calls:
+            public = {
+                call.id: it for call in message.tool_calls if (it := self.agent.public_arguments(call)) is not None
+            }
+            return replace(message, public=self.event_data(public, otherwise=None)) if public else message
+        if not message.is_answer:
+            return message
+        waiting = still_waiting(self.so_far)
+        if message.finish == "paused" and state and (question := state.questions.get(self.turn.owner or "")):
+            waiting.append(question.as_waiting(self.turn.id))
+        return replace(message, waiting=waiting) if waiting else message
+
+    def end_call(self, call_id: str, name: str, result: str, outcome: ToolOutcome) -> None:
+        """Tells the caller that a call has its result."""
+        if self.turn.events:
+            asked = (each for each in reversed(self.so_far) if any(call.id == call_id for call in each.tool_calls))
+            is_public = call_id in (next((each.public for each in asked), None) or ())
+            self.emit(ToolEnded, call_id, name, result, outcome, is_public)
 
     def publish(self, kind: str, message: str, **data: Any) -> None:
         """Puts an event of this turn into the journal, unless it is a rehearsal."""

@@ -1,10 +1,18 @@
 """The interface through which turns are asked for, wherever they then run."""
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from agentsd.conversation.events import TurnEnded, TurnEvents
 from agentsd.conversation.request import TurnRequest
 from agentsd.registry.handle import AgentHandle
+
+
+class PersonsReply(NamedTuple):
+    """What a person of the team writes to the user."""
+
+    id: str
+    author: str
+    text: str
 
 
 class TurnDispatcher(Protocol):
@@ -21,6 +29,9 @@ class TurnDispatcher(Protocol):
 
     async def redact(self, agent: str, conversation: str, user: str) -> None:
         """Takes a user's words out of a conversation that is not her own, between two turns."""
+
+    async def add_reply(self, agent: str, conversation: str, reply: PersonsReply) -> None:
+        """Stores a person's reply, between two turns. Raises `NotFound`."""
 
     async def is_running(self, agent: str, conversation: str) -> bool:
         """True if a turn of the conversation runs, or waits to."""

@@ -9,7 +9,7 @@ from pydantic_core import to_json
 from agentsd.changes.change import Outcome
 from agentsd.conversation.graph_state import GraphState
 from agentsd.conversation.image import Image
-from agentsd.conversation.message import MessageDict
+from agentsd.conversation.message_fields import MessageDict
 from agentsd.conversation.user import User
 from agentsd.errors import NotFound
 from agentsd.governance.mission import Missions
@@ -24,6 +24,7 @@ from agentsd.store.journal import JournalEntry
 from agentsd.store.memory import UserMemory
 from agentsd.store.sqlite.wiper import Wiper
 from agentsd.store.store import Store
+from agentsd.store.user_tokens import UserTokenDict
 from agentsd.telemetry.events import Event, Events
 from agentsd.turns.dispatcher import TurnDispatcher
 from agentsd.util.shapes import Time, TypedDict, shaped_like
@@ -62,6 +63,7 @@ class UserExport(TypedDict):
     calls: list[StoredCallDict]
     feedback: list[ExportedRating]
     events: list[JournalEntry]
+    tokens: list[UserTokenDict]
     images: dict[str, str]
     """Each image in base64, by its digest."""
 
@@ -134,6 +136,7 @@ class UserData:
             "calls": [call.as_dict() for call in await store.calls.of_user(user)],
             "feedback": await store.feedback.of_user(user),
             "events": await store.journal.of_user(user),
+            "tokens": [each.as_dict() for each in await store.user_tokens.of_user(user)],
             "images": {},
         }
         if not any(part for key, part in found.items() if key != "user"):
@@ -144,6 +147,7 @@ class UserData:
     async def erase(self, user: str, by: str) -> Outcome:
         """Ends the user's turns, and deletes all of it. One that was cut short can be repeated."""
         store, user = self.store, User.of(user).id
+        had_tokens = await store.user_tokens.forget(user)
         await record_erasure(store.database, user)
         await self.turns.end_turns_of(user_digest(user))
         memories, events = await store.memory.of_user(user), await store.journal.of_user(user)
@@ -153,7 +157,8 @@ class UserData:
         for each in conversations:
             if each["user"] == user:
                 await store.delete_conversation(each["agent"], each["id"], None)
-        had_data = bool(conversations or memories or events or copies or await store.items.of_user(user, str))
+        items = await store.items.of_user(user, str)
+        had_data = bool(conversations or memories or events or copies or had_tokens or items)
         await self._erase_copies(user, had_data)
         counts = {"conversations": len(conversations), "memories": len(memories)}
         message = f"erased a user: {', '.join(f'{what}: {count}' for what, count in counts.items())}"

@@ -13,7 +13,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
-from agentsd.conversation.message import Message, ToolCall
+from agentsd.conversation.message import Message, ToolCall, still_waiting
 from agentsd.models.window import paired
 from agentsd.turns.context import TurnContext
 from agentsd.turns.model_call import ask_model, make_prompt, window_of, with_schema
@@ -27,9 +27,15 @@ class TurnState(TypedDict):
 
 
 async def call_model(state: TurnState, runtime: Runtime[TurnContext]) -> Command[Literal["tools", "__end__"]]:
-    """Asks the newest revision's model, and stores its answer. The turn ends with one that calls no tool."""
+    """Asks the newest revision's model, and stores its answer. The turn ends with one that calls no tool.
+
+    It pauses instead while a call waits for the user.
+    """
     context = runtime.context
     agent, turn = context.agent, state["messages"]
+    if still_waiting(turn):
+        pause = await context.store(Message("assistant", "", finish="waiting"))
+        return Command(update={"messages": [pause]}, goto="__end__")
     agent.take_newest_revision()
     window, tools = await window_of(context, turn), list(agent.shown_tools.values())
     prompt = make_prompt(context, agent.revision.config.instructions, window, tools, len(paired(turn)))

@@ -39,6 +39,7 @@ async def window_of(context: TurnContext, messages: Sequence[Message], size: int
     """The turn's `messages`, after as much of the history as the agent's window holds, or one of this `size`."""
     turn, size = paired(messages), size or context.agent.revision.config.conversation_max_messages
     window = [*recent_turns(await context.transcript.history(size), size, len(turn)), *turn]
+    window = [_with_author(each) if each.author else each for each in window]
     return [_with_speaker(context, each) for each in window] if context.turn.is_shared else window
 
 
@@ -46,6 +47,12 @@ def participant(config: ProcessConfig, user: str) -> str:
     """What the model calls a user of a shared conversation. It learns her id only if the file shows that."""
     shows_id = config.users and "id" in listed(config.users.show)
     return f"the participant {json.dumps(user) if shows_id else user_digest(user)[:6]}"
+
+
+def _with_author(message: Message) -> Message:
+    """Lets the model tell a person's reply from its own. The model is called only once the person has handed back."""
+    whose = f"(Written by {message.author}, a person of the team, who has since handed the conversation back to you.)"
+    return replace(message, content=f"{whose}\n{message.content}")
 
 
 def _with_speaker(context: TurnContext, message: Message) -> Message:

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from agentsd.config.schema import ProcessConfig
-from agentsd.conversation.request import CHAT_PREFIX, Origin
+from agentsd.conversation.request import Origin, given_id
 from agentsd.conversation.turn import Turn
 from agentsd.conversation.user import User
-from agentsd.errors import InvalidInput, NotFound
+from agentsd.errors import InvalidInput, NotFound, Unavailable
 from agentsd.registry.handle import AgentHandle
 from agentsd.store.conversations.log import NOBODY, Owner, row_of_caller
 from agentsd.store.erasure.recent import fence_erasure
@@ -25,6 +25,9 @@ async def admit(store: Store, handle: AgentHandle, turn: Turn) -> Owner:
     if owner.user and not turn.user:
         turn.request = replace(turn.request, user=User(owner.user))
     OWNER.set(turn.owner)
+    turn.is_handed_off = bool(turn.conversation and await store.handoffs.get(handle.name, turn.conversation))
+    if turn.is_handed_off and turn.request.is_from_runtime:
+        raise Unavailable("a person has this conversation, so its trigger waits")
     if turn.owner:
         await fence_erasure(store.database, turn.owner, turn.request.asked)
     return owner
@@ -53,7 +56,7 @@ async def _owner_after(store: Store, agent: str, config: ProcessConfig, turn: Tu
     else:
         owner = _without_a_user(config, turn, stored)
     if owner is None:
-        name = turn.conversation.removeprefix(CHAT_PREFIX)
+        name = given_id(turn.conversation)
         advice = "begin one under another id, with `chat -c` or X-Conversation-Id"
         raise NotFound(f"{agent} has no conversation {name!r} for this user; {advice}")
     return owner
@@ -63,9 +66,9 @@ async def _may_join(store: Store, agent: str, config: ProcessConfig, turn: Turn,
     if not owner.is_shared:
         # A call that waits may be from before its conversation became a user's.
         return owner.user == turn.owner or bool(turn.request.call and not turn.user)
-    if _shares(config) or turn.request.call or turn.request.depth:
+    if (_shares(config) and not turn.request.is_from_browser) or turn.request.call or turn.request.depth:
         return True
-    # The file no longer shares conversations, so this one takes nobody new.
+    # The file no longer shares conversations, or no backend vouches for her place here, so it takes nobody new.
     return turn.owner in await store.attributions.users_in(agent, turn.conversation or "", speakers=True)
 
 
@@ -75,6 +78,8 @@ async def _claimed(store: Store, agent: str, config: ProcessConfig, turn: Turn, 
     of_triggers = name.startswith("trigger:") or any(each.conversation == name for each in config.triggers.values())
     if of_triggers or row_of_caller(name) is not None:
         return None
+    if turn.request.is_from_browser:  # She claims nothing, and what she begins is hers alone.
+        return None if stored else Owner(turn.owner)
     if stored:
         if (config.has_users and not _shares(config)) or await store.conversations.was_triggered(agent, name):
             return None

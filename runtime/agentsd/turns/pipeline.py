@@ -7,8 +7,10 @@ from functools import partial
 
 from agentsd.conversation.events import Text, TurnEnded
 from agentsd.conversation.message import Message
+from agentsd.conversation.reply import Reply
 from agentsd.conversation.request import TurnRequest
 from agentsd.conversation.turn import Turn
+from agentsd.conversation.waiting import Unfinished, WaitingDict
 from agentsd.governance.health import HealthMonitor
 from agentsd.governance.supervision import SupervisedTurn
 from agentsd.meta_tools.caller import AgentServices, Caller
@@ -21,17 +23,20 @@ from agentsd.store.conversations.log import Owner
 from agentsd.tools.delegates import bind_delegate
 from agentsd.tools.isolation import ToolRunner
 from agentsd.tools.tool import ToolError
-from agentsd.turns.answering import answer_turn
+from agentsd.turns.answering import Opening, answer_turn
 from agentsd.turns.context import TurnContext
 from agentsd.turns.ownership import admit
+from agentsd.turns.pauses import NO_RESULT, take_results
 from agentsd.turns.queue import StoppableTurns, TurnQueue
 from agentsd.turns.retries import Attempt, UnstoredRetries, stored_attempt
 from agentsd.turns.serving import ServingAgent
 from agentsd.turns.summary import Summarizer
 from agentsd.turns.transcript import StoredTranscript
-from agentsd.turns.waiting_calls import WaitingCalls, outcome_request
+from agentsd.turns.waiting_calls import WaitingCalls, emit_outcome, outcome_request
+from agentsd.util.text import cut
 
 _DELEGATE_ASKS = "(This is a question for the user. Put it to them, and then send their answer, word for word.)"
+_DELEGATE_WAITS = "(It has asked the user to confirm a call, and you will be told the outcome.)"
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -66,6 +71,8 @@ class TurnPipeline:
                 if attempt.end is None:
                     attempt.end = await self._answer(handle, turn, attempt)
                 elif turn.events:  # It is a retry, and an earlier attempt has the answer.
+                    if turn.request.call:
+                        emit_outcome(await self._store.calls.get(turn.request.call), handle.name, turn)
                     turn.events.emit(Text, attempt.end.commit, attempt.end.reply.text)
                 return attempt.end
 
@@ -78,7 +85,23 @@ class TurnPipeline:
             has_tools = turn.request.use_tools and bool(revision.resources.tools or described(revision.config))
             return self.unstored.attempt(turn.request, has_tools=has_tools)
         transcript = StoredTranscript(self._store.conversations, handle.name, turn.conversation, owner)
-        return stored_attempt(transcript, turn, revision.config.conversation_max_messages)
+        return stored_attempt(transcript, turn, revision.config, partial(self._close, turn))
+
+    async def _close(self, turn: Turn, waiting: WaitingDict) -> Message | None:
+        """Ends something that a user has not answered before her new message. Only she declines, and no delegate."""
+        if waiting["kind"] == "confirmation":
+            return await self._waiting.decline(waiting["id"], if_pending=not turn.request.depth)
+        result = self.services.governor.scrub(turn.request.results.get(waiting["id"], NO_RESULT))
+        return Message("tool", cut(result, self.services.settings.max_tool_result_chars))
+
+    def _opening(self, context: TurnContext, attempt: Attempt) -> Opening | None:
+        """What stores the answer that a request brings in place of a message."""
+        request, transcript = context.turn.request, attempt.transcript
+        if attempt.is_repeat or not isinstance(transcript, StoredTranscript):
+            return None
+        if request.call:
+            return partial(self._waiting.tell_outcome, context, self._tell_delegate)
+        return partial(take_results, context, transcript.recent) if request.resumes else None
 
     async def _answer(self, handle: AgentHandle, turn: Turn, attempt: Attempt) -> TurnEnded:
         services, transcript = self.services, attempt.transcript
@@ -90,9 +113,8 @@ class TurnPipeline:
             summarised = transcript if has_summary and isinstance(transcript, StoredTranscript) else None
             summary = await self.summarizer.shown(summarised) if summarised else ""
             context = TurnContext(turn, agent, transcript, limits, self.tool_runner, summary)
-            opening = partial(self._waiting.tell_outcome, context, self._tell_delegate) if turn.request.call else None
-            end = await answer_turn(context, attempt.begun, opening)
-        if summarised:
+            end = await answer_turn(context, attempt.begun, self._opening(context, attempt))
+        if summarised and not turn.is_handed_off:
             self.summarizer.after_turn(handle, turn, summarised.name, limits.window_front)
         return end
 
@@ -113,9 +135,16 @@ class TurnPipeline:
         is_notice = bool(turn.request.call) or turn.is_notice
         linked = Turn(request, is_shared=turn.is_shared, redoes=turn.redoes, is_notice=is_notice)
         reply = (await self.run(delegate, linked)).reply
-        return f"{reply.text}\n\n{_DELEGATE_ASKS}" if reply.paused else reply.text
+        return _for_the_caller(reply, f"{reply.text}\n\n{_DELEGATE_ASKS}" if reply.paused else reply.text)
 
     async def _tell_delegate(self, call: StoredCall) -> str:
         """Runs the turn that tells a delegate of its decided call, and returns its reply."""
         delegate = self.registry.get(call.agent)
-        return (await self.run(delegate, Turn(outcome_request(call, delegate, call.conversation)))).reply.text
+        reply = (await self.run(delegate, Turn(outcome_request(call, delegate, call.conversation)))).reply
+        return _for_the_caller(reply, reply.text)
+
+
+def _for_the_caller(reply: Reply, text: str) -> str:
+    """A delegate's answer, with its confirmations. The caller has no call for those, so each is known by its own id."""
+    waiting = [each | {"tool_call_id": each["id"]} for each in reply.waiting if each["kind"] == "confirmation"]
+    return Unfinished(f"{text}\n\n{_DELEGATE_WAITS}".lstrip(), waiting) if waiting else text

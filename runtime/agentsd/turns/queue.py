@@ -119,7 +119,7 @@ class StoppableTurns:
                     del self._running[agent, conversation]
         except TimeoutError:
             if deadline.expired():
-                raise Stopped("the turn was stopped by an operator") from None
+                raise Stopped("the turn was stopped") from None
             raise
 
     def stop(self, agent: str, conversation: str) -> bool:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 
 from cachetools import TTLCache
 
+from agentsd.config.schema import ProcessConfig
 from agentsd.conversation.events import TurnEnded
 from agentsd.conversation.message import Message, split_turns
 from agentsd.conversation.request import RetryHints, TurnRequest
@@ -20,6 +21,7 @@ from agentsd.errors import InvalidInput
 from agentsd.models.window import missing_results
 from agentsd.store.erasure.recent import user_digest
 from agentsd.turns.branching import follow_client
+from agentsd.turns.pauses import Close, close_unanswered, last_turn, paused_turn
 from agentsd.turns.transcript import ScratchTranscript, StoredTranscript, Transcript
 from agentsd.util.threads import being_cancelled
 
@@ -34,23 +36,32 @@ class Attempt:
     transcript: Transcript
     begun: Sequence[Message] = ()  # the messages that the turn has so far
     end: TurnEnded | None = None  # set from the start if an earlier try has the answer
+    is_repeat: bool = False  # An earlier try at this very request has stored something.
 
 
 @contextlib.asynccontextmanager
-async def stored_attempt(transcript: StoredTranscript, turn: Turn, window: int) -> AsyncIterator[Attempt]:
+async def stored_attempt(
+    transcript: StoredTranscript, turn: Turn, config: ProcessConfig, close: Close
+) -> AsyncIterator[Attempt]:
     """A try at a turn of a stored conversation. Raises `InvalidInput` for a retry that can't be taken up."""
-    await transcript.open(window)
+    await transcript.open(config.conversation_max_messages)
     begun = await _stored_earlier(transcript, turn)
     if begun and begun[-1].is_answer:
-        yield Attempt(transcript, end=TurnEnded.of(begun[-1]))
+        yield Attempt(transcript, end=TurnEnded.of(begun))
         return
     if unanswered := missing_results(transcript.recent):
         await transcript.close_open_calls(unanswered)
-    if begun:
-        transcript.resume(begun)
-        turn.request = replace(turn.request, id=begun[0].turn or turn.id, key=begun[0].request_key)
-        yield Attempt(transcript, [*begun, *unanswered])
+    paused = [] if config.graph else paused_turn(transcript.recent, turn.request)
+    if paused and turn.is_shared and paused[0].user != turn.owner:
+        paused = []
+    if whole := paused or begun:
+        transcript.resume(whole)
+        key = begun[-1].request_key if begun else turn.request.key
+        turn.request = replace(turn.request, id=whole[0].turn or turn.id, key=key)
+        yield Attempt(transcript, [*whole, *unanswered], is_repeat=bool(begun))
     else:
+        if turn.is_from_user:
+            await close_unanswered(transcript, turn, close)
         await follow_client(transcript, turn)
         turn.request = replace(turn.request, messages=_without_resent(turn.request.messages, transcript.recent))
         yield Attempt(transcript)
@@ -60,6 +71,7 @@ async def _stored_earlier(transcript: StoredTranscript, turn: Turn) -> Sequence[
     """What an earlier try at this very turn has stored."""
     request = turn.request
     begun = await _by_key(transcript, turn) or await _identical(transcript, request.retry_hints)
+    begun = begun or _unfinished(transcript.recent, turn)
     if begun and not begun[-1].is_answer and transcript.recent[-1].request_key != begun[-1].request_key:
         if request.call and request.key:  # The outcome is told in a new turn, which does not run the call again.
             await transcript.conversations.forget_request(transcript.agent, transcript.name, request.key)
@@ -68,9 +80,17 @@ async def _stored_earlier(transcript: StoredTranscript, turn: Turn) -> Sequence[
     return begun
 
 
+def _unfinished(recent: Sequence[Message], turn: Turn) -> Sequence[Message]:
+    """The last turn, if it was cut short and the client sends its message again under the same id."""
+    place, last = turn.request.place, last_turn(recent)
+    if not (place and last) or last[-1].is_answer or last[0].user not in (None, turn.owner):
+        return []
+    return last if (last[0].public_id, _said(last)) == (place.message, _said(turn.request.messages)) else []
+
+
 def _without_resent(said: Sequence[Message], recent: Sequence[Message]) -> Sequence[Message]:
     """The new messages, less those of a failed turn, which a front end sends again though the log has them."""
-    if not recent or recent[-1].is_answer:
+    if not recent or (recent[-1].is_answer and not recent[-1].is_in_handoff):
         return said
     failed = _said(split_turns(recent)[-1])
     return said[len(failed) :] if len(said) > len(failed) and _said(said[: len(failed)]) == failed else said
@@ -81,7 +101,7 @@ async def _by_key(transcript: StoredTranscript, turn: Turn) -> Sequence[Message]
     if request.key is None or (request.retry_hints and not turn.is_resumed):
         return []
     begun = await transcript.conversations.by_request(transcript.agent, transcript.name, request.key)
-    if not begun or request.call:
+    if not begun or request.call or request.resumes:
         return begun
     is_anothers = turn.is_shared and begun[0].user != turn.owner
     if is_anothers or _said(begun) != _said(request.messages)[-len(_said(begun)) :]:
@@ -146,7 +166,7 @@ class UnstoredRetries:
             transcript.turn = [*left, *missing_results(left)]
         attempt = Attempt(transcript, [*transcript.turn])
         if hints.is_marked_retry and is_answered:
-            attempt.end = TurnEnded.of(left[-1])
+            attempt.end = TurnEnded.of(left)
         shared = self._running[hints.fingerprint] = asyncio.get_running_loop().create_future()
         try:
             yield attempt

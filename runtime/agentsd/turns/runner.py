@@ -4,14 +4,16 @@ import asyncio
 from collections.abc import Collection
 
 from agentsd.conversation.events import TurnEnded, TurnEvents
+from agentsd.conversation.message import Message
 from agentsd.conversation.request import TurnRequest
 from agentsd.conversation.turn import Turn
-from agentsd.errors import Unavailable, cut_short
+from agentsd.errors import NotFound, Unavailable, cut_short
 from agentsd.registry.handle import AgentHandle
 from agentsd.registry.registry import Registry
 from agentsd.store.erasure.recent import user_digest
 from agentsd.store.erasure.redaction import redact
 from agentsd.store.store import Store
+from agentsd.turns.dispatcher import PersonsReply
 from agentsd.turns.pipeline import TurnPipeline
 from agentsd.util.threads import being_cancelled
 
@@ -55,6 +57,16 @@ class TurnRunner:
         """Takes a user's words out of a conversation, in its place in the queue."""
         async with self.pipeline.queue.place(agent, conversation) as name:
             await redact(self._store, name, conversation, user)
+
+    async def add_reply(self, agent: str, conversation: str, reply: PersonsReply) -> None:
+        """Stores a person's reply, in its place in the queue. A second attempt stores nothing."""
+        log = self._store.conversations
+        async with self.pipeline.queue.place(agent, conversation) as name:
+            if await log.owner(name, conversation) is None:
+                raise NotFound(f"{name} has no conversation {conversation[:200]!r}")
+            if not await log.by_turn(name, conversation, reply.id):
+                message = Message("assistant", reply.text, turn=reply.id, source="person", author=reply.author)
+                await log.append(name, conversation, [message])
 
     async def is_running(self, agent: str, conversation: str) -> bool:
         """True if a turn of the conversation runs in this process, or waits to."""

@@ -5,12 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from agentsd.agent.revision import Revision
+from agentsd.conversation.message import ToolCall
 from agentsd.governance.mission import statement
 from agentsd.meta_tools.caller import Caller
 from agentsd.meta_tools.catalogue import offered
 from agentsd.registry.handle import AgentHandle
+from agentsd.store.calls import StoredCall
 from agentsd.tools.load_skill import LOAD_SKILL, skills_note
-from agentsd.tools.rules import without_bound
+from agentsd.tools.rules import without_bound, without_bound_values
 from agentsd.tools.tool import Tool
 from agentsd.turns.tool_rules import RuledCall
 
@@ -27,10 +29,10 @@ class ServingAgent:
         self,
         caller: Caller,
         proposal_news: Callable[[AgentHandle], list[str]],
-        ask_approval: Callable[["ServingAgent", RuledCall], Awaitable[str]],
+        ask_approval: Callable[["ServingAgent", RuledCall], Awaitable[StoredCall | None]],
         wrap_tool: Callable[[Tool], Tool],
     ) -> None:
-        """`ask_approval` keeps a call for a person to decide, and returns its id."""
+        """`ask_approval` keeps a call for a person to decide, unless this is a rehearsal."""
         self.caller = caller
         self.name = caller.handle.name
         self.revision = caller.revision
@@ -58,6 +60,9 @@ class ServingAgent:
         self.caller = replace(self.caller, revision=revision)
         if (turn := self.caller.turn) and turn.request.use_tools:
             tools = {**revision.resources.tools, **offered(self.caller)}
+            for each in turn.request.client_tools:
+                if each["name"] in revision.config.client_tools:
+                    tools.setdefault(each["name"], replace(Tool.described(**each), is_clients=True))
             self.tools = {name: self.wrap_tool(tool) for name, tool in tools.items()}
             self.shown_tools = {name: self._shown(tool) for name, tool in self.tools.items()}
 
@@ -66,6 +71,15 @@ class ServingAgent:
         """What the answer must fit. A front end's request for a title is none of the agent's own answers."""
         turn, own = self.caller.turn, self.revision.config.output_schema
         return turn.request.output_schema if turn and (own is None or not turn.request.use_tools) else own
+
+    def public_arguments(self, call: ToolCall) -> dict[str, Any] | None:
+        """What a customer may see of a call's arguments. None if she may see neither them nor its result."""
+        if (tool := self.tools.get(call.name)) is None or call.parsed is None:
+            return None
+        if tool.is_clients:
+            return call.parsed
+        rule = self.revision.rule_for(tool)
+        return without_bound_values(call.parsed, rule) if rule and rule.show else None
 
     def _shown(self, tool: Tool) -> Tool:
         rule = self.revision.rule_for(tool)

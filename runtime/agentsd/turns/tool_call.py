@@ -8,10 +8,13 @@ from functools import partial
 from typing import Any
 
 from agentsd.agent.current import CURRENT_TURN
-from agentsd.conversation.events import CallWaits, ToolEnded
-from agentsd.conversation.message import Message, ToolCall, ToolOutcome
+from agentsd.conversation.events import CallWaits
+from agentsd.conversation.message import Message, ToolCall
+from agentsd.conversation.message_fields import ToolOutcome
+from agentsd.conversation.waiting import Unfinished, WaitingDict, waiting_in
 from agentsd.models.window import NO_OUTPUT
 from agentsd.tools.python.wire import WAITS
+from agentsd.tools.rules import without_bound_values
 from agentsd.tools.tool import (
     CONFIGURABLE,
     SURROUNDINGS,
@@ -25,11 +28,13 @@ from agentsd.tools.tool import (
 from agentsd.turns.context import TurnContext
 from agentsd.turns.surroundings import surroundings_of
 from agentsd.turns.tool_rules import RuledCall, apply_rule
+from agentsd.util.shapes import iso_time
 from agentsd.util.text import cut, did_you_mean, well_formed
 
-_PENDING = (
-    "Pending approval: {} has not run. A person will decide, and you will be told the outcome in a later message."
-)
+PENDING = "Pending approval: "
+_FOR_A_PERSON = PENDING + "{} has not run. A person will decide, and you will be told the outcome in a later message."
+_FOR_THE_USER = "{} has not run. The user has been asked to confirm it, and you will be told the outcome."
+_FOR_THE_CLIENT = "The user's app is running this call, and has given no result yet."
 
 
 async def run_tool(context: TurnContext, call: ToolCall, key: str = "") -> Message:
@@ -42,12 +47,16 @@ async def run_tool(context: TurnContext, call: ToolCall, key: str = "") -> Messa
                 if ruled.needs_approval:
                     return await _put_off(context, call, ruled)
                 arguments = ruled.arguments if ruled.unconverted is None else ruled.unconverted
+        if tool.is_clients:
+            return result_message(
+                context, call.id, await context.limits.call(call, partial(_for_client, context, call))
+            )
         result = await context.limits.call(call, partial(start_tool, context, tool, arguments, call.id, key))
         message = result_message(context, call.id, result)
     except Exception as error:  # noqa: BLE001 - a tool is anyone's code, and the model can act on its failure
         message, outcome = result_message(context, call.id, error_text(error)), outcome_after(error)
     if message.content != WAITS:
-        context.emit(ToolEnded, call.id, call.name, message.content, outcome)
+        context.end_call(call.id, call.name, message.content, outcome)
     return message
 
 
@@ -79,15 +88,35 @@ def result_message(context: TurnContext, call_id: str, result: object) -> Messag
     text = cut(context.scrub(as_text(result)), settings.max_tool_result_chars)
     if len(images) < len(given):
         text += f"\n[{len(given) - len(images)} of the images are left out: too large, or too many]"
-    return Message("tool", well_formed(str(text)) or NO_OUTPUT, tool_call_id=call_id, images=images)
+    text = well_formed(str(text)) or NO_OUTPUT
+    return Message("tool", text, tool_call_id=call_id, images=images, waiting=waiting_in(result))
+
+
+async def _for_client(context: TurnContext, call: ToolCall) -> Unfinished:
+    arguments = context.event_data(call.parsed, otherwise={})
+    waiting = WaitingDict(id=call.id, kind="client_tool", tool_call_id=call.id, tool=call.name, arguments=arguments)
+    return Unfinished(_FOR_THE_CLIENT, [waiting])
 
 
 async def _put_off(context: TurnContext, call: ToolCall, ruled: RuledCall) -> Message:
-    """Leaves a call for a person to decide, and tells the model so."""
-    waiting = await context.agent.ask_approval(context.agent, ruled)
-    context.emit(CallWaits, call.id, call.name, waiting)
-    name = " ".join(filter(None, ["the call", waiting, "of", call.name]))
-    return result_message(context, call.id, _PENDING.format(name))
+    """Leaves a call for an operator or the user to decide, and tells the model so."""
+    stored = await context.agent.ask_approval(context.agent, replace(ruled, tool_call_id=call.id))
+    call_id = stored.id if stored else ""
+    name = " ".join(filter(None, ["the call", call_id, "of", call.name]))
+    if not (stored and stored.approver == "user"):
+        context.emit(CallWaits, call.id, call.name, call_id)
+        return result_message(context, call.id, _FOR_A_PERSON.format(name))
+    if stored.tool_call_id != call.id:
+        raise ToolError(f"{name} has these very arguments, and already waits for the user to confirm it")
+    confirmation = WaitingDict(
+        id=stored.id,
+        kind="confirmation",
+        tool_call_id=call.id,
+        tool=call.name,
+        arguments=context.event_data(without_bound_values(ruled.arguments, ruled.rule), otherwise={}),
+        expires=iso_time(stored.expires, "seconds"),
+    )
+    return result_message(context, call.id, Unfinished(_FOR_THE_USER.format(name), [confirmation]))
 
 
 def _parsed(context: TurnContext, call: ToolCall) -> tuple[Tool, dict[str, Any]]:

@@ -28,6 +28,7 @@ class RuledCall:
     arguments: dict[str, Any]
     unconverted: dict[str, Any] | None  # what to pass in their place, so that the tool's own conversion gives them
     needs_approval: bool
+    tool_call_id: str = ""  # the model's, once the call is to wait
 
 
 async def apply_rule(

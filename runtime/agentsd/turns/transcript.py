@@ -69,7 +69,7 @@ class StoredTranscript:
         self._turn_begins = begun[0].seq
 
     async def close_open_calls(self, results: Sequence[Message]) -> None:
-        """Stores results for the calls that a crash or a cancelled turn left unanswered."""
+        """Stores results for the calls that a crash, a cancelled turn or the user left unanswered."""
         await self.conversations.append(self.agent, self.name, results)
 
     async def history(self, count: int) -> Sequence[Message]:

@@ -7,15 +7,19 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from agentsd.agent.revision import Revision
+from agentsd.conversation.events import ToolEnded
 from agentsd.conversation.image import Image
-from agentsd.conversation.message import Message, ToolCall, ToolOutcome
+from agentsd.conversation.message import Message, ToolCall
+from agentsd.conversation.message_fields import ToolOutcome
 from agentsd.conversation.request import Origin, TurnRequest
+from agentsd.conversation.turn import Turn
 from agentsd.conversation.user import User
-from agentsd.errors import InvalidInput, Superseded, TurnError, Unavailable
+from agentsd.conversation.waiting import waiting_in
+from agentsd.errors import InvalidInput, NotFound, Superseded, TurnError, Unavailable
 from agentsd.meta_tools.catalogue import described
 from agentsd.models.window import OUTCOME_UNKNOWN
 from agentsd.registry.handle import AgentHandle
-from agentsd.store.calls import Calls, StoredCall
+from agentsd.store.calls import THE_USER, Calls, StoredCall
 from agentsd.telemetry.events import Event, Events
 from agentsd.tools.rules import fingerprint
 from agentsd.tools.tool import Tool, ToolError, error_text
@@ -28,7 +32,9 @@ from agentsd.util.text import as_data
 TellDelegate = Callable[[StoredCall], Awaitable[str]]
 """Runs the turn that tells a delegate of its decided call, and returns its reply."""
 
+_WROTE_AGAIN = "she wrote a new message in place of an answer"
 _NOT_RUN = {
+    "approved": "was stopped before it began",
     "rejected": "was rejected by a person",
     "expired": "was not decided in time",
     "stale": "can't be made any more, because the tool has changed since",
@@ -43,8 +49,8 @@ class WaitingCalls:
     events: Events
     room: int
 
-    async def add(self, agent: ServingAgent, ruled: RuledCall) -> str:
-        """Stores a call with its exact arguments, and returns its id."""
+    async def add(self, agent: ServingAgent, ruled: RuledCall) -> StoredCall:
+        """Stores a call with its exact arguments. If the same one waits already, it returns that."""
         turn, tool = agent.caller.turn, ruled.tool
         if turn is None or turn.conversation is None:
             why = "it needs approval, and so a conversation to answer in, which X-Conversation-Id names"
@@ -65,15 +71,38 @@ class WaitingCalls:
             asker=turn.user.as_dict() if turn.user else None,
             expires=expires,
             due=expires,
+            approver="operator" if turn.request.is_from_runtime else ruled.rule.approver,
+            tool_call_id=ruled.tool_call_id,
+            is_public=ruled.rule.show,
         )
         call = await self.calls.add(new, self.room)
-        if call is new:
+        if call is new and call.approver == "user":
+            self.events.publish(call_event(call, "waits for the user", "confirmation_asked"))
+        elif call is new:
             self.events.publish(call_event(call, "waits for approval"))
-        return call.id
+        return call
 
-    async def tell_outcome(self, context: TurnContext, tell_delegate: TellDelegate) -> Message:
-        """Stores the notice of what became of a decided call. An approved one runs first, unless it ever has.
+    async def decline(self, call_id: str, *, if_pending: bool) -> Message | None:
+        """The result of a confirmation that its user has passed over. None while its outcome is yet to be told."""
+        now = time.time()
 
+        def declined(call: StoredCall) -> StoredCall:
+            if not (if_pending and call.state == "pending"):
+                return call
+            return replace(call, state="rejected", by=THE_USER, reason=_WROTE_AGAIN, decided=now, due=None)
+
+        try:
+            call = await self.calls.change(call_id, declined)
+        except NotFound:  # The delegate's conversation has been deleted.
+            return Message("tool", "The call has not run.")
+        if call.decided == now:
+            self.events.publish(call_event(call, f"is rejected, by {THE_USER}"))
+        return replace(_result(call, ()), request_key=_key_of(call)) if call.due is None else None
+
+    async def tell_outcome(self, context: TurnContext, tell_delegate: TellDelegate) -> list[Message]:
+        """Stores what became of a decided call. An approved one runs first, unless it ever has.
+
+        That is the call's result in a turn that has paused for it, and otherwise a notice that begins the turn.
         A delegate's call runs in a turn of that delegate, whose reply then goes into the notice.
         """
         call_id = context.turn.request.call or ""
@@ -85,9 +114,18 @@ class WaitingCalls:
                 images = await self._run(context, call)
         except asyncio.CancelledError:  # Nothing tries a stopped turn again, so this is the last chance to tell.
             if (await self.calls.get(call_id)).started:
-                await context.store(_notice(await self._settled(call_id), None, ()))
+                await self._tell(context, call_id, None, ())
             raise
-        return await context.store(_notice(await self._settled(call_id), relayed, images))
+        return [await self._tell(context, call_id, relayed, images)]
+
+    async def _tell(
+        self, context: TurnContext, call_id: str, relayed: str | None, images: tuple[Image, ...]
+    ) -> Message:
+        call = await self._settled(call_id)
+        told = _result(call, images) if context.so_far else _notice(call, relayed, images)
+        stored = await context.store(replace(told, settles=[call.id] if call.approver == "user" else ()))
+        emit_outcome(call, context.agent.name, context.turn)
+        return stored
 
     async def _relay(self, call: StoredCall, tell_delegate: TellDelegate) -> str | None:
         try:
@@ -144,18 +182,46 @@ def _started(call: StoredCall) -> StoredCall:
     return replace(call, started=True, blocked=None)
 
 
+def emit_outcome(call: StoredCall, agent: str, turn: Turn) -> None:
+    """Tells the client of a turn how the call has ended that its user was asked to confirm."""
+    if turn.events and call.approver == "user":
+        is_own = (agent, turn.conversation) == (call.agent, call.conversation)
+        known_as, result = call.tool_call_id if is_own else call.id, _result(call, ()).content
+        has_not_run = not call.started
+        turn.events.emit(
+            ToolEnded, call.commit, known_as, call.tool, result, call.outcome or "error", call.is_public, has_not_run
+        )
+
+
+def _why_not_run(call: StoredCall) -> str:
+    why = "was declined by the user" if call.by == THE_USER and call.state == "rejected" else _NOT_RUN[call.state]
+    return f"{why}, and has not run." + (f" The reason: {call.reason}" if call.reason else "")
+
+
+def _result(call: StoredCall, images: tuple[Image, ...]) -> Message:
+    """The result that takes the place of a confirmation's stand-in."""
+    ran = OUTCOME_UNKNOWN if call.result is None else call.result
+    text = ran if call.started else f"The call of {call.tool} {_why_not_run(call)}"
+    return Message("tool", text, tool_call_id=call.tool_call_id, images=images, decision=call.decision())
+
+
+def _key_of(call: StoredCall) -> str:
+    return f"call:{call.id}"
+
+
 def _notice(call: StoredCall, relayed: str | None, images: tuple[Image, ...]) -> Message:
     """What the model is told. It does not learn who decided, since it would tell the user."""
     text = f"The call {call.id} of {call.tool}, which waited for approval, "
     if call.state != "approved":
-        text += f"{_NOT_RUN[call.state]}, and has not run." + (f" The reason: {call.reason}" if call.reason else "")
+        text += _why_not_run(call)
     elif relayed is None:
         text += "was approved. " + as_data("Its result", OUTCOME_UNKNOWN if call.result is None else call.result)
     else:
         text += "was approved."
     if relayed is not None:
         text += " " + as_data(f"The answer of {call.agent}, which made the call,", relayed)
-    return Message("user", f"{text}\nTell the user.", source="runtime", images=images, decision=call.decision())
+    notice = Message("user", f"{text}\nTell the user.", source="runtime", images=images, decision=call.decision())
+    return replace(notice, waiting=waiting_in(relayed))
 
 
 def outcome_request(call: StoredCall, handle: AgentHandle, conversation: str) -> TurnRequest:
@@ -165,7 +231,7 @@ def outcome_request(call: StoredCall, handle: AgentHandle, conversation: str) ->
         [Message("user", f"The call {call.id} is decided.")],
         conversation,
         origin=Origin(call.origin),
-        key=f"call:{call.id}",
+        key=_key_of(call),
         call=call.id,
         depth=call.depth if is_own else 0,
         user=User.of(call.asker) if call.asker else None,

@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
+import json
 import sys
 import threading
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -18,7 +19,7 @@ from agentsd.cli.daemon_or_host import daemon_or, prepare_process
 from agentsd.cli.options import Agent, Dir, Env, Json
 from agentsd.cli.output import located, print_json, say, short, warn
 from agentsd.conversation.request import Origin, conversation_name
-from agentsd.errors import AgentsdError
+from agentsd.errors import AgentsdError, InvalidInput
 from agentsd.server.tokens import operator_token
 from agentsd.settings import Settings
 from agentsd.telemetry.events import Events
@@ -36,6 +37,8 @@ def chat(
     candidate: Annotated[
         bool, typer.Option("--candidate", help="Try the change that is being rolled out. The turn is not scored.")
     ] = False,
+    confirm: Annotated[str | None, typer.Option(metavar="ID", help="Give the user's confirmation.")] = None,
+    decline: Annotated[str | None, typer.Option(metavar="ID", help="Decline it.")] = None,
     directory: Dir = None,
     as_json: Json = False,
     env: Env = None,
@@ -45,6 +48,8 @@ def chat(
     Without a daemon, it runs one for as long as it lasts.
     """
     conversation_name(conversation, Origin.OPERATOR)
+    if sum(each is not None for each in (message, confirm, decline)) > 1:
+        raise InvalidInput("give only one of a message, --confirm and --decline")
     offline = Offline.at(directory, env)
     with contextlib.ExitStack() as stack:
         client = daemon_or(
@@ -57,26 +62,47 @@ def chat(
             warn(f"{agent}: rejected {located(status['error'])}")
         if candidate and not (status["rollout"] or status["held"]):
             warn(f"{agent}: no change is being rolled out, so this is the revision that everyone gets")
-        if message is not None:
-            _exchange(client, agent, message, conversation, as_json)
+        if call := confirm or decline:
+            _show_reply(client.confirm(call, approved=bool(confirm)), conversation, as_json)
+        elif message is not None:
+            _show_reply(client.chat(agent, message, conversation), conversation, as_json)
         elif sys.stdin.isatty():
             _prompt(client, agent, conversation)
         else:
-            _exchange(client, agent, sys.stdin.read().strip(), conversation, as_json)
+            _show_reply(client.chat(agent, sys.stdin.read().strip(), conversation), conversation, as_json)
 
 
-def _exchange(client: Client, agent: str, text: str, conversation: str, as_json: bool = False) -> str:
-    """Sends one message and prints the reply. Returns the commit that answered."""
-    pieces, commit, reply = [], "", ""
-    for piece, commit, reply in client.chat(agent, text, conversation):  # noqa: B007
-        pieces.append(piece)
+def _show_reply(chunks: Iterator[Any], conversation: str, as_json: bool = False) -> dict[str, Any]:
+    """Prints a reply, and what it leaves waiting. Returns its last chunk."""
+    pieces, last = [], dict[str, Any]()
+    for last in chunks:
+        pieces.append(last["choices"][0]["delta"].get("content", ""))
         if not as_json:
-            say(piece, end="")
+            say(pieces[-1], end="")
+    ending = {key: last[key] for key in ("waiting", "handed_off") if key in last}
     if as_json:
-        print_json({"id": reply, "text": "".join(pieces), "commit": commit, "conversation": conversation})
-    else:
+        commit = last["system_fingerprint"]
+        print_json(
+            {"id": last["id"], "text": "".join(pieces), "commit": commit, "conversation": conversation, **ending}
+        )
+        return last
+    if any(pieces) or not ending:
         say()
-    return commit
+    for each in ending.get("waiting", ()):
+        arguments = json.dumps(each["arguments"], ensure_ascii=False)
+        say(f"{each['tool']} {arguments} waits for the user: --confirm {each['id']}, or --decline", "yellow")
+    if "handed_off" in ending:
+        say("(a person has this conversation)", "cyan")
+    return last
+
+
+def _exchange(client: Client, agent: str, text: str, conversation: str) -> str:
+    """Sends one message at the prompt, and asks for each confirmation. Returns the commit that answered."""
+    last = _show_reply(client.chat(agent, text, conversation), conversation)
+    while waiting := last.get("waiting"):
+        approved = input(f"Confirm {waiting[0]['id']}? [y/N] ").strip().lower() in ("y", "yes")
+        last = _show_reply(client.confirm(waiting[0]["id"], approved=approved), conversation)
+    return str(last["system_fingerprint"])
 
 
 def _prompt(client: Client, agent: str, conversation: str) -> None:

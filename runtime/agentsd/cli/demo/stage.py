@@ -48,7 +48,9 @@ class Stage:
         """Sends a message, and prints it with its reply."""
         self._said.append(text)
         say(f"  you> {text}", "cyan")
-        reply = "".join(piece for piece, *_ in self._client.chat(self._agent, text, "demo"))
+        reply = "".join(
+            it["choices"][0]["delta"].get("content", "") for it in self._client.chat(self._agent, text, "demo")
+        )
         say("  bot> " + textwrap.indent(reply, " " * 7).lstrip())
 
     def save(

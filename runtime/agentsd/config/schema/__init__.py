@@ -68,7 +68,11 @@ class ProcessConfig(Section):
     delegates: dict[DelegateName, Annotated[str, Field(min_length=1)]] = Field(default_factory=dict)
     """Other agents that it may ask, each with what to ask it about."""
     tool_rules: dict[str, ToolRule] = Field(default_factory=dict)
-    """Bound arguments and approval, by the name under which the model sees a tool."""
+    """Bound arguments, approval and what a client sees, by the name under which the model sees a tool."""
+    client_tools: list[ToolName] = Field(default_factory=list, max_length=100)
+    """Those of a request's tools that the model may call. The client runs them."""
+    handoff: bool = False
+    """The agent gets `hand_off`, with which it leaves a conversation to a person."""
     users: UsersConfig | None = None
     """The agent has end users, each of whom owns their conversations."""
     rollout: RolloutConfig | None = None
@@ -130,8 +134,17 @@ class ProcessConfig(Section):
             raise fault("delegates: two of them would have the same tool name", "delegates")
         if self.skills or self.open_mode.allow_skill_creation:
             taken |= dict.fromkeys(("load_skill", "save_skill"), "skills")
+        taken |= dict.fromkeys(self.client_tools, "client_tools") | ({"hand_off": "handoff"} if self.handoff else {})
         for name in taken.keys() & self.tools.keys():
             raise fault(f"tools.{name}: that name is needed for {taken[name]}", "tools")
+        return self
+
+    @model_validator(mode="after")
+    def _client_tools_can_run(self) -> Self:
+        if self.client_tools and self.graph:
+            raise fault("client_tools do not work with a graph, whose tools are fixed when it is built", "client_tools")
+        for name in self.tool_rules.keys() & self.client_tools:
+            raise fault(f"tool_rules.{name}: the client runs that tool, so no rule can hold for it", "tool_rules")
         return self
 
     @field_validator("output_schema")

@@ -27,7 +27,7 @@ META_TOOL_NAMES = frozenset(
     }
 )
 
-OPTIONAL_TOOL_NAMES = ("save_skill", "review_feedback", "search_conversation", "search_knowledge")
+OPTIONAL_TOOL_NAMES = ("save_skill", "review_feedback", "search_conversation", "search_knowledge", "hand_off")
 """Built-in tools whose names are not reserved, since released files may use them. Each wins where it is turned on."""
 BUILT_IN_TOOL_NAMES = (*META_TOOL_NAMES, *OPTIONAL_TOOL_NAMES, "load_skill")
 

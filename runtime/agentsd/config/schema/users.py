@@ -2,7 +2,7 @@
 
 import ast
 import re
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Discriminator, Field, Tag, model_validator
 
@@ -37,6 +37,11 @@ class ToolRule(Section):
     approval: _Expression = False
     """True, or a Python expression over the arguments and `user`, if a call must wait for a person. The expression runs
     in the sandbox, and an error means yes."""
+    approver: Literal["operator", "user"] = "operator"
+    """With `user`, the turn pauses and the customer confirms, who then sees the arguments that are not bound. A
+    trigger's call still goes to an operator."""
+    show: bool = False
+    """A client sees the arguments that are not bound, and the result. By default it sees only the tool's name."""
     expires_after: float = Field(86_400, gt=0, le=10**9)
     """Seconds that such a call waits."""
     notify: str | None = None
@@ -48,6 +53,8 @@ class ToolRule(Section):
         for argument, source in self.bind.items():
             if not re.fullmatch(r"user\.[\w-]+", source):
                 raise fault(f"bind.{argument} must be user.id or user.ATTRIBUTE", "bind")
+        if self.approver == "user" and "approval" not in self.model_fields_set:
+            raise fault("approver needs approval, which says when a call waits", "approver")
         if self.notify is not None and not self.notify.startswith(("http://", "https://", "${")):
             raise fault("notify must begin with http:// or https://", "notify")
         try:

@@ -17,7 +17,7 @@ from agentsd.config.sides.credentials import public_model, public_server
 BEHAVIOUR = (
     *("instructions", "instructions_file", "model", "tools", "mcp_servers", "graph", "skills", "delegates"),
     *("output_schema", "conversation_max_messages", "knowledge", "conversation_summary", "conversation_search"),
-    *("requirements", "graph_context"),
+    *("requirements", "graph_context", "client_tools", "handoff"),
 )
 _PATHS = ("instructions_file", "requirements")  # What their files say counts, and not where those lie.
 RULES = (

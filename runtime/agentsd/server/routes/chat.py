@@ -1,153 +1,144 @@
-"""`/v1`: the agents, as models of OpenAI's chat API."""
+"""The routes that take a turn: OpenAI's chat API, the AI SDK's protocol and AG-UI."""
 
-import asyncio
 import time
-from typing import Annotated, Literal, NotRequired
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, Any
 
 from fastapi import FastAPI, Request, Response
+from pydantic import StrictBool
 
 from agentsd.conversation.events import TurnEnded, TurnEvents
-from agentsd.conversation.message import ModelFinish
-from agentsd.registry.registry import Registry
-from agentsd.server.access import CHAT, READ, Scope, principal_of
+from agentsd.conversation.request import STAND_IN, TurnRequest
+from agentsd.customers.answers import Answer, Answers
+from agentsd.customers.customer import Customer
+from agentsd.registry.handle import AgentHandle
+from agentsd.server.access import CUSTOMER, Scope, principal_of
 from agentsd.server.body_limits import LimitedBody
-from agentsd.server.chat_request import CHAT_HEADERS, ChatReader, ChatRequest
-from agentsd.server.chat_stream import ChatChunk, ChatStream, Head, UsageDict, finish_reason, usage_of, with_stored_id
+from agentsd.server.errors import faces_customer
+from agentsd.server.protocols import ag_ui, ai_sdk
+from agentsd.server.protocols.chat_reply import ChatChunk, ChatCompletion, ChatEncoder, Head, completion
+from agentsd.server.protocols.chat_request import CHAT_HEADERS, ChatOptions, ChatRequest, turn_of, without_forged_calls
+from agentsd.server.protocols.page import PageEncoder, PageRequest, ProtocolEventDict
+from agentsd.server.protocols.reading import TURN_HEADERS, USER_HEADERS, BodyReader, Sender, allowed_tools
+from agentsd.server.protocols.stream import Encoder, TurnStream
 from agentsd.server.responses import EVENTS, JSON, Sends, as_response
 from agentsd.server.routing import route
 from agentsd.settings import Settings
 from agentsd.turns.dispatcher import TurnDispatcher
-from agentsd.util.shapes import TypedDict
+from agentsd.turns.streaming import RunTurn
 from agentsd.util.threads import Tasks
 
-
-class ModelDict(TypedDict):
-    """An agent, as a model."""
-
-    id: str
-    """The agent's name."""
-    object: Literal["model"]
-    created: int
-    """Always 0."""
-    owned_by: str
+_Completion = Annotated[Response, Sends(JSON, ChatCompletion), Sends(EVENTS, ChatChunk)]
+_PageStream = Annotated[Response, Sends(EVENTS, ProtocolEventDict)]
+_Run = Callable[[Any], Awaitable[TurnEnded]]  # It takes the turn's events, or None.
+_WHOLE = "The whole reply. With `stream`:"
 
 
-class ModelList(TypedDict):
-    """The agents that serve."""
+class _Decision(ChatOptions):
+    """A user's answer to a confirmation."""
 
-    object: Literal["list"]
-    data: list[ModelDict]
-
-
-class ChatMessage(TypedDict):
-    """The agent's reply."""
-
-    role: Literal["assistant"]
-    content: str
+    approved: StrictBool
+    reason: str | None = None
 
 
-class ChatChoice(TypedDict):
-    """The one choice of a completion."""
+def add_routes(app: FastAPI, turns: TurnDispatcher, answers: Answers, settings: Settings) -> None:
+    """Adds the routes that run turns."""
+    reader = BodyReader()
 
-    index: int
-    message: ChatMessage
-    finish_reason: ModelFinish
-    paused: NotRequired[bool]
-    """True if the reply is a graph's question. The next message answers it."""
-    """A refusal is `content_filter`."""
-
-
-class ChatCompletion(Head):
-    """A whole reply."""
-
-    object: Literal["chat.completion"]
-    system_fingerprint: str
-    """The commit that answered."""
-    choices: list[ChatChoice]
-    usage: UsageDict
-
-
-class Pacer:
-    """Admits one request for each few passes of the event loop, first come, first served.
-
-    The loop gives each task one step in turn. So a burst would advance in step, and none of it would reach the model
-    until all of it does. Paced, the first wait for the model while the last are read. Nothing is held during I/O.
-    """
-
-    def __init__(self) -> None:
-        self._line = asyncio.Lock()
-
-    async def admit(self) -> None:
-        """Returns when it is this request's turn to begin."""
-        async with self._line:
-            await asyncio.sleep(0)
-
-
-def add_routes(app: FastAPI, registry: Registry, turns: TurnDispatcher, settings: Settings) -> None:
-    """Adds the routes of OpenAI's API."""
-    pacer, reader = Pacer(), ChatReader()
-
-    @route(app, "GET /v1/models", CHAT | READ, Scope.FILTERED)
-    async def models(request: Request) -> ModelList:
-        """List the agents that serve, as models."""
-        names = filter(principal_of(request).sees, registry.names())
-        return {"object": "list", "data": [_model(name) for name in names if registry.get(name).revision]}
-
-    @route(app, "GET /v1/models/{name}", CHAT | READ)
-    async def model(name: str) -> ModelDict:
-        """Get one agent, as a model."""
-        return _model(registry.get(name).name)
+    async def admitted(
+        request: Request, agent: str, customer: Customer, turn: TurnRequest, tools: Any
+    ) -> tuple[AgentHandle, TurnRequest]:
+        """The agent, and the turn in the conversation that the client's id means, with the tools that it may offer."""
+        principal_of(request).require(agent)
+        handle = await turns.find(agent)
+        turn.require_images_within(settings)
+        has_graph = bool(handle.revision and handle.revision.config.graph)
+        copies = 1 + has_graph + bool(settings.shared_database())  # A graph's state and a queue's job have their own.
+        request.state.body.discount_images(sum(image.size for image in turn.images), copies)
+        name = turn.conversation and await customer.conversation(answers.store, handle.name, turn.conversation)
+        return handle, replace(turn, conversation=name, client_tools=await allowed_tools(handle, tools))
 
     @route(
         app,
         "POST /v1/chat/completions",
-        CHAT,
+        CUSTOMER,
         Scope.FILTERED,
         reads=ChatRequest,
         headers=CHAT_HEADERS,
-        answers="The whole reply. With `stream`:",
+        answers=_WHOLE,
     )
-    async def complete(request: Request) -> Annotated[Response, Sends(JSON, ChatCompletion), Sends(EVENTS, ChatChunk)]:
+    async def complete(request: Request) -> _Completion:
         """Take a turn with an agent, streamed or whole."""
-        await pacer.admit()
-        body, asked = await reader.read(request)
-        handle = await turns.find(body.model)
-        asked.require_images_within(settings)
-        in_flight: LimitedBody = request.state.body
-        has_graph = bool(handle.revision and handle.revision.config.graph)
-        copies = 1 + has_graph + bool(settings.shared_database())  # A graph's state and a queue's job have their own.
-        in_flight.discount_images(sum(image.size for image in asked.images), copies)
-        head: Head = {"id": f"chatcmpl-{asked.id}", "created": int(time.time()), "model": body.model}
 
-        async def answer(events: TurnEvents | None) -> TurnEnded:
-            with in_flight.kept():
-                return await turns.run(handle, asked, events)
+        def convert(body: ChatRequest, sender: Sender) -> tuple[ChatRequest, Customer, TurnRequest]:
+            principal_of(request).require(body.model)
+            return body.model_copy(update={"messages": []}), sender.customer, turn_of(body, sender)
 
-        async def run(events: TurnEvents | None) -> TurnEnded:
-            # A stored turn goes on if its client leaves, so the answer is there when the client comes back.
-            return await (Tasks().finish(answer(events)) if asked.conversation else answer(events))
+        body, customer, turn = await reader.read(request, ChatRequest, convert)
+        handle, turn = await admitted(request, body.model, customer, turn, body.offered_tools)
+        run = _kept(request, partial(turns.run, handle, without_forged_calls(turn)), is_stored=bool(turn.conversation))
+        return await _as_completion(request, body, run, body.model, turn.id)
 
-        if not body.stream:
-            return as_response(_completion(head, await run(None)))
-        with_usage = bool(body.stream_options and body.stream_options.include_usage)
-        stream = ChatStream(run, head, with_usage=with_usage)
-        await stream.begin()
-        return stream
+    @route(
+        app, "POST /v1/calls/{call}", CUSTOMER, Scope.FILTERED, reads=_Decision, headers=USER_HEADERS, answers=_WHOLE
+    )
+    async def confirm(request: Request, call: str) -> _Completion:
+        """Give or decline a user's confirmation, and get the rest of the turn."""
+        body, sender = await reader.read(request, _Decision, lambda *both: both)
+        asked = await answers.find(sender.customer, call)
+        like = TurnRequest([STAND_IN], None, client_tools=await allowed_tools(asked.handle, body.offered_tools))
+        answer = Answer(call, body.approved, body.reason or "")
+        decided = await answers.confirm(asked, answer, may_repeat=sender.is_marked_retry)
+        run = _kept(request, partial(answers.resume, decided, like), is_stored=True)
+        return await _as_completion(request, body, run, asked.handle.name, asked.call.turn or "")
+
+    async def in_a_page(request: Request, agent: str, asked: PageRequest, encoder: type[PageEncoder]) -> Response:
+        handle, turn = await admitted(request, agent, asked.customer, asked.turn, asked.offered_tools)
+        run, reply_id = await answers.plan(asked.customer, handle, turn, asked.answers)
+        return await _as_stream(_kept(request, run, is_stored=True), encoder(asked, reply_id))
+
+    @route(app, "POST /v1/agents/{name}/ai-sdk", CUSTOMER, reads=ai_sdk.AiSdkRequest, headers=TURN_HEADERS)
+    async def ai_sdk_turn(request: Request, name: str) -> _PageStream:
+        """Take a turn, as the UI message stream of the AI SDK."""
+        asked = await reader.read(request, ai_sdk.AiSdkRequest, ai_sdk.read_request)
+        return await in_a_page(request, name, asked, ai_sdk.AiSdkEncoder)
+
+    @route(
+        app,
+        "POST /v1/agents/{name}/ag-ui",
+        CUSTOMER,
+        reads=ag_ui.AgUiRequest,
+        headers=TURN_HEADERS,
+        answers="No `[DONE]` ends it.",
+    )
+    async def ag_ui_turn(request: Request, name: str) -> _PageStream:
+        """Take a turn, as a run of AG-UI."""
+        asked = await reader.read(request, ag_ui.AgUiRequest, ag_ui.read_request)
+        return await in_a_page(request, name, asked, ag_ui.AgUiEncoder)
 
 
-def _model(name: str) -> ModelDict:
-    return {"id": name, "object": "model", "created": 0, "owned_by": "agentsd"}
+def _kept(request: Request, run: _Run, *, is_stored: bool) -> _Run:
+    """A stored turn goes on if its client leaves, so the answer is there when the client comes back."""
+    in_flight: LimitedBody = request.state.body
+
+    async def answer(events: TurnEvents | None) -> TurnEnded:
+        with in_flight.kept():
+            return await run(events)
+
+    return (lambda events: Tasks().finish(answer(events))) if is_stored else answer
 
 
-def _completion(head: Head, end: TurnEnded) -> ChatCompletion:
-    message: ChatMessage = {"role": "assistant", "content": end.reply.text}
-    choice: ChatChoice = {"index": 0, "message": message, "finish_reason": finish_reason(end)}
-    if end.reply.paused:
-        choice["paused"] = True
-    return {
-        **with_stored_id(head, end.reply),
-        "object": "chat.completion",
-        "system_fingerprint": end.reply.commit,
-        "choices": [choice],
-        "usage": usage_of(end.reply),
-    }
+async def _as_completion(request: Request, options: ChatOptions, run: _Run, agent: str, turn: str) -> Response:
+    head: Head = {"id": f"chatcmpl-{turn}", "created": int(time.time()), "model": agent}
+    if not options.stream:
+        return as_response(completion(head, await run(None)))
+    with_usage = bool(options.stream_options and options.stream_options.include_usage)
+    return await _as_stream(run, ChatEncoder(head, with_usage, faces_customer(request)))
+
+
+async def _as_stream(run: RunTurn, encoder: Encoder) -> Response:
+    stream = TurnStream(run, encoder)
+    await stream.begin()
+    return stream

@@ -8,8 +8,9 @@ from fastapi import FastAPI, Query, Request, Response
 
 from agentsd.changes.change import Outcome
 from agentsd.conversation.graph_state import QuestionDict
-from agentsd.conversation.message import Message, MessageDict
-from agentsd.conversation.request import CHAT_PREFIX, checked_id
+from agentsd.conversation.message import Message
+from agentsd.conversation.message_fields import MessageDict
+from agentsd.conversation.request import checked_id, given_id
 from agentsd.errors import NotFound
 from agentsd.registry.registry import Registry
 from agentsd.search.conversations import find_conversations
@@ -97,9 +98,9 @@ def add_routes(
         return await find_conversations(store, which, query, limit, offset, as_typed=prefix)
 
     @route(app, "DELETE /api/agents/{name}/conversations/{conversation:path}", ADMIN)
-    async def delete(name: str, conversation: str, body: Asked, given_id: IdInQuery = "") -> Outcome:
+    async def delete(name: str, conversation: str, body: Asked, in_query: IdInQuery = "") -> Outcome:
         """Delete a conversation."""
-        return await retention.delete(name, conversation or given_id, body.by)
+        return await retention.delete(name, conversation or in_query, body.by)
 
     @route(app, "GET /api/agents/{name}/conversations/{conversation:path}", READ)
     async def messages(
@@ -108,11 +109,11 @@ def add_routes(
         conversation: str,
         after: Annotated[int, Query(ge=0, lt=2**31, description=_AFTER)] = 0,
         limit: Annotated[int, Query(ge=1, le=1000, description="The most messages to return.")] = 200,
-        given_id: IdInQuery = "",
+        in_query: IdInQuery = "",
         allow_empty: Annotated[bool, Query(description=_ALLOW_EMPTY)] = False,
     ) -> MessagePage:
         """Get a page of a conversation's messages, even if its agent's file is gone."""
-        conversation = conversation or given_id
+        conversation = conversation or in_query
         if not conversation.isprintable():
             raise NotFound(f"{name[:100]} has no conversation {conversation[:200]!r}")
         # Asked first, so that an answer which says that no turn runs has all that the last one stored.
@@ -142,10 +143,8 @@ def add_routes(
     @route(app, "POST /api/agents/{name}/stop", ADMIN)
     async def stop(name: str, body: _Stop) -> StopReceipt:
         """Stop the turn that runs in a conversation."""
-        checked_id(body.conversation.removeprefix(CHAT_PREFIX))
-        if await turns.stop_turn((await turns.find(name)).name, body.conversation):
-            return {"changed": True, "message": "the turn is being stopped"}
-        return {"changed": False, "message": "no turn runs in that conversation"}
+        checked_id(given_id(body.conversation))
+        return stop_receipt(await turns.stop_turn((await turns.find(name)).name, body.conversation))
 
     @route(app, "GET /api/agents/{name}/images/{digest}", READ, answers="The image's bytes.")
     async def image(name: str, digest: str) -> _Image:
@@ -155,6 +154,14 @@ def add_routes(
             raise NotFound(f"{name[:100]} has no image {digest[:100]!r}")
         headers = {"X-Content-Type-Options": "nosniff", "Content-Length": str(found.size)}
         return Download(store.images.downloads, store.images.in_pieces(found), found.media_type, headers)
+
+
+def stop_receipt(was_running: bool) -> StopReceipt:
+    """The answer to a request to stop a turn."""
+    return {
+        "changed": was_running,
+        "message": "the turn is being stopped" if was_running else "no turn runs in that conversation",
+    }
 
 
 def _describe_message(seq: int, message: Message) -> NumberedMessage:

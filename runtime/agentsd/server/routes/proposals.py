@@ -11,9 +11,10 @@ from agentsd.changes.change import Outcome
 from agentsd.server.access import APPROVE, READ, Scope, principal_of
 from agentsd.server.requests import Asked
 from agentsd.server.routing import route
+from agentsd.store.conversations.handoffs import HandoffDict
 from agentsd.store.conversations.log import Conversations
 
-_Waiting = TypeVar("_Waiting", ProposalDict, ListedCall)
+_Waiting = TypeVar("_Waiting", ProposalDict, ListedCall, HandoffDict)
 
 
 class Rejection(Asked):

@@ -8,8 +8,8 @@ from agentsd.changes.change import Outcome
 from agentsd.registry.registry import Registry
 from agentsd.rollouts.ratings import CommitStats, Rater, RatingReceipt, Ratings, stats_of
 from agentsd.rollouts.service import HeldRollout, Rollouts, RunningRolloutDict
-from agentsd.server.access import ADMIN, CHAT, READ, Scope, principal_of
-from agentsd.server.chat_request import USER_HEADERS, user_of
+from agentsd.server.access import ADMIN, CUSTOMER, READ, Scope, principal_of
+from agentsd.server.protocols.reading import USER_HEADERS, NamesUser, customer_of
 from agentsd.server.requests import Asked
 from agentsd.server.routing import route
 
@@ -29,13 +29,14 @@ class _Ending(Asked):
 def add_routes(app: FastAPI, registry: Registry, rollouts: Rollouts, ratings: Ratings) -> None:
     """Adds the routes that rate replies, report on commits, and end a rollout."""
 
-    @route(app, "POST /v1/feedback", CHAT, Scope.FILTERED, headers=USER_HEADERS)
+    @route(app, "POST /v1/feedback", CUSTOMER, Scope.FILTERED, headers=USER_HEADERS)
     async def rate(request: Request, body: _Rating) -> RatingReceipt:
         """Rate a reply."""
         caller = principal_of(request)
-        is_chat = caller.role == "chat"
+        is_chat = caller.is_outside
         name = caller.name or ("chat" if is_chat else "operator")
-        rater = Rater(name, user_of(request, body.user, body.safety_identifier), is_chat, caller.agents)
+        user = customer_of(request, NamesUser(user=body.user, safety_identifier=body.safety_identifier)).user
+        rater = Rater(name, user, is_chat, caller.agents, holds_token=bool(caller.user))
         return await ratings.rate(body.id, body.score, body.comment or "", rater)
 
     @route(app, "GET /api/agents/{name}/stats", READ)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from sqlalchemy import Connection, select
 
 from agentsd.config.overlay import digest
+from agentsd.store.conversations.handoffs import HandoffDict, read_handoff
 from agentsd.store.conversations.log import ConversationLink, linked_name, row_of_caller
 from agentsd.store.tables import conversations, feedback, is_named
 from agentsd.util.shapes import Time, TypedDict, iso_time
@@ -37,6 +38,8 @@ class ConversationDetails(TypedDict):
     delegates: list[ConversationLink]
     """The conversations in which delegates answer for this one."""
     feedback: list[RatingDict]
+    handoff: HandoffDict | None
+    """Set while it waits for a person, or one has it."""
 
 
 def read_details(db: Connection, agent: str, name: str, reader: str) -> ConversationDetails:
@@ -44,7 +47,7 @@ def read_details(db: Connection, agent: str, name: str, reader: str) -> Conversa
     row = db.execute(select(conversations).where(is_named(agent, name))).first()
     if row is None:
         return ConversationDetails(
-            total=0, updated=None, user=None, shared=False, caller=None, delegates=[], feedback=[]
+            total=0, updated=None, user=None, shared=False, caller=None, delegates=[], feedback=[], handoff=None
         )
     callers = _links(db, conversations.c.id == caller) if (caller := row_of_caller(name)) else []
     return {
@@ -55,6 +58,7 @@ def read_details(db: Connection, agent: str, name: str, reader: str) -> Conversa
         "caller": callers[0] if callers else None,
         "delegates": _links(db, conversations.c.name == linked_name(row.id)),
         "feedback": _ratings(db, row.id, row.user or "chat", reader),
+        "handoff": read_handoff(db, agent, name),
     }
 
 

@@ -19,6 +19,7 @@ from agentsd.conversation.message import Message
 from agentsd.store.conversations.graph_states import read_states, write_state
 from agentsd.store.conversations.lengths import Lengths
 from agentsd.store.conversations.summaries import drop_summary_from
+from agentsd.store.conversations.watch import ConversationWatch
 from agentsd.store.database import Database
 from agentsd.store.erasure.attributions import attribute
 from agentsd.store.images import add_images
@@ -112,6 +113,7 @@ class Conversations:
         self._database = database
         self._loop: asyncio.AbstractEventLoop | None = None
         self.lengths = Lengths()
+        self.watch = ConversationWatch()
         self._tails: LRUCache[tuple[str, str], _Tail] = LRUCache(_CACHED_CHARS, _Tail.weight)
         self._owners: dict[tuple[str, str], Owner] = {}
 
@@ -155,6 +157,8 @@ class Conversations:
         if owner != NOBODY:
             self._owners[agent, name] = owner
         await asyncio.shield(self._append(agent, name, new, self._database.submit, retract, owner, state))
+        if new[-1].is_answer:
+            self.watch.changed(agent, name)
 
     async def graph_states(self, agent: str, name: str) -> list[StoredState]:
         """The states that the agent's graph has left in a conversation, newest first."""

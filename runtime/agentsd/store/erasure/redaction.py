@@ -136,6 +136,7 @@ def _write(db: Connection, log: Log, user: str, changed: dict[int, Message], *, 
 
     kept_images = {image.digest for each in log.messages for image in changed.get(each.seq, each).images}
     remove_images(db, row, {image.digest for each in log.messages for image in each.images} - kept_images)
+    db.execute(update(tables.handoffs).where(tables.handoffs.c.conversation == row).values(reason=""))
     drop_summary_from(db, row, min(changed))
     db.execute(delete(tables.vectors).where(tables.vectors.c.conversation == row))
     later = conversations.c.updated + _MOMENT

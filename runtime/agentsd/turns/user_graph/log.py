@@ -10,8 +10,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from itertools import takewhile
 
-from agentsd.conversation.events import ToolEnded
-from agentsd.conversation.message import Message, ToolCall, ToolOutcome
+from agentsd.conversation.message import Message, ToolCall
+from agentsd.conversation.message_fields import ToolOutcome
 from agentsd.tools.python.wire import WAITS, GraphMessage, Pause, Progress, Reported, RunResult, ToolRequest
 from agentsd.turns.context import TurnContext
 from agentsd.turns.user_graph.messages import GraphMessages, new_call_id
@@ -157,7 +157,7 @@ class GraphLog:
         if not self._held.pop(call_id, None):  # A node has answered the call without any tool.
             outcome: ToolOutcome = "error" if new["failed"] else "ok"
             call = self._stored_calls.get(call_id)
-            self._context.emit(ToolEnded, call_id, call.name if call else new.get("name", ""), stored.content, outcome)
+            self._context.end_call(call_id, call.name if call else new.get("name", ""), stored.content, outcome)
 
     def _is_stand_in(self, message: Message) -> bool:
         """True if these calls have run before the state showed them, and are not new ones with the same ids."""

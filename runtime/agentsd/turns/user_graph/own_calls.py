@@ -12,8 +12,8 @@ from functools import cached_property, partial
 from typing import Any
 
 from agentsd.agent.user_graph import UserGraph
-from agentsd.conversation.events import ToolEnded
-from agentsd.conversation.message import Message, ToolCall, ToolOutcome
+from agentsd.conversation.message import Message, ToolCall
+from agentsd.conversation.message_fields import ToolOutcome
 from agentsd.conversation.usage import Usage
 from agentsd.errors import ProviderError
 from agentsd.models.base import Answer, OnText, Prompt
@@ -152,7 +152,7 @@ class OwnCalls:
             text, outcome = error_text(error), "error"
         result = result_message(context, call.id, text)
         if result.content != WAITS:
-            context.emit(ToolEnded, call.id, call.name, result.content, outcome)
+            context.end_call(call.id, call.name, result.content, outcome)
         await self._log.close_own_call(result, request)
         return result
 

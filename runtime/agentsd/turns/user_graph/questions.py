@@ -20,7 +20,7 @@ from agentsd.turns.user_graph.answers import AnswerMisfit, answer_to, is_no, is_
 from agentsd.turns.user_graph.edits import edited, edits_between
 from agentsd.turns.user_graph.messages import GraphMessages
 from agentsd.turns.user_graph.run import Start, run_user_graph
-from agentsd.turns.user_graph.state import is_from_user, left_by
+from agentsd.turns.user_graph.state import left_by
 from agentsd.util.text import one_line
 from agentsd.util.threads import in_thread
 
@@ -50,7 +50,7 @@ async def answer_by_graph(context: TurnContext, messages: Sequence[Message]) -> 
         if reply := await _retry(context, messages, state, state.run):
             return reply
         state = replace(found.before, turn=state.turn, follows=state.follows)
-    elif (question := state.questions.get(asked_of)) and is_from_user(turn):
+    elif (question := state.questions.get(asked_of)) and turn.is_from_user:
         state = replace(state, questions={user: it for user, it in state.questions.items() if it is not question})
         if asked_of != (turn.owner or ""):  # The conversation has become a user's since.
             return await _withdraw(context, state, _MOVED_ON)
@@ -64,7 +64,7 @@ async def answer_by_graph(context: TurnContext, messages: Sequence[Message]) -> 
 def _is_retry(context: TurnContext, run: Run, said: str) -> bool:
     """True if a run was cut short in this very turn, or in one that gave it this very answer."""
     is_same_answer = run.answer and run.answer["said"] == digest([context.turn.owner, said])
-    return run.turns[-1] == context.turn.id or bool(is_same_answer and is_from_user(context.turn))
+    return run.turns[-1] == context.turn.id or bool(is_same_answer and context.turn.is_from_user)
 
 
 def _is_unseen(turn: Turn, question: Question, said: str) -> bool:
@@ -89,7 +89,8 @@ async def _answer(
         return await _withdraw(context, start.state, "it is over a day old")
     if question.run is None:
         return await _withdraw(context, start.state, _MOVED_ON)
-    if _is_unseen(turn, question, said):
+    follows_a_person = any(each.is_in_handoff for each in (await context.transcript.history(1))[-1:])
+    if follows_a_person or _is_unseen(turn, question, said):
         return await _ask_again(context, start.state, question, question.text)
     if question.id is None and not is_yes(said):  # It is a breakpoint.
         return None

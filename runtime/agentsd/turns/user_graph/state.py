@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 
 from agentsd.config.overlay import digest
 from agentsd.conversation.graph_state import QUESTION_SECONDS, GraphState, MessageEdits, Question, Run, Values
-from agentsd.conversation.turn import Turn
 from agentsd.tools.python.wire import GraphFacts, GraphMessage, Pause, Progress
 from agentsd.turns.context import TurnContext
 from agentsd.turns.user_graph.edits import edits_between
@@ -19,11 +18,6 @@ def left_by(context: TurnContext, state: GraphState) -> GraphState:
     if state.turn == context.turn.id:
         return state
     return replace(state, turn=context.turn.id, follows=state.turn)
-
-
-def is_from_user(turn: Turn) -> bool:
-    """False for a trigger's event, a decided call's notice, and a front end's request for a title."""
-    return turn.request.use_tools and not (turn.request.is_from_runtime or turn.request.call or turn.is_notice)
 
 
 @dataclass
@@ -80,7 +74,7 @@ class StateKeeper:
 
     def _question(self, pause: Pause, text: str, state: GraphState) -> Question:
         turn = self._context.turn
-        earlier, is_from_runtime = state.questions.get(turn.owner or ""), not is_from_user(turn)
+        earlier, is_from_runtime = state.questions.get(turn.owner or ""), not turn.is_from_user
         return Question(
             id=pause["id"],
             text=text,

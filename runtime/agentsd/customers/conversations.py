@@ -1,0 +1,139 @@
+"""A customer's own conversations: she lists, reads, waits for, stops and deletes them."""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from agentsd.changes.change import Outcome
+from agentsd.conversation.message import still_waiting
+from agentsd.conversation.request import Origin
+from agentsd.conversation.waiting import WaitingDict
+from agentsd.customers.customer import Customer
+from agentsd.customers.view import SeenMessageDict, as_seen
+from agentsd.errors import Forbidden, InvalidInput, NotFound
+from agentsd.store.calls import THE_USER
+from agentsd.store.conversations.of_customer import OwnConversationDict, OwnPage, list_own, read_own
+from agentsd.store.paging import Page
+from agentsd.store.store import Store
+from agentsd.turns.dispatcher import TurnDispatcher
+from agentsd.turns.retention import Retention
+from agentsd.util.shapes import TypedDict
+
+
+class PersonDict(TypedDict):
+    """Who has a conversation in the agent's place."""
+
+    person: str | None
+    """Null while it waits for one."""
+
+
+class ConversationNews(TypedDict):
+    """Where a conversation stands, beside its messages."""
+
+    id: str
+    after: int
+    """Send it as `after` to get what comes later."""
+    has_more: bool
+    waiting: list[WaitingDict]
+    """The confirmations, calls of her client's tools and question that wait for her."""
+    handoff: PersonDict | None
+    running: bool
+    """True while a turn runs in it."""
+
+
+class SeenConversationDict(ConversationNews):
+    """A conversation as its customer saw it."""
+
+    messages: list[SeenMessageDict]
+
+
+@dataclass(frozen=True)
+class OwnConversations:
+    """To a customer, a conversation that is not hers does not exist."""
+
+    store: Store
+    turns: TurnDispatcher
+    retention: Retention
+
+    async def listing(self, customer: Customer, agent: str, limit: int, offset: int) -> Page[OwnConversationDict]:
+        """Her conversations with an agent, newest first."""
+        if (user := customer.user) is None:
+            raise InvalidInput("a list of conversations is one user's; send `user` or X-User-Id")
+        is_chat = customer.origin is Origin.CHAT
+        return await self.store.database.read(lambda db: list_own(db, agent, user.id, is_chat, limit, offset))
+
+    async def read(
+        self, customer: Customer, agent: str, given: str, after: int = 0, limit: int = 1000, wait: float = 0
+    ) -> SeenConversationDict:
+        """What came `after`. If that is nothing, it waits so many seconds for a turn's end or a change of hands."""
+        name, watch = await self._name(customer, agent, given), self.store.conversations.watch
+        read = partial(self._read, customer, agent, name, given, limit, whole_turns=bool(wait))
+        deadline = asyncio.get_running_loop().time() + wait
+        with watch.watching(agent, name) as changed:
+            first = seen = await read(after)
+            while not (seen["messages"] or seen["has_more"] or watch.is_closed or seen["handoff"] != first["handoff"]):
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout_at(deadline):
+                        await changed.wait()
+                if not (wait and changed.is_set()):
+                    break
+                changed.clear()
+                seen = await read(seen["after"])
+        return seen
+
+    async def delete(self, customer: Customer, agent: str, given: str) -> Outcome:
+        """Deletes one that is hers alone."""
+        name = await self._name(customer, agent, given)
+        if (owner := await self.store.conversations.owner(agent, name)) and owner.is_shared:
+            raise Forbidden("others speak in this conversation too, so only an operator can delete it")
+        await self.retention.delete(agent, name, THE_USER)
+        return Outcome(True, f"deleted the conversation {given}", None)
+
+    async def stop(self, customer: Customer, agent: str, given: str) -> bool:
+        """Stops the turn that runs. False if there is none."""
+        name = await customer.conversation(self.store, agent, given)
+        owner = await self.store.conversations.owner(agent, name)  # A first turn has stored nothing yet.
+        if owner and owner.is_shared and customer.holds_token:
+            raise Forbidden("others speak in this conversation too, so the turn may be another's")
+        if owner and owner.is_somebody:
+            await self._name(customer, agent, given)
+        return await self.turns.stop_turn(agent, name)
+
+    async def _name(self, customer: Customer, agent: str, given: str) -> str:
+        name = await customer.conversation(self.store, agent, given)
+        if not await customer.is_in(self.store, agent, name):
+            raise _not_hers(agent, given)
+        return name
+
+    async def _read(
+        self, customer: Customer, agent: str, name: str, given: str, limit: int, after: int, *, whole_turns: bool
+    ) -> SeenConversationDict:
+        running = await self.turns.is_running(agent, name)  # First, so that a turn which is over has all been read.
+        which: Any = (agent, name, customer.user, after, limit)
+        page = await self.store.database.read(lambda db: read_own(db, *which, whole_turns=whole_turns))
+        if page is None:
+            raise _not_hers(agent, given)
+        waiting = await self._waiting(customer, agent, name, page)
+        seen = as_seen(page.messages, {each["id"] for each in waiting})
+        return {
+            "id": given,
+            "messages": [each for each in seen if each["seq"] > after],
+            "after": page.end,
+            "has_more": page.has_more,
+            "waiting": waiting,
+            "handoff": {"person": page.handoff[0]} if page.handoff else None,
+            "running": running,
+        }
+
+    async def _waiting(self, customer: Customer, agent: str, name: str, page: OwnPage) -> list[WaitingDict]:
+        questions = [it for each in page.about_waiting for it in each.waiting if it["kind"] == "question"]
+        is_open = (
+            questions and (customer.user or "") in (await self.store.conversations.graph_state(agent, name)).questions
+        )
+        return still_waiting(page.about_waiting) + (questions[-1:] if is_open else [])
+
+
+def _not_hers(agent: str, given: str) -> NotFound:
+    return NotFound(f"{agent} has no conversation {given[:200]!r} for this user")

@@ -1,0 +1,134 @@
+"""Makes a turn of a request to `/v1/chat/completions`: its new messages, its history and its headers."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import takewhile
+from typing import Any, Literal
+
+from fastapi import Request
+from pydantic import BaseModel
+
+from agentsd.config.json_schema.output_schema import schema_fault
+from agentsd.conversation.message import Message
+from agentsd.conversation.request import STAND_IN, TurnRequest
+from agentsd.errors import InvalidInput
+from agentsd.server.protocols.reading import TURN_HEADERS, NamesUser, Sender, objects_in
+from agentsd.server.requests import header
+
+CHAT_HEADERS = {
+    "X-Conversation-Id": "The conversation whose history the server holds. Without it, nothing is stored.",
+    "X-Agentsd-Task": "Any value marks a request for a title or tags: nothing is stored, and no tool is offered.",
+    **TURN_HEADERS,
+    "X-OpenWebUI-Chat-Id": "Open WebUI's name for `X-Conversation-Id`. A temporary chat's id is ignored.",
+    "X-OpenWebUI-Task": "Open WebUI's name for `X-Agentsd-Task`.",
+    "X-OpenWebUI-User-Name": "The user's attribute `name`, percent-encoded.",
+    "X-OpenWebUI-User-Email": "The user's attribute `email`, percent-encoded.",
+    "X-OpenWebUI-User-Role": "The user's attribute `role`, percent-encoded.",
+}
+_TEMPORARY_CHATS = ("temporary:", "local:")  # Open WebUI gives all such chats of a browser tab one id.
+
+
+class _StreamOptions(BaseModel):
+    """The `stream_options` of a chat request."""
+
+    include_usage: bool | None = None
+
+
+class ChatOptions(NamesUser):
+    """What a request says of the reply that it wants."""
+
+    stream: bool | None = None
+    stream_options: _StreamOptions | None = None
+    tools: Any = None
+
+    @property
+    def offered_tools(self) -> list[dict[str, Any]]:
+        """The functions among its `tools`."""
+        return objects_in([each.get("function") for each in objects_in(self.tools)])
+
+
+class ChatRequest(ChatOptions):
+    """The body of a chat request. Other keys, such as `temperature`, are ignored: the agent's file decides them."""
+
+    model: str
+    messages: list[dict[str, Any]]
+    n: Literal[1] | None = None
+    response_format: Any = None
+
+
+def turn_of(body: ChatRequest, sender: Sender) -> TurnRequest:
+    """The turn that a request asks for, under the client's id for its conversation. Raises `InvalidInput`."""
+    request, schema = sender.request, _output_schema(body.response_format)
+    said = [message for message in body.messages if message.get("role") not in ("system", "developer")]
+    # A front end asks for titles and tags under the chat's id. They are no part of the conversation.
+    is_aside = header(request, "X-Agentsd-Task", "X-OpenWebUI-Task") is not None
+    conversation = None if is_aside else _conversation_id(request)
+    end = len(said) if conversation or not _last_of(said, "tool") else _after_last(said, "user")
+    start = end - len(_last_of(said[:end], "user"))
+    new = [Message.from_wire(message) for message in said[start:end]]
+    results = _readable(_last_of(said[:start], "tool")) if conversation else []
+    if not (new or results):
+        raise InvalidInput("the last message must have the role 'user'")
+    turn = TurnRequest(
+        new or [STAND_IN],
+        conversation,
+        [] if not new else _readable(said[:start]) if conversation else [*map(Message.from_wire, said[:start])],
+        use_tools=not is_aside,
+        output_schema=schema,
+        results={each.tool_call_id or "": each.content for each in results},
+        resumes=not new,
+        continued=[*map(Message.from_wire, said[end:])],
+    )
+    return sender.sent(turn)
+
+
+def without_forged_calls(turn: TurnRequest) -> TurnRequest:
+    """Leaves only the calls of the client's own tools, where no backend's history vouches for the others.
+
+    Raises `InvalidInput` if a request without a conversation would resume a turn at any other call.
+    """
+    own = {each["name"] for each in turn.client_tools}
+    calls = [call for message in turn.continued for call in message.tool_calls]
+    if turn.continued and not (calls and all(call.name in own for call in calls)):
+        raise InvalidInput("the last message must have the role 'user', or be the result of one of client_tools")
+    if not (turn.is_from_browser and turn.history) or turn.conversation:
+        return turn
+    # A result without its call never reaches a model.
+    history = [replace(it, tool_calls=tuple(call for call in it.tool_calls if call.name in own)) for it in turn.history]
+    return replace(turn, history=history)
+
+
+def _last_of(messages: Sequence[dict[str, Any]], role: str) -> list[dict[str, Any]]:
+    return [*takewhile(lambda each: each.get("role") == role, reversed(messages))][::-1]
+
+
+def _after_last(messages: Sequence[dict[str, Any]], role: str) -> int:
+    return max((place for place, each in enumerate(messages, 1) if each.get("role") == role), default=0)
+
+
+def _output_schema(asked: Any) -> dict[str, Any] | None:
+    kind = asked.get("type") if isinstance(asked, dict) else None
+    if kind == "json_object":
+        return {"type": "object"}
+    if kind != "json_schema":
+        return None
+    schema = asked["json_schema"].get("schema", {}) if isinstance(asked.get("json_schema"), dict) else None
+    if problem := schema_fault(schema) if isinstance(schema, dict) else "needs a json_schema with a schema":
+        raise InvalidInput(f"response_format {problem}")
+    return schema
+
+
+def _conversation_id(request: Request) -> str | None:
+    open_webui = header(request, "X-OpenWebUI-Chat-Id")
+    is_temporary = open_webui is not None and open_webui.startswith(_TEMPORARY_CHATS)
+    return header(request, "X-Conversation-Id") or (None if is_temporary else open_webui)
+
+
+def _readable(history: list[dict[str, Any]]) -> list[Message]:
+    """Parses a history, skipping invalid messages: a front end keeps a refused one, and sends it with every request."""
+    messages = []
+    for message in history:
+        with contextlib.suppress(InvalidInput):
+            messages.append(Message.from_wire(message))
+    return messages

@@ -1,0 +1,48 @@
+"""The routes by which a person takes a conversation over, answers in it, and hands it back."""
+
+from fastapi import FastAPI, Request
+
+from agentsd.changes.change import Outcome
+from agentsd.customers.handoffs import HandoffDesk
+from agentsd.server.access import APPROVE, READ, Scope
+from agentsd.server.requests import Asked
+from agentsd.server.routes.proposals import wanted
+from agentsd.server.routing import route
+from agentsd.store.conversations.handoffs import HandoffDict
+
+
+class _InConversation(Asked):
+    """Which conversation. The customer reads `by`, which under a named token is its holder."""
+
+    conversation: str
+    by: str = "Support"
+
+
+class _Reply(_InConversation):
+    """A person's words to the customer."""
+
+    text: str
+
+
+def add_routes(app: FastAPI, desk: HandoffDesk) -> None:
+    """Adds the routes of hand-offs."""
+
+    @route(app, "GET /api/handoffs", READ, Scope.FILTERED)
+    async def handoffs(request: Request, agent: str | None = None) -> list[HandoffDict]:
+        """List the conversations that wait for a person, or that one has."""
+        return wanted(request, await desk.store.handoffs.all(), agent)
+
+    @route(app, "POST /api/agents/{name}/take_over", APPROVE)
+    async def take_over(name: str, body: _InConversation) -> Outcome:
+        """Take a conversation over. Its messages are then stored, and the model is not called."""
+        return await desk.take_over(name, body.conversation, body.by)
+
+    @route(app, "POST /api/agents/{name}/reply", APPROVE)
+    async def reply(name: str, body: _Reply) -> Outcome:
+        """Answer a customer as a person, which takes her conversation over."""
+        return await desk.reply(name, body.conversation, body.by, body.text)
+
+    @route(app, "POST /api/agents/{name}/hand_back", APPROVE)
+    async def hand_back(name: str, body: _InConversation) -> Outcome:
+        """Give a conversation back to its agent, with all that was said."""
+        return await desk.hand_back(name, body.conversation, body.by)
