@@ -108,6 +108,8 @@ def _type(kind: Any, places: dict[Any, str]) -> str:
         return ", ".join(f"`{each}`" for each in arguments)
     if origin in (list, dict):
         return f"{'list' if origin is list else 'mapping'} of {_type(arguments[-1], places)}"
+    if origin is tuple:
+        return f"list of {_type(arguments[0], places)}"
     if kind in places:
         return f"[{places[kind]}](#{places[kind].strip('`').replace('.', '').lower()})"
     return ", ".join(f"`{each.value}`" for each in kind) if issubclass(kind, Enum) else TYPE_NAMES[kind]
@@ -118,7 +120,7 @@ def _default(field: FieldInfo) -> str:
 
 
 def _value(value: Any) -> str:
-    if value in (None, "", [], {}) or isinstance(value, Section):
+    if value in (None, "", [], (), {}) or isinstance(value, Section):
         return ""
     if isinstance(value, str | Path):
         return f"`{value}`"
