@@ -19,7 +19,7 @@ import { usersPage } from "./views/user.js";
 import { waitingPage } from "./views/waiting.js";
 
 const STALE_MILLISECONDS = 5000; // Some of what is shown changes without news, such as a budget at midnight.
-const CHANGES_WHAT_WAITS = /^(propos|call_|erased|deleted)/; // kinds of event
+const CHANGES_WHAT_WAITS = /^(propos|call_|handed_|taken_over|erased|deleted)/; // kinds of event
 
 const main = document.getElementById("view");
 let current = null;

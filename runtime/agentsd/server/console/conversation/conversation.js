@@ -9,6 +9,7 @@ import { ChangesBetween } from "./change_markers.js";
 import { composer } from "./composer.js";
 import { drawHeading } from "./conversation_heading.js";
 import { drawNotices, whyReadOnly } from "./conversation_notices.js";
+import { handoffRights } from "./handoff.js";
 import { beganInConsole } from "./ids.js";
 import { keyedChildren } from "./keyed_children.js";
 import { keyOfMessage, logItems } from "./message_log.js";
@@ -188,6 +189,7 @@ class ConversationPage {
       changes: this.#changes,
       waitingCalls: this.#waitingCalls,
       servingCommit: this.#servingCommit(),
+      mayConfirm: !whyReadOnly(this.#id, this.#transcript.details, this.#serving) && can("POST /v1/calls/{call}"),
       isLastTurnOpen: this.#transcript.details.running || canResendLast,
     }));
     const context = {
@@ -203,8 +205,11 @@ class ConversationPage {
   #drawFoot(isRunning) {
     const { details } = this.#transcript;
     const { status, users } = this.#serving;
-    const readOnly = whyReadOnly(this.#id, details, this.#serving);
+    const rights = handoffRights(this.#id, details, status);
+    const readOnly = whyReadOnly(this.#id, details, this.#serving, rights.mayTakeOver);
     const state = {
+      ...rights,
+      handoff: details.handoff,
       isRunning,
       readOnly,
       suspended: status?.suspended,
@@ -212,7 +217,8 @@ class ConversationPage {
       mayStartAnother: Boolean(status) && can("POST /v1/chat/completions"),
     };
     fill(this.#notices, state, () => drawNotices(this.agent, this.#id, state));
-    this.#composer.element.hidden = Boolean(readOnly);
+    this.#composer.element.hidden = Boolean(readOnly) && !rights.mayReply;
+    this.#composer.answerCustomer(rights.mayReply);
     const canChooseUser = Boolean(users) && !details.total && beganInConsole(this.#id);
     const need = users?.required ? "required" : "optional";
     this.#composer.askForUser(canChooseUser ? need : null);

@@ -2,15 +2,19 @@
 
 import { agentPath, post } from "../api.js";
 import { button, resume } from "../parts/actions.js";
-import { count, h, href, link, toast } from "../parts/dom.js";
+import { count, h, href, link, toast, when } from "../parts/dom.js";
 import { can } from "../session.js";
+import { handBack, takeOver } from "./handoff.js";
 import { beganInConsole, newConversationId } from "./ids.js";
 
-const readOnlyBecause = (reason) => `${reason}. It can be read here, but not joined.`;
-
-// Why no message can be sent here, or null if one can. `users` is that key of the agent's configuration.
-export function whyReadOnly(id, details, { status, users }) {
-  if (!can("POST /v1/chat/completions")) return "Your role can read conversations, but not write in them.";
+// Why no message can be sent to the agent here, or null if one can. `users` is that key of its configuration.
+export function whyReadOnly(id, details, { status, users }, mayTakeOver) {
+  const whatIsLeft = mayTakeOver ? "Take it over to answer as a person." : "It can be read here, but not joined.";
+  const readOnlyBecause = (reason) => `${reason}. ${whatIsLeft}`;
+  if (!can("POST /v1/chat/completions")) {
+    if (mayTakeOver) return readOnlyBecause("The agent has this conversation");
+    return "Your role can read conversations, but not write in them.";
+  }
   if (!status) return "This agent is gone. Its conversations can still be read.";
   if (details.caller) return readOnlyBecause("Another agent speaks in this conversation");
   if (details.shared && !beganInConsole(id)) return readOnlyBecause("This conversation belongs to its users");
@@ -21,12 +25,16 @@ export function whyReadOnly(id, details, { status, users }) {
   return null;
 }
 
-export function drawNotices(agent, id, { isRunning, suspended, waitingCalls, readOnly, mayStartAnother }) {
+export function drawNotices(agent, id, state) {
+  const { isRunning, suspended, waitingCalls, readOnly, mayStartAnother, handoff, mayTakeOver, mayHandBack } = state;
   function startAnother() {
     location.hash = href("agents", agent, "conversations", newConversationId());
   }
   const mayResume = can("POST /api/agents/{name}/resume");
   const mayStop = can("POST /api/agents/{name}/stop");
+  const take = mayTakeOver && button("Take over", () => takeOver(agent, id, handoff));
+  const back = mayHandBack && button("Hand back", () => handBack(agent, id));
+  const another = mayStartAnother && button("New conversation", startAnother);
   return [
     suspended && notice("warn",
       [h("strong", {}, `${agent} is suspended`), ` by ${suspended.by}`, suspended.reason && `: ${suspended.reason}`],
@@ -35,9 +43,19 @@ export function drawNotices(agent, id, { isRunning, suspended, waitingCalls, rea
       `${count(waitingCalls, "tool call")} ${waitingCalls === 1 ? "waits" : "wait"} for a person.`,
       link("#/waiting", "Review")),
     isRunning && notice("running", "A turn is running…", mayStop && button("Stop", () => stop(agent, id))),
-    readOnly && notice("read-only", readOnly, mayStartAnother && button("New conversation", startAnother)),
+    handoff && notice(`handoff.${handoff.person ? "" : "warn"}`, whoHas(handoff), buttons(take, back)),
+    !handoff && readOnly && notice("read-only", readOnly, buttons(take, another)),
+    !handoff && !readOnly && take && h("div.take-over", {}, take),
   ];
 }
+
+function whoHas({ person, reason, since }) {
+  const who = person ? [h("bdi", {}, person), " has this conversation"] : "This conversation waits for a person";
+  const why = reason && [": ", h("q", { dir: "auto" }, reason)];
+  return [h("strong", {}, who), h("div.muted", {}, "Left to a person at ", when(since), why)];
+}
+
+const buttons = (...each) => each.some(Boolean) && h("div.buttons", {}, each);
 
 const notice = (kind, text, action) => h(`div.chat-notice.${kind}`, {}, h("span", {}, text), action);
 

@@ -1,4 +1,4 @@
-// Makes the ids of conversations and messages that begin in the console.
+// Makes the ids of conversations and messages that begin in the console, and tells from an id where it began.
 
 const PREFIX = "console-";
 
@@ -11,3 +11,4 @@ function randomHex(bytes) {
 export const newConversationId = () => PREFIX + randomHex(5);
 export const newIdempotencyKey = () => PREFIX + randomHex(16);
 export const beganInConsole = (id) => id.startsWith(PREFIX);
+export const isDelegates = (id) => id.startsWith("delegate:");

@@ -4,6 +4,7 @@ import { callBadges, whoDecided } from "../parts/decisions.js";
 import { badge, commitLink, h, href, link, when } from "../parts/dom.js";
 import { userLink } from "../parts/parts.js";
 import { drawChanges } from "./change_markers.js";
+import { drawAsked, stillAsked } from "./confirmations.js";
 import { markdown } from "./markdown.js";
 import { messageImage } from "./message_image.js";
 import { caseButton } from "./new_case.js";
@@ -21,10 +22,10 @@ export const keyOfMessage = (message) => `${message.seq} ${message.created}`;
 export const plainText = (text) => h("p.as-written", { dir: "auto" }, text);
 
 // `context` has the `agent`, the `conversation`, its `details`, its `changes`, its `waitingCalls`, the `servingCommit`,
-// and `isLastTurnOpen`, which is true while that turn runs or can be sent again.
+// whether the operator `mayConfirm` here, and `isLastTurnOpen`: true while that turn runs or can be sent again.
 export function logItems(messages, context) {
-  const results = resultsOfCalls(messages);
-  const shownWithCall = new Set(results.values());
+  const { results, shownWithCall } = resultsOfCalls(messages);
+  const asked = stillAsked(messages, context.details);
   const items = [];
   let commit = null;
   for (const [index, message] of messages.entries()) {
@@ -36,9 +37,9 @@ export function logItems(messages, context) {
       if (!items.at(-1)?.isErased) items.push(erasedItem(message));
       continue;
     }
-    if (message.decision) items.push(decisionItem(message));
-    else if (message.role !== "tool") items.push(...messageItems(message, results, context));
-    else if (!shownWithCall.has(message)) items.push(callItem(keyOfMessage(message), null, message, context));
+    const isShown = !shownWithCall.has(message) && !onlyEndsTurn(message, messages[index - 1]);
+    if (isShown) items.push(...itemsOf(message, results, context));
+    items.push(...(asked.get(message) ?? []).map((each) => askedItem(message, each, context)));
     const next = messages[index + 1];
     const endsTurn = next ? next.turn !== message.turn : !context.isLastTurnOpen;
     if (endsTurn && !isAnswer(message) && message.source !== "client") items.push(unfinishedItem(message));
@@ -49,16 +50,37 @@ export function logItems(messages, context) {
   return items;
 }
 
+function itemsOf(message, results, context) {
+  if (message.decision) return [decisionItem(message)];
+  if (message.role === "tool") return [callItem(keyOfMessage(message), null, message, context)];
+  return messageItems(message, results, context);
+}
+
+// True for an empty reply that no model wrote: the turn has paused, is left to a person, or has been passed over.
+function onlyEndsTurn(message, previous) {
+  if (!isAnswer(message) || message.content || message.images) return false;
+  return ["waiting", "handed_off"].includes(message.finish) || (!message.model && previous?.role === "tool");
+}
+
 // The result of each call. Some models use an id again, so a result belongs to the last call that had its id.
+// A later result takes the place of the stand-in that a call had while it waited for the user.
 function resultsOfCalls(messages) {
   const latestCalls = new Map();
   const results = new Map();
+  const shownWithCall = new Set();
   for (const message of messages) {
     for (const call of message.tool_calls ?? []) latestCalls.set(call.id, call);
     const answered = latestCalls.get(message.tool_call_id);
-    if (answered) results.set(answered, message);
+    if (!answered) continue;
+    results.set(answered, message);
+    shownWithCall.add(message);
   }
-  return results;
+  return { results, shownWithCall };
+}
+
+function askedItem(message, asked, { mayConfirm }) {
+  const draw = () => drawAsked(asked, mayConfirm);
+  return { key: `${keyOfMessage(message)} ${asked.id}`, tag: "div.call", data: [asked, mayConfirm], draw };
 }
 
 function markerItem(key, from, to, { agent, changes }) {
@@ -94,7 +116,8 @@ function messageItems(message, results, context) {
   const ratings = canBeRated ? context.details.feedback.filter((rating) => rating.turn === message.turn) : null;
   const draw = () => drawMessage(context, message, ratings);
   const data = [message.retracted, message.content, ratings]; // An erasure changes the content.
-  return [{ key, tag: `div.message.${message.role}`, data, draw }, ...calls];
+  const tag = `div.message.${message.role}.${message.source === "person" ? "by-person" : ""}`;
+  return [{ key, tag, data, draw }, ...calls];
 }
 
 // `ratings` is null for a message that can't be rated.
@@ -104,14 +127,16 @@ function drawMessage({ agent, conversation, details }, message, ratings) {
     when(message.created),
     !isReply && message.user && userLink(message.user),
     isReply && message.commit && commitLink(agent, message.commit),
-    message.source && badge(SOURCES[message.source]),
+    SOURCES[message.source] && badge(SOURCES[message.source]),
     message.retracted && badge("taken back", "warn"),
     ratings && thumbs(message.turn, ratings));
+  const isByPerson = message.source === "person";
   return [
-    message.content && (isReply ? markdown(message.content) : plainText(message.content)),
+    isByPerson && h("div.author", {}, h("bdi", {}, message.author), " ", badge("a person", "good")),
+    message.content && (isReply && !isByPerson ? markdown(message.content) : plainText(message.content)),
     !message.content && !message.images && h("p.muted", {}, "The reply was empty."),
     message.images?.map((image) => messageImage(agent, image)),
-    message.finish && h("p.note", {}, ENDINGS[message.finish]),
+    ENDINGS[message.finish] && h("p.note", {}, ENDINGS[message.finish]),
     about,
     ratings?.map(ratingLine),
     ratings && !ratings.every(isGood) && caseButton(agent, conversation, message.turn),
@@ -123,7 +148,7 @@ function callItem(key, call, result, { agent, details, waitingCalls }) {
   const waits = waitingCalls.some((waiting) => result?.content.includes(`the call ${waiting.id} `));
   const delegate = call && details.delegates.find((each) => isDelegateOf(call, each.agent));
   const draw = () => drawCall(agent, call, result, waits, delegate);
-  return { key, tag: "div.call", data: [result?.content, waits, delegate], draw };
+  return { key, tag: "div.call", data: [result?.content, result?.decision, waits, delegate], draw };
 }
 
 // A child can be a delegate by its short name, or as PARENT.CHILD.
@@ -142,6 +167,7 @@ function drawCall(agent, call, result, waits, delegate) {
   const delegateAddress = delegate && href("agents", delegate.agent, "conversations", delegate.id);
   return [
     folded,
+    result?.decision && h("div.aside.decided", {}, callBadges(result.decision), whoDecided(result.decision)),
     waits && h("p.aside", {}, badge("waits for a person", "warn"), link("#/waiting", "See what waits")),
     delegate && h("p.aside", {}, link(delegateAddress, `Read the conversation with ${delegate.agent}`)),
   ];

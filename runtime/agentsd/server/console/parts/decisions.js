@@ -8,6 +8,7 @@ import { badge, h, href, link, when } from "./dom.js";
 import { evidenceView, verdictLine } from "./evidence.js";
 import { source, userLink } from "./parts.js";
 
+const THE_USER = "the user"; // who has decided a confirmation
 const STATE_TONES = { approved: "good", rejected: "bad" };
 const OUTCOMES = { ok: ["ran", "good"], error: ["failed", "bad"], unknown: ["outcome unknown", "warn"] };
 // Characters that show as nothing, or that reorder the text around them.
@@ -30,11 +31,10 @@ const isCall = (request) => request.kind === "calls";
 const titleOf = (request) => (isCall(request) ? `Tool call: ${request.tool}` : `Proposal: ${request.summary}`);
 const escaped = (text) => text.split("").map((unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
 
-function content(request) {
-  if (!isCall(request)) return diffView(request.diff);
-  const text = request.arguments_text.replace(INVISIBLE, (character) => escaped(character).join(""));
-  return h("pre.arguments", { dir: "ltr" }, text);
-}
+export const argumentsView = (json) =>
+  h("pre.arguments", { dir: "ltr" }, json.replace(INVISIBLE, (character) => escaped(character).join("")));
+
+const content = (request) => (isCall(request) ? argumentsView(request.arguments_text) : diffView(request.diff));
 
 function origin(request) {
   return h("div.muted", {},
@@ -83,8 +83,9 @@ export function callBadges({ state, outcome }) {
 }
 
 export function whoDecided({ state, by, decided, reason }) {
+  const [yes, no] = by === THE_USER ? ["Confirmed", "Declined"] : ["Approved", "Rejected"];
   return by && h("p", {},
-    `${state === "rejected" ? "Rejected" : "Approved"} by ${by}`,
+    `${state === "rejected" ? no : yes} by ${by}`,
     decided && [" at ", when(decided)],
     reason && [": ", h("bdi", {}, reason)]);
 }

@@ -2,6 +2,7 @@
 
 import { get, signOut } from "../api.js";
 import { badge, fill, h, href, link } from "../parts/dom.js";
+import { isUntaken } from "../parts/handoffs.js";
 import { can, me } from "../session.js";
 
 const element = (id) => document.getElementById(id);
@@ -27,8 +28,8 @@ export function clearHeader() {
 }
 
 export async function refreshWaitingCount() {
-  const [proposals, calls] = await Promise.all([get("api/proposals"), get("api/calls")]);
-  shown.waiting = proposals.length + calls.length;
+  const [proposals, calls, handoffs] = await Promise.all([get("api/proposals"), get("api/calls"), get("api/handoffs")]);
+  shown.waiting = proposals.length + calls.length + handoffs.filter(isUntaken).length;
   if (shown.section) drawSections();
 }
 
