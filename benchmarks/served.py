@@ -38,14 +38,14 @@ class Connection:
     """One kept-alive connection. A full HTTP client would take more of the two cores than the daemon does."""
 
     def __init__(self, reader, writer):
-        self._reader, self._writer = reader, writer
+        self._reader, self._writer, self.token = reader, writer, TOKEN
 
     def close(self):
         self._writer.close()
 
     async def _ask(self, path, body, conversation, method="POST"):
         data = json.dumps(body).encode()
-        head = f"{method} {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {TOKEN}\r\n"
+        head = f"{method} {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {self.token}\r\n"
         head += "Content-Type: application/json\r\n"
         self._writer.write(
             f"{head}X-Conversation-Id: {conversation}\r\nContent-Length: {len(data)}\r\n\r\n".encode() + data
@@ -75,16 +75,20 @@ class Connection:
     async def stream(self, text, conversation):
         """The reply's text, and the milliseconds until its first piece."""
         body = {"model": "bot", "stream": True, "messages": [{"role": "user", "content": text}]}
+        events, first = await self.events("/v1/chat/completions", body, conversation)
+        return "".join(choice["delta"].get("content", "") for event in events for choice in event["choices"]), first
+
+    async def events(self, path, body, conversation=""):
+        """A stream's events, and the milliseconds until its first piece of a chat completion's text."""
         began, first, chunks = time.perf_counter(), None, []
-        head = await self._ask("/v1/chat/completions", body, conversation)
+        head = await self._ask(path, body, conversation)
         assert head.split()[1] == "200", head
         while size := int(await self._reader.readline(), 16):
             chunks.append((await self._reader.readexactly(size + 2))[:-2])
             if first is None and re.search(rb'"content": ?"[^"]', chunks[-1]):
                 first = (time.perf_counter() - began) * 1000
         await self._reader.readline()
-        events = [json.loads(each[6:]) for each in b"".join(chunks).splitlines() if each.startswith(b"data: {")]
-        return "".join(choice["delta"].get("content", "") for event in events for choice in event["choices"]), first
+        return [json.loads(each[6:]) for each in b"".join(chunks).splitlines() if each.startswith(b"data: {")], first
 
 
 class Served:

@@ -71,13 +71,17 @@ class OwnConversations:
         name, watch = await self._name(customer, agent, given), self.store.conversations.watch
         read = partial(self._read, customer, agent, name, given, limit, whole_turns=bool(wait))
         deadline = asyncio.get_running_loop().time() + wait
+        whose, earlier = watch.unchanged.pop((agent, name), (None, None))
         with watch.watching(agent, name) as changed:
-            first = seen = await read(after)
-            while not (seen["messages"] or seen["has_more"] or watch.is_closed or seen["handoff"] != first["handoff"]):
+            is_known = wait and earlier and whose == (customer.user, given, after) and not self.store.database.shared
+            first = seen = earlier if is_known else await read(after)
+            while wait and not (_has_news(seen, first) or watch.is_closed):
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout_at(deadline):
                         await changed.wait()
-                if not (wait and changed.is_set()):
+                if not changed.is_set():
+                    if not seen["running"]:
+                        watch.unchanged[agent, name] = (customer.user, given, seen["after"]), seen
                     break
                 changed.clear()
                 seen = await read(seen["after"])
@@ -133,6 +137,10 @@ class OwnConversations:
             questions and (customer.user or "") in (await self.store.conversations.graph_state(agent, name)).questions
         )
         return still_waiting(page.about_waiting) + (questions[-1:] if is_open else [])
+
+
+def _has_news(seen: SeenConversationDict, first: SeenConversationDict) -> bool:
+    return bool(seen["messages"]) or seen["has_more"] or seen["handoff"] != first["handoff"]
 
 
 def _not_hers(agent: str, given: str) -> NotFound:

@@ -182,6 +182,7 @@ class Store:
             now = new + was.removeprefix(old)
             self.conversations.renamed(was, now)
             self._contexts.encoded[now] = self._contexts.encoded.pop(was, {})
+        self.user_tokens.changed()
         for part in (self.spending, self.memory, self.agent_state):
             await part.load()
 

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+from cachetools import LRUCache
 from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
 from agentsd.conversation.user import User
@@ -15,6 +16,7 @@ from agentsd.store.tables import user_tokens
 from agentsd.util.shapes import Time, TypedDict, iso_time
 
 PREFIX = "agu_"
+_CACHED = 5000
 
 
 class UserTokenDict(TypedDict):
@@ -42,10 +44,11 @@ class UserToken:
 
 
 class UserTokens:
-    """The stored tokens. Nothing is cached, so that an erasure holds at once on every node."""
+    """The stored tokens. A cluster caches none, so that an erasure holds at once on every node."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._known: LRUCache[str, UserToken] = LRUCache(_CACHED)
 
     async def add(self, token: str, held: UserToken) -> None:
         """Stores a token, and drops those that have expired."""
@@ -62,8 +65,15 @@ class UserTokens:
 
     async def find(self, token: str) -> UserToken | None:
         """Whose token this is, unless it has expired."""
-        found = await self._select(user_tokens.c.hash == token_hash(token))
-        return next((each for each in found if each.expires > time.time()), None)
+        known, digest = self._known, token_hash(token)
+        held = known.get(digest) or next(iter(await self._select(user_tokens.c.hash == digest)), None)
+        if held and not self._database.shared:
+            known[digest] = held
+        return held if held and held.expires > time.time() else None
+
+    def changed(self) -> None:
+        """Drops the cache after a write. A read that began before it fills the old one."""
+        self._known = LRUCache(_CACHED)
 
     async def of_user(self, user: str) -> list[UserToken]:
         """A user's tokens."""
@@ -72,7 +82,10 @@ class UserTokens:
     async def forget(self, user: str) -> bool:
         """Ends a user's tokens. False if she had none."""
         query = delete(user_tokens).where(user_tokens.c.user == user)
-        return bool(await self._database.write("user tokens", lambda db: db.execute(query).rowcount))
+        try:
+            return bool(await self._database.write("user tokens", lambda db: db.execute(query).rowcount))
+        finally:
+            self.changed()
 
     async def _select(self, which: ColumnElement[bool]) -> list[UserToken]:
         rows = await self._database.run(lambda db: db.execute(select(user_tokens).where(which)).all())

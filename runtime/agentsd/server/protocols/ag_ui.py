@@ -64,7 +64,7 @@ def read_request(body: AgUiRequest, sender: Sender) -> PageRequest:
     is_new = last.get("role") == "user"
     reply = [*takewhile(lambda each: each.get("role") != "user", reversed(body.messages[: -1 if is_new else None]))]
     results = {str(each.get("toolCallId")): _result(each) for each in reply if each.get("role") == "tool"}
-    turn = page_turn(body.thread_id, body.messages, _content(last) if is_new else None, results, may_redo=True)
+    turn = page_turn(body.thread_id, body.messages, _content(last) if is_new else None, results)
     known = {str(call.get("id")) for each in reply for call in objects_in(each.get("toolCalls"))}
     answers = [*map(_answer, body.resume or ())]
     turn = sender.sent(turn, is_unique=bool(body.run_id))

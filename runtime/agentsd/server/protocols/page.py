@@ -55,7 +55,7 @@ class PageRequest:
 
 
 def page_turn(
-    conversation: str, messages: Sequence[Frame], content: object, results: Mapping[str, str], *, may_redo: bool
+    conversation: str, messages: Sequence[Frame], content: object, results: Mapping[str, str], *, may_redo: bool = False
 ) -> TurnRequest:
     """The turn for the `content` of the last message, or if that is None for the results. No other text is read."""
     if content is None:

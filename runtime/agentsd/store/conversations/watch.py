@@ -3,6 +3,11 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Iterator
+from typing import Any
+
+from cachetools import TTLCache
+
+_REMEMBERED, _REMEMBERED_SECONDS = 10_000, 2
 
 
 class ConversationWatch:
@@ -12,6 +17,8 @@ class ConversationWatch:
         self._watchers: dict[tuple[str, str], set[asyncio.Event]] = {}
         self.tell_peers: Callable[[str, str], None] = lambda agent, name: None
         self.is_closed = False
+        # The answers of waits that met no change. The same client asks again at once, and then needs no query.
+        self.unchanged: TTLCache[tuple[str, str], Any] = TTLCache(_REMEMBERED, _REMEMBERED_SECONDS)
 
     @contextlib.contextmanager
     def watching(self, agent: str, name: str) -> Iterator[asyncio.Event]:
@@ -32,6 +39,7 @@ class ConversationWatch:
 
     def wake(self, agent: str, name: str) -> None:
         """Wakes those in this process who wait for a conversation."""
+        self.unchanged.pop((agent, name), None)
         for each in self._watchers.get((agent, name), ()):
             each.set()
 
