@@ -73,6 +73,18 @@ def test_an_operator_confirms_and_declines_only_the_turns_that_the_console_sent(
     expect(asked).to_contain_text("Waits for the user")
     expect(asked.get_by_role("button")).to_have_count(0)
 
+    # A reply takes a conversation over too, and so asks for a name.
+    running.say("bot", call("hand_off", reason="Upset."), "console-1", headers=bearer(CHAT_TOKEN), user="bob")
+    expect(page.locator(".who-reads")).to_contain_text("a name that you will be asked for")
+    send(page, "Sorry.")
+    page.get_by_label("Your name").fill("Sam")
+    page.keyboard.press("Enter")
+    expect(log.locator(".by-person")).to_contain_text("Sam")
+    button(page, "Change name").click()
+    page.get_by_label("Your name").fill("Kim")
+    page.keyboard.press("Enter")
+    expect(page.locator(".who-reads")).to_contain_text("under the name Kim")
+
     start_as_ann(page, "front")
     send(page, call("ask_bot", message=call("cancel_order", order=8)))
     button(asked, "Confirm").click()

@@ -155,24 +155,29 @@ def test_the_sample_messages_work_with_echo(open_shop, page):
 
     # Her erasure ends her token, so the page needs a fresh one.
     page.get_by_role("link", name="New conversation").click()
-    running.http.delete("/api/users/c-17").raise_for_status()
-    send(page, "Hello again")
+    expect(log).to_be_empty()
+    with page.expect_request("**/token"):
+        running.http.delete("/api/users/c-17").raise_for_status()
+        send(page, "Hello again")
     expect(log).to_contain_text("The last: Hello again")
 
 
 @pytest.mark.slow
-def test_a_reply_that_is_stopped_or_fails_can_be_tried_again(open_shop, provider, page):
+def test_a_reply_streams_and_can_be_tried_again_after_a_stop_or_a_failure(open_shop, provider, page):
     hold = threading.Event()
+    provider.script.append(Answer("I will look.", calls=[("track_parcel", {"order": 1041})]))
     provider.script += [Answer("Too late", wait=hold), Answer("Secret", status=400), Answer("Here I am.")]
     open_shop(provider.model(max_retries=0))
     log, alert = page.get_by_role("log"), page.get_by_role("alert")
     send(page, "Hello")
-    wait_for(lambda: provider.requests)
+    expect(log).to_contain_text("I will look.")
+    expect(log.locator(".tool")).to_contain_text("It is out for delivery")
+    wait_for(lambda: len(provider.requests) == 2)
     button(page, "Stop").click()
     expect(alert).to_contain_text("You stopped the reply.")
     hold.set()
     button(alert, "Try again").click()
     expect(alert).to_contain_text("could not answer")
     button(alert, "Try again").click()
-    expect(log.locator(".bubble")).to_have_text(["Hello", "Here I am."])
+    expect(log.locator(".bubble")).to_have_text(["Hello", "I will look.", "Here I am."])
     expect(alert).to_be_hidden()

@@ -79,22 +79,21 @@ function say(text) {
   return true;
 }
 
-function decide(reply, part, approved) {
-  Object.assign(part, { state: "approval-responded", approval: { id: part.approval.id, approved } });
-  sendIfAnswered(reply);
+function decide({ toolCallId, approval }, approved) {
+  answer(toolCallId, { state: "approval-responded", approval: { id: approval.id, approved } });
 }
 
 function runPageTools() {
   const calls = chat.waiting.filter((each) => each.kind === "client_tool");
-  for (const { tool, tool_call_id: id, arguments: input } of calls) {
-    const reply = chat.messages.findLast((message) => findCall(message, id));
-    Object.assign(findCall(reply, id), { state: "output-available", output: PAGE_TOOLS[tool].run(input) });
-    sendIfAnswered(reply);
+  for (const call of calls) {
+    answer(call.tool_call_id, { state: "output-available", output: PAGE_TOOLS[call.tool].run(call.arguments) });
   }
 }
 
 // A reply that has paused goes on once all its calls have an answer.
-function sendIfAnswered(reply) {
+function answer(callId, fields) {
+  const reply = chat.messages.findLast((message) => findCall(message, callId));
+  Object.assign(findCall(reply, callId), fields);
   if (reply.parts.some((part) => ["approval-requested", "input-available"].includes(part.state))) draw();
   else send(chat, chat.messages.slice(0, chat.messages.indexOf(reply) + 1));
 }
@@ -189,7 +188,7 @@ async function follow() {
       if (!own.retry) own.error = null;
       draw();
       if (!own.retry && !own.running) runPageTools();
-      await read(`${pathOf(own)}?after=${own.after}&wait=${own.running ? 1 : 55}`, signal);
+      await read(`${pathOf(own)}?after=${own.after}&wait=${own.running ? 1 : 25}`, signal);
     } catch (error) {
       if (signal.aborted) return;
       if (error.status !== 404) own.error ??= inWords(error); // A first turn stores nothing until the model answers.
@@ -230,9 +229,9 @@ const TOOL_STATES = {
   "output-error": "Failed",
 };
 
-function drawCall(part, reply) {
+function drawCall(part) {
   const choice = (text, className, approved) =>
-    Object.assign(h("button", className, text), { disabled: isBusy(), onclick: () => decide(reply, part, approved) });
+    Object.assign(h("button", className, text), { disabled: isBusy(), onclick: () => decide(part, approved) });
   const isAsked = part.state === "approval-requested";
   return h("div", `tool ${part.state}`,
     h("strong", "", TOOL_TITLES[part.type]?.(part.input) ?? part.type.slice("tool-".length)),
@@ -241,10 +240,11 @@ function drawCall(part, reply) {
     isAsked && h("p", "", choice("Confirm", "primary", true), choice("Decline", "", false)));
 }
 
+const drawText = ({ text }) => text && h("p", "bubble", text);
+
 function drawMessage(message) {
   const name = message.metadata?.name; // of a person of the team
-  const parts = message.parts.map((part) =>
-    part.type === "text" ? h("p", "bubble", part.text) : part.toolCallId && drawCall(part, message));
+  const parts = message.parts.map((part) => (part.toolCallId ? drawCall(part) : drawText(part)));
   return h("div", `message ${name ? "person" : message.role}`, name && h("span", "name", name), ...parts);
 }
 
@@ -254,13 +254,13 @@ function statusLine() {
   return isBusy() ? "Writing…" : "";
 }
 
-// A message that has not changed keeps its element, and so its selection, unless it has buttons.
+// A message that has not changed keeps its element, and so its selection and focus.
 function drawMessages() {
   const log = $("messages");
   chat.messages.forEach((message, index) => {
     const old = log.children[index];
-    const print = JSON.stringify(message);
-    if (old?.print === print && !print.includes("approval-requested")) return;
+    const print = JSON.stringify([message, message.parts.some((part) => part.approval) && isBusy()]);
+    if (old?.print === print) return;
     const element = Object.assign(drawMessage(message), { print });
     if (old) old.replaceWith(element);
     else log.append(element);

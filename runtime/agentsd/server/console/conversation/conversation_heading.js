@@ -8,6 +8,8 @@ import { can } from "../session.js";
 import { markdown } from "./markdown.js";
 import { dismissAll } from "./outbox.js";
 
+const LONG_ID = 36; // characters; those of customers' own tokens have more
+
 const conversationLink = ({ agent, id }, text) => link(href("agents", agent, "conversations", id), text);
 
 export function drawHeading(agent, id, { total, user, caller, delegates, summary, state }) {
@@ -21,7 +23,7 @@ export function drawHeading(agent, id, { total, user, caller, delegates, summary
   const mayDelete = total > 0 && can("DELETE /api/agents/{name}/conversations/{conversation:path}");
   return [
     h("div.title", {},
-      h("h1", {}, "Conversation ", h("code", {}, id)),
+      h("h1", {}, "Conversation ", h(`code.${id.length > LONG_ID ? "long" : ""}`, {}, id)),
       mayDelete && button("Delete", () => deleteConversation(agent, id, total))),
     h("div.muted", {}, facts.map((fact, index) => [index > 0 && " · ", fact])),
     summary && drawSummary(summary),

@@ -28,7 +28,7 @@ export function handoffRights(id, { total, handoff }, status) {
 export function takeOver(agent, conversation, handoff) {
   const explain = handoff?.person
     ? `${handoff.person} has it now.`
-    : `${agent} does not answer in it until it is handed back.`;
+    : "The agent does not answer in it until it is handed back.";
   confirmWithName({
     title: "Take this conversation over",
     body: h("p.muted", {}, explain, myName() && ` The customer reads that ${myName()} has it.`),
