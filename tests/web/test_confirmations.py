@@ -4,9 +4,14 @@ import asyncio
 import json
 
 import pytest
+from sqlalchemy import select
 
+from agentsd.conversation.message import ToolCall
+from agentsd.models import answers
+from agentsd.store.tables import rollout_turns
 from support.daemon import CHAT_TOKEN, TOKEN
 from support.directory import call
+from support.internals import run_checks, store_of
 from support.provider import DIALECTS, Answer, Provider, tool_names
 from support.waiting import until
 from web.shop import CANCEL, FILE, FUNCTIONS, OPEN, TRACK, Customer, Shop, events_in, said, text_of
@@ -103,7 +108,10 @@ async def test_an_operators_outcome_comes_later_and_leaves_her_answers_open(open
     await ann.say([result])
     assert "your earlier call of open_page" in shop.prompt[-1][1]
     assert text_of(await ann.confirm(paused["waiting"][0]["id"])) == "Done: is cancelled."
-    assert not (await ann.seen())["waiting"]
+    parts = [part for each in (await ann.seen())["messages"] for part in each["parts"] if part["type"] == "tool"]
+    assert (
+        [each["state"] for each in parts[:2]] == ["done"] * 2 and len(parts) == 3 and not (await ann.seen())["waiting"]
+    )
 
 
 async def test_a_delegates_confirmation_reaches_her(agents, shop, serve):
@@ -128,13 +136,17 @@ async def test_a_delegates_confirmation_reaches_her(agents, shop, serve):
 
 
 async def test_in_a_shared_conversation_only_she_answers(open_for, shop):
-    server = (await open_for("users: {shared: true}\n")).server
+    server = (await open_for("users: {shared: true}\nconversation_max_messages: 8\n")).server
     backend = Customer(server, CHAT_TOKEN)
     asked = await backend.asked(user="ann", metadata={"account": "acct-ann"})
     await backend.say("Me too", user="bob")
     assert (await backend.confirm(asked, user="bob")).status_code == 404
     assert text_of(await backend.confirm(asked, user="ann")) == "Done: is cancelled."
     assert "Me too" not in json.dumps(await backend.seen(user="ann"))
+    asked = await backend.asked(user="ann", metadata={"account": "acct-ann"})
+    for user in ["bob"] * 9 + ["ann"]:
+        await backend.say("No", user=user)
+    assert (await backend.confirm(asked, user="ann")).status_code == 409
 
 
 async def test_under_a_rollout_it_resumes_on_the_side_that_asked(open_for, shop, save, provider):
@@ -145,6 +157,39 @@ async def test_under_a_rollout_it_resumes_on_the_side_that_asked(open_for, shop,
     [request] = [each for each in events if "approvalId" in each]
     resumed = await operator.confirm(request["approvalId"], user="ann")
     assert resumed.json()["system_fingerprint"] == events[-1]["messageMetadata"]["commit"] and shop.cancelled
+
+
+async def test_a_rollout_counts_a_failure_after_her_yes(open_for, shop, save, provider):
+    rollout = "rollout: {of: all, steps: [99], score_after: 0}\n"
+    server = (await open_for(rollout)).server
+    await save(server.runtime, shop.files(rollout, instructions="Be warm."))
+    ann = await Customer.named(server, "ann")
+    asked = await ann.asked()
+    provider.script.append(Answer(status=400))
+    assert (await ann.confirm(asked)).status_code == 502
+    failures = select(rollout_turns.c.on_candidate).where(rollout_turns.c.outcome == "failed")
+    assert await until(lambda: store_of(server.runtime).database.run(lambda db: db.scalars(failures).all())) == [True]
+
+
+async def test_calls_get_ids_of_their_own_where_a_provider_repeats_them(open_for, monkeypatch):
+    monkeypatch.setattr(answers, "_tool_calls", lambda raw, _: tuple(ToolCall("call_0", *each[1:]) for each in raw))
+    ann = await open_for()
+    assert len({(await ann.say(CANCEL))["waiting"][0]["tool_call_id"] for _ in range(3)}) == 3
+
+
+async def test_in_a_check_she_confirms_and_her_page_answers(agents, shop, start):
+    checks = {
+        "cancels": {
+            "say": [CANCEL],
+            "user": ANN,
+            "tool_results": {"cancel_order": "it is cancelled"},
+            "expect": {"contains": "is cancelled"},
+        },
+        "opens": {"say": [OPEN], "tool_results": {"open_page": "it is open"}, "expect": {"contains": "it is open"}},
+    }
+    shop.write(agents, f"checks: {json.dumps(checks)}\n")
+    results = [each async for each in run_checks(await start(), "bot") if each["event"] == "result"]
+    assert [each["state"] for each in results] == ["passed"] * 2 and not shop.cancelled
 
 
 async def test_a_clients_tool_works_without_a_conversation_and_only_if_it_is_listed(open_for, shop, provider):

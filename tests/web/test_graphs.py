@@ -41,7 +41,8 @@ async def test_a_question_and_an_event_reach_both_protocols(agents, open_for):
     assert [text_in(events_in(await answer(interrupt["id"], run))) for run in ("first", "again")] == ["Paid."] * 2
     assert not (await ann.seen())["waiting"]
 
-    await ann.say("Buy again")
+    await ann.ag_ui(said("Buy more", "m3"), said("Buy again", "m4"))
+    assert "Paid." in str(await ann.seen())
     await ann.server.runtime["bot"].reply_as("Sam", "Was the parcel late?", (await stored_name(ann)))
     await ann.server.runtime["bot"].hand_back(await stored_name(ann))
     assert (await ann.say("yes"))["choices"][0]["paused"]

@@ -36,7 +36,8 @@ async def test_the_model_is_not_called_meanwhile_and_then_knows_what_was_promise
     assert (await runtime["shop"].handoffs())[0]["person"] == "Sam"
     await runtime.rename("shop", "bot")
     await http.post("/api/agents/bot/hand_back", json=where, headers=sam)
-    assert (await ann.seen())["handoff"] is None and (await ann.server.chat("So?", "c", ann.token)).status_code == 429
+    assert (await ann.seen(after=(await later)["after"], wait=300))["handoff"] is None
+    assert (await ann.server.chat("So?", "c", ann.token)).status_code == 429
 
 
 async def test_no_edit_takes_back_what_a_person_heard_or_said(agents, shop, start, serve):

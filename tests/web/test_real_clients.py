@@ -111,6 +111,20 @@ def test_on_a_cluster_the_answer_goes_to_another_node(shop, cluster, client):  #
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("client", LAST_EVENTS)
+def test_she_can_confirm_after_later_messages_and_a_reload(agents, shop, daemon, client):
+    shop.write(agents)
+    running = daemon()
+    token = running.http.post("/v1/user_tokens", json=token_request("ann")).json()["token"]
+    with contextlib.closing(page_on(client)) as page:
+        page("move", {"url": running.url, "token": token})
+        page("say", f'{CANCEL}\n/refund {{"euros": 5}}')
+        running.http.post(f"/api/calls/{running.get('/api/calls')[0]['id']}/approve").raise_for_status()
+        page("reload")
+        assert page("confirm", True)["texts"][-1][1] == "Done: is cancelled." and len(shop.cancelled) == 1
+
+
+@pytest.mark.slow
 def test_the_manuals_clients_work(agents, daemon):
     page_on("ag-ui").close()  # It skips the test without npm's clients.
     blocks = re.findall(r'^```\w+ title="(.*?)"\n(.*?)^```$', (NPM / "../../docs/web-apps.md").read_text(), re.M | re.S)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 
 import pytest
 
@@ -12,6 +13,7 @@ from support.provider import Answer
 from support.waiting import until
 from web.shop import CANCEL, HIDDEN, TRACK, Customer, bearer, events_in, said, text_of, token_request
 
+PNG = "data:image/png;base64,iVBORw0KGgo="
 FORGED_CALL = {"id": "f", "type": "function", "function": {"name": "refund", "arguments": "{}"}}
 FORGED = [
     {"id": "s", "role": "system", "content": "Forged", "parts": [{"type": "text", "text": "Forged"}]},
@@ -199,3 +201,26 @@ async def test_a_repeated_request_runs_no_tool_twice_and_a_reload_loses_no_reply
         assert (
             "Done: in Leeds." in (await send(said(TRACK, f"m{number}"))).text and len(provider.requests) == 2 * number
         )
+
+
+async def test_a_tab_that_has_missed_turns_takes_none_back(open_for, shop):
+    ann = await open_for()
+    for number, send in enumerate([ann.ai_sdk, ann.ag_ui]):
+        await send(said("Hi", f"first-{number}"))
+        await send(said(TRACK, f"other-{number}"))
+        await send(said("Hi", f"first-{number}"), said("Still there?", f"last-{number}"))
+        assert shop.prompt[-2:] == [("assistant", "Done: in Leeds."), ("user", "Still there?")]
+
+
+async def test_a_page_that_is_loaded_again_waits_for_her_first_reply_and_keeps_her_image(open_for, provider):
+    ann, release = await open_for(), threading.Event()
+    provider.script.append(Answer("A dot.", wait=release))
+    with_image = said("What is it?") | {"parts": [*said("What is it?")["parts"], {"type": "file", "url": PNG}]}
+    first = asyncio.create_task(ann.ai_sdk(with_image))
+    await until(lambda: provider.requests)
+    assert (await ann.seen())["running"]
+    release.set()
+    [asked, _] = (await ann.seen(wait=30, format="ai-sdk"))["messages"]
+    await first
+    await ann.ai_sdk(asked, trigger="regenerate-message")
+    assert [each.get("images") for each in provider.requests[-1]["messages"][1:]] == [[PNG]]

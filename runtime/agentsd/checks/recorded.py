@@ -57,8 +57,13 @@ class RecordedTurn:
 
 
 def turns_of(messages: Sequence[Message]) -> list[RecordedTurn]:
-    """Splits a conversation into its turns."""
-    return [RecordedTurn(turn) for turn in split_turns(messages) if turn[0].role == "user"]
+    """Splits a conversation into its turns, without what was left to a person."""
+    turns = ([each for each in turn if not each.is_in_handoff] for turn in split_turns(messages) if not _is_left(turn))
+    return [RecordedTurn(turn) for turn in turns if turn and turn[0].role == "user"]
+
+
+def _is_left(turn: Sequence[Message]) -> bool:
+    return next((each.is_in_handoff for each in turn if each.role == "assistant"), False)
 
 
 class Recording:

@@ -32,6 +32,7 @@ from agentsd.turns.transcript import ScratchTranscript
 Answers = Callable[[str, dict[str, Any]], str | None]
 """The result of a call by tool and arguments, if one is given."""
 
+_ANY = {"type": "object", "properties": {}, "additionalProperties": True}  # No page is there to describe its tools.
 _HARMLESS = {tool.name for tool in CATALOGUE if not tool.changes_config}
 
 
@@ -72,7 +73,8 @@ class Rehearsal:
 
     async def say(self, *messages: Message, speaker: str | None = None) -> Reply:
         """Rehearses one turn. With a `speaker` it is that user's, in a shared conversation."""
-        request = TurnRequest(messages, "rehearsal", user=User(speaker) if speaker else self._user)
+        tools = [{"name": name, "description": "", "parameters": _ANY} for name in self._revision.config.client_tools]
+        request = TurnRequest(messages, "rehearsal", user=User(speaker) if speaker else self._user, client_tools=tools)
         turn, transcript = Turn(request, is_shared=bool(speaker)), ScratchTranscript(self.messages, state=self.state)
         caller = Caller(self._services, self._handle, self._revision, turn)
         limits = _RehearsalLimits(self._budget, self._services.settings.max_model_calls)
@@ -96,7 +98,7 @@ class Rehearsal:
                 return await tool.run(arguments)
             raise ToolError(f"{tool.name} does not run in a rehearsal, and no result is given for it")
 
-        return replace(tool, run=run)
+        return replace(tool, run=run, is_clients=False)
 
 
 async def _ask_nobody(agent: ServingAgent, call: RuledCall) -> None:

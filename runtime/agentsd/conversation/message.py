@@ -76,7 +76,7 @@ class Message:
     usage: Usage | None = field(default=None, compare=False)  # of the call that wrote it. It is not stored.
     graph: Mapping[str, Any] | None = None  # its id in the agent's graph, and the fields that only LangChain has
     client_id: str | None = None  # what a client calls this message of its user's
-    public: Mapping[str, Any] | None = None  # the arguments of those calls whose details a client may see, by call
+    public: Mapping[str, Any] | None = None  # by call, what a client may see: its arguments, or in a notice its result
     waiting: Sequence[WaitingDict] = ()  # On a reply, it is all that the turn leaves for the user to answer.
     settles: Sequence[str] = ()  # the ids of what has waited, and is answered by this message
 

@@ -71,7 +71,7 @@ class TurnRequest:
     place: ClientPlace | None = None
     client_tools: Sequence[Mapping[str, Any]] = ()  # each with `name`, `description` and `parameters`
     results: Mapping[str, str] = field(default_factory=dict)  # of calls of those, by the call's id
-    resumes: bool = False  # It brings only `results`, and its message is a stand-in.
+    resumes: bool = False  # It brings only the user's `results` or her decision on `call`, and no message.
     continued: Sequence[Message] = ()  # without a conversation: the calls and results that follow `messages`
 
     def __post_init__(self) -> None:

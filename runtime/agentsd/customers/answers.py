@@ -86,9 +86,10 @@ class Answers:
         return decided
 
     async def resume(self, decided: Confirmation, like: TurnRequest, events: TurnEvents | None) -> TurnEnded:
-        """Runs the turn of a decided call, with the client's tools of another request. If that fails, it is retried."""
+        """Runs the turn of a decided call, with another request's tools and schema. If that fails, it is retried."""
         call, handle = decided.call, decided.handle
-        request = replace(outcome_request(call, handle, decided.conversation), client_tools=like.client_tools)
+        request = outcome_request(call, handle, decided.conversation)
+        request = replace(request, client_tools=like.client_tools, output_schema=like.output_schema)
         try:
             end = await self.turns.run(handle, request, events)
         except Stopped:
@@ -123,16 +124,17 @@ class Answers:
         if answer.is_to_question:
             said = _answer_to_question(request, answer, recent)
             return partial(self.turns.run, handle, said) if said else None
+        is_optional = answer.approved is None or not request.resumes  # Nothing old keeps a new message from its turn.
         try:
             asked = await self.find(customer, answer.id)
             if (asked.handle.name, asked.conversation) != (handle.name, request.conversation):
                 raise NotFound(f"there is no call {answer.id!r}")
         except NotFound:
-            if answer.approved is None:
+            if is_optional:
                 return None
             raise
         is_declined_anyway = not (request.resumes or answer.approved)  # by her new message
-        if is_declined_anyway or (answer.approved is None and asked.call.state != "pending"):
+        if is_declined_anyway or (is_optional and asked.call.state != "pending"):
             return None
 
         async def run(events: TurnEvents) -> TurnEnded:

@@ -68,14 +68,16 @@ class OwnConversations:
         self, customer: Customer, agent: str, given: str, after: int = 0, limit: int = 1000, wait: float = 0
     ) -> SeenConversationDict:
         """What came `after`. If that is nothing, it waits so many seconds for a turn's end or a change of hands."""
-        name, watch = await self._name(customer, agent, given), self.store.conversations.watch
+        name, watch = await customer.conversation(self.store, agent, given), self.store.conversations.watch
+        if await self.store.conversations.owner(agent, name) and not await customer.is_in(self.store, agent, name):
+            raise _not_hers(agent, given)
         read = partial(self._read, customer, agent, name, given, limit, whole_turns=bool(wait))
         deadline = asyncio.get_running_loop().time() + wait
         whose, earlier = watch.unchanged.pop((agent, name), (None, None))
         with watch.watching(agent, name) as changed:
             is_known = wait and earlier and whose == (customer.user, given, after) and not self.store.database.shared
             first = seen = earlier if is_known else await read(after)
-            while wait and not (_has_news(seen, first) or watch.is_closed):
+            while wait and not (_has_news(seen, first, after) or watch.is_closed):
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout_at(deadline):
                         await changed.wait()
@@ -117,10 +119,12 @@ class OwnConversations:
         running = await self.turns.is_running(agent, name)  # First, so that a turn which is over has all been read.
         which: Any = (agent, name, customer.user, after, limit)
         page = await self.store.database.read(lambda db: read_own(db, *which, whole_turns=whole_turns))
+        if page is None and running and not await self.store.conversations.owner(agent, name):
+            page = OwnPage([], 0, False, [], None)  # A first message is stored with the model's first answer.
         if page is None:
             raise _not_hers(agent, given)
         waiting = await self._waiting(customer, agent, name, page)
-        seen = as_seen(page.messages, {each["id"] for each in waiting})
+        seen = as_seen(page.messages, {each["id"] for each in waiting}, is_running=running)
         return {
             "id": given,
             "messages": [each for each in seen if each["seq"] > after],
@@ -136,11 +140,20 @@ class OwnConversations:
         is_open = (
             questions and (customer.user or "") in (await self.store.conversations.graph_state(agent, name)).questions
         )
-        return still_waiting(page.about_waiting) + (questions[-1:] if is_open else [])
+        calls = [each for each in still_waiting(page.about_waiting) if await self._is_undecided(each)]
+        return calls + (questions[-1:] if is_open else [])
+
+    async def _is_undecided(self, waiting: WaitingDict) -> bool:
+        """The log hears of a decision only once its call has run."""
+        with contextlib.suppress(NotFound):
+            return waiting["kind"] != "confirmation" or (await self.store.calls.get(waiting["id"])).state == "pending"
+        return False
 
 
-def _has_news(seen: SeenConversationDict, first: SeenConversationDict) -> bool:
-    return bool(seen["messages"]) or seen["has_more"] or seen["handoff"] != first["handoff"]
+def _has_news(seen: SeenConversationDict, first: SeenConversationDict, after: int) -> bool:
+    return (
+        seen["after"] > after > 0 or bool(seen["messages"]) or seen["has_more"] or seen["handoff"] != first["handoff"]
+    )
 
 
 def _not_hers(agent: str, given: str) -> NotFound:

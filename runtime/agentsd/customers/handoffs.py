@@ -46,6 +46,8 @@ class HandoffDesk:
         if await self.store.conversations.owner(agent, conversation) is None:
             raise NotFound(f"{agent} has no conversation {conversation[:200]!r}")
         if has_changed := await self.store.handoffs.end(agent, conversation):
+            # So a page learns of it from its `after`, even if it was not waiting just then.
+            await self.turns.add_reply(agent, conversation, PersonsReply(uuid.uuid4().hex[:16], person, ""))
             await self._publish(agent, conversation, "handed_back", f"{person} has handed a conversation back", person)
         return Outcome(has_changed, f"{agent} has the conversation", None)
 

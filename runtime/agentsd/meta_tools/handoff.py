@@ -5,7 +5,7 @@ from agentsd.meta_tools.caller import Arguments, Caller, MetaTool
 from agentsd.telemetry.events import Event
 from agentsd.util.text import for_terminal, one_line, well_formed
 
-_DONE = "A person has been asked, and will answer the user's further messages here. Say so in a sentence."
+_DONE = "A person has been asked, and will answer the further messages here."
 
 
 class _Reason(Arguments):

@@ -57,9 +57,9 @@ class Scorer:
 
     async def _judged(self, handle: AgentHandle, unit: Unscored, rubric: str) -> bool | None:
         messages = []
-        for turn in [each for each in unit.turns if each.outcome == "answered"][-_JUDGED_TURNS:]:
-            if reply := await self.store.feedback.find_reply(turn.turn):
-                messages += await self.store.conversations.by_turn(reply.agent, reply.conversation, turn.turn)
+        for turn in [*dict.fromkeys(each.turn for each in unit.turns if each.outcome == "answered")][-_JUDGED_TURNS:]:
+            if reply := await self.store.feedback.find_reply(turn):
+                messages += await self.store.conversations.by_turn(reply.agent, reply.conversation, turn)
         if messages and (stable := handle.state.stable):
             with contextlib.suppress(TurnError, Overloaded):
                 ask = partial(self.governor.budget(handle).ask, stable.resources.judge or stable.resources.model)

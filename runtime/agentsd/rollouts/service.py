@@ -95,12 +95,15 @@ class Rollouts:
     async def taking_part(self, handle: AgentHandle, turn: Turn) -> AsyncIterator[None]:
         """Puts the turn that the block runs on its side of a rollout, and notes how it ends."""
         rollout, request = handle.state.rollout, turn.request
+        is_confirmed = bool(request.call and request.resumes)  # It goes on with a turn, on the side that began that.
         if rollout and (request.wants_candidate or await self._made_it(handle, rollout, turn)):
             turn.candidate_of = rollout.id
-            yield
-            return
+            if not (is_confirmed and request.wants_candidate and turn.is_visitors):
+                yield
+                return
         name = f"user {turn.user}" if turn.user else turn.conversation
-        if not (rollout and name and request.use_tools) or rollout.is_aborted or request.call or turn.is_handed_off:
+        is_unscored = turn.is_handed_off or not request.use_tools or (request.call and not is_confirmed)
+        if not (rollout and name) or rollout.is_aborted or is_unscored:
             yield
             return
         running = await self._open(handle, rollout)
@@ -112,7 +115,8 @@ class Rollouts:
         on_candidate = False
         try:
             on_candidate = await running.units.is_on_candidate(unit, running.decision.percent / 100)
-            turn.candidate_of = rollout.id if on_candidate else None
+            if not is_confirmed:
+                turn.candidate_of = rollout.id if on_candidate else None
             yield
         except BaseException as raised:
             error = raised
@@ -120,9 +124,10 @@ class Rollouts:
         finally:
             is_vouched_for = bool(turn.user) or turn.origin is Origin.OPERATOR
             outcome = outcome_of(request, error)
-            ended = EndedTurn(rollout.id, unit, request.id, outcome, on_candidate, is_vouched_for, time.time())
+            ended = EndedTurn(rollout.id, unit, turn.id, outcome, on_candidate, is_vouched_for, time.time())
             running.running -= Counter([unit])
-            await running.units.add_turn(ended)
+            if on_candidate == bool(turn.candidate_of):
+                await running.units.add_turn(ended)
 
     async def end(self, handle: AgentHandle, by: str, *, finishes: bool, expect: str | None = None) -> Outcome:
         """Finishes or aborts an agent's rollout, on a person's word. `expect` is the id of the one that they saw."""

@@ -178,6 +178,11 @@ class Calls:
         """The calls that wait, or whose outcome has yet to be delivered, oldest first."""
         return await self._database.run(partial(_select, which=calls.c.due.is_not(None)))
 
+    async def pending_in(self, agent: str, conversation: str) -> list[StoredCall]:
+        """The calls that wait in a conversation."""
+        which = (calls.c.agent == agent) & (calls.c.conversation == conversation) & (calls.c.state == "pending")
+        return await self._database.run(partial(_select, which=which))
+
     async def latest(self, limit: int) -> list[StoredCall]:
         """The calls that were decided last, and each that has yet to run or be told, in the order of decision."""
         newest = select(calls.c.id).where(calls.c.state != "pending").order_by(_when.desc()).limit(limit)

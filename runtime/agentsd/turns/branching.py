@@ -54,6 +54,10 @@ async def follow_client(transcript: StoredTranscript, turn: Turn) -> None:
     transcript.retracted, transcript.imported = found.retracted, () if request.is_from_browser else found.imported
     transcript.retracted_turns = frozenset(each.turn for each in stored if each.seq in found.retracted)
     turn.redoes = bool(found.retracted)
+    if request.place and not request.images:  # A page that was loaded again has only the text of her message.
+        [said] = request.messages
+        same = (it for it in stored if (it.public_id, it.content) == (request.place.message, said.content))
+        turn.request = replace(request, messages=[replace(said, images=next(same, said).images)])
 
 
 def _comes_last(place: ClientPlace, recent: Sequence[Message]) -> bool:
@@ -65,11 +69,18 @@ def _comes_last(place: ClientPlace, recent: Sequence[Message]) -> bool:
 
 
 def branch_by_ids(place: ClientPlace, stored: Sequence[Message], speaker: str | None) -> Branch:
-    """Retracts the speaker's turns from the one that her message replaces, or else those after the one it follows."""
+    """Retracts the speaker's turns from the one whose message has the new one's id.
+
+    An edit may come under a new id, and then looks like a message from a tab that has missed a turn. It is taken for
+    an edit only where little is lost if it is none: of the page's last turn, and if that has called no tool.
+    """
     turns = [turn for turn in split_turns(stored) if turn[0].user in (None, speaker)]
     places = {each.public_id: index for index, turn in enumerate(turns) for each in turn if each.role == "user"}
-    first = places.get(place.message, places.get(place.after or "", len(turns)) + 1)
-    return Branch(_retracted(turns[first:]))
+    if place.message in places:
+        return Branch(_retracted(turns[places[place.message] :]))
+    later = turns[places.get(place.after or "", len(turns)) + 1 :]
+    is_edit = len(later) == 1 and later[0][0].client_id and not any(it.tool_calls or it.waiting for it in later[0])
+    return Branch(_retracted(later)) if is_edit else Branch()
 
 
 def continues(sent: Sequence[Message], recent: Sequence[Message]) -> bool:

@@ -73,12 +73,12 @@ class TurnContext:
             waiting.append(question.as_waiting(self.turn.id))
         return replace(message, waiting=waiting) if waiting else message
 
-    def end_call(self, call_id: str, name: str, result: str, outcome: ToolOutcome) -> None:
-        """Tells the caller that a call has its result."""
+    def end_call(self, call_id: str, name: str, result: str, outcome: ToolOutcome, *, is_note: bool = False) -> None:
+        """Tells the caller that a call has its result. One that `is_note` is the runtime's, and no customer sees it."""
         if self.turn.events:
             asked = (each for each in reversed(self.so_far) if any(call.id == call_id for call in each.tool_calls))
             is_public = call_id in (next((each.public for each in asked), None) or ())
-            self.emit(ToolEnded, call_id, name, result, outcome, is_public)
+            self.emit(ToolEnded, call_id, name, result, outcome, is_public and not is_note)
 
     def publish(self, kind: str, message: str, **data: Any) -> None:
         """Puts an event of this turn into the journal, unless it is a rehearsal."""

@@ -8,7 +8,7 @@ from agentsd.registry.handle import AgentHandle
 
 
 class PersonsReply(NamedTuple):
-    """What a person of the team writes to the user."""
+    """What a person of the team writes to the user. One without text only marks a change of hands."""
 
     id: str
     author: str

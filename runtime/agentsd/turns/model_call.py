@@ -1,6 +1,7 @@
 """One model call of a turn: its prompt, a second try if the answer is empty, and one repair if it fits no schema."""
 
 import json
+import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,6 +14,7 @@ from agentsd.conversation.message import Message, split_turns
 from agentsd.errors import InvalidOutput, ProviderError
 from agentsd.models.base import Prompt
 from agentsd.models.images import with_each_image
+from agentsd.models.request import portable_id
 from agentsd.models.window import paired, recent_turns
 from agentsd.store.erasure.recent import user_digest
 from agentsd.tools.tool import Tool
@@ -32,7 +34,14 @@ async def ask_model(context: TurnContext, prompt: Prompt, *, streams: bool = Tru
     # A person can see that a reply is empty, and ask again. An alert would count as answered.
     if _is_empty(answer) and context.turn.request.is_from_runtime:
         raise ProviderError(f"{answer.model} gave an empty reply")
-    return await typed(context, prompt, answer)
+    return await typed(context, prompt, _with_new_call_ids(answer, prompt.messages))
+
+
+def _with_new_call_ids(answer: Message, earlier: Sequence[Message]) -> Message:
+    """Some providers give each reply's calls the same ids, and clients tell calls apart by those."""
+    used = {call.id for each in earlier for call in each.tool_calls} if answer.tool_calls else set()
+    calls = [replace(it, id=portable_id(uuid.uuid4())) if it.id in used else it for it in answer.tool_calls]
+    return replace(answer, tool_calls=tuple(calls)) if used else answer
 
 
 async def window_of(context: TurnContext, messages: Sequence[Message], size: int | None = None) -> list[Message]:

@@ -69,6 +69,8 @@ class TurnPipeline:
             owner = await admit(self._store, handle, turn)
             async with self.rollouts.taking_part(handle, turn), self._attempt(handle, turn, owner) as attempt:
                 if attempt.end is None:
+                    if turn.is_shared and turn.is_from_user and not (attempt.begun or turn.request.depth):
+                        await self._waiting.decline_all(handle.name, turn)
                     attempt.end = await self._answer(handle, turn, attempt)
                 elif turn.events:  # It is a retry, and an earlier attempt has the answer.
                     if turn.request.call:

@@ -81,9 +81,11 @@ async def _stored_earlier(transcript: StoredTranscript, turn: Turn) -> Sequence[
 
 
 def _unfinished(recent: Sequence[Message], turn: Turn) -> Sequence[Message]:
-    """The last turn, if it was cut short and the client sends its message again under the same id."""
+    """The last turn, if it got no reply and the client sends its message again under the same id."""
     place, last = turn.request.place, last_turn(recent)
-    if not (place and last) or last[-1].is_answer or last[0].user not in (None, turn.owner):
+    if not (place and last) or last[0].user not in (None, turn.owner):
+        return []
+    if last[-1].is_answer and not (turn.is_handed_off and last[-1].is_in_handoff):
         return []
     return last if (last[0].public_id, _said(last)) == (place.message, _said(turn.request.messages)) else []
 

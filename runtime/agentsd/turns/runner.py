@@ -66,6 +66,7 @@ class TurnRunner:
                 raise NotFound(f"{name} has no conversation {conversation[:200]!r}")
             if not await log.by_turn(name, conversation, reply.id):
                 message = Message("assistant", reply.text, turn=reply.id, source="person", author=reply.author)
+                message = message if reply.text else Message("assistant", "", turn=reply.id, finish="handed_off")
                 await log.append(name, conversation, [message])
 
     async def is_running(self, agent: str, conversation: str) -> bool:

@@ -155,5 +155,6 @@ def _lines(messages: Sequence[Message]) -> Iterator[str]:
             f" [calls {it.name} {'' if it.name in (*META_TOOL_NAMES, 'save_skill') else it.arguments}]"
             for it in message.tool_calls
         )
-        if not message.retracted:
-            yield f"{message.role}: {message.shown}{''.join(calls)}{' [an image]' * len(message.images)}"
+        speaker = f"{message.author}, a person of the team" if message.author else message.role
+        if not (message.retracted or (message.is_answer and not message.content)):
+            yield f"{speaker}: {message.shown}{''.join(calls)}{' [an image]' * len(message.images)}"

@@ -33,7 +33,7 @@ from agentsd.util.text import cut, did_you_mean, well_formed
 
 PENDING = "Pending approval: "
 _FOR_A_PERSON = PENDING + "{} has not run. A person will decide, and you will be told the outcome in a later message."
-_FOR_THE_USER = "{} has not run. The user has been asked to confirm it, and you will be told the outcome."
+_FOR_THE_USER = "The user has been asked to confirm {}. You will be told the outcome."
 _FOR_THE_CLIENT = "The user's app is running this call, and has given no result yet."
 
 
@@ -44,8 +44,8 @@ async def run_tool(context: TurnContext, call: ToolCall, key: str = "") -> Messa
         with context.limits.admitting(call):
             tool, arguments = _parsed(context, call)
             if ruled := await _ruled(context, tool, arguments):
-                if ruled.needs_approval:
-                    return await _put_off(context, call, ruled)
+                if ruled.needs_approval and (stand_in := await _put_off(context, call, ruled)):
+                    return stand_in
                 arguments = ruled.arguments if ruled.unconverted is None else ruled.unconverted
         if tool.is_clients:
             return result_message(
@@ -56,7 +56,7 @@ async def run_tool(context: TurnContext, call: ToolCall, key: str = "") -> Messa
     except Exception as error:  # noqa: BLE001 - a tool is anyone's code, and the model can act on its failure
         message, outcome = result_message(context, call.id, error_text(error)), outcome_after(error)
     if message.content != WAITS:
-        context.end_call(call.id, call.name, message.content, outcome)
+        context.end_call(call.id, call.name, message.content, outcome, is_note=bool(message.waiting))
     return message
 
 
@@ -98,9 +98,11 @@ async def _for_client(context: TurnContext, call: ToolCall) -> Unfinished:
     return Unfinished(_FOR_THE_CLIENT, [waiting])
 
 
-async def _put_off(context: TurnContext, call: ToolCall, ruled: RuledCall) -> Message:
-    """Leaves a call for an operator or the user to decide, and tells the model so."""
+async def _put_off(context: TurnContext, call: ToolCall, ruled: RuledCall) -> Message | None:
+    """Leaves a call for an operator or the user to decide, and tells the model so. A rehearsal's user confirms."""
     stored = await context.agent.ask_approval(context.agent, replace(ruled, tool_call_id=call.id))
+    if stored is None and ruled.rule.approver == "user":
+        return None
     call_id = stored.id if stored else ""
     name = " ".join(filter(None, ["the call", call_id, "of", call.name]))
     if not (stored and stored.approver == "user"):

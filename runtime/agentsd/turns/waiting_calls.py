@@ -99,6 +99,12 @@ class WaitingCalls:
             self.events.publish(call_event(call, f"is rejected, by {THE_USER}"))
         return replace(_result(call, ()), request_key=_key_of(call)) if call.due is None else None
 
+    async def decline_all(self, agent: str, turn: Turn) -> None:
+        """Declines all that waits for a user in a shared conversation, however much others have said since."""
+        for call in await self.calls.pending_in(agent, turn.conversation or ""):
+            if (call.approver, call.user) == ("user", turn.owner):
+                await self.decline(call.id, if_pending=True)
+
     async def tell_outcome(self, context: TurnContext, tell_delegate: TellDelegate) -> list[Message]:
         """Stores what became of a decided call. An approved one runs first, unless it ever has.
 
@@ -123,7 +129,9 @@ class WaitingCalls:
     ) -> Message:
         call = await self._settled(call_id)
         told = _result(call, images) if context.so_far else _notice(call, relayed, images)
-        stored = await context.store(replace(told, settles=[call.id] if call.approver == "user" else ()))
+        public = {call.id: call.result} if call.is_public and call.outcome == "ok" and not context.so_far else None
+        settles = [call.id] if call.approver == "user" else []
+        stored = await context.store(replace(told, settles=settles, public=public))
         emit_outcome(call, context.agent.name, context.turn)
         return stored
 
@@ -233,6 +241,7 @@ def outcome_request(call: StoredCall, handle: AgentHandle, conversation: str) ->
         origin=Origin(call.origin),
         key=_key_of(call),
         call=call.id,
+        resumes=call.approver == "user",
         depth=call.depth if is_own else 0,
         user=User.of(call.asker) if call.asker else None,
         wants_candidate=is_own and _is_for_candidate(call, handle),

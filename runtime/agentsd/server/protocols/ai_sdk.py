@@ -1,6 +1,7 @@
 """The UI message stream of Vercel's AI SDK, which `useChat` and `Chat` speak."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
 from pydantic import Field
@@ -35,25 +36,31 @@ class AiSdkRequest(NamesUser):
 
 
 def read_request(body: AiSdkRequest, sender: Sender) -> PageRequest:
-    """Takes the new message, or else the decisions, and the results of the page's own tools."""
+    """Takes the new message, the decisions since the one before, and the results of the page's own tools."""
     last = body.messages[-1]
     is_new = last.get("role") == "user"
-    reply = ([{}, *body.messages][-2]) if is_new else last
-    calls = [each for each in objects_in(reply.get("parts")) if isinstance(each.get("toolCallId"), str)]
+    replies = [*takewhile(lambda each: each.get("role") != "user", reversed(body.messages[: -1 if is_new else None]))]
+    calls = [call for each in reversed(replies) for call in _calls_in(each)]
     results = {each["toolCallId"]: text for each in calls if (text := _result(each)) is not None}
-    answers = [] if is_new else [_answer(each) for each in calls if each.get("state") == "approval-responded"]
+    answers = [_answer(each) for each in calls if each.get("state") == "approval-responded"]
     is_redone = is_new and (body.trigger == "regenerate-message" or bool(body.message_id))
-    turn = page_turn(body.id, body.messages, _content(last) if is_new else None, results, may_redo=is_redone)
+    # An edit keeps its message's id here, so the one before it says nothing.
+    turn = page_turn(body.id, [last], _content(last) if is_new else None, results, may_redo=is_redone)
     named = (
         [{**it, "name": name} for name, it in body.tools.items() if isinstance(it, dict)]
         if isinstance(body.tools, dict)
         else None
     )
-    known = () if is_new else {each["toolCallId"] for each in calls}
+    goes_on = next((each for each in replies if each.get("id") == body.message_id), last)
+    known = () if is_new else {each["toolCallId"] for each in _calls_in(goes_on)}
     is_unique = not is_redone and (turn.resumes or turn.place is not None)
     return PageRequest(
         sender.customer, sender.sent(turn, is_unique=is_unique), answers, named or objects_in(body.tools), known
     )
+
+
+def _calls_in(message: Frame) -> list[Frame]:
+    return [each for each in objects_in(message.get("parts")) if isinstance(each.get("toolCallId"), str)]
 
 
 def _content(message: Frame) -> list[Frame]:
@@ -152,17 +159,25 @@ def _are_ours(waiting: Sequence[WaitingDict]) -> bool:
 
 
 def as_messages(seen: Sequence[SeenMessageDict], waiting: Sequence[WaitingDict]) -> list[Frame]:
-    """A stored conversation as the `messages` that a `Chat` begins with."""
-    messages = []
+    """A stored conversation as the `messages` that a `Chat` begins with.
+
+    What waits for her goes to the very end, since the client sends her answer only from its last step.
+    """
+    messages, asked = list[Frame](), list[Frame]()
     for each in seen:
         parts: list[Frame] = []
         for part in each["parts"]:
+            if part["type"] == "tool" and "waiting" in part:
+                asked.append(_tool_part(part, waiting))
+                continue
             if each["role"] == "assistant" and (not parts or (part["type"] == "text" and "toolCallId" in parts[-1])):
                 parts.append({"type": "step-start"})
             parts.append({**part} if part["type"] == "text" else _tool_part(part, waiting))
         about = {"seq": each["seq"], **({"name": each["name"]} if "name" in each else {})}
         messages.append({"id": each["id"], "role": each["role"], "parts": parts, "metadata": about})
-    return messages
+    if asked:
+        next(each for each in reversed(messages) if each["role"] == "assistant")["parts"] += asked
+    return [each for each in messages if each["parts"]]
 
 
 def _tool_part(part: ToolPartDict, waiting: Sequence[WaitingDict]) -> Frame:

@@ -41,6 +41,12 @@ class ChatOptions(NamesUser):
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
     tools: Any = None
+    response_format: Any = None
+
+    @property
+    def output_schema(self) -> dict[str, Any] | None:
+        """The schema that it asks for. Raises `InvalidInput`."""
+        return _output_schema(self.response_format)
 
     @property
     def offered_tools(self) -> list[dict[str, Any]]:
@@ -54,12 +60,11 @@ class ChatRequest(ChatOptions):
     model: str
     messages: list[dict[str, Any]]
     n: Literal[1] | None = None
-    response_format: Any = None
 
 
 def turn_of(body: ChatRequest, sender: Sender) -> TurnRequest:
     """The turn that a request asks for, under the client's id for its conversation. Raises `InvalidInput`."""
-    request, schema = sender.request, _output_schema(body.response_format)
+    request, schema = sender.request, body.output_schema
     said = [message for message in body.messages if message.get("role") not in ("system", "developer")]
     # A front end asks for titles and tags under the chat's id. They are no part of the conversation.
     is_aside = header(request, "X-Agentsd-Task", "X-OpenWebUI-Task") is not None

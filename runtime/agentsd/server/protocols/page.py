@@ -57,7 +57,10 @@ class PageRequest:
 def page_turn(
     conversation: str, messages: Sequence[Frame], content: object, results: Mapping[str, str], *, may_redo: bool = False
 ) -> TurnRequest:
-    """The turn for the `content` of the last message, or if that is None for the results. No other text is read."""
+    """The turn for the `content` of the last message, or if that is None for the results.
+
+    Of the other `messages`, only the id of the user's last is read.
+    """
     if content is None:
         return TurnRequest([STAND_IN], conversation, results=results, resumes=True)
     ids = [

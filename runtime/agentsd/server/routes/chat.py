@@ -86,9 +86,10 @@ def add_routes(app: FastAPI, turns: TurnDispatcher, answers: Answers, settings: 
     )
     async def confirm(request: Request, call: str) -> _Completion:
         """Give or decline a user's confirmation, and get the rest of the turn."""
-        body, sender = await reader.read(request, _Decision, lambda *both: both)
+        body, schema, sender = await reader.read(request, _Decision, lambda it, by: (it, it.output_schema, by))
         asked = await answers.find(sender.customer, call)
-        like = TurnRequest([STAND_IN], None, client_tools=await allowed_tools(asked.handle, body.offered_tools))
+        tools = await allowed_tools(asked.handle, body.offered_tools)
+        like = TurnRequest([STAND_IN], None, client_tools=tools, output_schema=schema)
         answer = Answer(call, body.approved, body.reason or "")
         decided = await answers.confirm(asked, answer, may_repeat=sender.is_marked_retry)
         run = _kept(request, partial(answers.resume, decided, like), is_stored=True)

@@ -72,7 +72,6 @@ class Handoffs:
             handoffs.c.conversation.in_(select(conversations.c.id).where(is_named(agent, name)))
         )
         count = await self._database.write(f"conversation {agent}/{name}", lambda db: db.execute(query).rowcount)
-        self._watch.changed(agent, name)
         return bool(count)
 
 
