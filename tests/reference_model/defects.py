@@ -9,6 +9,8 @@ from reference_model.customers import Customers
 from reference_model.developers import Developers
 from reference_model.operators import Operators
 from reference_model.shoppers import Shoppers
+from reference_model.web_staff import Staff
+from reference_model.web_visitors import Visitors
 
 
 def _returning(value):
@@ -39,6 +41,22 @@ def _everyone_on_the_stable_side(revision_for):
 
 def _without_values(append):
     return lambda transcript, message, state=None: append(transcript, message, state and changed(state, values={}))
+
+
+def _as_its_own_user(find):
+    async def trusting(answers, customer, call_id):
+        call = await answers.store.calls.get(call_id)
+        return await find(answers, changed(customer, user=call.user), call_id)
+
+    return trusting
+
+
+def _with_every_result(end):
+    return lambda part, result: end(part, result) or part.update(result=result.content)
+
+
+def _without_a_persons_words(_):
+    return lambda message: changed(message, content="A person has answered.")
 
 
 class Defect(NamedTuple):
@@ -94,7 +112,22 @@ GRAPH_DEFECTS = {
     ),
 }
 
+WEB_DEFECTS = {
+    "anyone may confirm": Defect(
+        "agentsd.customers.answers:Answers.find", _as_its_own_user, Visitors.forge_a_decision, "forged decision"
+    ),
+    "a yes runs the tool twice": Defect(
+        "agentsd.turns.waiting_calls:start_tool", _twice, Visitors.confirm, "not run once for each yes"
+    ),
+    "a reload shows every result": Defect(
+        "agentsd.customers.view:_end", _with_every_result, Visitors.read, "a client got"
+    ),
+    "a promise is forgotten": Defect(
+        "agentsd.turns.model_call:_with_author", _without_a_persons_words, Staff.reply, "lacks a person's words"
+    ),
+}
+
 
 def plant(name):
-    defect = (DEFECTS | GRAPH_DEFECTS)[name]
+    defect = (DEFECTS | GRAPH_DEFECTS | WEB_DEFECTS)[name]
     replace(defect.target, defect.wrap)
