@@ -58,6 +58,11 @@ class Chat:
         for call in self.waiting:
             call.state = DECLINED
 
+    def add_from_a_person(self, turn):
+        """A reply, or the handing back. The person has read the turn before it."""
+        self.turns[-1].is_heard = True
+        self.turns.append(turn)
+
     def tell_the_model(self, call):
         """Of a call that is settled. Returns the reply, of which there is none in a hand-off."""
         if call.tool == "refund" or call not in self.turns[-1].calls:

@@ -44,13 +44,13 @@ class Staff:
         if chat := self._handed_off():
             text = f"I promise {self.chats.word(chat.user)}"
             self._post("reply", chat, text=text)
-            chat.turns[-1].is_heard = True
-            chat.turns.append(Turn(reply=text, person="Sam"))
+            chat.add_from_a_person(Turn(reply=text, person="Sam"))
             chat.handoff = {"person": "Sam"}
 
     def hand_back(self):
         if chat := self._handed_off():
             self._post("hand_back", chat)
+            chat.add_from_a_person(Turn())
             chat.handoff = None
 
     def edit_the_tools(self):
