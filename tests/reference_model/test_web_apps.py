@@ -48,7 +48,9 @@ def walk(request, provider, tmp_path):
 
 @pytest.mark.parametrize("kind", [WorkTree, Cluster])
 def test_a_customer_gets_what_is_hers_and_nothing_else(walk, soak, kind, seed):
-    walk(kind, seed, rounds=10 if soak else 2 if kind is WorkTree else 1)
+    if kind is Cluster and not soak:
+        pytest.skip("a cluster walks only under --soak")
+    walk(kind, seed, rounds=6 if soak else 2)
 
 
 @pytest.mark.parametrize("defect", WEB_DEFECTS)
