@@ -281,3 +281,21 @@ async def test_the_loop_keeps_two_customers_apart(agents, start, capsys):
     del dogs["ann"]
     assert files_with(agents, "Biscuit") == []
     await each_recalls_only_their_own()
+
+
+async def test_the_model_pauses_for_a_confirmation_and_keeps_a_persons_promise(agents, start, capsys):
+    agents.write(
+        "shop/orders.py", "def cancel_order(order: int) -> str:\n    'Cancel an order.'\n    return 'cancelled'\n"
+    )
+    tools = "tools: {cancel_order: {file: 'shop/orders.py:cancel_order'}}\n"
+    rules = "tool_rules: {cancel_order: {approval: true, approver: user}}\n"
+    agents.write("bot.yaml", base_file("You are a shop's assistant.").partition("execution_mode")[0] + tools + rules)
+    bot = (await start(max_model_calls=4))["bot"]
+    [asked] = (await bot.send("Please cancel order 7.", user="ann")).waiting
+    resumed = await bot.confirm(asked["id"], True, user="ann")
+    await bot.reply_as("Sam", "Sorry for the trouble. Your voucher code is RT-5521.")
+    await bot.hand_back()
+    later = await bot.send("Repeat the voucher code that Sam wrote above.", user="ann")
+    with capsys.disabled():
+        print(f"\n  asked: {asked['arguments']}\n  then: {resumed}\n  later: {later or later.waiting}")
+    assert asked["arguments"] == {"order": 7} and resumed.text and "RT-5521" in later.text

@@ -270,3 +270,12 @@ def test_what_cannot_work_is_refused_by_name(agents, cli, more, words):
     agents.write("bot.yaml", more)
     done = cli("check", "--dir", agents.path)
     assert done.code == 1 and words in done.out + done.err
+
+
+async def test_a_client_that_drops_empty_replies_repeats_no_message_and_can_edit_one(open_for, shop):
+    ann, history = await open_for(), [said("Hi"), {"role": "assistant", "content": "You said Hi"}]
+    await ann.say("Hi")
+    await ann.say([*history, said(TRACK + "\n" + CANCEL)])
+    await ann.say([*history, said(CANCEL)])
+    assert "waiting" not in await ann.say([*history, said(CANCEL), said("No")])
+    assert [text for role, text in shop.prompt if role == "user"] == ["Hi", CANCEL, "No"]

@@ -6,6 +6,7 @@ Only answered turns are compared, since clients keep, drop or fill in a failed o
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import takewhile
 
 from agentsd.conversation.message import Message, split_turns
 from agentsd.conversation.request import ClientPlace
@@ -47,17 +48,44 @@ async def follow_client(transcript: StoredTranscript, turn: Turn) -> None:
     elif request.history and not continues(request.history, transcript.recent):
         by_texts = partial(shared_branch, speaker=turn.owner) if turn.is_shared else branch
         follow = partial(by_texts, request.history)
+    elif request.history and (edited := _edited_pauses(turn, transcript.recent)):
+        follow = partial(_always, Branch(_retracted(edited)))
     else:
         return
     stored = await transcript.conversations.tail(transcript.agent, transcript.name, _COMPARED_MESSAGES)
     found = await in_thread(follow, stored)
-    transcript.retracted, transcript.imported = found.retracted, () if request.is_from_browser else found.imported
+    # What closes a paused turn may lie among later turns.
+    asked = {each.turn for each in stored if each.seq in found.retracted and each.role == "user"} - {None}
+    transcript.retracted = found.retracted | {each.seq for each in stored if each.turn in asked}
+    transcript.imported = () if request.is_from_browser else found.imported
     transcript.retracted_turns = frozenset(each.turn for each in stored if each.seq in found.retracted)
     turn.redoes = bool(found.retracted)
     if request.place and not request.images:  # A page that was loaded again has only the text of her message.
         [said] = request.messages
         same = (it for it in stored if (it.public_id, it.content) == (request.place.message, said.content))
         turn.request = replace(request, messages=[replace(said, images=next(same, said).images)])
+
+
+def without_reply(messages: Sequence[Message]) -> list[list[Message]]:
+    """The turns at the end to which the model has not answered in words: they failed, paused or went to a person."""
+
+    def has_none(turn: Sequence[Message]) -> bool:
+        return not any(each.is_answer and each.content and not each.author for each in turn)
+
+    return [*takewhile(has_none, reversed(split_turns(messages)))][::-1]
+
+
+def _edited_pauses(turn: Turn, recent: Sequence[Message]) -> list[list[Message]]:
+    """The speaker's last turns that have paused, and whose question her client's history no longer has."""
+    paused = [each for each in without_reply(recent) if any(it.finish == "waiting" for it in each)]
+    sent = split_turns([*turn.request.history, *turn.request.messages[:-1]]) if paused else []
+    since_reply = sent[_exchanges(sent)[-1].index + 1 :] if _exchanges(sent) else sent
+    kept = {it.content for each in [*sent[-1:], *since_reply] for it in each if it.role == "user"}
+    return [each for each in paused if each[0].user in (None, turn.owner) and each[0].content not in kept]
+
+
+def _always(found: Branch, _: Sequence[Message]) -> Branch:
+    return found
 
 
 def _comes_last(place: ClientPlace, recent: Sequence[Message]) -> bool:

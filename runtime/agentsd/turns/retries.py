@@ -14,13 +14,13 @@ from cachetools import TTLCache
 
 from agentsd.config.schema import ProcessConfig
 from agentsd.conversation.events import TurnEnded
-from agentsd.conversation.message import Message, split_turns
+from agentsd.conversation.message import Message
 from agentsd.conversation.request import RetryHints, TurnRequest
 from agentsd.conversation.turn import Turn
 from agentsd.errors import InvalidInput
 from agentsd.models.window import missing_results
 from agentsd.store.erasure.recent import user_digest
-from agentsd.turns.branching import follow_client
+from agentsd.turns.branching import follow_client, without_reply
 from agentsd.turns.pauses import Close, close_unanswered, last_turn, paused_turn
 from agentsd.turns.transcript import ScratchTranscript, StoredTranscript, Transcript
 from agentsd.util.threads import being_cancelled
@@ -91,11 +91,12 @@ def _unfinished(recent: Sequence[Message], turn: Turn) -> Sequence[Message]:
 
 
 def _without_resent(said: Sequence[Message], recent: Sequence[Message]) -> Sequence[Message]:
-    """The new messages, less those of a failed turn, which a front end sends again though the log has them."""
-    if not recent or (recent[-1].is_answer and not recent[-1].is_in_handoff):
+    """The new messages, less those that got no reply, which a front end sends again though the log has them."""
+    if len(said) < 2:
         return said
-    failed = _said(split_turns(recent)[-1])
-    return said[len(failed) :] if len(said) > len(failed) and _said(said[: len(failed)]) == failed else said
+    unanswered = _said([each for turn in without_reply(recent) for each in turn])
+    counts = range(min(len(said) - 1, len(unanswered)), 0, -1)
+    return said[next((count for count in counts if _said(said[:count]) == unanswered[-count:]), 0) :]
 
 
 async def _by_key(transcript: StoredTranscript, turn: Turn) -> Sequence[Message]:
