@@ -12,7 +12,8 @@ from slow_model import PAUSE, PIECES, WORD, slow_model
 from wire_formats import model_settings
 
 AT_ONCE, TURNS, PAGES = 40, 2, 1000
-WAIT_SECONDS, SETTLE_SECONDS = 55, 5  # Many proxies end a request that is silent for a minute.
+WAITS = (55, 300)  # Many proxies end a request that is silent for a minute. The other is the longest.
+SETTLE_SECONDS, MEASURED_SECONDS = 5, 55
 PROTOCOLS = {"chat": "chat completions", "ai-sdk": "the AI SDK's protocol", "ag-ui": "AG-UI"}
 
 
@@ -76,40 +77,40 @@ async def latency(page, protocol, run):
 
 
 async def waiting_pages(daemon, count):
-    """Each page asks again whenever its wait is over. They are out of step, and a whole round of them is measured."""
+    """Each page asks again whenever its wait is over, and they are out of step."""
     resource.setrlimit(resource.RLIMIT_NOFILE, (4096, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     pages = [await page_of(daemon, f"waits-{number}") for number in range(count)]
     for page in pages:
         await turn(page, "ai-sdk", "Hello", "c")
-
-    async def wait(page, first, seconds):
-        path = "/v1/agents/bot/conversations/c?after=2&wait={}"
-        while not json.loads(await page.ask("GET", path.format(first)))["messages"]:
-            first = seconds
-
-    async def share_of_a_core():
-        await asyncio.sleep(SETTLE_SECONDS)
-        before = daemon.cpu_seconds()
-        await asyncio.sleep(WAIT_SECONDS)
-        return 100 * (daemon.cpu_seconds() - before) / WAIT_SECONDS
-
-    firsts = [SETTLE_SECONDS + WAIT_SECONDS * place / count for place in range(count)]
-    waits = [asyncio.create_task(wait(page, first, WAIT_SECONDS)) for page, first in zip(pages, firsts, strict=True)]
-    share = await share_of_a_core()
-    yield Result(
-        f"{count:,} pages that wait, {WAIT_SECONDS} s at a time: the daemon's share of a core", [share], 2, "%"
-    )
-
-    operator, delays = await daemon.connect(), []
+    operator, at_rest = await daemon.connect(), await share_of_a_core(daemon)
+    yield Result("the daemon's share of a core at rest", [at_rest], unit="%")
     stored = json.loads(await operator.ask("GET", "/api/agents/bot/conversations?limit=1000"))
     names = {each["user"]: each["id"] for each in stored}
-    for number in range(count - 10, count):
-        await operator.post("/api/agents/bot/take_over", {"conversation": names[f"waits-{number}"]})
-        with timed(delays):
-            await operator.post("/api/agents/bot/reply", {"conversation": names[f"waits-{number}"], "text": "Hello"})
-            await waits[number]
-    yield Result("from a person's reply to its page, among those", delays)
-    for each in waits:
-        each.cancel()
-    await asyncio.sleep(WAIT_SECONDS)  # The daemon's side of each wait runs out.
-    yield Result("the same daemon, with none", [await share_of_a_core()], unit="%")
+
+    async def wait(page, after, first, seconds):
+        path = "/v1/agents/bot/conversations/c?after={}&wait={}"
+        while not json.loads(await page.ask("GET", path.format(after, first)))["messages"]:
+            first = seconds
+
+    delays = []
+    for after, seconds in enumerate(WAITS, 2):
+        firsts = [min(SETTLE_SECONDS + seconds * place / count, max(WAITS)) for place in range(count)]
+        waits = [
+            asyncio.create_task(wait(page, after, first, seconds)) for page, first in zip(pages, firsts, strict=True)
+        ]
+        added = await share_of_a_core(daemon) - at_rest
+        yield Result(f"what {count:,} pages add to that, which wait {seconds} s at a time", [added], 2, "%")
+        for number, waiting in enumerate(waits):
+            where = {"conversation": names[f"waits-{number}"]}
+            await operator.post("/api/agents/bot/take_over", where)
+            with timed(delays):
+                await operator.post("/api/agents/bot/reply", where | {"text": "Hello"})
+                await waiting
+    yield Result("from a person's reply to its page", delays)
+
+
+async def share_of_a_core(daemon):
+    await asyncio.sleep(SETTLE_SECONDS)
+    before = daemon.cpu_seconds()
+    await asyncio.sleep(MEASURED_SECONDS)
+    return 100 * (daemon.cpu_seconds() - before) / MEASURED_SECONDS

@@ -66,6 +66,7 @@ def send(page, text):
     page.keyboard.press("Enter")
 
 
+@pytest.mark.slow
 def test_no_message_is_lost_and_the_page_says_what_is_true(agents, provider, daemon, page, hold, tmp_path):
     agents.write("shop.py", TOOLS)
     agents.write("bot.yaml", provider.model() + "instructions: Hi.\ntools: {refund: {file: 'shop.py:refund'}}\n")

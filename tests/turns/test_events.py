@@ -3,14 +3,14 @@
 import asyncio
 import contextlib
 import json
-from dataclasses import fields, replace
+from dataclasses import MISSING, fields, replace
 
 import pytest
 
 from agentsd import Runtime, TurnError
 from agentsd.conversation.image import Image
 from agentsd.conversation.message import Message, ToolCall
-from agentsd.conversation.request import Origin, RetryHints, TurnRequest
+from agentsd.conversation.request import ClientPlace, Origin, RetryHints, TurnRequest
 from agentsd.conversation.user import User
 from cluster.nodes import Cluster
 from fleet.graphs import PREBUILT, one_node
@@ -66,7 +66,9 @@ def with_texts_joined(events):
     found = []
     for event in events:
         if event.type != "text":
-            found.append((event.type, *(getattr(event, each.name) for each in fields(event)[2:])))
+            found.append(
+                (event.type, *(getattr(event, each.name) for each in fields(event)[2:] if each.default is MISSING))
+            )
         else:
             found.append((found.pop() if found and isinstance(found[-1], str) else "") + event.text)
     return found
@@ -216,12 +218,20 @@ def test_a_request_is_the_same_after_the_queue_in_each_of_its_fields():
         wants_candidate=True,
         depth=1,
         call="call",
+        is_from_browser=True,
+        place=ClientPlace("new", "last", True),
+        client_tools=[{"name": "add"}],
+        results={"1": "2"},
+        resumes=True,
+        continued=[called],
     )
     assert [each.name for each in fields(request) if getattr(request, each.name) == each.default] == []
 
     def timeless(it):
-        said, history = ([replace(each, created=0) for each in part] for part in (it.messages, it.history))
-        return replace(it, messages=said, history=history), it.user.attributes, [each.data for each in it.images]
+        parts = {
+            key: [replace(each, created=0) for each in vars(it)[key]] for key in ("messages", "history", "continued")
+        }
+        return replace(it, **parts), it.user.attributes, [each.data for each in it.images]
 
     assert timeless(TurnRequest.from_json(json.loads(json.dumps(request.as_json())))) == timeless(request)
 

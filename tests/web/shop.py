@@ -75,6 +75,11 @@ class Shop:
         for path, text in self.files(*arguments, **options).items():
             agents.write(path, text)
 
+    def write_as_a_delegate(self, agents):
+        self.write(agents)
+        agents.write("orders.yaml", agents.read("bot.yaml"))
+        self.write(agents, file="delegates: {orders: Orders.}\n")
+
     @property
     def cancelled(self):
         return self.ledger.read_text().splitlines() if self.ledger.exists() else []

@@ -115,13 +115,7 @@ async def test_an_operators_outcome_comes_later_and_leaves_her_answers_open(open
 
 
 async def test_a_delegates_confirmation_reaches_her(agents, shop, serve):
-    files = shop.files()
-    files["orders.yaml"], files["bot.yaml"] = (
-        files["bot.yaml"],
-        shop.files(file="delegates: {orders: Orders.}\n")["bot.yaml"],
-    )
-    for path, text in files.items():
-        agents.write(path, text)
+    shop.write_as_a_delegate(agents)
     ann = await Customer.named(await serve(), "ann", agents=["bot"])
     first = await ann.asked(call("ask_orders", message=CANCEL))
     await ann.say("Wait")

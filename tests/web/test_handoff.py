@@ -56,13 +56,7 @@ async def test_no_edit_takes_back_what_a_person_heard_or_said(agents, shop, star
 
 
 async def test_a_delegate_hands_off_her_conversation_and_an_erasure_ends_it(agents, shop, serve, provider):
-    files = shop.files()
-    files["orders.yaml"], files["bot.yaml"] = (
-        files["bot.yaml"],
-        shop.files(file="delegates: {orders: Orders.}\n")["bot.yaml"],
-    )
-    for path, text in files.items():
-        agents.write(path, text)
+    shop.write_as_a_delegate(agents)
     ann = await Customer.named(await serve(), "ann")
     await ann.say(call("ask_orders", message=ASK))
     assert "hand_off" not in tool_names(provider.requests[0]) and (await ann.say("Well?"))["handed_off"]
