@@ -3,7 +3,7 @@ FROM python:3.11-slim-bookworm AS build
 WORKDIR /src
 COPY . .
 RUN python -m venv /opt/agentsd \
-    && /opt/agentsd/bin/pip install --no-cache-dir --constraint constraints.txt '.[cluster,improve,otel]'
+    && /opt/agentsd/bin/pip install --no-cache-dir --constraint constraints.txt '.[cluster,documents,improve,otel,slack]'
 
 FROM python:3.11-slim-bookworm
 # Debian drops old versions from its archive, so pinning these would break the build.

@@ -254,5 +254,4 @@ class ProcessConfig(Section):
         }
         for path, triggers in owners.items():
             for name, trigger in triggers.items():
-                yield Setting((*path, "triggers", name, "secret"), trigger.secret or "", credential=True)
-                yield Setting((*path, "triggers", name, "notify"), trigger.notify or "")
+                yield from trigger.connection_settings(*path, "triggers", name)

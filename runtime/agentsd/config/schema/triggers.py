@@ -1,6 +1,7 @@
 """The `triggers` and `processes` sections."""
 
 import re
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Literal, Self
 from zoneinfo import ZoneInfo, available_timezones
@@ -9,6 +10,7 @@ from cronsim import CronSim, CronSimError
 from pydantic import Field, field_validator, model_validator
 
 from agentsd.config.schema.section import Name, Section, fault
+from agentsd.config.variables import Setting
 from agentsd.util.text import did_you_mean
 
 TOPIC = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,99}")
@@ -57,6 +59,11 @@ class TriggerConfig(Section):
     """A kind of journal event, such as `rollback`."""
     agent: str | None = None
     """Whose journal events: a name, or `*`. By default, its own."""
+
+    def connection_settings(self, *path: str) -> Iterator[Setting]:
+        """Every value in which `${VAR}` is expanded."""
+        yield Setting((*path, "secret"), self.secret or "", credential=True)
+        yield Setting((*path, "notify"), self.notify or "")
 
     @field_validator("cron_expression")
     @classmethod
