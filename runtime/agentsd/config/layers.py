@@ -11,9 +11,12 @@ from agentsd.config.schema import ProcessConfig
 from agentsd.config.yaml_text.document import Document, KeyPath, Limits, parse
 from agentsd.errors import ConfigError, FieldError
 
-COLLECTIONS = ("tools", "mcp_servers", "secrets", "triggers", "processes", "checks", "evals", "delegates", "tool_rules")
+COLLECTIONS = (
+    *("tools", "mcp_servers", "secrets", "triggers", "processes", "checks", "evals", "delegates", "tool_rules"),
+    "openapi",
+)
 """The sections from which `false` removes an inherited entry."""
-_REPLACED_WHOLE = ("tools", "mcp_servers")  # entry by entry, so that no key goes to the wrong host
+_REPLACED_WHOLE = ("tools", "mcp_servers", "openapi")  # entry by entry, so that no key goes to the wrong host
 _RIVALS = {"instructions": "instructions_file", "instructions_file": "instructions"}
 _MOST_LAYERS = 50
 
