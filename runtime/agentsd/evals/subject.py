@@ -48,7 +48,8 @@ class Subject:
         revision = handle.serving()
         spec, resources, config = revision.spec, revision.resources, revision.config
         rules = {key: it for key, it in config.written().items() if key in RULES and key not in _IDLE_RULES}
-        named = names_in(it for it in config.connection_settings() if it.path[0] in ("graph_context", "mcp_servers"))
+        sections = ("graph_context", "mcp_servers", "tools", "openapi")
+        named = names_in(it for it in config.connection_settings() if it.path[0] in sections)
         variables = {*named, *_read_by_python(spec, environment)}
         fingerprint = [
             _release(),
