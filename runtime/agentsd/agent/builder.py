@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from agentsd.agent.current import current_turn
 from agentsd.agent.file_tool import file_tool
 from agentsd.agent.resolved_values import OUTDATED, changed_values, resolved_values
 from agentsd.agent.revision import Resources, Revision
@@ -15,6 +16,7 @@ from agentsd.config.overlay import digest
 from agentsd.config.python_files import folders_among, references, split_reference
 from agentsd.config.schema import ModelConfig, ProcessConfig
 from agentsd.config.schema.tools import ToolConfig
+from agentsd.config.sides.credentials import public_tool
 from agentsd.config.spec import Spec
 from agentsd.config.variables import Environment, settings_in
 from agentsd.errors import FieldError, Unreachable
@@ -240,6 +242,10 @@ class Builder:
             return await file_tool(name, tool, python)
 
         def load() -> Tool:
+            if tool.http:
+                from agentsd.tools.http.tool import http_tool  # Its client is slow to import.
+
+                return http_tool(name, tool, self.environment, self._settings, lambda: current_turn().user)
             if tool.code is not None:
                 return code_tool(name, tool, self._interpreter(config, python), self._settings.code_timeout)
             from agentsd.tools.python.import_tool import import_tool  # It is slow, and seldom needed.
@@ -294,6 +300,8 @@ async def _prove_graph(resources: Resources, connect_seconds: float) -> None:
 
 def _version(spec: Spec, name: str) -> str:
     tool = spec.config.tools[name]
+    if tool.http:
+        return digest({key: it for key, it in public_tool(tool).items() if key not in ("description", "timeout")})
     used = folders_among(spec.python_sources, [split_reference(tool.file)[0]] if tool.file else [])
     code = [folder.digest for folder in spec.python if any(each.root.startswith(folder.root) for each in used)]
     is_in_worker = tool.file or (tool.code and not spec.config.open_mode.sandbox_custom_tools)

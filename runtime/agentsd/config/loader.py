@@ -12,6 +12,8 @@ from agentsd.config.instructions import InstructionPart, editable_among, joined,
 from agentsd.config.json_schema.output_schema import schema_warnings
 from agentsd.config.knowledge import read_pages
 from agentsd.config.layers import Layers, read_layers
+from agentsd.config.openapi import with_operations_as_tools
+from agentsd.config.openapi.schemas import schema_problem
 from agentsd.config.overlay import Overlay
 from agentsd.config.python_files import read_python
 from agentsd.config.requirements import read_requirements, requirement_warnings
@@ -101,6 +103,8 @@ class Loader:
         """The validated configuration with its instructions read, and their parts."""
         parts = read_parts(files, layers)
         config = _validated_layers(layers, None if parts is None else joined(parts))
+        _check_http_tools(config)
+        config = with_operations_as_tools(files, config, self.limits)
         for setting in config.connection_settings():
             setting.check()
         self.environment.learn(config.connection_settings())
@@ -118,6 +122,9 @@ class Loader:
         for key, server in overlay.mcp_servers.items():
             if Setting((), server.url or "").credentials:
                 raise ConfigError(path, 1, f"mcp_servers.{key}.url: an agent's URL can't hold a credential")
+        for key, tool in overlay.tools.items():
+            if any(setting.credentials for setting in tool.connection_settings(key)):
+                raise ConfigError(path, 1, f"tools.{key}: only a person can set http, and in a base file")
         return overlay
 
     def _refuse_hidden_secrets(self, section: Section, document: Callable[[], Located]) -> None:
@@ -138,6 +145,15 @@ def _validated_layers(layers: Layers, instructions: str | None) -> ProcessConfig
     if instructions is not None:
         layers = replace(layers, data={**layers.data, "instructions": instructions})
     return validate(ProcessConfig, layers)
+
+
+def _check_http_tools(config: ProcessConfig) -> None:
+    """Refuses what is wrong with the `http` tools that a person has written."""
+    for name, tool in config.tools.items():
+        if tool.source:
+            raise FieldError(("tools", name, "source"), f"tools.{name}: only agentsd can set source")
+        if tool.http and tool.parameters and (problem := schema_problem(json.dumps(tool.parameters))):
+            raise FieldError(("tools", name, "parameters"), f"tools.{name}.parameters: {problem}")
 
 
 def _require_known_tools(config: ProcessConfig, layers: Layers) -> None:

@@ -156,8 +156,8 @@ def _marked(
 def _tool_fault(name: str, tool: ToolConfig, base: ProcessConfig) -> str | None:
     if tool.import_ or tool.timeout:
         return "only a person can set import or timeout"
-    if tool.file:
-        return "only a person can set file"
+    if tool.file or tool.http:
+        return f"only a person can set {'file' if tool.file else 'http'}"
     if any(name in secret.tools for secret in base.secrets.values()):
         return "the base file gives a secret to a tool of that name"
     return None

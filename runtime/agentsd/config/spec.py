@@ -130,6 +130,8 @@ class Spec:
             return ", ".join(dict.fromkeys(part.file for part in self.instruction_parts))
         if section == "skills" and name and (file := self.base.loaded_skills[name].file):
             return file
+        if section == "tools" and name in self.base.tools and (source := self.base.tools[name].source):
+            section, name = "openapi", source.api
         layer = self.layers.origin([section, name] if name else [section])
         return f"{layer.file} ({layer.prefix[1]})" if layer.prefix else layer.file
 

@@ -13,6 +13,7 @@ from typing import Any, Literal
 from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, select, update
 
 from agentsd.conversation.message_fields import CallState, DecisionDict, ToolOutcome
+from agentsd.conversation.user import User
 from agentsd.errors import NotFound, Overloaded
 from agentsd.store.database import Database
 from agentsd.store.tables import calls
@@ -24,6 +25,8 @@ THE_USER = "the user"
 """Who has decided a confirmation. The record outlives her erasure, so it does not name her."""
 NEVER_RUNS = "its conversation was deleted before it could run"
 _WITHDRAWN = "it held the words of a user who has been erased"
+HIDDEN = "[hidden]"
+_SHORTEST_HIDDEN = 8  # A shorter value occurs in a result by chance.
 _when = func.coalesce(calls.c.decided, calls.c.created)
 
 
@@ -36,7 +39,8 @@ class StoredCallDict(TypedDict):
     user: str | None
     tool: str
     arguments: dict[str, Any]
-    """As the tool gets them. Empty once its conversation is deleted."""
+    """As the tool gets them, with `[hidden]` for a bound value other than the user's id and what `users.show` names.
+    Empty once its conversation is deleted."""
     arguments_text: str
     """The arguments as JSON text, for readers that would round a long number."""
     state: CallState
@@ -89,28 +93,47 @@ class StoredCall:
     approver: Approver = "operator"
     tool_call_id: str = ""  # the model's
     is_public: bool = False  # A customer may see its result.
+    hidden: list[str] | None = None  # the bound arguments that nobody sees; None if it was stored without them
+    secret_attributes: list[str] = field(default_factory=list)  # those of its asker that go into a header
+
+    def without_hidden(self) -> "StoredCall":
+        """The call without the bound values that nobody may see."""
+        attributes = [value for name, value in (self.asker or {}).items() if name != "id" and isinstance(value, str)]
+        alike = [name for name, value in self.arguments.items() if value in attributes]
+        hidden = self.arguments.keys() & (alike if self.hidden is None else self.hidden)
+        result = self.result
+        for value in (self.arguments[name] for name in hidden):
+            if result and isinstance(value, str) and len(value) >= _SHORTEST_HIDDEN:
+                result = result.replace(value, HIDDEN)
+        arguments = {name: HIDDEN if name in hidden else value for name, value in self.arguments.items()}
+        return replace(self, arguments=arguments, result=result, unconverted=None if hidden else self.unconverted)
+
+    def settled(self) -> "StoredCall":
+        """The call once nothing is left to do for it. Of its user it keeps only the id."""
+        return replace(self.without_hidden(), asker=self.asker and {"id": self.asker["id"]})
 
     def as_dict(self) -> StoredCallDict:
         """The call as JSON, for a person who is to decide it."""
+        shown = self.without_hidden()
         return {
             "id": self.id,
             "agent": self.agent,
             "conversation": self.conversation,
             "user": self.user,
             "tool": self.tool,
-            "arguments": self.arguments,
+            "arguments": shown.arguments,
             "state": self.state,
             "commit": self.commit,
             "approver": self.approver,
             "by": self.by,
             "reason": self.reason,
-            "result": self.result,
+            "result": shown.result,
             "outcome": self.outcome,
             "blocked": self.blocked,
             "created": iso_time(self.created, "seconds"),
             "expires": iso_time(self.expires, "seconds"),
             "decided": _iso(self.decided),
-            "arguments_text": json.dumps(self.arguments, ensure_ascii=False, indent=2),
+            "arguments_text": json.dumps(shown.arguments, ensure_ascii=False, indent=2),
         }
 
     def decision(self) -> DecisionDict:
@@ -168,7 +191,9 @@ class Calls:
 
         def write(db: Connection) -> StoredCall:
             old = _read(db, call_id)
-            if (new := change(old)) != old:
+            new = change(old)
+            new = new.settled() if new.due is None else new
+            if new != old:
                 db.execute(update(calls).where(calls.c.id == call_id).values(_row(new)))
             return new
 
@@ -177,6 +202,21 @@ class Calls:
     async def unsettled(self) -> list[StoredCall]:
         """The calls that wait, or whose outcome has yet to be delivered, oldest first."""
         return await self._database.run(partial(_select, which=calls.c.due.is_not(None)))
+
+    async def unsettled_of(self, user: str) -> list[StoredCall]:
+        """Those of them that are a user's."""
+        return await self._database.run(partial(_select, which=calls.c.due.is_not(None) & (calls.c.user == user)))
+
+    async def renew(self, call: StoredCall, user: User) -> StoredCall:
+        """Gives a call that has yet to run its user's newest values for its headers."""
+        newest = {name: user.attributes[name] for name in call.secret_attributes if user.attributes.get(name)}
+
+        def renewed(stored: StoredCall) -> StoredCall:
+            if stored.started or not stored.asker or stored.asker["id"] != user.id:
+                return stored
+            return replace(stored, asker=stored.asker | newest)
+
+        return call if renewed(call) == call else await self.change(call.id, renewed)
 
     async def pending_in(self, agent: str, conversation: str) -> list[StoredCall]:
         """The calls that wait in a conversation."""

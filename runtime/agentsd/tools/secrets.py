@@ -2,21 +2,48 @@
 
 import contextlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from agentsd.config.variables import spellings
+from agentsd.config.schema.http import user_attributes
+from agentsd.config.schema.tools import ToolConfig
+from agentsd.config.variables import is_credential_name, spellings
+from agentsd.conversation.user import User
 from agentsd.conversation.waiting import Unfinished
 from agentsd.tools.tool import Illustrated, OutcomeUnknown, Tool, ToolError, as_text, error_text, images_of
 from agentsd.util.text import each_text
 
 _HANDLE = re.compile(r"\{\{ ?secret:([\w-]+) ?\}\}")
+_SHORTEST_ATTRIBUTE = 8  # A shorter one, such as a language or a tenant's number, occurs in any result by chance.
 
 
 def secret_handle(name: str) -> str:
     """The placeholder that a model writes for a secret: `{{secret:NAME}}`."""
     return f"{{{{secret:{name}}}}}"
+
+
+def user_secrets(user: User | None, tools: Iterable[ToolConfig]) -> set[str]:
+    """The values of a user that these tools send in a header, and that no result may have."""
+    found: set[str] = set()
+    if not (user and user.attributes):
+        return found
+    for header, template in (each for tool in tools for each in tool.headers.items()):
+        for name in user_attributes(template):
+            if (given := user.attributes.get(name)) is None:
+                continue
+            value = str(given).strip()
+            if len(value) >= _SHORTEST_ATTRIBUTE or is_credential_name(header) or is_credential_name(name):
+                found |= {value, re.sub(r"(?i)^(bearer|basic|token) +", "", value)}
+    return found - {""}
+
+
+def without_values(text: str, values: Iterable[str]) -> str:
+    """The text with `[secret]` for each of these values, however it is escaped."""
+    forms = {form for value in values for each in spellings(value) for form in (each, each.replace("/", "\\/"))}
+    if not any(form in text for form in forms):
+        return text
+    return re.sub("|".join(map(re.escape, sorted(forms, key=len, reverse=True))), "[secret]", text)
 
 
 def with_secrets(tool: Tool, values: Mapping[str, str]) -> Tool:

@@ -15,6 +15,7 @@ from agentsd.governance.limits import TurnLimits
 from agentsd.store.items import ScratchItems
 from agentsd.telemetry.events import Event
 from agentsd.tools.isolation import ToolRunner
+from agentsd.tools.secrets import user_secrets, without_values
 from agentsd.turns.serving import ServingAgent
 from agentsd.turns.transcript import StoredTranscript, Transcript
 from agentsd.util.plain_data import as_plain_data
@@ -41,7 +42,11 @@ class TurnContext:
     def __post_init__(self) -> None:
         services = self.agent.caller.services
         self.settings, self.images = services.settings, services.store.images
-        self.scrub = services.governor.scrub  # takes the known secrets out of a text
+
+    def scrub(self, text: str) -> str:
+        """The text without the known secrets, and without what the agent's tools send of its user in a header."""
+        hidden = user_secrets(self.turn.user, self.agent.revision.config.tools.values())
+        return self.agent.caller.services.governor.scrub(without_values(text, hidden))
 
     async def store(self, message: Message, state: GraphState | None = None) -> Message:
         """Writes a message to the transcript, marked with its turn and the commit that serves, and a graph's state."""

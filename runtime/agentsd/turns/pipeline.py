@@ -67,6 +67,7 @@ class TurnPipeline:
             if name != handle.name and not turn.request.is_from_runtime:
                 handle = self.registry.find(name) or handle
             owner = await admit(self._store, handle, turn)
+            await self._waiting.renew(handle, turn, self._store.conversations)
             async with self.rollouts.taking_part(handle, turn), self._attempt(handle, turn, owner) as attempt:
                 if attempt.end is None:
                     if turn.is_shared and turn.is_from_user and not (attempt.begun or turn.request.depth):

@@ -1,12 +1,14 @@
 """A turn's side of the tool calls that wait for a person: it stores one, and later runs it and tells its outcome."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
 from agentsd.agent.revision import Revision
+from agentsd.config.schema.checks import listed
 from agentsd.conversation.events import ToolEnded
 from agentsd.conversation.image import Image
 from agentsd.conversation.message import Message, ToolCall
@@ -20,6 +22,7 @@ from agentsd.meta_tools.catalogue import described
 from agentsd.models.window import OUTCOME_UNKNOWN
 from agentsd.registry.handle import AgentHandle
 from agentsd.store.calls import THE_USER, Calls, StoredCall
+from agentsd.store.conversations.log import Conversations
 from agentsd.telemetry.events import Event, Events
 from agentsd.tools.rules import fingerprint
 from agentsd.tools.tool import Tool, ToolError, error_text
@@ -55,7 +58,8 @@ class WaitingCalls:
         if turn is None or turn.conversation is None:
             why = "it needs approval, and so a conversation to answer in, which X-Conversation-Id names"
             raise ToolError(f"{tool.name} was not called: {why}")
-        expires = time.time() + ruled.rule.expires_after
+        expires, config = time.time() + ruled.rule.expires_after, agent.revision.config
+        shown = {"id", *listed(config.users.show if config.users else [])} - config.secret_attributes
         new = StoredCall(
             agent=agent.name,
             conversation=turn.conversation,
@@ -74,6 +78,8 @@ class WaitingCalls:
             approver="operator" if turn.request.is_from_runtime else ruled.rule.approver,
             tool_call_id=ruled.tool_call_id,
             is_public=ruled.rule.show,
+            hidden=[name for name, source in ruled.rule.bind.items() if source.removeprefix("user.") not in shown],
+            secret_attributes=sorted(config.secret_attributes),
         )
         call = await self.calls.add(new, self.room)
         if call is new and call.approver == "user":
@@ -81,6 +87,19 @@ class WaitingCalls:
         elif call is new:
             self.events.publish(call_event(call, "waits for approval"))
         return call
+
+    async def renew(self, handle: AgentHandle, turn: Turn, conversations: Conversations) -> None:
+        """Gives a user's calls the values that her new message brings. Another agent's may mean other things."""
+        user, configs = turn.user, [each.config for each in handle.revisions]
+        if not (user and user.attributes) or turn.request.call or turn.request.depth:
+            return
+        if not any(config.delegates or config.secret_attributes for config in configs):
+            return
+        for call in await self.calls.unsettled_of(user.id):
+            if call.secret_attributes and turn.origin in (call.origin, Origin.OPERATOR):
+                with contextlib.suppress(NotFound):  # It has been deleted meanwhile.
+                    if (await conversations.asked_in(call.agent, call.conversation))[0] == handle.name:
+                        await self.calls.renew(call, user)
 
     async def decline(self, call_id: str, *, if_pending: bool) -> Message | None:
         """The result of a confirmation that its user has passed over. None while its outcome is yet to be told."""

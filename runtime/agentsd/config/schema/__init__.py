@@ -11,19 +11,29 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic_core import PydanticCustomError
 
 from agentsd.config.json_schema.dialects import unwrapped
 from agentsd.config.json_schema.output_schema import schema_fault
-from agentsd.config.schema.checks import CheckConfig, EvalConfig, Texts
+from agentsd.config.schema.checks import CheckConfig, EvalConfig, Texts, listed
 from agentsd.config.schema.editable import EditablePart
 from agentsd.config.schema.governance import BudgetConfig, HealthConfig, MemoryConfig, MissionConfig
+from agentsd.config.schema.http import OpenApiConfig, user_attributes
 from agentsd.config.schema.mcp_servers import McpServerConfig
 from agentsd.config.schema.models import Model, ModelConfig
 from agentsd.config.schema.open_mode import ExecutionMode, OpenModeConfig
 from agentsd.config.schema.rollout import RolloutConfig
 from agentsd.config.schema.section import Name, Section, fault
 from agentsd.config.schema.skills import SkillConfig, Skills
-from agentsd.config.schema.tools import DelegateName, PythonObject, SecretConfig, ToolConfig, ToolName, delegate_tool
+from agentsd.config.schema.tools import (
+    DelegateName,
+    PythonObject,
+    SecretConfig,
+    ToolConfig,
+    ToolName,
+    checked_tool_name,
+    delegate_tool,
+)
 from agentsd.config.schema.triggers import ChildConfig, TriggerConfig
 from agentsd.config.schema.users import ToolRule, UsersConfig
 from agentsd.config.variables import Setting, settings_in
@@ -55,6 +65,8 @@ class ProcessConfig(Section):
     """What an agent in open mode may change about itself, and within which limits."""
     tools: dict[ToolName, ToolConfig] = Field(default_factory=dict)
     """The agent's tools, by name."""
+    openapi: dict[Name, OpenApiConfig] = Field(default_factory=dict)
+    """REST APIs whose listed operations the agent gets as tools, by name."""
     mcp_servers: dict[Name, McpServerConfig] = Field(default_factory=dict)
     """MCP servers whose tools the agent gets, by name."""
     graph: PythonObject | None = None
@@ -137,6 +149,23 @@ class ProcessConfig(Section):
         taken |= dict.fromkeys(self.client_tools, "client_tools") | ({"hand_off": "handoff"} if self.handoff else {})
         for name in taken.keys() & self.tools.keys():
             raise fault(f"tools.{name}: that name is needed for {taken[name]}", "tools")
+        taken |= {name: f"tools.{name}" for name in self.tools}
+        for api, entry in self.openapi.items():
+            for name in entry.operations_by_tool:
+                try:
+                    why = f"that name is needed for {taken[name]}" if checked_tool_name(name) in taken else None
+                except PydanticCustomError as error:
+                    why = error.message()
+                if why:
+                    advice = "name its tool, as in `operations: {NAME: OPERATION}`"
+                    raise fault(f"openapi.{api}: {name}: {why}; {advice}", "openapi")
+                taken[name] = f"openapi.{api}"
+        return self
+
+    @model_validator(mode="after")
+    def _user_secrets_are_not_shown(self) -> Self:
+        for name in self.secret_attributes.intersection(listed(self.users.show) if self.users else ()):
+            raise fault(f"users.show: {name} goes into a header, and so is a secret that can't be shown", "users")
         return self
 
     @model_validator(mode="after")
@@ -198,8 +227,17 @@ class ProcessConfig(Section):
     @property
     def has_users(self) -> bool:
         """True if the file speaks of users, by any key. A conversation that has no owner is then closed to them."""
-        binds = any(rule.bind for rule in self.tool_rules.values())
+        binds = any(rule.bind for rule in self.tool_rules.values()) or self._attributes_in_headers()
         return bool(self.users or binds or self.memory.scope == "user" or (self.budget and self.budget.per_user))
+
+    @property
+    def secret_attributes(self) -> set[str]:
+        """The attributes of a user that go into a header. Her id is no secret."""
+        return self._attributes_in_headers() - {"id"}
+
+    def _attributes_in_headers(self) -> set[str]:
+        headers = [*(tool.headers for tool in self.tools.values()), *(api.headers for api in self.openapi.values())]
+        return {name for each in headers for value in each.values() for name in user_attributes(value)}
 
     @property
     def loaded_skills(self) -> dict[str, SkillConfig]:
@@ -239,6 +277,8 @@ class ProcessConfig(Section):
             # A server that is turned off must not need its variables, but its literals still go into git.
             for setting in server.connection_settings("mcp_servers", name):
                 yield replace(setting, needed=not server.disabled)
+        for name, tool in self.tools.items():
+            yield from tool.connection_settings(name)
         yield from settings_in(("graph_context",), self.graph_context)
         for name, secret in self.secrets.items():
             yield Setting(("secrets", name, "value"), secret.value, credential=True)

@@ -6,7 +6,9 @@ from typing import Any
 
 from agentsd.config.layers import provider_of
 from agentsd.config.schema import ModelConfig
+from agentsd.config.schema.http import PLACEHOLDER
 from agentsd.config.schema.mcp_servers import McpServerConfig
+from agentsd.config.schema.tools import ToolConfig
 from agentsd.config.variables import is_credential_name, without_url_credentials
 
 _ADDRESS_KEY = re.compile(r"ur[li]|base|endpoint|host|proxy|region|location|project|deployment", re.IGNORECASE)
@@ -54,6 +56,40 @@ def server_address(server: McpServerConfig) -> object:
     """Where a server's credentials go. For a program, any of its arguments and variables may say so."""
     public = public_server(server)
     return [public.get(key) for key in _PROGRAM], dict(_addresses(public))
+
+
+def public_tool(tool: ToolConfig) -> dict[str, Any]:
+    """A tool's settings without its credentials, as plain data."""
+    if not tool.http:
+        return tool.written()
+    public = {"http": f"{tool.method} {_public_url(tool.url)}", "headers": _public(tool.headers)}
+    return tool.model_copy(update=public).written()
+
+
+def tool_with_credentials_of(tool: ToolConfig, newer: ToolConfig) -> ToolConfig:
+    """An `http` tool with the credentials of `newer`, if that has the same address."""
+    if not tool.http or tool_address(tool) != tool_address(newer):
+        return tool
+    http = f"{tool.method} {_base_url(newer)}{tool.source.path if tool.source else ''}"
+    http = tool.http if _base_url(newer) == _base_url(tool) else http
+    return tool.model_copy(update={"http": http, "headers": _renewed(tool.headers, newer.headers)})
+
+
+def tool_address(tool: ToolConfig | None) -> object:
+    """Where an `http` tool's credentials go: its URL, or its API's `base_url`. None for any other tool."""
+    if not (tool and tool.http):
+        return None
+    return _public_url(_base_url(tool)), dict(_addresses(_public(tool.headers)))
+
+
+def _base_url(tool: ToolConfig) -> str:
+    return tool.url.removesuffix(tool.source.path) if tool.source else tool.url
+
+
+def _public_url(url: str) -> str:
+    """An argument is no credential, even under a name such as `page_token`."""
+    kept_apart = re.sub(rf"=(?={PLACEHOLDER.pattern})", "\0", url)
+    return without_url_credentials(kept_apart).replace("\0", "=")
 
 
 def _model_address(model: ModelConfig) -> object:

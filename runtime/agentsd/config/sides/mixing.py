@@ -13,7 +13,12 @@ from agentsd.config.schema import ProcessConfig
 from agentsd.config.schema.checks import listed
 from agentsd.config.schema.editable import EditablePart
 from agentsd.config.schema.mcp_servers import McpServerConfig
-from agentsd.config.sides.credentials import model_with_credentials_of, server_with_credentials_of
+from agentsd.config.schema.tools import ToolConfig
+from agentsd.config.sides.credentials import (
+    model_with_credentials_of,
+    server_with_credentials_of,
+    tool_with_credentials_of,
+)
 from agentsd.config.sides.rules import with_what_tools_need
 from agentsd.config.sides.units import (
     NAMED_SECTIONS,
@@ -162,9 +167,13 @@ class Mix:
             for donor in self._donors(f"mcp_servers.{name}"):
                 for newer in _successors(name, servers, donor.base.mcp_servers):
                     servers[name] = server_with_credentials_of(servers[name], newer)
-        return base.model_copy(
-            update={"model": base.model if model == base.model_settings else model, "mcp_servers": servers}
-        )
+        tools = dict(base.tools)
+        for name in (name for name, tool in base.tools.items() if tool.http):
+            for donor in self._donors(f"tools.{name}"):
+                for successor in _tool_successors(name, base.tools, donor.base.tools):
+                    tools[name] = tool_with_credentials_of(tools[name], successor)
+        connections = {"mcp_servers": servers, "tools": tools}
+        return base.model_copy(update={"model": base.model if model == base.model_settings else model, **connections})
 
     def _donors(self, key: str) -> Iterable[Spec]:
         return filter(None, (self.taken.get(CREDENTIALS + key), self.newest))
@@ -175,6 +184,15 @@ def _successors(
 ) -> list[McpServerConfig]:
     """The server of that name. If it is gone, any that is new may be the same one under another name."""
     return [newer[name]] if name in newer else [server for other, server in newer.items() if other not in own]
+
+
+def _tool_successors(name: str, own: Mapping[str, ToolConfig], newer: Mapping[str, ToolConfig]) -> list[ToolConfig]:
+    """The tool of that name. If it is gone, the others of its API, or else any that is new and has its method."""
+    if name in newer:
+        return [newer[name]]
+    source = own[name].source
+    of_its_api = [tool for tool in newer.values() if source and tool.source and tool.source.api == source.api]
+    return of_its_api or [tool for other, tool in newer.items() if other not in own and tool.method == own[name].method]
 
 
 def _paths(spec: Spec, key: str) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from agentsd.config.schema.tools import BUILT_IN_TOOL_NAMES, SecretConfig, delegate_tool
 from agentsd.config.schema.triggers import ChildConfig
 from agentsd.config.schema.users import ToolRule, UsersConfig
-from agentsd.config.sides.credentials import public_server, server_address
+from agentsd.config.sides.credentials import public_server, public_tool, server_address, tool_address
 from agentsd.config.spec import Spec
 
 GRANT = "grant:"
@@ -72,7 +72,11 @@ def _secrets(side: Spec, newest: Spec, earlier: Sequence[Spec], revoked: Collect
             if not kept:
                 continue
             newer = secrets.get(name, own)
-            if has_moved and not side.base.tools.keys() >= set(kept):
+            is_elsewhere = any(
+                tool_address(side.base.tools.get(tool)) not in (None, tool_address(newest.base.tools.get(tool)))
+                for tool in kept
+            )
+            if is_elsewhere or (has_moved and not side.base.tools.keys() >= set(kept)):
                 newer = own  # The newest value may be meant for a server at another address.
             secrets[name] = newer.model_copy(update={"tools": list(dict.fromkeys([*newer.tools, *kept]))})
     return secrets
@@ -100,7 +104,7 @@ def _tool(spec: Spec, name: str) -> object:
     """What decides how the tool of this name behaves. None if the spec can have no such tool."""
     config = spec.config
     if tool := config.tools.get(name):
-        return tool, tool.file and (spec.python, spec.packages_digest)
+        return public_tool(tool) if tool.http else tool, tool.file and (spec.python, spec.packages_digest)
     if name in BUILT_IN_TOOL_NAMES or name in map(delegate_tool, config.delegates):
         return name
     return {each: public_server(server) for each, server in config.mcp_servers.items()} or None

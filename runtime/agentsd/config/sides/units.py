@@ -12,14 +12,14 @@ from agentsd.config.instructions import InstructionPart
 from agentsd.config.knowledge import Page
 from agentsd.config.overlay import Entries, digest
 from agentsd.config.schema import ProcessConfig
-from agentsd.config.sides.credentials import public_model, public_server
+from agentsd.config.sides.credentials import public_model, public_server, public_tool
 
 BEHAVIOUR = (
     *("instructions", "instructions_file", "model", "tools", "mcp_servers", "graph", "skills", "delegates"),
     *("output_schema", "conversation_max_messages", "knowledge", "conversation_summary", "conversation_search"),
-    *("requirements", "graph_context", "client_tools", "handoff"),
+    *("requirements", "graph_context", "client_tools", "handoff", "openapi"),
 )
-_PATHS = ("instructions_file", "requirements")  # What their files say counts, and not where those lie.
+_PATHS = ("instructions_file", "requirements", "openapi")  # What their files say counts, not where those lie.
 RULES = (
     *("description", "extends", "environments", "execution_mode", "open_mode", "tool_rules", "users", "rollout"),
     *("embeddings", "secrets", "triggers", "processes", "memory", "budget", "mission", "health", "checks", "gate"),
@@ -32,6 +32,8 @@ def behaviour_of(config: ProcessConfig) -> dict[str, Any]:
     found = {key: value for key, value in config.written().items() if key in BEHAVIOUR and key not in _PATHS}
     found["model"] = public_model(config.model_settings)
     found["mcp_servers"] = {name: public_server(server) for name, server in config.mcp_servers.items()}
+    if config.tools:
+        found["tools"] |= {name: public_tool(tool) for name, tool in config.tools.items() if tool.http}
     return found
 
 

@@ -272,7 +272,9 @@ class _Draft:
 
 
 def _connections(spec: Spec) -> dict[str, object]:
-    return {"model": spec.base.model, **{f"mcp_servers.{name}": it for name, it in spec.base.mcp_servers.items()}}
+    servers = {f"mcp_servers.{name}": it for name, it in spec.base.mcp_servers.items()}
+    tools = {f"tools.{name}": it for name, it in spec.base.tools.items() if it.http}
+    return {"model": spec.base.model, **servers, **tools}
 
 
 def _folded(entry: str, stable: Spec, files: Spec) -> set[str]:

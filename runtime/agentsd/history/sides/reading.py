@@ -100,7 +100,7 @@ def is_recorded(source: Source, sides: Sides, tip: str | None) -> bool:
 
 
 def _with_credentials(spec: Spec) -> object:
-    return spec.behaviour_digest, spec.base.model, spec.base.mcp_servers
+    return spec.behaviour_digest, spec.base.model, spec.base.mcp_servers, spec.base.tools
 
 
 def _following(source: Source, record: Commit | None, files: Spec, tip: str | None) -> Sides:

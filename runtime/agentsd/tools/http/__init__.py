@@ -1,0 +1,1 @@
+"""Tools that call a REST API."""
