@@ -64,6 +64,8 @@ class Answers:
         sees_agent = customer.agents is None or agent.partition(".")[0] in customer.agents
         if not (call.approver == "user" and call.user == customer.user and conversation and may_vouch and sees_agent):
             raise NotFound(f"there is no call {call_id!r}")
+        if customer.user:
+            call = await self.store.calls.renew(call, customer.user)
         return Confirmation(call, await self.turns.find(agent), conversation)
 
     async def decide(self, asked: Confirmation, answer: Answer, *, may_repeat: bool) -> Confirmation:
