@@ -71,7 +71,7 @@ def open_turn_services(base: Foundation, changes: ChangeServices) -> TurnService
         triggers,
         renamer,
         calls,
-        UserData(store, turns, base.events, changes.approvals.forget, governor.missions, wiper),
+        UserData(store, turns, base.events, changes.approvals.forget, governor.missions, wiper, registry),
         rollouts,
         Ratings(store, registry, base.events),
         wiper,

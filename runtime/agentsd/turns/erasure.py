@@ -13,7 +13,8 @@ from agentsd.conversation.message_fields import MessageDict
 from agentsd.conversation.user import User
 from agentsd.errors import NotFound
 from agentsd.governance.mission import Missions
-from agentsd.store.calls import StoredCallDict
+from agentsd.registry.registry import Registry
+from agentsd.store.calls import HIDDEN, StoredCallDict
 from agentsd.store.conversations.listing import ConversationDict, ConversationFilter, list_conversations
 from agentsd.store.conversations.log import ConversationLink
 from agentsd.store.conversations.summaries import Summary
@@ -78,6 +79,7 @@ class UserData:
     forget_proposals: Callable[[Collection[str]], Awaitable[None]]  # those that these turns made
     missions: Missions
     wiper: Wiper
+    registry: Registry
 
     async def overview(self, user: str) -> UserOverview:
         """The user's memories, and a preview of each conversation. Both lists may be empty."""
@@ -105,6 +107,12 @@ class UserData:
             yield b"}}"
 
         return pieces()
+
+    def _without_secrets(self, token: UserTokenDict) -> UserTokenDict:
+        """A token without the attributes that any agent sends in a header."""
+        serving = [revision.spec for handle in self.registry.roots() for revision in handle.revisions]
+        secret = {name for spec in (*serving, *self.registry.specs()) for name in spec.base.secret_attributes}
+        return token | {"metadata": {name: HIDDEN if name in secret else it for name, it in token["metadata"].items()}}
 
     async def _exported(self, user: str) -> tuple[UserExport, list[Image]]:
         """The export with its `images` still empty, and the images that belong there."""
@@ -136,7 +144,7 @@ class UserData:
             "calls": [call.as_dict() for call in await store.calls.of_user(user)],
             "feedback": await store.feedback.of_user(user),
             "events": await store.journal.of_user(user),
-            "tokens": [each.as_dict() for each in await store.user_tokens.of_user(user)],
+            "tokens": [self._without_secrets(each.as_dict()) for each in await store.user_tokens.of_user(user)],
             "images": {},
         }
         if not any(part for key, part in found.items() if key != "user"):
