@@ -71,7 +71,9 @@ async def test_a_users_value_is_sent_and_never_shown(api, agents, serve, caplog)
     assert "needs user.access_token" in (await bot.send("/me {}", "a", user="ann")).text
     broken = await bot.send("/me {}", "a", user={"id": "ann", "access_token": "a\r\nX-Admin: 1"})
     assert "must be one line of ASCII" in broken.text and len(api.requests) == 2
-    made = await server.http.post("/api/users/ann/tokens", json={"metadata": {"access_token": "eyJ.ann/2.signed"}})
+    made = await server.http.post(
+        "/v1/user_tokens", json={"user": "ann", "metadata": {"access_token": "eyJ.ann/2.signed"}}
+    )
     exported = await server.runtime.export_user("ann")
     assert made.is_success and exported["tokens"] and "eyJ" not in json.dumps(exported) + caplog.text
     assert api.url not in caplog.text
@@ -132,13 +134,12 @@ async def test_secrets_reach_it_a_check_does_not_and_an_overlay_cannot_add_one(a
     agents.write("bot.yaml", ODD + more)
     runtime = await start()
     bot = runtime["bot"]
-    assert "'passed': False" not in (report := repr(await run_checks(runtime, "bot"))).replace("passed=", "'passed': ")
-    assert "dry" in report and not api.requests
+    assert [each.get("state") async for each in run_checks(runtime, "bot")] == [None, "passed"] and not api.requests
     assert json.loads(await use(bot, "order", id="{{secret:code}}"))["id"] == "[secret]"
     assert api.requests[0].url.path == "/orders/open-sesame-7"
     await save(runtime, {"overlays/bot.yaml": f"tools: {{own: {{http: 'GET {api.url}/me', description: Mine.}}}}\n"})
     assert "own" not in bot.status()["tools"]
-    spec = load({"bot.yaml": ODD + more, "overlays/bot.yaml": ME})
+    spec = load({"bot.yaml": ODD + more, "overlays/bot.yaml": ME.replace("Authorization", "X-Name")})
     assert spec.without_outranked()[1] == {"tools.me": "only a person can set http"}
 
 

@@ -13,7 +13,7 @@ from rest_apis.shop_api import shop_app
 from support.daemon import TOKEN
 from support.directory import use
 from support.forge import Forge
-from support.internals import sync
+from support.internals import roll_back, sync
 
 OLD = """\
 openapi: 3.0.3
@@ -115,6 +115,8 @@ async def test_a_document_in_3_0_with_references_and_an_edit_that_makes_a_call_s
     with pytest.raises(AgentsdError, match="its tool has changed"):
         await bot.approve_call(waiting["id"])
     assert len(api.requests) == 2
+    await roll_back(runtime)
+    assert await use(bot, "change", id=1, rush=True) == '{"rush":true}' and api.requests[-1].method == "PATCH"
 
 
 @pytest.mark.slow

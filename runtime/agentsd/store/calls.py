@@ -109,7 +109,10 @@ class StoredCall:
         return replace(self, arguments=arguments, result=result, unconverted=None if hidden else self.unconverted)
 
     def settled(self) -> "StoredCall":
-        """The call once nothing is left to do for it. Of its user it keeps only the id."""
+        """The call once nothing is left to do for it. Of its user it keeps only the id, unless it may yet run."""
+        if self.state == "approved" and not self.started:  # Its turn was stopped, and she may send her answer again.
+            kept = {name: it for name, it in (self.asker or {}).items() if name not in self.secret_attributes}
+            return replace(self, asker=kept or None)
         return replace(self.without_hidden(), asker=self.asker and {"id": self.asker["id"]})
 
     def as_dict(self) -> StoredCallDict:

@@ -34,9 +34,12 @@ def rule_faults(config: ProcessConfig, tools: Mapping[str, Tool]) -> Iterator[Fi
 
 
 def declared_faults(spec: Spec) -> Iterator[FieldError]:
-    """The faults of rules for `file:` tools, as far as their source shows without being run."""
+    """The faults of rules for `http` and `file:` tools, as far as their source shows without being run."""
     for name, rule in spec.base.tool_rules.items():
-        reference = spec.base.tools[name].file if name in spec.base.tools else None
+        tool = spec.base.tools.get(name)
+        if tool and tool.http:
+            yield from _unknown_arguments(rule, name, tool.http_parameters.get("properties", {}))
+        reference = tool.file if tool else None
         if reference and (arguments := declared_arguments(spec.python, reference)) is not None:
             yield from _unknown_arguments(rule, name, arguments)
 
