@@ -115,7 +115,7 @@ async def test_a_document_in_3_0_with_references_and_an_edit_that_makes_a_call_s
     with pytest.raises(AgentsdError, match="its tool has changed"):
         await bot.approve_call(waiting["id"])
     assert len(api.requests) == 2
-    await roll_back(runtime)
+    await roll_back(runtime, to=waiting["commit"])
     assert await use(bot, "change", id=1, rush=True) == '{"rush":true}' and api.requests[-1].method == "PATCH"
 
 

@@ -112,7 +112,8 @@ class UserData:
         """A token without the attributes that any agent sends in a header."""
         serving = [revision.spec for handle in self.registry.roots() for revision in handle.revisions]
         secret = {name for spec in (*serving, *self.registry.specs()) for name in spec.base.secret_attributes}
-        return token | {"metadata": {name: HIDDEN if name in secret else it for name, it in token["metadata"].items()}}
+        token["metadata"] = {name: HIDDEN if name in secret else it for name, it in token["metadata"].items()}
+        return token
 
     async def _exported(self, user: str) -> tuple[UserExport, list[Image]]:
         """The export with its `images` still empty, and the images that belong there."""
