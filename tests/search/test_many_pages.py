@@ -39,7 +39,7 @@ def work(monkeypatch):
     watch(last_blobs, "blob_id", lambda _, data: data)
     watch(variables, "as_searched", lambda text, _: text)
     watch(knowledge, "decode", lambda text, *_: text)
-    watch(pages, "passages_of", lambda _, text: text)
+    watch(pages, "passages_of", lambda _, text, form: text)
     return counts
 
 

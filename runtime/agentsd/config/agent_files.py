@@ -8,6 +8,8 @@ from agentsd.config import layout
 from agentsd.config.local_pin import LocalPin, moved_listing
 from agentsd.config.variables import Environment, as_searched
 from agentsd.config.yaml_text.document import Limits
+from agentsd.documents.limits import MOST_BYTES
+from agentsd.documents.reader import SUFFIXES
 from agentsd.errors import ConfigError
 
 Read = Callable[[str], bytes | None]
@@ -58,14 +60,21 @@ class AgentFiles:
                 self.contents[path] = self._stored(path, limit)
         return self.contents[path]
 
-    def read_folder(self, root: str, suffix: str = "") -> dict[str, bytes]:
+    def read_folder(self, root: str, suffix: str = "", *, with_documents: bool = False) -> dict[str, bytes]:
         """The files under a folder, by path. `root` is empty or ends in a slash. Hidden files are left out."""
         listing = self.read(f"{root}**{suffix}")
         paths = listing.decode().split("\n") if listing else []
         if len({*paths, *self.contents}) > self._limits.agent_files:
             message = f"takes {self.name} past the limit of {self._limits.agent_files:,} files"
             raise ConfigError(root or ".", None, message)
-        return {path: data for path in paths if (data := self.read(path)) is not None}
+        larger = max(MOST_BYTES, self._limits.file_bytes) if with_documents else None
+        found = ((path, self.read(path, larger if path.endswith(SUFFIXES) else None)) for path in paths)
+        return {path: data for path, data in found if data is not None}
+
+    def refuse_secrets_in_text(self, path: str, text: str) -> None:
+        """Refuses a document whose text has a known secret, which compression hides from a search of its bytes."""
+        if self._environment.line_with_secret(f"{path}/text", text.encode()):
+            raise ConfigError(path, 1, holds_secret(self._environment, text))
 
     def refuse_secrets(self, *, again: bool = False) -> None:
         """Refuses files that hold the value of a known secret: those read since the last call, or `again` all."""

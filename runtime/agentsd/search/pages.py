@@ -1,4 +1,4 @@
-"""The index of knowledge pages. It lies in memory, since git has the pages, and knows each page by its digest."""
+"""The index of knowledge pages. It lies in memory, since git has the pages, and knows each page by its key."""
 
 import contextlib
 import itertools
@@ -19,12 +19,12 @@ _FOLDERS = 16  # versions of agents' knowledge that stay indexed
 
 @dataclass(frozen=True)
 class IndexedPages:
-    """One revision's passages, each by its key: its page's digest, and its place there.
+    """One revision's passages, each by its key: its page's key, and its place there.
 
     It makes no object for a page or a passage, so that a revision with one new page costs little more than that page.
     """
 
-    paths: dict[str, str]  # by digest
+    paths: dict[str, str]  # by the page's key
     passages: dict[str, Passage]
 
     @cached_property
@@ -40,13 +40,14 @@ class IndexedPages:
 class _Indexed(NamedTuple):
     passages: dict[str, Passage]  # by key
     ids: list[int]  # in the index
+    names: str  # the page's, by which each of its passages is found too
 
 
 class PageIndex:
     """Indexes the pages that it has not seen. Every method blocks, and is for one thread."""
 
     def __init__(self) -> None:
-        self._pages: dict[str, _Indexed] = {}  # by digest
+        self._pages: dict[str, _Indexed] = {}  # by the page's key
         self._keys: dict[int, str] = {}
         self._ids = itertools.count(1)
         self._folders: OrderedDict[str, IndexedPages] = OrderedDict()  # the last used at the end
@@ -64,8 +65,8 @@ class PageIndex:
         if version not in self._folders:
             passages: dict[str, Passage] = {}
             for page in pages:
-                passages |= (self._pages.get(page.digest) or self._add(page)).passages
-            self._folders[version] = IndexedPages({page.digest: page.path for page in pages}, passages)
+                passages |= (self._pages.get(page.key) or self._add(page)).passages
+            self._folders[version] = IndexedPages({page.key: page.path for page in pages}, passages)
             if len(self._folders) > _FOLDERS:
                 self._drop_unused(set(self._folders.popitem(last=False)[1].paths))
         self._folders.move_to_end(version)
@@ -79,19 +80,24 @@ class PageIndex:
             return dict(itertools.islice(found, limit))
 
     def _add(self, page: Page) -> _Indexed:
-        passages = {f"{page.digest}:{place}": passage for place, passage in enumerate(passages_of(page.text))}
+        found = passages_of(page.text, page.form)
+        passages = {f"{page.key}:{place}": passage for place, passage in enumerate(found)}
         keys = {next(self._ids): key for key in passages}
-        _INDEX.add(self._db, {id: text_of(passages[key]) for id, key in keys.items()})
+        _INDEX.add(self._db, {id: _terms(page.names, passages[key]) for id, key in keys.items()})
         self._keys |= keys
-        self._pages[page.digest] = _Indexed(passages, list(keys))
-        return self._pages[page.digest]
+        self._pages[page.key] = _Indexed(passages, list(keys), page.names)
+        return self._pages[page.key]
 
-    def _drop_unused(self, digests: set[str]) -> None:
+    def _drop_unused(self, unused: set[str]) -> None:
         for kept in self._folders.values():
-            digests = digests.difference(kept.paths)
-        for digest in digests:
-            page = self._pages.pop(digest)
-            _INDEX.remove(self._db, {id: text_of(page.passages[self._keys.pop(id)]) for id in page.ids})
+            unused = unused.difference(kept.paths)
+        for key in unused:
+            page = self._pages.pop(key)
+            _INDEX.remove(self._db, {id: _terms(page.names, page.passages[self._keys.pop(id)]) for id in page.ids})
+
+
+def _terms(names: str, passage: Passage) -> str:
+    return f"{names}\n{text_of(passage)}"
 
 
 def text_of(passage: Passage) -> str:
