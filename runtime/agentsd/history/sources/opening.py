@@ -10,6 +10,8 @@ from agentsd.config.loader import Loader
 from agentsd.config.overlay import digest
 from agentsd.config.variables import Setting
 from agentsd.config.yaml_text.document import Limits
+from agentsd.documents.limits import MOST_BYTES as MOST_DOCUMENT_BYTES
+from agentsd.documents.reader import SUFFIXES
 from agentsd.errors import NotFound
 from agentsd.history.sources.remote import RemoteSource
 from agentsd.history.sources.source import Source
@@ -33,6 +35,7 @@ def folder_at(path: Path, settings: Settings) -> Folder:
     larger = dict.fromkeys(LARGE_FILES, max(settings.max_agent_bytes, settings.max_file_bytes))
     # Only the loader knows which of these hold cases, and it keeps the others to the usual limit.
     larger |= dict.fromkeys([*READERS, *map(str.upper, READERS)], max(MOST_BYTES, settings.max_file_bytes))
+    larger |= dict.fromkeys(SUFFIXES, max(MOST_DOCUMENT_BYTES, settings.max_file_bytes))
     return Folder(path, settings.max_file_bytes, larger)
 
 
