@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, cast
 
+from agentsd.conversation.attachment import Attachment, placeholder
 from agentsd.conversation.image import IMAGE_TOKENS, Image
 from agentsd.conversation.message_fields import DecisionDict, Finish, MessageDict, Source, ToolCallDict
 from agentsd.conversation.usage import Usage
@@ -70,6 +71,7 @@ class Message:
     seq: int = field(default=0, compare=False)  # its place in the log, from 1, once it is stored
     retracted: bool = False  # A client has taken it back, so the model no longer sees it.
     images: tuple[Image, ...] = ()  # from a user or a tool
+    files: tuple[Attachment, ...] = ()  # A door reads them into `content` before the turn, so none is stored.
     user: str | None = None  # in a shared conversation: whose turn it belongs to
     decision: DecisionDict | None = None  # in the notice of a decided call: who decided, when, and its outcome
     erased: bool = False  # It held the words of a user who has been erased, and only its place is left.
@@ -124,8 +126,11 @@ class Message:
         return f"{self.content}\n\n{self.note}" if self.note else self.content
 
     @classmethod
-    def from_wire(cls, data: Any) -> "Message":
-        """Parses a message in the shape that OpenAI's chat API uses. Raises `InvalidInput`."""
+    def from_wire(cls, data: Any, *, takes_files: bool = False, is_resent: bool = False) -> "Message":
+        """Parses a message in the shape that OpenAI's chat API uses. Raises `InvalidInput`.
+
+        In a user's message that `is_resent`, a placeholder stands for a part that is refused.
+        """
         if not isinstance(data, Mapping) or data.get("role") not in ("user", "assistant", "tool"):
             raise InvalidInput("a message needs a 'role' of 'user', 'assistant' or 'tool', and a 'content'")
         try:
@@ -138,8 +143,12 @@ class Message:
             raise InvalidInput("a tool call needs an id, a name and arguments, and its result that id") from None
         if len({call.id for call in calls} - {""}) < len(calls):
             raise InvalidInput("each tool call of a message needs an id of its own")
-        content, images = _without_images(data.get("content")) if data["role"] == "user" else (data.get("content"), ())
-        return cls(data["role"], _text(content), calls, answers, images=images)
+        if data["role"] != "user":
+            return cls(data["role"], _text(data.get("content")), calls, answers)
+        content, images, files = _parted(data.get("content"), is_resent=is_resent)
+        if files and not takes_files:
+            raise InvalidInput("a file can be attached only to a message that is sent for an answer")
+        return cls("user", _text(content), images=images, files=files)
 
     @cached_property
     def wire(self) -> dict[str, Any]:
@@ -230,21 +239,30 @@ def _not_json(constant: str) -> None:
 def _text(content: Any) -> str:
     if isinstance(content, list):
         if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content):
-            raise InvalidInput("only text, and images from a user, are supported in a message; not audio or files")
+            raise InvalidInput("only text, and images and files from a user, are supported in a message; not audio")
         content = "\n".join(part["text"] for part in content)
     if not isinstance(content, str | None):
         raise InvalidInput("a message's content must be text")
     return well_formed(content or "")
 
 
-def _without_images(content: Any) -> tuple[Any, tuple[Image, ...]]:
+def _parted(content: Any, *, is_resent: bool) -> tuple[Any, tuple[Image, ...], tuple[Attachment, ...]]:
+    """A user's content as its text, its images and its files."""
     if not isinstance(content, list):
-        return content, ()
-    rest, images = [], []
+        return content, (), ()
+    texts, images, files = [], [], []
     for part in content:
-        if isinstance(part, dict) and part.get("type") == "image_url":
-            given = part.get("image_url")
-            images.append(Image.from_url(given.get("url") if isinstance(given, dict) else given))
-        else:
-            rest.append(part)
-    return rest, tuple(images)
+        kind = part.get("type") if isinstance(part, dict) else None
+        try:
+            if kind == "image_url":
+                given = part.get("image_url")
+                images.append(Image.from_url(given.get("url") if isinstance(given, dict) else given))
+            elif kind == "file":
+                files.append(Attachment.from_part(part.get("file")))
+            else:
+                texts.append(_text([part]))
+        except InvalidInput as error:
+            if not is_resent:
+                raise
+            texts.append(placeholder(error))
+    return "\n".join(texts), tuple(images), tuple(files)

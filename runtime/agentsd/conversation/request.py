@@ -75,7 +75,7 @@ class TurnRequest:
     continued: Sequence[Message] = ()  # without a conversation: the calls and results that follow `messages`
 
     def __post_init__(self) -> None:
-        if not any(message.content.strip() or message.images for message in self.messages):
+        if not any(message.content.strip() or message.images or message.files for message in self.messages):
             raise InvalidInput("the message is empty")
 
     @property

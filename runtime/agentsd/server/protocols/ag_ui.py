@@ -84,6 +84,12 @@ def _part(part: Frame) -> Frame:
             return {"type": "image_url", "image_url": f"data:{media_type};base64,{data}"}
         case {"type": "image", "source": {"value": url}}:
             return {"type": "image_url", "image_url": url}
+        case {"type": "document", "source": dict(source)}:
+            about = part["metadata"] if isinstance(part.get("metadata"), dict) else {}
+            head = {"data": f"data:{source.get('mimeType')};base64,", "url": ""}.get(str(source.get("type")))
+            data = None if head is None else f"{head}{source.get('value')}"
+            file = {"filename": about.get("filename") or about.get("name"), "file_data": data}
+            return {"type": "file", "file": file}
     return part
 
 

@@ -65,8 +65,15 @@ def _calls_in(message: Frame) -> list[Frame]:
 
 def _content(message: Frame) -> list[Frame]:
     parts = objects_in(message.get("parts"))
-    files = [{"type": "image_url", "image_url": each.get("url")} for each in parts if each.get("type") == "file"]
+    files = [_file(each) for each in parts if each.get("type") == "file"]
     return [*(each for each in parts if each.get("type") == "text"), *files]
+
+
+def _file(part: Frame) -> Frame:
+    url = part.get("url")
+    if str(part.get("mediaType")).startswith("image") or (isinstance(url, str) and url.startswith("data:image/")):
+        return {"type": "image_url", "image_url": url}
+    return {"type": "file", "file": {"filename": part.get("filename"), "file_data": url}}
 
 
 def _result(part: Frame) -> str | None:

@@ -1,7 +1,7 @@
 """Makes a turn of a request to `/v1/chat/completions`: its new messages, its history and its headers."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any, Literal
@@ -41,6 +41,7 @@ class ChatOptions(NamesUser):
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
     tools: Any = None
+    tool_choice: Any = None
     response_format: Any = None
 
     @property
@@ -52,6 +53,21 @@ class ChatOptions(NamesUser):
     def offered_tools(self) -> list[dict[str, Any]]:
         """The functions among its `tools`."""
         return objects_in([each.get("function") for each in objects_in(self.tools)])
+
+    def require_chosen_among(self, allowed: Sequence[Mapping[str, Any]]) -> None:
+        """Raises `InvalidInput` if `tool_choice` demands a call of a tool that the agent may not offer."""
+        match self.tool_choice:
+            case "required":
+                names = [each.get("name") for each in self.offered_tools]
+            case {"function": {"name": name}}:
+                names = [name]
+            case _:
+                return
+        for name in names:
+            if name not in [each["name"] for each in allowed]:
+                is_offered = any(each.get("name") == name for each in self.offered_tools)
+                cause = "the agent's client_tools does not list" if is_offered else "is not among the request's tools"
+                raise InvalidInput(f"tool_choice demands the tool {str(name)[:100]!r}, which {cause}")
 
 
 class ChatRequest(ChatOptions):
@@ -71,14 +87,15 @@ def turn_of(body: ChatRequest, sender: Sender) -> TurnRequest:
     conversation = None if is_aside else _conversation_id(request)
     end = len(said) if conversation or not _last_of(said, "tool") else _after_last(said, "user")
     start = end - len(_last_of(said[:end], "user"))
-    new = [Message.from_wire(message) for message in said[start:end]]
+    # A front end keeps a refused message, and sends it again before the next.
+    new = [_parsed(said[place], is_resent=place < len(said) - 1) for place in range(start, end)]
     results = _readable(_last_of(said[:start], "tool")) if conversation else []
     if not (new or results):
         raise InvalidInput("the last message must have the role 'user'")
     turn = TurnRequest(
         new or [STAND_IN],
         conversation,
-        [] if not new else _readable(said[:start]) if conversation else [*map(Message.from_wire, said[:start])],
+        [] if not new else _readable(said[:start]) if conversation else [*map(_parsed, said[:start])],
         use_tools=not is_aside,
         output_schema=schema,
         results={each.tool_call_id or "": each.content for each in results},
@@ -130,10 +147,14 @@ def _conversation_id(request: Request) -> str | None:
     return header(request, "X-Conversation-Id") or (None if is_temporary else open_webui)
 
 
+def _parsed(message: dict[str, Any], *, is_resent: bool = True) -> Message:
+    return Message.from_wire(message, takes_files=True, is_resent=is_resent)
+
+
 def _readable(history: list[dict[str, Any]]) -> list[Message]:
     """Parses a history, skipping invalid messages: a front end keeps a refused one, and sends it with every request."""
     messages = []
     for message in history:
         with contextlib.suppress(InvalidInput):
-            messages.append(Message.from_wire(message))
+            messages.append(_parsed(message))
     return messages

@@ -67,9 +67,8 @@ def page_turn(
         checked_id(str(each["id"]), "a message's id") if each.get("id") else None for each in _last_two_said(messages)
     ]
     place = ClientPlace(ids[0], ids[1] if ids[1:] else None, may_redo) if ids[0] else None
-    return TurnRequest(
-        [Message.from_wire({"role": "user", "content": content})], conversation, place=place, results=results
-    )
+    said = Message.from_wire({"role": "user", "content": content}, takes_files=True)
+    return TurnRequest([said], conversation, place=place, results=results)
 
 
 def _last_two_said(messages: Sequence[Frame]) -> list[Frame]:

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from fastapi import FastAPI, Request, Response
 from pydantic import StrictBool
 
+from agentsd.conversation.attachment_reading import with_files_read
 from agentsd.conversation.events import TurnEnded, TurnEvents
 from agentsd.conversation.request import STAND_IN, TurnRequest
 from agentsd.customers.answers import Answer, Answers
@@ -58,7 +59,8 @@ def add_routes(app: FastAPI, turns: TurnDispatcher, answers: Answers, settings: 
         copies = 1 + has_graph + bool(settings.shared_database())  # A graph's state and a queue's job have their own.
         request.state.body.discount_images(sum(image.size for image in turn.images), copies)
         name = turn.conversation and await customer.conversation(answers.store, handle.name, turn.conversation)
-        return handle, replace(turn, conversation=name, client_tools=await allowed_tools(handle, tools))
+        turn = replace(turn, conversation=name, client_tools=await allowed_tools(handle, tools))
+        return handle, await with_files_read(turn)
 
     @route(
         app,
@@ -78,6 +80,7 @@ def add_routes(app: FastAPI, turns: TurnDispatcher, answers: Answers, settings: 
 
         body, customer, turn = await reader.read(request, ChatRequest, convert)
         handle, turn = await admitted(request, body.model, customer, turn, body.offered_tools)
+        body.require_chosen_among(turn.client_tools)
         run = _kept(request, partial(turns.run, handle, without_forged_calls(turn)), is_stored=bool(turn.conversation))
         return await _as_completion(request, body, run, body.model, turn.id)
 
@@ -89,6 +92,7 @@ def add_routes(app: FastAPI, turns: TurnDispatcher, answers: Answers, settings: 
         body, schema, sender = await reader.read(request, _Decision, lambda it, by: (it, it.output_schema, by))
         asked = await answers.find(sender.customer, call)
         tools = await allowed_tools(asked.handle, body.offered_tools)
+        body.require_chosen_among(tools)
         like = TurnRequest([STAND_IN], None, client_tools=tools, output_schema=schema)
         answer = Answer(call, body.approved, body.reason or "")
         decided = await answers.confirm(asked, answer, may_repeat=sender.is_marked_retry)
