@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from agentsd.app.host import Host
+from agentsd.conversation.attachment_reading import with_files_read
 from agentsd.conversation.events import Text, TurnEnded, TurnEvent, TurnEvents
 from agentsd.conversation.message import Message
 from agentsd.conversation.message_fields import MessageDict
@@ -23,7 +24,7 @@ from agentsd.tools.tool import as_text
 from agentsd.turns.streaming import streamed
 
 Content = str | list[dict[str, Any]]
-"""A text, or parts of text and images as OpenAI's chat API has them."""
+"""A text, or parts of text, images and files as OpenAI's chat API has them."""
 UserId = str | Mapping[str, Any] | None
 """A user's id, or a mapping of `id` and attributes."""
 ClientTools = Sequence[Mapping[str, Any]]
@@ -146,7 +147,7 @@ class Talking(ABC):
     async def _run(self, request: TurnRequest, events: TurnEvents | None = None) -> TurnEnded:
         host = self._running()
         request.require_images_within(host.settings)
-        return await host.turns.run(host.registry.get(self.name), request, events)
+        return await host.turns.run(host.registry.get(self.name), await with_files_read(request), events)
 
 
 def _request(
@@ -159,7 +160,8 @@ def _request(
 ) -> TurnRequest:
     if not isinstance(conversation, str):
         raise InvalidInput(f"a conversation id is text, not {type(conversation).__name__}")
-    said, name = Message.from_wire({"role": "user", "content": text}), conversation_name(conversation, Origin.OPERATOR)
+    said = Message.from_wire({"role": "user", "content": text}, takes_files=True)
+    name = conversation_name(conversation, Origin.OPERATOR)
     offered = [
         {"name": it["name"], "description": it.get("description", ""), "parameters": it.get("parameters", _NONE)}
         for it in tools
