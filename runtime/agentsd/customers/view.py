@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any, Literal, NotRequired
 
+from agentsd.conversation.attachment import without_attached_text
 from agentsd.conversation.message import Message
 from agentsd.conversation.waiting import WaitingDict
 from agentsd.tools.python.wire import WAITS
@@ -58,7 +59,7 @@ def as_seen(messages: Sequence[Message], waiting: Collection[str], *, is_running
     for message in (each for each in messages if not each.retracted):
         if message.role == "user" and not message.is_from_runtime and not message.decision:
             own = seen["user", f"{message.seq}"] = _begun(message.public_id, "user", message)
-            own["parts"].append({"type": "text", "text": message.content})
+            own["parts"].append({"type": "text", "text": without_attached_text(message.content)})
             if message.images:
                 own["images"] = len(message.images)
             continue

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, func, select, tuple_
 
+from agentsd.conversation.attachment import without_attached_text
 from agentsd.conversation.message import Message
 from agentsd.conversation.request import CHAT_PREFIX, given_id
 from agentsd.store.erasure.attributions import conversations_spoken_in
@@ -76,7 +77,7 @@ def list_own(
 
 def _describe(row: Any) -> OwnConversationDict:
     first = json.loads(row.first) if row.first and not row.shared else {}
-    preview = "" if first.get("source") == "runtime" else one_line(first.get("content", ""), 200)
+    preview = "" if first.get("source") == "runtime" else one_line(without_attached_text(first.get("content", "")), 200)
     return {"id": given_id(row.name), "updated": iso_time(row.updated), "preview": preview}
 
 
