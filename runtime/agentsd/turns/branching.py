@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import takewhile
 
+from agentsd.conversation.attachment import without_attached_text
 from agentsd.conversation.message import Message, split_turns
 from agentsd.conversation.request import ClientPlace
 from agentsd.conversation.turn import Turn
@@ -62,8 +63,9 @@ async def follow_client(transcript: StoredTranscript, turn: Turn) -> None:
     turn.redoes = bool(found.retracted)
     if request.place and not request.images:  # A page that was loaded again has only the text of her message.
         [said] = request.messages
-        same = (it for it in stored if (it.public_id, it.content) == (request.place.message, said.content))
-        turn.request = replace(request, messages=[replace(said, images=next(same, said).images)])
+        named = (it for it in stored if it.public_id == request.place.message)
+        same = next((it for it in named if said.content in (it.content, without_attached_text(it.content))), said)
+        turn.request = replace(request, messages=[replace(said, content=same.content, images=same.images)])
 
 
 def without_reply(messages: Sequence[Message]) -> list[list[Message]]:
@@ -205,7 +207,7 @@ def _last_match(ours: list[_Exchange], theirs: list[_Exchange]) -> tuple[_Exchan
 def _exchanges(turns: Sequence[Sequence[Message]]) -> list[_Exchange]:
     found = []
     for index, turn in enumerate(turns):
-        questions = [message.content for message in turn if message.role == "user"]
+        questions = [without_attached_text(message.content) for message in turn if message.role == "user"]
         reply = " ".join(
             message.content for message in turn if message.role == "assistant" and message.source != "graph"
         )
