@@ -153,3 +153,17 @@ def test_every_row_of_a_long_table_comes_once_and_with_its_header(form, head, ro
 
 def test_text_after_a_table_gets_no_header():
     assert "|" not in passages_of("| a | b |\n|-|-|\n" + "| 1 | 2 |\n" * 200 + "\n" + "word " * 600)[-1].text
+
+
+@pytest.mark.parametrize(
+    ("head", "header"),
+    [
+        ("Exported,2024-01-01\nItem,Euros,Stock,Note\n", "| Item | Euros | Stock | Note |"),
+        ("Details,Values,,\nItem,Euros,Stock,Note\n", "| Item | Euros | Stock | Note |"),
+        (",2023,2024,2025\n", "|  | 2023 | 2024 | 2025 |"),
+        ("Item,Euros,Stock,\n", "| Item | Euros | Stock |  |"),
+    ],
+)
+def test_the_header_of_a_csv_file_is_told_from_what_stands_around_it(head, header):
+    last = passages_of(head + "kettle,19,3,new\n" * 200, "csv")[-1].text
+    assert last.split("\n")[0].split() == header.split()

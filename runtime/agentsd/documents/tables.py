@@ -16,10 +16,17 @@ def as_markdown(text: str) -> str:
         return text
     if (width := _usual_width(rows[:_SAMPLE_ROWS])) < 1:
         return text
-    start = next(place for place, row in enumerate(rows) if _filled(row) >= min(width, max(2, (width + 1) // 2)))
+    start = _header_place(rows, width)
     above = [" ".join(filter(None, row)) for row in rows[:start]]
     header, *body = (f"| {' | '.join(row)} |" for row in rows[start:])
     return "\n".join([*above, "", header, "| --- " * len(rows[start]) + "|", *body])
+
+
+def _header_place(rows: list[list[str]], width: int) -> int:
+    """The first row that is as full as most, unless it has numbers and follows a header with unnamed columns."""
+    place = next(at for at, row in enumerate(rows) if _filled(row) + (not row[0] and width > 2) >= width)
+    has_numbers = any(cell[:1].isdigit() for cell in rows[place])
+    return place - bool(place and has_numbers and _filled(rows[place - 1]) * 2 >= max(width, 3))
 
 
 def _rows(text: str, delimiter: str, most: int | None = None) -> list[list[str]]:
