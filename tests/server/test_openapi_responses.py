@@ -335,6 +335,9 @@ async def serve_a_page(server):
     messages = [{"role": "user", "content": "Hi", "parts": [{"type": "text", "text": "Hi"}]}]
     await ask(server, f"POST {path}/ai-sdk", {"id": "c", "messages": messages, "user": "eve"})
     await ask(server, f"POST {path}/ag-ui", {"threadId": "c", "messages": messages, "user": "eve"})
+    for method in ("tools/list", "unknown"):
+        message = {"jsonrpc": "2.0", "id": 1, "method": method}
+        await server.http.post("/mcp", json=message, headers={"Accept": "application/json, text/event-stream"})
     for each in ("?user=eve", "/c?user=eve", "/c?user=eve&format=ag-ui"):
         await ask(server, f"GET {path}/conversations{each}")
     for each in ("handoffs", "agents/page/conversations/c", "users/eve"):

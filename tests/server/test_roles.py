@@ -15,7 +15,7 @@ OPEN_PATHS = ("/", "/console/{name:path}", "/healthz", "/readyz", "/hooks/git", 
 def may(role, method, path):
     """The manual's table of roles, written without the server's."""
     if role in ("chat", "user"):
-        return path.startswith("/v1/") and (role, path) != ("user", "/v1/user_tokens")
+        return path.startswith(("/v1/", "/mcp")) and (role, path) != ("user", "/v1/user_tokens")
     reads = (method == "GET" and path != "/api/tokens" and not path.startswith("/v1/agents/")) or path == "/api/session"
     decides = path.endswith(("/approve", "/reject", "/take_over", "/reply", "/hand_back"))
     return role == "admin" or reads or (role == "approver" and decides)

@@ -40,7 +40,7 @@ class Principal:
 
     @property
     def is_outside(self) -> bool:
-        """True for the tokens of customers' traffic, which open `/v1` alone."""
+        """True for the tokens of customers' traffic, which open only `/v1` and `/mcp`."""
         return self.role in ("chat", "user")
 
     @property
@@ -56,6 +56,11 @@ class Principal:
         """Raises `Forbidden` for an agent that the token is not for."""
         if not self.sees(agent):
             raise Forbidden(f"this token is not for the agent {agent[:100]!r}")
+
+
+def is_for_customers(path: str) -> bool:
+    """True for the paths that customers' tokens, and the pages of other sites, may call."""
+    return path.startswith("/v1/") or path == "/mcp"
 
 
 def principal_of(request: Request) -> Principal:

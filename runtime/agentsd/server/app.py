@@ -24,6 +24,7 @@ from agentsd.server.routes import (
     handoffs,
     history,
     journal,
+    mcp,
     memories,
     metrics,
     models,
@@ -52,6 +53,7 @@ def create_app(host: Host, tokens: Tokens, counters: metrics.Metrics) -> FastAPI
     verdict_on = partial(verdict, host.pipeline, registry, host.scanner, host.states, host.syncer)
     models.add_routes(app, registry)
     chat.add_routes(app, host.turns, host.answers, host.settings)
+    mcp.add_routes(app, registry, host.turns, store, host.settings)
     customers.add_routes(app, host.own_conversations, host.turns, tokens)
     probes.add_routes(app, registry, host.lifetime, store.database)
     agents.add_routes(app, registry, host.governor, host.status)

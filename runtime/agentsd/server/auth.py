@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agentsd.conversation.user import User
 from agentsd.errors import Unavailable
-from agentsd.server.access import Principal
+from agentsd.server.access import Principal, is_for_customers
 from agentsd.server.body_limits import BodyLimits, LimitedBody
 from agentsd.server.errors import problem
 from agentsd.server.tokens import Purpose, is_pass, issue_pass
@@ -112,8 +112,8 @@ class Guard:
         elif principal is None:
             message = "send a valid token as `Authorization: Bearer TOKEN`"
             app = problem(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
-        elif principal.is_outside and not path.startswith("/v1/"):
-            app = problem(403, "forbidden", f"the {principal.role} token opens /v1 alone")
+        elif principal.is_outside and not is_for_customers(path):
+            app = problem(403, "forbidden", f"the {principal.role} token opens only /v1 and /mcp")
         with contextlib.closing(LimitedBody(receive, int(headers.get("content-length", 0)), self._limits)) as body:
             scope["state"]["body"] = body
             await app(scope, body.receive, send)

@@ -1,9 +1,11 @@
-"""Lets the pages of other sites call `/v1`, and nothing else."""
+"""Lets the pages of other sites call `/v1` and `/mcp`, and nothing else."""
 
 from collections.abc import Sequence
 
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
+
+from agentsd.server.access import is_for_customers
 
 
 class CrossOrigin:
@@ -15,4 +17,4 @@ class CrossOrigin:
         self._opened = CORSMiddleware(app, origins, ["GET", "POST", "DELETE"], ["*"], expose_headers=exposed)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await (self._opened if scope["path"].startswith("/v1/") else self._app)(scope, receive, send)
+        await (self._opened if is_for_customers(scope["path"]) else self._app)(scope, receive, send)

@@ -22,7 +22,7 @@ from agentsd.store.paging import Page
 from agentsd.util.threads import in_thread
 
 _ABOUT = (
-    "The operator's API under `/api`, and the OpenAI-compatible chat API under `/v1`."
+    "The operator's API under `/api`, the OpenAI-compatible chat API under `/v1`, and MCP at `/mcp`."
     " `x-roles` lists the roles whose tokens may use an operation."
     " An object in a response may gain fields in a later version."
 )
