@@ -103,20 +103,37 @@ class VectorIndex:
 def _joined(
     keys: Sequence[Any], rows: Mapping[Any, int], vectors: Any, query: Any, by_words: Mapping[Any, float], limit: int
 ) -> list[Any]:
-    """Adds the two z-scores. Joining ranks would forget by how much the best match leads."""
-    words = np.array([by_words.get(key, 0) for key in keys], np.float64)
-    places, cosines = np.array([rows.get(key, -1) for key in keys]), np.zeros(len(keys))
+    """Adds each text's leads by words and by meaning. Joining ranks would forget by how much the best match leads."""
+    words, meaning = np.array([by_words.get(key, 0) for key in keys], np.float64), np.zeros(len(keys))
+    places, is_match = np.array([rows.get(key, -1) for key in keys]), words > 0
     is_known = places >= 0
     if is_known.any() and vectors.shape[1] == len(query):
-        cosines[is_known] = np.einsum("ij,j->i", vectors[: len(rows)], query)[places[is_known]]
-    is_match = (words > 0) | (cosines >= _UNRELATED)
-    cosines[~is_known] = cosines[is_known].mean() if is_known.any() else 0
-    scores = _z_scores(words) + _z_scores(cosines)
+        cosines, centred = _cosines(vectors[: len(rows)], places[is_known], query)
+        is_match[is_known] |= cosines >= _UNRELATED
+        meaning[is_known] = _leads(centred)
+    # A model makes little of an id or a rare name, so it can't count against a text that has the words.
+    scores = _leads(words) + np.where(words > 0, np.maximum(meaning, 0), meaning)
     return [keys[at] for at in np.argsort(np.where(is_match, -scores, np.inf))[:limit] if is_match[at]]
 
 
-def _z_scores(scores: Any) -> Any:
-    return (scores - scores.mean()) / (scores.std() or 1)
+def _cosines(vectors: Any, places: Any, query: Any) -> tuple[Any, Any]:
+    """Some rows' cosines with a query: as they are, and, up to a factor, as seen from the mean of those rows.
+
+    The mean is what all the texts share. Left in, it brings up the blandest of them for any query.
+    """
+    shares = (np.bincount(places, minlength=len(vectors)) / len(places)).astype(np.float32)
+    mean = np.einsum("i,ij->j", shares, vectors)
+    with_query, with_mean = (np.einsum("ij,j->i", vectors, each)[places] for each in (query, mean))
+    distances = np.sqrt(np.maximum(1 - 2 * with_mean + mean @ mean, 1e-4))
+    return with_query, (with_query - with_mean - mean @ query + mean @ mean) / distances
+
+
+def _leads(scores: Any) -> Any:
+    """Scores on a scale where the mean is 0 and the best is 1.
+
+    As z-scores, those by words would outweigh the others: most are 0, so their deviation is small.
+    """
+    return (scores - scores.mean()) / max(scores.max() - scores.mean(), 1e-9)
 
 
 def _batches(items: list[Any], size: int) -> list[list[Any]]:

@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from agentsd.search.meaning import VectorIndex
 
 _BY_WORDS = 500  # matches whose scores count
-_FILL_SECONDS = 5  # A search waits so long for new texts' vectors, and then goes on without them.
-_FEW = 256  # It does not wait behind indexing that has more than these to go.
+_FILL_SECONDS, _FILL_WAITS = 5, 12  # A search waits so long for new texts' vectors, and so often while more come.
+_FEW = 4096  # It does not wait behind indexing that has more than these to go.
 _INDEX_SECONDS = 1
 _REPORT_EVERY = 10_000
 
@@ -126,12 +126,23 @@ class Search:
         if spec.config.embeddings and corpus.keys and query.strip():
             embedder, vectors = await self._embedder(spec)
             if (vector := await embedder.embed([query])) is not None:
-                lacking = vectors.lacking(embedder, corpus)
-                if lacking and (lacking <= _FEW or not vectors.is_filling(embedder, corpus)):
-                    await asyncio.wait([self._in_background(self._fill(spec, corpus))], timeout=_FILL_SECONDS)
+                await self._wait_for_vectors(spec, corpus)
                 return await vectors.ranked(embedder, corpus, vector[0], by_words, limit)
         allowed = set(corpus.keys)
         return [key for key in by_words if key in allowed][:limit]
+
+    async def _wait_for_vectors(self, spec: Spec, corpus: Corpus) -> None:
+        """So that a search straight after storing finds what a later one does."""
+        embedder, vectors = await self._embedder(spec)
+        lacking = vectors.lacking(embedder, corpus)
+        if not lacking or (lacking > _FEW and vectors.is_filling(embedder, corpus)):
+            return
+        filling = self._in_background(self._fill(spec, corpus))
+        for _ in range(_FILL_WAITS):
+            await asyncio.wait([filling], timeout=_FILL_SECONDS)
+            before, lacking = lacking, vectors.lacking(embedder, corpus)
+            if filling.done() or lacking >= before or lacking > _FEW:
+                return
 
     async def _fill(self, spec: Spec, corpus: Corpus) -> None:
         embedder, vectors = await self._embedder(spec)

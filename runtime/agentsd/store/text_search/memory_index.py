@@ -1,5 +1,8 @@
 """The full-text index of memories."""
 
+import heapq
+import math
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -39,6 +42,33 @@ def matching(db: Connection, words: list[str], agent: str, scope: str | None) ->
     memory = select(memories).where(is_hit, *which).limit(1).lateral()
     found = select(memory, hits.c.score).select_from(hits.join(memory, true()))
     return found.order_by(hits.c.score.desc(), memory.c.id.desc())
+
+
+def scores(db: Connection, words: list[str], agent: str, scope: str | None, limit: int) -> dict[int, float]:
+    """The best matches by id, where a word counts by how rare it is in this scope.
+
+    FTS5 goes by its whole index. There a user's name is rare, though it may be in every other memory of hers.
+    """
+    if is_postgres(db):
+        return {row.id: row.score for row in db.execute(matching(db, words, agent, scope).limit(limit))}
+    within, values = "agent = ?", [agent]
+    keys = (0, 2**63 - 1)
+    if scope is not None:
+        within, values = "agent = ? AND scope = ?", [agent, scope]
+        keys = (memory_key(scope, 0), memory_key(scope, MEMORY_IDS - 1))
+    total = db.exec_driver_sql(f"SELECT count(*) FROM memories WHERE {within}", (*values,)).scalar_one()
+    statement = (
+        f"SELECT id, -rank FROM memory_index CROSS JOIN memories ON id = memory_index.rowid % {MEMORY_IDS} "
+        f"WHERE memory_index MATCH ? AND memory_index.rowid BETWEEN ? AND ? AND {within}"
+    )
+    found: defaultdict[int, float] = defaultdict(float)
+    for word in words:
+        if hits := db.exec_driver_sql(statement, (f'"{word}"', *keys, *values)).all():
+            rarity = math.log((max(total, len(hits)) + 1) / (len(hits) + 0.5))  # as in BM25
+            weight = rarity * len(hits) / sum(score for _, score in hits)  # Their mean holds FTS5's own rarity.
+            for memory_id, score in hits:
+                found[memory_id] += weight * score
+    return dict(heapq.nlargest(limit, found.items(), key=lambda each: (each[1], each[0])))
 
 
 def _texts(rows: Iterable[Any]) -> dict[int, str]:
