@@ -117,11 +117,7 @@ class Memory:
 
     async def scores(self, agent: str, scope: str | None, words: list[str], limit: int) -> dict[int, float]:
         """The best matches for some words, by id."""
-
-        def read(db: Connection) -> dict[int, float]:
-            return {row.id: row.score for row in db.execute(_best_first(db, agent, scope, words).limit(limit))}
-
-        return await self._database.read(read, for_turn=True)
+        return await self._database.read(lambda db: memory_index.scores(db, words, agent, scope, limit), for_turn=True)
 
     async def entries(self, ids: Sequence[int]) -> list[MemoryDict]:
         """These memories, in this order, as far as they still exist."""
