@@ -1,9 +1,11 @@
 """`POST /mcp`, with the real MCP client."""
 
+import asyncio
 import contextlib
 import json
 import subprocess
 import sys
+import threading
 
 import httpx2
 import pytest
@@ -13,6 +15,8 @@ from mcp.client.streamable_http import streamable_http_client
 from support.daemon import CHAT_TOKEN, TOKEN
 from support.directory import OPEN, call, modify
 from support.internals import reconcile_all
+from support.provider import Answer
+from support.waiting import until
 
 pytestmark = pytest.mark.slow
 
@@ -124,6 +128,28 @@ async def test_a_confirmation_waits_for_the_user_and_a_hand_off_is_said(agents, 
         result = await ask(client, "Anyone?", "c")
         assert result.meta["agentsd/reply"]["handed_off"] and "A person has" in result.content[0].text
         assert "Anyone?" in await server.stored("chat:c")
+
+
+async def test_a_stored_turn_outlives_its_client_and_a_user_is_not_told_a_failures_cause(agents, serve, provider):
+    agents.write("bot.yaml", provider.model() + "users: {}\n")
+    server = await serve()
+    held = threading.Event()
+    provider.script.extend([Answer("Late.", wait=held), Answer(status=400)])
+    body, headers = asking(message="Hi", conversation="c"), ACCEPT | {"X-User-Id": "bob"}
+    leaving = asyncio.create_task(server.http.post("/mcp", json=body, headers=headers))
+    await until(lambda: provider.requests)
+    leaving.cancel()
+    await asyncio.wait([leaving])
+    held.set()
+
+    async def is_answered():
+        return "Late." in await server.stored("c")
+
+    await until(is_answered)
+    token = (await server.http.post("/v1/user_tokens", json={"user": "ann"})).json()["token"]
+    async with connected(server, token) as client:
+        result = await ask(client, "Hi")
+    assert result.is_error and result.content[0].text == "provider_error: the agent could not answer just now"
 
 
 async def test_bad_input_gets_its_cause(server):
