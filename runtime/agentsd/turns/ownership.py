@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from agentsd.config.schema import ProcessConfig
 from agentsd.conversation.request import Origin, given_id
+from agentsd.conversation.slack_thread import SlackThread
 from agentsd.conversation.turn import Turn
 from agentsd.conversation.user import User
 from agentsd.errors import InvalidInput, NotFound, Unavailable
@@ -66,7 +67,7 @@ async def _may_join(store: Store, agent: str, config: ProcessConfig, turn: Turn,
     if not owner.is_shared:
         # A call that waits may be from before its conversation became a user's.
         return owner.user == turn.owner or bool(turn.request.call and not turn.user)
-    if (_shares(config) and not turn.request.is_from_browser) or turn.request.call or turn.request.depth:
+    if (_shares(config, turn) and not turn.request.is_from_browser) or turn.request.call or turn.request.depth:
         return True
     # The file no longer shares conversations, or no backend vouches for her place here, so it takes nobody new.
     return turn.owner in await store.attributions.users_in(agent, turn.conversation or "", speakers=True)
@@ -81,20 +82,22 @@ async def _claimed(store: Store, agent: str, config: ProcessConfig, turn: Turn, 
     if turn.request.is_from_browser:  # She claims nothing, and what she begins is hers alone.
         return None if stored else Owner(turn.owner)
     if stored:
-        if (config.has_users and not _shares(config)) or await store.conversations.was_triggered(agent, name):
+        if (config.has_users and not _shares(config, turn)) or await store.conversations.was_triggered(agent, name):
             return None
         others = await store.attributions.users_in(agent, name, speakers=False) - {turn.owner}
         if others and config.memory.scope != "agent":  # With that scope, users are meant to hear of each other.
             return None
-    return Owner(is_shared=True) if _shares(config) else Owner(turn.owner)
+    return Owner(is_shared=True) if _shares(config, turn) else Owner(turn.owner)
 
 
 def _without_a_user(config: ProcessConfig, turn: Turn, stored: Owner | None) -> Owner | None:
     if stored is None:
         return Owner("") if config.has_users else NOBODY
-    is_from_before_users = config.has_users and stored.user is None and not _shares(config)
+    is_from_before_users = config.has_users and stored.user is None and not _shares(config, turn)
     return None if is_from_before_users and turn.origin is Origin.CHAT else stored
 
 
-def _shares(config: ProcessConfig) -> bool:
+def _shares(config: ProcessConfig, turn: Turn) -> bool:
+    if turn.origin is Origin.CHAT and (thread := SlackThread.of(turn.conversation)):
+        return not thread.is_direct
     return bool(config.users and config.users.shared)
