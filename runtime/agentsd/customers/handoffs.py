@@ -4,6 +4,7 @@ import uuid
 from dataclasses import dataclass
 
 from agentsd.changes.change import Outcome
+from agentsd.conversation.slack_thread import SlackThread
 from agentsd.errors import InvalidInput, NotFound
 from agentsd.store.conversations.log import row_of_caller
 from agentsd.store.store import Store
@@ -25,6 +26,8 @@ class HandoffDesk:
     async def take_over(self, agent: str, conversation: str, person: str) -> Outcome:
         """From now on the conversation's messages are only stored. A turn that runs ends as usual."""
         person = _checked(agent, conversation, person)
+        if SlackThread.of(conversation):
+            raise InvalidInput("a Slack thread can't be taken over; answer in the thread itself")
         if has_changed := await self.store.handoffs.begin(agent, conversation, person=person):
             await self._publish(agent, conversation, "taken_over", f"{person} has taken a conversation over", person)
         return Outcome(has_changed, f"{person} has the conversation", None)
