@@ -27,7 +27,8 @@ triggers:
     secret: ${ALERTMANAGER_TOKEN:-}   # while it is unset, only the operator's token opens the hook
     message: Alertmanager reports the following. Triage it.
     conversation: pager
-    notify: ${ON_CALL_NOTIFY_URL:-}   # such as a Slack incoming webhook
+    notify: ${ON_CALL_NOTIFY_URL:-}   # any URL that takes JSON
+    slack_channel: ${ON_CALL_CHANNEL:-}   # each reply begins a thread there
   nightly:
     type: cron
     cron_expression: "0 7 * * *"
@@ -35,6 +36,12 @@ triggers:
     message: Sum up the night's alerts for the morning shift. Say which are still firing.
     conversation: pager               # the same one, so that it sees the alerts
     notify: ${ON_CALL_NOTIFY_URL:-}
+    slack_channel: ${ON_CALL_CHANNEL:-}
+  team:
+    type: slack
+    bot_token: ${SLACK_BOT_TOKEN:-}   # while it is unset, this trigger is off
+    app_token: ${SLACK_APP_TOKEN:-}
+    base_url: ${SLACK_API_URL:-https://slack.com/api/}
 
 execution_mode: open
 open_mode:

@@ -25,6 +25,11 @@ def standard(body=BODY, delivery="2", age=0):
     return NOBODY | {"webhook-id": delivery, "webhook-timestamp": str(now), "webhook-signature": f"v1,{signature}"}
 
 
+def pagerduty(body=BODY, delivery="4"):
+    signature = hmac.new(SECRET.encode(), body, "sha256").hexdigest()
+    return NOBODY | {"X-PagerDuty-Signature": f"v1={'0' * 64}, v1={signature}", "X-Webhook-Id": delivery}
+
+
 def bearer(token=SECRET, delivery="3"):
     return {"Authorization": f"Bearer {token}", "Idempotency-Key": delivery}
 
@@ -41,13 +46,13 @@ async def post(server, trigger="in", headers=None, body=BODY):
 async def test_each_proof_is_accepted_and_its_duplicate_is_dropped(agents, serve):
     agents.write("bot.yaml", base(triggers={"in": hook(secret="${HOOK}")}))
     server = await serve()
-    for proof in (github, standard, bearer):
+    for proof in (github, standard, pagerduty, bearer):
         first, again = [await post(server, headers=proof()) for _ in range(2)]
         assert (first.status_code, first.json()) == (202, {"accepted": True, "duplicate": False})
         assert (again.status_code, again.json()) == (202, {"accepted": False, "duplicate": True})
         await idle(server.runtime)
-    assert [payload(each) for each in await said(server.runtime["bot"], "in")] == [BODY.decode()] * 3
-    assert len(await said(server.runtime["bot"], "in", "assistant")) == 3
+    assert [payload(each) for each in await said(server.runtime["bot"], "in")] == [BODY.decode()] * 4
+    assert len(await said(server.runtime["bot"], "in", "assistant")) == 4
 
 
 async def test_a_request_without_proof_stores_nothing(agents, serve):
@@ -63,7 +68,8 @@ async def test_a_request_without_proof_stores_nothing(agents, serve):
     server = await serve(max_request_bytes=1000)
     garbled = standard() | {"webhook-signature": "v1"}
     wrong = [NOBODY, github(b"x"), standard(b"x"), standard(age=3600), garbled, bearer("no"), bearer(CHAT_TOKEN)]
-    others = [("signed", bearer()), ("plain", bearer()), ("empty", {"Authorization": "Bearer"}), ("odd", standard())]
+    others = [("in", pagerduty(b"x")), ("signed", pagerduty())]
+    others += [("signed", bearer()), ("plain", bearer()), ("empty", {"Authorization": "Bearer"}), ("odd", standard())]
     for trigger, headers in [*(("in", each) for each in wrong), *others]:
         assert (await post(server, trigger, headers)).status_code == 401, (trigger, headers)
     assert [(await post(server, name)).status_code for name in ("timed", "unknown")] == [404, 404]

@@ -13,7 +13,7 @@ from agentsd.rollouts.running_rollout import RolloutStatus
 from agentsd.rollouts.status import HeldEdit
 from agentsd.tools.mcp.connection import McpServerStatus
 from agentsd.tools.python.workers.pool import WorkerStatus
-from agentsd.triggers.service import TriggerStatus
+from agentsd.triggers.active import TriggerStatus
 from agentsd.util.shapes import TypedDict, shaped_like
 
 RunState = Literal["running", "suspended", "stopped", "failed"]

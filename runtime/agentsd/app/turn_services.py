@@ -16,6 +16,8 @@ from agentsd.triggers.deliverer import Deliverer
 from agentsd.triggers.dispatcher import DeliveryDispatcher
 from agentsd.triggers.scheduler import LocalScheduler
 from agentsd.triggers.service import Triggers
+from agentsd.triggers.slack.outbox import SlackOutbox
+from agentsd.triggers.slack.worker import SlackWorker
 from agentsd.turns.erasure import UserData
 from agentsd.turns.pipeline import TurnPipeline
 from agentsd.turns.retention import Retention
@@ -51,6 +53,10 @@ def open_turn_services(base: Foundation, changes: ChangeServices) -> TurnService
 
     calls = CallApprovals(store, registry, deliverer, governor, base.live)
     stack.callback(base.events.subscribe(calls.on_event))
+    ratings = Ratings(store, registry, base.events)
+    outbox = SlackOutbox(store, registry, triggers, base.source.loader.environment)
+    deliverer.to_slack = outbox.on_reply
+    deliveries.attempt_slack = SlackWorker(deliveries, outbox, calls, ratings).attempt
 
     # From the bottom: no new work is taken, running turns end, and what they caused is stored.
     for stop in (governor.judging.cancel, deliverer.close, calls.drain, scheduler.drain, triggers.drain):
@@ -73,7 +79,7 @@ def open_turn_services(base: Foundation, changes: ChangeServices) -> TurnService
         calls,
         UserData(store, turns, base.events, changes.approvals.forget, governor.missions, wiper, registry),
         rollouts,
-        Ratings(store, registry, base.events),
+        ratings,
         wiper,
         Answers(store, turns, calls, governor),
         OwnConversations(store, turns, retention),

@@ -3,8 +3,9 @@
 import json
 import time
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
 
@@ -13,6 +14,9 @@ from agentsd.store.database import Database
 from agentsd.store.tables import deliveries, is_waiting
 
 REMEMBERED_SECONDS = 7 * 24 * 3600
+LANE = "/"
+"""It follows a trigger's name in the name of each of its queues, if it has several."""
+_NOTE = "note "  # A row whose trigger begins so is no delivery. Its key is a value that is kept for a week.
 _ARMED = "armed:"  # A row with such a key is no delivery. It says since when a schedule has been in force.
 _armed = deliveries.c.key.startswith(_ARMED)
 
@@ -28,13 +32,16 @@ class Firing:
     attempts: int
     key: str  # what tells it from a duplicate
     created: float
+    slack: Mapping[str, Any] | None = None  # what a Slack trigger is to do, with the `user` whose it is
 
 
 def _of(agent: str, trigger: str) -> ColumnElement[bool]:
     return (deliveries.c.agent == agent) & (deliveries.c.trigger == trigger)
 
 
-def _body(text: str, chain: list[str]) -> str:
+def _body(text: str, chain: list[str], slack: Mapping[str, Any] | None) -> str:
+    if slack:
+        return json.dumps({"text": text, "chain": chain, "request_key": f"slack:{uuid.uuid4().hex}", "slack": slack})
     return json.dumps({"text": text, "chain": chain, "request_key": f"delivery:{uuid.uuid4().hex}"})
 
 
@@ -44,20 +51,58 @@ class Inbox:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def add(self, agent: str, trigger: str, key: str, text: str, chain: list[str], room: int) -> bool:
+    async def add(
+        self,
+        agent: str,
+        trigger: str,
+        key: str,
+        text: str,
+        chain: list[str],
+        room: int | None,
+        slack: Mapping[str, Any] | None = None,
+    ) -> bool:
         """Queues a delivery, or returns False for a key seen before. Raises `Overloaded` if `room` deliveries wait."""
-        body = _body(text, chain)
+        body, (name, has_lanes, _) = _body(text, chain, slack), trigger.partition(LANE)
+        lanes = (deliveries.c.agent == agent) & deliveries.c.trigger.startswith(name + LANE, autoescape=True)
+        waiting = select(func.count()).where(lanes if has_lanes else _of(agent, trigger), is_waiting)
 
         def write(db: Connection) -> bool:
             if db.execute(select(deliveries.c.id).where(_of(agent, trigger), deliveries.c.key == key)).first():
                 return False
-            if db.execute(select(func.count()).where(_of(agent, trigger), is_waiting)).scalar_one() >= room:
-                raise Overloaded(f"the trigger {trigger} has {room:,} waiting already, which is the limit")
+            if room is not None and db.execute(waiting).scalar_one() >= room:
+                raise Overloaded(f"the trigger {name} has {room:,} waiting already, which is the limit")
             row = {"agent": agent, "trigger": trigger, "key": key, "body": body, "attempts": 0, "created": time.time()}
             db.execute(insert(deliveries).values(row))
             return True
 
         return await self._database.write(f"inbox {agent}/{trigger}", write)
+
+    async def note(self, agent: str, name: str, value: str) -> None:
+        """Keeps a value for a week, unless the name has one. It must be an id, since no erasure looks here."""
+
+        def write(db: Connection) -> None:
+            if not db.execute(select(deliveries.c.id).where(_of(agent, _NOTE + name))).first():
+                row = {"agent": agent, "trigger": _NOTE + name, "key": value, "attempts": 0, "created": time.time()}
+                db.execute(insert(deliveries).values(row))
+
+        await self._database.write(f"inbox {agent}/{_NOTE}{name}", write)
+
+    async def noted(self, agent: str, name: str) -> str | None:
+        """The value that `note` has kept."""
+        query = select(deliveries.c.key).where(_of(agent, _NOTE + name))
+        return await self._database.run(lambda db: db.execute(query).scalar())
+
+    async def forget(self, user: str) -> bool:
+        """Drops what waits from and for a Slack user. False if nothing did."""
+        query = select(deliveries.c.id, deliveries.c.body).where(is_waiting, deliveries.c.trigger.contains(LANE))
+
+        def write(db: Connection) -> bool:
+            hers = [row.id for row in db.execute(query) if json.loads(row.body)["slack"]["user"] == user]
+            if hers:
+                db.execute(update(deliveries).where(deliveries.c.id.in_(hers)).values(body=None))
+            return bool(hers)
+
+        return await self._database.write("inbox", write)
 
     async def arm(self, agent: str, trigger: str, schedule: str, now: float, *, afresh: bool) -> float:
         """Records a trigger's schedule, and returns since when it has had it: `now` if it is new, or if `afresh`."""
@@ -86,17 +131,17 @@ class Inbox:
             return None
         return Firing(row.id, attempts=row.attempts, key=row.key, created=row.created, **json.loads(row.body))
 
-    async def set_attempts(self, firing: Firing, attempts: int) -> None:
-        """Records how many times a delivery has been tried."""
-        await self._update(firing, attempts=attempts)
+    async def set_attempts(self, firing: Firing, attempts: int) -> bool:
+        """Records how many times a delivery has been tried. False if it no longer waits."""
+        return await self._update(firing, attempts=attempts)
 
     async def reword(self, firing: Firing, text: str) -> None:
         """Replaces a delivery's message, so that its next attempt is a new turn."""
-        await self._update(firing, body=_body(text, firing.chain))
+        await self._update(firing, body=_body(text, firing.chain, firing.slack))
 
-    async def finish(self, firing: Firing) -> None:
-        """Marks a delivery as done. Its key stays, to catch duplicates."""
-        await self._update(firing, body=None)
+    async def finish(self, firing: Firing) -> bool:
+        """Marks a delivery as done, and returns False if it was. Its key stays, to catch duplicates."""
+        return await self._update(firing, body=None)
 
     async def prune(self, armed: Collection[tuple[str, str]]) -> None:
         """Forgets old keys, and the schedules of all but the `armed` triggers."""
@@ -110,6 +155,6 @@ class Inbox:
 
         await self._database.write("inbox", write)
 
-    async def _update(self, firing: Firing, **values: int | str | None) -> None:
-        query = update(deliveries).where(deliveries.c.id == firing.id)
-        await self._database.write(f"delivery {firing.id}", lambda db: db.execute(query, values))
+    async def _update(self, firing: Firing, **values: int | str | None) -> bool:
+        query = update(deliveries).where(deliveries.c.id == firing.id, is_waiting)
+        return await self._database.write(f"delivery {firing.id}", lambda db: db.execute(query, values).rowcount > 0)

@@ -1,7 +1,7 @@
 """`Deliverer`: runs the turns that no client waits for, tries each again where that may help, and posts its reply."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -60,6 +60,7 @@ class Deliverer:
 
     def __init__(self, turns: TurnDispatcher, environment: Environment, events: Events) -> None:
         self.stopping = asyncio.Event()  # What is cut short from then on is tried again at the next start.
+        self.to_slack: Callable[[AgentHandle, TurnRequest, Reply, str | None], Awaitable[None]] | None = None
         self._turns = turns
         self._environment = environment
         self._events = events
@@ -69,10 +70,13 @@ class Deliverer:
         """Closes the connections to `notify` URLs."""
         await self._notifier.close()
 
-    async def attempt(self, delivery: Delivery) -> float:
+    async def attempt(self, delivery: Delivery, slack_channel: str | None = None) -> float:
         """Runs a delivery's turn. Returns the seconds until its next attempt, or 0 if it has ended."""
         try:
-            end = await self._turns.run(*await delivery.begin())
+            handle, request = await delivery.begin()
+            end = await self._turns.run(handle, request)
+            if self.to_slack:
+                await self.to_slack(handle, request, end.reply, slack_channel)
         except AgentsdError as error:
             return await self._after_failure(delivery, error)
         await self.finish(delivery, end.reply)

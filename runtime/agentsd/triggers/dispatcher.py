@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import datetime
 from zoneinfo import ZoneInfo
@@ -23,14 +24,14 @@ from agentsd.errors import (
 from agentsd.governance.governor import Governor
 from agentsd.registry.handle import AgentHandle
 from agentsd.registry.registry import Registry
-from agentsd.store.inbox import Firing, Inbox
+from agentsd.store.inbox import LANE, Firing, Inbox
 from agentsd.telemetry.events import CHAIN, Event
 from agentsd.triggers.cron import slot_of
 from agentsd.triggers.deliverer import Deliverer, Notice
 from agentsd.triggers.notify import CHAIN_HEADER
 
 log = logging.getLogger(__name__)
-_RETRY_SECONDS = (1, 5, 30, 120, 600)
+RETRY_SECONDS = (1, 5, 30, 120, 600)
 _LATE_SECONDS = 60
 _HOPELESS = (400, 413, 422)  # The provider refuses this very request, and the deliveries behind it would wait in vain.
 _AGAIN = "Your turn for this was cut short, above. Finish it, and repeat no tool call that you made there.\n\n"
@@ -45,6 +46,7 @@ class DeliveryDispatcher:
     governor: Governor
     registry: Registry
     has_peers: bool
+    attempt_slack: Callable[[str, str, Firing], Awaitable[float]] | None = None
 
     async def deliver_all(self, agent: str, trigger: str) -> None:
         """Works off a trigger's inbox, in order. It ends early at a stop, and while the agent does not serve."""
@@ -54,21 +56,25 @@ class DeliveryDispatcher:
                 family = self.registry.find(agent.partition(".")[0])
                 if not (firing and family and family.revision):
                     return
-                CHAIN.set((*firing.chain, f"{agent}/{trigger}"))
-                pause = await self.deliverer.attempt(_TriggerDelivery(self, agent, trigger, firing))
+                CHAIN.set((*firing.chain, f"{agent}/{trigger.partition(LANE)[0]}"))
+                if firing.slack and self.attempt_slack:
+                    pause = await self.attempt_slack(agent, trigger, firing)
+                else:
+                    delivery = TriggerDelivery(self, agent, trigger, firing)
+                    pause = await self.deliverer.attempt(delivery, delivery.slack_channel)
             except Superseded:
                 raise
             except Unavailable as error:
                 log.warning("%s", error)
-                pause = _RETRY_SECONDS[1]
+                pause = RETRY_SECONDS[1]
             except Exception:
                 log.exception("a delivery to %s/%s failed", agent, trigger)
-                pause = _RETRY_SECONDS[0]
+                pause = RETRY_SECONDS[0]
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self.deliverer.stopping.wait(), pause)
 
 
-class _TriggerDelivery:
+class TriggerDelivery:
     """The `Delivery` of one firing.
 
     A cron slot runs at most once. Anything else takes up its turn again, and no tool call is repeated. So does a slot
@@ -82,15 +88,16 @@ class _TriggerDelivery:
         self._config = self._handle.serving().config.triggers.get(trigger) if self._handle else None
         self._is_slot = bool(self._config and self._config.type == "cron")
         self._is_counted = False
-        self.pauses_left = _RETRY_SECONDS[firing.attempts :]
+        self.slack_channel = self._config.slack_channel if self._config else None
+        self.pauses_left = RETRY_SECONDS[firing.attempts :]
 
     async def begin(self) -> tuple[AgentHandle, TurnRequest]:
         handle, config, firing = self._handle, self._config, self._firing
-        if handle is None or config is None:
+        if handle is None or config is None or config.type == "slack":
             raise TurnError("the trigger was removed")
         if self._governor.missions.is_met(handle):
             raise TurnError("the mission is met")
-        if firing.attempts > (0 if self._is_slot and not self._has_peers else len(_RETRY_SECONDS)):
+        if firing.attempts > (0 if self._is_slot and not self._has_peers else len(RETRY_SECONDS)):
             raise TurnError("its turn was cut short")
         await self._governor.require_ready(handle)
         await self._inbox.set_attempts(firing, firing.attempts + 1)  # It is counted first, so that a crash counts too.

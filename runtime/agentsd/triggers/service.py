@@ -6,10 +6,10 @@ import json
 import time
 import uuid
 from collections.abc import Coroutine, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal, NotRequired
+from typing import Any
 
 from agentsd.config.overlay import digest
 from agentsd.config.schema.triggers import TriggerConfig
@@ -18,51 +18,19 @@ from agentsd.governance.governor import Governor
 from agentsd.history.sources.source import Source
 from agentsd.registry.handle import AgentHandle
 from agentsd.settings import Settings
-from agentsd.store.inbox import Inbox
+from agentsd.store.inbox import LANE, Inbox
 from agentsd.telemetry.events import Event, without_user
 from agentsd.triggers import cron, file_watch
+from agentsd.triggers.active import ActiveTrigger, TriggerStatus
 from agentsd.triggers.scheduler import Scheduler
-from agentsd.util.shapes import Time, TypedDict
+from agentsd.triggers.slack.connection import listen
+from agentsd.triggers.slack.work import Arrival, read_payload
 from agentsd.util.text import as_data, cut, well_formed
 from agentsd.util.threads import Tasks, in_thread
 
 _PRUNE_SECONDS = 3600
 _WATCH_RETRY_SECONDS, _OUTAGE_RETRY_SECONDS = 5, 0.5
 _CAUSE = "#"  # begins the link of a chain that is no trigger, but stands for the first journal event in it
-
-
-class TriggerStatus(TypedDict):
-    """The state of a trigger."""
-
-    type: Literal["cron", "webhook", "file_watch", "event"]
-    error: str | None
-    next: NotRequired[Time | None]
-    """When a cron trigger is next due."""
-
-
-@dataclass(eq=False)
-class ActiveTrigger:
-    """A trigger of a serving revision, with the task that is its source."""
-
-    handle: AgentHandle
-    name: str
-    config: TriggerConfig
-    task: asyncio.Task[None] | None = None
-    error: str | None = None
-    _next_slot: datetime | None = None
-
-    def next_time(self) -> str | None:
-        """When a cron trigger is next due. It is worked out once for each slot."""
-        now = time.time()
-        if self._next_slot is None or self._next_slot.timestamp() <= now:
-            self._next_slot = next(cron.slots(self.config, now), None)
-        return self._next_slot.isoformat() if self._next_slot else None
-
-    @property
-    def identity(self) -> object:
-        """What its task depends on. A new message or notify URL does not restart it."""
-        config = self.config
-        return config.type, config.schedule, config.timezone, config.path, config.patterns
 
 
 @dataclass(eq=False, repr=False)
@@ -152,7 +120,7 @@ class Triggers:
 
     def is_active(self, agent: str, trigger: str) -> bool:
         """True if the agent has that trigger now."""
-        return self.find(agent, trigger) is not None
+        return self.find(agent, trigger.partition(LANE)[0]) is not None
 
     def configs(self) -> list[TriggerConfig]:
         """The configuration of each active trigger."""
@@ -212,6 +180,19 @@ class Triggers:
         ):
             self._scheduler.deliver_soon(handle.name, name)
         return new
+
+    async def accept_slack(self, active: ActiveTrigger, arrival: Arrival | None) -> None:
+        """Stores a Slack trigger's work, unless its key has been here before. Raises `AgentsdError`."""
+        if arrival is None:
+            return
+        await self._unpaused(active)
+        (work, key, text), agent = arrival, active.handle.name
+        if self.find(agent, active.name) is None:
+            raise NotFound(f"{agent} no longer has the trigger {active.name}")
+        text, lane = well_formed(self._source.loader.environment.scrub(text)), work.lane(active.name)
+        room = None if work.kind == "post" else self._settings.max_waiting_deliveries
+        if await self._inbox.add(agent, lane, key, text, [], room, asdict(work)):
+            self._scheduler.deliver_soon(agent, lane)
 
     async def publish(self, topic: str, key: str | None, payload: str, chain: Sequence[str] = ()) -> list[str]:
         """Offers an event to the triggers of its topic, and names those that took it. A full one raises, afterwards."""
@@ -275,9 +256,16 @@ class Triggers:
             work = self._keep_time(active, time.time(), catch_up=starting)
         elif active.config.type == "file_watch":
             work = self._watch(active, time.time_ns(), catch_up=starting)
+        elif active.config.type == "slack":
+            work = self._listen_to_slack(active)
         else:
             return None
         return self._tasks.start(work)
+
+    async def _listen_to_slack(self, active: ActiveTrigger) -> None:
+        with contextlib.suppress(Unavailable):
+            await self.wake_all()  # Its threads have queues of their own.
+        await listen(active, self._source.loader.environment, lambda it: self.accept_slack(active, read_payload(it)))
 
     async def _keep_time(self, active: ActiveTrigger, since: float, *, catch_up: bool) -> None:
         config = active.config

@@ -28,7 +28,12 @@ def proves_secret(trigger: TriggerConfig, environment: Environment, headers: Map
 
 def verify_signature(secret: str, scheme: str | None, headers: Mapping[str, str], body: bytes) -> bool:
     """True if a request proves `secret` by `scheme`, or by any if that is None. `headers` has names in lower case."""
-    checks = {"github": signed_as_github, "standard": _signed_as_standard, "bearer": _bears}
+    checks = {
+        "github": signed_as_github,
+        "standard": _signed_as_standard,
+        "pagerduty": _signed_as_pagerduty,
+        "bearer": _bears,
+    }
     return bool(secret) and any(
         check(secret, headers, body) for name, check in checks.items() if scheme in (None, name)
     )
@@ -55,6 +60,14 @@ def _signed_as_standard(secret: str, headers: Mapping[str, str], body: bytes) ->
     except (WebhookVerificationError, ValueError):
         return False
     return True
+
+
+def _signed_as_pagerduty(secret: str, headers: Mapping[str, str], body: bytes) -> bool:
+    """While a secret is rotated, the header has a signature for each."""
+    if not (given := headers.get("x-pagerduty-signature")):
+        return False
+    expected = f"v1={hmac.new(secret.encode(), body, hashlib.sha256).hexdigest()}"
+    return any(constant_time_equal(each, expected) for each in given.split(","))
 
 
 def _bears(secret: str, headers: Mapping[str, str], body: bytes) -> bool:

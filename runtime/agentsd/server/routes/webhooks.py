@@ -1,8 +1,9 @@
 """The routes that wake agents from outside: webhooks and published events."""
 
-from typing import Annotated, NotRequired
+from typing import Annotated, NotRequired, cast
 
-from fastapi import FastAPI, HTTPException, Path, Request
+from fastapi import FastAPI, HTTPException, Path, Request, Response
+from fastapi.responses import JSONResponse
 
 from agentsd.config.schema.triggers import TOPIC
 from agentsd.config.variables import Environment
@@ -12,9 +13,12 @@ from agentsd.registry.registry import Registry
 from agentsd.server.access import ADMIN, ANYONE, is_admin_of
 from agentsd.server.requests import header
 from agentsd.server.routing import route
+from agentsd.triggers.active import ActiveTrigger
 from agentsd.triggers.notify import CHAIN_HEADER
 from agentsd.triggers.payloads import event_name, is_ping, payload_text
 from agentsd.triggers.service import Triggers
+from agentsd.triggers.slack.connection import signed_payload
+from agentsd.triggers.slack.work import read_payload
 from agentsd.triggers.webhook_signatures import DELIVERY_HEADERS, proves_secret
 from agentsd.util.shapes import TypedDict
 from agentsd.util.threads import in_thread
@@ -25,11 +29,13 @@ SIGNATURE_HEADERS = {
     "X-Hub-Signature-256": "GitHub's signature of the body with the secret. A bearer token can stand in for it.",
     "webhook-signature": "The Standard Webhooks signature of the body with the secret.",
     "webhook-timestamp": "The Unix time that `webhook-signature` covers.",
+    "X-PagerDuty-Signature": "PagerDuty's signatures of the body, one of them with the secret.",
 }
 _DELIVERY_HEADERS = {
     "webhook-id": "The delivery's id, by which a repeat is dropped. A Standard Webhooks signature covers it.",
     "X-GitHub-Delivery": "The delivery's id, if there is no `webhook-id`.",
     "Idempotency-Key": "The delivery's id, if neither of those is given.",
+    "X-Webhook-Id": "The delivery's id, beside PagerDuty's signature.",
     CHAIN_HEADER: "The triggers that led here. A `notify` request sends it, so that a loop is noticed.",
 }
 _EVENT_HEADER = {"X-GitHub-Event": "The kind of event, which the agent is told. `ping` starts no turn."}
@@ -56,6 +62,15 @@ class EventReceipt(TypedDict):
 def add_routes(app: FastAPI, registry: Registry, triggers: Triggers, environment: Environment) -> None:
     """Adds the routes that store deliveries for triggers."""
 
+    async def from_slack(request: Request, active: ActiveTrigger, body: bytes) -> Response:
+        payload = await in_thread(signed_payload, active.config, environment, request.headers, body)
+        if payload is None:
+            raise HTTPException(401, "the request has no valid signature of Slack's")
+        if payload.get("type") == "url_verification":
+            return JSONResponse({"challenge": payload.get("challenge")})
+        await triggers.accept_slack(active, read_payload(payload))
+        return Response()
+
     @route(
         app,
         "POST /hooks/{agent}/{trigger}",
@@ -70,6 +85,8 @@ def add_routes(app: FastAPI, registry: Registry, triggers: Triggers, environment
         if (family := registry.find(agent.partition(".")[0])) and family.revision is None:
             raise Unavailable("the agent is not running")
         active = triggers.find(agent, trigger)
+        if active and active.config.signing_secret:  # Slack wants 200, in a form of its own.
+            return cast(DeliveryReceipt, await from_slack(request, active, body))
         if active is None or active.config.type != "webhook":
             raise NotFound("there is no such webhook")
         if not is_admin_of(request, agent) and not await in_thread(
@@ -103,7 +120,8 @@ def add_routes(app: FastAPI, registry: Registry, triggers: Triggers, environment
 
 
 def _delivery_id(request: Request) -> str | None:
-    given = header(request, *DELIVERY_HEADERS)
+    of_pagerduty = ["x-webhook-id"] if "x-pagerduty-signature" in request.headers else []  # Others name the hook so.
+    given = header(request, *DELIVERY_HEADERS, *of_pagerduty)
     return given and checked_id(given, "a delivery id")
 
 

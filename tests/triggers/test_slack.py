@@ -1,0 +1,219 @@
+import json
+import threading
+from pathlib import Path
+
+import pytest
+
+from agentsd.config.schema import ProcessConfig
+from agentsd.config.schema.triggers import TriggerConfig
+from cluster.conftest import cluster, forge  # noqa: F401
+from support.daemon import CHAT_TOKEN
+from support.provider import Answer, Provider
+from support.slack import APP_TOKEN, BOT_TOKEN, SIGNING_SECRET, Slack, signed
+from support.waiting import wait_for
+from triggers.helpers import NOBODY, base, hook
+
+REFUND = {"description": "Refund.", "code": "def run(amount: int):\n    return f'refunded {amount}'"}
+
+
+@pytest.fixture
+def slack(monkeypatch):
+    with Slack() as slack:
+        values = {"BOT_TOKEN": BOT_TOKEN, "APP_TOKEN": APP_TOKEN, "SIGNING_SECRET": SIGNING_SECRET, "URL": slack.url}
+        for name, value in values.items():
+            monkeypatch.setenv(f"SLACK_{name}", value)
+        yield slack
+    assert slack.pings == []
+
+
+def team(*, socket=True, **keys):
+    way = {"app_token": "${SLACK_APP_TOKEN}"} if socket else {"signing_secret": "${SLACK_SIGNING_SECRET}"}
+    return {"type": "slack", "bot_token": "${SLACK_BOT_TOKEN}", "base_url": "${SLACK_URL}", **way, **keys}
+
+
+def conversation(post):
+    return f"slack:team:{post['channel']}:{post.get('thread_ts') or post['ts']}"
+
+
+def words(text):
+    return text.partition("\n\n(From the participant")[0]
+
+
+def read_by_model(provider):
+    return [words(each["content"]) for each in provider.requests[-1]["messages"] if each["role"] != "system"]
+
+
+def journal(node, kind):
+    return [each for each in node.get("/api/events", limit=1000) if each["kind"] == kind]
+
+
+@pytest.mark.parametrize(
+    ("keys", "error"),
+    [
+        ({"triggers": {"team": {"type": "slack"}}}, "needs bot_token"),
+        ({"triggers": {"team": team(signing_secret="x")}}, "either app_token or signing_secret"),
+        ({"triggers": {"team": team(trusted=True)}}, "takes no trusted"),
+        ({"triggers": {"team": team(approvers=["@ann"])}}, "member ids"),
+        ({"triggers": {"team": team()}, "handoff": True}, "handoff does not work with a slack trigger"),
+        ({"triggers": {"in": hook(slack_channel="C1")}}, "exactly one slack trigger"),
+        ({"triggers": {"team": team(), "in": hook(slack_channel="#ops")}}, "channel's id"),
+    ],
+)
+def test_what_cannot_work_is_refused_by_name(keys, error):
+    with pytest.raises(ValueError, match=error):
+        ProcessConfig.model_validate({"instructions": "Hi.", **keys})
+
+
+def test_only_a_person_writes_a_slack_trigger_or_a_channel():
+    assert TriggerConfig(**team()).person_only_reason() == "only a person can add a slack trigger"
+    assert TriggerConfig(**hook(slack_channel="C1")).person_only_reason() == "only a person can set slack_channel"
+
+
+@pytest.mark.slow
+def test_a_thread_is_a_conversation_through_a_reload_and_a_kill(agents, daemon, provider, slack):
+    allow = {"allow_trigger_management": True}
+    agents.write("bot.yaml", base(provider, allow, triggers={"team": team()}))
+    node, first = daemon(), slack.message("is a &lt; b?")
+    thread = first["event"]["ts"]
+    twin = slack.event(**first["event"] | {"type": "message", "channel_type": "channel"})
+    provider.script.append(Answer("<!channel> <@UBOB> @here yes"))
+    own = slack.message("echo", channel="D1", bot_id="B1")
+    assert all(slack.send(each) for each in (first, first, twin, slack.event(**first["event"]), own))
+    post = slack.posted(1)
+    assert (post["thread_ts"], post["text"]) == (thread, "&lt;!channel&gt; &lt;@UBOB&gt; @\u200bhere yes")
+
+    agents.write("bot.yaml", base(provider, allow, instructions="Be kind.", triggers={"team": team()}))
+    wait_for(lambda: node.status("bot")["reload_count"])
+    provider.script.append(Answer(wait=(held := threading.Event())))
+    second = slack.message("sure?", "UBOB", thread)
+    assert slack.send(second)
+    wait_for(lambda: len(provider.requests) == 2)
+    assert slack.send(slack.message("meanwhile", channel="D1"))
+    direct = slack.posted(2)
+    assert (direct["text"], slack.opened) == ("[Be kind.] meanwhile", 1)
+    wait_for(lambda: slack.send(slack.reaction(direct, "+1::skin-tone-2", "UANN")) and journal(node, "feedback"))
+    node.kill()
+    held.set()
+    node.start()
+    assert words(slack.posted(3)["text"]) == "[Be kind.] sure?"
+    assert read_by_model(provider) == ["is a < b?", "<!channel> <@UBOB> @here yes", "sure?"]
+    assert [each["user"] for each in node.messages("bot", conversation(post))] == ["UANN", "UANN", "UBOB", "UBOB"]
+
+    slack.ask_to_reconnect()
+    wait_for(lambda: slack.opened == 3 and len(slack.sockets) == 1)
+    slack.failures.append(429)
+    assert slack.send(second)
+    assert slack.send(slack.message('/add_trigger {"trigger_type": "slack"}'))
+    assert "Error" in slack.posted(4)["text"]
+    assert list(node.status("bot")["triggers"].items()) == [("team", {"type": "slack", "error": None})]
+    node.say("bot", "let me in", conversation(post), headers={"Authorization": f"Bearer {CHAT_TOKEN}"}, user="UANN")
+    assert read_by_model(provider) == ["let me in"]
+
+    agents.write("bot.yaml", base(provider))
+    wait_for(lambda: not slack.sockets)
+    assert "Traceback" not in node.output
+
+
+@pytest.mark.slow
+def test_only_the_right_persons_click_decides_a_call(agents, daemon, provider, slack):
+    rules = {"refund": {"approval": True}, "cancel": {"approval": True, "approver": "user"}}
+    triggers = {"team": team(socket=False, approvers=["UBOSS"]), "in": hook(slack_channel="C2")}
+    tools = {"refund": REFUND, "cancel": REFUND}
+    agents.write("bot.yaml", base(provider, triggers=triggers, tools=tools, tool_rules=rules))
+    node = daemon()
+    url, challenge = f"{node.url}/hooks/bot/team", json.dumps({"type": "url_verification", "challenge": "abc"})
+    for headers in ({}, signed(challenge, "other"), signed(challenge, age=400), signed("other")):
+        assert node.http.post(url, content=challenge, headers=headers).status_code == 401
+    assert node.http.post(url, content=challenge, headers=NOBODY | signed(challenge)).json() == {"challenge": "abc"}
+    for bad in ("[", '{"type": "event_callback"}'):
+        assert node.http.post(url, content=bad, headers=signed(bad)).status_code == 400
+
+    assert slack.send(slack.message('/refund {"amount": 5}'), url)
+    asked = slack.posted(2)
+    assert '"amount": 5' in asked["blocks"][0]["text"]["text"]
+    mine, approve, late = (slack.click(asked, "Approve", user) for user in ("UANN", "UBOSS", "UBOSS"))
+    assert slack.send(mine, url)
+    assert "not among the approvers" in wait_for(lambda: slack.ephemeral)[0]["text"]
+    assert not journal(node, "call_approved")
+    assert all(slack.send(each, url) for each in (approve, approve, late))
+    outcome = slack.posted(3)
+    assert "refunded 5" in outcome["text"]
+    assert outcome["thread_ts"] == asked["thread_ts"]
+    wait_for(lambda: len(slack.ephemeral) == 2)
+    assert asked["blocks"] == []
+    assert [each["data"]["by"] for each in journal(node, "call_approved")] == ["slack:UBOSS"]
+
+    assert slack.send(slack.message('/cancel {"amount": 6}'), url)
+    asked = slack.posted(4)
+    assert slack.send(slack.click(asked, "Reject", "UBOSS"), url)
+    assert slack.send(slack.click(asked, "Approve", "UANN"), url)
+    assert "refunded 6" in slack.posted(5)["text"]
+    assert "only the person who asked" in slack.ephemeral[2]["text"]
+
+    provider.script += [Answer(calls=[("refund", {"amount": 7})]), Answer("I have asked.")]
+    node.http.post("/hooks/bot/in", content="alert").raise_for_status()
+    asked = slack.posted(7)
+    assert slack.send(slack.click(asked, "Reject", "UBOSS"), url)
+    outcome = slack.posted(8)
+    assert (outcome["channel"], outcome["thread_ts"]) == ("C2", slack.posts[5]["ts"])
+    assert "rejected" in outcome["text"]
+    assert "Traceback" not in node.output
+
+
+@pytest.mark.slow
+def test_a_triggers_reply_begins_a_thread_and_erasure_covers_it(agents, daemon, slack):
+    with Provider("anthropic") as provider:
+        triggers = {"team": team(), "in": hook(slack_channel="C1"), "lost": hook(slack_channel="C9")}
+        agents.write("bot.yaml", base(provider, triggers=triggers))
+        node = daemon()
+        provider.script += [Answer("Disk is full."), Answer("x" * 5000), Answer("Lost.")]
+        slack.failures.append(503)
+        node.http.post("/hooks/bot/in", content="private payload").raise_for_status()
+        root = slack.posted(1)
+        node.http.post("/hooks/bot/in", content="another").raise_for_status()
+        assert slack.posted(3)["thread_ts"] == slack.posts[1]["ts"]
+        node.http.post("/hooks/bot/lost").raise_for_status()
+        assert "channel_not_found" in wait_for(lambda: journal(node, "notify_failed"))[0]["message"]
+        assert slack.send(slack.reaction(root, "-1", "UBOB"))
+        assert wait_for(lambda: journal(node, "feedback"))[0]["data"]["conversation"] == "trigger:in"
+
+        assert slack.send(slack.message("which zanzibar?", thread=root["ts"]))
+        assert slack.posted(4)["thread_ts"] == root["ts"]
+        assert read_by_model(provider)[-2:] == ["Disk is full.", "which zanzibar?"]
+        assert "payload" not in json.dumps(provider.requests[-1])
+
+        provider.script.append(Answer(wait=(held := threading.Event())))
+        assert all(slack.send(slack.message(f"zanzibar {number}", thread=root["ts"])) for number in range(2))
+        wait_for(lambda: not provider.script)
+        node.http.delete("/api/users/UANN").raise_for_status()
+        held.set()
+        assert slack.send(slack.message("and now?", "UBOB", root["ts"]))
+        assert words(slack.posted(5)["text"]).endswith("and now?")
+        assert "zanzibar" not in json.dumps(provider.requests[-1])
+        stored = b"".join(each.read_bytes() for each in Path(node.directory).parent.rglob("*.db*"))
+        assert (b"and now?" in stored, b"zanzibar" in stored, b"UANN" in stored) == (True, False, False)
+
+        node.http.post("/api/agents/bot/suspend", json={}).raise_for_status()
+        assert slack.send(slack.message("anyone?", "UBOB"))
+        assert "could not answer" in slack.posted(6)["text"]
+        assert provider.refused == []
+        assert "Traceback" not in node.output
+
+
+@pytest.mark.slow
+def test_a_retried_event_is_answered_once_in_a_cluster(cluster, provider, slack):  # noqa: F811
+    keys = {"tools": {"refund": REFUND}, "tool_rules": {"refund": {"approval": True}}}
+    nodes = cluster.start(
+        {"bot.yaml": base(provider, triggers={"team": team(approvers=["UBOSS"])}, **keys)}, cluster.nodes[:2]
+    )
+    wait_for(lambda: len(slack.sockets) == 2)
+    event = slack.message('/refund {"amount": 5}')
+    assert all(slack.send(event) for _ in range(4))
+    click = slack.click(slack.posted(2), "Approve", "UBOSS")
+    assert all(slack.send(click) for _ in range(2))
+    assert "refunded 5" in slack.posted(3)["text"]
+    assert slack.send(slack.message("thanks", "UBOB", event["event"]["ts"]))
+    post = slack.posted(4)
+    assert (words(post["text"]), len(provider.requests)) == ("[Be terse.] thanks", 4)
+    nodes[0].http.delete("/api/users/UANN").raise_for_status()
+    assert "/refund" not in json.dumps(nodes[1].messages("bot", conversation(post)))
