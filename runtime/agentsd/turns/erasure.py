@@ -157,6 +157,7 @@ class UserData:
         """Ends the user's turns, and deletes all of it. One that was cut short can be repeated."""
         store, user = self.store, User.of(user).id
         had_tokens = await store.user_tokens.forget(user)
+        had_waiting = await store.inbox.forget(user)
         await record_erasure(store.database, user)
         await self.turns.end_turns_of(user_digest(user))
         memories, events = await store.memory.of_user(user), await store.journal.of_user(user)
@@ -167,7 +168,7 @@ class UserData:
             if each["user"] == user:
                 await store.delete_conversation(each["agent"], each["id"], None)
         items = await store.items.of_user(user, str)
-        had_data = bool(conversations or memories or events or copies or had_tokens or items)
+        had_data = bool(conversations or memories or events or copies or had_tokens or had_waiting or items)
         await self._erase_copies(user, had_data)
         counts = {"conversations": len(conversations), "memories": len(memories)}
         message = f"erased a user: {', '.join(f'{what}: {count}' for what, count in counts.items())}"
