@@ -34,7 +34,7 @@ from agentsd.config.schema.tools import (
     checked_tool_name,
     delegate_tool,
 )
-from agentsd.config.schema.triggers import ChildConfig, TriggerConfig
+from agentsd.config.schema.triggers import ChildConfig, TriggerConfig, check_slack_use
 from agentsd.config.schema.users import ToolRule, UsersConfig
 from agentsd.config.variables import Setting, settings_in
 
@@ -174,6 +174,11 @@ class ProcessConfig(Section):
             raise fault("client_tools do not work with a graph, whose tools are fixed when it is built", "client_tools")
         for name in self.tool_rules.keys() & self.client_tools:
             raise fault(f"tool_rules.{name}: the client runs that tool, so no rule can hold for it", "tool_rules")
+        return self
+
+    @model_validator(mode="after")
+    def _fits_slack(self) -> Self:
+        check_slack_use(self.triggers, handoff=self.handoff)
         return self
 
     @field_validator("output_schema")
