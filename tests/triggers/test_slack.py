@@ -109,7 +109,8 @@ def test_a_thread_is_a_conversation_through_a_reload_and_a_kill(agents, daemon, 
     node.say("bot", "let me in", conversation(post), headers={"Authorization": f"Bearer {CHAT_TOKEN}"}, user="UANN")
     assert read_by_model(provider) == ["let me in"]
 
-    agents.write("bot.yaml", base(provider))
+    agents.write("bot.yaml", base(provider, triggers={"team": team(app_token="wrong")}))
+    assert wait_for(lambda: node.status("bot")["triggers"]["team"]["error"]) == "Slack answered invalid_auth"
     wait_for(lambda: not slack.sockets)
     assert "Traceback" not in node.output
 
@@ -150,9 +151,11 @@ def test_only_the_right_persons_click_decides_a_call(agents, daemon, provider, s
     assert "refunded 6" in slack.posted(5)["text"]
     assert "only the person who asked" in slack.ephemeral[2]["text"]
 
+    node.say("bot", '/refund {"amount": 99}', "trigger:in")  # An operator's call is none of the channel's business.
     provider.script += [Answer(calls=[("refund", {"amount": 7})]), Answer("I have asked.")]
     node.http.post("/hooks/bot/in", content="alert").raise_for_status()
     asked = slack.posted(7)
+    assert '"amount": 7' in asked["text"]
     assert slack.send(slack.click(asked, "Reject", "UBOSS"), url)
     outcome = slack.posted(8)
     assert (outcome["channel"], outcome["thread_ts"]) == ("C2", slack.posts[5]["ts"])
@@ -193,6 +196,8 @@ def test_a_triggers_reply_begins_a_thread_and_erasure_covers_it(agents, daemon, 
         stored = b"".join(each.read_bytes() for each in Path(node.directory).parent.rglob("*.db*"))
         assert (b"and now?" in stored, b"zanzibar" in stored, b"UANN" in stored) == (True, False, False)
 
+        taking = {"conversation": conversation(root), "by": "Eve"}
+        assert "answer in the thread" in node.http.post("/api/agents/bot/take_over", json=taking).text
         node.http.post("/api/agents/bot/suspend", json={}).raise_for_status()
         assert slack.send(slack.message("anyone?", "UBOB"))
         assert "could not answer" in slack.posted(6)["text"]

@@ -77,7 +77,7 @@ class SlackOutbox:
                 thread = SlackThread(active.name, *place.split(":"))
                 await self._begin_conversation(agent, thread, firing.text, work)
         if work.source and thread.ts:
-            await self._ask_approvers(active, thread, work.source)
+            await self._ask_approvers(active, thread, work, firing.created)
 
     async def _begin_conversation(self, agent: str, thread: SlackThread, text: str, work: SlackWork) -> None:
         """The people in a thread get the trigger's reply, and nothing else of its conversation."""
@@ -87,11 +87,14 @@ class SlackOutbox:
             first = Message("assistant", text, commit=work.commit, turn=turn)
             await log.append(agent, thread.conversation, [first], owner=Owner(is_shared=True))
 
-    async def _ask_approvers(self, active: ActiveTrigger, thread: SlackThread, source: str) -> None:
-        agent = active.handle.name
+    async def _ask_approvers(self, active: ActiveTrigger, thread: SlackThread, posted: SlackWork, until: float) -> None:
+        """Asks about a thread's calls. Of a trigger's conversation, which has other turns, only about this reply's."""
+        agent, source = active.handle.name, posted.source
         for call in await self.store.calls.unsettled():
+            is_its_own = call.created <= until if call.depth else call.turn == posted.reply
             if (
                 (call.state, call.approver) == ("pending", "operator")
+                and (is_its_own or source == thread.conversation)
                 and await self.store.conversations.asked_in(call.agent, call.conversation) == (agent, source)
                 and await self.store.inbox.noted(agent, f"call:{call.id}") is None
             ):
