@@ -81,7 +81,8 @@ class Settings(BaseModel):
     chat_token: SecretStr | None = None
     """A token that opens only `/v1`, for customers' traffic."""
     allowed_origins: Annotated[tuple[str, ...], BeforeValidator(_origins)] = ()
-    """The sites whose pages may call `/v1`, with commas between, as in `https://shop.example`. `*` is any."""
+    """The sites whose pages may call `/v1` and `/mcp`, with commas between, as in `https://shop.example`. `*` is
+    any."""
     commit_edits: bool | None = None
     """Whether valid edits are committed to the branch. By default, if the directory is its repository's root."""
     env: str | None = None

@@ -45,7 +45,7 @@ class ProcessConfig(Section):
     """The configuration of one agent."""
 
     description: str = ""
-    """A note for people. The model does not see it."""
+    """A note for people, and for MCP clients without a user's token. The agent's model does not see it."""
     model: Model = "echo"
     """`provider:NAME`, `echo`, or a mapping with `name` and connection settings."""
     extends: Texts = Field(default_factory=list)

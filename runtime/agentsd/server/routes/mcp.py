@@ -43,7 +43,8 @@ def add_routes(app: FastAPI, registry: Registry, turns: TurnDispatcher, store: S
 
     def descriptions(request: Request) -> dict[str, str]:
         revisions = {name: registry.get(name).revision for name in registry.names() if principal_of(request).sees(name)}
-        return {name: revision.config.description for name, revision in revisions.items() if revision}
+        is_customer = principal_of(request).user is not None  # The description is a note for the team.
+        return {name: "" if is_customer else it.config.description for name, it in revisions.items() if it}
 
     async def ask(sender: Sender, agent: str, message: str, conversation: str | None) -> Reply:
         principal_of(sender.request).require(agent)
