@@ -69,7 +69,7 @@ class OwnConversations:
     ) -> SeenConversationDict:
         """What came `after`. If that is nothing, it waits so many seconds for a turn's end or a change of hands."""
         name, watch = await customer.conversation(self.store, agent, given), self.store.conversations.watch
-        if await self.store.conversations.owner(agent, name) and not await customer.is_in(self.store, agent, name):
+        if await self._is_anothers(customer, agent, name):
             raise _not_hers(agent, given)
         read = partial(self._read, customer, agent, name, given, limit, whole_turns=bool(wait))
         deadline = asyncio.get_running_loop().time() + wait
@@ -113,13 +113,17 @@ class OwnConversations:
             raise _not_hers(agent, given)
         return name
 
+    async def _is_anothers(self, customer: Customer, agent: str, name: str) -> bool:
+        is_stored = await self.store.conversations.owner(agent, name)
+        return bool(is_stored) and not await customer.is_in(self.store, agent, name)
+
     async def _read(
         self, customer: Customer, agent: str, name: str, given: str, limit: int, after: int, *, whole_turns: bool
     ) -> SeenConversationDict:
         running = await self.turns.is_running(agent, name)  # First, so that a turn which is over has all been read.
         which: Any = (agent, name, customer.user, after, limit)
         page = await self.store.database.read(lambda db: read_own(db, *which, whole_turns=whole_turns))
-        if page is None and running and not await self.store.conversations.owner(agent, name):
+        if page is None and running and not await self._is_anothers(customer, agent, name):
             page = OwnPage([], 0, False, [], None)  # A first message is stored with the model's first answer.
         if page is None:
             raise _not_hers(agent, given)
