@@ -7,6 +7,7 @@ import pytest
 from agentsd.errors import InvalidInput
 from documents.samples import data_url, docx_with, file_part, sample
 from support.forge import Forge
+from support.provider import Answer
 from users.shop import files_with
 from web.shop import FUNCTIONS, Customer, events_in, said
 
@@ -105,3 +106,13 @@ async def test_a_demand_for_a_tool_that_is_not_allowed_is_refused(server):
         assert refused.status_code == 400 and "'extract', which the agent's client_tools does not" in refused.text
     for tools, choice in (([other], "auto"), (FUNCTIONS, "required"), ([other, *FUNCTIONS], FUNCTIONS[0])):
         assert (await server.chat("Hi", tools=tools, tool_choice=choice)).status_code == 200
+
+
+@pytest.mark.slow
+async def test_another_file_of_the_same_name_is_an_edit(server, provider):
+    provider.respond = lambda _: Answer("ok")
+    ok, hello = {"role": "assistant", "content": "ok"}, {"role": "user", "content": "Hello"}
+    await server.chat([hello])
+    await server.chat([hello, ok, user(ASK, file_part("a.txt", b"First"))])
+    await server.chat([hello, ok, user(ASK, file_part("a.txt", b"Second")), ok, user(ASK)])
+    assert "Second" in str(prompt(provider)) and "First" not in str(prompt(provider))

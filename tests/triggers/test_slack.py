@@ -1,3 +1,4 @@
+import asyncio
 import json
 import threading
 from pathlib import Path
@@ -10,7 +11,7 @@ from cluster.conftest import cluster, forge  # noqa: F401
 from support.daemon import CHAT_TOKEN
 from support.provider import Answer, Provider
 from support.slack import APP_TOKEN, BOT_TOKEN, SIGNING_SECRET, Slack, signed
-from support.waiting import wait_for
+from support.waiting import until, wait_for
 from triggers.helpers import NOBODY, base, hook
 
 REFUND = {"description": "Refund.", "code": "def run(amount: int):\n    return f'refunded {amount}'"}
@@ -222,3 +223,18 @@ def test_a_retried_event_is_answered_once_in_a_cluster(cluster, provider, slack)
     assert (words(post["text"]), len(provider.requests)) == ("[Be terse.] thanks", 4)
     nodes[0].http.delete("/api/users/UANN").raise_for_status()
     assert "/refund" not in json.dumps(nodes[1].messages("bot", conversation(post)))
+
+
+@pytest.mark.slow
+async def test_a_reply_outlasts_a_rename_and_a_refusal_is_no_silence(agents, serve, provider, slack):
+    agents.write("bot.yaml", base(provider, triggers={"team": team()}))
+    runtime = (await serve()).runtime
+    provider.script.append(Answer(finish="content_filter", wait=(release := threading.Event())))
+    await asyncio.to_thread(slack.send, slack.message("Hello"))
+    await until(lambda: provider.requests)
+    renaming = asyncio.create_task(runtime.rename("bot", "helper"))
+    await asyncio.sleep(0.3)
+    release.set()
+    await renaming
+    [post] = await until(lambda: slack.posts)
+    assert post["text"].endswith("(The model refused to answer.)")

@@ -40,6 +40,11 @@ def placeholder(cause: object) -> str:
     return f"[An attachment was left out: {cause}]"
 
 
+def attached_digests(content: str) -> list[str]:
+    """What stands for the text of each file in a user's message."""
+    return [found[2] for found in _OPENING.finditer(content)] if "[Attached: " in content else []
+
+
 def without_attached_text(content: str) -> str:
     """A user's message with only the name of each file."""
     if "[Attached: " not in content:

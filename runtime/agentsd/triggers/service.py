@@ -187,8 +187,8 @@ class Triggers:
             return
         await self._unpaused(active)
         (work, key, text), agent = arrival, active.handle.name
-        if self.find(agent, active.name) is None:
-            raise NotFound(f"{agent} no longer has the trigger {active.name}")
+        if self.find(agent, active.name) is None:  # After a rename, whoever asks tries again under the new name.
+            raise Unavailable(f"{agent} no longer has the trigger {active.name}")
         text, lane = well_formed(self._source.loader.environment.scrub(text)), work.lane(active.name)
         room = None if work.kind == "post" else self._settings.max_waiting_deliveries
         if await self._inbox.add(agent, lane, key, text, [], room, asdict(work)):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import takewhile
 
-from agentsd.conversation.attachment import without_attached_text
+from agentsd.conversation.attachment import attached_digests, without_attached_text
 from agentsd.conversation.message import Message, split_turns
 from agentsd.conversation.request import ClientPlace
 from agentsd.conversation.turn import Turn
@@ -34,11 +34,13 @@ class _Exchange:
     index: int  # among all turns
     question: str
     reply: str | None  # None if it has been erased, while a client may still have it
+    files: Sequence[str] = ()  # their digests; none if the client has kept only their names
 
     def matches(self, other: "_Exchange") -> bool:
         """True if both are the same turn, though a front end may wrap a question, or decorate or cut short a reply."""
         is_same_reply = self.reply is None or other.reply is None or _overlap(self.reply, other.reply)
-        return _overlap(self.question, other.question) and is_same_reply
+        has_same_files = not (self.files and other.files) or self.files == other.files
+        return _overlap(self.question, other.question) and is_same_reply and has_same_files
 
 
 async def follow_client(transcript: StoredTranscript, turn: Turn) -> None:
@@ -207,12 +209,13 @@ def _last_match(ours: list[_Exchange], theirs: list[_Exchange]) -> tuple[_Exchan
 def _exchanges(turns: Sequence[Sequence[Message]]) -> list[_Exchange]:
     found = []
     for index, turn in enumerate(turns):
-        questions = [without_attached_text(message.content) for message in turn if message.role == "user"]
+        questions = [message.content for message in turn if message.role == "user"]
         reply = " ".join(
             message.content for message in turn if message.role == "assistant" and message.source != "graph"
         )
         if questions and turn[-1].is_answer and reply.strip() and not turn[0].is_from_runtime:
-            found.append(_Exchange(index, questions[-1], None if any(each.erased for each in turn) else reply))
+            question, files = without_attached_text(questions[-1]), attached_digests(questions[-1])
+            found.append(_Exchange(index, question, None if any(each.erased for each in turn) else reply, files))
     return found
 
 

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 _quiet = logging.Logger("slack_sdk", logging.CRITICAL)  # The library's own log would quote messages and tickets.
 _TIMEOUT_SECONDS, _LOOK_SECONDS, _RECONNECT_SECONDS = 15, 1, (1, 5, 30, 60)
-_MAY_PASS = ("internal_error", "fatal_error", "service_unavailable", "request_timeout", "invalid_auth", "token_expired")
+_OF_A_ROTATION = ("invalid_auth", "token_expired", "token_revoked")
+_MAY_PASS = ("internal_error", "fatal_error", "service_unavailable", "request_timeout", *_OF_A_ROTATION)
 Receive = Callable[[Any], Awaitable[object]]
 
 

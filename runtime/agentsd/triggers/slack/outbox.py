@@ -53,7 +53,7 @@ class SlackOutbox:
             return
         work = SlackWork("post", thread.channel, thread.ts, request.user and request.user.id)
         answer = replace(work, reply=reply.id, commit=reply.commit, source=request.conversation)
-        await self.triggers.accept_slack(active, (answer, request.key or reply.id, reply.text))
+        await self.triggers.accept_slack(active, (answer, request.key or reply.id, _with_notes(reply, request)))
         for each in reply.waiting:
             if each["kind"] == "confirmation":
                 question = _question("Whoever asked must confirm", each["tool"], _as_text(each["arguments"]))
@@ -105,6 +105,18 @@ class SlackOutbox:
     async def _ask(self, active: ActiveTrigger, work: SlackWork, question: str | None) -> None:
         text = question or f"The call {work.call} waits for a decision, which can't be made in Slack."
         await self.triggers.accept_slack(active, (replace(work, has_buttons=bool(question)), f"ask:{work.call}", text))
+
+
+def _with_notes(reply: Reply, request: TurnRequest) -> str:
+    """A reply's text, and what its readers could not tell from that."""
+    notes = {
+        "(The reply was cut off at its limit on length.)": reply.cut_off,
+        "(The model refused to answer.)": reply.refused,
+        "(The reply was empty.)": not (reply.text.strip() or reply.waiting or reply.refused),
+        "(This question can't be answered here: the thread is a new conversation.)": reply.paused
+        and request.is_from_runtime,
+    }
+    return "\n\n".join(filter(None, [reply.text, *(note for note, applies in notes.items() if applies)]))
 
 
 def _for_approvers(call: StoredCall) -> str | None:

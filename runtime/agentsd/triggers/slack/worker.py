@@ -113,7 +113,9 @@ class SlackWorker:
             await self.decisions.decide(call.id, "approved" if work.approved else "rejected", by)
         else:
             raise NotFound("you are not among the approvers")
-        return f"The call {call.id} of {call.tool} is {(await calls.get(call.id)).state}, after a click by {by}."
+        call = await calls.get(call.id)
+        waits = " It has not run yet." if call.blocked else ""
+        return f"The call {call.id} of {call.tool} is {call.state}, after a click by {by}.{waits}"
 
     async def _tell(self, active: ActiveTrigger, work: SlackWork, method: str, **arguments: Any) -> None:
         with contextlib.suppress(SlackFailure):  # The decision stands, and its outcome is posted anyway.
@@ -150,5 +152,6 @@ class _MessageDelivery(TriggerDelivery):
         if await self._inbox.finish(self._firing):  # Otherwise an erasure has dropped it.
             data = {"trigger": self._trigger, "user": self._work.user}
             self._governor.events.publish(Event(self._agent, "trigger_dropped", f"{self._trigger}: {error}", data=data))
-            post = SlackWork("post", self._work.channel, self._work.ts)
+            thread = SlackThread(self._trigger, self._work.channel, self._work.ts)
+            post = SlackWork("post", thread.channel, thread.ts, source=thread.conversation)  # It may have left a call.
             await self._triggers.accept_slack(self._active, (post, self._firing.request_key, _NO_ANSWER))
