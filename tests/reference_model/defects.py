@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace as changed
 from typing import NamedTuple
 
+from agentsd.conversation.user import User
 from faults.sabotage import does_nothing, replace
 from reference_model.customers import Customers
 from reference_model.developers import Developers
@@ -46,7 +47,7 @@ def _without_values(append):
 def _as_its_own_user(find):
     async def trusting(answers, customer, call_id):
         call = await answers.store.calls.get(call_id)
-        return await find(answers, changed(customer, user=call.user), call_id)
+        return await find(answers, changed(customer, user=User(call.user)), call_id)
 
     return trusting
 
