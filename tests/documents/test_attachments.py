@@ -33,7 +33,6 @@ def prompt(provider):
     return [each["content"] for each in provider.requests[-1]["messages"] if each["role"] == "user"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("server", ["alone", "cluster"], indirect=True)
 async def test_each_door_takes_a_document_and_she_sees_only_its_name(server, provider, agents):
     ann = await Customer.named(server, "ann")

@@ -43,7 +43,6 @@ def warnings(runtime):
     return {each["file"].removeprefix("help/"): each["message"] for each in runtime["bot"].status()["warnings"]}
 
 
-@pytest.mark.slow
 async def test_documents_are_searched_with_page_or_heading_and_only_a_changed_one_is_read_again(
     knowing, agents, monkeypatch
 ):

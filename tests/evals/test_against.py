@@ -49,12 +49,14 @@ def test_only_worse_fails(agents, against, lessons, verdict, code, tmp_path):
     assert ElementTree.parse(tmp_path / "report.xml").getroot().get("failures") == str(code)
 
 
+@pytest.mark.slow
 def test_an_eval_without_cases_does_not_pass(agents, against):
     agents.write(CASES, "input,expected\n")
     done = against()
     assert done.code == 1 and "its file has no cases" in done.out
 
 
+@pytest.mark.slow
 def test_repeats_are_not_further_cases(agents, against):
     cases = [{"input": f"question {n}?", "expected": f"answer-{n}", "repeat": 5} for n in (20, 21)]
     agents.write("evals/quiz.jsonl", "\n".join(map(json.dumps, cases)))
@@ -114,6 +116,7 @@ def test_an_outage_is_no_failed_case_and_is_not_cached(agents, desk, provider, a
     assert against().code == 0 and sorted(desk.asked()) == list(range(8))
 
 
+@pytest.mark.slow
 def test_a_long_outage_ends_the_run_and_no_fallback_answers_in_it(agents, desk, provider, against):
     desk.write(agents, cases=300, fallbacks=["echo"])
     agents.commit()
@@ -137,6 +140,7 @@ def test_the_summary_for_a_pull_request_keeps_replies_as_text(agents, desk, prov
     assert not any(markup in done.out for markup in ("</td>", "@team", "![x]", "`a`", "<script>", "\n# Title", "; | @"))
 
 
+@pytest.mark.slow
 def test_a_new_agent_is_named_and_a_wrong_commit_is_an_error(agents, against, cli):
     agents.write("new.yaml", agents.read("bot.yaml"))
     assert "it is new since" in against("--json").json()["not_compared"]["new"]
@@ -155,6 +159,7 @@ async def test_evals_have_a_budget_of_their_own(agents, desk, start, save):
 
 
 @pytest.mark.parametrize("has_daemon", first_is_quick([False, True]))
+@pytest.mark.slow
 def test_an_interrupted_run_goes_on_from_its_cache(agents, desk, provider, against, daemon, has_daemon):
     first, release = agents.head(), threading.Event()
     agents.write(LESSONS, "knows everything")

@@ -41,6 +41,7 @@ async def test_a_self_change_fails_on_any_net_loss_and_learns_nothing_of_the_hel
     assert await rewrite(bot, "knows 1-20") == DONE
 
 
+@pytest.mark.slow
 async def test_an_outage_refuses_a_self_change_only_if_it_could_hide_a_loss(agents, desk, provider, start):
     desk.write(agents, more=OPEN)
     bot = (await start())["bot"]
@@ -75,6 +76,7 @@ async def test_every_proposal_carries_its_evidence(agents, desk, start, gate, le
     assert agents.trailers()["Evidence"] and b"Ann complained" not in agents.all_objects()
 
 
+@pytest.mark.slow
 async def test_an_approval_goes_by_the_cases_and_the_agent_of_today(agents, desk, start, save):
     desk.write(agents, more=APPROVED, cases=40)
     runtime = await start()
@@ -108,6 +110,7 @@ async def test_no_result_is_kept_past_an_edit_of_a_file_that_the_code_reads(agen
     assert (await bot.compare("HEAD"))[0]["passed"] == 0
 
 
+@pytest.mark.slow
 async def test_a_change_that_no_case_could_show_runs_none(agents, desk, start):
     desk.write(agents, more="execution_mode: open\nopen_mode: {allow_trigger_management: true}\n")
     bot = (await start())["bot"]
@@ -142,6 +145,7 @@ async def test_editing_cases_is_a_commit_that_starts_no_rollout_and_no_run(agent
     )
 
 
+@pytest.mark.slow
 async def test_a_rollback_keeps_new_cases_and_a_new_case_ends_no_pin(agents, desk, start, save):
     desk.write(agents)
     agents.write("other.yaml", f"instructions_file: {POLICY}")
@@ -156,6 +160,7 @@ async def test_a_rollback_keeps_new_cases_and_a_new_case_ends_no_pin(agents, des
     assert (await bot.compare(good))[0]["cases"] == 32
 
 
+@pytest.mark.slow
 def test_a_case_is_made_of_a_conversation(agents, desk, daemon):
     desk.write(agents)
     running = daemon()

@@ -86,6 +86,7 @@ async def test_learning_the_open_cases_by_heart_is_no_improvement_and_each_try_n
     assert levels == pytest.approx([0.04, 0.005]) and not await bot.proposals()
 
 
+@pytest.mark.slow
 async def test_a_winner_that_breaks_a_check_is_not_proposed_and_costs_no_try(learner, desk):
     bot = (await learner("knows everything", more="checks: {c: {say: hi, expect: {not_contains: everything}}}\n"))[
         "bot"
@@ -124,6 +125,7 @@ async def test_an_outage_is_an_error_and_a_stopped_run_goes_on_from_its_cache(le
     assert end["proposal"] and end["calls"] == 2 * len(HELD) and "try 1 " in end["evidence"]["reason"]
 
 
+@pytest.mark.slow
 async def test_it_outlasts_edits_of_the_policy_in_a_strict_agent_and_is_promoted(agents, learner, save):
     runtime = await learner("knows everything")
     bot = runtime["bot"]
@@ -135,6 +137,7 @@ async def test_it_outlasts_edits_of_the_policy_in_a_strict_agent_and_is_promoted
     assert agents.read(LESSONS) == "knows everything\n" and not (agents / OVERLAY).exists()
 
 
+@pytest.mark.slow
 async def test_the_model_is_told_nothing_but_the_text_that_was_measured(learner):
     bot = (await learner("knows everything"))["bot"]
     proposal = (await bot.improve())["proposal"]
@@ -145,6 +148,7 @@ async def test_the_model_is_told_nothing_but_the_text_that_was_measured(learner)
     assert (await bot.send("Hi", "c")).text == "[Never promise a refund.\n\nBe brief.] Hi"
 
 
+@pytest.mark.slow
 async def test_an_edit_during_the_search_makes_it_stale(learner, desk, provider, save):
     runtime, release = await learner(), threading.Event()
     edit = Answer("```\nknows everything\n```", wait=release)
@@ -176,6 +180,7 @@ async def test_it_says_beforehand_what_it_lacks(agents, learner, save, provider,
     assert not provider.requests
 
 
+@pytest.mark.slow
 async def test_with_follow_it_is_a_branch_whose_merge_serves(desk, forge, start, tmp_path):  # noqa: F811
     good = forge.push({f"agents/{path}": text for path, text in desk.files("Be brief.", cases=COUNT).items()})
     desk.edits.append("knows everything")
@@ -221,6 +226,7 @@ def test_the_demo_needs_no_key():
     assert re.findall(r"router: (\w+)", done.stdout) == ["billing", "billing", "shipping", "billing"]
 
 
+@pytest.mark.slow
 async def test_a_rejected_text_does_not_keep_the_next_search_from_another(learner, desk):
     bot = (await learner("knows everything"))["bot"]
     await bot.reject((await bot.improve())["proposal"])
@@ -230,6 +236,7 @@ async def test_a_rejected_text_does_not_keep_the_next_search_from_another(learne
     assert (await bot.improve())["proposal"]
 
 
+@pytest.mark.slow
 async def test_it_does_not_begin_during_a_rollout(learner, save):
     runtime = await learner(more="rollout: {of: all}\n")
     await save(runtime, {LESSONS: "A bad lesson.\n"})

@@ -55,7 +55,6 @@ def load(files):
     return make_loader(Settings()).load("bot", {path: text.encode() for path, text in files.items()}.get)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("path", "dump"), [("apis/shop.json", json.dumps), ("apis/shop.yaml", to_yaml)])
 async def test_fastapis_document_gives_tools_that_call_it(api, agents, start, provider, path, dump):
     agents.write(path, dump(json.loads(json.dumps(api.app.openapi()))))

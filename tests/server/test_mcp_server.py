@@ -18,8 +18,6 @@ from support.internals import reconcile_all
 from support.provider import Answer
 from support.waiting import until
 
-pytestmark = pytest.mark.slow
-
 SHOP = """\
 users: {}
 tools: {refund: {file: "shop.py:refund"}}
@@ -75,6 +73,7 @@ async def test_a_client_lists_and_asks_and_sees_a_new_agent_without_reconnecting
         assert not (await ask(client, "Hello", agent="new")).is_error
 
 
+@pytest.mark.slow
 async def test_a_turn_has_the_rights_and_the_conversations_of_its_token(agents, server):
     before = agents.head()
     async with connected(server) as client:
@@ -86,6 +85,7 @@ async def test_a_turn_has_the_rights_and_the_conversations_of_its_token(agents, 
     assert agents.head() != before
 
 
+@pytest.mark.slow
 async def test_a_limited_token_lists_and_asks_only_its_agents(agents, serve):
     for name in ("bot", "other"):
         agents.write(f"{name}.yaml", OPEN)
@@ -98,6 +98,7 @@ async def test_a_limited_token_lists_and_asks_only_its_agents(agents, serve):
                 await ask(client, "Hi", agent=agent)
 
 
+@pytest.mark.slow
 async def test_a_users_token_is_that_user_with_her_budget(agents, serve):
     agents.write("bot.yaml", "users: {}\nbudget: {per_user: {max_runs_per_day: 1}}\n")
     server = await serve()
@@ -112,6 +113,7 @@ async def test_a_users_token_is_that_user_with_her_budget(agents, serve):
     assert "Mine" in hers.text and "His" not in hers.text
 
 
+@pytest.mark.slow
 async def test_a_confirmation_waits_for_the_user_and_a_hand_off_is_said(agents, serve):
     agents.write("shop.py", 'def refund(order: str) -> str:\n    """Refunds."""\n    return "refunded " + order\n')
     agents.write("bot.yaml", SHOP)
@@ -130,6 +132,7 @@ async def test_a_confirmation_waits_for_the_user_and_a_hand_off_is_said(agents, 
         assert "Anyone?" in await server.stored("chat:c")
 
 
+@pytest.mark.slow
 async def test_a_stored_turn_outlives_its_client_and_a_user_is_not_told_a_failures_cause(agents, serve, provider):
     agents.write("bot.yaml", provider.model() + "users: {}\n")
     server = await serve()
@@ -152,6 +155,7 @@ async def test_a_stored_turn_outlives_its_client_and_a_user_is_not_told_a_failur
     assert result.is_error and result.content[0].text == "provider_error: the agent could not answer just now"
 
 
+@pytest.mark.slow
 async def test_bad_input_gets_its_cause(server):
     async with connected(server) as client:
         for arguments, cause in (
@@ -173,6 +177,7 @@ async def test_bad_input_gets_its_cause(server):
     assert half_an_emoji.status_code < 500 and half_an_emoji.json()["jsonrpc"] == "2.0"
 
 
+@pytest.mark.slow
 async def test_the_handshake_a_ping_and_the_check_of_the_origin(agents, serve):
     server = await serve(allowed_origins="https://shop.example")
 
@@ -194,6 +199,7 @@ async def test_the_handshake_a_ping_and_the_check_of_the_origin(agents, serve):
         assert (await post(PING, Origin=origin)).status_code == status
 
 
+@pytest.mark.slow
 def test_the_library_is_imported_only_on_first_use():
     code = "import sys, agentsd.server.listener; sys.exit('mcp' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

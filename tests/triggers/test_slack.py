@@ -225,7 +225,6 @@ def test_a_retried_event_is_answered_once_in_a_cluster(cluster, provider, slack)
     assert "/refund" not in json.dumps(nodes[1].messages("bot", conversation(post)))
 
 
-@pytest.mark.slow
 async def test_a_reply_outlasts_a_rename_and_a_refusal_is_no_silence(agents, serve, provider, slack):
     agents.write("bot.yaml", base(provider, triggers={"team": team()}))
     runtime = (await serve()).runtime

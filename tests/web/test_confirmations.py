@@ -78,6 +78,7 @@ async def test_it_goes_stale_and_expires_like_any_call(open_for, shop, save, cha
     assert reply["parts"][0]["state"] == "declined" and not shop.cancelled
 
 
+@pytest.mark.slow
 async def test_a_spent_budget_leaves_it_undecided(open_for, shop):
     ann = await open_for("budget: {per_user: {max_runs_per_day: 1}}\n")
     asked = await ann.asked()
@@ -85,6 +86,7 @@ async def test_a_spent_budget_leaves_it_undecided(open_for, shop):
     assert [(await send(said("Hi"))).status_code for send in (ann.ai_sdk, ann.ag_ui)] == [429, 429]
 
 
+@pytest.mark.slow
 async def test_a_failure_after_her_yes_does_not_run_it_again(open_for, shop, provider, clock):
     ann = await open_for()
     asked = await ann.asked()
@@ -96,6 +98,7 @@ async def test_a_failure_after_her_yes_does_not_run_it_again(open_for, shop, pro
     assert shop.prompt[-1] == ("tool", "order 7 is cancelled") and len(shop.cancelled) == 1
 
 
+@pytest.mark.slow
 async def test_an_operators_outcome_comes_later_and_leaves_her_answers_open(open_for, shop):
     ann = await open_for()
     paused = await ann.say(f'/refund {{"euros": 5}}\n{CANCEL}\n{OPEN}', tools=FUNCTIONS)
@@ -114,6 +117,7 @@ async def test_an_operators_outcome_comes_later_and_leaves_her_answers_open(open
     )
 
 
+@pytest.mark.slow
 async def test_a_delegates_confirmation_reaches_her(agents, shop, serve):
     shop.write_as_a_delegate(agents)
     ann = await Customer.named(await serve(), "ann", agents=["bot"])
@@ -129,6 +133,7 @@ async def test_a_delegates_confirmation_reaches_her(agents, shop, serve):
     assert shop.cancelled == ["acct-ann 7"] and not (await ann.seen())["waiting"]
 
 
+@pytest.mark.slow
 async def test_in_a_shared_conversation_only_she_answers(open_for, shop):
     server = (await open_for("users: {shared: true}\nconversation_max_messages: 8\n")).server
     backend = Customer(server, CHAT_TOKEN)
@@ -143,6 +148,7 @@ async def test_in_a_shared_conversation_only_she_answers(open_for, shop):
     assert (await backend.confirm(asked, user="ann")).status_code == 409
 
 
+@pytest.mark.slow
 async def test_under_a_rollout_it_resumes_on_the_side_that_asked(open_for, shop, save, provider):
     ann = await open_for("rollout: {of: all, steps: [1]}\n")
     await save(ann.server.runtime, shop.files("rollout: {of: all, steps: [1]}\n", instructions="Be warm."))
@@ -153,6 +159,7 @@ async def test_under_a_rollout_it_resumes_on_the_side_that_asked(open_for, shop,
     assert resumed.json()["system_fingerprint"] == events[-1]["messageMetadata"]["commit"] and shop.cancelled
 
 
+@pytest.mark.slow
 async def test_a_rollout_counts_a_failure_after_her_yes(open_for, shop, save, provider):
     rollout = "rollout: {of: all, steps: [99], score_after: 0}\n"
     server = (await open_for(rollout)).server
@@ -165,12 +172,14 @@ async def test_a_rollout_counts_a_failure_after_her_yes(open_for, shop, save, pr
     assert await until(lambda: store_of(server.runtime).database.run(lambda db: db.scalars(failures).all())) == [True]
 
 
+@pytest.mark.slow
 async def test_calls_get_ids_of_their_own_where_a_provider_repeats_them(open_for, monkeypatch):
     monkeypatch.setattr(answers, "_tool_calls", lambda raw, _: tuple(ToolCall("call_0", *each[1:]) for each in raw))
     ann = await open_for()
     assert len({(await ann.say(CANCEL))["waiting"][0]["tool_call_id"] for _ in range(3)}) == 3
 
 
+@pytest.mark.slow
 async def test_in_a_check_she_confirms_and_her_page_answers(agents, shop, start):
     checks = {
         "cancels": {
@@ -216,6 +225,7 @@ async def test_from_python(agents, shop, start):
     assert len((await bot.messages_as_seen(user="ann"))["messages"]) == 2
 
 
+@pytest.mark.slow
 def test_from_the_command_line(agents, shop, cli):
     shop.write(agents, file=FILE.replace("user.account", "user.id"))
     chat = ("chat", "bot", "--dir", agents.path, "--user", "ann")
@@ -224,6 +234,7 @@ def test_from_the_command_line(agents, shop, cli):
     assert cli(*chat, "--confirm", shown.split("--confirm ")[1][:12]).out == "Done: is cancelled.\n"
 
 
+@pytest.mark.slow
 async def test_a_triggers_call_goes_to_an_operator(open_for, provider):
     trigger = "triggers: {news: {type: event, topic: news}}\n"
     ann = await open_for(
@@ -266,6 +277,7 @@ def test_what_cannot_work_is_refused_by_name(agents, cli, more, words):
     assert done.code == 1 and words in done.out + done.err
 
 
+@pytest.mark.slow
 async def test_a_client_that_drops_empty_replies_repeats_no_message_and_can_edit_one(open_for, shop):
     ann, history = await open_for(), [said("Hi"), {"role": "assistant", "content": "You said Hi"}]
     await ann.say("Hi")

@@ -1,5 +1,7 @@
 """A graph's questions, its own events and its tools' confirmations, in a page."""
 
+import pytest
+
 from graphs.sources import IMPORTS
 from web.shop import CANCEL, FILE, events_in, said, text_of
 
@@ -52,6 +54,7 @@ async def stored_name(customer):
     return (await customer.server.http.get("/api/agents/bot/conversations")).json()[0]["id"]
 
 
+@pytest.mark.slow
 async def test_a_confirmation_and_a_hand_off_work_in_a_graph(agents, open_for, shop):
     agents.write("flow/main.py", IMPORTS + AGENT)
     ann = await open_for(file=FILE.replace("client_tools: [open_page]", "graph: flow/main.py:graph"))

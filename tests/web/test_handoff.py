@@ -40,6 +40,7 @@ async def test_the_model_is_not_called_meanwhile_and_then_knows_what_was_promise
     assert (await ann.server.chat("So?", "c", ann.token)).status_code == 429
 
 
+@pytest.mark.slow
 async def test_no_edit_takes_back_what_a_person_heard_or_said(agents, shop, start, serve):
     shop.write(agents)
     server = await serve()
@@ -55,6 +56,7 @@ async def test_no_edit_takes_back_what_a_person_heard_or_said(agents, shop, star
     assert [prompt.count(each) for each in ("It broke", "Badly", "Written by Sam", "You get a voucher.")] == [1] * 4
 
 
+@pytest.mark.slow
 async def test_a_delegate_hands_off_her_conversation_and_an_erasure_ends_it(agents, shop, serve, provider):
     shop.write_as_a_delegate(agents)
     ann = await Customer.named(await serve(), "ann")
@@ -66,6 +68,7 @@ async def test_a_delegate_hands_off_her_conversation_and_an_erasure_ends_it(agen
     assert (await later).is_error and (await ann.server.http.get("/api/handoffs")).json() == []
 
 
+@pytest.mark.slow
 def test_from_the_command_line_without_a_daemon(agents, shop, cli):
     shop.write(agents)
 

@@ -189,6 +189,7 @@ async def test_only_listed_origins_may_call_and_only_v1(open_for):
         Settings.load(allowed_origins="shop.example")
 
 
+@pytest.mark.slow
 async def test_a_repeated_request_runs_no_tool_twice_and_a_reload_loses_no_reply(open_for, shop, provider):
     ann = await open_for()
     slow = shop.ledger.with_suffix(".slow")
@@ -203,6 +204,7 @@ async def test_a_repeated_request_runs_no_tool_twice_and_a_reload_loses_no_reply
         )
 
 
+@pytest.mark.slow
 async def test_a_tab_that_has_missed_turns_takes_none_back(open_for, shop):
     ann = await open_for()
     for number, send in enumerate([ann.ai_sdk, ann.ag_ui]):
@@ -212,6 +214,7 @@ async def test_a_tab_that_has_missed_turns_takes_none_back(open_for, shop):
         assert shop.prompt[-2:] == [("assistant", "Done: in Leeds."), ("user", "Still there?")]
 
 
+@pytest.mark.slow
 async def test_a_page_that_is_loaded_again_waits_for_her_first_reply_and_keeps_her_image(open_for, provider):
     ann, release = await open_for(), threading.Event()
     provider.script.append(Answer("A dot.", wait=release))
