@@ -1,9 +1,11 @@
 """Files that a customer attaches, through each door."""
 
 import base64
+import hashlib
 
 import pytest
 
+from agentsd.conversation.attachment_reading import _EXTRACTS
 from agentsd.errors import InvalidInput
 from documents.samples import data_url, docx_with, file_part, sample
 from support.forge import Forge
@@ -57,7 +59,10 @@ async def test_each_door_takes_a_document_and_she_sees_only_its_name(server, pro
 
     await server.runtime["bot"].send([file_part("handbook.pdf")], "mine", user="ann")
     assert "Café Müller" in prompt(provider)[-1]
+    key = "pdf" + hashlib.sha256(sample("handbook.pdf")).hexdigest()
+    assert _EXTRACTS.get(key)
     await server.runtime["bot"].delete_user("ann")
+    assert _EXTRACTS.get(key) is None
     assert files_with(agents, "toaster") == [] and await server.runtime["bot"].messages("mine") == []
 
 

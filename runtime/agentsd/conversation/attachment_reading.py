@@ -29,6 +29,11 @@ _EXTRACTS = Extracts(10_000_000)  # A client may send its files again with every
 _THREADS = Pool(2, "agentsd-attachments")  # Each has one child process at a time, so this caps their memory too.
 
 
+def forget_attached_texts() -> None:
+    """Drops the texts that are kept in memory. Nothing tells whose each is, so an erasure takes them all."""
+    _EXTRACTS.clear()
+
+
 async def with_files_read(request: TurnRequest) -> TurnRequest:
     """The request with its files' text. Raises `InvalidInput` for a file of its last message, and for no other."""
     if not any(message.files for message in (*request.history, *request.messages)):

@@ -56,6 +56,12 @@ class Extracts:
                 self._kept.move_to_end(key)
             return self._kept.get(key)
 
+    def clear(self) -> None:
+        """Drops them all."""
+        with self._lock:
+            self._room += sum(len(each.text) + _ENTRY_CHARS for each in self._kept.values())
+            self._kept.clear()
+
     def add(self, key: str, extract: Extract) -> None:
         """Keeps an extract, in place of the oldest if need be."""
         with self._lock:

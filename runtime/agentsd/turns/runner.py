@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Collection
 
+from agentsd.conversation.attachment_reading import forget_attached_texts
 from agentsd.conversation.events import TurnEnded, TurnEvents
 from agentsd.conversation.message import Message
 from agentsd.conversation.request import TurnRequest
@@ -86,6 +87,7 @@ class TurnRunner:
         while tasks := [task for task, whose in self._running.items() if whose == user]:
             await _cancel(tasks)
         self.pipeline.unstored.forget(user)
+        forget_attached_texts()
 
     async def stop(self, seconds: float) -> None:
         """Takes no more turns, and cancels those that have not ended after `seconds`."""
