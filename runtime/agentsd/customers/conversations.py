@@ -91,7 +91,9 @@ class OwnConversations:
 
     async def delete(self, customer: Customer, agent: str, given: str) -> Outcome:
         """Deletes one that is hers alone."""
-        name = await self._name(customer, agent, given)
+        name = await customer.conversation(self.store, agent, given)
+        if not await customer.is_in(self.store, agent, name):
+            raise _not_hers(agent, given)
         if (owner := await self.store.conversations.owner(agent, name)) and owner.is_shared:
             raise Forbidden("others speak in this conversation too, so only an operator can delete it")
         await self.retention.delete(agent, name, THE_USER)
@@ -103,15 +105,9 @@ class OwnConversations:
         owner = await self.store.conversations.owner(agent, name)  # A first turn has stored nothing yet.
         if owner and owner.is_shared and customer.holds_token:
             raise Forbidden("others speak in this conversation too, so the turn may be another's")
-        if owner and owner.is_somebody:
-            await self._name(customer, agent, given)
-        return await self.turns.stop_turn(agent, name)
-
-    async def _name(self, customer: Customer, agent: str, given: str) -> str:
-        name = await customer.conversation(self.store, agent, given)
-        if not await customer.is_in(self.store, agent, name):
+        if owner and owner.is_somebody and not await customer.is_in(self.store, agent, name):
             raise _not_hers(agent, given)
-        return name
+        return await self.turns.stop_turn(agent, name)
 
     async def _is_anothers(self, customer: Customer, agent: str, name: str) -> bool:
         is_stored = await self.store.conversations.owner(agent, name)

@@ -3,7 +3,6 @@
 import json
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import takewhile
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
@@ -22,6 +21,7 @@ from agentsd.server.protocols.page import (
     PageRequest,
     about_reply,
     as_result,
+    last_replies,
     page_turn,
 )
 from agentsd.server.protocols.reading import NamesUser, Sender, objects_in
@@ -62,7 +62,7 @@ def read_request(body: AgUiRequest, sender: Sender) -> PageRequest:
     """Takes the new message, the answers to interrupts, and the results of the page's own tools."""
     last = body.messages[-1] if body.messages else {}
     is_new = last.get("role") == "user"
-    reply = [*takewhile(lambda each: each.get("role") != "user", reversed(body.messages[: -1 if is_new else None]))]
+    reply = last_replies(body.messages)
     results = {str(each.get("toolCallId")): _result(each) for each in reply if each.get("role") == "tool"}
     turn = page_turn(body.thread_id, body.messages, _content(last) if is_new else None, results)
     known = {str(call.get("id")) for each in reply for call in objects_in(each.get("toolCalls"))}

@@ -1,7 +1,6 @@
 """The UI message stream of Vercel's AI SDK, which `useChat` and `Chat` speak."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import takewhile
 from typing import Any
 
 from pydantic import Field
@@ -20,6 +19,7 @@ from agentsd.server.protocols.page import (
     PageRequest,
     about_reply,
     as_result,
+    last_replies,
     page_turn,
 )
 from agentsd.server.protocols.reading import NamesUser, Sender, objects_in
@@ -39,7 +39,7 @@ def read_request(body: AiSdkRequest, sender: Sender) -> PageRequest:
     """Takes the new message, the decisions since the one before, and the results of the page's own tools."""
     last = body.messages[-1]
     is_new = last.get("role") == "user"
-    replies = [*takewhile(lambda each: each.get("role") != "user", reversed(body.messages[: -1 if is_new else None]))]
+    replies = last_replies(body.messages)
     calls = [call for each in reversed(replies) for call in _calls_in(each)]
     results = {each["toolCallId"]: text for each in calls if (text := _result(each)) is not None}
     answers = [_answer(each) for each in calls if each.get("state") == "approval-responded"]

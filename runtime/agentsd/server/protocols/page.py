@@ -4,6 +4,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from json.encoder import encode_basestring_ascii
 from typing import Any, Literal
 
@@ -69,6 +70,12 @@ def page_turn(
     place = ClientPlace(ids[0], ids[1] if ids[1:] else None, may_redo) if ids[0] else None
     said = Message.from_wire({"role": "user", "content": content}, takes_files=True)
     return TurnRequest([said], conversation, place=place, results=results)
+
+
+def last_replies(messages: Sequence[Frame]) -> list[Frame]:
+    """What followed the user's message before, newest first. Her new message, if there is one, is left out."""
+    earlier = messages[:-1] if messages and messages[-1].get("role") == "user" else messages
+    return [*takewhile(lambda each: each.get("role") != "user", reversed(earlier))]
 
 
 def _last_two_said(messages: Sequence[Frame]) -> list[Frame]:
