@@ -15,8 +15,10 @@ def make_large(file, is_large=True, times=1.1):
 
 def holds(folder, text):
     """Another process looks, since closing a file here would drop this one's locks on it."""
-    found = subprocess.run(
-        ["grep", "--quiet", "--text", "--fixed-strings", text, *folder.glob("state.db*")], check=False
-    )
-    assert found.returncode in (0, 1)
-    return found.returncode == 0
+    for _ in range(10):  # grep fails if a journal has gone since the listing.
+        found = subprocess.run(
+            ["grep", "--quiet", "--text", "--fixed-strings", text, *folder.glob("state.db*")], check=False
+        )
+        if found.returncode in (0, 1):
+            return found.returncode == 0
+    raise AssertionError(f"grep can't read the database in {folder}")

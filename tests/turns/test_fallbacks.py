@@ -28,7 +28,7 @@ def base(agents, provider, spare):
 @pytest.mark.parametrize("fault", ["outage", "rate limit", "timeout"])
 @pytest.mark.slow
 async def test_a_model_that_is_down_is_replaced_and_left_alone_across_a_reload(base, start, provider, held, fault):
-    timeout = 0.2 if fault == "timeout" else 60
+    timeout = 3 if fault == "timeout" else 60  # On a busy machine the request must still arrive in time.
     base(timeout=timeout)
     bot = (await start())["bot"]
     provider.script.append(
