@@ -17,7 +17,8 @@ ADMIN = frozenset({"admin"})
 CHAT = ADMIN | {"chat"}
 CUSTOMER = CHAT | {"user"}
 APPROVE = ADMIN | {"approver"}
-READ = APPROVE | {"viewer"}
+EDIT = ADMIN | {"editor"}
+READ = APPROVE | EDIT | {"viewer"}
 
 
 class Scope(Enum):

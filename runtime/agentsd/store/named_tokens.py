@@ -16,7 +16,7 @@ from agentsd.store.tables import tokens, user_tokens
 from agentsd.util.shapes import Time, TypedDict, iso_time, one_of
 
 PREFIX = "agd_"
-ROLES = ("chat", "viewer", "approver", "admin")
+ROLES = ("chat", "viewer", "editor", "approver", "admin")
 _NAME = re.compile(r"\w[\w.@ -]{0,62}\w|\w")
 
 
