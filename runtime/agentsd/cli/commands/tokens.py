@@ -16,7 +16,7 @@ _Name = Annotated[str, typer.Argument(metavar="NAME", help="Who holds it. The re
 @tokens.command()
 def create(
     name: _Name,
-    role: Annotated[Literal["chat", "viewer", "approver", "admin"], typer.Option(help="What it may do.")],
+    role: Annotated[Literal["chat", "viewer", "editor", "approver", "admin"], typer.Option(help="What it may do.")],
     agents: Annotated[str | None, typer.Option(metavar="A,B", help="Limit it to these agents.")] = None,
     directory: Dir = None,
     as_json: Json = False,

@@ -6,7 +6,7 @@ import { h } from "../parts/dom.js";
 const LINK_PREFIX = "#code=";
 const REFUSALS = {
   401: "The daemon does not know that token. It may have been revoked.",
-  403: "That token is not for the console, which takes the roles viewer, approver and admin.",
+  403: "That token is not for the console, which takes the roles viewer, editor, approver and admin.",
 };
 
 export const isSignInLink = () => location.hash.startsWith(LINK_PREFIX);
