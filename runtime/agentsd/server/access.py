@@ -34,10 +34,17 @@ class Principal:
     """Who sends a request."""
 
     role: str
-    name: str | None = None  # of a named token
+    name: str | None = None  # of a named token, or of a person who has signed in
     agents: Collection[str] | None = None  # None for all
     token: NamedToken | None = None
     user: User | None = None  # of a user's own token
+    email: str | None = None  # of a person who has signed in, for a commit's author
+    other_roles: frozenset[str] = frozenset()  # of a person whose groups give several
+
+    @property
+    def roles(self) -> frozenset[str]:
+        """All its roles. A person can be both an editor and an approver."""
+        return self.other_roles | {self.role}
 
     @property
     def is_outside(self) -> bool:
