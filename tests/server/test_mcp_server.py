@@ -203,3 +203,15 @@ async def test_the_handshake_a_ping_and_the_check_of_the_origin(agents, serve):
 def test_the_library_is_imported_only_on_first_use():
     code = "import sys, agentsd.server.listener; sys.exit('mcp' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.slow
+async def test_no_error_names_a_header_for_the_argument_conversation(agents, serve):
+    agents.write("bot.yaml", SHOP)
+    agents.write("shop.py", 'def refund(euros: int) -> str:\n    "Pay back."\n')
+    server = await serve()
+    async with connected(server, user="ann") as ann, connected(server, user="bob") as bob:
+        await ask(ann, "Hi", "c")
+        answers = [await ask(ann, call("refund", euros=5)), await ask(bob, "Hi", "c")]
+    unstored, taken = (each.content[0].text for each in answers)
+    assert "a conversation id" in unstored and "another id" in taken and "X-Conv" not in unstored + taken

@@ -19,6 +19,8 @@ from agentsd.settings import Settings
 CHAT_PREFIX = "chat:"
 _PRIVATE = re.compile(rf"{CHAT_PREFIX}~[0-9a-f]{{16}}:")
 MAX_ID_LENGTH = 200
+A_CONVERSATION = "a conversation to answer in; give the request a conversation id"
+"""For errors. Each door has its own place for that id, so this names none."""
 STAND_IN = Message("user", "(An answer has come.)")
 """The message of a request that brings none of its own. It is never stored."""
 

@@ -58,8 +58,7 @@ async def _owner_after(store: Store, agent: str, config: ProcessConfig, turn: Tu
         owner = _without_a_user(config, turn, stored)
     if owner is None:
         name = given_id(turn.conversation)
-        advice = "begin one under another id, with `chat -c` or X-Conversation-Id"
-        raise NotFound(f"{agent} has no conversation {name!r} for this user; {advice}")
+        raise NotFound(f"{agent} has no conversation {name!r} for this user; begin one under another id")
     return owner
 
 

@@ -13,7 +13,7 @@ from agentsd.conversation.events import ToolEnded
 from agentsd.conversation.image import Image
 from agentsd.conversation.message import Message, ToolCall
 from agentsd.conversation.message_fields import ToolOutcome
-from agentsd.conversation.request import Origin, TurnRequest
+from agentsd.conversation.request import A_CONVERSATION, Origin, TurnRequest
 from agentsd.conversation.turn import Turn
 from agentsd.conversation.user import User
 from agentsd.conversation.waiting import waiting_in
@@ -56,7 +56,7 @@ class WaitingCalls:
         """Stores a call with its exact arguments. If the same one waits already, it returns that."""
         turn, tool = agent.caller.turn, ruled.tool
         if turn is None or turn.conversation is None:
-            why = "it needs approval, and so a conversation to answer in, which X-Conversation-Id names"
+            why = f"it needs approval, and so {A_CONVERSATION}"
             raise ToolError(f"{tool.name} was not called: {why}")
         expires, config = time.time() + ruled.rule.expires_after, agent.revision.config
         shown = {"id", *listed(config.users.show if config.users else [])} - config.secret_attributes

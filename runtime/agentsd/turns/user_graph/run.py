@@ -12,6 +12,7 @@ from agentsd.agent.user_graph import UserGraph
 from agentsd.conversation.graph_state import Asker, GraphState, MessageEdits, Run
 from agentsd.conversation.image import Image
 from agentsd.conversation.message import Message
+from agentsd.conversation.request import A_CONVERSATION
 from agentsd.errors import FieldError, InvalidInput, TurnError
 from agentsd.tools.python.wire import Answer, GraphFacts, GraphMessage, RunRequest
 from agentsd.tools.python.workers.pool import NotStarted
@@ -127,9 +128,7 @@ class _GraphTurn:
         if "misfit" in result:
             raise AnswerMisfit(result["misfit"])
         if "pause" in result and context.turn.conversation is None:
-            raise InvalidInput(
-                f"{context.agent.name} has a question, and so needs a conversation, which X-Conversation-Id names"
-            )
+            raise InvalidInput(f"{context.agent.name} has a question, and so needs {A_CONVERSATION}")
         answer = await graph_log.finish(result, partial(_typed, context), is_resumed=bool(run.answer))
         calls.stream_the_rest(answer)
         return answer
