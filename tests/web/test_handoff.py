@@ -97,3 +97,16 @@ async def test_in_a_cluster_a_reply_on_one_node_wakes_a_page_on_another(shop, cl
     second.http.post("/api/agents/bot/reply", json={**where, "text": "Here."}).raise_for_status()
     assert (await later).json()["messages"][0]["content"] == "Here."
     assert [each["id"] for each in second.http.get("/v1/agents/bot/conversations", headers=ann).json()] == ["c"]
+
+
+@pytest.mark.slow
+async def test_she_can_leave_only_so_many_messages_until_the_person_replies(open_for):
+    ann = await open_for()
+    bot = ann.server.runtime["bot"]
+    await ann.say(ASK)
+    await ann.say([said(f"Hello {number}") for number in range(48)])
+    answers = [await ann.server.chat(f"Anyone {number}?", "c", ann.token) for number in range(3)]
+    assert [each.status_code for each in answers] == [200, 200, 429] and "50 messages" in answers[-1].text
+    [waiting] = await bot.handoffs()
+    await bot.reply_as("Sam", "Here I am.", waiting["id"])
+    assert (await ann.say("At last."))["handed_off"] and "Anyone 2" not in json.dumps(await ann.seen())

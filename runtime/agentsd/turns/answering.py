@@ -7,11 +7,14 @@ from dataclasses import replace
 from agentsd.config.schema.checks import listed
 from agentsd.conversation.events import TurnEnded
 from agentsd.conversation.message import Message
-from agentsd.errors import AgentsdError
+from agentsd.errors import AgentsdError, Overloaded
 from agentsd.meta_tools.memory import recall
 from agentsd.turns.context import TurnContext
 from agentsd.util.text import well_formed
 
+MOST_UNANSWERED = 50
+"""How many messages a user can leave during a hand-off before its person replies."""
+_LOOKED_AT_IN_HANDOFF = 20 * MOST_UNANSWERED  # Others' messages may lie between hers.
 Opening = Callable[[], Awaitable[Sequence[Message]]]
 
 
@@ -25,6 +28,7 @@ async def answer_turn(context: TurnContext, begun: Sequence[Message] = (), openi
         begun = context.transcript.unsaved = _new_messages(context)
     context.so_far = [*begun]
     if context.turn.is_handed_off and not opening:  # It costs nothing, so no budget keeps her from the person.
+        await _require_room_in_handoff(context)
         return await _leave_to_a_person(context)
     try:
         async with context.limits.running():
@@ -44,6 +48,17 @@ def _new_messages(context: TurnContext) -> list[Message]:
     if request.is_from_runtime:
         return [replace(message, source="runtime") for message in new]
     return [replace(message, client_id=request.place.message) for message in new] if request.place else new
+
+
+async def _require_room_in_handoff(context: TurnContext) -> None:
+    """Raises `Overloaded` if her new messages would pass the limit of those that wait for the person's reply."""
+    count = sum(each.role == "user" for each in context.so_far)
+    for each in reversed(await context.transcript.history(_LOOKED_AT_IN_HANDOFF)):
+        if each.source == "person" or (each.is_answer and not each.is_in_handoff and each.source != "client"):
+            break
+        count += each.role == "user" and each.user in (None, context.turn.owner)
+    if count > MOST_UNANSWERED:
+        raise Overloaded(f"a person has this conversation, and at most {MOST_UNANSWERED} messages can wait for a reply")
 
 
 async def _leave_to_a_person(context: TurnContext) -> TurnEnded:
