@@ -78,8 +78,9 @@ async function agUi() {
   const { HttpAgent } = await import("@ag-ui/client");
   let agent;
   let failed;
-  const open = (initialMessages, interrupts) => {
-    agent = new HttpAgent({ url: "ag-ui", fetch: watchedFetch, threadId: place.conversation, initialMessages });
+  const open = (initialMessages, interrupts, initialState) => {
+    const threadId = place.conversation;
+    agent = new HttpAgent({ url: "ag-ui", fetch: watchedFetch, threadId, initialMessages, initialState });
     agent.pendingInterrupts = interrupts;
   };
   const calls = () => agent.messages.flatMap((message) => message.toolCalls ?? []);
@@ -110,8 +111,8 @@ async function agUi() {
     confirm: (approved) => run(resume({ status: "resolved", payload: { approved } })),
     abort: () => agent.abortRun(),
     async reload() {
-      const { messages, interrupts } = await stored("ag-ui");
-      open(messages, interrupts);
+      const { messages, interrupts, state } = await stored("ag-ui");
+      open(messages, interrupts, state);
     },
     shown: () => ({
       texts: agent.messages.flatMap((it) => (it.role !== "tool" && it.content ? [[it.role, it.content]] : [])),

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -47,13 +48,35 @@ def attached_digests(content: str) -> list[str]:
 
 def without_attached_text(content: str) -> str:
     """A user's message with only the name of each file."""
-    if "[Attached: " not in content:
-        return content
     kept, start = [], 0
-    while found := _OPENING.search(content, start):
+    for label, begin, end in _attached_texts(content):
+        kept.append(content[start:begin] + label)
+        start = end
+    return "".join(kept) + content[start:]
+
+
+def with_attached_text(content: str, earlier: str) -> str:
+    """Undoes `without_attached_text` of the `earlier` message, for each file that `content` still names."""
+    texts: dict[str, list[str]] = {}
+    for label, begin, end in _attached_texts(earlier):
+        texts.setdefault(label, []).append(earlier[begin:end])
+    if not texts:
+        return content
+    labels = re.compile(rf"(?:{'|'.join(map(re.escape, texts))})(?! Its text follows\.)")
+    return labels.sub(lambda found: texts[found[0]].pop(0) if texts[found[0]] else found[0], content)
+
+
+def image_label(number: int) -> str:
+    """What stands for an image of a user's message in a page that was loaded again. The first is number 1."""
+    return f"[Attached: image {number}]"
+
+
+def _attached_texts(content: str) -> Iterator[tuple[str, int, int]]:
+    """For each file in a user's message: what stands for it without its text, and where it begins and ends."""
+    start = 0
+    while "[Attached: " in content and (found := _OPENING.search(content, start)):
         closing = f"\n</{found[2]}>"
         if (end := content.find(closing, found.end())) < 0:
-            break
-        kept.append(f"{content[start : found.start()]}[Attached: {found[1]}]")
+            return
         start = end + len(closing)
-    return "".join(kept) + content[start:]
+        yield f"[Attached: {found[1]}]", found.start(), start

@@ -49,6 +49,7 @@ class ClientPlace(NamedTuple):
     message: str
     after: str | None = None  # her message before it
     may_redo: bool = False  # It may take the place of a stored one, however old.
+    last_had: str | None = None  # her newest message that this client has ever had, even if it has dropped it
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import takewhile
 
-from agentsd.conversation.attachment import attached_digests, without_attached_text
+from agentsd.conversation.attachment import attached_digests, image_label, with_attached_text, without_attached_text
 from agentsd.conversation.message import Message, split_turns
 from agentsd.conversation.request import ClientPlace
 from agentsd.conversation.turn import Turn
@@ -63,11 +63,24 @@ async def follow_client(transcript: StoredTranscript, turn: Turn) -> None:
     transcript.imported = () if request.is_from_browser else found.imported
     transcript.retracted_turns = frozenset(each.turn for each in stored if each.seq in found.retracted)
     turn.redoes = bool(found.retracted)
-    if request.place and not request.images:  # A page that was loaded again has only the text of her message.
-        [said] = request.messages
-        named = (it for it in stored if it.public_id == request.place.message)
-        same = next((it for it in named if said.content in (it.content, without_attached_text(it.content))), said)
-        turn.request = replace(request, messages=[replace(said, content=same.content, images=same.images)])
+    if place := request.place:
+        hers = [each for each in stored if each.role == "user" and each.user in (None, turn.owner)]
+        same = [each for each in hers if each.public_id == place.message]
+        if replaced := same or [each for each in hers if each.seq in found.retracted]:
+            turn.request = replace(request, messages=[with_attachments_of(replaced[0], *request.messages)])
+
+
+def with_attachments_of(earlier: Message, said: Message) -> Message:
+    """A message that replaces an `earlier` one, with those of its files and images that it still names.
+
+    A page that was loaded again has only their names to send.
+    """
+    content, images = said.content, []
+    for number, image in enumerate(earlier.images, 1):
+        if (label := image_label(number)) in content:
+            content = content.replace(f"\n\n{label}" if f"\n\n{label}" in content else label, "", 1)
+            images.append(image)
+    return replace(said, content=with_attached_text(content, earlier.content), images=(*images, *said.images))
 
 
 def without_reply(messages: Sequence[Message]) -> list[list[Message]]:
@@ -103,16 +116,16 @@ def _comes_last(place: ClientPlace, recent: Sequence[Message]) -> bool:
 def branch_by_ids(place: ClientPlace, stored: Sequence[Message], speaker: str | None) -> Branch:
     """Retracts the speaker's turns from the one whose message has the new one's id.
 
-    An edit may come under a new id, and then looks like a message from a tab that has missed a turn. It is taken for
-    an edit only where little is lost if it is none: of the page's last turn, and if that has called no tool.
+    An edit may come under a new id, and then looks like a message from a tab that has missed a turn. It is an edit
+    only if the client has had the speaker's last message, and has dropped it.
     """
     turns = [turn for turn in split_turns(stored) if turn[0].user in (None, speaker)]
     places = {each.public_id: index for index, turn in enumerate(turns) for each in turn if each.role == "user"}
     if place.message in places:
         return Branch(_retracted(turns[places[place.message] :]))
-    later = turns[places.get(place.after or "", len(turns)) + 1 :]
-    is_edit = len(later) == 1 and later[0][0].client_id and not any(it.tool_calls or it.waiting for it in later[0])
-    return Branch(_retracted(later)) if is_edit else Branch()
+    follows, last_had = places.get(place.after or ""), places.get(place.last_had or "")
+    is_edit = follows is not None and last_had == len(turns) - 1 and follows < len(turns) - 1
+    return Branch(_retracted(turns[-1:])) if is_edit else Branch()
 
 
 def continues(sent: Sequence[Message], recent: Sequence[Message]) -> bool:

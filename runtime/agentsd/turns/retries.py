@@ -20,7 +20,7 @@ from agentsd.conversation.turn import Turn
 from agentsd.errors import InvalidInput
 from agentsd.models.window import missing_results
 from agentsd.store.erasure.recent import user_digest
-from agentsd.turns.branching import follow_client, without_reply
+from agentsd.turns.branching import follow_client, with_attachments_of, without_reply
 from agentsd.turns.pauses import Close, close_unanswered, last_turn, paused_turn
 from agentsd.turns.transcript import ScratchTranscript, StoredTranscript, Transcript
 from agentsd.util.threads import being_cancelled
@@ -87,7 +87,9 @@ def _unfinished(recent: Sequence[Message], turn: Turn) -> Sequence[Message]:
         return []
     if last[-1].is_answer and not (turn.is_handed_off and last[-1].is_in_handoff):
         return []
-    return last if (last[0].public_id, _said(last)) == (place.message, _said(turn.request.messages)) else []
+    if last[0].public_id != place.message:
+        return []
+    return last if _said(last) == _said([with_attachments_of(last[0], *turn.request.messages)]) else []
 
 
 def _without_resent(said: Sequence[Message], recent: Sequence[Message]) -> Sequence[Message]:

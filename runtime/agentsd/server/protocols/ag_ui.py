@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from agentsd.conversation.events import TurnEnded
+from agentsd.conversation.request import checked_id
 from agentsd.conversation.waiting import WaitingDict
 from agentsd.customers.answers import Answer
 from agentsd.customers.view import SeenMessageDict
@@ -23,9 +24,12 @@ from agentsd.server.protocols.page import (
     as_result,
     last_replies,
     page_turn,
+    text_for_page,
 )
 from agentsd.server.protocols.reading import NamesUser, Sender, objects_in
 
+_LAST_MESSAGE = "agentsd_last_message"
+"""The key in a client's `state` for the id of the user's newest message there. It outlasts an edit that drops it."""
 _DECISION = {
     "type": "object",
     "properties": {"approved": {"type": "boolean"}, "reason": {"type": "string"}},
@@ -42,12 +46,13 @@ class _Resume(BaseModel):
 
 
 class AgUiRequest(NamesUser):
-    """A `RunAgentInput`. Its `state` and `context` are ignored, and `forwardedProps` may name the user."""
+    """A `RunAgentInput`. Its `context` is ignored, `state` tells an edit, and `forwardedProps` may name the user."""
 
     thread_id: str = Field(alias="threadId")
     run_id: str = Field("", alias="runId", max_length=200)
     messages: list[dict[str, Any]] = Field(default_factory=list)
     tools: Any = None
+    state: Any = None
     resume: list[_Resume] | None = None
     forwarded_props: Any = Field(None, alias="forwardedProps")
 
@@ -64,13 +69,14 @@ def read_request(body: AgUiRequest, sender: Sender) -> PageRequest:
     is_new = last.get("role") == "user"
     reply = last_replies(body.messages)
     results = {str(each.get("toolCallId")): _result(each) for each in reply if each.get("role") == "tool"}
-    turn = page_turn(body.thread_id, body.messages, _content(last) if is_new else None, results)
+    keeps_state = isinstance(body.state, dict)
+    last_had = checked_id(str(had), _LAST_MESSAGE) if keeps_state and (had := body.state.get(_LAST_MESSAGE)) else None
+    turn = page_turn(body.thread_id, body.messages, _content(last) if is_new else None, results, last_had=last_had)
     known = {str(call.get("id")) for each in reply for call in objects_in(each.get("toolCalls"))}
     answers = [*map(_answer, body.resume or ())]
     turn = sender.sent(turn, is_unique=bool(body.run_id))
-    return PageRequest(
-        sender.customer, turn, answers, objects_in(body.tools), known if answers or not is_new else (), body.run_id
-    )
+    known_calls = known if answers or not is_new else ()
+    return PageRequest(sender.customer, turn, answers, objects_in(body.tools), known_calls, body.run_id, keeps_state)
 
 
 def _content(message: Frame) -> object:
@@ -121,8 +127,10 @@ class AgUiEncoder(PageEncoder):
         self._is_first = not asked.turn.resumes and not asked.answers
         self._open: dict[str, None] = {}
 
-    def beginning(self) -> Frame:
-        return {"type": "RUN_STARTED", **self._run}
+    def beginning(self) -> Iterator[Frame]:
+        yield {"type": "RUN_STARTED", **self._run}
+        if self.asked.keeps_state and (place := self.asked.turn.place):
+            yield {"type": "STATE_DELTA", "delta": [{"op": "add", "path": f"/{_LAST_MESSAGE}", "value": place.message}]}
 
     def text_start(self) -> Iterator[Frame]:
         self._message = self._new_id()
@@ -204,6 +212,12 @@ def as_interrupts(waiting: Sequence[WaitingDict], said: str) -> list[Frame]:
     return interrupts
 
 
+def as_state(seen: Sequence[SeenMessageDict]) -> Frame:
+    """The `initialState` that goes with a stored conversation."""
+    hers = [each["id"] for each in seen if each["role"] == "user"]
+    return {_LAST_MESSAGE: hers[-1]} if hers else {}
+
+
 def as_messages(seen: Sequence[SeenMessageDict]) -> list[Frame]:
     """A stored conversation as an agent's `initialMessages`."""
     messages: list[Frame] = []
@@ -211,7 +225,8 @@ def as_messages(seen: Sequence[SeenMessageDict]) -> list[Frame]:
         for place, part in enumerate(each["parts"]):
             own = {"id": f"{each['id']}-{place}" if place else each["id"], "role": each["role"]}
             if part["type"] == "text":
-                messages.append(own | {"content": part["text"]} | ({"name": each["name"]} if "name" in each else {}))
+                text = text_for_page(each, part["text"])
+                messages.append(own | {"content": text} | ({"name": each["name"]} if "name" in each else {}))
                 continue
             function = {"name": part["name"], "arguments": json.dumps(part.get("arguments", {}))}
             messages.append(

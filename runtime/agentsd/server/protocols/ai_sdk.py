@@ -21,6 +21,7 @@ from agentsd.server.protocols.page import (
     as_result,
     last_replies,
     page_turn,
+    text_for_page,
 )
 from agentsd.server.protocols.reading import NamesUser, Sender, objects_in
 
@@ -98,8 +99,8 @@ class AiSdkEncoder(PageEncoder):
     _has_a_step = False
     _step_is_over = True
 
-    def beginning(self) -> Frame:
-        return {"type": "start"} if self.asked.known_calls else {"type": "start", "messageId": self.reply_id}
+    def beginning(self) -> Iterator[Frame]:
+        yield {"type": "start"} if self.asked.known_calls else {"type": "start", "messageId": self.reply_id}
 
     def text_start(self) -> Iterator[Frame]:
         self._texts += 1
@@ -179,7 +180,10 @@ def as_messages(seen: Sequence[SeenMessageDict], waiting: Sequence[WaitingDict])
                 continue
             if each["role"] == "assistant" and (not parts or (part["type"] == "text" and "toolCallId" in parts[-1])):
                 parts.append({"type": "step-start"})
-            parts.append({**part} if part["type"] == "text" else _tool_part(part, waiting))
+            if part["type"] == "text":
+                parts.append({"type": "text", "text": text_for_page(each, part["text"])})
+            else:
+                parts.append(_tool_part(part, waiting))
         about = {"seq": each["seq"], **({"name": each["name"]} if "name" in each else {})}
         messages.append({"id": each["id"], "role": each["role"], "parts": parts, "metadata": about})
     if asked:

@@ -10,12 +10,14 @@ from typing import Any, Literal
 
 from pydantic import with_config
 
+from agentsd.conversation.attachment import image_label
 from agentsd.conversation.events import CallWaits, GraphEvent, Text, ToolBegan, ToolEnded, TurnEnded, TurnEvent
 from agentsd.conversation.message import Message
 from agentsd.conversation.request import STAND_IN, ClientPlace, TurnRequest, checked_id
 from agentsd.conversation.waiting import WaitingDict
 from agentsd.customers.answers import Answer
 from agentsd.customers.customer import Customer
+from agentsd.customers.view import SeenMessageDict
 from agentsd.errors import AgentsdError, InvalidInput
 from agentsd.server.errors import ErrorDetail, as_event
 from agentsd.util.shapes import TypedDict
@@ -49,6 +51,7 @@ class PageRequest:
     offered_tools: Sequence[Mapping[str, Any]]
     known_calls: Collection[str]  # the ids of those that the page has in the reply which is to go on
     run_id: str = ""
+    keeps_state: bool = False  # The page sends an object that the stream can add to.
 
     def __post_init__(self) -> None:
         if len(self.answers) > _MOST_ANSWERS:
@@ -56,7 +59,13 @@ class PageRequest:
 
 
 def page_turn(
-    conversation: str, messages: Sequence[Frame], content: object, results: Mapping[str, str], *, may_redo: bool = False
+    conversation: str,
+    messages: Sequence[Frame],
+    content: object,
+    results: Mapping[str, str],
+    *,
+    may_redo: bool = False,
+    last_had: str | None = None,
 ) -> TurnRequest:
     """The turn for the `content` of the last message, or if that is None for the results.
 
@@ -67,7 +76,7 @@ def page_turn(
     ids = [
         checked_id(str(each["id"]), "a message's id") if each.get("id") else None for each in _last_two_said(messages)
     ]
-    place = ClientPlace(ids[0], ids[1] if ids[1:] else None, may_redo) if ids[0] else None
+    place = ClientPlace(ids[0], ids[1] if ids[1:] else None, may_redo, last_had) if ids[0] else None
     said = Message.from_wire({"role": "user", "content": content}, takes_files=True)
     return TurnRequest([said], conversation, place=place, results=results)
 
@@ -80,6 +89,11 @@ def last_replies(messages: Sequence[Frame]) -> list[Frame]:
 
 def _last_two_said(messages: Sequence[Frame]) -> list[Frame]:
     return [each for each in reversed(messages) if each.get("role") == "user"][:2]
+
+
+def text_for_page(message: SeenMessageDict, text: str) -> str:
+    """A text of a stored message, with a name for each of its images. An edit keeps those that it still names."""
+    return "\n\n".join(filter(None, [text, *map(image_label, range(1, message.get("images", 0) + 1))]))
 
 
 def as_result(output: object) -> str:
@@ -116,7 +130,7 @@ class PageEncoder(ABC):
     def _opening(self) -> Iterator[Frame]:
         if not self._has_begun:
             self._has_begun = True
-            yield self.beginning()
+            yield from self.beginning()
 
     def _text_end(self) -> Iterator[Frame]:
         if self._delta:
@@ -156,8 +170,8 @@ class PageEncoder(ABC):
             yield from self.call_start(call_id, name, None)
 
     @abstractmethod
-    def beginning(self) -> Frame:
-        """The first event."""
+    def beginning(self) -> Iterator[Frame]:
+        """The first events."""
 
     @abstractmethod
     def text_start(self) -> Iterator[Frame]:

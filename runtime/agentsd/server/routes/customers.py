@@ -36,6 +36,8 @@ class ClientsConversation(ConversationNews):
     messages: list[dict[str, Any]]
     interrupts: NotRequired[list[dict[str, Any]]]
     """For AG-UI, those that are open."""
+    state: NotRequired[dict[str, Any]]
+    """For AG-UI, the `initialState`, by which an edit under a new id is told from a new message."""
 
 
 class NewUserToken(UserTokenDict):
@@ -120,5 +122,6 @@ def _in_format(seen: SeenConversationDict, protocol: str | None) -> object:
         return {**seen, "messages": ai_sdk.as_messages(messages, waiting)}
     if protocol == "ag-ui":
         interrupts = ag_ui.as_interrupts(waiting, messages[-1]["content"] if messages else "")
-        return {**seen, "messages": ag_ui.as_messages(messages), "interrupts": interrupts}
+        state = ag_ui.as_state(messages)
+        return {**seen, "messages": ag_ui.as_messages(messages), "interrupts": interrupts, "state": state}
     return seen
