@@ -16,6 +16,7 @@ from agentsd.app.seed import seed
 from agentsd.app.startup import start_host
 from agentsd.app.status import describe_agent
 from agentsd.app.status_fields import AgentStatus
+from agentsd.app.status_sentence import with_sentence
 from agentsd.approvals.calls import ListedCall
 from agentsd.approvals.proposals import ProposalDict
 from agentsd.changes.change import Outcome
@@ -157,7 +158,7 @@ class AgentProcess(Talking):
         if self._host:
             return self._host.status(self._handle)
         mode = self._given.execution_mode.value if self._given else None
-        return {**describe_agent(self._handle, FileState(), "stopped", {}, None), "execution_mode": mode}
+        return with_sentence(describe_agent(self._handle, FileState(), "stopped", {}, None)) | {"execution_mode": mode}
 
     def sides(self) -> SidesDict:
         """The `commit` and `config` that customers get on the `stable` side and any `candidate`; what is `held`."""

@@ -11,6 +11,7 @@ from agentsd.app.package_keeper import PackageKeeper
 from agentsd.app.rename import Renamer
 from agentsd.app.status import describe_agent
 from agentsd.app.status_fields import AgentStatus, RunState
+from agentsd.app.status_sentence import with_sentence
 from agentsd.app.token_admin import TokenAdmin
 from agentsd.approvals.calls import CallApprovals
 from agentsd.approvals.service import Approvals
@@ -162,7 +163,7 @@ class Host(Foundation, ChangeServices, TurnServices):
             state = "failed" if not handle.revision else "suspended" if suspension else "running"
         files, lengths = self.states.get(handle.name, FileState()), self.store.conversations.lengths.counts(handle.name)
         imports = changed_imports(stable.config) if (stable := handle.stable_revision) else []
-        return {
+        status: AgentStatus = {
             **describe_agent(handle, files, state, lengths, self.scanner.obstacle),
             "suspended": suspension,
             "budget": budget.report(),
@@ -180,6 +181,7 @@ class Host(Foundation, ChangeServices, TurnServices):
             "sync": self.syncer.status() if self.syncer else None,
             "nodes": self.node.commits_of(handle) if self.node else None,
         }
+        return with_sentence(status)
 
     @property
     def tokens(self) -> TokenAdmin:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 from agentsd.app.directory_lock import DirectoryLock, Holder
 from agentsd.app.environments import remembered_env, require_known_env
 from agentsd.app.status import describe_agent
+from agentsd.app.status_sentence import with_sentence
 from agentsd.changes.file_state import FileState, Rejected
 from agentsd.config import layout
 from agentsd.config.agent_files import Read
@@ -153,7 +154,7 @@ class Offline:
         statuses = [self._status(name, state, lengths.get(name, {}), obstacle) for name in names]
         suspensions = stored_suspensions(state_dir) if state_dir else {}
         sync = self.sync()
-        return [status | {"suspended": suspensions.get(status["name"]), "sync": sync} for status in statuses]
+        return [with_sentence(each | {"suspended": suspensions.get(each["name"]), "sync": sync}) for each in statuses]
 
     def sync(self) -> "SyncStatus | None":
         """The state of the sync with the remote, as a following daemon left it."""

@@ -24,6 +24,7 @@ def describe_agent(
     return {
         "name": handle.name,
         "state": state,
+        "serving": "",  # `with_sentence` fills it in, once all else is known.
         "execution_mode": config.execution_mode.value if config else None,
         "commit": (handle.serving_commit or handle.commit) if state != "failed" else None,
         "error": files.error.as_dict() if files.error else None,

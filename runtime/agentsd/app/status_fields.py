@@ -25,6 +25,8 @@ class AgentStatus(TypedDict):
     name: str
     state: RunState
     """`failed` if no revision can serve."""
+    serving: str
+    """One sentence for people: who gets which version, and why."""
     execution_mode: Annotated[str, shaped_like(ExecutionMode)] | None
     model: str | None
     """The stable side's, as are `tools` and `mcp_servers`."""

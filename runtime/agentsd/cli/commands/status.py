@@ -13,7 +13,7 @@ from agentsd.util.text import one_line
 
 
 def status(agent: AnyAgent = None, directory: Dir = None, as_json: Json = False) -> None:
-    """Show what each agent is running, and what is wrong: a rejected edit, failing turns, a misnamed file."""
+    """Show what each agent serves and why, and what is wrong: a rejected edit, failing turns, a misnamed file."""
     offline = Offline.at(directory)
     if client := Client.find(offline):
         statuses = [client.get(agent_path(agent))] if agent else client.get("/api/agents")
@@ -24,6 +24,7 @@ def status(agent: AnyAgent = None, directory: Dir = None, as_json: Json = False)
     table(("AGENT", "STATE", "MODE", "MODEL", "COMMIT", "OVERLAY", "REBUILDS", "MESSAGES"), map(_row, statuses))
     failing = {each["agent"]: each for each in client.get("/api/failing")} if client else {}
     for each in statuses:
+        say(f"{each['name']}: {each['serving']}")
         if each["name"] in failing:
             _print_failing(failing[each["name"]])
         _print_remarks(each)
