@@ -18,7 +18,8 @@ from agentsd.app.status import describe_agent
 from agentsd.app.status_fields import AgentStatus
 from agentsd.app.status_sentence import with_sentence
 from agentsd.approvals.calls import ListedCall
-from agentsd.approvals.proposals import ProposalDict
+from agentsd.approvals.person import Person
+from agentsd.approvals.proposal import ProposalDict
 from agentsd.changes.change import Outcome
 from agentsd.changes.file_state import FileState
 from agentsd.changes.planners.rollback import Rollback
@@ -27,6 +28,7 @@ from agentsd.config import layout
 from agentsd.config.schema import ProcessConfig
 from agentsd.conversation.message import Message
 from agentsd.conversation.reply import Reply
+from agentsd.editing.draft import Draft
 from agentsd.errors import InvalidInput, NotFound, Refusal, StrictModeError, Unavailable
 from agentsd.evals.improve.run import ImproveRequest
 from agentsd.evals.progress import Improved
@@ -210,17 +212,33 @@ class AgentProcess(Talking):
             [end] = [event async for event in it if event["event"] == "end"]
         return end
 
+    async def propose(
+        self,
+        reason: str,
+        *,
+        files: Mapping[str, str | None] | None = None,
+        instructions: str | None = None,
+        by: str = "a program",
+    ) -> str:
+        """Proposes new words, as an editor does, and returns the proposal's id. None for a file removes it."""
+        host = self._running()
+        outcome = await host.editing.propose(
+            host.registry.get(self.name), Draft.of(files, instructions), Person(by), reason
+        )
+        assert outcome.proposal
+        return outcome.proposal
+
     async def proposals(self) -> list[ProposalDict]:
-        """The self-changes that wait for approval."""
+        """The changes that wait for approval."""
         return [each for each in await self._running().approvals.report() if each["agent"] == self.name]
 
     async def approve(self, proposal: str) -> str:
         """Makes one of its proposed changes."""
-        return await _answer(self._running().approvals.approve(proposal, "a program", agents=[self.name]))
+        return await _answer(self._running().approvals.approve(proposal, Person("a program"), of=self.name))
 
     async def reject(self, proposal: str, reason: str = "") -> None:
         """Turns down one of its proposals. The agent is told the reason."""
-        await self._running().approvals.reject(proposal, "a program", reason, agents=[self.name])
+        await self._running().approvals.reject(proposal, Person("a program"), reason, of=self.name)
 
     async def calls(self) -> list[ListedCall]:
         """Its tool calls that wait for approval."""

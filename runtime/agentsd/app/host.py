@@ -24,6 +24,7 @@ from agentsd.changes.reload.scanner import FileScanner
 from agentsd.customers.answers import Answers
 from agentsd.customers.conversations import OwnConversations
 from agentsd.customers.handoffs import HandoffDesk
+from agentsd.editing.service import Editing
 from agentsd.evals.service import EvalService
 from agentsd.gitops.promotion import RemotePromotion
 from agentsd.gitops.syncer import Syncer
@@ -110,7 +111,7 @@ class Foundation:
 
 
 Promoter = Operations | RemotePromotion
-"""Promotes an overlay: in the work tree, or by a branch on the remote."""
+"""Changes base files: in the work tree, or by a branch on the remote."""
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,7 @@ class ChangeServices:
     operations: Operations
     promoter: Promoter
     approvals: Approvals
+    editing: Editing
     evals: EvalService
     past_revisions: PastRevisions
     syncer: Syncer | None

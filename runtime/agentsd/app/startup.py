@@ -36,6 +36,7 @@ from agentsd.checks.service import CheckService
 from agentsd.checks.side_revisions import SideRevisions
 from agentsd.config import layout
 from agentsd.config.spec import Spec
+from agentsd.editing.service import Editing
 from agentsd.errors import InvalidInput, NotFound, Unavailable
 from agentsd.evals.gate import Gate
 from agentsd.evals.service import EvalService
@@ -168,13 +169,14 @@ async def _open_change_services(base: Foundation, *, require_key: bool) -> Chang
     rotation = KeyRotation(settings, pipeline, registry, reloader)
     stack.push_async_callback(rotation.stop)
     operations = Operations(pipeline, registry, reloader)
-    approvals = Approvals(pipeline, registry, states, operations, book, base.store.evals)
+    promoter: Promoter = operations
+    editing = Editing(pipeline, registry, states, operations, revisions, landing=lambda: promoter)
+    approvals = Approvals(pipeline, registry, states, operations, book, base.store.evals, editing.land)
     evals = EvalService(revisions, CheckService(revisions), operations.propose_improvement)
     if base.node:
         await base.node.join(pipeline)
 
     syncer = None
-    promoter: Promoter = operations
     if isinstance(source, RemoteSource):
         branches = ProposalBranches(settings, source, pipeline, approvals)
         syncer = Syncer(settings, source, pipeline, scanner, states, branches)
@@ -186,7 +188,19 @@ async def _open_change_services(base: Foundation, *, require_key: bool) -> Chang
     origins = EntryOrigins(source, base.git)
     past = PastRevisions(source, base.git, builder, settings.mcp_connect_seconds)
     return ChangeServices(
-        pipeline, reloader, scanner, rotation, operations, promoter, approvals, evals, past, syncer, origins, packages
+        pipeline=pipeline,
+        reloader=reloader,
+        scanner=scanner,
+        rotation=rotation,
+        operations=operations,
+        promoter=promoter,
+        approvals=approvals,
+        editing=editing,
+        evals=evals,
+        past_revisions=past,
+        syncer=syncer,
+        origins=origins,
+        packages=packages,
     )
 
 

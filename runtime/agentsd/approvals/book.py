@@ -4,12 +4,14 @@ from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
-from agentsd.approvals.proposals import Proposal, ProposalDict
+from agentsd.approvals.proposal import Proposal, ProposalDict
+from agentsd.changes.planners.draft import DRAFT
 from agentsd.changes.planners.improvement import IMPROVE
 from agentsd.registry.handle import AgentHandle
 from agentsd.store.agent_state import AgentState
 
 _REMEMBERED = 100
+_NOT_ITS_OWN = (IMPROVE, DRAFT)
 _TOLD, _TOLD_FOR = 5, timedelta(days=7)
 
 
@@ -59,9 +61,9 @@ class ProposalBook:
             await self._agent_state.update(agent, "proposals", erase)
 
     def news(self, handle: AgentHandle) -> list[str]:
-        """A line for each of an agent's recent proposals, for its model. Those of `improve` are none of its own."""
+        """A line for each of an agent's recent proposals, for its model."""
         since, waiting = datetime.now(UTC) - _TOLD_FOR, self.waiting(handle)
-        own = [each for each in self.decisions(handle.name) if each["action"] != IMPROVE]
+        own = [each for each in self.decisions(handle.name) if each["action"] not in _NOT_ITS_OWN]
         recent = [each for each in own[-_TOLD:] if datetime.fromisoformat(each["decided"]) > since]
         return [
             f"{each['id']} ({each['summary']}) was {each['state']}" + (f": {each['reason']}" if each["reason"] else "")
@@ -69,7 +71,7 @@ class ProposalBook:
         ] + [
             f"{each.id} ({each.summary}) is {'pending' if each.id in waiting else 'stale, and will not be applied'}"
             for each in self.open[-50:]
-            if each.agent == handle.name and each.trailers.action != IMPROVE
+            if each.agent == handle.name and each.trailers.action not in _NOT_ITS_OWN
         ]
 
 

@@ -5,7 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from agentsd.approvals import proposals
-from agentsd.approvals.proposals import Proposal
+from agentsd.approvals.person import Person
+from agentsd.approvals.proposal import FILES, Proposal
 from agentsd.approvals.service import Approvals
 from agentsd.changes.pipeline.pipeline import Pipeline
 from agentsd.errors import NotFound, Refusal
@@ -37,7 +38,7 @@ class ProposalBranches:
             branch = await self._git.run(self._merged_into, proposal)
             if branch and not self._book.is_decided(proposal):
                 with contextlib.suppress(Refusal, NotFound):  # It stays, as stale or for `approve`.
-                    await self._approvals.approve(proposal.id, f"a merge into {branch}", merged=True)
+                    await self._approvals.approve(proposal.id, Person(f"a merge into {branch}"), merged=True)
 
     async def outgoing(self) -> dict[str, str | None]:
         """The branches to push, with None for those to delete. One that someone else deleted is not pushed again."""
@@ -63,6 +64,8 @@ class ProposalBranches:
             tip = repo.refs.read(TRACKING + branch)
             if tip is None or not self._source.signatures.deploys(tip):
                 continue
+            if proposal.key == FILES and branch != self._settings.branch:
+                continue  # People's files come from the followed branch alone.
             if repo.descends(tip, proposal.commit.id):
                 return branch
             if branch == self._settings.branch and self._is_squashed(proposal, tip):
@@ -72,7 +75,7 @@ class ProposalBranches:
     def _is_squashed(self, proposal: Proposal, tip: str) -> bool:
         """Whether the followed branch has gained the proposal's entry in a commit of its own."""
         upstream = self._source.upstream
-        if upstream.commit == tip:
+        if upstream.commit == tip or proposal.key == FILES:  # Files are seen to be in force once they serve.
             return False
         was, now = (self._source.entries_at(proposal.agent, at).get(proposal.key) for at in (upstream.commit, tip))
         return bool(was != now == proposal.value)

@@ -2,19 +2,20 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
 from agentsd.approvals import proposals
 from agentsd.approvals.book import ProposalBook
-from agentsd.approvals.proposals import Proposal, ProposalDict
+from agentsd.approvals.person import Person
+from agentsd.approvals.proposal import DraftProposal, Proposal, ProposalDict
 from agentsd.changes.change import Outcome
 from agentsd.changes.file_state import FileStates
 from agentsd.changes.operations import Operations
 from agentsd.changes.pipeline.pipeline import Pipeline
-from agentsd.errors import NotFound, Reason, Refusal
+from agentsd.errors import Forbidden, NotFound, Reason, Refusal
 from agentsd.history.evidence import read_evidence
 from agentsd.registry.registry import Registry
 from agentsd.store.evals import EvalRecords
@@ -34,6 +35,7 @@ class Approvals:
     _operations: Operations
     book: ProposalBook
     _evals: EvalRecords
+    _land_draft: Callable[[DraftProposal, Person], Awaitable[Outcome]]
 
     def __post_init__(self) -> None:
         self._source = self._pipeline.source
@@ -51,21 +53,28 @@ class Approvals:
         found = [each | {"evidence": its} for each, its in zip(found, evidence, strict=True)]
         return [*(self._decisions() if decided else ()), *found]
 
-    async def approve(
-        self, proposal_id: str, by: str, *, merged: bool = False, agents: Collection[str] | None = None
-    ) -> Outcome:
-        """Makes the proposed change. With `agents`, a proposal of any other agent is refused."""
-        async with self._claimed(proposal_id, agents) as proposal:
-            handle, state = self._registry.reserve(proposal.agent), self._states[proposal.agent]
-            planner = partial(proposals.plan_approval, self._source, handle, state, proposal, by, merged=merged)
-            outcome = await self._operations.submit(handle, planner)
-            await self._decide(proposal, "approved", by)
+    async def approve(self, proposal_id: str, by: Person, *, merged: bool = False, of: str | None = None) -> Outcome:
+        """Makes the proposed change. With `of`, a proposal of any other agent is refused."""
+        async with self._claimed(proposal_id, by, of) as proposal:
+            if not isinstance(proposal, DraftProposal):
+                handle, state = self._registry.reserve(proposal.agent), self._states[proposal.agent]
+                plan = partial(proposals.plan_approval, self._source, handle, state, proposal, by.name, merged=merged)
+                outcome = await self._operations.submit(handle, plan)
+            elif merged:
+                outcome = Outcome(False, "its files come with the merge", proposal.commit.id)
+            elif proposal.author == by.name and not by.is_admin:
+                raise Forbidden("someone else must approve your own proposal")
+            else:
+                outcome = await self._land_draft(proposal, by)
+            await self._decide(proposal, "approved", by.name, outcome.message if outcome.branch else "")
             return outcome
 
-    async def reject(self, proposal_id: str, by: str, reason: str, *, agents: Collection[str] | None = None) -> Outcome:
-        """Turns a proposal down. The agent is told why, and can't propose the same again."""
-        async with self._claimed(proposal_id, agents) as proposal:
-            await self._decide(proposal, "rejected", by, reason)
+    async def reject(self, proposal_id: str, by: Person, reason: str, *, of: str | None = None) -> Outcome:
+        """Turns a proposal down. An agent is told why, and can't propose the same again. An editor may withdraw."""
+        async with self._claimed(proposal_id, by, of) as proposal:
+            if not (by.may_approve or (isinstance(proposal, DraftProposal) and proposal.author == by.name)):
+                raise Forbidden("an editor can withdraw only her own proposal")
+            await self._decide(proposal, "rejected", by.name, reason)
             return Outcome(True, f"rejected: {proposal.summary}", proposal.commit.id)
 
     async def forget(self, turns: Collection[str]) -> None:
@@ -113,16 +122,16 @@ class Approvals:
         return [each for handle in self._registry.roots() for each in self.book.decisions(handle.name)]
 
     @contextlib.asynccontextmanager
-    async def _claimed(self, proposal_id: str, agents: Collection[str] | None) -> AsyncIterator[Proposal]:
+    async def _claimed(self, proposal_id: str, by: Person, of: str | None) -> AsyncIterator[Proposal]:
         async with self._pipeline.peers.lock("proposals"):
-            proposal = await self._find(proposal_id, agents)
+            proposal = await self._find(proposal_id, by, of)
             self._deciding.add(proposal.id)
             try:
                 yield proposal
             finally:
                 self._deciding.discard(proposal.id)
 
-    async def _find(self, proposal_id: str, agents: Collection[str] | None) -> Proposal:
+    async def _find(self, proposal_id: str, by: Person, of: str | None) -> Proposal:
         """The open proposal with this id. Raises unless the caller may decide it now."""
         await self.review()
         proposal = next((each for each in self.book.open if each.id == proposal_id), None)
@@ -135,8 +144,9 @@ class Approvals:
         whose = f"proposal {proposal.id} is of {proposal.agent}"
         if not self._registry.wants(proposal.agent):
             raise Refusal(Reason.NOT_ALLOWED, f"{whose}, which does not run here")
-        if agents is not None and proposal.agent not in agents:
+        if (agents := [of] if of else by.agents) is not None and proposal.agent not in agents:
             raise Refusal(Reason.NOT_ALLOWED, f"{whose}, and not of {', '.join(agents)}")
+        by.require(proposal.agents)
         return proposal
 
     async def _decide(

@@ -65,6 +65,7 @@ class Gates:
     capped: bool = False  # `max_rebuilds` applies
     checked: bool = False  # the checks have passed on just this configuration, or a person has overruled them
     needs_approval: bool = False
+    is_draft: bool = False  # An editor has made it, so the cases that serve judge it, and not those that it brings.
     phase: StartPhase = StartPhase.RUNNING
 
 

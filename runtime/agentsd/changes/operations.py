@@ -69,11 +69,20 @@ class Operations:
         state = self._states[handle.name]
         return await self.submit(handle, partial(plan_promote, self._source, handle, state, by, expect))
 
+    def require_writable(self) -> None:
+        """An edit can always land in a work tree."""
+
+    async def land_edit(self, handle: AgentHandle, planner: Planner) -> Outcome:
+        """Commits an editor's approved change, and waits a moment for the other agents that read its files."""
+        outcome = await self.submit(handle, planner)
+        await asyncio.gather(*map(self.catch_up, self._registry.roots()))
+        return outcome
+
     async def rename(self, old: AgentHandle, name: str, by: str = "") -> Outcome:
         """Moves an agent's files to a new name."""
         new = self._registry.reserve(name)
         await self._wait_for_lock()
-        await self._catch_up(old)
+        await self.catch_up(old)
         async with self._pipeline.lock(old.name):
             return await self.submit(new, partial(plan_rename, self._source, old, self._states[old.name], new, by))
 
@@ -104,7 +113,7 @@ class Operations:
         refusal = Refusal(Reason.CONFLICT, "the files or the branch keep changing; try again")
         for _ in range(_ATTEMPTS):
             await self._wait_for_lock()
-            await self._catch_up(handle)
+            await self.catch_up(handle)
             try:
                 outcome = await self._pipeline.submit(handle, planner)
             except Moved:
@@ -123,11 +132,11 @@ class Operations:
                     raise
                 return Outcome(False, str(refused), handle.commit)
             if self._states[handle.name].error and not handle.state.deferred:
-                await self._catch_up(handle)  # The change may have mended what was broken.
+                await self.catch_up(handle)  # The change may have mended what was broken.
             return outcome or Outcome(False, "nothing changed", handle.commit)
         raise refusal
 
-    async def _catch_up(self, handle: AgentHandle) -> None:
+    async def catch_up(self, handle: AgentHandle) -> None:
         """Lets a person's edit that is on disk come first, even if no event has told of it yet."""
         await asyncio.wait([self._reloader.reconcile(handle.name)], timeout=_CATCH_UP_SECONDS)
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from agentsd.agent.revision import Revision
+from agentsd.conversation.events import TurnEnded, TurnEvents
 from agentsd.conversation.graph_state import GraphState
 from agentsd.conversation.message import Message
 from agentsd.conversation.reply import Reply
@@ -73,14 +74,21 @@ class Rehearsal:
 
     async def say(self, *messages: Message, speaker: str | None = None) -> Reply:
         """Rehearses one turn. With a `speaker` it is that user's, in a shared conversation."""
+        return (await self.take_turn(messages, speaker=speaker)).reply
+
+    async def take_turn(
+        self, messages: Sequence[Message], *, speaker: str | None = None, events: TurnEvents | None = None
+    ) -> TurnEnded:
+        """As `say`, with the turn's events and its whole end."""
         tools = [{"name": name, "description": "", "parameters": _ANY} for name in self._revision.config.client_tools]
         request = TurnRequest(messages, "rehearsal", user=User(speaker) if speaker else self._user, client_tools=tools)
-        turn, transcript = Turn(request, is_shared=bool(speaker)), ScratchTranscript(self.messages, state=self.state)
+        turn = Turn(request, events, is_shared=bool(speaker))
+        transcript = ScratchTranscript(self.messages, state=self.state)
         caller = Caller(self._services, self._handle, self._revision, turn)
         limits = _RehearsalLimits(self._budget, self._services.settings.max_model_calls)
         with contextlib.closing(ServingAgent(caller, lambda _: [], _ask_nobody, self._staged)) as agent:
             try:
-                return (await answer_turn(TurnContext(turn, agent, transcript, limits, self._tool_runner))).reply
+                return await answer_turn(TurnContext(turn, agent, transcript, limits, self._tool_runner))
             finally:
                 self.messages += transcript.turn
                 self.state = transcript.state

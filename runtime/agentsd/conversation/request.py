@@ -68,6 +68,7 @@ class TurnRequest:
     use_tools: bool = True
     output_schema: Mapping[str, Any] | None = None  # counts where the agent's file has none
     wants_candidate: bool = False  # An operator tries the candidate of a rollout.
+    wants_stable: bool = False  # An operator tries the stable side of a rollout.
     depth: int = 0  # how many agents have delegated on the way to this turn
     call: str | None = None  # the decided tool call whose outcome is its message
     is_from_browser: bool = False  # It comes under a user's own token, so no backend vouches for any of it.

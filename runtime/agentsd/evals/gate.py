@@ -15,6 +15,7 @@ from agentsd.evals.comparison import Comparison
 from agentsd.evals.runner import CaseRunner
 from agentsd.evals.sign_test import verdict_of
 from agentsd.history.evidence import EvalComparison, EvalFigures, Evidence, EvidenceNote, figures_line, keep_evidence
+from agentsd.history.sides.state import Sides
 from agentsd.registry.handle import AgentHandle
 from agentsd.util.text import one_line, well_formed
 from agentsd.util.threads import in_thread
@@ -31,26 +32,29 @@ class Gate:
 
     async def __call__(self, handle: AgentHandle, change: Change, resources: Resources) -> EvidenceNote | None:
         """The evidence for the change. Raises `FieldError` if it fails, or `Unreachable` if that can't be told."""
+        services, evals = self._revisions.services, list[EvalComparison]()
+        await self.run(handle.baseline.sides if handle.baseline else None, change, resources, evals)
+        if not (evals and change.takes_evidence):
+            return None
+        reason = one_line(services.governor.scrub(well_formed(change.reason)), _REASON_CHARS) or change.summary
+        return await keep_evidence(services.store.evals, Evidence(reason=reason, evals=evals), _turn_of(change))
+
+    async def run(self, sides: Sides | None, change: Change, resources: Resources, found: list[EvalComparison]) -> None:
+        """Runs the checks and evals, and raises as above. Each comparison goes into `found`, even one that fails."""
         spec, services = change.served, self._revisions.services
         assert spec
-        candidate, sides = stand_in(spec, "candidate", resources), handle.baseline and handle.baseline.sides
+        candidate = stand_in(spec, "candidate", resources)
         judge = JudgeModel.of(self._revisions.builder, spec, sides.stable if sides else None)
         if spec.base.gate != "none":
             runner = CheckRunner(services, judge, services.governor.budget(candidate))
             await require_checks(runner, candidate, by_agent=change.kind is Kind.SELF_CHANGE)
-        if not (spec.cases and sides):
-            return None
-        turn = change.cause.self_change[0] or None if change.cause.self_change else None
-        evals = await self._compare(sides.latest, candidate, judge, change, turn)
-        if not (evals and change.takes_evidence):
-            return None
-        reason = one_line(services.governor.scrub(well_formed(change.reason)), _REASON_CHARS) or change.summary
-        return await keep_evidence(services.store.evals, Evidence(reason=reason, evals=evals), turn)
+        if spec.cases and sides:
+            await self._compare(sides.latest, candidate, judge, change, found)
 
     async def _compare(
-        self, old: Spec, candidate: AgentHandle, judge: JudgeModel, change: Change, turn: str | None
-    ) -> list[EvalComparison]:
-        spec, found = candidate.serving().spec, []
+        self, old: Spec, candidate: AgentHandle, judge: JudgeModel, change: Change, found: list[EvalComparison]
+    ) -> None:
+        spec = candidate.serving().spec
         runner = CaseRunner(self._revisions, spec, judge)
         async with contextlib.AsyncExitStack() as stack:
             try:
@@ -59,19 +63,22 @@ class Gate:
                 raise Unreachable(
                     ("evals",), f"could not check the evals, as what serves can't be built: {error}"
                 ) from None
-            before, after = await runner.subject(serving), await runner.subject(candidate, turn)
+            before, after = await runner.subject(serving), await runner.subject(candidate, _turn_of(change))
             if before.fingerprint == after.fingerprint:
-                return []
+                return
             await stack.enter_async_context(runner.running())
-            for name, cases in spec.cases.items():
+            for name, cases in (old if change.gates.is_draft else spec).cases.items():
                 comparison = Comparison(spec.name, name, spec.base.evals[name].holdout)
                 figures = await comparison.run(runner, before, after, cases)
+                found.append(comparison.with_differences(figures))
                 if spec.base.gate != "none" and change.kind is Kind.SELF_CHANGE:
                     _require_no_loss(comparison, figures)
                 elif spec.base.gate != "none":
                     await in_thread(_require_not_worse, figures)
-                found.append(comparison.with_differences(figures))
-        return found
+
+
+def _turn_of(change: Change) -> str | None:
+    return change.cause.self_change[0] or None if change.cause.self_change else None
 
 
 async def require_checks(runner: CheckRunner, candidate: AgentHandle, *, by_agent: bool = False) -> None:

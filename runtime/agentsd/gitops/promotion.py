@@ -1,10 +1,11 @@
-"""`promote` for a following daemon: a branch for a pull request. Once that is merged, the overlay is outranked."""
+"""How a following daemon changes base files, for `promote` and for an editor: by a branch for a pull request."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from agentsd.changes.change import Outcome
+from agentsd.changes.change import Outcome, Planner
 from agentsd.changes.file_state import FileState, FileStates
 from agentsd.changes.pipeline.pipeline import Pipeline
 from agentsd.changes.planners.promote import promotable, promoted_spec, promotion_summary
@@ -23,7 +24,7 @@ from agentsd_watcher.refs import TRACKING
 
 @dataclass(frozen=True)
 class RemotePromotion:
-    """Promotes by pushing a branch."""
+    """Pushes a branch. One that is there already stays: a reviewer may have added to it."""
 
     settings: Settings
     source: RemoteSource
@@ -33,7 +34,7 @@ class RemotePromotion:
     _one_at_a_time: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def promote(self, handle: AgentHandle, by: str = "", expect: str | None = None) -> Outcome:
-        """Pushes the promotion. A branch that is there already stays: a reviewer may have added to it."""
+        """Pushes the promotion. Once that is merged, the overlay is outranked."""
         handle.require_own_files()
         await self.syncer.sync()
         async with self._one_at_a_time:
@@ -45,27 +46,56 @@ class RemotePromotion:
         preview = partial(preview_promotion, self.source, handle, self.states[handle.name], is_pushed=True)
         return await previewed(self.pipeline, preview)
 
+    def require_writable(self) -> None:
+        """Raises `Refusal` unless this deployment can push an editor's branch."""
+        self._require_pushing("edit the files at their source")
+
+    async def land_edit(self, handle: AgentHandle, planner: Planner) -> Outcome:
+        """Pushes an editor's approved change. Nothing serves until that is merged."""
+        self.require_writable()
+        async with self._one_at_a_time:
+            draft = partial(_draft_edit, self.source, handle, planner)
+            return await self._push_branch(draft, "this edit", "customers get the change once that is merged")
+
     async def _push(self, handle: AgentHandle, by: str) -> Outcome:
-        settings, source, syncer, git = self.settings, self.source, self.syncer, self.pipeline.git
-        if not syncer.pushes:
-            hint = f"copy what `agentsd diff {handle.name}` shows into the base file"
-            raise Refusal(Reason.NOT_ALLOWED, f"this deployment does not push, so it can't make a branch; {hint}")
-        notes = (f"open a pull request from it into {settings.branch}; the overlay goes once that is merged",)
+        self._require_pushing(f"copy what `agentsd diff {handle.name}` shows into the base file")
+        draft = partial(_draft, self.source, handle, self.states[handle.name], by)
         try:
-            branch, commit = await git.run(_draft, source, handle, self.states[handle.name], by)
-            await syncer.remote.fetch([branch])
-            if there := await git.run(source.repo.refs.read, TRACKING + branch):
-                return Outcome(False, f"the branch {branch} has this promotion already", there, notes, branch)
-            await syncer.remote.push({branch: commit})
-        except GitError as error:
-            raise Refusal(Reason.GIT_FAILED, source.loader.environment.scrub(str(error))) from None
+            outcome = await self._push_branch(draft, "this promotion", "the overlay goes once that is merged")
         except Refusal as refusal:
             if refusal.reason is not Reason.NOTHING_TO_DO:
                 raise
             return Outcome(False, str(refusal), handle.commit)
-        message = f"pushed the branch {branch}"
-        self.pipeline.events.publish(Event(handle.name, "promote", message, handle.commit, {"by": by}))
-        return Outcome(True, message, commit, notes, branch)
+        if outcome.changed:
+            self.pipeline.events.publish(Event(handle.name, "promote", outcome.message, handle.commit, {"by": by}))
+        return outcome
+
+    def _require_pushing(self, hint: str) -> None:
+        if not self.syncer.pushes:
+            raise Refusal(Reason.NOT_ALLOWED, f"this deployment does not push, so it can't make a branch; {hint}")
+
+    async def _push_branch(self, draft: Callable[[], tuple[str, str]], what: str, then: str) -> Outcome:
+        source, remote, git = self.source, self.syncer.remote, self.pipeline.git
+        notes = (f"open a pull request from it into {self.settings.branch}; {then}",)
+        try:
+            branch, commit = await git.run(draft)
+            await remote.fetch([branch])
+            if there := await git.run(source.repo.refs.read, TRACKING + branch):
+                return Outcome(False, f"the branch {branch} has {what} already", there, notes, branch)
+            await remote.push({branch: commit})
+        except GitError as error:
+            raise Refusal(Reason.GIT_FAILED, source.loader.environment.scrub(str(error))) from None
+        return Outcome(True, f"pushed the branch {branch}", commit, notes, branch)
+
+
+def _draft_edit(source: RemoteSource, handle: AgentHandle, planner: Planner) -> tuple[str, str]:
+    """The branch for an editor's change, and its one commit on top of upstream. Blocks."""
+    change = planner()
+    assert change
+    step = change.steps[0]
+    message = source.loader.environment.scrub(step.trailers.message(f"{handle.name}: {step.summary}", step.body))
+    commit = source.repo.draft(source.upstream.commit, step.files, message, step.author)
+    return f"agentsd/edit/{handle.name}-{step.trailers.proposal}", commit
 
 
 def _draft(source: RemoteSource, handle: AgentHandle, state: FileState, by: str) -> tuple[str, str]:

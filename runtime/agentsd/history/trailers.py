@@ -41,6 +41,10 @@ class Trailers(NamedTuple):
     proposal: str | None = None
     approved_by: str | None = None
     evidence: str | None = None
+    # an editor's proposal
+    files: str | None = None
+    agents: str | None = None
+    reason: str | None = None
     # what was asked for
     verdict: str | None = None
     candidate: str | None = None

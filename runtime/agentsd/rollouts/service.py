@@ -96,6 +96,9 @@ class Rollouts:
         """Puts the turn that the block runs on its side of a rollout, and notes how it ends."""
         rollout, request = handle.state.rollout, turn.request
         is_confirmed = bool(request.call and request.resumes)  # It goes on with a turn, on the side that began that.
+        if request.wants_stable:
+            yield
+            return
         if rollout and (request.wants_candidate or await self._made_it(handle, rollout, turn)):
             turn.candidate_of = rollout.id
             if not (is_confirmed and request.wants_candidate and turn.is_visitors):

@@ -6,6 +6,7 @@ from enum import Enum, auto
 
 from fastapi import Request
 
+from agentsd.approvals.person import Person
 from agentsd.conversation.request import Origin
 from agentsd.conversation.user import User
 from agentsd.errors import Forbidden
@@ -75,6 +76,13 @@ def principal_of(request: Request) -> Principal:
     """Who sends a request to a route that needs a token."""
     principal: Principal = request.state.principal
     return principal
+
+
+def person_of(request: Request, by: str = "") -> Person:
+    """Who proposes or decides by a request. `by` names the holder of the operator's token."""
+    who = principal_of(request)
+    is_admin, may_approve = "admin" in who.roles, bool(who.roles & APPROVE)
+    return Person(who.name or by, who.email, who.agents, is_admin=is_admin, may_approve=may_approve)
 
 
 def is_admin_of(request: Request, agent: str | None) -> bool:

@@ -20,6 +20,7 @@ from agentsd.server.routes import (
     console_files,
     conversations,
     customers,
+    editing,
     gitops,
     handoffs,
     history,
@@ -52,7 +53,7 @@ def create_app(host: Host, tokens: Tokens, counters: metrics.Metrics) -> FastAPI
     registry, store = host.registry, host.store
     verdict_on = partial(verdict, host.pipeline, registry, host.scanner, host.states, host.syncer)
     models.add_routes(app, registry)
-    chat.add_routes(app, host.turns, host.answers, host.settings)
+    chat.add_routes(app, host.turns, host.answers, host.editing, host.settings)
     mcp.add_routes(app, registry, host.turns, store, host.settings)
     customers.add_routes(app, host.own_conversations, host.turns, tokens)
     probes.add_routes(app, registry, host.lifetime, store.database)
@@ -65,6 +66,7 @@ def create_app(host: Host, tokens: Tokens, counters: metrics.Metrics) -> FastAPI
     webhooks.add_routes(app, registry, host.triggers, host.source.loader.environment)
     gitops.add_routes(app, host.syncer, host.settings.git_hook_secret, verdict_on)
     proposals.add_routes(app, host.approvals, store.conversations)
+    editing.add_routes(app, registry, host.editing)
     calls.add_routes(app, host.calls)
     handoffs.add_routes(app, host.handoffs)
     rollouts.add_routes(app, registry, host.rollouts, host.ratings)

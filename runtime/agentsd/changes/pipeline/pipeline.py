@@ -34,7 +34,7 @@ _ROLLBACK_SECONDS = 2  # as `START_SECONDS`, for a change that a person waits fo
 
 
 class ApprovalStage(Protocol):
-    """Holds back the self-changes that wait for a person."""
+    """Holds back the changes that wait for a person."""
 
     async def admit(self, handle: AgentHandle, change: Change) -> Outcome | None:
         """The answer if this change waits already. Raises `Refusal` if it may not be proposed."""

@@ -50,7 +50,7 @@ def plan_edit(
         raise found
     if found is None and before is None:
         return None
-    spec, dropped = found.without_outranked() if found else (None, {})
+    spec, dropped, notes = dropping(found) if found else (None, (), ())
     unchanged = bool(before and spec and before.spec.files == spec.files)
     files: Files = found.files if found else dict.fromkeys(layout.base_paths(handle.name))
     head = repo.head()
@@ -68,10 +68,7 @@ def plan_edit(
         steps.append(replace(step, summary=f"edit {few(list(saved))}", shared=True) if is_shared else step)
     if obstacle and steps and before and not unchanged:
         raise GitBusy(obstacle)
-    if spec and dropped:
-        reasons = "; ".join(f"{key}: {why}" for key, why in dropped.items())
-        overlay = {spec.overlay_path: spec.files[spec.overlay_path]}
-        steps.append(Step("drop", f"drop {', '.join(dropped)} from the overlay", overlay, RUNTIME, body=reasons))
+    steps += dropped
     # A lapsed pin names the last good revision, so it goes only with a change that passes.
     if lapsed := source.lapsed_pin(handle.name, spec):
         steps.append(Step("unpin", source.unpin_summary, lapsed, RUNTIME))
@@ -83,11 +80,21 @@ def plan_edit(
         summary = summary or "as before"
     elif unchanged:
         kind, summary = Kind.RECORD, "the files are valid again" if state.error else ""
-    notes = tuple(f"dropped the agent's {key}: {why}" for key, why in dropped.items())
     if lapsed:
         notes += ("the pin has ended, so the newest files count again",)
     change = Change(kind, summary, spec, ledger, tuple(steps), reading, from_disk=True, notes=notes)
     return replace(change, steps=(), git=GitPlan(blocked_reason=obstacle)) if obstacle and steps else change
+
+
+def dropping(found: Spec) -> tuple[Spec, tuple[Step, ...], tuple[str, ...]]:
+    """The spec less the overlay entries that its base outranks; and if any go, their commit and notes."""
+    spec, dropped = found.without_outranked()
+    if not dropped:
+        return spec, (), ()
+    reasons = "; ".join(f"{key}: {why}" for key, why in dropped.items())
+    overlay = {spec.overlay_path: spec.files[spec.overlay_path]}
+    step = Step("drop", f"drop {', '.join(dropped)} from the overlay", overlay, RUNTIME, body=reasons)
+    return spec, (step,), tuple(f"dropped the agent's {key}: {why}" for key, why in dropped.items())
 
 
 def plan_withdrawal(source: Source, handle: AgentHandle, state: FileState, reading: FileReading) -> Change | None:

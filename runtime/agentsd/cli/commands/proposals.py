@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from agentsd.app.offline import Offline
+from agentsd.approvals.person import Person
 from agentsd.approvals.proposals import approver, is_closed, open_proposals
 from agentsd.changes.planners.improvement import IMPROVE
 from agentsd.cli.client import Client
@@ -23,7 +24,7 @@ Id = Annotated[str, typer.Argument(metavar="ID", help="From `agentsd proposals`.
 
 
 def proposals(agent: AnyAgent = None, directory: Dir = None, as_json: Json = False) -> None:
-    """List the self-changes that wait for approval, each with its diff and its evidence."""
+    """List the changes that wait for approval, each with its diff and its evidence."""
     offline = Offline.at(directory)
     if agent:
         offline.require(agent)
@@ -32,12 +33,14 @@ def proposals(agent: AnyAgent = None, directory: Dir = None, as_json: Json = Fal
         return print_json(found)
     for each in found:
         origin = "by improve" if each["action"] == IMPROVE else f"in conversation {each['conversation']}"
+        origin = f"by {each['author']}" if "author" in each else origin
         where = f"{origin}, {local_time(each['time'])}"
         say(f"{each['id']}  {each['agent']}: {each['summary']} ({each['state']}; {where})", bold=True)
-        if evidence := each["evidence"]:
+        evidence = each["evidence"] or {"reason": each.get("why"), "evals": []}
+        if evidence["reason"]:
             say(f"  {evidence['reason']}")
-            for comparison in evidence["evals"]:
-                show_eval(comparison, say)
+        for comparison in evidence["evals"]:
+            show_eval(comparison, say)
         print_diff(each["diff"] + "\n")
     return None if found else say("No proposal waits.")
 
@@ -45,7 +48,7 @@ def proposals(agent: AnyAgent = None, directory: Dir = None, as_json: Json = Fal
 def approve(proposal: Id, directory: Dir = None, as_json: Json = False) -> None:
     """Apply a proposal, exactly as its diff shows it."""
     agent, route = _agent(Offline.at(directory), proposal), f"/api/proposals/{proposal}/approve"
-    change(directory, as_json, agent, route, {}, lambda host: host.approvals.approve(proposal, who()))
+    change(directory, as_json, agent, route, {}, lambda host: host.approvals.approve(proposal, Person(who())))
 
 
 def reject(
@@ -57,7 +60,7 @@ def reject(
     """Turn a proposal down. The agent can't propose the same change again."""
     agent, route = _agent(Offline.at(directory), proposal), f"/api/proposals/{proposal}/reject"
     body = {"reason": reason}
-    change(directory, as_json, agent, route, body, lambda host: host.approvals.reject(proposal, who(), reason))
+    change(directory, as_json, agent, route, body, lambda host: host.approvals.reject(proposal, Person(who()), reason))
 
 
 def _agent(offline: Offline, proposal: str) -> str:

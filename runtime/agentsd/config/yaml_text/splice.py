@@ -7,7 +7,7 @@ from typing import Any
 
 from ruamel.yaml.nodes import CollectionNode, MappingNode, Node, ScalarNode
 
-from agentsd.config.yaml_text.document import Limits, decode, parse
+from agentsd.config.yaml_text.document import KeyPath, Limits, decode, parse
 from agentsd.config.yaml_text.emit import to_flow, to_yaml
 
 
@@ -43,6 +43,26 @@ def splice(file: str, data: bytes, path: Sequence[str], value: Any, limits: Limi
         new[0] += beside
         lines[key.start_mark.line : end] = [" " * key.start_mark.column + each.lstrip() for each in others] + new
     return resaved("\n".join(lines) + "\n", data)
+
+
+def splice_text(file: str, data: bytes, path: KeyPath, text: str, limits: Limits) -> bytes:
+    """As `splice`, for a text that may also be an item of a list."""
+    if not isinstance(path[-1], int):
+        return splice(file, data, [*map(str, path)], text, limits)
+    lines, (_, node) = decode(file, data).split("\n"), parse(file, data, limits).find(path)
+    start, end = node.start_mark, node.end_mark
+    if getattr(node, "style", None) == "|" and node.value.strip() and text.strip():
+        last = _last_line(lines, node, node)
+        first = next(line for line in lines[start.line + 1 :] if line.strip())
+        indented = textwrap.indent(text.strip(), first[: len(first) - len(first.lstrip())])
+        lines[start.line + 1 : last + 1] = indented.split("\n")
+    elif getattr(node, "style", None) in ("|", ">"):
+        lines[start.line : _last_line(lines, node, node) + 1] = [lines[start.line][: start.column] + to_flow(text)]
+    else:
+        lines[start.line : end.line + 1] = [
+            lines[start.line][: start.column] + to_flow(text) + lines[end.line][end.column :]
+        ]
+    return resaved("\n".join(lines), data)
 
 
 def _block(key: str, value: Any, column: int, following: list[str]) -> list[str]:

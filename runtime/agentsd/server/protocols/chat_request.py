@@ -20,6 +20,8 @@ CHAT_HEADERS = {
     "X-Conversation-Id": "The conversation whose history the server holds. Without it, nothing is stored.",
     "X-Agentsd-Task": "Any value marks a request for a title or tags: nothing is stored, and no tool is offered.",
     **TURN_HEADERS,
+    "X-Agentsd-Revision": "An operator's `stable` or `candidate` asks for that side of a rollout. `proposal:ID` is for "
+    "editors and approvers too: it chats with a proposal, with tools staged as in a check, and nothing is stored.",
     "X-OpenWebUI-Chat-Id": "Open WebUI's name for `X-Conversation-Id`. A temporary chat's id is ignored.",
     "X-OpenWebUI-Task": "Open WebUI's name for `X-Agentsd-Task`.",
     "X-OpenWebUI-User-Name": "The user's attribute `name`, percent-encoded.",

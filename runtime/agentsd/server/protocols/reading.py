@@ -29,7 +29,7 @@ USER_HEADERS = {
 }
 TURN_HEADERS = {
     "Idempotency-Key": "A repeat with this key gets the first answer, or takes up the turn where it failed.",
-    "X-Agentsd-Revision": "`candidate` asks for the candidate of a rollout. It needs an operator's token.",
+    "X-Agentsd-Revision": "`stable` or `candidate` asks for that side of a rollout. It needs an operator's token.",
     **USER_HEADERS,
 }
 _BYTES_IN_PLACE = 30_000  # A larger body has images to decode or many messages, and would hold up the event loop.
@@ -101,9 +101,9 @@ class Sender:
         if wanted := header(request, "X-Agentsd-Revision"):
             if turn.origin is Origin.CHAT:
                 raise Forbidden("X-Agentsd-Revision needs an operator's token")
-            if wanted != "candidate":
-                raise InvalidInput("X-Agentsd-Revision can only be `candidate`")
-            turn = replace(turn, wants_candidate=True)
+            if wanted not in ("stable", "candidate") and not wanted_proposal(request):
+                raise InvalidInput("X-Agentsd-Revision is `stable`, `candidate` or, in chat completions, `proposal:ID`")
+            turn = replace(turn, wants_candidate=wanted == "candidate", wants_stable=wanted == "stable")
         key = header(request, "Idempotency-Key")
         if key and turn.conversation:
             if customer.holds_token and key.startswith(("call:", "delivery:", "answer:")):
@@ -113,6 +113,12 @@ class Sender:
         fingerprint = f"request:{hashlib.sha256(sender.encode()).hexdigest()[:32]}"
         hints = RetryHints(fingerprint, time.time(), is_unique or self.is_marked_retry)
         return replace(turn, retry_hints=hints, key=f"{fingerprint}:{turn.id}")
+
+
+def wanted_proposal(request: Request) -> str | None:
+    """The id of the proposal that a request for a chat completion would chat with."""
+    kind, _, proposal = (header(request, "X-Agentsd-Revision") or "").partition(":")
+    return proposal if kind == "proposal" and proposal and request.scope["path"] == "/v1/chat/completions" else None
 
 
 def customer_of(request: Request, body: NamesUser) -> Customer:

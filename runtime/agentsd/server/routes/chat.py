@@ -14,15 +14,24 @@ from agentsd.conversation.events import TurnEnded, TurnEvents
 from agentsd.conversation.request import STAND_IN, TurnRequest
 from agentsd.customers.answers import Answer, Answers
 from agentsd.customers.customer import Customer
+from agentsd.editing.service import Editing
+from agentsd.errors import Forbidden
 from agentsd.registry.handle import AgentHandle
-from agentsd.server.access import CUSTOMER, Scope, principal_of
+from agentsd.server.access import APPROVE, CUSTOMER, EDIT, Scope, person_of, principal_of
 from agentsd.server.body_limits import LimitedBody
 from agentsd.server.errors import faces_customer
 from agentsd.server.protocols import ag_ui, ai_sdk
 from agentsd.server.protocols.chat_reply import ChatChunk, ChatCompletion, ChatEncoder, Head, completion
 from agentsd.server.protocols.chat_request import CHAT_HEADERS, ChatOptions, ChatRequest, turn_of, without_forged_calls
 from agentsd.server.protocols.page import PageEncoder, PageRequest, ProtocolEventDict
-from agentsd.server.protocols.reading import TURN_HEADERS, USER_HEADERS, BodyReader, Sender, allowed_tools
+from agentsd.server.protocols.reading import (
+    TURN_HEADERS,
+    USER_HEADERS,
+    BodyReader,
+    Sender,
+    allowed_tools,
+    wanted_proposal,
+)
 from agentsd.server.protocols.stream import Encoder, TurnStream
 from agentsd.server.responses import EVENTS, JSON, Sends, as_response
 from agentsd.server.routing import route
@@ -44,7 +53,7 @@ class _Decision(ChatOptions):
     reason: str | None = None
 
 
-def add_routes(app: FastAPI, turns: TurnDispatcher, answers: Answers, settings: Settings) -> None:
+def add_routes(app: FastAPI, turns: TurnDispatcher, answers: Answers, editing: Editing, settings: Settings) -> None:
     """Adds the routes that run turns."""
     reader = BodyReader()
 
@@ -65,7 +74,7 @@ def add_routes(app: FastAPI, turns: TurnDispatcher, answers: Answers, settings: 
     @route(
         app,
         "POST /v1/chat/completions",
-        CUSTOMER,
+        CUSTOMER | EDIT | APPROVE,
         Scope.FILTERED,
         reads=ChatRequest,
         headers=CHAT_HEADERS,
@@ -73,6 +82,9 @@ def add_routes(app: FastAPI, turns: TurnDispatcher, answers: Answers, settings: 
     )
     async def complete(request: Request) -> _Completion:
         """Take a turn with an agent, streamed or whole."""
+        proposal = wanted_proposal(request)
+        if not (proposal or principal_of(request).roles & CUSTOMER):
+            raise Forbidden("this role can chat only with a proposal, by `X-Agentsd-Revision: proposal:ID`")
 
         def convert(body: ChatRequest, sender: Sender) -> tuple[ChatRequest, Customer, TurnRequest]:
             principal_of(request).require(body.model)
@@ -81,7 +93,15 @@ def add_routes(app: FastAPI, turns: TurnDispatcher, answers: Answers, settings: 
         body, customer, turn = await reader.read(request, ChatRequest, convert)
         handle, turn = await admitted(request, body.model, customer, turn, body.offered_tools)
         body.require_chosen_among(turn.client_tools)
-        run = _kept(request, partial(turns.run, handle, without_forged_calls(turn)), is_stored=bool(turn.conversation))
+        turn = without_forged_calls(turn)
+        if proposal:
+            run = _kept(
+                request,
+                partial(editing.chat_with_proposal, handle, proposal, person_of(request), turn),
+                is_stored=False,
+            )
+        else:
+            run = _kept(request, partial(turns.run, handle, turn), is_stored=bool(turn.conversation))
         return await _as_completion(request, body, run, body.model, turn.id)
 
     @route(

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import FastAPI, Query
+from fastapi import FastAPI, Query, Request
 
 from agentsd.config import layout
 from agentsd.errors import Unavailable
@@ -15,7 +15,7 @@ from agentsd.history.log import log as agent_log
 from agentsd.history.sources.source import Source
 from agentsd.registry.registry import Registry
 from agentsd.rollouts.ratings import ChangeStats, stats_by_change
-from agentsd.server.access import READ
+from agentsd.server.access import READ, principal_of
 from agentsd.server.requests import Limit
 from agentsd.server.routing import route
 from agentsd.store.store import Store
@@ -56,10 +56,13 @@ def add_routes(app: FastAPI, registry: Registry, source: Source, git: Worker, st
         return {**page, "commits": await store.conversations.resolve_aliases(page["commits"])}
 
     @route(app, "GET /api/agents/{name}/commits/{revision}", READ)
-    async def commit(name: str, revision: str) -> CommitDetails:
+    async def commit(request: Request, name: str, revision: str) -> CommitDetails:
         """Get a commit, with its effect on the configuration."""
         found, note = await git.run(pages.commit, registry.get(name).name.partition(".")[0], revision)
-        [found["evidence"]] = await read_evidence(store.evals, [note])
+        [evidence] = await read_evidence(store.evals, [note])
+        if evidence:  # That of a shared file has the cases of every agent that reads it.
+            evals = [it for it in evidence["evals"] if it["agent"] == name or principal_of(request).sees(it["agent"])]
+            found["evidence"] = {**evidence, "evals": evals}
         [resolved] = await store.conversations.resolve_aliases([found])
         return resolved
 

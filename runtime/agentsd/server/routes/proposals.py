@@ -5,10 +5,10 @@ from typing import TypeVar
 from fastapi import FastAPI, Request
 
 from agentsd.approvals.calls import ListedCall
-from agentsd.approvals.proposals import ProposalDict
+from agentsd.approvals.proposal import ProposalDict
 from agentsd.approvals.service import Approvals
 from agentsd.changes.change import Outcome
-from agentsd.server.access import APPROVE, READ, Scope, principal_of
+from agentsd.server.access import APPROVE, EDIT, READ, Scope, person_of, principal_of
 from agentsd.server.requests import Asked
 from agentsd.server.routing import route
 from agentsd.store.conversations.handoffs import HandoffDict
@@ -34,15 +34,16 @@ def add_routes(app: FastAPI, approvals: Approvals, conversations: Conversations)
 
     @route(app, "GET /api/proposals", READ, Scope.FILTERED)
     async def proposals(request: Request, decided: bool = False, agent: str | None = None) -> list[ProposalDict]:
-        """List the self-changes that wait for a person."""
-        return await conversations.resolve_aliases(wanted(request, await approvals.report(decided=decided), agent))
+        """List the changes that wait for a person."""
+        found, person = wanted(request, await approvals.report(decided=decided), agent), person_of(request)
+        return await conversations.resolve_aliases([it for it in found if person.is_allowed(it.get("agents", ()))])
 
     @route(app, "POST /api/proposals/{proposal}/approve", APPROVE, Scope.FILTERED)
     async def approve(request: Request, proposal: str, body: Asked) -> Outcome:
         """Approve a proposal."""
-        return await approvals.approve(proposal, body.by, agents=principal_of(request).agents)
+        return await approvals.approve(proposal, person_of(request, body.by))
 
-    @route(app, "POST /api/proposals/{proposal}/reject", APPROVE, Scope.FILTERED)
+    @route(app, "POST /api/proposals/{proposal}/reject", APPROVE | EDIT, Scope.FILTERED)
     async def reject(request: Request, proposal: str, body: Rejection) -> Outcome:
-        """Reject a proposal."""
-        return await approvals.reject(proposal, body.by, body.reason, agents=principal_of(request).agents)
+        """Reject a proposal. An editor can only withdraw her own."""
+        return await approvals.reject(proposal, person_of(request, body.by), body.reason)

@@ -1,0 +1,1 @@
+"""People's drafts of an agent's words: reading, trying, checking and proposing them."""

@@ -1,0 +1,64 @@
+"""`TrialChats`: conversations with a draft or a proposal. They are rehearsals, so nothing of them is stored."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from cachetools import TTLCache
+
+from agentsd.checks.rehearsal import Rehearsal, given_results
+from agentsd.checks.side_revisions import SideRevisions
+from agentsd.config.overlay import digest
+from agentsd.config.spec import Spec
+from agentsd.conversation.events import TurnEnded, TurnEvents
+from agentsd.conversation.graph_state import GraphState
+from agentsd.conversation.message import Message
+from agentsd.conversation.request import TurnRequest
+from agentsd.evals.budget import EvalBudget
+
+_CHATS, _SECONDS = 100, 3600
+
+
+class Tried(NamedTuple):
+    """A turn of a trial chat."""
+
+    end: TurnEnded
+    tools: list[str]  # the names of those that the model called
+
+
+class _Chat(NamedTuple):
+    messages: Sequence[Message]
+    state: GraphState | None = None
+
+
+@dataclass(eq=False, repr=False)
+class TrialChats:
+    """The client's history is all that a chat needs. Recent ones are kept for their tool calls and a graph's state."""
+
+    _revisions: SideRevisions
+    _recent: TTLCache[str, _Chat] = field(default_factory=lambda: TTLCache(_CHATS, _SECONDS))
+
+    async def say(self, spec: Spec, commit: str, who: str, request: TurnRequest, events: TurnEvents | None) -> Tried:
+        """Takes a turn with `spec`, on the budget of its evals. Raises `AgentsdError`."""
+
+        def key(history: Sequence[Message]) -> str:
+            texts = request.conversation or [message.content for message in history]
+            return digest([spec.name, spec.config_digest, who, request.user and request.user.id, texts])
+
+        services = self._revisions.services
+        chat = self._recent.get(key(request.history)) or _Chat(request.history)
+        budget = EvalBudget(services.store.spending, spec)
+        await budget.settle()
+        try:
+            await budget.take("runs")
+            async with self._revisions.built(spec, commit) as handle:
+                staged = given_results({})
+                rehearsal = Rehearsal(services, handle, budget, staged, chat.messages, request.user, chat.state)
+                end = await rehearsal.take_turn(request.messages, events=events)
+        finally:
+            await budget.settle()
+        said = [*request.history, *request.messages, Message("assistant", end.reply.text)]
+        self._recent.pop(key(said), None)
+        if not any(each.images for each in rehearsal.messages):  # They are too large to keep.
+            self._recent[key(said)] = _Chat(rehearsal.messages, rehearsal.state)
+        return Tried(end, [call.name for each in rehearsal.messages[len(chat.messages) :] for call in each.tool_calls])
