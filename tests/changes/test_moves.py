@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from agentsd import Runtime
+from agentsd.approvals.person import Person
 from agentsd.errors import Unavailable
 from support.changing import base, rewrite, rewritten
 from support.directory import Directory
@@ -109,7 +110,7 @@ async def test_a_start_is_refused_while_something_is_open_at_the_old_place(proje
 
     write("Be old.", rollout="")
     async with Runtime(project / "agents.d") as runtime:
-        await approvals_of(runtime).reject(proposal, "Maria", "No.")
+        await approvals_of(runtime).reject(proposal, Person("Maria"), "No.")
         assert "still runs" in await refusal()
     (project / "agents.d").rename(project / "agents")
     async with Runtime(project / "agents") as runtime:

@@ -3,6 +3,7 @@ import re
 
 import pytest
 
+from agentsd.approvals.person import Person
 from agentsd.errors import Refusal
 from support.changing import DONE, OVERLAY, base, meta_tools, rebuilds, rewrite, rewritten, serving
 from support.daemon import CHAT_TOKEN, TOKEN
@@ -204,7 +205,7 @@ async def test_a_proposal_is_stale_once_its_field_has_changed(guarded, agents):
 
     assert await states(runtime) == {first: "approved", second: "stale", third: "stale", trigger: "pending"}
     with pytest.raises(Refusal, match="stale: instructions has changed"):
-        await approvals_of(runtime).approve(third, "Ada")
+        await approvals_of(runtime).approve(third, Person("Ada"))
     assert bot.config.instructions == "Be calm."
 
 
@@ -230,7 +231,7 @@ async def test_a_proposal_counts_against_max_rebuilds_when_it_is_approved(guarde
     first, second = await propose(bot), pending(await add_trigger(bot))
     await bot.approve(first)
     with pytest.raises(Refusal, match=r"max_rebuilds \(1\)"):
-        await approvals_of(runtime).approve(second, "Ada")
+        await approvals_of(runtime).approve(second, Person("Ada"))
     assert await states(runtime) == {first: "approved", second: "pending"}
 
 
@@ -247,7 +248,7 @@ async def test_checks_come_before_the_proposal_and_again_if_the_agent_has_change
     agents.write("bot.yaml", GUARDED + check.replace("rude", "loud"))
     await reload(runtime, "bot")
     with pytest.raises(Refusal, match="the check tone failed"):
-        await approvals_of(runtime).approve(proposal, "Ada")
+        await approvals_of(runtime).approve(proposal, Person("Ada"))
 
 
 async def test_an_approved_change_is_rolled_back_at_once_and_stays_out(guarded):

@@ -263,3 +263,18 @@ async def test_a_program_proposes_and_a_command_approves_without_a_daemon(agents
     assert (
         agents.git("log", "-1", "--format=%an") == "Eva" and agents.read("help/returns.md") == PAGE["help/returns.md"]
     )
+
+
+@slow
+async def test_a_proposal_outlasts_a_backup_and_a_restore(team, agents, start, tmp_path):
+    team = await team()
+    proposal = await team.propose(POLICY)
+    await team.runtime.stop()
+    archive, elsewhere = tmp_path / "backup.tar.gz", Directory(tmp_path / "elsewhere")
+    for command in (("backup", archive, "--dir", agents.path), ("restore", archive, "--dir", elsewhere.path)):
+        done = agentsd(*command)
+        assert done.returncode == 0, done.stderr
+    bot = (await start(elsewhere))["bot"]
+    assert (await bot.proposals())[0]["evidence"]["evals"][0]["verdict"] == "better"
+    await bot.approve(proposal)
+    assert (await bot.send("How long?")).text == "14"

@@ -194,6 +194,7 @@ async def test_every_answer_fits_its_schema(agents, serve, provider, tmp_path):
     await change_an_agent(server, agents)
     await read_conversations(server)
     await decide_proposals(server)
+    await edit_words(server)
     await learn(server, agents, provider)
     await serve_a_user(server, provider)
     await serve_a_page(server)
@@ -278,6 +279,17 @@ async def decide_proposals(server):
         await ask(server, f"POST /api/proposals/{proposal['id']}/{decision}")
     await ask(server, "GET /api/proposals?decided=true")
     await ask(server, "POST /api/agents/careful/rename", {"name": "wary"})
+
+
+async def edit_words(server):
+    draft = {"files": {"pages/a.md": "Two."}}
+    await ask(server, "GET /api/agents/bot/files")
+    await ask(server, "GET /api/agents/bot/files/instructions")
+    await ask(server, "POST /api/agents/bot/draft/chat", draft | {"messages": [{"role": "user", "content": "Hi"}]})
+    await ask(server, "POST /api/agents/bot/draft/check", draft)
+    made = await ask(server, "POST /api/agents/bot/proposals", draft | {"reason": "It is two."})
+    await ask(server, "GET /api/proposals")
+    await ask(server, f"POST /api/proposals/{made['proposal']}/reject")
 
 
 async def serve_a_user(server, provider):

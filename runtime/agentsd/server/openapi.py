@@ -40,6 +40,7 @@ _USUAL_MEANINGS = {
     "conversation": "The conversation's id as it is listed. A chat token's begin with `chat:`.",
     "user": "The user's id.",
     "revision": "A commit's id, whole or abbreviated, or another name that git knows it by.",
+    "path": "The `path` of one of an agent's texts, as they are listed.",
     "digest": "The image's `digest`, from a message's `images`.",
     "memory_id": "The memory's `id`.",
     "eval_name": "The name of one of the agent's evals.",
