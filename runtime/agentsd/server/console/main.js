@@ -7,6 +7,8 @@ import { addressParts } from "./address.js";
 import { agentPage } from "./agent/agent.js";
 import { PASS_KEY, signedIn } from "./api.js";
 import { conversationPage } from "./conversation/conversation.js";
+import { draftPage } from "./editing/draft_page.js";
+import { filePage } from "./editing/file_page.js";
 import { h, link } from "./parts/dom.js";
 import { forgetWhoWasSignedIn, learnWhoIsSignedIn, me } from "./session.js";
 import { clearHeader, refreshWaitingCount, showPlace, showViewProblem } from "./shell/header.js";
@@ -30,6 +32,8 @@ function viewAt([section, name, part, id]) {
   if (section === "users") return usersPage(name || undefined);
   if (!name) return fleet();
   if (id && part === "commits") return commitPage(name, id);
+  if (id && part === "files") return filePage(name, id);
+  if (part === "draft") return draftPage(name);
   if (id) return conversationPage(name, id);
   return agentPage(name, part);
 }

@@ -1,6 +1,7 @@
 // One agent's page: its heading, and the tab that is chosen.
 
 import { agentPath, get } from "../api.js";
+import { filesTab } from "../editing/files_tab.js";
 import { fill, h, href } from "../parts/dom.js";
 import { withFailures } from "../parts/troubles.js";
 import { conversationsTab } from "../views/conversation_list.js";
@@ -16,6 +17,7 @@ const TABS = {
   history: { title: "History", open: historyTab },
   rollout: { title: "Rollout", open: rolloutTab },
   conversations: { title: "Conversations", open: conversationsTab },
+  files: { title: "Pages and prompts", open: filesTab },
   memory: { title: "Memory", open: memoriesTab },
   config: { title: "Configuration", open: configTab },
   tools: { title: "Capabilities", open: toolsTab },

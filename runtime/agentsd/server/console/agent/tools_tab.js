@@ -1,6 +1,7 @@
 // What an agent can do and what wakes it: tools and their rules, skills, knowledge, delegates, servers and triggers.
 
 import { agentPath, get } from "../api.js";
+import { fileHref } from "../editing/draft_parts.js";
 import { badge, count, empty, h, href, link, section, when } from "../parts/dom.js";
 import { listOf, simple } from "../parts/parts.js";
 import { sees } from "../session.js";
@@ -94,7 +95,8 @@ const skillRow = (agent, name, skill) =>
 
 function knowledgeRow(agent) {
   const { pages } = agent;
-  const list = pages.map((page) => remark(code(page.path), ` ${count(page.characters, "character")}`));
+  const list = pages.map(({ path, characters }) =>
+    remark(link(fileHref(agent.name, path), code(path)), ` ${count(characters, "character")}`));
   const folded = () => h("details", { "data-key": "pages" }, h("summary", {}, "Show the pages"), list);
   const title = `${count(pages.length, "page")} in ${[agent.config.knowledge].flat().join(", ")}`;
   return row(agent, "knowledge", title, pages.length > PAGES_UNFOLDED ? folded() : list);

@@ -8,12 +8,12 @@ const MAX_CELLS = 4_000_000; // Past this, comparing word by word would freeze t
 export function markedSides(removed, added) {
   if (removed === null || added === null) return [removed, added].map((text) => (text === "" ? " " : text));
   const [before, after] = [removed, added].map((text) => text.match(/[\p{L}\p{N}_]+|\s+|[^]/gu) ?? [" "]);
-  const [keptBefore, keptAfter] = commonWords(before, after);
+  const [keptBefore, keptAfter] = inCommon(before, after);
   return [marked(before, keptBefore, "del"), marked(after, keptAfter, "ins")];
 }
 
-// The positions, on each side, of a longest common subsequence.
-function commonWords(a, b) {
+// The positions, in two lists of words or lines, of a longest common subsequence.
+export function inCommon(a, b) {
   const kept = [new Set(), new Set()];
   if (a.length * b.length > MAX_CELLS) return kept;
   const best = Array.from({ length: a.length + 1 }, () => new Uint16Array(b.length + 1));

@@ -1,0 +1,49 @@
+// Pieces that the views of editing share.
+
+import { href } from "../address.js";
+import { diffView } from "../parts/diff.js";
+import { badge, count, h } from "../parts/dom.js";
+import { callout } from "../parts/parts.js";
+import { unifiedDiff } from "./line_edits.js";
+
+const PROPOSAL_STATES = {
+  pending: "It is proposed, and waits for approval.",
+  stale: "Its proposal is out of date.",
+  rejected: "Its proposal was not accepted.",
+};
+
+export const fileHref = (agent, path, find) =>
+  href("agents", agent, "files", path) + (find ? `?${new URLSearchParams({ find })}` : "");
+
+export function changeBadge({ base, text }) {
+  if (text === null) return badge("removed in your draft", "bad");
+  return base === null ? badge("new in your draft", "good") : badge("changed in your draft", "person");
+}
+
+export const textDiff = (before, after) => diffView(unifiedDiff("", before, after));
+
+// All of a draft that `draftBar` shows.
+export const barState = (draft, proposal) =>
+  ({ agent: draft.agent, size: draft.read().changes.length, isSaved: draft.isSaved(), state: proposal?.state });
+
+// Says that there is a draft, and leads to it.
+export function draftBar({ agent, size, isSaved, state }) {
+  return size > 0 && [
+    h("div.draft-bar", {},
+      h("span", {},
+        h("strong", {}, `Your draft changes ${count(size, "file")}. `),
+        PROPOSAL_STATES[state] ?? "No customer gets it yet."),
+      h("a.button.primary", { href: href("agents", agent, "draft"), "data-key": "draft" }, "Try and propose")),
+    !isSaved && unsavedWarning(),
+  ];
+}
+
+export const unsavedWarning = () =>
+  callout("bad", "This browser has no room for your draft", ". It lasts only until you close or reload this page.");
+
+// Calls `listener` when another tab has changed the draft. Returns a function that ends this.
+export function onChangeInOtherTab(draft, listener) {
+  const onStorage = (event) => event.key === draft.key && listener();
+  addEventListener("storage", onStorage);
+  return () => removeEventListener("storage", onStorage);
+}
