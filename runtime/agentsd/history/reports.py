@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
+from agentsd.config import layout
 from agentsd.config.schema import ProcessConfig
 from agentsd.config.spec import Spec
 from agentsd.config.yaml_text.document import decode
@@ -65,7 +66,7 @@ def fields(spec: Spec, written_in: Callable[[str], Spec]) -> list[ConfigField]:
         {
             "field": key,
             "source": "overlay" if key in spec.overlay.entries else "base",
-            "file": written_in(key).origin(key),
+            "file": _file_of(written_in(key), key),
             "line": _line_of(written_in(key), key),
             "text": _text_of(spec, key, value),
             "commit": None,
@@ -78,6 +79,16 @@ def _text_of(spec: Spec, key: str, value: object) -> str:
     if key == "requirements" and spec.requirements:
         return f"# {value}\n{spec.requirements.listing}".rstrip()
     return value if isinstance(value, str) else to_yaml(value).removesuffix("\n...\n").rstrip()
+
+
+def _file_of(spec: Spec, key: str) -> str:
+    """Where the files of a value lie. A pinned agent reads copies of those that it shares."""
+
+    def stored_at(path: str) -> str:
+        copy = layout.pinned_copy(spec.name, path)
+        return copy if copy.partition(" (")[0] in spec.files else path
+
+    return ", ".join(map(stored_at, spec.origin(key).split(", ")))
 
 
 def _line_of(spec: Spec, key: str) -> int | None:

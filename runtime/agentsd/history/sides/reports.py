@@ -53,8 +53,11 @@ def describe_sides(sides: Sides, *, defaults: bool = True) -> SidesDict:
     }
 
 
-def side_fields(sides: Sides, side: SideName) -> list[ConfigField]:
-    """The values that one side has. One that the files no longer have names the `commit` of its file and line."""
+def side_fields(sides: Sides, side: SideName, pinned: str | None = None) -> list[ConfigField]:
+    """The values that one side has. One that the files no longer have names the `commit` of its file and line.
+
+    `pinned` is the commit that a rollback holds the agent at.
+    """
     spec, recipe = sides.named(side), sides.record.stable
     own, newest = (flattened(each.config.written()) for each in (spec, sides.files))
     versions = [recipe.main, *recipe.taken.values()] if recipe else []
@@ -64,7 +67,14 @@ def side_fields(sides: Sides, side: SideName) -> list[ConfigField]:
         having = sorted((it for it in by_version if key in it[1]), key=lambda it: it[1][key] != own[key])
         origins |= {key: having[0][0]} if having else {}
     found = fields(spec, lambda key: origins[key].spec if key in origins else sides.files if key in newest else spec)
-    return [each | {"commit": origins[each["field"]].commit if each["field"] in origins else None} for each in found]
+    base_at = None if sides.files.pin else pinned  # A pin in a work tree has copies, which `file` names.
+
+    def commit_of(value: ConfigField) -> str | None:
+        if origin := origins.get(value["field"]):
+            return origin.commit
+        return base_at if value["source"] == "base" else None
+
+    return [each | {"commit": commit_of(each)} for each in found]
 
 
 def changed_sides(before: Sides | None, after: Sides | None) -> list[tuple[str, Spec | None, Spec | None]]:

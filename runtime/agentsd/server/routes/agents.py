@@ -74,7 +74,8 @@ def add_routes(app: FastAPI, registry: Registry, governor: Governor, status_of: 
     @route(app, "GET /api/agents/{name}/fields", READ)
     async def fields(name: str, side: SideName = "stable") -> list[ConfigField]:
         """List the keys that are set, each with its value and source."""
-        return await in_thread(side_fields, registry.get(name).sides(), side)
+        handle = registry.get(name)
+        return await in_thread(side_fields, handle.sides(), side, handle.state.pinned)
 
     @route(app, "GET /api/agents/{name}/knowledge", READ)
     async def knowledge(name: str, side: SideName = "stable") -> list[KnowledgePage]:

@@ -7,14 +7,14 @@ import { callout, simple } from "../parts/parts.js";
 const SIDE_TITLES = { stable: "Stable side", candidate: "Candidate" };
 
 export function configTab(name) {
-  async function load({ commit, overlay_commits: origins, warnings, rollout, held }) {
+  async function load({ commit, overlay_commits: origins, warnings, rollout, held, pinned }) {
     const commits = { stable: (rollout ?? held)?.stable ?? commit, ...(rollout && { candidate: rollout.candidate }) };
     const read = async ([side, at]) => ({ side, at, fields: await get(`${agentPath(name, "fields")}?side=${side}`) });
     const sides = commit ? await Promise.all(Object.entries(commits).map((each) => read(each).catch(nullIfEnded))) : [];
-    return { origins, warnings, sides: sides.filter(Boolean), percent: rollout?.percent, held: held?.values };
+    return { origins, warnings, pinned, sides: sides.filter(Boolean), percent: rollout?.percent, held: held?.values };
   }
 
-  return simple(load, ({ origins, warnings, sides, percent, held }) => {
+  return simple(load, ({ origins, warnings, pinned, sides, percent, held }) => {
     if (!sides.length) return empty("No revision serves, so there is no configuration.");
     const shares = { stable: sides.length > 1 ? `${100 - percent}% of conversations get` : "everyone gets" };
     shares.candidate = `${percent}% of conversations get`;
@@ -25,6 +25,8 @@ export function configTab(name) {
     ];
     return [
       held && callout("warn", "Held since an abort", `: ${held.join(", ")}. The files differ there from what follows.`),
+      pinned && callout("warn", "Pinned by a rollback", " to ", commitLink(name, pinned),
+        ". It reads files as they were then, so today's files may say something else."),
       warnings.map((each) => h("p.note", {}, `Warning in ${place(each)}: ${each.message}`)),
       sides.length > 1 || held ? sides.map((each) => section(SIDE_TITLES[each.side], view(each))) : view(sides[0]),
     ];

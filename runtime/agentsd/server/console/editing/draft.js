@@ -3,7 +3,6 @@
 // Each of its `changes` is {path, text, base, version, proposed?}. She began from the text `base`, which has that
 // `version`. `text` is null to remove the file, and `base` is null for a new one. `proposed` is what she last proposed.
 
-import { nullIfEnded as nullIfMissing } from "../agent/config_tab.js";
 import { agentPath, get } from "../api.js";
 import { can, me } from "../session.js";
 
@@ -17,7 +16,8 @@ export const mayEdit = () => can("POST /api/agents/{name}/proposals");
 export const titleOf = (path) => (path === INSTRUCTIONS ? "Instructions" : path);
 
 // A file as the daemon has it now, or null if there is none.
-export const readFile = (agent, path) => get(agentPath(agent, "files", ...path.split("/"))).catch(nullIfMissing);
+export const readFile = (agent, path) =>
+  get(agentPath(agent, "files", ...path.split("/"))).catch((error) => (error.status === 404 ? null : Promise.reject(error)));
 
 export function draftOf(agent) {
   const key = `agentsd-draft:${JSON.stringify([me.name, agent])}`;

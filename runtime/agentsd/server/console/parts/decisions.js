@@ -1,11 +1,12 @@
 // Proposals and tool calls: what each asks for, the buttons that decide it, and what was decided.
 
 import { get, post } from "../api.js";
-import { can } from "../session.js";
+import { can, me } from "../session.js";
 import { button, BY, confirm } from "./actions.js";
 import { diffView } from "./diff.js";
 import { badge, h, href, link, when } from "./dom.js";
 import { evidenceView, verdictLine } from "./evidence.js";
+import { reachView } from "./reach.js";
 import { source, userLink } from "./parts.js";
 
 const THE_USER = "the user"; // who has decided a confirmation
@@ -28,6 +29,8 @@ export async function loadRequests(query = {}) {
 }
 
 const isCall = (request) => request.kind === "calls";
+const isDraft = (request) => request.action === "draft"; // a person's proposal
+const isMine = (request) => isDraft(request) && request.author === me.name;
 const titleOf = (request) => (isCall(request) ? `Tool call: ${request.tool}` : `Proposal: ${request.summary}`);
 const escaped = (text) => text.split("").map((unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
 
@@ -37,41 +40,68 @@ export const argumentsView = (json) =>
 const content = (request) => (isCall(request) ? argumentsView(request.arguments_text) : diffView(request.diff));
 
 function origin(request) {
+  const proposer = isDraft(request) ? request.author : request.action === "improve" && "improve";
   return h("div.muted", {},
     link(href("agents", request.agent), request.agent),
-    request.action === "improve" ? ", proposed by improve at " : " asked at ", when(request.time),
+    proposer ? [", proposed by ", h("bdi", {}, proposer), " at "] : " asked at ", when(request.time),
     request.user && [", for ", userLink(request.user)],
     source(request.agent, request),
     isCall(request) && request.isOpen && [". It expires at ", when(request.expires)]);
 }
 
+// A person's reason for her proposal, and the other agents that it changes.
+function grounds(request) {
+  const others = request.agents?.filter((each) => each !== request.agent) ?? [];
+  return isDraft(request) && [
+    request.why && h("p.why", {}, h("span.muted", {}, "Why: "), h("bdi", {}, request.why)),
+    others.length > 0 && h("p.note", {}, `It also changes ${others.join(", ")}.`),
+  ];
+}
+
+// What whoever is signed in may do to a request. Only an admin approves her own proposal.
+function verbsFor(request) {
+  const mayDecide = can(isCall(request) ? "POST /api/calls/{call}/approve" : "POST /api/proposals/{proposal}/approve");
+  const mayApprove = mayDecide && request.state === "pending" && (!isMine(request) || me.role === "admin");
+  const mayWithdraw = isMine(request) && can("POST /api/proposals/{proposal}/reject");
+  return [mayApprove && "Approve", mayWithdraw ? "Withdraw" : mayDecide && "Reject"].filter(Boolean);
+}
+
+function staleNote(request) {
+  return isDraft(request)
+    ? "A file has changed since this was proposed. Its author still has the draft, and can propose it again."
+    : "The agent has changed since it asked, so this can only be rejected.";
+}
+
 export function requestCard(request) {
   const hasLapsed = request.state !== "pending";
-  const mayDecide = can(isCall(request) ? "POST /api/calls/{call}/approve" : "POST /api/proposals/{proposal}/approve");
   const action = (verb) => button(verb, () => decide(request, verb), `${verb} ${request.id}`);
+  const evidence = isDraft(request) && request.evidence?.evals.length ? { evals: request.evidence.evals } : request.evidence;
   return h(`div.request.${isCall(request) ? "held-call" : "proposal"}`, {},
     h("div.heading", {},
       h("div", {}, h("strong", {}, titleOf(request)), " ", hasLapsed && badge(request.state, "bad"), origin(request)),
-      mayDecide && h("div.buttons", {}, !hasLapsed && action("Approve"), action("Reject"))),
-    request.state === "stale" && h("p.note", {}, "The agent has changed since it asked, so this can only be rejected."),
+      h("div.buttons", {}, verbsFor(request).map(action))),
+    request.state === "stale" && h("p.note", {}, staleNote(request)),
+    grounds(request),
     content(request),
-    request.evidence && evidenceView(request.evidence, request.id));
+    evidence && evidenceView(evidence, request.id));
 }
 
 function decide(request, verb) {
   const isApproval = verb === "Approve";
-  const route = `api/${request.kind}/${request.id}/${verb.toLowerCase()}`;
+  const route = `api/${request.kind}/${request.id}/${isApproval ? "approve" : "reject"}`;
   const explain = isCall(request) && isApproval && "It runs once, with exactly these arguments. It can't be undone.";
   confirm({
     title: `${verb}: ${isCall(request) ? `call ${request.tool}` : request.summary}`,
     body: [
       request.user && h("p", {}, "For ", h("bdi", {}, request.user)),
+      isApproval && !isCall(request) && reachView(request),
+      grounds(request),
       request.evidence?.evals.map(verdictLine),
       content(request),
       h("p.muted", {}, explain),
     ],
     verb,
-    reason: isApproval ? undefined : "Why; the agent is told",
+    reason: verb === "Reject" ? `Why; ${isDraft(request) ? "its author" : "the agent"} is told` : undefined,
     act: (reason) => post(route, { by: BY, reason }),
   });
 }
@@ -82,8 +112,8 @@ export function callBadges({ state, outcome }) {
   return [badge(state), " ", badge(...(OUTCOMES[outcome] ?? ["has not run", "warn"]))];
 }
 
-export function whoDecided({ state, by, decided, reason }) {
-  const [yes, no] = by === THE_USER ? ["Confirmed", "Declined"] : ["Approved", "Rejected"];
+export function whoDecided({ state, by, decided, reason, author }) {
+  const [yes, no] = by === THE_USER ? ["Confirmed", "Declined"] : ["Approved", by === author ? "Withdrawn" : "Rejected"];
   return by && h("p", {},
     `${state === "rejected" ? no : yes} by ${by}`,
     decided && [" at ", when(decided)],
@@ -95,6 +125,7 @@ export function decidedEntry(request) {
   return [
     h("div.subject", {}, h("strong", {}, titleOf(request)), " ", badges),
     origin(request),
+    grounds(request),
     whoDecided(request),
     request.blocked && h("p.note", {}, `It has not run: ${request.blocked}`),
     h("details", { "data-key": `decided ${request.id}` },

@@ -39,7 +39,7 @@ const card = (item) => (item.kind ? requestCard(item) : handoffCard(item));
 
 function summaryOf(handoffs, requests) {
   if (!handoffs.length && !requests.length) {
-    return "Conversations that need a person, tool calls that need approval, and agents' proposals appear here.";
+    return "Conversations that need a person, tool calls that need approval, and proposals appear here.";
   }
   const conversations = handoffs.length ? `${count(handoffs.length, "conversation")}, ` : "";
   const calls = requests.filter((each) => each.kind === "calls").length;
