@@ -1,6 +1,7 @@
 // Proposals and tool calls: what each asks for, the buttons that decide it, and what was decided.
 
 import { get, post } from "../api.js";
+import { proposalChatAddress } from "../conversation/chat_address.js";
 import { can, me } from "../session.js";
 import { button, BY, confirm } from "./actions.js";
 import { diffView } from "./diff.js";
@@ -66,6 +67,12 @@ function verbsFor(request) {
   return [mayApprove && "Approve", mayWithdraw ? "Withdraw" : mayDecide && "Reject"].filter(Boolean);
 }
 
+function tryLink(request) {
+  const mayTry = !isCall(request) && request.state === "pending" && can("POST /v1/chat/completions");
+  const attributes = { href: proposalChatAddress(request.agent, request.id), "data-key": `try ${request.id}` };
+  return mayTry && h("a.button", attributes, "Try it");
+}
+
 function staleNote(request) {
   return isDraft(request)
     ? "A file has changed since this was proposed. Its author still has the draft, and can propose it again."
@@ -79,7 +86,7 @@ export function requestCard(request) {
   return h(`div.request.${isCall(request) ? "held-call" : "proposal"}`, {},
     h("div.heading", {},
       h("div", {}, h("strong", {}, titleOf(request)), " ", hasLapsed && badge(request.state, "bad"), origin(request)),
-      h("div.buttons", {}, verbsFor(request).map(action))),
+      h("div.buttons", {}, tryLink(request), verbsFor(request).map(action))),
     request.state === "stale" && h("p.note", {}, staleNote(request)),
     grounds(request),
     content(request),
