@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from evals.desk import LESSONS, Desk
 from support.browser import HTML, button, overflow, visit
-from support.directory import Directory, modify, OPEN
+from support.directory import OPEN, Directory, modify
 from support.forge import Forge
 from support.provider import Answer
 from support.waiting import wait_for
