@@ -6,18 +6,26 @@
 import { agentPath, get } from "../api.js";
 import { can, me } from "../session.js";
 
-export const INSTRUCTIONS = "instructions"; // the path of instructions that are written in the agent's own file
+const INSTRUCTIONS = "instructions"; // the path of instructions that are written in the agent's own file
 
 // `revision` grows with each edit, which tells whether a reply, a check or a proposal is of the present text.
 const EMPTY = { changes: [], revision: 0, reason: "", question: "", user: "", chat: [], check: null, proposal: null };
 const unsaved = new Map(); // drafts that did not fit into the browser's storage, which last until the page is closed
 
 export const mayEdit = () => can("POST /api/agents/{name}/proposals");
-export const titleOf = (path) => (path === INSTRUCTIONS ? "Instructions" : path);
+export const titleOf = (path) =>
+  path.replace(/^instructions$/, "Instructions").replace(/^instructions:/, "Instructions, part ");
 
-// A file as the daemon has it now, or null if there is none.
-export const readFile = (agent, path) =>
-  get(agentPath(agent, "files", ...path.split("/"))).catch((error) => (error.status === 404 ? null : Promise.reject(error)));
+// A file as the daemon has it now, or null if there is none. Its line ends are a text box's; the daemon restores them.
+export async function readFile(agent, path) {
+  try {
+    const file = await get(agentPath(agent, "files", ...path.split("/")));
+    return { ...file, text: file.text.replace(/\r\n?/g, "\n") };
+  } catch (error) {
+    if (error.status === 404) return null;
+    throw error;
+  }
+}
 
 export function draftOf(agent) {
   const key = `agentsd-draft:${JSON.stringify([me.name, agent])}`;

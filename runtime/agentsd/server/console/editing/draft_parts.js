@@ -38,6 +38,13 @@ export function draftBar({ agent, size, isSaved, state }) {
   ];
 }
 
+// Why the text that is shown may not be what customers get, or can't be changed. Null if neither is so.
+export function servingNote({ name, pinned, held, rollout }) {
+  if (pinned) return `${name} is rolled back to an earlier version. No draft can be proposed until an admin ends that.`;
+  if (held) return `This is the newest text. No customer gets the aborted change to ${held.values.join(", ")}.`;
+  return rollout && `This is the newest text. Its latest changes reach only ${rollout.percent}% of customers so far.`;
+}
+
 export const unsavedWarning = () =>
   callout("bad", "This browser has no room for your draft", ". It lasts only until you close or reload this page.");
 

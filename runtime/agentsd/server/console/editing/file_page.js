@@ -1,13 +1,12 @@
 // One help page, prompt, skill or file of cases. What an editor types goes into her draft at once.
 
 import { href, viewState } from "../address.js";
-import { ApiError } from "../api.js";
+import { agentPath, ApiError, get } from "../api.js";
 import { button, confirm } from "../parts/actions.js";
 import { fill, h, link, section } from "../parts/dom.js";
 import { collisionView } from "./collision.js";
 import { draftOf, mayEdit, readFile, titleOf } from "./draft.js";
-import { barState, changeBadge, draftBar, onChangeInOtherTab, textDiff } from "./draft_parts.js";
-import { asInTextBox, withLineEndsOf } from "./line_edits.js";
+import { barState, changeBadge, draftBar, onChangeInOtherTab, servingNote, textDiff } from "./draft_parts.js";
 
 const KINDS = {
   instructions: "What the agent is told before every conversation.",
@@ -21,20 +20,19 @@ export function filePage(name, path) {
   const draft = draftOf(name);
   const sought = viewState().get("find");
   const box = h("textarea.file-text", { "aria-label": `Text of ${titleOf(path)}`, dir: "auto", oninput: keepTyped });
-  const [heading, collision, bar, difference] = [h("div"), h("div"), h("div"), h("div")];
+  const [heading, note, collision, bar, difference] = [h("div"), h("div"), h("div"), h("div"), h("div")];
   let file; // as the daemon has it, or null if it has none
   let proposal;
 
   function keepTyped() {
-    const change = draft.changeOf(path);
-    draft.edit(path, withLineEndsOf(change ? change.base : file?.text, box.value), change ? undefined : file);
+    draft.edit(path, box.value, draft.changeOf(path) ? undefined : file);
     draw();
   }
 
   function draw() {
     const collides = draft.collides(path, file);
     const change = draft.changeOf(path);
-    const text = asInTextBox(change?.text ?? file?.text ?? "");
+    const text = change?.text ?? file?.text ?? "";
     if (box.value !== text) box.value = text;
     box.readOnly = !mayEdit() || file?.is_text === false || change?.text === null;
     box.classList.toggle("table", file?.kind === "cases");
@@ -89,10 +87,12 @@ export function filePage(name, path) {
   }
 
   return {
-    element: h("div.file-page", {}, heading, collision, box, bar, difference),
+    element: h("div.file-page", {}, heading, note, collision, box, bar, difference),
     agent: name,
     async refresh() {
-      [file, proposal] = await Promise.all([readFile(name, path), draft.followProposal()]);
+      const [status, ...found] = await Promise.all([get(agentPath(name)), readFile(name, path), draft.followProposal()]);
+      [file, proposal] = found;
+      fill(note, servingNote(status), (text) => text && h("p.trouble.warn", {}, text));
       if (!file && !draft.changeOf(path)) throw new ApiError(`${name} has no file ${path}.`, 404);
       draw();
     },

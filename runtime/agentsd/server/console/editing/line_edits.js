@@ -4,11 +4,7 @@ import { inCommon } from "../parts/word_diff.js";
 
 const CONTEXT_LINES = 2;
 
-const linesOf = (text) => (text ? text.split(/(?<=\n|\r(?!\n))/) : []); // Each keeps its line end.
-const withoutEnd = (line) => line.replace(/\r?\n$|\r$/, "");
-
-// A text box turns every kind of line end into this one.
-export const asInTextBox = (text) => text.replace(/\r\n?/g, "\n");
+const linesOf = (text) => (text ? text.split(/(?<=\n)/) : []); // Each keeps its line end.
 
 function editsBetween(before, after) {
   const shortest = Math.min(before.length, after.length);
@@ -33,15 +29,6 @@ function applied(lines, edits) {
   return [...pieces, lines.slice(edits.at(-1)?.end ?? 0)].flat().join("");
 }
 
-// What was typed in a text box, with the line ends of the `original`, so that only the lines that she changed differ.
-export function withLineEndsOf(original, typed) {
-  if (!original?.includes("\r")) return typed;
-  const [lineEnd] = original.match(/\r\n?|\n/);
-  const edits = editsBetween(linesOf(asInTextBox(original)), linesOf(typed));
-  const ended = (edit) => ({ ...edit, lines: edit.lines.map((line) => line.replace("\n", lineEnd)) });
-  return applied(linesOf(original), edits.map(ended));
-}
-
 // One text with the edits that two people have made to `base`, or null if they have changed the same lines.
 export function combined(base, mine, theirs) {
   const lines = linesOf(base);
@@ -56,7 +43,7 @@ export function combined(base, mine, theirs) {
 export function unifiedDiff(title, before, after) {
   const lines = linesOf(before);
   const edits = editsBetween(lines, linesOf(after));
-  const signed = (sign, some) => some.map((line) => sign + withoutEnd(line));
+  const signed = (sign, some) => some.map((line) => sign + line.replace("\n", ""));
   const hunks = [];
   let shownUpTo = -1;
   edits.forEach((edit, at) => {
