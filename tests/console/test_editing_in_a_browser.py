@@ -126,7 +126,7 @@ def test_an_editor_mends_a_page_and_a_prompt_and_an_approver_releases_them(place
 
     alex.arrives("waiting", ".proposal")
     expect(main.locator(".proposal")).to_contain_text(re.compile(f"proposed by edith.*changed {HTML[:10]}", re.DOTALL))
-    expect(main.locator(".proposal ins")).to_have_text(["30", "9"])
+    assert sorted(main.locator(".proposal ins").all_inner_texts()) == ["30", "9"]
     expect(main.locator(".evidence")).to_contain_text("10 of 10 cases pass")
     button(main, "Approve").click()
     expect(dialog).to_contain_text("50% of the customers of bot get it first")

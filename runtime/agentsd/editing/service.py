@@ -7,7 +7,7 @@ from functools import partial
 from typing import Protocol, TypeVar
 
 from agentsd.approvals.person import Person
-from agentsd.approvals.proposal import DraftProposal, draft_trailers, words_diff
+from agentsd.approvals.proposal import DraftProposal, Proposal, draft_trailers, words_diff
 from agentsd.approvals.proposals import undecided
 from agentsd.changes.change import Outcome, Planner, Step
 from agentsd.changes.file_state import FileStates
@@ -31,6 +31,7 @@ from agentsd.conversation.events import TurnEnded, TurnEvents
 from agentsd.conversation.request import TurnRequest
 from agentsd.editing.chats import TrialChats, Tried
 from agentsd.editing.draft import Draft, edit_of
+from agentsd.editing.reach import Reach, reach_of
 from agentsd.errors import ConfigError, InvalidInput, NotFound, Reason, Refusal
 from agentsd.evals.gate import Gate
 from agentsd.history.evidence import EvalComparison, Evidence, EvidenceNote, keep_evidence
@@ -96,19 +97,18 @@ class Editing:
         self, handle: AgentHandle, proposal_id: str, who: Person, request: TurnRequest, events: TurnEvents | None
     ) -> TurnEnded:
         """Takes a turn with the agent as a proposal would make it, whether a person or the agent has made that."""
-        waiting = await self.pipeline.git.run(undecided, self._source, "refs/heads/")
-        proposal = next((it for it in waiting if (it.id, it.agent) == (proposal_id, handle.name)), None)
-        if proposal is None:
-            raise NotFound(f"no proposal {proposal_id[:100]!r} of {handle.name} waits")
-        who.require(proposal.agents)
-        if proposal.is_stale(handle.spec):
-            raise Refusal(Reason.STALE, proposal.why_stale)
+        proposal = await self._waiting(handle, proposal_id, who)
         if isinstance(proposal, DraftProposal):
             spec = (await self._planned(partial(own_effect, self._source, handle, proposal.edit))).change.served
         else:
             spec = handle.sides().latest.with_entries(proposal.applied_to(handle.sides().latest.overlay.entries))
         assert spec
         return (await self._chats.say(spec, proposal.commit.id, who.name, request, events)).end
+
+    async def reach(self, handle: AgentHandle, proposal_id: str, who: Person) -> Reach:
+        """Which share of customers would get a proposal, whether a person or the agent has made that."""
+        proposal = await self._waiting(handle, proposal_id, who)
+        return await self._planned(partial(reach_of, self._source, handle, proposal))
 
     async def check(self, handle: AgentHandle, draft: Draft, who: Person) -> DraftReport:
         """Runs the checks, and compares the draft with what serves, on the cases that serve."""
@@ -160,6 +160,17 @@ class Editing:
     ) -> Planner:
         step, state, waits = step.with_evidence(note) if note else step, self.states[handle.name], step.action == DRAFT
         return partial(plan_draft, self._source, handle, state, edit, step, checked=checked, needs_approval=waits)
+
+    async def _waiting(self, handle: AgentHandle, proposal_id: str, who: Person) -> Proposal:
+        """An agent's open proposal. Refuses one that is stale."""
+        waiting = await self.pipeline.git.run(undecided, self._source, "refs/heads/")
+        proposal = next((it for it in waiting if (it.id, it.agent) == (proposal_id, handle.name)), None)
+        if proposal is None:
+            raise NotFound(f"no proposal {proposal_id[:100]!r} of {handle.name} waits")
+        who.require(proposal.agents)
+        if proposal.is_stale(handle.spec):
+            raise Refusal(Reason.STALE, proposal.why_stale)
+        return proposal
 
     async def _edit_of(self, handle: AgentHandle, draft: Draft) -> FileEdit:
         await self.operations.catch_up(handle)

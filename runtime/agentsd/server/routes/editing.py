@@ -11,6 +11,7 @@ from agentsd.conversation.message import Message
 from agentsd.conversation.request import TurnRequest
 from agentsd.conversation.user import User
 from agentsd.editing.draft import Draft
+from agentsd.editing.reach import Reach
 from agentsd.editing.reading import FileList, FileText, list_words, read_words
 from agentsd.editing.service import DraftReport, Editing
 from agentsd.errors import InvalidInput
@@ -90,3 +91,8 @@ def add_routes(app: FastAPI, registry: Registry, editing: Editing) -> None:
     async def propose(request: Request, name: str, body: _Proposal) -> Outcome:
         """Propose a draft of an agent's words."""
         return await editing.propose(registry.get(name), body.draft, person_of(request, body.by), body.reason)
+
+    @route(app, "GET /api/agents/{name}/proposals/{proposal}/reach", READ)
+    async def reach(request: Request, name: str, proposal: str) -> Reach:
+        """Tell which share of customers would get a proposal, once it is approved."""
+        return await editing.reach(registry.get(name), proposal, person_of(request))

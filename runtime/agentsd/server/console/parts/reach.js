@@ -1,12 +1,12 @@
 // Says which customers get a proposal once it is approved.
 
-import { get } from "../api.js";
+import { agentPath, get } from "../api.js";
 import { h } from "./dom.js";
 
 export function reachView(proposal) {
   const element = h("div.trouble.person", { role: "status" }, "Finding out who gets it…");
   const show = (...lines) => element.replaceChildren(...lines.filter(Boolean).map((line) => h("p", {}, line)));
-  get(`api/proposals/${proposal.id}/reach`).then(
+  get(agentPath(proposal.agent, "proposals", proposal.id, "reach")).then(
     ({ needs_merge: needsMerge, agents }) => show(
       needsMerge && "Approving makes a branch, and nothing changes until someone merges that. Then:",
       ...agents.map(sentence)),
