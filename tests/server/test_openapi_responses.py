@@ -282,12 +282,12 @@ async def decide_proposals(server):
 
 
 async def edit_words(server):
-    draft = {"files": {"pages/a.md": "Two."}}
+    draft = {"files": {"pages/a.md": "Three."}}
     await ask(server, "GET /api/agents/bot/files")
     await ask(server, "GET /api/agents/bot/files/instructions")
     await ask(server, "POST /api/agents/bot/draft/chat", draft | {"messages": [{"role": "user", "content": "Hi"}]})
     await ask(server, "POST /api/agents/bot/draft/check", draft)
-    made = await ask(server, "POST /api/agents/bot/proposals", draft | {"reason": "It is two."})
+    made = await ask(server, "POST /api/agents/bot/proposals", draft | {"reason": "It is three."})
     await ask(server, "GET /api/proposals")
     await ask(server, f"POST /api/proposals/{made['proposal']}/reject")
 
