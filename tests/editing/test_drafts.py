@@ -222,13 +222,26 @@ async def test_a_deployment_that_does_not_push_says_so_at_once(team, shop, tmp_p
 
 
 @slow
-async def test_a_draft_says_that_it_replaces_the_agents_own_instructions(team):
-    team = await team({"bot.yaml": OPEN})
-    await rewrite(team.runtime["bot"], "Answer in haiku.")
-    proposal = await team.propose(instructions="Be kind.")
-    assert "-Answer in haiku." in (await team.ask("abe", "proposals"))[0]["diff"]
-    assert "dropped the agent's instructions" in (await team.approve(proposal))["notes"][0]
-    assert "Instructions: Be kind.\n" in await team.says()
+async def test_a_draft_begins_from_what_the_agent_has_learnt_and_overwrites_no_later_lesson(team, agents):
+    parts = "[Obey., {file: lessons.md, editable: true}]"
+    team = await team({"bot.yaml": OPEN.replace("Be terse.", parts), "lessons.md": "Be terse.\n"})
+    await rewrite(team.runtime["bot"], "Answer in hiaku.")
+    assert (await team.ask("eva", "agents/bot/files/lessons.md"))["text"] == "Answer in hiaku.\n"
+    assert "a rollback removes" in await team.propose({"lessons.md": "Be terse.\n"}, status=400)
+    early, other_part = (
+        await team.propose({"lessons.md": "Answer in haiku.\n"}),
+        await team.propose(instructions="Help."),
+    )
+    await rewrite(team.runtime["bot"], "Answer in hiaku. Greet.")
+    assert "stale" in await team.approve(early, status=409)
+    await team.approve(other_part)
+
+    proposal = await team.propose({"lessons.md": "Answer in haiku. Greet.\n"})
+    [diff] = [each["diff"] for each in await team.ask("abe", "proposals") if each["id"] == proposal]
+    assert "-Answer in hiaku. Greet." in diff and "-Be terse." in diff
+    await team.approve(proposal)
+    assert "Instructions: Help.\n\nAnswer in haiku. Greet.\n" in await team.says()
+    assert not (agents / "overlays/bot.yaml").exists()
 
 
 @slow

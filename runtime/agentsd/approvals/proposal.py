@@ -224,9 +224,12 @@ def words_diff(sides: Sides, after: Spec) -> str:
     old, served, new = words_of(sides.files), words_of(sides.latest), words_of(after)
     changed = [name for name in {**old, **new} if _text(old.get(name)) != _text(new.get(name))]
     lines = [line for name in changed for line in file_diff(name, _text(served.get(name)), _text(new.get(name)))]
-    was, now = sides.latest.overlay.entries.get("instructions"), after.overlay.entries.get("instructions")
-    if was and not now:
-        lines += file_diff("(the agent's own instructions, which this replaces)", was.encode(), None)
+    if (own := sides.files.overlay.instructions) is not None and after.overlay.instructions is None:
+        if len(after.instruction_parts) == 1 or after.base.editable_part:
+            texts = (each.base.editable_text.encode() for each in (sides.files, after))
+            lines += file_diff("(the same, against the text from before the agent rewrote it)", *texts)
+        else:
+            lines += file_diff("(the agent's own instructions, which this replaces)", own.encode(), None)
     return "\n".join(lines)
 
 

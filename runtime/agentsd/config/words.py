@@ -60,6 +60,13 @@ def place_of(spec: Spec, words: Words) -> KeyPath:
     return (*prefix, INSTRUCTIONS, *([words.part] if isinstance(written, list) else ()))
 
 
+def rewritten_files(spec: Spec) -> set[str]:
+    """The files of the instructions for which the agent's own text stands. An edit of them drops that text."""
+    if spec.overlay.instructions is None:
+        return set()
+    return {part.file for part in spec.instruction_parts if part.is_editable or not spec.base.editable_part}
+
+
 def all_but_words(spec: Spec) -> object:
     """Equal for two specs that differ only in their words."""
     settings = {key: value for key, value in spec.base.written().items() if key not in (INSTRUCTIONS, "skills")}
@@ -68,14 +75,17 @@ def all_but_words(spec: Spec) -> object:
 
 
 def _instructions(spec: Spec) -> Iterator[Words]:
-    inside = 0
+    """A part that the agent has rewritten has the agent's text, so that an edit of it keeps what was learnt."""
+    inside, own = 0, spec.overlay.instructions
     for place, part in enumerate(spec.instruction_parts):
+        is_rewritten = own is not None and (part.is_editable or len(spec.instruction_parts) == 1)
+        text = (own or "").rstrip("\n") + "\n" * part.is_whole_file if is_rewritten else part.text
         if part.is_whole_file:
-            yield Words(part.file, "prompt", part.file, part.text)
+            yield Words(part.file, "prompt", part.file, text)
             continue
         inside += 1
         file = part.file if spec.layers.data.get(INSTRUCTIONS) is not None else spec.base_path
-        yield Words(INSTRUCTIONS + f":{inside}" * (inside > 1), "instructions", file, part.text, part=place)
+        yield Words(INSTRUCTIONS + f":{inside}" * (inside > 1), "instructions", file, text, part=place)
 
 
 def _cases(spec: Spec) -> Iterator[Words]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from agentsd.changes.planners.draft import FileEdit, version_of, with_files
 from agentsd.config import layout
 from agentsd.config.spec import Spec
-from agentsd.config.words import INSTRUCTIONS, PROSE, Words, knowledge_folders, place_of, words_of
+from agentsd.config.words import INSTRUCTIONS, PROSE, Words, knowledge_folders, place_of, rewritten_files, words_of
 from agentsd.config.yaml_text.splice import resaved, splice_text
 from agentsd.errors import ConfigError, FieldError, Forbidden, InvalidInput, Reason, Refusal
 from agentsd.history.sources.source import Source
@@ -53,6 +53,9 @@ def edit_of(source: Source, spec: Spec, draft: Draft) -> FileEdit:
             files[name] = (text or "").encode()
         elif text != old.text:
             files[old.file] = _rewritten(spec, old, text, files.get(old.file) or spec.files[old.file] or b"")
+    for path in rewritten_files(spec) & files.keys():
+        if with_files(source.loader, spec, files).base.editable_text.strip() == spec.base.editable_text.strip():
+            raise InvalidInput(f"{path} has that text already; a rollback removes what the agent has put in its place")
     _require_as_typed(source, spec, draft, words, files)
     return FileEdit(files, version_of(spec, files))
 
@@ -97,7 +100,7 @@ def _require_as_typed(
 ) -> None:
     """Refuses instructions that their YAML file would not give back, as where they come through an anchor."""
     inside = {name: text for name, text in draft.texts.items() if name in words and words[name].kind == INSTRUCTIONS}
-    after = words_of(with_files(source.loader, spec, files)) if inside else {}
+    after = words_of(with_files(source.loader, spec, files).without_outranked()[0]) if inside else {}
     for name, text in inside.items():
         if name not in after or after[name].text.strip() != (text or "").strip():
             raise ConfigError(words[name].file, None, "can't take these instructions; an admin must edit it by hand")

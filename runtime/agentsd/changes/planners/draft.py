@@ -14,7 +14,7 @@ from agentsd.config import layout
 from agentsd.config.loader import Loader
 from agentsd.config.overlay import digest
 from agentsd.config.spec import Spec
-from agentsd.config.words import all_but_words
+from agentsd.config.words import all_but_words, rewritten_files
 from agentsd.errors import ConfigError, Reason, Refusal
 from agentsd.history.baseline import Baseline, last_served
 from agentsd.history.evidence import grounds_of
@@ -47,9 +47,10 @@ class Effect(NamedTuple):
 
 
 def version_of(spec: Spec, paths: Collection[str]) -> str:
-    """A digest of what an agent has in these files. Line ends do not count."""
+    """A digest of what an agent has in these files, or of its own in their place. Line ends do not count."""
+    own = None if rewritten_files(spec).isdisjoint(paths) else spec.overlay.instructions
     contents = ((path, spec.files.get(path)) for path in sorted(paths))
-    return digest([[path, it if it is None else _fingerprint(it)] for path, it in contents])
+    return digest([own, *([path, it if it is None else _fingerprint(it)] for path, it in contents)])
 
 
 def has_files(spec: Spec, files: Files) -> bool:
