@@ -45,7 +45,7 @@ spec:
               value: "60"
           envFrom:
             - secretRef:
-                name: agentsd # Holds AGENTSD_FOLLOW, the tokens and the providers' keys.
+                name: agentsd # Holds AGENTSD_FOLLOW, the tokens, the providers' keys and any AGENTSD_OIDC_*.
           ports:
             - name: http
               containerPort: 8417

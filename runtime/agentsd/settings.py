@@ -26,6 +26,7 @@ from agentsd.errors import InvalidInput
 from agentsd.util.text import did_you_mean
 
 MIB = 1024 * 1024
+CONSOLE_ROLES = ("viewer", "editor", "approver", "admin")
 _FOLLOW_FILE = Path(".git", "agentsd", "follow.json")
 
 
@@ -61,6 +62,23 @@ def _origins(given: Any) -> tuple[str, ...]:
     return tuple(found)
 
 
+def _group_roles(given: Any) -> tuple[tuple[str, str], ...]:
+    """Pairs of a group and a role, from `GROUP=ROLE,...` or from an object whose values are roles or lists of them."""
+    if isinstance(given, str) and given.lstrip().startswith("{"):
+        given = json.loads(given)
+    if isinstance(given, str):
+        given = [each.rpartition("=")[::2] for each in given.split(",") if each.strip()]
+    elif isinstance(given, Mapping):
+        given = [(key, role) for key, value in given.items() for role in (value if type(value) is list else [value])]
+    pairs = tuple((str(group).strip(), str(role).strip()) for group, role in given)
+    for group, role in pairs:
+        if not group:
+            raise ValueError("write GROUP=ROLE with commas between, as in support=editor,leads=approver")
+        if role not in CONSOLE_ROLES:
+            raise ValueError(f"{role[:100]!r} is no role; a role is one of {', '.join(CONSOLE_ROLES)}")
+    return pairs
+
+
 class Settings(BaseModel):
     """The settings of a daemon or a command. Each can be set by an `AGENTSD_*` variable."""
 
@@ -87,6 +105,20 @@ class Settings(BaseModel):
     """Whether valid edits are committed to the branch. By default, if the directory is its repository's root."""
     env: str | None = None
     """Which of the agents' `environments` applies."""
+
+    oidc_issuer: str | None = None
+    """The URL of the OpenID Connect provider at which people sign in to the console. Register the console's address
+    there as the redirect URI, as in `https://agents.example/`."""
+    oidc_client_id: str | None = None
+    """The console's client id at that provider."""
+    oidc_client_secret: SecretStr | None = None
+    """That client's secret."""
+    oidc_roles: Annotated[tuple[tuple[str, str], ...], BeforeValidator(_group_roles)] = ()
+    """The role that each group gives, as in `support=editor,leads=approver`, or as a JSON object if a name has a comma.
+    A person has the roles of all her groups, and without any is refused."""
+    oidc_groups_claim: str = "groups"
+    """The claim that lists a person's groups, in the ID token or else in userinfo. It may be a path, as in
+    `realm_access.roles`."""
 
     follow: SecretStr | None = None
     """A repository's URL or path, or a plain directory, to deploy from. `AGENTSD_DIR` is then the daemon's clone, and
@@ -243,6 +275,13 @@ class Settings(BaseModel):
             raise ValueError("must be a folder inside the repository")
         return "" if path == "." else path
 
+    @field_validator("oidc_issuer")
+    @classmethod
+    def _is_encrypted(cls, url: str | None) -> str | None:
+        if url and not re.fullmatch(r"(https://[^/@?#\s]+|http://(localhost|127\.0\.0\.1)(:\d+)?)(/[^?#\s]*)?", url):
+            raise ValueError("must be an https:// URL, or http:// on localhost")
+        return url and url.removesuffix("/.well-known/openid-configuration")
+
     @model_validator(mode="after")
     def _tokens_differ(self) -> Self:
         if self.token and self.token == self.chat_token:
@@ -250,6 +289,13 @@ class Settings(BaseModel):
         if self.metrics_token and self.metrics_token in (self.token, self.chat_token):
             raise ValueError("AGENTSD_METRICS_TOKEN must differ from the other tokens")
         return self
+
+    def require_whole_sign_in(self) -> None:
+        """Raises `InvalidInput` if only some of the settings that company sign-in needs are there."""
+        needed = ("oidc_issuer", "oidc_client_id", "oidc_client_secret", "oidc_roles")
+        missing = [f"AGENTSD_{name.upper()}" for name in needed if not getattr(self, name)]
+        if 0 < len(missing) < len(needed):
+            raise InvalidInput(f"company sign-in also needs {' and '.join(missing)}")
 
     @property
     def given(self) -> frozenset[str]:

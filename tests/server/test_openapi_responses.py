@@ -384,6 +384,7 @@ async def run_the_daemon(server, agents):
     await ask(server, "GET /api/tokens")
     await ask(server, "DELETE /api/tokens/bob")
     await ask(server, "POST /api/session")
+    await ask(server, "POST /api/sign_out")
     agents.write("broken.yaml", "instuctions: Oops.\n")
     assert (await server.http.post("/api/agents/broken/reload")).is_error
     for path in ("healthz", "readyz", "metrics", "v1/models", "v1/models/bot"):

@@ -10,13 +10,15 @@ from support.directory import OPEN, modify
 from support.internals import routes_of
 
 OPEN_PATHS = ("/", "/console/{name:path}", "/healthz", "/readyz", "/hooks/git", "/hooks/{agent}/{trigger}")
+OPEN_PATHS += ("/console/sign_in", "/console/sign_in/begin", "/console/sign_in/finish")
 
 
 def may(role, method, path):
     """The manual's table of roles, written without the server's."""
     if role in ("chat", "user"):
         return path.startswith(("/v1/", "/mcp")) and (role, path) != ("user", "/v1/user_tokens")
-    reads = (method == "GET" and path != "/api/tokens" and not path.startswith("/v1/agents/")) or path == "/api/session"
+    reads = (method == "GET" and path != "/api/tokens" and not path.startswith("/v1/agents/"))
+    reads = reads or path in ("/api/session", "/api/sign_out")
     decides = path.endswith(("/approve", "/reject", "/take_over", "/reply", "/hand_back"))
     return role == "admin" or reads or (role == "approver" and decides)
 
@@ -31,7 +33,7 @@ async def test_every_route_with_every_role(agents, serve):
     server = await serve()
     routes = routes_of(server.runtime)
     assert {path for (_, path), roles in routes.items() if not roles} == {*OPEN_PATHS}
-    tokens = {role: await token_of(server, role, role) for role in ("chat", "viewer", "approver", "admin")}
+    tokens = {role: await token_of(server, role, role) for role in ("chat", "viewer", "editor", "approver", "admin")}
     made = await server.http.post("/v1/user_tokens", json={"user": "ann"})
     tokens["user"] = {"Authorization": f"Bearer {made.json()['token']}"}
     limited = await token_of(server, "limited", "admin", ["bot"])

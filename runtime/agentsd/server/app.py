@@ -34,6 +34,7 @@ from agentsd.server.routes import (
     probes,
     proposals,
     rollouts,
+    sign_in,
     users,
     webhooks,
 )
@@ -75,7 +76,8 @@ def create_app(host: Host, tokens: Tokens, counters: metrics.Metrics) -> FastAPI
     checks.add_routes(app, host.evals)
     cases.add_routes(app, host.registry, host.source, host.git, host.store, host.settings)
     nodes.add_routes(app, host.node)
-    console_files.add_routes(app, tokens)
+    sign_in.add_routes(app, tokens, host.events)
+    console_files.add_routes(app)
     metrics.add_routes(app, counters)
     openapi.add_routes(app)
     errors.install(app)

@@ -12,8 +12,9 @@ from agentsd.conversation.user import User
 from agentsd.errors import Unavailable
 from agentsd.server.access import Principal, is_for_customers
 from agentsd.server.body_limits import BodyLimits, LimitedBody
+from agentsd.server.company_sign_in import SESSION_PREFIX, CompanySignIn
 from agentsd.server.errors import problem
-from agentsd.server.tokens import Purpose, is_pass, issue_pass
+from agentsd.server.tokens import PASS, Purpose, is_pass, issue_pass
 from agentsd.store import user_tokens
 from agentsd.store.named_tokens import PREFIX, NamedToken, NamedTokens
 from agentsd.store.user_tokens import UserToken, UserTokens
@@ -31,11 +32,11 @@ class Tokens:
     metrics: str | None
     named: NamedTokens
     of_users: UserTokens
+    company: CompanySignIn | None = None
 
     async def principal(self, authorization: str, path: str) -> Principal | None:
         """Who the caller is, by its `Authorization` header. None if the header is not valid for this path."""
-        scheme, _, given = authorization.partition(" ")
-        if scheme.lower() != "bearer":
+        if not (given := bearer(authorization)):
             return None
         metrics = self.metrics if path == "/metrics" else None
         for role, token in (("admin", self.operator), ("metrics", metrics), ("chat", self.chat)):
@@ -47,10 +48,22 @@ class Tokens:
             return _holder(await self.named.find(given))
         # A link is good for getting a session alone, and a session can't renew itself.
         purpose: Purpose = "link" if path == "/api/session" else "session"
+        if given.startswith(SESSION_PREFIX):
+            return await self.company.principal(given) if self.company and purpose == "session" else None
         digest, colon, signed = given.rpartition(":")
         if not is_pass(signed, self.operator + digest, purpose):
             return None
         return _holder(await self.named.by_hash(digest)) if colon else Principal("admin")
+
+    def why_refused(self, authorization: str) -> str:
+        """What to tell a caller for whom `principal` has found nobody."""
+        given = bearer(authorization)
+        digest, colon, signed = given.rpartition(":")
+        if colon and is_pass(signed, self.operator + digest, "session"):
+            return "the token that you signed in with has been revoked; ask an admin for a new one"
+        if given.startswith(SESSION_PREFIX) or PASS.fullmatch(signed):
+            return "your session has ended; sign in again"
+        return "send a valid token as `Authorization: Bearer TOKEN`"
 
     def session_for(self, principal: Principal) -> str:
         """A pass for a browser. That of a named token ends with the token."""
@@ -77,6 +90,12 @@ class Tokens:
         proofs = [_proof(each, token) for each in (self.operator, self.chat) if each]
         maker_stands = held.maker in proofs or await self.named.by_hash(held.maker)
         return Principal("user", agents=held.agents, user=held.user) if maker_stands else None
+
+
+def bearer(authorization: str) -> str:
+    """The token in an `Authorization` header. Empty if it has none."""
+    scheme, _, given = authorization.partition(" ")
+    return given if scheme.lower() == "bearer" else ""
 
 
 def _proof(maker: str, token: str) -> str:
@@ -110,7 +129,7 @@ class Guard:
         if path in PUBLIC or path.startswith(("/console/", "/hooks/")):  # A webhook checks its sender itself.
             pass
         elif principal is None:
-            message = "send a valid token as `Authorization: Bearer TOKEN`"
+            message = self._tokens.why_refused(headers.get("authorization", ""))
             app = problem(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
         elif principal.is_outside and not is_for_customers(path):
             app = problem(403, "forbidden", f"the {principal.role} token opens only /v1 and /mcp")

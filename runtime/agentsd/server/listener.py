@@ -13,6 +13,7 @@ from agentsd.app.host import Host
 from agentsd.errors import Unavailable
 from agentsd.server.app import create_app
 from agentsd.server.auth import Tokens
+from agentsd.server.company_sign_in import CompanySignIn
 from agentsd.server.routes.metrics import Metrics
 from agentsd.server.tokens import operator_token
 from agentsd.settings import Settings
@@ -30,6 +31,7 @@ class _Server(uvicorn.Server):
 
 def bind(settings: Settings) -> socket.socket:
     """Opens the port. Connections wait from here on, and are answered once `serving` begins."""
+    settings.require_whole_sign_in()
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
         listener = socket.create_server((settings.host, settings.port), family=family, backlog=2048)
@@ -47,9 +49,13 @@ async def serving(host: Host, listener: socket.socket) -> AsyncIterator[str]:
     token = await in_thread(operator_token, settings, state_dir, create=True)
     host.source.loader.environment.conceal([token])
     others = [each.get_secret_value() if each else None for each in (settings.chat_token, settings.metrics_token)]
+    company = None
+    if settings.oidc_issuer:
+        company = CompanySignIn(settings, operator_token=token, people=host.store.people, events=host.events)
+    tokens = Tokens(token, others[0], others[1], host.store.tokens, host.store.user_tokens, company)
     metrics = Metrics(host.registry, host.status, host.syncer)
     config = uvicorn.Config(
-        create_app(host, Tokens(token, others[0], others[1], host.store.tokens, host.store.user_tokens), metrics),
+        create_app(host, tokens, metrics),
         lifespan="off",
         ws="none",
         log_config=None,

@@ -95,7 +95,7 @@ async def authorize(request: Request) -> None:
     if roles is ANYONE:
         return
     principal: Principal | None = request.state.principal
-    if principal is None or principal.role not in roles:
+    if principal is None or principal.roles.isdisjoint(roles):
         raise Forbidden(f"a token of the role {principal and principal.role} can't do this")
     if asked.token_scope is Scope.AGENT:
         principal.require(request.path_params["name"])
@@ -109,6 +109,6 @@ def routes_open_to(app: FastAPI, principal: Principal) -> list[str]:
         each.label
         for each in app.routes
         if isinstance(each, Route)
-        and principal.role in (each.roles or ())
+        and not principal.roles.isdisjoint(each.roles or ())
         and (principal.agents is None or each.token_scope is not Scope.WHOLE)
     ]

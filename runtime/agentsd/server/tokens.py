@@ -10,8 +10,9 @@ from typing import Literal
 from agentsd.errors import Unavailable
 from agentsd.settings import Settings
 
-Purpose = Literal["link", "session"]
-_PASS_SECONDS = {"link": 15 * 60, "session": 12 * 3600}
+Purpose = Literal["link", "attempt", "session"]
+PASS_SECONDS = {"link": 15 * 60, "attempt": 15 * 60, "session": 12 * 3600}
+PASS = re.compile(r"([0-9]{1,12})\.[0-9a-f]{40}")
 
 
 def operator_token(settings: Settings, state_dir: Path, *, create: bool = False) -> str:
@@ -31,13 +32,13 @@ def operator_token(settings: Settings, state_dir: Path, *, create: bool = False)
 
 def issue_pass(token: str, purpose: Purpose, *, until: int | None = None) -> str:
     """A signed, expiring stand-in for the token. Nothing is stored: it outlives a restart, and dies with the token."""
-    until = int(time.time()) + _PASS_SECONDS[purpose] if until is None else until
+    until = int(time.time()) + PASS_SECONDS[purpose] if until is None else until
     return f"{until}.{hmac.new(token.encode(), f'{purpose} {until}'.encode(), 'sha256').hexdigest()[:40]}"
 
 
 def is_pass(given: str, token: str, purpose: Purpose) -> bool:
     """True if `given` is an unexpired pass for this token and purpose."""
-    found = re.fullmatch(r"([0-9]{1,12})\.[0-9a-f]{40}", given)
+    found = PASS.fullmatch(given)
     if found is None or int(found[1]) < time.time():
         return False
     return hmac.compare_digest(given, issue_pass(token, purpose, until=int(found[1])))

@@ -30,6 +30,7 @@ from agentsd.store.items import Items
 from agentsd.store.journal import Journal, erase_from_journal, erase_quotes
 from agentsd.store.memory import Memory, forget_some, forget_user, user_scope
 from agentsd.store.named_tokens import NamedTokens, rename_in_tokens
+from agentsd.store.people import People
 from agentsd.store.rollouts import RolloutEvidence
 from agentsd.store.spending import Spending, forget_spending
 from agentsd.store.sqlite.wipes_owed import is_small, is_wipe_owed_to, owe_wipe
@@ -68,6 +69,7 @@ class Store:
         self.evals = EvalRecords(self.database)
         self.tokens = NamedTokens(self.database)
         self.user_tokens = UserTokens(self.database)
+        self.people = People(self.database)
         self.handoffs = Handoffs(self.database, self.conversations.watch)
         self._contexts = Contexts(self.database)
 

@@ -190,6 +190,23 @@ user_tokens = Table(
     Index("user_tokens_by_expiry", "expires"),
 )
 
+# The lasting names of those who have signed in with their company's account. `account` is a digest.
+people = Table(
+    "people",
+    metadata,
+    *_text("name", primary_key=True),
+    *_text("account"),
+    UniqueConstraint("account", name="people_by_account"),
+)
+
+sessions = Table(
+    "sessions",
+    metadata,
+    *_text("hash", primary_key=True),
+    *_text("person"),  # JSON
+    Column("expires", Double, nullable=False),
+)
+
 # The conversations that a person has, or that wait for one.
 handoffs = Table(
     "handoffs",

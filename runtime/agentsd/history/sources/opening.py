@@ -43,7 +43,7 @@ def make_loader(settings: Settings) -> Loader:
     """A loader that knows the environment, and the daemon's own secrets."""
     environment = FileEnvironment(settings)
     tokens = (settings.token, settings.chat_token, settings.metrics_token, settings.git_hook_secret)
-    environment.conceal(token.get_secret_value() for token in tokens if token)
+    environment.conceal(token.get_secret_value() for token in (*tokens, settings.oidc_client_secret) if token)
     for url in (each.get_secret_value() for each in (settings.follow, settings.database_url) if each):
         environment.conceal(Setting((), url).credentials if url.startswith(("http", "postgres")) else ())
     limits = Limits(settings.max_file_bytes, settings.max_nesting, settings.max_agent_files, settings.max_agent_bytes)

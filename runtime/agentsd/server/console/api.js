@@ -1,6 +1,7 @@
 // The daemon's API. The pass travels in a header, never in a cookie, so no other site can make the browser use it.
 
 export const PASS_KEY = "agentsd-pass";
+const COMPANY_PASS_PREFIX = "ags_";
 const READ_SECONDS = 20;
 const WRITE_SECONDS = 120; // An approval may run checks or a tool.
 const NO_ANSWER = "The daemon does not answer.";
@@ -15,15 +16,24 @@ export class ApiError extends Error {
 
 export const signedIn = () => Boolean(localStorage.getItem(PASS_KEY));
 
+export const keepPass = (pass) => localStorage.setItem(PASS_KEY, pass);
+
 export function signOut() {
+  request("api/sign_out", { method: "POST", keepalive: true }).catch(() => {}); // The browser forgets it anyway.
+  dropPass(null);
+}
+
+// `reason` is why the daemon no longer takes the pass, or null if the person has signed out herself.
+function dropPass(reason) {
+  const wasCompany = localStorage.getItem(PASS_KEY)?.startsWith(COMPANY_PASS_PREFIX);
   localStorage.removeItem(PASS_KEY);
-  dispatchEvent(new Event("signed-out"));
+  dispatchEvent(new CustomEvent("signed-out", { detail: { reason, wasCompany } }));
 }
 
 export async function signIn(secret) {
   const headers = { Authorization: `Bearer ${utf8(secret)}` };
   const { body } = await exchange("api/session", { method: "POST", headers }, READ_SECONDS);
-  localStorage.setItem(PASS_KEY, body.token);
+  keepPass(body.token);
 }
 
 export const utf8 = (text) => String.fromCharCode(...new TextEncoder().encode(text));
@@ -60,10 +70,11 @@ export async function request(path, options = {}) {
   const headers = { Authorization: `Bearer ${pass}`, ...options.headers };
   const response = await fetch(path, { ...options, headers, cache: "no-store" }).catch(noAnswer);
   if (response.ok) return response;
-  const passHasEnded = response.status === 401 && !options.headers?.Authorization;
-  if (passHasEnded && pass && pass === localStorage.getItem(PASS_KEY)) signOut();
   const body = await response.json().catch(() => null);
-  throw new ApiError(body?.error?.message ?? `The daemon answered ${response.status}.`, response.status);
+  const message = body?.error?.message ?? `The daemon answered ${response.status}.`;
+  const passHasEnded = response.status === 401 && !options.headers?.Authorization;
+  if (passHasEnded && pass && pass === localStorage.getItem(PASS_KEY)) dropPass(message);
+  throw new ApiError(message, response.status);
 }
 
 // The data of server-sent events. Other lines, such as a keep-alive, are skipped.

@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 
-const NOBODY = { name: null, role: null, agents: null, routes: [] };
+const NOBODY = { name: null, role: null, roles: [], agents: null, routes: [] };
 
 export const me = { ...NOBODY };
 export const learnWhoIsSignedIn = async () => Object.assign(me, await get("api/me"));

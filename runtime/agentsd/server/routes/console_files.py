@@ -1,15 +1,12 @@
-"""The console's files, and its sign-in."""
+"""The console's files."""
 
 from pathlib import Path
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, Response
 
 from agentsd.errors import NotFound
-from agentsd.server.access import ANYONE, READ, Scope, principal_of
-from agentsd.server.auth import Tokens
-from agentsd.server.routing import route, routes_open_to
-from agentsd.store.named_tokens import Rights
-from agentsd.util.shapes import TypedDict
+from agentsd.server.access import ANYONE
+from agentsd.server.routing import route
 from agentsd.util.threads import in_thread
 
 _FILES = Path(__file__).parents[1] / "console"
@@ -33,24 +30,8 @@ _HEADERS = {
 }
 
 
-class BrowserPass(TypedDict):
-    """An expiring pass."""
-
-    token: str
-    """Send it as a bearer token."""
-
-
-class Identity(Rights):
-    """Whose token a request has."""
-
-    name: str | None
-    """Null unless it is a named token."""
-    routes: list[str]
-    """The routes that it opens, such as `GET /api/agents`."""
-
-
-def add_routes(app: FastAPI, tokens: Tokens) -> None:
-    """Adds the routes that a browser needs before it can use the API."""
+def add_routes(app: FastAPI) -> None:
+    """Adds the routes of the console's page and its files."""
 
     @route(app, "GET /", ANYONE)
     async def index() -> Response:
@@ -65,15 +46,3 @@ def add_routes(app: FastAPI, tokens: Tokens) -> None:
             raise NotFound("the console has no such file")
 
         return await in_thread(read)
-
-    @route(app, "POST /api/session", READ, Scope.FILTERED)
-    async def sign_in(request: Request) -> BrowserPass:
-        """Exchange a token or a sign-in link for a browser's expiring pass."""
-        return {"token": tokens.session_for(principal_of(request))}
-
-    @route(app, "GET /api/me", READ, Scope.FILTERED)
-    async def me(request: Request) -> Identity:
-        """Tell whose token this is, and which routes it may use."""
-        who = principal_of(request)
-        agents = None if who.agents is None else sorted(who.agents)
-        return {"name": who.name, "role": who.role, "agents": agents, "routes": routes_open_to(app, who)}

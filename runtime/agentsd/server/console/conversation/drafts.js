@@ -1,12 +1,18 @@
-// Keeps in the browser what a person has written and the daemon does not have yet. Signing out deletes it.
+// Keeps in the browser what a person has written and the daemon does not have yet.
+// Only she is shown it. It outlasts the end of her session, but not her signing out.
 
 import { signedIn } from "../api.js";
+import { me } from "../session.js";
 
-const PREFIX = "agentsd-written:";
 const overflow = new Map(); // what did not fit into the browser's storage, which lasts until the page is closed
 
+function ownPrefix() {
+  if (!me.role) return "agentsd-written-by-nobody:";
+  return me.name ? `agentsd-written-by:${encodeURIComponent(me.name)}:` : "agentsd-written:";
+}
+
 // `place` is a list of names, such as ["draft", agent, conversation].
-const keyOf = (place) => PREFIX + place.map((name) => `${encodeURIComponent(name)}/`).join("");
+const keyOf = (place) => ownPrefix() + place.map((name) => `${encodeURIComponent(name)}/`).join("");
 
 const read = (key) => overflow.get(key) ?? JSON.parse(localStorage.getItem(key));
 
@@ -23,7 +29,7 @@ function removeUnder(prefix) {
 }
 
 export function keep(place, value) {
-  if (!signedIn()) return;
+  if (!signedIn() || !me.role) return;
   const key = keyOf(place);
   try {
     localStorage.setItem(key, JSON.stringify(value));
@@ -37,7 +43,6 @@ export const kept = (place) => read(keyOf(place));
 export const allKeptUnder = (place) => keysUnder(keyOf(place)).map(read).filter(Boolean);
 export const discard = (place) => removeUnder(keyOf(place));
 
-addEventListener("signed-out", () => removeUnder(PREFIX));
-addEventListener("storage", () => {
-  if (!signedIn()) overflow.clear(); // Another tab has signed out.
+addEventListener("signed-out", ({ detail }) => {
+  if (!detail.reason) removeUnder(ownPrefix());
 });

@@ -66,7 +66,7 @@ function drawSections() {
 
 function drawWho() {
   const scope = me.agents ? `For ${me.agents.join(", ")} only` : "For all agents";
-  const role = me.agents ? `${me.role} of some agents` : me.role;
+  const role = me.agents ? `${me.role} of some agents` : me.roles.join(" and ");
   fill(element("who"), me, () => [
     me.role && h("span.muted", { title: scope }, me.name ? `${me.name} (${role})` : "operator"),
     h("button.quiet", { type: "button", onclick: signOut }, "Sign out"),
