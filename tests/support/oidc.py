@@ -38,4 +38,6 @@ class Company:
 
     def close(self):
         self._node.kill()
-        self._node.communicate()
+        self._node.wait()
+        self._node.stdin.close()
+        self._node.stdout.close()

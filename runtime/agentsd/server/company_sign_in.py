@@ -72,7 +72,7 @@ class CompanySignIn:
     async def _admit(self, account: Account) -> str:
         listed = sorted({group for group, _ in self._settings.oidc_roles if group in account.groups})
         if not listed:
-            name, claim = account.names()[0], self._settings.oidc_groups_claim
+            name, claim = await self._people.name_if_refused(account), self._settings.oidc_groups_claim
             hint = "" if account.groups else f" (the provider named none in the claim `{claim}`)"
             message = f"the account {name} is in no group that may use this console{hint}; ask an admin for access"
             raise self._refusal(account.digest, message, by=name)

@@ -28,11 +28,15 @@ class Account:
         """Stands for the issuer and subject."""
         return hashlib.sha256(json.dumps([self.issuer, self.subject]).encode()).hexdigest()
 
+    def name_with_digest(self, length: int) -> str:
+        """A name that tells this account from others with the same label."""
+        label = re.sub(r"[^\w.@+'-]+", " ", self.label)[:80].strip() or "someone"
+        return f"{label} (sso {self.digest[:length]})"
+
     def names(self) -> list[str]:
         """Names for the record, best first. No token's name has brackets, and only a verified address stands alone."""
-        label = re.sub(r"[^\w.@+'-]+", " ", self.label)[:80].strip() or "someone"
-        with_digest = [f"{label} (sso {self.digest[:length]})" for length in (8, 32)]
-        return [f"{label} (sso)", *with_digest] if label == self.email else with_digest
+        with_digest = [self.name_with_digest(8), self.name_with_digest(32)]
+        return [f"{self.email} (sso)", *with_digest] if self.email else with_digest
 
 
 @dataclass(frozen=True)
@@ -54,14 +58,18 @@ class People:
         """The name given at an account's first sign-in. It never changes, and nobody else ever gets it."""
 
         def write(db: Connection) -> str:
-            if known := db.scalar(select(people.c.name).where(people.c.account == account.digest)):
-                return str(known)
+            if known := _known_name(db, account):
+                return known
             taken = set(db.scalars(select(people.c.name).where(people.c.name.in_(account.names()))))
             name = next(each for each in account.names() if each not in taken)
             db.execute(insert(people).values(name=name, account=account.digest))
             return name
 
         return await self._database.write("people", write)
+
+    async def name_if_refused(self, account: Account) -> str:
+        """An account's name if it has one, and else one that is nobody else's. Nothing is stored."""
+        return await self._database.run(lambda db: _known_name(db, account)) or account.name_with_digest(8)
 
     async def begin_session(self, secret: str, person: Person, seconds: float) -> None:
         """Stores a session under its secret's hash, and drops those that have expired."""
@@ -83,3 +91,8 @@ class People:
         """Ends a session, if there is one."""
         query = delete(sessions).where(sessions.c.hash == token_hash(secret))
         await self._database.write("people", lambda db: db.execute(query).rowcount)
+
+
+def _known_name(db: Connection, account: Account) -> str | None:
+    name: str | None = db.scalar(select(people.c.name).where(people.c.account == account.digest))
+    return name
