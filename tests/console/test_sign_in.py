@@ -103,7 +103,7 @@ def test_a_person_signs_in_decides_under_her_name_and_signs_out(running, page):
     button(page.get_by_role("dialog"), "Approve").click()
     expect(page.locator(".rows > li")).to_contain_text(f"Approved by {ANN}")
     assert [each["data"] for each in sign_ins(running)] == [
-        {"by": ANN, "method": "oidc", "roles": ["approver", "editor"], "refused": False}
+        {"by": ANN, "method": "oidc", "roles": ["approver", "editor"]}
     ]
 
     her = {"Authorization": "Bearer " + page.evaluate("localStorage['agentsd-pass']")}
@@ -113,6 +113,17 @@ def test_a_person_signs_in_decides_under_her_name_and_signs_out(running, page):
     wait_for(lambda: running.http.get("/api/me", headers=her).status_code == 401)
     sign_in_as(page, "bob")  # The provider asks again, though it still has her session.
     expect(page.locator("#who")).to_contain_text(f"{BOB} (admin)")
+
+
+@pytest.mark.slow
+def test_an_editor_who_is_an_approver_too_needs_someone_else_and_is_the_commits_author(agents, running):
+    ann, bob = (bearer(finish(running, code_for(name, running))) for name in ("ann", "bob"))
+    draft = {"instructions": "Be kind.", "reason": "It was curt."}
+    made = running.http.post("/api/agents/bot/proposals", json=draft, headers=ann).raise_for_status().json()
+    approval = f"/api/proposals/{made['proposal']}/approve"
+    assert "someone else" in running.http.post(approval, json={"by": BOB}, headers=ann).text
+    running.http.post(approval, headers=bob).raise_for_status()
+    assert agents.git("log", "-1", "--format=%an <%ae>").strip() == f"{ANN} <ann@example.com>"
 
 
 @pytest.mark.slow

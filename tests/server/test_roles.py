@@ -17,10 +17,11 @@ def may(role, method, path):
     """The manual's table of roles, written without the server's."""
     if role in ("chat", "user"):
         return path.startswith(("/v1/", "/mcp")) and (role, path) != ("user", "/v1/user_tokens")
-    reads = (method == "GET" and path != "/api/tokens" and not path.startswith("/v1/agents/"))
+    reads = method == "GET" and path != "/api/tokens" and not path.startswith("/v1/agents/")
     reads = reads or path in ("/api/session", "/api/sign_out")
     decides = path.endswith(("/approve", "/reject", "/take_over", "/reply", "/hand_back"))
-    return role == "admin" or reads or (role == "approver" and decides)
+    edits = path.endswith(("/draft/chat", "/draft/check", "{name}/proposals", "{proposal}/reject"))
+    return role == "admin" or reads or (role == "approver" and decides) or (role == "editor" and edits)
 
 
 async def token_of(server, name, role, agents=None):

@@ -15,7 +15,7 @@ from agentsd.server.access import Principal
 from agentsd.server.oidc import Challenge, OidcProvider
 from agentsd.server.tokens import PASS_SECONDS, is_pass, issue_pass
 from agentsd.settings import CONSOLE_ROLES, Settings
-from agentsd.store.people import Account, People, Person
+from agentsd.store.people import Account, People, SessionHolder
 from agentsd.telemetry.events import Event, Events
 from agentsd.triggers.webhook_signatures import constant_time_equal
 
@@ -26,8 +26,8 @@ _QUIET_SECONDS = 60
 
 def sign_in_event(who: Principal, method: str) -> Event:
     """The record of a sign-in, whose `method` is `oidc`, `token` or `link`."""
-    name, roles = who.name or "the operator", sorted(who.roles)
-    data = {"by": name, "method": method, "roles": roles, "refused": False}
+    name, roles = who.name or "the operator's token", sorted(who.roles)
+    data = {"by": name, "method": method, "roles": roles}
     return Event(_SIGN_INS, "sign_in", f"{name} signed in as {' and '.join(roles)} ({method})", data=data)
 
 
@@ -76,14 +76,14 @@ class CompanySignIn:
             hint = "" if account.groups else f" (the provider named none in the claim `{claim}`)"
             message = f"the account {name} is in no group that may use this console{hint}; ask an admin for access"
             raise self._refusal(account.digest, message, by=name)
-        person = Person(await self._people.name_of(account), account.email, listed)
+        person = SessionHolder(await self._people.name_of(account), account.email, listed)
         session = SESSION_PREFIX + secrets.token_urlsafe(32)
         await self._people.begin_session(self._key + session, person, PASS_SECONDS["session"])
         if who := self._with_roles(person):
             self._events.publish(sign_in_event(who, "oidc"))
         return session
 
-    def _with_roles(self, person: Person) -> Principal | None:
+    def _with_roles(self, person: SessionHolder) -> Principal | None:
         roles = _highest_first({role for group, role in self._settings.oidc_roles if group in person.groups})
         return Principal(roles[0], person.name, email=person.email, other_roles=frozenset(roles[1:])) if roles else None
 
@@ -98,7 +98,7 @@ class CompanySignIn:
         message = self._events.scrub(message)
         if cause not in self._refused_lately:
             self._refused_lately[cause] = True
-            data = {"by": by, "method": "oidc", "roles": [], "refused": True}
+            data = {"by": by, "method": "oidc", "refused": True}
             self._events.publish(Event(_SIGN_INS, "sign_in", f"refused a sign-in: {message}", data=data))
         return Forbidden(message)
 

@@ -40,7 +40,7 @@ class Account:
 
 
 @dataclass(frozen=True)
-class Person:
+class SessionHolder:
     """Who holds a session, with the groups that she had when it began."""
 
     name: str
@@ -71,7 +71,7 @@ class People:
         """An account's name if it has one, and else one that is nobody else's. Nothing is stored."""
         return await self._database.run(lambda db: _known_name(db, account)) or account.name_with_digest(8)
 
-    async def begin_session(self, secret: str, person: Person, seconds: float) -> None:
+    async def begin_session(self, secret: str, person: SessionHolder, seconds: float) -> None:
         """Stores a session under its secret's hash, and drops those that have expired."""
         row = {"hash": token_hash(secret), "person": json.dumps(asdict(person)), "expires": time.time() + seconds}
 
@@ -81,11 +81,11 @@ class People:
 
         await self._database.write("people", write)
 
-    async def in_session(self, secret: str) -> Person | None:
+    async def in_session(self, secret: str) -> SessionHolder | None:
         """Whose session this is, unless it has ended."""
         query = select(sessions.c.person).where(sessions.c.hash == token_hash(secret), sessions.c.expires > time.time())
         stored = await self._database.run(lambda db: db.scalar(query))
-        return Person(**json.loads(stored)) if stored else None
+        return SessionHolder(**json.loads(stored)) if stored else None
 
     async def end_session(self, secret: str) -> None:
         """Ends a session, if there is one."""

@@ -23,7 +23,7 @@ KINDS = (
     *("state_set_aside", "question_withdrawn"),
     *("erased", "token", "rotated", "rotation_failed"),
     *("proposed", "proposal_approved", "proposal_rejected", "deleted"),
-    *("turn_failed", "suspended", "resumed", "mission_met", "trigger_dropped", "notify_failed"),
+    *("turn_failed", "suspended", "resumed", "mission_met", "trigger_dropped", "notify_failed", "sign_in"),
     *ROUTINE,
 )
 
