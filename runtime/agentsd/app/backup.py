@@ -7,19 +7,26 @@ import sqlite3
 import tarfile
 import tempfile
 import zlib
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
+from sqlalchemy import URL, NullPool, create_engine
+from sqlalchemy.exc import DBAPIError
 
 from agentsd.app.directory_lock import DirectoryLock, Role, claim_state
 from agentsd.app.environments import remember_env, remembered_env
-from agentsd.errors import InvalidInput, Unavailable
+from agentsd.config import layout
+from agentsd.config.spec import Spec
+from agentsd.errors import ConfigError, InvalidInput, Unavailable
 from agentsd.gitops.clone import open_clone, remember
+from agentsd.history.baseline import last_served
 from agentsd.history.sources.opening import open_source, state_dir
 from agentsd.history.sources.source import PROPOSALS, Source
 from agentsd.settings import Settings
+from agentsd.store.backup_secrets import remove_secrets
 from agentsd.store.sqlite import file as sqlite_file
 from agentsd.store.sqlite.clean_copy import holds_deleted_bytes, make_clean_copy
 from agentsd_watcher import Location, durable, locate
@@ -52,7 +59,7 @@ def back_up(settings: Settings, source: Source, file: Path) -> dict[str, Any]:
         raise Unavailable(f"agents have run here, but {database} is gone; if it lies elsewhere, set AGENTSD_STATE_DIR")
     with tempfile.TemporaryDirectory(prefix=".agentsd-backup-", dir=file.parent) as scratch:
         folder = Path(scratch)
-        counts, named = _copy_database(source.state_dir / _DATABASE, folder / _DATABASE)
+        counts, named = _copy_database(source, folder / _DATABASE)
         prefixes = [source.namespace, f"refs/heads/{PROPOSALS}", *([TRACKING] if settings.follow else [])]
         refs = {prefix + name: commit for prefix in prefixes for name, commit in repo.refs.under(prefix).items()}
         branch = repo.refs.branch() or "refs/heads/main"
@@ -113,9 +120,9 @@ def _require_replaceable(database: Path, force: bool) -> None:
         raise InvalidInput(f"{database} exists; with --force it is set aside and replaced. Nothing was changed")
 
 
-def _copy_database(original: Path, target: Path) -> tuple[dict[str, int], set[str]]:
-    """Copies the database. Returns how much it holds, and the commits that its messages name."""
-    counts = {"conversations": 0, "messages": 0}
+def _copy_database(source: Source, target: Path) -> tuple[dict[str, int], set[str]]:
+    """Copies the database without its secrets. Returns how much it holds, and the commits that its messages name."""
+    original, counts = source.state_dir / _DATABASE, {"conversations": 0, "messages": 0}
     if not original.exists():
         return counts, set()
     try:
@@ -126,11 +133,32 @@ def _copy_database(original: Path, target: Path) -> tuple[dict[str, int], set[st
                 else:
                     live.backup(copy)  # One step, and so one moment, which in WAL mode holds up no writer.
             copy.execute("PRAGMA journal_mode=DELETE")
+            _remove_secrets(source, target)
             standing = "SELECT count(*), total(length) FROM conversations WHERE agent != ''"  # not being deleted
             counts = dict(zip(counts, map(int, copy.execute(standing).fetchone()), strict=True))
             return counts, {commit for (commit,) in copy.execute('SELECT DISTINCT "commit" FROM messages') if commit}
-    except sqlite3.Error as error:
+    except (sqlite3.Error, DBAPIError) as error:
         raise Unavailable(f"could not copy {original}: {error}") from error
+
+
+def _remove_secrets(source: Source, copy: Path) -> None:
+    specs = [*_known_specs(source)]  # Loading them also tells the environment which of its values are secrets.
+    attributes = {name for spec in specs for name in spec.base.secret_attributes}
+    engine = create_engine(URL.create("sqlite", database=str(copy)), poolclass=NullPool, hide_parameters=True)
+    with engine.begin() as db:
+        remove_secrets(db, source.loader.environment.scrub, attributes)
+    with contextlib.closing(sqlite3.connect(copy)) as raw:  # Its unused space has these, and those of earlier rows.
+        raw.execute("VACUUM INTO ?", [str(clean := copy.with_suffix(".clean"))])
+    clean.replace(copy)
+
+
+def _known_specs(source: Source) -> Iterator[Spec]:
+    """Each agent as its files have it, if they are valid, and as it has last served."""
+    for name in layout.agent_names(source.names()):
+        with contextlib.suppress(ConfigError):
+            yield from filter(None, [source.loader.load(name, source.reader(name))])
+        if served := last_served(source, name):
+            yield from (served.spec, served.sides.stable)
 
 
 def _unpack(file: Path, folder: Path) -> dict[str, Any]:

@@ -101,6 +101,7 @@ class Foundation:
         """What turns use. Without `operations` they can change nothing, as in a rehearsal."""
         return AgentServices(
             settings=self.settings,
+            environment=self.source.loader.environment,
             store=self.store,
             governor=self.governor,
             search=self.search,

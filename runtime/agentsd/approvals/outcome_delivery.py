@@ -62,6 +62,8 @@ class OutcomeDelivery:
             for handle in dict.fromkeys([maker, asked]):
                 await self._governor.require_ready(handle, call.user)
             if call.state == "approved" and not call.started:
+                if call.left_out:
+                    raise Unavailable("a backup has left out its user's secret, so it waits for her next message")
                 has_changed(call, maker.serving())  # It raises while the tool's server is down.
                 await self._governor.budget(maker, call.user).require_left("tool_calls")
             return asked, outcome_request(call, asked, self._conversation)

@@ -76,7 +76,13 @@ async def _events(
         stack.push_async_callback(search.close)
         governor = Governor(store, events, environment.scrub)
         services = AgentServices(
-            settings=settings, store=store, governor=governor, search=search, memory=store.memory, items=store.items
+            settings=settings,
+            environment=environment,
+            store=store,
+            governor=governor,
+            search=search,
+            memory=store.memory,
+            items=store.items,
         )
         revisions = SideRevisions(services, builder, git, offline.source, offline.spec, lambda _: payer)
         service = EvalService(revisions, CheckService(revisions), partial(_propose, offline))

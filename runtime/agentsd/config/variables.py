@@ -15,7 +15,7 @@ from agentsd.errors import FieldError
 LONGEST_LITERAL = 15
 FILE_PREFIX = "file:"
 _GRACE_SECONDS = 300  # for which a sender may still prove itself with a value that was replaced
-_SHORTEST_SECRET = 8  # Shorter values occur in ordinary text by chance.
+SHORTEST_SECRET = 8  # Shorter values occur in ordinary text by chance.
 _MOST_CLEAN_FILES = 50_000
 _REFERENCE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*|file:/[^{}\0\n]+?)(?::-([^{}]*))?\}")
 _BRACELESS = re.compile(r"\$[A-Z_][A-Z0-9_]*")
@@ -154,6 +154,11 @@ class Environment:
         self._lock = threading.RLock()  # Agents load side by side, and each may name secrets.
         self._conceal_among(variables)
 
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        """The known secrets, in each of their spellings."""
+        return self._secrets
+
     def read_files(self, names: Iterable[str]) -> None:
         """Reads each `file:PATH` that is new, and has `refresh` read it from now on. Blocks."""
 
@@ -181,7 +186,7 @@ class Environment:
     def conceal(self, values: Iterable[str]) -> None:
         """Registers values as secrets for `scrub` to remove. Very short ones are skipped."""
         bare = {_AUTH_SCHEME.sub("", value.strip()) for value in values}
-        found = {each for value in bare if len(value) >= _SHORTEST_SECRET for each in spellings(value)}
+        found = {each for value in bare if len(value) >= SHORTEST_SECRET for each in spellings(value)}
         with self._lock:
             if not found.issubset(self._secrets):
                 self._secrets = tuple(sorted({*self._secrets, *found}, key=len, reverse=True))

@@ -113,6 +113,7 @@ class GraphState:
     run: Run | None = None
     has_answered: bool = False  # Its turn gave a question its answer.
     reply: str = ""  # of such a turn, for a client that asks for it again
+    secrets: list[str] = field(default_factory=list)  # in it, longest first; whoever shows it may not know them
     turn: str | None = field(default=None, compare=False)
     follows: str | None = field(default=None, compare=False)  # the turn whose state it was made from
 
@@ -131,20 +132,44 @@ class GraphState:
         return cls(**data | parts)
 
     def shown_values(self, clean: Callable[[str], str], *, with_aside: bool = False) -> dict[str, Any]:
-        """The values in use as plain data, with each text passed through `clean`. Blocks for a large state."""
+        """The values in use as plain data, without secrets, and through `clean`. Blocks for a large state."""
+
+        def cleaned(text: str) -> str:
+            return clean(self.masked(text))
+
         return {
-            f"{key} (aside {number})" if version["is_aside"] else key: shown(version["data"], clean)
+            f"{key} (aside {number})" if version["is_aside"] else key: shown(version["data"], cleaned)
             for key, versions in self.values.items()
             for number, version in enumerate(versions, 1)
             if with_aside or not version["is_aside"]
         }
 
+    def masked(self, text: str) -> str:
+        """A text of this state, with `[secret]` for each of its `secrets`."""
+        for secret in self.secrets:
+            text = text.replace(secret, "[secret]")
+        return text
+
+    def noting_secrets(self, known: Collection[str]) -> Self:
+        """The state, whose `secrets` are those of the `known` ones, and of its own, that it holds now."""
+        if not (candidates := {*known, *self.secrets}):
+            return self
+        texts = [*self._encoded(), json.dumps(self._edited_messages(), ensure_ascii=False)]
+        written = {secret: json.dumps(secret, ensure_ascii=False)[1:-1] for secret in candidates}
+        found = sorted(secret for secret in candidates if any(written[secret] in text for text in texts))
+        return replace(self, secrets=sorted(found, key=len, reverse=True))
+
     def texts(self) -> list[str]:
         """All the texts in it. Blocks for a large state."""
+        in_values = (text for each in self._encoded() for text in texts_in(each))
+        return [*in_values, *(each["text"] for each in self._edited_messages()), self.reply]
+
+    def _encoded(self) -> list[str]:
         runs = filter(None, [self.run, *(each.run for each in self.questions.values())])
-        encoded = [*(it["data"] for each in self.values.values() for it in each), *(run.checkpoints for run in runs)]
-        edits = [*self.edits.changed.values(), *(it for each in self.edits.added.values() for it in each)]
-        return [*(text for each in encoded for text in texts_in(each)), *(each["text"] for each in edits), self.reply]
+        return [*(it["data"] for each in self.values.values() for it in each), *(run.checkpoints for run in runs)]
+
+    def _edited_messages(self) -> list[Any]:
+        return [*self.edits.changed.values(), *(it for each in self.edits.added.values() for it in each)]
 
     def open_questions(self, now: float) -> list[QuestionDict]:
         """The questions that are neither answered nor known to be withdrawn."""

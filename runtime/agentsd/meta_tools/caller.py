@@ -14,6 +14,7 @@ from agentsd.changes.planners.self_change import SelfChange
 from agentsd.config.overlay import Entries
 from agentsd.config.schema import ProcessConfig
 from agentsd.config.spec import Spec
+from agentsd.config.variables import Environment
 from agentsd.conversation.request import Origin, given_id
 from agentsd.conversation.turn import Turn
 from agentsd.governance.governor import Governor
@@ -35,6 +36,7 @@ class AgentServices:
     """The services that an agent's turns and meta-tools use."""
 
     settings: Settings
+    environment: Environment
     store: Store
     governor: Governor
     search: Search

@@ -10,7 +10,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, select, true, update
 
 from agentsd.conversation.message_fields import CallState, DecisionDict, ToolOutcome
 from agentsd.conversation.user import User
@@ -25,6 +25,7 @@ THE_USER = "the user"
 """Who has decided a confirmation. The record outlives her erasure, so it does not name her."""
 NEVER_RUNS = "its conversation was deleted before it could run"
 _WITHDRAWN = "it held the words of a user who has been erased"
+_NOT_BACKED_UP = "it was restored from a backup, which holds no secret of its arguments"
 HIDDEN = "[hidden]"
 _SHORTEST_HIDDEN = 8  # A shorter value occurs in a result by chance.
 _when = func.coalesce(calls.c.decided, calls.c.created)
@@ -95,6 +96,7 @@ class StoredCall:
     is_public: bool = False  # A customer may see its result.
     hidden: list[str] | None = None  # the bound arguments that nobody sees; None if it was stored without them
     secret_attributes: list[str] = field(default_factory=list)  # those of its asker that go into a header
+    left_out: list[str] = field(default_factory=list)  # those of them that a backup has dropped, until she sends them
 
     def without_hidden(self) -> "StoredCall":
         """The call without the bound values that nobody may see."""
@@ -114,6 +116,21 @@ class StoredCall:
             kept = {name: it for name, it in (self.asker or {}).items() if name not in self.secret_attributes}
             return replace(self, asker=kept or None)
         return replace(self.without_hidden(), asker=self.asker and {"id": self.asker["id"]})
+
+    def without_attributes(self, names: Collection[str]) -> "StoredCall":
+        """The call without these secret attributes of its user. If it needs one for a header, it waits for her next."""
+        asker = self.asker or {}
+        if not (secrets := {name: asker[name] for name in asker.keys() & set(names) - {"id"}}):
+            return self
+        kept = {name: value for name, value in asker.items() if name not in secrets}
+        left_out = sorted({*self.left_out, *secrets.keys() & set(self.secret_attributes)})
+        if not any(self.arguments.get(name) in secrets.values() for name in self.hidden or self.arguments):
+            return replace(self, asker=kept, left_out=left_out)
+        call = replace(self.without_hidden(), asker=kept)
+        if call.started or call.state not in ("pending", "approved"):
+            return call
+        now = time.time()  # It is bound to the value, and may run with no other arguments than were approved.
+        return replace(call, state="rejected", by="a backup", reason=_NOT_BACKED_UP, blocked=None, decided=now, due=now)
 
     def as_dict(self) -> StoredCallDict:
         """The call as JSON, for a person who is to decide it."""
@@ -217,7 +234,8 @@ class Calls:
         def renewed(stored: StoredCall) -> StoredCall:
             if stored.started or not stored.asker or stored.asker["id"] != user.id:
                 return stored
-            return replace(stored, asker=stored.asker | newest)
+            left_out = [name for name in stored.left_out if name not in newest]
+            return replace(stored, asker=stored.asker | newest, left_out=left_out)
 
         return call if renewed(call) == call else await self.change(call.id, renewed)
 
@@ -270,6 +288,13 @@ def forget_calls(db: Connection, user: str) -> bool:
     for row in rows:
         _close(db, replace(_call(row), user=None, conversation="", reason=""))
     return bool(rows)
+
+
+def drop_secret_attributes(db: Connection, names: Collection[str]) -> None:
+    """Takes these attributes of users, and those that it has for its own headers, out of every call."""
+    for call in _select(db, true()):
+        if (left := call.without_attributes({*names, *call.secret_attributes})) != call:
+            db.execute(update(calls).where(calls.c.id == call.id).values(_row(left)))
 
 
 def _select(db: Connection, which: ColumnElement[bool]) -> list[StoredCall]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Concatenate, ParamSpec
 
 from agentsd.agent.current import TurnInfo
+from agentsd.config.variables import SHORTEST_SECRET, spellings
 from agentsd.conversation.events import Text, ToolBegan, ToolEnded, TurnEvent
 from agentsd.conversation.graph_state import GraphState
 from agentsd.conversation.message import Message, still_waiting
@@ -47,6 +48,12 @@ class TurnContext:
         """The text without the known secrets, and without what the agent's tools send of its user in a header."""
         hidden = user_secrets(self.turn.user, self.agent.revision.config.tools.values())
         return self.agent.caller.services.governor.scrub(without_values(text, hidden))
+
+    def secrets(self) -> set[str]:
+        """What `scrub` takes out, but for values so short that they occur anywhere by chance."""
+        hidden = user_secrets(self.turn.user, self.agent.revision.config.tools.values())
+        hers = (form for value in hidden if len(value) >= SHORTEST_SECRET for form in spellings(value))
+        return {*self.agent.caller.services.environment.secrets, *hers}
 
     async def store(self, message: Message, state: GraphState | None = None) -> Message:
         """Writes a message to the transcript, marked with its turn and the commit that serves, and a graph's state."""

@@ -58,7 +58,7 @@ class StateKeeper:
         if not self.is_unsaved:
             return None
         self.is_unsaved, self._stored = False, None
-        return replace(self._now(lists, has_ended=False), run=self._run)
+        return replace(self._now(lists, has_ended=False), run=self._run).noting_secrets(self._context.secrets())
 
     def at_end(self, lists: MessageLists, reply: str, pause: Pause | None) -> GraphState | None:
         """The state to store with the turn's reply. None if the stored one says the same."""
@@ -68,6 +68,7 @@ class StateKeeper:
             others = [each for each in state.questions.items() if each[0] != user]
             state = replace(state, questions=dict([*others[-_MOST_QUESTIONS:], (user, question)]))
         self._report_set_aside()
+        state = state.noting_secrets(context.secrets())
         if state == self._stored:
             return None
         return replace(state, reply=reply if state.has_answered else "")
