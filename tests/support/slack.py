@@ -32,6 +32,8 @@ class Slack:
         self.posts, self.ephemeral, self.pings, self.failures, self.sockets = [], [], [], [], []
         self.app_token, self.opened = APP_TOKEN, 0
         self._known, self._tickets, self._acks, self._numbers = set(), set(), set(), itertools.count(1)
+        self.may_read, self.answering = True, threading.Event()  # While that is clear, no post is confirmed.
+        self.answering.set()
         self._not_before, self._turns = 0, itertools.count()
         self._loop = asyncio.new_event_loop()
 
@@ -52,7 +54,7 @@ class Slack:
 
     async def _start(self):
         app = web.Application()
-        app.add_routes([web.post("/api/{method}", self._api), web.get("/link", self._link)])
+        app.add_routes([web.route("*", "/api/{method}", self._api), web.get("/link", self._link)])
         self._runner = web.AppRunner(app, shutdown_timeout=0.1)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0).start()
@@ -60,11 +62,12 @@ class Slack:
         self.url = f"http://{self._host}/api/"
 
     def _ts(self):
-        return f"1700000000.{next(self._numbers):06}"
+        return f"{int(time.time())}.{next(self._numbers):06}"
 
     async def _api(self, request):
         method = request.match_info["method"]
         given = await request.json() if request.content_type == "application/json" else dict(await request.post())
+        given |= request.query
         token = self.app_token if method == "apps.connections.open" else BOT_TOKEN
         if request.headers.get("Authorization") != f"Bearer {token}":
             return web.json_response({"ok": False, "error": "invalid_auth"})
@@ -75,6 +78,8 @@ class Slack:
             self._not_before = time.monotonic() + 1
             return web.json_response({"ok": False, "error": "ratelimited"}, status=429, headers={"Retry-After": "1"})
         answer = self._answer(method, given)
+        if method == "chat.postMessage" and not self.answering.is_set():
+            await asyncio.to_thread(self.answering.wait, 60)
         return web.json_response({"ok": False, "error": answer} if isinstance(answer, str) else {"ok": True, **answer})
 
     def _answer(self, method, given):
@@ -83,6 +88,8 @@ class Slack:
         if method == "apps.connections.open":
             self._tickets.add(ticket := self._ts())
             return {"url": f"ws://{self._host}/link?ticket={ticket}"}
+        if method in ("conversations.history", "conversations.replies"):
+            return self._read(given) if self.may_read else "missing_scope"
         if problem := self._problem(given):
             return problem
         self.pings += re.findall(r"<[!@][^>]+>", given["text"])
@@ -103,6 +110,19 @@ class Slack:
                 post.update(given)
                 return {}
         return "message_not_found"
+
+    def _read(self, given):
+        """One message at a time, since Slack may give fewer than were asked for."""
+        here = (
+            each
+            for each in self.posts
+            if (each["channel"], each.get("thread_ts")) == (given["channel"], given.get("ts"))
+        )
+        later = [each for each in here if float(each["ts"]) > float(given.get("oldest", 0))]
+        keys = ("ts", "text", "metadata") if given.get("include_all_metadata") == "1" else ("ts", "text")
+        at = int(given.get("cursor", 0))
+        page = [{key: each[key] for key in keys if key in each} for each in later[at : at + 1]]
+        return {"messages": page, "response_metadata": {"next_cursor": str(at + 1) if later[at + 1 :] else ""}}
 
     def _problem(self, given):
         if given.get("channel") not in CHANNELS:

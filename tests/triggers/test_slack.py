@@ -237,3 +237,65 @@ async def test_a_reply_outlasts_a_rename_and_a_refusal_is_no_silence(agents, ser
     await renaming
     [post] = await until(lambda: slack.posts)
     assert post["text"].endswith("(The model refused to answer.)")
+
+
+@pytest.mark.slow
+def test_a_post_that_slack_took_just_before_a_crash_is_not_repeated(agents, daemon, provider, slack):
+    agents.write("bot.yaml", base(provider, triggers={"team": team(socket=False), "in": hook(slack_channel="C2")}))
+    node, first = daemon(), slack.message("one")
+    assert slack.send(first, f"{node.url}/hooks/bot/team")
+    slack.posted(1)
+    slack.answering.clear()
+    assert slack.send(slack.message("two", thread=first["event"]["ts"]), f"{node.url}/hooks/bot/team")
+    node.http.post("/hooks/bot/in", content="alert").raise_for_status()
+    slack.posted(3)
+    node.kill()
+    slack.answering.set()
+    node.start()
+    [alert] = [each for each in slack.posts if each["channel"] == "C2"]
+    wait_for(
+        lambda: node.http.get(f"/api/agents/bot/conversations/{conversation(alert)}").is_success or slack.posts[3:]
+    )
+    assert slack.send(slack.message("three", thread=first["event"]["ts"]), f"{node.url}/hooks/bot/team")
+    assert "three" in slack.posted(4)["text"]
+
+
+@pytest.mark.slow
+async def test_a_waiting_call_follows_its_triggers_new_name(agents, serve, save, provider, slack):
+    def file(**triggers):
+        return base(provider, triggers=triggers, tools={"refund": REFUND}, tool_rules={"refund": {"approval": True}})
+
+    agents.write("bot.yaml", file(team=team(socket=False, approvers=["UBOSS"])))
+    server, heard = await serve(), []
+    server.runtime["bot"].events.subscribe(heard.append)
+    slack.may_read, slack.failures = False, [429]  # An app that may not look for its post still makes it.
+    for amount, posts in ((5, 2), (6, 4)):
+        await asyncio.to_thread(
+            slack.send, slack.message(f'/refund {{"amount": {amount}}}'), f"{server.url}/hooks/bot/team"
+        )
+        await asyncio.to_thread(slack.posted, posts)
+    await save(server.runtime, {"bot.yaml": file(desk=team(socket=False, approvers=["UBOSS"]))})
+    [asked] = [each for each in slack.posts if '"amount": 5' in each["text"] and "blocks" in each]
+    await asyncio.to_thread(slack.send, slack.click(asked, "Approve", "UBOSS"), f"{server.url}/hooks/bot/desk")
+    outcome = await asyncio.to_thread(slack.posted, 5)
+    assert "refunded 5" in outcome["text"] and outcome["thread_ts"] == asked["thread_ts"]
+
+    await save(server.runtime, {"bot.yaml": file()})
+    [other] = await server.runtime["bot"].calls()
+    await server.runtime["bot"].approve_call(other["id"])
+    [failure] = await until(lambda: [each for each in heard if each.kind == "notify_failed"])
+    assert failure.message == "team: the trigger was removed, so a reply was not posted"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("approver", ["user", "operator"])
+async def test_a_click_says_that_a_spent_budget_holds_the_call_back(agents, serve, provider, slack, approver):
+    keys = {"tools": {"refund": REFUND}, "tool_rules": {"refund": {"approval": True, "approver": approver}}}
+    triggers = {"team": team(socket=False, approvers=["UANN"])}
+    agents.write("bot.yaml", base(provider, triggers=triggers, budget={"max_runs_per_day": 1}, **keys))
+    url = f"{(await serve()).url}/hooks/bot/team"
+    await asyncio.to_thread(slack.send, slack.message('/refund {"amount": 5}'), url)
+    [asked] = await until(lambda: [each for each in slack.posts if "blocks" in each])
+    await asyncio.to_thread(slack.send, slack.click(asked, "Approve", "UANN"), url)
+    await until(lambda: not asked["blocks"])
+    assert asked["text"].endswith("It has not run: it waits until midnight UTC, because a budget is spent.")

@@ -54,7 +54,7 @@ def open_turn_services(base: Foundation, changes: ChangeServices) -> TurnService
     calls = CallApprovals(store, registry, deliverer, governor, base.live)
     stack.callback(base.events.subscribe(calls.on_event))
     ratings = Ratings(store, registry, base.events)
-    outbox = SlackOutbox(store, registry, triggers, base.source.loader.environment)
+    outbox = SlackOutbox(store, registry, triggers, base.source.loader.environment, base.events)
     deliverer.to_slack = outbox.on_reply
     deliveries.attempt_slack = SlackWorker(deliveries, outbox, calls, ratings).attempt
 

@@ -16,10 +16,11 @@ from agentsd.store.calls import StoredCall
 from agentsd.store.conversations.log import Owner
 from agentsd.store.inbox import Firing
 from agentsd.store.store import Store
+from agentsd.telemetry.events import Event, Events
 from agentsd.triggers.active import ActiveTrigger
 from agentsd.triggers.notify import as_plain_text
 from agentsd.triggers.service import Triggers
-from agentsd.triggers.slack.connection import call_api
+from agentsd.triggers.slack.posting import post_once
 from agentsd.triggers.slack.work import APPROVE, REJECT, SlackWork
 
 _MESSAGE_CHARS = 3900  # Slack asks for under 4,000, and cuts at 40,000, which escaping can't reach from here.
@@ -35,6 +36,7 @@ class SlackOutbox:
     registry: Registry
     triggers: Triggers
     environment: Environment
+    events: Events
 
     async def on_reply(self, handle: AgentHandle, request: TurnRequest, reply: Reply, channel: str | None) -> None:
         """Stores the post for a delivery's reply, if it has a thread, or a `channel` in which to begin one."""
@@ -48,9 +50,12 @@ class SlackOutbox:
             return
         if self.registry.find(agent) is None:
             raise Unavailable(f"{agent} has been renamed or removed")
-        active = self.triggers.find(agent, thread.trigger)
-        if active is None or active.config.type != "slack":
+        if (name := serving_trigger(handle, thread.trigger)) is None:
+            why, data = "the trigger was removed, so a reply was not posted", {"trigger": thread.trigger}
+            self.events.publish(Event(agent, "notify_failed", f"{thread.trigger}: {why}", data=data))
             return
+        if (active := self.triggers.find(agent, name)) is None:
+            raise Unavailable(f"the trigger {name} of {agent} has yet to start")
         work = SlackWork("post", thread.channel, thread.ts, request.user and request.user.id)
         answer = replace(work, reply=reply.id, commit=reply.commit, source=request.conversation)
         await self.triggers.accept_slack(active, (answer, request.key or reply.id, _with_notes(reply, request)))
@@ -60,17 +65,13 @@ class SlackOutbox:
                 await self._ask(active, replace(work, call=each["id"]), question)
 
     async def post(self, active: ActiveTrigger, firing: Firing, work: SlackWork) -> None:
-        """Posts a stored text, but no part that an earlier attempt has noted as sent. Raises `SlackFailure`."""
+        """Posts a stored text, but no part that an earlier attempt has posted. Raises `SlackFailure`."""
         agent, inbox, thread = active.handle.name, self.store.inbox, SlackThread(active.name, work.channel, work.ts)
         if work.call:
             await inbox.note(agent, f"call:{work.call}", thread.conversation)
         for start in range(0, len(firing.text) if firing.text.strip() else 0, _MESSAGE_CHARS):
-            sent = f"sent:{firing.request_key}:{start}"
-            if (place := await inbox.noted(agent, sent)) is None:
-                content = _content(firing.text[start : start + _MESSAGE_CHARS], work)
-                content |= {"channel": thread.channel, "thread_ts": thread.ts or None, **_QUIET}
-                posted = await call_api(active.config, self.environment, "chat_postMessage", **content)
-                await inbox.note(agent, sent, place := f"{posted['channel']}:{posted['ts']}")
+            content = _content(firing.text[start : start + _MESSAGE_CHARS], work) | _QUIET
+            place = await post_once(inbox, active, self.environment, f"{firing.request_key}:{start}", thread, content)
             if work.reply:
                 await inbox.note(agent, f"reply:{place}", work.reply)
             if not thread.ts:
@@ -105,6 +106,12 @@ class SlackOutbox:
     async def _ask(self, active: ActiveTrigger, work: SlackWork, question: str | None) -> None:
         text = question or f"The call {work.call} waits for a decision, which can't be made in Slack."
         await self.triggers.accept_slack(active, (replace(work, has_buttons=bool(question)), f"ask:{work.call}", text))
+
+
+def serving_trigger(handle: AgentHandle, name: str) -> str | None:
+    """The Slack trigger that does the work of this one: itself, or after a rename the only one that the agent has."""
+    names = [each for each, config in handle.serving().config.triggers.items() if config.type == "slack"]
+    return name if name in names else names[0] if len(names) == 1 else None
 
 
 def _with_notes(reply: Reply, request: TurnRequest) -> str:

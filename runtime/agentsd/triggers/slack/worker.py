@@ -11,6 +11,7 @@ from agentsd.conversation.request import Origin, TurnRequest
 from agentsd.conversation.slack_thread import SlackThread
 from agentsd.conversation.user import User
 from agentsd.errors import AgentsdError, NotFound, Refusal, TurnError, Undecided
+from agentsd.governance.budget import BudgetSpent
 from agentsd.registry.handle import AgentHandle
 from agentsd.rollouts.ratings import Rater, Ratings
 from agentsd.store.calls import StoredCall
@@ -20,9 +21,10 @@ from agentsd.triggers.active import ActiveTrigger
 from agentsd.triggers.dispatcher import RETRY_SECONDS, DeliveryDispatcher, TriggerDelivery
 from agentsd.triggers.notify import as_plain_text
 from agentsd.triggers.slack.connection import SlackFailure, call_api
-from agentsd.triggers.slack.outbox import SlackOutbox
+from agentsd.triggers.slack.outbox import SlackOutbox, serving_trigger
 from agentsd.triggers.slack.work import SlackWork
 
+_UNTIL_READY = "until the agent can run it. The journal of agentsd says why"
 _NO_ANSWER = "I could not answer this message. The journal of agentsd says why."
 
 
@@ -48,13 +50,13 @@ class SlackWorker:
     async def attempt(self, agent: str, lane: str, firing: Firing) -> float:
         """Returns the seconds until the next attempt, or 0 if the work has ended."""
         name, inbox, work = lane.partition(LANE)[0], self.dispatcher.inbox, SlackWork(**firing.slack or {})
-        active = self.outbox.triggers.find(agent, name)
-        if active is None or active.config.type != "slack":
-            handle = self.dispatcher.registry.find(agent)
-            if handle and (config := handle.serving().config.triggers.get(name)) and config.type == "slack":
-                return RETRY_SECONDS[0]  # The triggers have yet to start.
+        handle = self.dispatcher.registry.find(agent)
+        if handle is None or (serving := serving_trigger(handle, name)) is None:
             await self._drop(agent, name, firing, "trigger_dropped", "the trigger was removed")
             return 0
+        active = self.outbox.triggers.find(agent, serving)
+        if active is None or active.config.type != "slack":
+            return RETRY_SECONDS[0]  # The triggers have yet to start.
         if work.kind == "message":
             return await self.dispatcher.deliverer.attempt(_MessageDelivery(self, active, firing, work))
         try:
@@ -89,7 +91,8 @@ class SlackWorker:
     async def _click(self, active: ActiveTrigger, work: SlackWork) -> None:
         thread = SlackThread.of(await self.outbox.store.inbox.noted(active.handle.name, f"call:{work.call}"))
         try:
-            if thread is None or (thread.trigger, thread.channel) != (active.name, work.channel):
+            asked_by = thread and serving_trigger(active.handle, thread.trigger)
+            if thread is None or (asked_by, thread.channel) != (active.name, work.channel):
                 raise NotFound("this call can't be decided here")
             text = await self._decide(active, work)
         except (Refusal, NotFound) as error:
@@ -103,6 +106,7 @@ class SlackWorker:
     async def _decide(self, active: ActiveTrigger, work: SlackWork) -> str:
         calls, by = self.outbox.store.calls, f"slack:{work.user}"
         call = await calls.get(work.call or "")
+        obstacle = await self._obstacle(active.handle, call)  # Afterwards, the call itself may have spent the rest.
         if call.approver == "user":
             if call.user != work.user:
                 raise NotFound("only the person who asked can confirm this call")
@@ -114,8 +118,22 @@ class SlackWorker:
         else:
             raise NotFound("you are not among the approvers")
         call = await calls.get(call.id)
-        waits = " It has not run yet." if call.blocked else ""
+        is_held_back = call.state == "approved" and not call.started and (obstacle or call.blocked)
+        waits = f" It has not run: it waits {obstacle or _UNTIL_READY}." if is_held_back else ""
         return f"The call {call.id} of {call.tool} is {call.state}, after a click by {by}.{waits}"
+
+    async def _obstacle(self, asked: AgentHandle, call: StoredCall) -> str | None:
+        """For what a call would wait if it were approved now, in words that the whole channel may read."""
+        governor, maker = self.dispatcher.governor, self.dispatcher.registry.find(call.agent) or asked
+        try:
+            for handle in (maker, asked):
+                await governor.require_ready(handle, call.user)
+            await governor.budget(maker, call.user).require_left("tool_calls")
+        except BudgetSpent:
+            return "until midnight UTC, because a budget is spent"
+        except AgentsdError:
+            return _UNTIL_READY
+        return None
 
     async def _tell(self, active: ActiveTrigger, work: SlackWork, method: str, **arguments: Any) -> None:
         with contextlib.suppress(SlackFailure):  # The decision stands, and its outcome is posted anyway.
