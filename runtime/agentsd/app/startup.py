@@ -135,7 +135,7 @@ async def _open_foundation(
 
     stack.callback(events.subscribe(record))
     governor = Governor(store, events, events.scrub)
-    search = Search(store, source.loader.environment, events)
+    search = Search(store, source.loader.environment, events, registry.cases_of_callers)
     stack.push_async_callback(search.close)
     stack.callback(events.subscribe(search.on_event))
     return Foundation(

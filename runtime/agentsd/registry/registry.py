@@ -52,6 +52,15 @@ class Registry:
         """The names of all agents and children, sorted."""
         return sorted(name for handle in self.roots() for name in (handle.name, *handle.state.children))
 
+    def cases_of_callers(self, name: str) -> frozenset[str]:
+        """The paths of the cases of each agent that can ask this one, directly or through other delegates."""
+        sides = [handle.baseline.sides for handle in self.roots() if handle.baseline]
+        specs = [spec for each in sides for spec in (each.files, each.stable)]
+        reaching = {name}
+        while more := {spec.name for spec in specs if not reaching.isdisjoint(spec.base.delegates)} - reaching:
+            reaching |= more
+        return frozenset(each.path for spec in specs if spec.name in reaching for each in spec.cases.values())
+
     def specs(self) -> list[Spec]:
         """The spec of each agent that has loaded."""
         return [handle.baseline.spec for handle in self.roots() if handle.baseline]

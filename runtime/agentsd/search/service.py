@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -30,9 +30,20 @@ _REPORT_EVERY = 10_000
 
 
 class Search:
-    """Searches by words, and by meaning too while an agent's `embeddings` are up."""
+    """Searches by words, and by meaning too while an agent's `embeddings` are up.
 
-    def __init__(self, store: Store, environment: Environment, events: Events) -> None:
+    `cases_of_callers` gives the files that an agent must not find, or those who ask it would learn held-out cases.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        environment: Environment,
+        events: Events,
+        cases_of_callers: Callable[[str], frozenset[str]] = lambda _: frozenset(),
+    ) -> None:
+        self._cases_of_callers = cases_of_callers
+        self._warned: set[tuple[str, str]] = set()  # of an agent's page that is left out
         self._store, self._environment, self._events = store, environment, events
         self._pages, self._page_thread = PageIndex(), Worker("pages")
         self._embedders: dict[str, Embedder] = {}
@@ -78,6 +89,7 @@ class Search:
     async def passages(self, spec: Spec, query: str, limit: int) -> list[dict[str, str]]:
         """The passages of a revision's knowledge that match, best first, each with its file and heading."""
         pages, words = await self._pages_of(spec), query_terms(query, common=True)
+        self._warn_of_cases(spec)
         by_words = await self._page_thread.run(self._pages.scores, pages, words, _BY_WORDS) if words else {}
         keys = await self._ranked(spec, _page_corpus(spec, pages), query, by_words, limit)
         return [{"file": pages.path_of(key), **pages.passages[key]._asdict()} for key in keys]
@@ -171,7 +183,17 @@ class Search:
         return Corpus(("memories", spec.name, scope), "memory", await self._store.memory.ids(spec.name, scope), texts)
 
     async def _pages_of(self, spec: Spec) -> IndexedPages:
-        return await self._page_thread.run(lambda: self._pages.indexed(" ".join(spec.folder_digests), spec.pages))
+        cases = self._cases_of_callers(spec.name)
+        left_out = [page.path for page in spec.pages if page.path in cases] if cases else []
+        pages = [page for page in spec.pages if page.path not in cases] if left_out else spec.pages
+        return await self._page_thread.run(self._pages.indexed, " ".join([*spec.folder_digests, *left_out]), pages)
+
+    def _warn_of_cases(self, spec: Spec) -> None:
+        cases = {path for path in self._cases_of_callers(spec.name) if (spec.name, path) not in self._warned}
+        for path in (page.path for page in spec.pages if page.path in cases) if cases else ():
+            self._warned.add((spec.name, path))
+            why = f"{path} has the cases of an agent that asks {spec.name}, so it is left out of the knowledge"
+            self._events.publish(Event(spec.name, "warning", why))
 
     def _in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         async def quietly() -> None:
