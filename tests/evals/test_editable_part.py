@@ -1,10 +1,12 @@
 """With an editable part, an agent changes that part alone, and what it learnt outlasts edits of the rest."""
 
+import re
+
 import pytest
 
 from evals.desk import APPROVED, LESSONS, OPEN, OVERLAY, PARTS, POLICY
 from support.changing import meta_tools, rewrite, rewritten
-from support.internals import handle_of
+from support.internals import handle_of, reconcile_all
 
 FILES = {"bot.yaml": PARTS + "  - Sign off.\n" + OPEN, POLICY: "Never refnud.\n", LESSONS: ""}
 
@@ -100,3 +102,16 @@ def test_a_wrong_mark_is_named(agents, cli, part, words):
         agents.write(path, text)
     done = cli("check", "--dir", agents.path)
     assert done.code == 1 and "bot.yaml:4" in done.out and words in done.out
+
+
+@pytest.mark.slow
+async def test_a_person_is_told_what_her_edit_replaces_and_how_to_get_it_back(agents, begin, save):
+    runtime, bot = await begin()
+    await rewritten(bot, "Be brief.")
+    await save(runtime, {LESSONS: "A person's."})
+    await reconcile_all(runtime)
+    [warning] = bot.status()["warnings"]
+    [learnt] = re.findall(r"`agentsd rollback bot --to (\w+)`", warning["message"])
+    assert f"--to {learnt}" in agents.git("log", "-1")
+    await bot.rollback(to=learnt)
+    assert "Be brief." in bot.config.instructions and not bot.status()["warnings"]

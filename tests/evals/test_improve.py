@@ -242,3 +242,40 @@ async def test_it_does_not_begin_during_a_rollout(learner, save):
     await save(runtime, {LESSONS: "A bad lesson.\n"})
     with pytest.raises(InvalidInput, match="is being rolled out"):
         await runtime["bot"].improve()
+
+
+@pytest.mark.slow
+async def test_an_approved_text_outlasts_open_mode_and_the_agents_own_does_not(agents, learner, save):
+    runtime = await learner("knows everything", more=OPEN)
+    bot, is_open = runtime["bot"], agents.read("bot.yaml")
+    await bot.approve((await bot.improve())["proposal"])
+    await save(runtime, {"bot.yaml": is_open.replace(OPEN, "")})
+    assert "knows everything" in bot.config.instructions
+
+    await save(runtime, {"bot.yaml": is_open})
+    await rewrite(bot, "Be kind. knows everything")
+    await bot.rollback(last=True)
+    await save(runtime, {"bot.yaml": is_open.replace(OPEN, "")})
+    assert "knows everything" in bot.config.instructions
+
+    await save(runtime, {"bot.yaml": is_open})
+    await rewrite(bot, "Be calm. knows everything")
+    assert "Be calm." in bot.config.instructions
+    await save(runtime, {"bot.yaml": is_open.replace(OPEN, "")})
+    assert "Be calm." not in bot.config.instructions
+
+
+@pytest.mark.slow
+async def test_no_delegate_finds_the_cases_of_an_agent_that_asks_it(agents, desk, start):
+    desk.write(agents, more="delegates: {middle: Anything.}\n")
+    agents.write("middle.yaml", "delegates: {library: Anything.}\n")
+    agents.write("evals/README.md", "Each question has one answer.")
+    for name in ("library", "unrelated"):
+        agents.write(f"{name}.yaml", "knowledge: evals\n")
+    runtime, heard = await start(), []
+    runtime["library"].events.subscribe(heard.append)
+    hidden, found = [
+        (await runtime[name].send('/search_knowledge {"query": "question"}')).text for name in ("library", "unrelated")
+    ]
+    assert "README.md" in hidden and "answer-" not in hidden and "answer-" in found
+    assert [each.kind for each in heard if CASES in each.message] == ["warning"]

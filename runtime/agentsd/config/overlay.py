@@ -61,14 +61,15 @@ class Overlay(Section):
     replaces: dict[str, str] = Field(default_factory=dict)
     """The digest of the text that `instructions` replaced."""
     improved: bool = False
-    """The instructions are from `improve`, on an agent that could not change them, and so need no permission."""
+    """The instructions are from `improve`, and a person has approved them, so they need no permission."""
     unsandboxed: bool = False
     """The tools were written for full Python, and go when the sandbox is turned on."""
 
     @classmethod
-    def of(cls, entries: Entries, base: ProcessConfig) -> Self:
-        """The overlay of these entries, made under `base`."""
-        improved = bool(base.editable_part) and not base.allows(FIELDS["instructions"].permission)
+    def of(cls, entries: Entries, base: ProcessConfig, *origins: "Overlay") -> Self:
+        """The overlay of these entries, made under `base`. Instructions from one of `origins` stay `improved`."""
+        was_improved = any(each.improved and each.instructions == entries.get("instructions") for each in origins)
+        improved = bool(base.editable_part) and (was_improved or not base.allows(FIELDS["instructions"].permission))
         replaces, unsandboxed = {"instructions": digest(base.editable_text)}, not base.open_mode.sandbox_custom_tools
         return cls.from_units(_marked(entries, replaces, improved=improved, unsandboxed=unsandboxed))
 

@@ -135,9 +135,9 @@ class Spec:
         layer = self.layers.origin([section, name] if name else [section])
         return f"{layer.file} ({layer.prefix[1]})" if layer.prefix else layer.file
 
-    def with_entries(self, entries: Entries) -> "Spec":
-        """This spec with other overlay entries."""
-        overlay = Overlay.of(entries, self.base)
+    def with_entries(self, entries: Entries, *origins: Overlay) -> "Spec":
+        """This spec with other overlay entries. `origins` are the overlays, besides its own, that they come from."""
+        overlay = Overlay.of(entries, self.base, self.overlay, *origins)
         written = {self.overlay_path: overlay.render()}
         return replace(self, overlay=overlay, files={**self.files, **written}, contents={**self.contents, **written})
 

@@ -155,7 +155,7 @@ def _change_of(source: Source, before: Baseline, files: Files) -> Change:
     for warning in found.warnings:
         if warning.file in files and warning.file != old.base_path and str(warning) not in known:
             raise ConfigError(warning.file, warning.line, warning.message)
-    spec, drop, notes = dropping(found)
+    spec, drop, notes = dropping(found, before)
     ledger = before.ledger if spec.base_digest == old.base_digest else Ledger()
     steps = (Step("edit", "", files, RUNTIME), *drop)
     sides = sides_of(source, before.sides, spec, Cause(), files)

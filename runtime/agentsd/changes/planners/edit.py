@@ -50,7 +50,7 @@ def plan_edit(
         raise found
     if found is None and before is None:
         return None
-    spec, dropped, notes = dropping(found) if found else (None, (), ())
+    spec, dropped, notes = dropping(found, before) if found else (None, (), ())
     unchanged = bool(before and spec and before.spec.files == spec.files)
     files: Files = found.files if found else dict.fromkeys(layout.base_paths(handle.name))
     head = repo.head()
@@ -80,21 +80,39 @@ def plan_edit(
         summary = summary or "as before"
     elif unchanged:
         kind, summary = Kind.RECORD, "the files are valid again" if state.error else ""
+    if spec and before and unchanged:  # A warning of what was dropped stays until the next change.
+        kept = (each for each in before.spec.warnings if each.file == before.spec.overlay_path)
+        spec = replace(spec, warnings=(*spec.warnings, *kept))
     if lapsed:
         notes += ("the pin has ended, so the newest files count again",)
     change = Change(kind, summary, spec, ledger, tuple(steps), reading, from_disk=True, notes=notes)
     return replace(change, steps=(), git=GitPlan(blocked_reason=obstacle)) if obstacle and steps else change
 
 
-def dropping(found: Spec) -> tuple[Spec, tuple[Step, ...], tuple[str, ...]]:
+def dropping(found: Spec, before: Baseline | None) -> tuple[Spec, tuple[Step, ...], tuple[str, ...]]:
     """The spec less the overlay entries that its base outranks; and if any go, their commit and notes."""
     spec, dropped = found.without_outranked()
     if not dropped:
         return spec, (), ()
+    if "instructions" in dropped and (way_back := _way_back(found, before)):
+        dropped["instructions"] += f". {way_back}"
+        warning = f"the instructions that were learnt are dropped: {dropped['instructions']}"
+        spec = replace(spec, warnings=(*spec.warnings, ConfigError(spec.overlay_path, None, warning)))
     reasons = "; ".join(f"{key}: {why}" for key, why in dropped.items())
     overlay = {spec.overlay_path: spec.files[spec.overlay_path]}
     step = Step("drop", f"drop {', '.join(dropped)} from the overlay", overlay, RUNTIME, body=reasons)
     return spec, (step,), tuple(f"dropped the agent's {key}: {why}" for key, why in dropped.items())
+
+
+def _way_back(found: Spec, before: Baseline | None) -> str | None:
+    """Says how to get the overlay's instructions back. None if they have never served, or the files have them now."""
+    agent, learnt = found.name, found.overlay.instructions or ""
+    if not before or before.spec.overlay.instructions != learnt or learnt.strip() in found.base.instructions:
+        return None
+    return (
+        f"`agentsd rollback {agent} --to {before.commit[:12]}` brings them back in place of this edit, "
+        f"and `agentsd promote {agent}` then writes them to the file, where you can edit them"
+    )
 
 
 def plan_withdrawal(source: Source, handle: AgentHandle, state: FileState, reading: FileReading) -> Change | None:

@@ -12,7 +12,7 @@ from agentsd.changes.change import RUNTIME, Change, Gates, GitPlan, Kind, Step
 from agentsd.changes.file_state import FileState
 from agentsd.changes.planners.rollback_notes import pin_notes, restored_notes, sweeping_notes
 from agentsd.config import layout
-from agentsd.config.overlay import Entries
+from agentsd.config.overlay import Entries, Overlay
 from agentsd.config.sides.units import is_behaviour
 from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError, InvalidInput, NotFound, Reason, Refusal
@@ -142,11 +142,12 @@ def _last_change(source: Source, handle: AgentHandle) -> Target:
                 before = _stable_entries_beside(source, handle.baseline.sides, commit, before, keys)
                 # Each goes back to its old place, since the order says which are the oldest.
                 entries = {key: value for key, value in before.items() if key in keys or key in kept} | kept
+                then = Overlay()
                 if before:  # What a person has overruled since stays out, and only the old overlay's marks tell.
                     then = source.loader.overlay(name, source.repo.read(commit.parent, layout.overlay_path(name)))
                     overruled = then.outranked(spec.base).keys() - kept.keys()
                     entries = {key: value for key, value in entries.items() if key not in overruled}
-                target = spec.with_entries(entries).without_outranked()[0]
+                target = spec.with_entries(entries, then).without_outranked()[0]
                 if target.overlay.entries == live:
                     continue
                 summary = f"roll back {trailers_of(commit).action or 'a self-change'} ({commit.id[:7]})"
@@ -189,7 +190,7 @@ def _to_commit(source: Source, handle: AgentHandle, state: FileState, revision: 
     if then.record.rollout:
         notes.append(f"some behaviour of {commit[:7]} has never been stable, so everyone gets its stable side")
     if then.stable.overlay.entries != spec.overlay.entries:
-        spec = spec.with_entries(then.stable.overlay.entries).without_outranked()[0]
+        spec = spec.with_entries(then.stable.overlay.entries, then.stable.overlay).without_outranked()[0]
     spec, files = source.restoring(spec, commit)
     if now and _is_same(now, spec, then) and not state.error and not state.blocked_reason:
         raise Refusal(Reason.NOTHING_TO_DO, f"{handle.name} is already as it was at {commit[:12]}")

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from agentsd.changes.change import Change, Gates, Kind, Step
 from agentsd.changes.file_state import FileState
-from agentsd.config.overlay import Entries
+from agentsd.config.overlay import Entries, Overlay
 from agentsd.config.spec import Spec
 from agentsd.config.validation_errors import describe
 from agentsd.errors import Reason, Refusal
@@ -60,7 +60,8 @@ def plan_self_change(source: Source, handle: AgentHandle, state: FileState, requ
 
     old, new = before.spec.overlay.entries, request.edit(before.spec)
     _refuse_ids(request, {key: value for key, value in new.items() if old.get(key) != value})
-    spec = _validated(source, before.spec, new)
+    improved = Overlay(instructions=new.get("instructions"), improved=True) if permission is None else Overlay()
+    spec = _validated(source, before.spec, new, improved)
     if spec.overlay.entries == old:
         return None
     turn, conversation = request.turn or "", (request.conversation or "").strip() or "none"
@@ -84,7 +85,7 @@ def _refuse_ids(request: SelfChange, entries: Entries) -> None:
         )
 
 
-def _validated(source: Source, serving: Spec, entries: Entries) -> Spec:
+def _validated(source: Source, serving: Spec, entries: Entries, origin: Overlay) -> Spec:
     """The spec with these entries, read back as a restart would read it."""
     loader = source.loader
     if any(text != well_formed(text) for text in _texts(entries)):
@@ -92,7 +93,7 @@ def _validated(source: Source, serving: Spec, entries: Entries) -> Spec:
     if any(loader.environment.find_secret(text) is not None for text in _texts(entries)):
         raise Refusal(Reason.INVALID, "the change contains the value of a secret, and secrets never go into git")
     try:
-        files = serving.with_entries(entries).files
+        files = serving.with_entries(entries, origin).files
     except ValidationError as error:
         raise Refusal(Reason.INVALID, describe(error.errors()[0])) from None
     if len(files[serving.overlay_path] or b"") > loader.limits.file_bytes:

@@ -65,7 +65,7 @@ def _without_self_changes(source: Source, before: Baseline, summary: str, traile
             if not is_behaviour(key) and entries.get(key) == new.get(key):
                 entries[key] = old.get(key)
     entries = {key: value for key, value in entries.items() if value is not None}
-    spec = before.spec.with_entries(entries).without_outranked()[0]
+    spec = before.spec.with_entries(entries, sides.stable.overlay).without_outranked()[0]
     if spec.overlay.entries == before.spec.overlay.entries:
         return None
     standing = set(change_ids({}, spec.overlay.entries))

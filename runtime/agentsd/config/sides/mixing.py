@@ -67,7 +67,7 @@ class Mix:
         found = replace(
             self.newest,
             base=base,
-            overlay=Overlay.of(self._overlay_entries(), base),
+            overlay=Overlay.of(self._overlay_entries(), base, *(each.overlay for each in self._versions())),
             instruction_parts=tuple(parts) or (InstructionPart(self.newest.base_path, ""),),
             python=python,
             pages=pages,

@@ -245,7 +245,7 @@ class _Draft:
         """Entries of the overlay leave the stable side when a person removes, overrules or reverts them."""
         stable, old, new = self.stable.overlay.entries, self._before.files.overlay.entries, self._files.overlay.entries
         entries = {key: value for key, value in stable.items() if OVERLAY + key in self.stable.units}
-        overruled = Overlay.of(entries, self._before.files.base).outranked(self._files.base)
+        overruled = Overlay.of(entries, self._before.files.base, self.stable.overlay).outranked(self._files.base)
         gone = (entries.keys() - new.keys()) | overruled.keys()
         replaced = {key for key in entries.keys() - gone if old.get(key) == entries[key] != new[key]}
         if replaced and not (self._cause.undoes_last or self._is_git_revert()):
