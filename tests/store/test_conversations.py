@@ -32,7 +32,7 @@ async def test_messages_come_back_as_they_were_written(store):
 
 @pytest.mark.slow
 async def test_the_tail_is_right_whatever_is_in_memory(store, monkeypatch):
-    monkeypatch.setattr("agentsd.store.conversations.log._CACHED_CHARS", 15_000)
+    monkeypatch.setattr("agentsd.store.conversations.tails._CACHED_CHARS", 15_000)
     log, chance = store.conversations, random.Random(1)
     expected = {(agent, name): [] for agent in "ab" for name in "xy"}
     for step in range(300):

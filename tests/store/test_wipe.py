@@ -17,7 +17,7 @@ from agentsd.errors import Unavailable
 from agentsd.search.conversations import search_conversations
 from agentsd.settings import Settings
 from agentsd.store.conversations.deletion import begin_deletion, with_delegates
-from agentsd.store.conversations.log import Owner
+from agentsd.store.conversations.owner import Owner
 from agentsd.store.memory import user_scope
 from agentsd.store.sqlite import change_log, rewrite
 from agentsd.store.sqlite.peek import stored_lengths

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from agentsd.changes.change import Outcome
 from agentsd.conversation.slack_thread import SlackThread
 from agentsd.errors import InvalidInput, NotFound
-from agentsd.store.conversations.log import row_of_caller
+from agentsd.store.conversations.delegate_links import row_of_caller
 from agentsd.store.store import Store
 from agentsd.telemetry.events import Event, Events
 from agentsd.turns.dispatcher import PersonsReply, TurnDispatcher

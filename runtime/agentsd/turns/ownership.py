@@ -9,7 +9,8 @@ from agentsd.conversation.turn import Turn
 from agentsd.conversation.user import User
 from agentsd.errors import InvalidInput, NotFound, Unavailable
 from agentsd.registry.handle import AgentHandle
-from agentsd.store.conversations.log import NOBODY, Owner, row_of_caller
+from agentsd.store.conversations.delegate_links import row_of_caller
+from agentsd.store.conversations.owner import NOBODY, Owner
 from agentsd.store.erasure.recent import fence_erasure
 from agentsd.store.store import Store
 from agentsd.telemetry.events import OWNER

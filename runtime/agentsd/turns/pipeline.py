@@ -19,7 +19,7 @@ from agentsd.registry.handle import AgentHandle
 from agentsd.registry.registry import Registry
 from agentsd.rollouts.service import Rollouts
 from agentsd.store.calls import StoredCall
-from agentsd.store.conversations.log import Owner
+from agentsd.store.conversations.owner import Owner
 from agentsd.tools.delegates import bind_delegate
 from agentsd.tools.isolation import ToolRunner
 from agentsd.tools.tool import ToolError

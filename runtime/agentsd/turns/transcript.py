@@ -6,7 +6,8 @@ from typing import Protocol
 
 from agentsd.conversation.graph_state import GraphState, StartingState, starting_state
 from agentsd.conversation.message import Message, split_turns
-from agentsd.store.conversations.log import NOBODY, Conversations, Owner
+from agentsd.store.conversations.log import Conversations
+from agentsd.store.conversations.owner import NOBODY, Owner
 
 _FEWEST_READ = 16
 

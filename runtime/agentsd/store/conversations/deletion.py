@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, delete, select, tuple_, update
 
 from agentsd.store.calls import close_calls
-from agentsd.store.conversations.log import linked_name
+from agentsd.store.conversations.delegate_links import linked_name
 from agentsd.store.database import Database, take_lock
 from agentsd.store.erasure.attributions import remove_attributions
 from agentsd.store.images import remove_images

@@ -6,8 +6,9 @@ from typing import Any, Literal
 from sqlalchemy import Connection, select
 
 from agentsd.config.overlay import digest
+from agentsd.store.conversations.delegate_links import linked_name, row_of_caller
 from agentsd.store.conversations.handoffs import HandoffDict, read_handoff
-from agentsd.store.conversations.log import ConversationLink, linked_name, row_of_caller
+from agentsd.store.conversations.log import ConversationLink
 from agentsd.store.tables import conversations, feedback, is_named
 from agentsd.util.shapes import Time, TypedDict, iso_time
 

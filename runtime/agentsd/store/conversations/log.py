@@ -1,47 +1,33 @@
 """The append-only message log."""
 
 import asyncio
-import contextlib
-import re
-import secrets
-import time
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, TypeVar, cast
 
-from cachetools import LRUCache
-from sqlalchemy import Connection, Row, Select, bindparam, func, insert, select, update
+from sqlalchemy import Connection, Row, Select, bindparam, func, select, update
 
 from agentsd.conversation.graph_state import GraphState, StoredState, starting_state
 from agentsd.conversation.message import Message
+from agentsd.store.conversations.appending import ALIAS_PREFIX, Append
+from agentsd.store.conversations.delegate_links import read_first_caller, read_linked, row_of_caller
 from agentsd.store.conversations.graph_states import read_states, write_state
 from agentsd.store.conversations.lengths import Lengths
-from agentsd.store.conversations.summaries import drop_summary_from
+from agentsd.store.conversations.owner import NOBODY, Owner
+from agentsd.store.conversations.tails import Tail, Tails
 from agentsd.store.conversations.watch import ConversationWatch
 from agentsd.store.database import Database
-from agentsd.store.erasure.attributions import attribute
-from agentsd.store.images import add_images
 from agentsd.store.tables import DELETED, conversations, is_named, messages
 from agentsd.util.shapes import Time, TypedDict, iso_time
 
 _Write = Callable[[Connection], int]  # It returns the new length.
 DEFAULT_CONVERSATION = "default"
-ALIAS_PREFIX = "user-conversation:"
 _IDLE_AT_ONCE = 500
 _LAST_SEQ = 2**31 - 1
-_CACHED_CHARS = 16_000_000
-_CHARS_PER_MESSAGE = 1000  # what the objects around a message's text weigh
 
 _named = (conversations.c.agent == bindparam("of_agent")) & (conversations.c.name == bindparam("of_name"))
-_grow = (
-    update(conversations)
-    .where(_named)
-    .values(length=conversations.c.length + bindparam("more"), updated=bindparam("now"))
-    .returning(conversations.c.id, conversations.c.length, conversations.c.user, conversations.c.shared)
-)
-_add = insert(messages)
 _owner_columns = (conversations.c.user, conversations.c.shared)
 _lengths = select(conversations.c.agent, conversations.c.name, conversations.c.length, *_owner_columns)
 _counts = select(conversations.c.agent, conversations.c.length, func.count()).group_by(
@@ -49,7 +35,6 @@ _counts = select(conversations.c.agent, conversations.c.length, func.count()).gr
 )
 _in_conversation = messages.c.conversation == select(conversations.c.id).where(_named).scalar_subquery()
 _rows = select(messages).where(_in_conversation)
-_begin = insert(conversations).returning(conversations.c.id, conversations.c.length)
 _owner = select(*_owner_columns).where(_named)
 _before = (
     _rows.where(messages.c.seq < bindparam("end"), messages.c.retracted.is_(None))
@@ -80,32 +65,6 @@ class StoredConversation(ConversationLink):
     user: str | None
 
 
-class Owner(NamedTuple):
-    """Whose a conversation is: one user's, shared by several, or nobody's."""
-
-    user: str | None = None  # empty if it was begun without a user on an agent that has `users`
-    is_shared: bool = False
-
-    @property
-    def is_somebody(self) -> bool:
-        """True if the conversation is a user's, or shared."""
-        return bool(self.user or self.is_shared)
-
-
-NOBODY = Owner()
-
-
-class _Tail(NamedTuple):
-    """The end of a conversation, kept in memory."""
-
-    messages: list[Message]
-    is_whole: bool
-
-    def weight(self) -> int:
-        """Its size in the cache, in characters."""
-        return sum(len(message.content) for message in self.messages) + _CHARS_PER_MESSAGE * (len(self.messages) + 1)
-
-
 class Conversations:
     """Reads and appends to the message log. Its cache of lengths and recent messages belongs to the event loop."""
 
@@ -114,7 +73,7 @@ class Conversations:
         self._loop: asyncio.AbstractEventLoop | None = None
         self.lengths = Lengths()
         self.watch = ConversationWatch()
-        self._tails: LRUCache[tuple[str, str], _Tail] = LRUCache(_CACHED_CHARS, _Tail.weight)
+        self._tails = Tails()
         self._owners: dict[tuple[str, str], Owner] = {}
 
     async def load(self) -> None:
@@ -137,7 +96,7 @@ class Conversations:
     def renamed(self, old: str, new: str) -> None:
         """Updates the cache after an agent was renamed."""
         for name in self.lengths.rename(old, new):
-            self._tails.pop((old, name), None)
+            self._tails.drop(old, name)
             if (owner := self._owners.pop((old, name), None)) is not None:
                 self._owners[new, name] = owner
 
@@ -156,7 +115,7 @@ class Conversations:
         """
         if owner != NOBODY:
             self._owners[agent, name] = owner
-        await asyncio.shield(self._append(agent, name, new, self._database.submit, retract, owner, state))
+        await asyncio.shield(self._append(Append(agent, name, new, retract, owner, state), self._database.submit))
         if new[-1].is_answer:
             self.watch.changed(agent, name)
 
@@ -205,20 +164,20 @@ class Conversations:
 
     def append_soon(self, agent: str, name: str, new: Sequence[Message]) -> None:
         """Appends without waiting. Whatever is asked afterwards sees the messages."""
-        self._append(agent, name, new, self._database.enqueue)
+        self._append(Append(agent, name, new), self._database.enqueue)
 
     async def tail(self, agent: str, name: str, count: int) -> list[Message]:
         """The last `count` messages that are not retracted."""
         if self._database.shared:  # Another node may have written since.
             return await self.before(agent, name, _LAST_SEQ, count)
         length = self.lengths.of(agent, name)
-        known = self._tails.get((agent, name), _Tail([], is_whole=not length))
+        known = self._tails.get(agent, name) or Tail([], is_whole=not length)
         if len(known.messages) < count and not known.is_whole:
             found = await self.before(agent, name, _LAST_SEQ, count)
-            known = _Tail(found, is_whole=len(found) < count)
+            known = Tail(found, is_whole=len(found) < count)
         if length == self.lengths.of(agent, name):
             is_whole = known.is_whole and len(known.messages) <= count
-            self._remember((agent, name), _Tail(known.messages[-count:], is_whole))
+            self._tails.put(agent, name, Tail(known.messages[-count:], is_whole))
         return known.messages[-count:]
 
     async def before(self, agent: str, name: str, seq: int, count: int) -> list[Message]:
@@ -256,11 +215,11 @@ class Conversations:
         self.lengths.change(agent, name, known, known - length)
         if known == length:
             self._owners.pop((agent, name), None)
-        self._tails.pop((agent, name), None)
+        self._tails.drop(agent, name)
 
     def rewritten(self, agent: str, name: str) -> None:
         """Updates the cache after stored messages of a conversation have changed."""
-        self._tails.pop((agent, name), None)
+        self._tails.drop(agent, name)
 
     async def by_request(self, agent: str, name: str, key: str) -> list[Message]:
         """The messages of the turn that carried this idempotency key."""
@@ -272,52 +231,33 @@ class Conversations:
 
     async def linked(self, agent: str, name: str) -> tuple[str | None, list[str]]:
         """The name of the delegates' conversations for this one, or None if it is not stored, and those delegates."""
-
-        def read(db: Connection) -> tuple[str | None, list[str]]:
-            row = db.scalar(select(conversations.c.id).where(is_named(agent, name)))
-            if row is None:
-                return None, []
-            link = linked_name(row)
-            return link, list(db.scalars(select(conversations.c.agent).where(conversations.c.name == link)))
-
-        return await self._database.run(read)
+        return await self._database.run(lambda db: read_linked(db, agent, name))
 
     async def asked_in(self, agent: str, name: str) -> tuple[str, str]:
         """The agent and conversation for which a delegate's conversation answers, through any chain of delegates."""
-
-        def read(db: Connection) -> tuple[str, str]:
-            found = agent, name
-            seen = set()
-            while (row := row_of_caller(found[1])) is not None and row not in seen:
-                seen.add(row)
-                caller = db.execute(select(conversations).where(conversations.c.id == row)).first()
-                found = (caller.agent, caller.name) if caller else found
-            return found
-
-        return (agent, name) if row_of_caller(name) is None else await self._database.run(read)
+        if row_of_caller(name) is None:
+            return agent, name
+        return await self._database.run(lambda db: read_first_caller(db, agent, name))
 
     async def forget_request(self, agent: str, name: str, key: str) -> None:
         """Takes a request's key off its messages, so that no retry finds them."""
         which = {"of_agent": agent, "of_name": name, "key": key}
         await self._database.write(f"conversation {agent}/{name}", lambda db: db.execute(_forget_request, which))
-        if tail := self._tails.get((agent, name)):
+        if tail := self._tails.get(agent, name):
             tail.messages[:] = [replace(it, request_key=None) if it.request_key == key else it for it in tail.messages]
 
     async def _select(self, agent: str, name: str, query: Select[Any], **values: object) -> list[Message]:
         which = {"of_agent": agent, "of_name": name, **values}
         return await self._database.run(partial(_messages, query, which))
 
-    def _append(
-        self,
-        agent: str,
-        name: str,
-        new: Sequence[Message],
-        send: Callable[[str, _Write], Future[int]],
-        retract: Collection[int] = (),
-        owner: Owner = NOBODY,
-        state: GraphState | None = None,
-    ) -> asyncio.Future[int]:
-        expected = self.lengths.of(agent, name) + len(new)
+    def _append(self, append: Append, send: Callable[[str, _Write], Future[int]]) -> asyncio.Future[int]:
+        """Updates the cache at once, sends the write, and mends the cache if that turns out otherwise."""
+        agent, name, new = append.agent, append.name, append.new
+        before = self.lengths.of(agent, name)
+        self.lengths.change(agent, name, before, expected := before + len(new))
+        if append.retract:
+            self._tails.drop(agent, name)
+        self._tails.extend(agent, name, new, before + 1)
 
         def settle(done: asyncio.Future[int]) -> None:
             if done.exception():
@@ -326,57 +266,10 @@ class Conversations:
                 self.lengths.change(agent, name, expected, expected - len(new))
                 self.lengths.change(agent, name, length - len(new), length)
 
-        sent = send(f"conversation {agent}/{name}", self._begin_append(agent, name, new, retract, owner, state))
+        sent = send(f"conversation {agent}/{name}", append.write)
         written = asyncio.wrap_future(sent, loop=self._loop)
         written.add_done_callback(settle)
         return written
-
-    def _begin_append(
-        self,
-        agent: str,
-        name: str,
-        new: Sequence[Message],
-        retract: Collection[int],
-        owner: Owner,
-        state: GraphState | None,
-    ) -> _Write:
-        length = self.lengths.of(agent, name)
-        self.lengths.change(agent, name, length, length + len(new))
-        if (tail := self._tails.pop((agent, name), None)) and not retract:
-            numbered = [_as_stored(message, seq) for seq, message in enumerate(new, length + 1)]
-            self._remember((agent, name), _Tail([*tail.messages, *numbered], tail.is_whole))
-
-        alias = ALIAS_PREFIX + secrets.token_hex(8) if owner.is_somebody else None
-        whose = {"user": owner.user, "shared": owner.is_shared or None, "alias": alias}
-
-        def write(connection: Connection) -> int:
-            now = time.time()
-            growth = {"of_agent": agent, "of_name": name, "more": len(new), "now": now}
-            grown = connection.execute(_grow, growth).first()
-            if grown is None:
-                row = {"agent": agent, "name": name, "length": len(new), "updated": now, **whose}
-                grown = connection.execute(_begin, row).one()
-            elif owner.is_somebody and not (grown.user or grown.shared):
-                claim = update(conversations).where(conversations.c.id == grown.id)
-                connection.execute(claim.values(**whose, claimed_after=grown.length - len(new)))
-            numbered = enumerate(new, grown.length - len(new) + 1)
-            connection.execute(_add, [{**m.as_row(), "conversation": grown.id, "seq": seq} for seq, m in numbered])
-            add_images(connection, grown.id, (image for message in new for image in message.images))
-            attribute(connection, agent, name, ((m.user, m.turn) for m in new if m.user and m.turn), is_speaker=True)
-            if state:
-                write_state(connection, grown.id, grown.length, new[-1].commit or "", state)
-            if retract:
-                drop_summary_from(connection, grown.id, min(retract))
-                taken_back = (messages.c.conversation == grown.id) & messages.c.seq.in_(retract)
-                connection.execute(update(messages).where(taken_back).values(retracted=True))
-            return int(grown.length)
-
-        return write
-
-    def _remember(self, key: tuple[str, str], tail: _Tail) -> None:
-        self._tails.pop(key, None)
-        with contextlib.suppress(ValueError):  # It alone is larger than the cache.
-            self._tails[key] = tail
 
 
 def describe_conversation(row: Row[Any]) -> StoredConversation:
@@ -385,20 +278,5 @@ def describe_conversation(row: Row[Any]) -> StoredConversation:
     return {"agent": row.agent, "id": row.name, "messages": row.length, "updated": updated, "user": row.user or None}
 
 
-def linked_name(caller: int) -> str:
-    """The name of the conversation in which delegates answer for the one in row `caller`, whatever is renamed."""
-    return f"delegate:{caller}"
-
-
-def row_of_caller(name: str) -> int | None:
-    """The row that `linked_name` made this name from, or None for any other name."""
-    found = re.fullmatch(r"delegate:([0-9]{1,18})", name)
-    return int(found[1]) if found else None
-
-
 def _messages(query: Select[Any], values: dict[str, object], db: Connection) -> list[Message]:
     return [Message.from_row(row) for row in db.execute(query, values)]
-
-
-def _as_stored(message: Message, seq: int) -> Message:
-    return replace(message, seq=seq, note="", images=tuple(replace(each, data=None) for each in message.images))

@@ -13,7 +13,7 @@ from agentsd.errors import Unavailable
 from agentsd.registry.handle import AgentHandle
 from agentsd.registry.registry import Registry
 from agentsd.store.calls import StoredCall
-from agentsd.store.conversations.log import Owner
+from agentsd.store.conversations.owner import Owner
 from agentsd.store.inbox import Firing
 from agentsd.store.store import Store
 from agentsd.telemetry.events import Event, Events
