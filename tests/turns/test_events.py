@@ -216,6 +216,7 @@ def test_a_request_is_the_same_after_the_queue_in_each_of_its_fields():
         use_tools=False,
         output_schema={"type": "object"},
         wants_candidate=True,
+        wants_stable=True,
         depth=1,
         call="call",
         is_from_browser=True,
