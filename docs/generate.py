@@ -33,7 +33,11 @@ COMMANDS = """# Commands
 A command talks to the directory's daemon if one runs, waits for one that is starting or stopping, and otherwise works
 on the files. It exits with 1 on an error, and with 2 on wrong usage. `agentsd --version` prints the version.
 
-`--dir` names the agents directory, which is by default `AGENTSD_DIR` or `agents.d`. `--json` prints JSON."""
+`--dir` names the agents directory, which is by default `AGENTSD_DIR` or `agents.d`. `--json` prints JSON.
+
+`--url` or `AGENTSD_URL` names a daemon to use in the directory's place, with `AGENTSD_TOKEN`. While `AGENTSD_URL` is
+set, `check` and `plan` say that they read the files here, and `backup`, `restore`, `migrate` and `checks add`
+refuse."""
 
 ROUTES = """# Routes
 
@@ -150,7 +154,7 @@ def _command(name: str, command: Any) -> Iterator[str]:
         usage = " ".join(_usage(each) if each.required else f"[{_usage(each)}]" for each in command.params)
         yield f"### {name}\n\n`{f'agentsd {name} {usage}'.strip()}`\n\n{command.help}"
         explained = (
-            each for each in command.params if each.help and each.name not in ("directory", "as_json", "agent")
+            each for each in command.params if each.help and each.name not in ("directory", "url", "as_json", "agent")
         )
         if items := [f"- `{_usage(each)}`: {each.help}{_option_default(each)}" for each in explained]:
             yield "\n".join(items)

@@ -241,7 +241,8 @@ class Settings(BaseModel):
     max_parallel_checks: PositiveInt = 8
     """The runs of checks that go side by side, for each candidate."""
     max_journal_entries: PositiveInt = 100_000
-    """The entries that the journal keeps. The oldest go first."""
+    """The latest entries that the journal keeps. Beyond them it keeps decisions, changes, sign-ins, exports and
+    erasures, for good."""
 
     @model_validator(mode="before")
     @classmethod

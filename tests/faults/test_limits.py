@@ -217,7 +217,8 @@ def journal(trial):
     count = trial.limits.max_journal_entries
     for _ in range(count):
         trial.running.say("bot", "hello", "journal")
-    assert len(trial.running.get("/api/events", limit=10 * count)) == count
+    entries, audit = (trial.running.get("/api/events", limit=10_000, **only) for only in ({}, {"kind": "audit"}))
+    assert audit and [each for each in entries if each not in audit] == entries[-count:]
 
 
 def an_agents_files(trial):

@@ -29,6 +29,7 @@ from agentsd.settings import Settings
 from agentsd.store.backup_secrets import remove_secrets
 from agentsd.store.sqlite import file as sqlite_file
 from agentsd.store.sqlite.clean_copy import holds_deleted_bytes, make_clean_copy
+from agentsd.telemetry.events import DATABASE
 from agentsd_watcher import Location, durable, locate
 from agentsd_watcher.location import create
 from agentsd_watcher.packs import PACK, SHALLOW, read_pack, unreached, write_pack
@@ -87,6 +88,19 @@ def back_up(settings: Settings, source: Source, file: Path) -> dict[str, Any]:
         durable.sync(draft)
         draft.replace(file)
     return manifest
+
+
+def journal_backup(state_dir: Path, file: Path, by: str) -> None:
+    """Records a backup. It goes around the store, which would upgrade a database that an older daemon is using."""
+    if not (state_dir / _DATABASE).exists():
+        return
+    body = json.dumps({"message": f"wrote the backup {file}", "data": {"by": by}})
+    try:
+        with contextlib.closing(sqlite_file.connect(state_dir / _DATABASE)) as live:
+            row = (datetime.now(UTC).timestamp(), DATABASE, "backup", body)
+            live.execute("INSERT INTO journal (time, agent, kind, body) VALUES (?, ?, ?, ?)", row)
+    except sqlite3.Error as error:
+        raise Unavailable(f"the journal could not record this backup: {error}") from error
 
 
 def restore(directory: Path | None, file: Path, *, force: bool) -> tuple[dict[str, Any], list[str]]:

@@ -105,6 +105,11 @@ class Change:
         return {path: data for step in self.steps for path, data in step.files.items()}
 
     @property
+    def by(self) -> str | None:
+        """Who asked for it, or else wrote it. None if it makes no commit, as when it comes from upstream."""
+        return (self.steps[-1].trailers.requested_by or self.steps[-1].author.name) if self.steps else None
+
+    @property
     def takes_evidence(self) -> bool:
         """True if it makes a commit of the agent's own that has no evidence yet."""
         return bool(self.steps) and not (self.steps[0].shared or self.steps[0].trailers.evidence)

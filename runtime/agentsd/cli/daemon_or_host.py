@@ -10,13 +10,13 @@ import os
 import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from agentsd.app.directory_lock import Locked, Role
 from agentsd.app.offline import Offline
 from agentsd.changes.change import Outcome
 from agentsd.cli.client import Client
+from agentsd.cli.target import Target
 from agentsd.history.sources.variable_files import export_env_files
 from agentsd.settings import Settings
 from agentsd.telemetry.events import Events
@@ -28,21 +28,20 @@ T = TypeVar("T")
 Work = Callable[["Host"], Awaitable[Any]]
 
 
-def daemon_or_host(directory: Path | None, there: Callable[[Client], Any], here: Work, agent: str | None = None) -> Any:
+def daemon_or_host(target: Target, there: Callable[[Client], Any], here: Work, agent: str | None = None) -> Any:
     """What `there` gives if a daemon runs, and otherwise what `here` gives on a host, as JSON data."""
-    offline = Offline.at(directory)
-    return daemon_or(offline, agent, there, lambda: in_a_host(offline.settings, agent, here))
+    return daemon_or(target, agent, there, lambda: in_a_host(target.offline.settings, agent, here))
 
 
-def daemon_or(offline: Offline, agent: str | None, there: Callable[[Client], T], here: Callable[[], T]) -> T:
+def daemon_or(target: Target, agent: str | None, there: Callable[[Client], T], here: Callable[[], T]) -> T:
     """Calls `there` with a client if a daemon runs, or else `here`, also trying a daemon that has only just started."""
-    while not (client := Client.find(offline)):
+    while not (client := target.client()):
         if agent is not None:
-            offline.require(agent)
+            target.require(agent)
         try:
             return here()
         except Locked:
-            if (holder := offline.holder()) and holder.role == Role.PROGRAM:
+            if (holder := target.offline.holder()) and holder.role == Role.PROGRAM:
                 raise
     return there(client)
 

@@ -12,26 +12,40 @@ from agentsd.errors import AgentsdError
 from agentsd_watcher import GitError
 
 _COMMANDS = {
-    "Run": {"init": "init", "demo": "demo", "run": "run", "console": "run", "chat": "chat"},
-    "Look": {"status": "status"} | dict.fromkeys(("show", "log", "diff", "check", "schema"), "reports"),
-    "Change": dict.fromkeys(("rollback", "promote", "rename"), "changes"),
-    "Review": {
+    "Start here": {"demo": "demo", "init": "init", "run": "run", "chat": "chat", "status": "status", "console": "run"},
+    "Test a change": {
+        "check": "reports",
         **dict.fromkeys(("test", "improve"), "testing"),
-        **dict.fromkeys(("proposals", "approve", "reject"), "proposals"),
+        "schema": "reports",
         "checks": "checks",
-        "calls": "calls",
-        "handoffs": "handoffs",
     },
-    "Trace": dict.fromkeys(("blame", "replay", "bisect"), "blame"),
-    "Deploy": {"plan": "plan", "wait": "wait"} | dict.fromkeys(("feedback", "stats", "rollout"), "rollouts"),
-    "Keep": {
+    "Release or undo a change": {
+        "plan": "plan",
+        "wait": "wait",
+        **dict.fromkeys(("proposals", "approve", "reject"), "proposals"),
+        **dict.fromkeys(("rollback", "promote", "rename"), "changes"),
+        "rollout": "rollouts",
+    },
+    "Find out what happened": {
+        **dict.fromkeys(("show", "diff", "log"), "reports"),
+        "events": "events",
+        "stats": "rollouts",
+        **dict.fromkeys(("blame", "replay", "bisect"), "blame"),
+    },
+    "Look after customers": {
+        "feedback": "rollouts",
+        "memory": "governance",
+        **{name: name for name in ("conversations", "calls", "handoffs", "users")},
+    },
+    "Operate the daemon": {
+        **dict.fromkeys(("suspend", "resume"), "governance"),
         **dict.fromkeys(("backup", "restore", "migrate"), "backup"),
-        "conversations": "conversations",
-        "users": "users",
+        "tokens": "tokens",
     },
-    "Govern": dict.fromkeys(("suspend", "resume", "events", "memory"), "governance") | {"tokens": "tokens"},
 }
 """By panel of the help: each command, and the module in `commands/` that defines it under that name."""
+
+_ONLY_LOOK = ("status", "show", "log", "diff", "check", "schema")
 
 
 def make_app(only: Container[str] | None = None) -> typer.Typer:
@@ -60,7 +74,11 @@ def _print_version(asked: bool) -> None:
 def _agentsd(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Long-lived LLM agents whose configuration lives in git."""
+    """Long-lived LLM agents whose configuration lives in git.
+
+    To begin: `agentsd init`, then `agentsd chat support-bot`.
+    For a daemon elsewhere, set AGENTSD_URL and AGENTSD_TOKEN.
+    """
 
 
 def app_for(arguments: Sequence[str]) -> typer.Typer:
@@ -72,7 +90,7 @@ def app_for(arguments: Sequence[str]) -> typer.Typer:
 
 def only_looks(arguments: Sequence[str]) -> bool:
     """True for a command that runs nobody's code and writes nothing, so that it has nothing to tidy up."""
-    return "".join(arguments[:1]) in _COMMANDS["Look"]
+    return "".join(arguments[:1]) in _ONLY_LOOK
 
 
 def run(app: typer.Typer) -> None:

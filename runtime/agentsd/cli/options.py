@@ -8,6 +8,10 @@ import typer
 Dir = Annotated[
     Path | None, typer.Option("--dir", help="The agents directory.", show_default="AGENTSD_DIR or agents.d")
 ]
+Url = Annotated[
+    str | None,
+    typer.Option("--url", metavar="URL", help="Use this daemon, with AGENTSD_TOKEN.", show_default="AGENTSD_URL"),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Agent = Annotated[str, typer.Argument(metavar="AGENT", help="The agent's name: its file's, without .yaml.")]
 AnyAgent = Annotated[str | None, typer.Argument(metavar="[AGENT]", help="One agent. By default, all.")]

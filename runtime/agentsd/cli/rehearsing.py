@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from agentsd.app.offline import Offline
-from agentsd.cli.client import Client, agent_path
+from agentsd.cli.client import agent_path
 from agentsd.cli.output import warn
+from agentsd.cli.target import Target
 
 if TYPE_CHECKING:
     from agentsd.checks.service import Progress
@@ -18,7 +18,7 @@ _LOG_SECONDS = 10
 
 
 def progress(
-    offline: Offline,
+    target: Target,
     agent: str,
     route: str,
     body: dict[str, Any],
@@ -27,12 +27,12 @@ def progress(
     keeps_results: bool = False,
 ) -> Iterator[dict[str, Any]]:
     """A rehearsal's events: from the daemon, which has the keys and the budget, or else from this process."""
-    offline.require(agent)
-    if client := Client.find(offline):
+    target.require(agent)
+    if client := target.client():
         return client.events(agent_path(agent, route), body)
     from agentsd.cli.offline_checks import progress_here
 
-    return progress_here(offline, agent, here, keeps_results=keeps_results)
+    return progress_here(target.offline, agent, here, keeps_results=keeps_results)
 
 
 @dataclass

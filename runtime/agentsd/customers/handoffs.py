@@ -17,30 +17,33 @@ MOST_REPLY_CHARS = 20_000
 
 @dataclass(frozen=True)
 class HandoffDesk:
-    """The customer reads the name of whoever takes her conversation."""
+    """The customer reads the name of whoever takes her conversation. The journal names `by`, if that is another."""
 
     store: Store
     turns: TurnDispatcher
     events: Events
 
-    async def take_over(self, agent: str, conversation: str, person: str) -> Outcome:
+    async def take_over(self, agent: str, conversation: str, person: str, by: str = "") -> Outcome:
         """From now on the conversation's messages are only stored. A turn that runs ends as usual."""
         person = _checked(agent, conversation, person)
         if SlackThread.of(conversation):
             raise InvalidInput("a Slack thread can't be taken over; answer in the thread itself")
         if has_changed := await self.store.handoffs.begin(agent, conversation, person=person):
-            await self._publish(agent, conversation, "taken_over", f"{person} has taken a conversation over", person)
+            message = f"{person} has taken a conversation over"
+            await self._publish(agent, conversation, "taken_over", message, one_line(by) or person)
         return Outcome(has_changed, f"{person} has the conversation", None)
 
-    async def reply(self, agent: str, conversation: str, person: str, text: str) -> Outcome:
+    async def reply(self, agent: str, conversation: str, person: str, text: str, by: str = "") -> Outcome:
         """Answers the customer, and so takes the conversation over."""
         if not 0 < len(text.strip()) <= MOST_REPLY_CHARS:
             raise InvalidInput(f"a reply is 1 to {MOST_REPLY_CHARS:,} characters")
-        await self.take_over(agent, conversation, person)
+        await self.take_over(agent, conversation, person, by)
         said = self.events.scrub(well_formed(text.strip()))
         reply = PersonsReply(uuid.uuid4().hex[:16], _checked(agent, conversation, person), said)
         await self.turns.add_reply(agent, conversation, reply)
-        await self._publish(agent, conversation, "handoff_message", f"{reply.author} has replied", reply.author)
+        await self._publish(
+            agent, conversation, "handoff_message", f"{reply.author} has replied", one_line(by) or reply.author
+        )
         return Outcome(True, f"replied as {reply.author}", None)
 
     async def hand_back(self, agent: str, conversation: str, person: str) -> Outcome:

@@ -223,11 +223,11 @@ class Rollouts:
         outcome = await self._operations.end_rollout(handle, verdict)
         why = verdict.evidence.partition("\n")[0]
         kind = "rollout_finished" if verdict.finishes else "rollout_aborted"
-        self._publish(handle, kind, f"{outcome.message}: {why}")
+        self._publish(handle, kind, f"{outcome.message}: {why}", by=verdict.by)
         return outcome
 
-    def _publish(self, handle: AgentHandle, kind: str, message: str) -> None:
-        self._governor.events.publish(Event(handle.name, kind, message, handle.commit))
+    def _publish(self, handle: AgentHandle, kind: str, message: str, **data: str) -> None:
+        self._governor.events.publish(Event(handle.name, kind, message, handle.commit, data))
 
 
 def _under_way(handle: AgentHandle) -> Rollout | None:

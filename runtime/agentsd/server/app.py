@@ -12,6 +12,7 @@ from agentsd.server.body_limits import BodyLimits
 from agentsd.server.cross_origin import CrossOrigin
 from agentsd.server.routes import (
     agents,
+    all_conversations,
     calls,
     cases,
     changes,
@@ -62,7 +63,8 @@ def create_app(host: Host, tokens: Tokens, counters: metrics.Metrics) -> FastAPI
     changes.add_routes(app, registry, host.operations, host.promoter, host.renamer, host.status)
     history.add_routes(app, registry, host.source, host.git, store)
     conversations.add_routes(app, registry, store, host.retention, host.turns, host.governor.scrub)
-    memories.add_routes(app, registry, store, host.search)
+    all_conversations.add_routes(app, registry, store, host.events)
+    memories.add_routes(app, registry, store, host.search, host.events)
     journal.add_routes(app, registry, store)
     webhooks.add_routes(app, registry, host.triggers, host.source.loader.environment)
     gitops.add_routes(app, host.syncer, host.settings.git_hook_secret, verdict_on)

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, TypeVar
 
-from fastapi import Query, Request
+from fastapi import Depends, Query, Request
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from agentsd.config.validation_errors import describe
@@ -17,6 +17,8 @@ Offset = Annotated[int, Query(ge=0, lt=2**31)]
 IdInQuery = Annotated[str, Query(alias="id", description="The id, if the path has none: a URL can't end in . or ..")]
 # An escaped backslash or a whole pair of surrogates, which stay; or else half of a pair.
 _ESCAPE = re.compile(rb"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE)
+_OPERATOR = "the operator's token"
+_BY = "Who asks, for the journal. Under a named token, it is the holder."
 _PARSED_IN_PLACE = 100_000  # bytes; a longer body would hold up the event loop
 
 
@@ -29,7 +31,15 @@ class Body(BaseModel):
 class Asked(Body):
     """A request that says who asks."""
 
-    by: str = "the operator's token"
+    by: str = _OPERATOR
+
+
+async def _asker(request: Request, by: Annotated[str, Query(description=_BY)] = _OPERATOR) -> str:
+    return principal_of(request).name or by
+
+
+Asker = Annotated[str, Depends(_asker)]
+"""Who asks, in a request that has no body."""
 
 
 async def body_of(request: Request, schema: type[M]) -> M:

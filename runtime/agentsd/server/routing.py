@@ -96,7 +96,8 @@ async def authorize(request: Request) -> None:
         return
     principal: Principal | None = request.state.principal
     if principal is None or principal.roles.isdisjoint(roles):
-        raise Forbidden(f"a token of the role {principal and principal.role} can't do this")
+        needed = f"; it takes the role {' or '.join(sorted(roles - {'user'}))}" if roles else ""
+        raise Forbidden(f"a token of the role {principal and principal.role} can't do this{needed}")
     if asked.token_scope is Scope.AGENT:
         principal.require(request.path_params["name"])
     elif asked.token_scope is Scope.WHOLE and principal.agents is not None:

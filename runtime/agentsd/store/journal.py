@@ -11,8 +11,10 @@ from typing import Annotated, Any, TypeVar
 from sqlalchemy import ColumnElement, Connection, Row, delete, false, func, insert, or_, select, update
 
 from agentsd.errors import DatabaseAway, Unavailable
+from agentsd.store.audit import AUDIT_KINDS, is_audit_entry
 from agentsd.store.database import Database
 from agentsd.store.erasure.recent import erased_lately
+from agentsd.store.journal_filter import JournalFilter
 from agentsd.store.sqlite.wipes_owed import owe_wipe
 from agentsd.store.tables import is_uncommon_entry, journal, of_family
 from agentsd.store.turn_figures import Activity, Totals, outcomes, read_activity, read_totals
@@ -23,6 +25,7 @@ from agentsd.util.text import well_formed
 T = TypeVar("T")
 _POLL_SECONDS = 0.5  # for what other nodes write
 _MAY_QUOTE = ("tool_failed", "turn_failed", "refused", "proposed", "proposal_rejected", "mission_judged", "mission_met")
+_ALL = JournalFilter()
 _RETRY_SECONDS = 2
 _AT_ONCE = 25  # entries that one step of an erasure rewrites
 _BATCH_SECONDS = 0.05  # Entries are written together, so that no turn waits for the journal's disk writes.
@@ -44,7 +47,7 @@ class JournalEntry(TypedDict):
 
 
 class Journal:
-    """The stored log of events, which keeps the latest `max_entries`."""
+    """The stored log of events, which keeps the latest `max_entries`, and the audit record for good."""
 
     def __init__(self, database: Database, max_entries: int) -> None:
         self._database, self._max_entries = database, max_entries
@@ -52,6 +55,7 @@ class Journal:
         self._timer: asyncio.TimerHandle | None = None
         self._grown = asyncio.Event()
         self._written: Future[None] | None = None
+        self._trimmed = 0  # Up to this id only the audit record is left, which no trim need read again.
 
     def record(self, event: Event) -> None:
         """Queues an event, to be written with the next batch."""
@@ -78,20 +82,19 @@ class Journal:
                 self.flush()
 
         if isinstance(written.exception(), DatabaseAway):
-            self._unwritten = [*events, *self._unwritten][-self._max_entries :]
+            waiting = [*events, *self._unwritten]
+            older, latest = waiting[: -self._max_entries], waiting[-self._max_entries :]
+            self._unwritten = [each for each in older if each.kind in AUDIT_KINDS][-self._max_entries :] + latest
             self._timer = self._timer or asyncio.get_running_loop().call_later(_RETRY_SECONDS, retry)
 
     async def read(
-        self, agent: str | None, after: int | None, limit: int, wait: float = 0, *, only: Collection[str] | None = None
+        self, agent: str | None, after: int | None, limit: int, wait: float = 0, *, which: JournalFilter = _ALL
     ) -> list[JournalEntry]:
-        """Entries `after` an id, or else the latest, oldest first, of all or `only` some agents. It may `wait`."""
-        query = select(journal).limit(limit)
+        """Entries `after` an id, or else the latest, oldest first. If there is none yet, it may `wait` for one."""
+        query = select(journal).where(journal.c.id > (after or 0), *which.conditions()).limit(limit)
         query = query.order_by(journal.c.id.desc()) if after is None else query.order_by(journal.c.id)
-        query = query.where(journal.c.id > (after or 0))
         if agent := agent and well_formed(agent):
             query = query.where(of_family(journal, agent))
-        if only is not None:
-            query = query.where(or_(*(of_family(journal, each) for each in only)))
         if self._unwritten:
             self.flush()
         grown = self._grown
@@ -102,8 +105,8 @@ class Journal:
         try:
             await asyncio.wait_for(grown.wait(), pause)
         except TimeoutError:
-            return await self.read(agent, after, limit, wait - pause, only=only)
-        return await self.read(agent, after, limit, only=only)
+            return await self.read(agent, after, limit, wait - pause, which=which)
+        return await self.read(agent, after, limit, which=which)
 
     async def activity(self, agent: str, seconds: int) -> Activity:
         """Turns, errors and mean latency in equal spans of time, from the agent's latest turns."""
@@ -180,8 +183,14 @@ class Journal:
         users = {event.data["user"] for event in events if "user" in event.data}
         for user in erased_lately(db, users, events[0].time.timestamp()):
             erase_from_journal(db, user)  # Another node has erased the user while this one still had a turn.
-        oldest_kept = select(func.max(journal.c.id) - self._max_entries).scalar_subquery()
-        db.execute(delete(journal).where(journal.c.id <= oldest_kept))
+        self._trim(db)
+
+    def _trim(self, db: Connection) -> None:
+        """Deletes the entries before the latest `max_entries`, but for the audit record."""
+        last_to_go = (db.scalar(select(func.max(journal.c.id))) or 0) - self._max_entries
+        if last_to_go > self._trimmed:
+            db.execute(delete(journal).where(journal.c.id.between(self._trimmed + 1, last_to_go), ~is_audit_entry))
+            self._trimmed = last_to_go
 
 
 def erase_from_journal(db: Connection, user: str, limit: int | None = None) -> bool:

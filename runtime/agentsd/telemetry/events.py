@@ -21,6 +21,7 @@ KINDS = (
     *("call_pending", "call_approved", "call_rejected", "call_expired", "call_stale", "call_blocked"),
     *("confirmation_asked", "handed_off", "taken_over", "handed_back"),
     *("state_set_aside", "question_withdrawn"),
+    *("exported", "backup", "memory_deleted"),
     *("erased", "token", "rotated", "rotation_failed"),
     *("proposed", "proposal_approved", "proposal_rejected", "deleted"),
     *("turn_failed", "suspended", "resumed", "mission_met", "trigger_dropped", "notify_failed", "sign_in"),
@@ -42,7 +43,10 @@ OWNER: ContextVar[str | None] = ContextVar("owner", default=None)
 ABOUT_A_USER = "(about a user)"
 """What is left of a message that may have quoted a user."""
 
-_FREE_OF_USERS = ("turn", "tool_call", "feedback", "call_pending", "call_approved", "call_expired", "call_stale")
+_FREE_OF_USERS = (
+    *("turn", "tool_call", "feedback", "exported"),
+    *("call_pending", "call_approved", "call_expired", "call_stale"),
+)
 
 
 @dataclass(frozen=True)

@@ -87,15 +87,15 @@ class UserData:
         memories = await self.store.memory.of_user(user)
         return {"user": user, "conversations": await self._conversations(user), "memories": memories}
 
-    async def export(self, user: str) -> UserExport:
+    async def export(self, user: str, by: str = "a program") -> UserExport:
         """All that is stored of a user as JSON, with images in base64. Raises `NotFound` if there is nothing."""
-        found, images = await self._exported(user)
+        found, images = await self._exported(user, by)
         encoded = {it.digest: b"".join([part async for part in self.store.images.in_base64(it)]) for it in images}
         return found | {"images": {digest: data.decode() for digest, data in encoded.items()}}
 
-    async def export_in_pieces(self, user: str) -> AsyncIterator[bytes]:
+    async def export_in_pieces(self, user: str, by: str) -> AsyncIterator[bytes]:
         """The text of `export`, with one image at a time in memory. Raises `NotFound` before the first piece."""
-        found, images = await self._exported(user)
+        found, images = await self._exported(user, by)
 
         async def pieces() -> AsyncIterator[bytes]:
             yield (await in_thread(to_json, found)).removesuffix(b"}}")  # This leaves `images` open.
@@ -115,8 +115,8 @@ class UserData:
         token["metadata"] = {name: HIDDEN if name in secret else it for name, it in token["metadata"].items()}
         return token
 
-    async def _exported(self, user: str) -> tuple[UserExport, list[Image]]:
-        """The export with its `images` still empty, and the images that belong there."""
+    async def _exported(self, user: str, by: str) -> tuple[UserExport, list[Image]]:
+        """The export with its `images` still empty, and the images that belong there. It is journalled."""
         store, user = self.store, User.of(user).id
         conversations, images = list[ExportedConversation](), list[Image]()
         for each in await self._conversations(user):
@@ -144,12 +144,13 @@ class UserData:
             "items": await store.items.of_user(user, self.events.scrub),
             "calls": [call.as_dict() for call in await store.calls.of_user(user)],
             "feedback": await store.feedback.of_user(user),
-            "events": await store.journal.of_user(user),
+            "events": [each for each in await store.journal.of_user(user) if each["kind"] != "exported"],
             "tokens": [self._without_secrets(each.as_dict()) for each in await store.user_tokens.of_user(user)],
             "images": {},
         }
         if not any(part for key, part in found.items() if key != "user"):
             raise NotFound(f"nothing is stored of the user {user!r}")
+        self.events.publish(Event("(users)", "exported", "exported a user", data={"by": one_line(by), "user": user}))
         stored = await store.images.sizes({image.digest for image in images})
         return found, [*{it.digest: it for it in images if it.digest in stored}.values()]
 

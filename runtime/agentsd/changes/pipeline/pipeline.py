@@ -201,7 +201,8 @@ class Pipeline:
             seconds = round(time.monotonic() - begun, 4)
             record_change(handle.name, str(change.kind), serving, seconds)
             details = {"notes": list(change.notes), "snapshot": committed.is_snapshot, "seconds": seconds}
-            self.events.publish(Event(handle.name, change.kind, change.summary, serving, details))
+            by = {"by": change.by} if change.by else {}
+            self.events.publish(Event(handle.name, change.kind, change.summary, serving, details | by))
         if handle.revision and change.kind in (Kind.START, Kind.ROLLBACK, Kind.PROMOTE, Kind.RENAME):
             patience = START_SECONDS if change.kind is Kind.START else _ROLLBACK_SECONDS
             await handle.revision.resources.servers_tried(patience)

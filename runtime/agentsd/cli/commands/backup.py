@@ -10,9 +10,11 @@ import typer
 
 from agentsd.app.directory_lock import DirectoryLock, Role, claim_state
 from agentsd.app.offline import Offline
+from agentsd.cli.daemon_or_host import who
 from agentsd.cli.options import Dir, Json
 from agentsd.cli.output import print_outcome
-from agentsd.errors import InvalidInput, NotFound
+from agentsd.cli.target import refuse_url
+from agentsd.errors import InvalidInput, NotFound, Unavailable
 from agentsd.settings import Settings
 from agentsd.store.sqlite.peek import has_database
 
@@ -23,8 +25,9 @@ def backup(
     as_json: Json = False,
 ) -> None:
     """Write the state and the git history to one file. The daemon may go on running."""
-    from agentsd.app.backup import back_up
+    from agentsd.app.backup import back_up, journal_backup
 
+    refuse_url("backup", directory)
     offline, name = Offline.at(directory), f"agentsd-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.tar.gz"
     _require_no_cluster(offline.settings)
     if offline.source is None:
@@ -32,7 +35,12 @@ def backup(
     offline.require_state()
     file = file / name if file and file.is_dir() else file or Path(name)
     file.parent.mkdir(parents=True, exist_ok=True)
-    _report("wrote", file, back_up(offline.settings, offline.source, file.absolute()), [], as_json)
+    manifest, notes = back_up(offline.settings, offline.source, file.absolute()), []
+    try:
+        journal_backup(offline.source.state_dir, file.absolute(), who())
+    except Unavailable as error:  # A backup is most needed when the disk is full.
+        notes.append(str(error))
+    _report("wrote", file, manifest, notes, as_json)
 
 
 def restore(
@@ -44,6 +52,7 @@ def restore(
     """Bring a backup back, into a new folder or an existing checkout. It is refused while a daemon runs there."""
     from agentsd.app.backup import restore
 
+    refuse_url("restore", directory)
     _require_no_cluster(Settings.load(dir=directory))
     _report("restored", file, *restore(directory, file, force=force), as_json)
 
@@ -56,6 +65,7 @@ def migrate(
     as_json: Json = False,
 ) -> None:
     """Move the state from SQLite to PostgreSQL, for a cluster. The daemon must be stopped."""
+    refuse_url("migrate", directory)
     offline = Offline.at(directory)
     source = offline.source
     if offline.settings.cluster_marker.exists():

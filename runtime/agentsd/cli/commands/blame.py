@@ -10,11 +10,12 @@ from typing import Annotated, Any
 import typer
 
 from agentsd.app.offline import Offline
-from agentsd.cli.client import Client, agent_path
+from agentsd.cli.client import agent_path
 from agentsd.cli.commands.rollouts import warn_of_rollout
-from agentsd.cli.options import Agent, At, Conversation, Dir, Json
+from agentsd.cli.options import Agent, At, Conversation, Dir, Json, Url
 from agentsd.cli.output import local_time, print_json, say, short, table, warn
 from agentsd.cli.rehearsing import progress
+from agentsd.cli.target import Target
 from agentsd.errors import NotFound
 from agentsd.history.blame import blame as blame_fields
 from agentsd.util.text import for_terminal, one_line
@@ -23,11 +24,11 @@ from agentsd.util.threads import Worker
 _COLORS = {"passed": "green", "failed": "red", "skipped": "yellow", "error": "yellow"}
 
 
-def blame(agent: Agent, directory: Dir = None, as_json: Json = False) -> None:
+def blame(agent: Agent, directory: Dir = None, url: Url = None, as_json: Json = False) -> None:
     """For each field that is set: the commit, who made it, and for a self-change the turn that led to it."""
-    offline = Offline.at(directory)
-    client = Client.find(offline)
-    fields = client.get(agent_path(agent, "blame")) if client else _blame_here(offline, agent)
+    target = Target(directory, url)
+    client = target.client()
+    fields = client.get(agent_path(agent, "blame")) if client else _blame_here(target.offline, agent)
     if as_json:
         return print_json(fields)
     warn_of_rollout(client, agent)
@@ -69,11 +70,12 @@ def replay(
     at: At = None,
     limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=1000, help="How many of the last turns.")] = 50,
     directory: Dir = None,
+    url: Url = None,
     as_json: Json = False,
 ) -> None:
     """Say a conversation's user turns again under another revision, with recorded tool results and no side effects."""
-    offline, body = Offline.at(directory), {"conversation": conversation, "at": at, "limit": limit}
-    events = progress(offline, agent, "replay", body, lambda evals: evals.checks.replay(agent, conversation, at, limit))
+    target, body = Target(directory, url), {"conversation": conversation, "at": at, "limit": limit}
+    events = progress(target, agent, "replay", body, lambda evals: evals.checks.replay(agent, conversation, at, limit))
     commit = next(events)["commit"]
     if as_json:
         turns = [{key: event[key] for key in ("user", "real", "replayed")} for event in events]
@@ -99,12 +101,13 @@ def bisect(
     check: Annotated[str, typer.Argument(metavar="CHECK")],
     good: Annotated[str | None, typer.Option(metavar="REV", help="A commit at which it is known to pass.")] = None,
     directory: Dir = None,
+    url: Url = None,
     as_json: Json = False,
 ) -> None:
     """Find the first commit at which a check fails. Neither the files nor the live agent are touched."""
-    offline, show = Offline.at(directory), warn if as_json else say
+    target, show = Target(directory, url), warn if as_json else say
     for event in progress(
-        offline, agent, "bisect", {"check": check, "good": good}, lambda evals: evals.checks.bisect(agent, check, good)
+        target, agent, "bisect", {"check": check, "good": good}, lambda evals: evals.checks.bisect(agent, check, good)
     ):
         match event.pop("event"):
             case "begin":

@@ -7,8 +7,9 @@ import typer
 
 from agentsd.cli.client import api_path
 from agentsd.cli.daemon_or_host import daemon_or_host, who
-from agentsd.cli.options import Dir, Json
+from agentsd.cli.options import Dir, Json, Url
 from agentsd.cli.output import decision_in_words, print_json, print_outcome, say
+from agentsd.cli.target import group_target
 from agentsd.util.text import one_line
 
 calls = typer.Typer(invoke_without_command=True, help="List, approve and reject the tool calls that wait for a person.")
@@ -19,20 +20,24 @@ _Decided = Annotated[bool, typer.Option("--decided", help="Also list the latest 
 
 
 @calls.callback()
-def _calls(context: typer.Context, directory: Dir = None, as_json: Json = False, decided: _Decided = False) -> None:
+def _calls(
+    context: typer.Context, directory: Dir = None, url: Url = None, as_json: Json = False, decided: _Decided = False
+) -> None:
     """List, approve and reject the tool calls that wait for a person."""
-    context.obj = directory
+    context.obj = directory, url
     if not context.invoked_subcommand:
-        list_(context, directory, as_json, decided)
+        list_(context, directory, url, as_json, decided)
 
 
 @calls.command("list")
-def list_(context: typer.Context, directory: Dir = None, as_json: Json = False, decided: _Decided = False) -> None:
+def list_(
+    context: typer.Context, directory: Dir = None, url: Url = None, as_json: Json = False, decided: _Decided = False
+) -> None:
     """List the calls that wait, as `calls` alone does."""
     from agentsd.store.calls import NEVER_RUNS
 
     found = daemon_or_host(
-        directory or context.obj,
+        group_target(context, directory, url),
         lambda client: client.get("/api/calls?decided=true"),
         lambda host: host.calls.report(decided=True),
     )
@@ -50,10 +55,10 @@ def list_(context: typer.Context, directory: Dir = None, as_json: Json = False, 
 
 
 @calls.command()
-def approve(context: typer.Context, call: _Id, directory: Dir = None, as_json: Json = False) -> None:
+def approve(context: typer.Context, call: _Id, directory: Dir = None, url: Url = None, as_json: Json = False) -> None:
     """Run a call, once and exactly as it is listed. Its conversation is told the result."""
     outcome = daemon_or_host(
-        directory or context.obj,
+        group_target(context, directory, url),
         lambda client: client.post(api_path("calls", call, "approve"), {"by": who()}),
         lambda host: host.calls.decide(call, "approved", who()),
     )
@@ -66,11 +71,12 @@ def reject(
     call: _Id,
     reason: Annotated[str, typer.Option(help="Why. The agent is told.")] = "",
     directory: Dir = None,
+    url: Url = None,
     as_json: Json = False,
 ) -> None:
     """Turn a call down. Its conversation is told."""
     outcome = daemon_or_host(
-        directory or context.obj,
+        group_target(context, directory, url),
         lambda client: client.post(api_path("calls", call, "reject"), {"by": who(), "reason": reason}),
         lambda host: host.calls.decide(call, "rejected", who(), reason),
     )

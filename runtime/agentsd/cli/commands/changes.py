@@ -1,16 +1,15 @@
 """The commands that change an agent: through its daemon if one runs, and otherwise through the same pipeline here."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from agentsd.app.offline import Offline
 from agentsd.changes.planners.rollback import Rollback
-from agentsd.cli.client import Client, agent_path
+from agentsd.cli.client import agent_path
 from agentsd.cli.daemon_or_host import Work, daemon_or_host, who
-from agentsd.cli.options import Agent, Dir, Json
+from agentsd.cli.options import Agent, Dir, Json, Url
 from agentsd.cli.output import print_diff, print_json, print_notes, print_outcome, say, short
+from agentsd.cli.target import Target
 from agentsd.errors import Unavailable
 
 _DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the diff and the notes, and change nothing.")]
@@ -23,15 +22,16 @@ def rollback(
     reason: Annotated[str, typer.Option(help="Why, for the commit message.")] = "",
     dry_run: _DryRun = False,
     directory: Dir = None,
+    url: Url = None,
     as_json: Json = False,
 ) -> None:
     """Drop everything that an agent has changed about itself, in a new commit. Conversations stay."""
     asked = Rollback(last, to, by=who(), reason=reason)
     body = {"last": last, "to": to, "reason": reason}
     if dry_run:
-        return _preview(directory, as_json, agent, "rollback", body)
+        return _preview(Target(directory, url), as_json, agent, "rollback", body)
     return change(
-        directory,
+        Target(directory, url),
         as_json,
         agent,
         "rollback",
@@ -40,30 +40,39 @@ def rollback(
     )
 
 
-def promote(agent: Agent, dry_run: _DryRun = False, directory: Dir = None, as_json: Json = False) -> None:
+def promote(
+    agent: Agent, dry_run: _DryRun = False, directory: Dir = None, url: Url = None, as_json: Json = False
+) -> None:
     """Fold an agent's overlay into its base file, keeping the file's comments and layout."""
     if dry_run:
-        return _preview(directory, as_json, agent, "promote", {})
+        return _preview(Target(directory, url), as_json, agent, "promote", {})
     return change(
-        directory, as_json, agent, "promote", {}, lambda host: host.promoter.promote(host.registry.get(agent), who())
+        Target(directory, url),
+        as_json,
+        agent,
+        "promote",
+        {},
+        lambda host: host.promoter.promote(host.registry.get(agent), who()),
     )
 
 
-def rename(old: str, new: str, directory: Dir = None, as_json: Json = False) -> None:
+def rename(old: str, new: str, directory: Dir = None, url: Url = None, as_json: Json = False) -> None:
     """Move an agent's file, overlay and conversations to a new name."""
-    change(directory, as_json, old, "rename", {"name": new}, lambda host: host.renamer.rename(old, new, who()))
+    change(
+        Target(directory, url), as_json, old, "rename", {"name": new}, lambda host: host.renamer.rename(old, new, who())
+    )
 
 
-def change(directory: Path | None, as_json: bool, agent: str, route: str, body: dict[str, Any], here: Work) -> None:
+def change(target: Target, as_json: bool, agent: str, route: str, body: dict[str, Any], here: Work) -> None:
     """Makes a change by the daemon's `route`, or `here` if none runs, and prints the outcome."""
     path = route if route.startswith("/") else agent_path(agent, route)
-    outcome = daemon_or_host(directory, lambda client: client.post(path, {**body, "by": who()}), here, agent)
+    outcome = daemon_or_host(target, lambda client: client.post(path, {**body, "by": who()}), here, agent)
     made = f"{body.get('name', agent)}: {outcome['message']} ({short(outcome['commit'])})"
     print_outcome(outcome, as_json, made if outcome["changed"] else None)
 
 
-def _preview(directory: Path | None, as_json: bool, agent: str, route: str, body: dict[str, Any]) -> None:
-    client = Client.find(Offline.at(directory))
+def _preview(target: Target, as_json: bool, agent: str, route: str, body: dict[str, Any]) -> None:
+    client = target.client()
     if client is None:  # Loading the agent here could itself make a commit.
         raise Unavailable("--dry-run compares with what serves, so it needs a daemon; start one with `agentsd run`")
     preview = client.post(agent_path(agent, route), {**body, "dry_run": True})

@@ -13,11 +13,11 @@ from typing import Annotated, Any
 import typer
 
 from agentsd.app.directory_lock import Role
-from agentsd.app.offline import Offline
 from agentsd.cli.client import Client, agent_path
 from agentsd.cli.daemon_or_host import daemon_or, prepare_process
-from agentsd.cli.options import Agent, Dir, Env, Json
+from agentsd.cli.options import Agent, Dir, Env, Json, Url
 from agentsd.cli.output import located, print_json, say, short, warn
+from agentsd.cli.target import Target
 from agentsd.conversation.request import Origin, conversation_name
 from agentsd.errors import AgentsdError, InvalidInput
 from agentsd.server.tokens import operator_token
@@ -40,6 +40,7 @@ def chat(
     confirm: Annotated[str | None, typer.Option(metavar="ID", help="Give the user's confirmation.")] = None,
     decline: Annotated[str | None, typer.Option(metavar="ID", help="Decline it.")] = None,
     directory: Dir = None,
+    url: Url = None,
     as_json: Json = False,
     env: Env = None,
 ) -> None:
@@ -50,18 +51,15 @@ def chat(
     conversation_name(conversation, Origin.OPERATOR)
     if sum(each is not None for each in (message, confirm, decline)) > 1:
         raise InvalidInput("give only one of a message, --confirm and --decline")
-    offline = Offline.at(directory, env)
+    target = Target(directory, url, env)
     with contextlib.ExitStack() as stack:
         client = daemon_or(
-            offline, agent, lambda found: found, lambda: stack.enter_context(_private_daemon(offline.settings))
+            target, agent, lambda found: found, lambda: stack.enter_context(_private_daemon(target.offline.settings))
         )
         client.user = user
         client.wants_candidate = candidate
-        status = client.get(agent_path(agent))
-        if status["error"]:
-            warn(f"{agent}: rejected {located(status['error'])}")
-        if candidate and not (status["rollout"] or status["held"]):
-            warn(f"{agent}: no change is being rolled out, so this is the revision that everyone gets")
+        if status := client.get_if_allowed(agent_path(agent)):  # A chat token may not read it.
+            _warn_of_status(status, candidate)
         if call := confirm or decline:
             _show_reply(client.confirm(call, approved=bool(confirm)), conversation, as_json)
         elif message is not None:
@@ -70,6 +68,13 @@ def chat(
             _prompt(client, agent, conversation)
         else:
             _show_reply(client.chat(agent, sys.stdin.read().strip(), conversation), conversation, as_json)
+
+
+def _warn_of_status(status: dict[str, Any], wants_candidate: bool) -> None:
+    if status["error"]:
+        warn(f"{status['name']}: rejected {located(status['error'])}")
+    if wants_candidate and not (status["rollout"] or status["held"]):
+        warn(f"{status['name']}: no change is being rolled out, so this is the revision that everyone gets")
 
 
 def _show_reply(chunks: Iterator[Any], conversation: str, as_json: bool = False) -> dict[str, Any]:
@@ -109,13 +114,14 @@ def _prompt(client: Client, agent: str, conversation: str) -> None:
     with contextlib.suppress(ImportError):
         import_module("readline")  # Gives `input` line editing and the arrow keys.
     _recall(client, agent, conversation)
-    serving = client.get(agent_path(agent))["commit"]
-    say(f"{agent} at {short(serving)}, conversation {conversation}. Ctrl-D leaves.", "cyan")
+    serving = (client.get_if_allowed(agent_path(agent)) or {}).get("commit")
+    version = f" at {short(serving)}" if serving else ""
+    say(f"{agent}{version}, conversation {conversation}. Ctrl-D leaves.", "cyan")
     while True:
         try:
             if text := input("> ").strip():
                 before, serving = serving, _exchange(client, agent, text, conversation)
-                if serving != before:
+                if before and serving != before:
                     say(f"(the configuration changed: now at {short(serving)})", "cyan")
         except EOFError:
             return say()

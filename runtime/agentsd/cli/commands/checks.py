@@ -8,6 +8,7 @@ import typer
 from agentsd.app.offline import Offline
 from agentsd.cli.options import Agent, Conversation, Dir
 from agentsd.cli.output import say, warn
+from agentsd.cli.target import refuse_url
 from agentsd.config.spec import Spec
 from agentsd.config.yaml_text.emit import to_yaml
 from agentsd.config.yaml_text.splice import splice
@@ -38,6 +39,7 @@ def add(
     """Make a check or a case of a real conversation, and save it. What was said then goes into git."""
     from agentsd.checks.from_conversation import CheckRequest, check_from
 
+    refuse_url("checks add", directory)
     offline = Offline.at(directory)
     spec = offline.spec(agent)
     request = CheckRequest(conversation, turns, worst, equals=equals, contains=contains, judge=judge, eval=eval_name)

@@ -4,33 +4,38 @@ import contextlib
 import json
 import sys
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from agentsd.app.offline import Offline
-from agentsd.cli.client import Client, agent_path
+from agentsd.cli.client import Client, agent_path, with_query
 from agentsd.cli.daemon_or_host import in_a_host, who
-from agentsd.cli.options import Agent, AnyAgent, Conversation, Dir, Json
+from agentsd.cli.options import Agent, AnyAgent, Conversation, Dir, Json, Url
 from agentsd.cli.output import decision_in_words, local_time, print_json, say, short, table
+from agentsd.cli.target import Target
 from agentsd.conversation.request import CHAT_PREFIX
 from agentsd.errors import NotFound
+from agentsd.telemetry.staff_events import export_event
 
 if TYPE_CHECKING:
     from agentsd.store.conversations.log import StoredConversation
+    from agentsd.store.store import Store
 
 conversations = typer.Typer(no_args_is_help=True, help="List, search, read, export and delete conversations.")
 
 
 _PAGE = 1000
+_Read = tuple[Iterable[dict[str, Any]], dict[str, Any] | None, dict[str, Any] | None]
+"""A conversation's messages, its summary, and its graph's state."""
 
 
 @conversations.command("list")
-def list_(agent: AnyAgent = None, directory: Dir = None, as_json: Json = False) -> None:
+def list_(agent: AnyAgent = None, directory: Dir = None, url: Url = None, as_json: Json = False) -> None:
     """List conversations, the latest first. Those of an agent whose file is gone are still here."""
-    found = _listing(Offline.at(directory), agent)
+    found = _listing(Target(directory, url), agent)
     if as_json:
         return print_json(found)
     rows = ([each["agent"], each["id"], each["messages"], local_time(each["updated"])] for each in found)
@@ -43,16 +48,21 @@ def search(
     limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=1000, help="How many.")] = 20,
     offset: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="How many to skip.")] = 0,
     directory: Dir = None,
+    url: Url = None,
     as_json: Json = False,
 ) -> None:
     """Find conversations by what was said, the best match first."""
-    from agentsd.search.conversations import search_conversations
-
-    offline = Offline.at(directory)
+    target = Target(directory, url)
     agent, query = (words[0], " ".join(words[1:])) if len(words) > 1 else (None, words[0])
-    found = offline.from_store(lambda store: search_conversations(store, agent, query, limit, offset)) or []
-    if agent and not found:
-        _listing(offline, agent)
+    if target.remote:
+        asked = with_query("/api/conversations/search", agent=agent, query=query, limit=limit, offset=offset)
+        found = target.remote.get(asked)
+    else:
+        from agentsd.search.conversations import search_conversations
+
+        found = target.offline.from_store(lambda store: search_conversations(store, agent, query, limit, offset)) or []
+        if agent and not found:
+            _listing(target, agent)
     if as_json:
         return print_json(found)
     rows = ([each["agent"], each["id"], each["seq"], each["snippet"]] for each in found)
@@ -60,19 +70,21 @@ def search(
 
 
 @conversations.command()
-def show(agent: Agent, conversation: Conversation, directory: Dir = None, as_json: Json = False) -> None:
+def show(
+    agent: Agent, conversation: Conversation, directory: Dir = None, url: Url = None, as_json: Json = False
+) -> None:
     """Print a conversation, with a line wherever the configuration changed."""
-    offline = Offline.at(directory)
-    messages, commit = _messages(offline, agent, conversation), None
-    summary = offline.from_store(lambda store: store.summaries.get(agent, conversation))
-    kept = offline.from_store(lambda store: store.conversations.graph_state(agent, conversation))
-    state = kept.shown_values(offline.loader.environment.scrub) if kept else {}
+    target, commit = Target(directory, url), None
+    if target.remote:
+        messages, summary, state = _read_from(target.remote, agent, conversation)
+    else:
+        messages, summary, state = _read_here(target.offline, agent, conversation)
     if as_json:
-        beside = {"summary": summary and asdict(summary), "state": state}
+        beside = {"summary": summary, "state": state}
         return print_json({"messages": list(messages), **{key: each for key, each in beside.items() if each}})
     if summary:
-        say(f"--- the summary, through message {summary.through} ---", "yellow")
-        say(textwrap.indent(summary.text, "  "))
+        say(f"--- the summary, through message {summary['through']} ---", "yellow")
+        say(textwrap.indent(summary["text"], "  "))
     for message in messages:
         if message["commit"] != commit:
             say(f"--- {'now ' * bool(commit)}at {short(commit := message['commit'])} ---", "yellow")
@@ -103,40 +115,78 @@ def export(
     agent: AnyAgent = None,
     conversation: Annotated[str | None, typer.Argument(metavar="[CONVERSATION]", help="By default, all.")] = None,
     directory: Dir = None,
+    url: Url = None,
 ) -> None:
     """Print messages as JSON, one to a line, each with its agent, conversation and commit."""
-    offline = Offline.at(directory)
-
-    def write(name: str, which: str) -> None:
-        for message in _messages(offline, name, which):
-            sys.stdout.write(json.dumps({"agent": name, "conversation": which, **message}) + "\n")
-
-    if agent and conversation is not None:
-        return write(agent, conversation)
-    for each in _listing(offline, agent):
-        with contextlib.suppress(NotFound):  # It has been deleted meanwhile.
-            write(each["agent"], each["id"])
-    return None
+    target = Target(directory, url)
+    if target.remote:
+        asked = with_query("/api/conversations/export", agent=agent, conversation=conversation, by=who())
+        lines: Iterable[dict[str, Any]] = ({**each.pop("message"), **each} for each in target.remote.events(asked))
+    else:
+        lines = _export_here(target, agent, conversation)
+    for line in lines:
+        sys.stdout.write(json.dumps({key: line[key] for key in ("agent", "conversation", "seq")} | line) + "\n")
 
 
 @conversations.command()
-def delete(agent: Agent, conversation: Conversation, directory: Dir = None, as_json: Json = False) -> None:
+def delete(
+    agent: Agent, conversation: Conversation, directory: Dir = None, url: Url = None, as_json: Json = False
+) -> None:
     """Delete a conversation and its own memories, for good."""
-    offline = Offline.at(directory)
-    if client := Client.find(offline):
-        outcome = client.delete(agent_path(agent, "conversations", conversation), {"by": who()})
+    target = Target(directory, url)
+    if client := target.client():
+        outcome = client.delete(_path(agent, conversation), {"by": who()})
     else:
-        next(_messages(offline, agent, conversation))
-        outcome = in_a_host(offline.settings, "", lambda host: host.retention.delete(agent, conversation, who()))
+        next(_messages(target.offline, agent, conversation))
+        outcome = in_a_host(target.offline.settings, "", lambda host: host.retention.delete(agent, conversation, who()))
     return print_json(outcome) if as_json else say(f"{agent}: {outcome['message']}")
 
 
-def _listing(offline: Offline, agent: str | None) -> list["StoredConversation"]:
-    """The conversations of an agent or of all, from the database itself, which can be read beside a daemon."""
-    found = offline.from_store(lambda store: store.conversations.listing(agent)) or []
+def _path(agent: str, conversation: str, **parameters: int) -> str:
+    """The id is in the query, since a proxy may rewrite a path that has a slash or dots in it."""
+    return with_query(agent_path(agent, "conversations", ""), id=conversation, **parameters)
+
+
+def _listing(target: Target, agent: str | None) -> list["StoredConversation"]:
+    """The conversations of an agent or of all. A directory's come from its database, even beside a daemon."""
+    if target.remote:
+        return list(target.remote.get(with_query("/api/conversations", agent=agent)))
+    found = target.offline.from_store(lambda store: store.conversations.listing(agent)) or []
     if agent and not found:
-        offline.require(agent)
+        target.require(agent)
     return found
+
+
+def _read_from(client: Client, agent: str, conversation: str) -> _Read:
+    page = client.get(_path(agent, conversation, limit=_PAGE))
+    messages = page["messages"]
+    while page["next"]:
+        page = client.get(_path(agent, conversation, limit=_PAGE, after=page["next"]))
+        messages += page["messages"]
+    return messages, page["summary"], page["state"]
+
+
+def _read_here(offline: Offline, agent: str, conversation: str) -> _Read:
+    summary = offline.from_store(lambda store: store.summaries.get(agent, conversation))
+    kept = offline.from_store(lambda store: store.conversations.graph_state(agent, conversation))
+    state = kept.shown_values(offline.loader.environment.scrub) if kept else None
+    return _messages(offline, agent, conversation), asdict(summary) if summary else None, state
+
+
+def _export_here(target: Target, agent: str | None, conversation: str | None) -> Iterator[dict[str, Any]]:
+    """Records the export, and then reads its messages."""
+    found = [each for each in _listing(target, agent) if conversation in (None, each["id"])]
+    if agent and conversation is not None and not found:
+        raise _no_such_conversation(target.offline, agent, conversation)
+
+    async def record(store: "Store") -> None:
+        store.journal.record(export_event(agent, found, who()))
+
+    target.offline.from_store(record)
+    for each in found:
+        with contextlib.suppress(NotFound):  # It has been deleted meanwhile.
+            for message in _messages(target.offline, each["agent"], each["id"]):
+                yield {"agent": each["agent"], "conversation": each["id"], **message}
 
 
 def _messages(offline: Offline, agent: str, conversation: str) -> Iterator[dict[str, Any]]:

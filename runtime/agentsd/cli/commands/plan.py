@@ -9,6 +9,7 @@ import typer
 from agentsd.app.offline import Offline
 from agentsd.cli.options import Dir, Env, Json
 from agentsd.cli.output import located, print_diff, print_json, print_notes, say, warn
+from agentsd.cli.target import note_url_unused
 from agentsd.errors import NotFound
 from agentsd.gitops import plan as planning
 from agentsd.settings import Settings
@@ -27,6 +28,7 @@ def plan(
     """Show what a commit would change in each agent. Exits with 1 if it would be rejected."""
     offline = Offline.at(directory, env)
     settings, source = offline.settings, offline.source
+    note_url_unused("plan", settings)
     if source is None:
         raise NotFound(f"{settings.dir} is in no git repository, so there is nothing to compare it with")
     if settings.follow:

@@ -5,16 +5,15 @@ from typing import Annotated, Any
 
 import typer
 
-from agentsd.app.offline import Offline
 from agentsd.approvals.person import Person
 from agentsd.approvals.proposals import approver, is_closed, open_proposals
 from agentsd.changes.planners.improvement import IMPROVE
-from agentsd.cli.client import Client
 from agentsd.cli.commands.changes import change
 from agentsd.cli.daemon_or_host import who
 from agentsd.cli.findings import show_eval
-from agentsd.cli.options import AnyAgent, Dir, Json
+from agentsd.cli.options import AnyAgent, Dir, Json, Url
 from agentsd.cli.output import local_time, print_diff, print_json, say
+from agentsd.cli.target import Target
 from agentsd.errors import AgentsdError, NotFound
 from agentsd.history.baseline import last_served
 from agentsd.history.evidence import evidence_of
@@ -23,12 +22,12 @@ from agentsd.history.sides.state import Sides
 Id = Annotated[str, typer.Argument(metavar="ID", help="From `agentsd proposals`.")]
 
 
-def proposals(agent: AnyAgent = None, directory: Dir = None, as_json: Json = False) -> None:
+def proposals(agent: AnyAgent = None, directory: Dir = None, url: Url = None, as_json: Json = False) -> None:
     """List the changes that wait for approval, each with its diff and its evidence."""
-    offline = Offline.at(directory)
+    target = Target(directory, url)
     if agent:
-        offline.require(agent)
-    found = [each for each in _proposals(offline) if agent in (None, each["agent"])]
+        target.require(agent)
+    found = [each for each in _proposals(target) if agent in (None, each["agent"])]
     if as_json:
         return print_json(found)
     for each in found:
@@ -45,26 +44,36 @@ def proposals(agent: AnyAgent = None, directory: Dir = None, as_json: Json = Fal
     return None if found else say("No proposal waits.")
 
 
-def approve(proposal: Id, directory: Dir = None, as_json: Json = False) -> None:
+def approve(proposal: Id, directory: Dir = None, url: Url = None, as_json: Json = False) -> None:
     """Apply a proposal, exactly as its diff shows it."""
-    agent, route = _agent(Offline.at(directory), proposal), f"/api/proposals/{proposal}/approve"
-    change(directory, as_json, agent, route, {}, lambda host: host.approvals.approve(proposal, Person(who())))
+    agent, route = _agent(Target(directory, url), proposal), f"/api/proposals/{proposal}/approve"
+    change(
+        Target(directory, url), as_json, agent, route, {}, lambda host: host.approvals.approve(proposal, Person(who()))
+    )
 
 
 def reject(
     proposal: Id,
     reason: Annotated[str, typer.Option(help="Why. The agent is told.")] = "",
     directory: Dir = None,
+    url: Url = None,
     as_json: Json = False,
 ) -> None:
     """Turn a proposal down. The agent can't propose the same change again."""
-    agent, route = _agent(Offline.at(directory), proposal), f"/api/proposals/{proposal}/reject"
+    agent, route = _agent(Target(directory, url), proposal), f"/api/proposals/{proposal}/reject"
     body = {"reason": reason}
-    change(directory, as_json, agent, route, body, lambda host: host.approvals.reject(proposal, Person(who()), reason))
+    change(
+        Target(directory, url),
+        as_json,
+        agent,
+        route,
+        body,
+        lambda host: host.approvals.reject(proposal, Person(who()), reason),
+    )
 
 
-def _agent(offline: Offline, proposal: str) -> str:
-    for each in _proposals(offline, decided=True):
+def _agent(target: Target, proposal: str) -> str:
+    for each in _proposals(target, decided=True):
         if each["id"] == proposal:
             return str(each["agent"])
     raise NotFound(
@@ -72,15 +81,15 @@ def _agent(offline: Offline, proposal: str) -> str:
     )
 
 
-def _proposals(offline: Offline, *, decided: bool = False) -> Sequence[Mapping[str, Any]]:
-    if client := Client.find(offline):
+def _proposals(target: Target, *, decided: bool = False) -> Sequence[Mapping[str, Any]]:
+    if client := target.client():
         return list(client.get(f"/api/proposals?decided={decided}"))
-    source, found, notes = offline.source, [], []
+    source, found, notes = target.offline.source, [], []
     for proposal in open_proposals(source) if source else ():
         assert source
         sides: Sides | None
         try:
-            sides = offline.sides(proposal.agent)
+            sides = target.offline.sides(proposal.agent)
         except AgentsdError:
             served = last_served(source, proposal.agent)
             sides = served.sides if served else None
@@ -88,5 +97,5 @@ def _proposals(offline: Offline, *, decided: bool = False) -> Sequence[Mapping[s
             found.append(proposal.describe(sides))
             notes.append(proposal.evidence)
     ids = [note.id for note in notes if note]
-    stored = (offline.from_store(lambda store: store.evals.evidence(ids)) if ids else None) or {}
+    stored = (target.offline.from_store(lambda store: store.evals.evidence(ids)) if ids else None) or {}
     return [each | {"evidence": evidence_of(note, stored)} for each, note in zip(found, notes, strict=True)]

@@ -7,9 +7,10 @@ from typing import Annotated, Any
 import typer
 
 from agentsd.app.offline import Offline
-from agentsd.cli.client import Client, agent_path
-from agentsd.cli.options import Agent, AnyAgent, Dir, Env, Json
+from agentsd.cli.client import Client, agent_path, with_query
+from agentsd.cli.options import Agent, AnyAgent, Dir, Env, Json, Url
 from agentsd.cli.output import local_time, located, print_diff, print_json, rollout_line, say, short, table, warn
+from agentsd.cli.target import Target, note_url_unused
 from agentsd.config import layout
 from agentsd.config.json_schema.editor_schema import json_schema
 from agentsd.config.yaml_text.emit import to_yaml
@@ -30,13 +31,14 @@ def show(
         SideName | None, typer.Option(help="Print only this side of a rollout, or the files with what is held.")
     ] = None,
     directory: Dir = None,
+    url: Url = None,
     as_json: Json = False,
     env: Env = None,
 ) -> None:
     """Print the configuration that customers get, with where each value comes from. `--json` prints the stable side."""
-    offline = Offline.at(directory, env)
-    client = Client.find(offline) if offline.is_in_running_env else None
-    sides, read = _sides_from(client, agent, defaults) if client else _sides_here(offline.sides(agent), defaults)
+    target = Target(directory, url, env)
+    client = target.client() if target.remote or target.offline.is_in_running_env else None
+    sides, read = _sides_from(client, agent, defaults) if client else _sides_here(target.offline.sides(agent), defaults)
     if client and (error := client.get(agent_path(agent))["error"]):
         warn(f"This is the last good revision. The files were rejected: {located(error)}")
     if as_json:
@@ -84,11 +86,11 @@ def _print_config(agent: str, config: dict[str, Any], fields: Sequence[Mapping[s
         say(to_yaml({key: value}), end="")
 
 
-def diff(agent: Agent, directory: Dir = None, as_json: Json = False) -> None:
+def diff(agent: Agent, directory: Dir = None, url: Url = None, as_json: Json = False) -> None:
     """Show what an agent has changed about itself."""
-    offline = Offline.at(directory)
-    client = Client.find(offline)
-    found = client.get(agent_path(agent, "diff")) if client else reports.overlay_diff(offline.spec(agent))
+    target = Target(directory, url)
+    client = target.client()
+    found = client.get(agent_path(agent, "diff")) if client else reports.overlay_diff(target.offline.spec(agent))
     if as_json:
         print_json(found)
     else:
@@ -99,14 +101,15 @@ def log(
     agent: AnyAgent = None,
     limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=100_000, help="How many commits.")] = 50,
     directory: Dir = None,
+    url: Url = None,
     as_json: Json = False,
 ) -> None:
     """List the changes, newest first, with who made each. A star marks an agent's newest good revision."""
-    offline = Offline.at(directory)
-    entries = offline.log(agent, limit)
-    if any((each["conversation"] or "").startswith("user-conversation:") for each in entries):
-        with contextlib.suppress(AgentsdError):  # Without the store, the opaque ids are shown.
-            entries = offline.from_store(lambda store: store.conversations.resolve_aliases(entries)) or entries
+    target = Target(directory, url)
+    if target.remote:
+        entries = target.remote.get(with_query(agent_path(agent, "log") if agent else "/api/log", limit=limit))
+    else:
+        entries = _log_here(target.offline, agent, limit)
     if as_json:
         print_json(entries)
     elif entries:
@@ -115,6 +118,14 @@ def log(
         table(("COMMIT", "TIME", "AUTHOR", "CHANGE"), (_log_row(each, several, is_split) for each in entries))
     else:
         say("Nothing has been committed yet.")
+
+
+def _log_here(offline: Offline, agent: str | None, limit: int) -> Sequence[Mapping[str, Any]]:
+    entries = offline.log(agent, limit)
+    if any((each["conversation"] or "").startswith("user-conversation:") for each in entries):
+        with contextlib.suppress(AgentsdError):  # Without the store, the opaque ids are shown.
+            return offline.from_store(lambda store: store.conversations.resolve_aliases(entries)) or entries
+    return entries
 
 
 def _log_row(entry: Mapping[str, Any], names_agents: bool, is_split: bool) -> list[str]:
@@ -132,6 +143,7 @@ def _log_row(entry: Mapping[str, Any], names_agents: bool, is_split: bool) -> li
 def check(directory: Dir = None, as_json: Json = False, env: Env = None) -> None:
     """Validate the files, for CI. Exits with 1 on an error; an unset variable is a warning."""
     offline = Offline.at(directory, env)
+    note_url_unused("check", offline.settings)
     findings, names = [finding.as_dict() for finding in offline.check()], offline.names()
     errors, warnings = ([each for each in findings if each["level"] == level] for level in ("error", "warning"))
     packages = offline.package_changes()

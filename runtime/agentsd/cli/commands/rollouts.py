@@ -1,18 +1,17 @@
 """`feedback`, `stats` and `rollout`."""
 
 from collections.abc import Awaitable, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from agentsd.app.offline import Offline
 from agentsd.changes.change import Outcome
 from agentsd.cli.client import Client, agent_path
 from agentsd.cli.commands.changes import change
 from agentsd.cli.daemon_or_host import daemon_or_host, who
-from agentsd.cli.options import Agent, Dir, Json
+from agentsd.cli.options import Agent, Dir, Json, Url
 from agentsd.cli.output import print_json, rollout_line, say, short, table, warn
+from agentsd.cli.target import Target
 
 if TYPE_CHECKING:
     from agentsd.app.host import Host
@@ -27,6 +26,7 @@ def feedback(
     score: Annotated[float, typer.Argument(min=0, max=1, help="From 0, bad, to 1, good.")],
     comment: Annotated[str, typer.Option(help="Why.")] = "",
     directory: Dir = None,
+    url: Url = None,
     as_json: Json = False,
 ) -> None:
     """Rate a stored reply. Your later rating replaces your earlier one."""
@@ -37,22 +37,22 @@ def feedback(
         return await host.ratings.rate(reply, score, comment, Rater())
 
     body = {"id": reply, "score": score, "comment": comment}
-    rated = daemon_or_host(directory, lambda client: client.post("/v1/feedback", body), here)
+    rated = daemon_or_host(Target(directory, url), lambda client: client.post("/v1/feedback", body), here)
     if as_json:
         return print_json(rated)
     return say(f"{rated['agent']}: rated a reply of {short(rated['commit'])} with {score:g}")
 
 
-def stats(agent: Agent, directory: Dir = None, as_json: Json = False) -> None:
+def stats(agent: Agent, directory: Dir = None, url: Url = None, as_json: Json = False) -> None:
     """Show turns, errors, feedback, latency, tokens and cost for each commit. Means have their 95% intervals."""
     from agentsd.rollouts.evidence import tally_text
     from agentsd.rollouts.ratings import stats_of
 
-    offline = Offline.at(directory)
-    if client := Client.find(offline):
+    target = Target(directory, url)
+    if client := target.client():
         found = client.get(agent_path(agent, "stats"))
-    elif not (found := offline.from_store(lambda store: stats_of(store, agent)) or []):
-        offline.spec(agent.partition(".")[0])  # It raises for an agent that is unknown.
+    elif not (found := target.offline.from_store(lambda store: stats_of(store, agent)) or []):
+        target.offline.spec(agent.partition(".")[0])  # It raises for an agent that is unknown.
     if as_json:
         return print_json(found)
     rows = (
@@ -69,13 +69,13 @@ def stats(agent: Agent, directory: Dir = None, as_json: Json = False) -> None:
 
 
 @rollout.command()
-def status(agent: Agent, directory: Dir = None, as_json: Json = False) -> None:
+def status(agent: Agent, directory: Dir = None, url: Url = None, as_json: Json = False) -> None:
     """Show the stable revision, the candidate, its share, and the evidence so far."""
     from agentsd.rollouts.evidence import metric_lines
 
-    offline = Offline.at(directory)
-    client = Client.find(offline)
-    found = client.get(agent_path(agent)) if client else offline.statuses([agent])[0]
+    target = Target(directory, url)
+    client = target.client()
+    found = client.get(agent_path(agent)) if client else target.offline.statuses([agent])[0]
     if as_json:
         return print_json(found["rollout"])
     say(rollout_line(found) or f"{agent}: no change is being rolled out")
@@ -85,15 +85,15 @@ def status(agent: Agent, directory: Dir = None, as_json: Json = False) -> None:
 
 
 @rollout.command()
-def finish(agent: Agent, directory: Dir = None, as_json: Json = False) -> None:
+def finish(agent: Agent, directory: Dir = None, url: Url = None, as_json: Json = False) -> None:
     """Give the candidate to everyone now. If no rollout is under way, give them what is held of aborted edits."""
-    _end(agent, directory, as_json, "finish")
+    _end(agent, Target(directory, url), as_json, "finish")
 
 
 @rollout.command()
-def abort(agent: Agent, directory: Dir = None, as_json: Json = False) -> None:
+def abort(agent: Agent, directory: Dir = None, url: Url = None, as_json: Json = False) -> None:
     """Give the stable revision to everyone. Self-changes are rolled back, and a person's files are left alone."""
-    _end(agent, directory, as_json, "abort")
+    _end(agent, Target(directory, url), as_json, "abort")
 
 
 def warn_of_rollout(client: Client | None, agent: str) -> None:
@@ -102,8 +102,8 @@ def warn_of_rollout(client: Client | None, agent: str) -> None:
         warn(f"This is about the newest files, which not everyone gets. {line}")
 
 
-def _end(agent: str, directory: Path | None, as_json: bool, how: str) -> None:
+def _end(agent: str, target: Target, as_json: bool, how: str) -> None:
     def here(host: "Host") -> Awaitable[Outcome]:
         return host.rollouts.end(host.registry.get(agent), who(), finishes=how == "finish")
 
-    change(directory, as_json, agent, agent_path(agent, "rollout", how), {}, here)
+    change(target, as_json, agent, agent_path(agent, "rollout", how), {}, here)

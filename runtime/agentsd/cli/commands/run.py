@@ -13,11 +13,11 @@ import typer
 
 from agentsd.app.directory_lock import Role
 from agentsd.app.offline import Offline
-from agentsd.cli.client import Client
 from agentsd.cli.daemon_log import Log
 from agentsd.cli.daemon_or_host import prepare_process
-from agentsd.cli.options import Dir, Env
-from agentsd.cli.output import say
+from agentsd.cli.options import Dir, Env, Url
+from agentsd.cli.output import say, warn
+from agentsd.cli.target import Target
 from agentsd.errors import AgentsdError, InvalidInput, Unavailable
 from agentsd.server.tokens import operator_token, sign_in_link
 from agentsd.settings import Settings
@@ -140,12 +140,16 @@ def _run_loop(daemon: Coroutine[None, None, None]) -> None:
         loop.close()
 
 
-def console(directory: Dir = None) -> None:
+def console(directory: Dir = None, url: Url = None) -> None:
     """Print a link that signs you in to the web console. It is good for 15 minutes."""
-    client = Client.find(Offline.at(directory))
+    target = Target(directory, url)
+    client = target.client()
     if client is None:
         raise Unavailable("no daemon is running; start one with `agentsd run`")
-    say(client.sign_in_link())
+    if target.remote and client.get("/api/me")["name"]:
+        warn("Only the operator's token can make a sign-in link. Open this address, and sign in there.")
+        return say(f"{client.url}/")
+    return say(client.sign_in_link())
 
 
 async def _serve(settings: Settings, events: Events, log: Log) -> None:

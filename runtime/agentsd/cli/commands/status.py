@@ -3,22 +3,22 @@
 from collections.abc import Mapping
 from typing import Any
 
-from agentsd.app.offline import Offline
 from agentsd.cli.client import Client, agent_path
-from agentsd.cli.options import AnyAgent, Dir, Json
+from agentsd.cli.options import AnyAgent, Dir, Json, Url
 from agentsd.cli.output import local_time, located, print_json, rollout_line, say, short, table
+from agentsd.cli.target import Target
 from agentsd.config import layout
-from agentsd.errors import Unavailable
+from agentsd.errors import NotFound, Unavailable
 from agentsd.util.text import one_line
 
 
-def status(agent: AnyAgent = None, directory: Dir = None, as_json: Json = False) -> None:
+def status(agent: AnyAgent = None, directory: Dir = None, url: Url = None, as_json: Json = False) -> None:
     """Show what each agent serves and why, and what is wrong: a rejected edit, failing turns, a misnamed file."""
-    offline = Offline.at(directory)
-    if client := Client.find(offline):
+    target = Target(directory, url)
+    if client := target.client():
         statuses = [client.get(agent_path(agent))] if agent else client.get("/api/agents")
     else:
-        statuses = offline.statuses([agent] if agent else offline.names())
+        statuses = target.offline.statuses([agent] if agent else target.offline.names())
     if as_json:
         return print_json(statuses[0] if agent else statuses)
     table(("AGENT", "STATE", "MODE", "MODEL", "COMMIT", "OVERLAY", "REBUILDS", "MESSAGES"), map(_row, statuses))
@@ -28,22 +28,33 @@ def status(agent: AnyAgent = None, directory: Dir = None, as_json: Json = False)
         if each["name"] in failing:
             _print_failing(failing[each["name"]])
         _print_remarks(each)
-    for file in () if agent else offline.misnamed():
+    for file in () if agent else _misnamed(target):
         say(f"{one_line(file)}: ignored: {layout.why_ignored(file)}", "yellow")
-    sync = statuses[0]["sync"] if statuses else offline.sync()
-    if client and sync and not statuses:
-        sync = client.get("/api/sync")
-    if sync:
+    if sync := statuses[0]["sync"] if statuses else _if_any(client, "/api/sync") if client else target.offline.sync():
         _print_sync(sync)
-    if client and offline.settings.cluster_marker.exists():
-        table(("NODE", "COMMIT", "AGENTS", "STARTED", "LAST SEEN"), map(_node_row, client.get("/api/nodes")))
-    if not offline.holder():  # One that was started a moment ago has yet to take the directory.
+    if client and sync and (nodes := _if_any(client, "/api/nodes")):  # A cluster always follows a remote.
+        table(("NODE", "COMMIT", "AGENTS", "STARTED", "LAST SEEN"), map(_node_row, nodes))
+    if not target.remote and not target.offline.holder():  # One started a moment ago has yet to take the directory.
         say("No daemon is running yet, so this is what the files say. `agentsd run` takes a few seconds to start one.")
         try:
-            offline.require_state()
+            target.offline.require_state()
         except Unavailable as error:
             say(str(error), "yellow")
     return None
+
+
+def _misnamed(target: Target) -> list[str]:
+    if target.remote:
+        return [each["file"] for each in _if_any(target.remote, "/api/ignored") or ()]
+    return target.offline.misnamed()
+
+
+def _if_any(client: Client, path: str) -> Any:
+    """A part of the whole deployment. None if this daemon has no such part, or the token is for some agents only."""
+    try:
+        return client.get_if_allowed(path)
+    except NotFound:
+        return None
 
 
 def _print_failing(failing: dict[str, Any]) -> None:

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from agentsd.app.offline import Offline
 from agentsd.cli.daemon_or_host import who
 from agentsd.cli.findings import STATES, Findings, show_eval
-from agentsd.cli.options import Agent, AnyAgent, At, Dir, Env, Json
+from agentsd.cli.options import Agent, AnyAgent, At, Dir, Env, Json, Url
 from agentsd.cli.output import print_json, say, warn
 from agentsd.cli.rehearsing import ProgressLine, progress
+from agentsd.cli.target import Target
 from agentsd.config import layout
 from agentsd.errors import InvalidInput
 from agentsd.history.evidence import Comparisons
@@ -32,6 +32,7 @@ def test(
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the results as JUnit XML.")] = None,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print a summary for a pull request.")] = False,
     directory: Dir = None,
+    url: Url = None,
     as_json: Json = False,
     env: Env = None,
 ) -> None:
@@ -40,9 +41,11 @@ def test(
         raise InvalidInput("give either --json or --markdown")
     if against is not None and not against.strip():
         raise InvalidInput("--against needs a commit or a branch")
-    offline, findings = Offline.at(directory, env), Findings(against)
-    for name in [agent] if agent else _agents(offline, at):
-        events = _test_events(offline, name, at, against)
+    target, findings = Target(directory, url, env), Findings(against)
+    if target.remote:  # In a pull request's checks, a pass must not be taken for one of the checkout.
+        warn(f"note: this tests the files of the daemon at {target.remote.url}, and none that are here")
+    for name in [agent] if agent else _agents(target, at):
+        events = _test_events(target, name, at, against)
         _follow(name, ProgressLine().without_ticks(events), findings, warn if as_json or markdown else say)
     if junit:
         junit.parent.mkdir(parents=True, exist_ok=True)
@@ -58,9 +61,9 @@ def test(
     raise typer.Exit(0 if findings.ok else 1)
 
 
-def _test_events(offline: Offline, name: str, at: str | None, against: str | None) -> Iterator[dict[str, Any]]:
+def _test_events(target: Target, name: str, at: str | None, against: str | None) -> Iterator[dict[str, Any]]:
     body = {"at": at, "against": against}
-    return progress(offline, name, "test", body, lambda it: it.test(name, at, against), keeps_results=bool(against))
+    return progress(target, name, "test", body, lambda it: it.test(name, at, against), keeps_results=bool(against))
 
 
 def _follow(name: str, events: Iterator[dict[str, Any]], findings: Findings, show: _Show) -> None:
@@ -87,11 +90,13 @@ def _follow(name: str, events: Iterator[dict[str, Any]], findings: Findings, sho
                 show(f"{name} is not compared: {event['reason']}", "yellow")
 
 
-def _agents(offline: Offline, at: str | None) -> list[str]:
-    """Today's agents, without those that did not exist yet at the commit `at`."""
-    source = offline.source
+def _agents(target: Target, at: str | None) -> list[str]:
+    """Today's agents. Of a directory, without those that did not exist yet at the commit `at`."""
+    if target.remote:
+        return [each["name"] for each in target.remote.get("/api/agents") if not each["parent"]]
+    source = target.offline.source
     then = layout.agent_names(source.repo.names(source.resolve(at))) if source and at else None
-    return [name for name in offline.names() if then is None or name in then]
+    return [name for name in target.offline.names() if then is None or name in then]
 
 
 def improve(
@@ -103,6 +108,7 @@ def improve(
         str | None, typer.Option(metavar="NAME", help="The model that writes edits.", show_default="the judge's")
     ] = None,
     directory: Dir = None,
+    url: Url = None,
     as_json: Json = False,
 ) -> None:
     """Search for a better editable part, and propose it if held-out cases show it to be better. Else exits with 1."""
@@ -114,7 +120,7 @@ def improve(
 
     show: _Show = warn if as_json else say
     body = {"max_calls": max_calls, "model": model, "by": who()}
-    events = progress(Offline.at(directory), agent, "improve", body, here, keeps_results=True)
+    events = progress(Target(directory, url), agent, "improve", body, here, keeps_results=True)
     for event in ProgressLine().without_ticks(events):
         match event.pop("event"):
             case "searching":

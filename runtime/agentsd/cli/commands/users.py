@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from agentsd.changes.change import Outcome
-from agentsd.cli.client import Client, api_path
+from agentsd.cli.client import Client, api_path, with_query
 from agentsd.cli.daemon_or_host import daemon_or_host, who
-from agentsd.cli.options import Dir, Json
+from agentsd.cli.options import Dir, Json, Url
 from agentsd.cli.output import print_json, print_outcome, warn
+from agentsd.cli.target import Target
 from agentsd.errors import AgentsdError
 from agentsd.telemetry.events import DATABASE, Event
 
@@ -23,14 +24,14 @@ _Id = Annotated[str, typer.Argument(metavar="ID", help="The user's id.")]
 
 
 @users.command()
-def export(user: _Id, directory: Dir = None, as_json: Json = True) -> None:
+def export(user: _Id, directory: Dir = None, url: Url = None, as_json: Json = True) -> None:
     """Print a user's conversations, memories, calls, events and images, as JSON."""
-    path = api_path("users", user)
-    print_json(daemon_or_host(directory, lambda client: client.get(path), lambda host: host.user_data.export(user)))
+    target, path = Target(directory, url), with_query(api_path("users", user), by=who())
+    print_json(daemon_or_host(target, lambda client: client.get(path), lambda host: host.user_data.export(user, who())))
 
 
 @users.command()
-def delete(user: _Id, directory: Dir = None, as_json: Json = False) -> None:
+def delete(user: _Id, directory: Dir = None, url: Url = None, as_json: Json = False) -> None:
     """End a user's turns, and erase all that is stored of the user, for good."""
 
     def there(client: Client) -> Any:
@@ -41,7 +42,7 @@ def delete(user: _Id, directory: Dir = None, as_json: Json = False) -> None:
         host.events.subscribe(_show_if_progress)
         return host.user_data.erase(user, who())
 
-    print_outcome(daemon_or_host(directory, there, here), as_json)
+    print_outcome(daemon_or_host(Target(directory, url), there, here), as_json)
 
 
 def _show_if_progress(event: Event) -> None:

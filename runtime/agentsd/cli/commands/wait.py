@@ -5,14 +5,14 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import urlsplit
 
 import typer
 
 from agentsd.app.offline import Offline
 from agentsd.cli.client import Client, api_path
-from agentsd.cli.options import Dir, Json
+from agentsd.cli.options import Dir, Json, Url
 from agentsd.cli.output import print_json, say, short
+from agentsd.cli.target import remote_client
 from agentsd.errors import InvalidInput, NotFound, Unavailable
 from agentsd.settings import Settings
 from agentsd_watcher import GitError
@@ -25,21 +25,18 @@ _AGE_ROUNDING_SECONDS = 0.1
 def wait(
     revision: Annotated[str, typer.Argument(metavar="REV")],
     timeout: Annotated[float, typer.Option(metavar="SECONDS", min=0, help="How long to wait.")] = 300,
-    url: Annotated[
-        str | None, typer.Option(help="A daemon on another machine; it needs AGENTSD_TOKEN, which may be a viewer's.")
-    ] = None,
     until_rollout: Annotated[
         bool,
         typer.Option("--until-rollout", help="Succeed once its rollout has begun, without waiting for the verdict."),
     ] = False,
     directory: Dir = None,
+    url: Url = None,
     as_json: Json = False,
 ) -> None:
     """Exit with 0 once a commit serves, with 1 if it was rejected, and with 3 if the time runs out."""
     settings = Settings.load(dir=directory)
-    if url is not None and not (settings.token and _is_address(url)):
-        raise InvalidInput("--url takes an http:// or https:// address without a password, and needs AGENTSD_TOKEN")
-    asking = _Asking(directory, url, _in_this_checkout(settings, revision) if url else revision)
+    remote = remote_client(settings, url)
+    asking = _Asking(directory, remote, _in_this_checkout(settings, revision) if remote else revision)
     deadline = time.monotonic() + timeout
     while True:
         found = asking.ask(deadline)
@@ -66,7 +63,7 @@ class _Asking:
     """Asks the daemon about a revision. While the daemon starts, restarts or clones, the answer is "pending"."""
 
     _directory: Path | None
-    _url: str | None
+    _remote: Client | None
     _revision: str
 
     def __post_init__(self) -> None:
@@ -86,9 +83,9 @@ class _Asking:
         return dict(found)
 
     def _client(self) -> Client:
+        if self._remote:
+            return self._remote
         settings = Settings.load(dir=self._directory)
-        if self._url and settings.token:
-            return Client(self._url, settings.token.get_secret_value())
         if settings.dir.is_dir() and (client := Client.find(Offline(settings), patient=False)):
             return client
         raise Unavailable(f"no daemon is running on {settings.dir}")
@@ -106,14 +103,6 @@ class _Asking:
         if age is None or age > waited or not sync["attempted"] or not fetch:
             raise Unavailable(sync["error"] or f"{sync['branch']} has not been fetched yet")
         self._revision = sync["attempted"]
-
-
-def _is_address(url: str) -> bool:
-    try:
-        place = urlsplit(url)
-        return place.scheme in ("http", "https") and bool(place.hostname) and place.port != 0 and not place.username
-    except ValueError:
-        return False
 
 
 def _in_this_checkout(settings: Settings, revision: str) -> str:

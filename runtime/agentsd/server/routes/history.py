@@ -42,6 +42,11 @@ def add_routes(app: FastAPI, registry: Registry, source: Source, git: Worker, st
             await git.run(agent_log, source, registry.get(name).name.partition(".")[0], limit)
         )
 
+    @route(app, "GET /api/log", READ)
+    async def whole_log(limit: Limit = 50) -> list[LogEntry]:
+        """List the commits of all agents, newest first."""
+        return await store.conversations.resolve_aliases(await git.run(agent_log, source, None, limit))
+
     @route(app, "GET /api/agents/{name}/commits", READ)
     async def commits(
         name: str,

@@ -8,12 +8,14 @@ from agentsd.errors import NotFound
 from agentsd.registry.registry import Registry
 from agentsd.search.service import Search
 from agentsd.server.access import ADMIN, READ
-from agentsd.server.requests import Limit, Offset
+from agentsd.server.requests import Asked, Limit, Offset
 from agentsd.server.routing import route
 from agentsd.store.memory import MemoryDict
 from agentsd.store.paging import Page
 from agentsd.store.store import Store
 from agentsd.store.text_search.terms import completions, query_terms
+from agentsd.telemetry.events import Events
+from agentsd.telemetry.staff_events import memory_deleted_event
 from agentsd.util.shapes import TypedDict
 
 _QUERY = "What to find, by words and with `embeddings` by meaning. Without it, the newest come first."
@@ -27,7 +29,7 @@ class ForgottenMemory(TypedDict):
     """Its id."""
 
 
-def add_routes(app: FastAPI, registry: Registry, store: Store, search: Search) -> None:
+def add_routes(app: FastAPI, registry: Registry, store: Store, search: Search, events: Events) -> None:
     """Adds the routes that search and delete an agent's memories."""
 
     @route(app, "GET /api/agents/{name}/memories", READ)
@@ -54,8 +56,9 @@ def add_routes(app: FastAPI, registry: Registry, store: Store, search: Search) -
         return page
 
     @route(app, "DELETE /api/agents/{name}/memories/{memory_id}", ADMIN)
-    async def forget(name: str, memory_id: Annotated[int, Path(ge=0, lt=2**63)]) -> ForgottenMemory:
+    async def forget(name: str, memory_id: Annotated[int, Path(ge=0, lt=2**63)], body: Asked) -> ForgottenMemory:
         """Delete a memory."""
         if not await store.memory.forget(registry.get(name).name, None, memory_id):
             raise NotFound(f"{name} has no memory {memory_id}")
+        events.publish(memory_deleted_event(name, memory_id, body.by))
         return {"forgotten": memory_id}

@@ -6,7 +6,7 @@ from fastapi import FastAPI, Query, Response
 
 from agentsd.changes.change import Outcome
 from agentsd.server.access import ADMIN, READ
-from agentsd.server.requests import Asked, IdInQuery, Limit, Offset
+from agentsd.server.requests import Asked, Asker, IdInQuery, Limit, Offset
 from agentsd.server.responses import JSON, Download, Sends, as_response
 from agentsd.server.routing import route
 from agentsd.store.paging import Page
@@ -29,12 +29,12 @@ def add_routes(app: FastAPI, user_data: UserData) -> None:
 
     @route(app, "GET /api/users/{user:path}", READ, answers="The export, or with `brief` an overview.")
     async def export(
-        user: str, given_id: IdInQuery = "", brief: Annotated[bool, Query(description=_BRIEF)] = False
+        user: str, by: Asker, given_id: IdInQuery = "", brief: Annotated[bool, Query(description=_BRIEF)] = False
     ) -> _Export:
         """Export all that is stored of a user, or with `brief` list the conversations and memories."""
         if brief:
             return await in_thread(as_response, await user_data.overview(user or given_id))
-        pieces = await user_data.export_in_pieces(user or given_id)
+        pieces = await user_data.export_in_pieces(user or given_id, by)
         return Download(user_data.store.images.downloads, pieces, JSON, {})
 
     @route(app, "DELETE /api/users/{user:path}", ADMIN)
