@@ -33,7 +33,7 @@ def body_schema(operation):
 async def test_it_is_valid_and_has_every_route_with_a_summary_and_its_roles(server, described):
     validate(described)
     roles = {" ".join(route).replace(":path", ""): sorted(it or ()) for route, it in routes_of(server.runtime).items()}
-    del roles["GET /"], roles["GET /console/{name}"]
+    roles = {route: it for route, it in roles.items() if route != "GET /" and " /console/" not in route}
     assert {route: each.get("x-roles", []) for route, each in operations(described).items()} == roles
     assert [route for route, each in operations(described).items() if not each["summary"].endswith(".")] == []
 
