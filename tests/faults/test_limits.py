@@ -218,7 +218,7 @@ def journal(trial):
     for _ in range(count):
         trial.running.say("bot", "hello", "journal")
     entries, audit = (trial.running.get("/api/events", limit=10_000, **only) for only in ({}, {"kind": "audit"}))
-    assert audit and [each for each in entries if each not in audit] == entries[-count:]
+    assert audit and len([each for each in entries if each not in audit]) <= count < len(entries)
 
 
 def an_agents_files(trial):

@@ -194,3 +194,14 @@ def test_a_pin_holds_until_the_agent_changes_upstream(release, unpack, daemon, t
     assert "Instructions: Be the third." in running.say("versioned", "Who?")
     wait_for(lambda: remote.git("rev-parse", "agentsd/live") == running.status("versioned")["commit"])
     assert "Be kind." in remote.git("show", "agentsd/live:overlays/bot.yaml")
+
+
+@recordings(slow=["51982bc/directory", "721e224/cluster"])
+def test_the_changes_and_decisions_that_a_release_journalled_outlast_traffic(upgraded):
+    daemon, kinds = upgraded.daemon, "reload,self_change,rollback,proposal_approved,proposal_rejected"
+    before = daemon.get("/api/events", kind=kinds, limit=1000)
+    daemon.stop()
+    daemon.env["AGENTSD_MAX_JOURNAL_ENTRIES"] = "1"
+    daemon.start().say("bot", "Hello", "traffic")
+    assert len(daemon.get("/api/events", kind="turn")) <= 1
+    assert before and daemon.get("/api/events", kind=kinds, limit=1000)[: len(before)] == before

@@ -265,6 +265,8 @@ async def read_conversations(server):
     await ask(server, "GET /api/agents/bot/conversations/default")
     await ask(server, "GET /api/agents/bot/conversations/new?allow_empty=true")
     await ask(server, "GET /api/agents/bot/conversations?query=account")
+    for path in ("log", "conversations", "conversations/search?query=account", "conversations/export"):
+        await ask(server, f"GET /api/{path}")
     await ask(server, "GET /api/agents/bot/activity")
     [memory] = await ask(server, "GET /api/agents/bot/memories")
     await ask(server, f"DELETE /api/agents/bot/memories/{memory['id']}")
