@@ -15,6 +15,7 @@ from agentsd.settings import Settings
 from agentsd.store import tables
 from agentsd.store.conversations.deletion import begin_deletion, finish_deletions, with_delegates
 from agentsd.store.conversations.listing import ConversationFilter
+from agentsd.store.conversations.log import Owner
 from agentsd.store.memory import user_scope
 from agentsd.store.store import Store
 from agentsd.telemetry.events import Event
@@ -57,13 +58,36 @@ async def test_a_search_finds_every_match_and_ranks_a_rare_word_first(store, mon
     await say(store, "other", "an order", agent="other")
     await say(store, "ordered-by-id", "hello")
 
-    page = await search(store, "order zanzibar")
+    page = await search(store, "order zanzibar nowhere")
     assert (page.total, page.entries[0]["id"]) == (13, "oldest")
     assert {each["seq"] for each in page.entries} == {2}
     pages = [await search(store, "ord", limit=5, offset=offset, as_typed=True) for offset in (0, 5, 10, 15)]
     assert {page.total for page in pages} == {14}
     listed = [each["id"] for page in pages for each in page.entries]
     assert listed == [*(f"c{number}" for number in reversed(range(12))), "oldest", "ordered-by-id"]
+
+
+async def test_a_whole_id_leads_and_all_words_count_where_any_conversation_has_them(store):
+    async def found(query, **options):
+        page = await search(store, query, as_typed=True, **options)
+        return [each["id"] for each in page.entries], page.total
+
+    await store.conversations.append("bot", "hers", [Message("user", "Hi")], owner=Owner("Anna@gmail.com"))
+    await say(store, "chat:c-1", "My order is late", "It is 88213")
+    await say(store, "joined", "Where is ORD77123?")
+    await say(store, "apart", "Where is ORD-66001, or 9977123?")
+    await say(store, "elsewhere", "An order of a teapot", agent="other")
+    for number in range(10, 13):
+        await say(store, f"c-{number}", "Plan C for 1 order, says anna@gmail.com")
+
+    others = ["c-12", "c-11", "c-10"]
+    assert await found("anna@gmail.com") == (["hers", *others], 4)
+    assert [await found("c-1", limit=1, offset=at) for at in range(4)] == [([it], 4) for it in ["chat:c-1", *others]]
+    assert await found("order 88213") == (["chat:c-1"], 1)
+    assert (await found("order teapot"))[1] == 4
+    assert await found("77123") == await found("7712") == (["joined"], 1)
+    assert (await search(store, "7712")).total == 0
+    assert await found("ord66001") == (["apart"], 1)
 
 
 async def test_a_deletion_that_a_crash_cuts_short_shows_nothing_and_is_finished(open_store):

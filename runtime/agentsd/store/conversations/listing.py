@@ -14,6 +14,7 @@ from sqlalchemy import (
     bindparam,
     case,
     func,
+    intersect,
     null,
     or_,
     select,
@@ -26,7 +27,7 @@ from agentsd.store.conversations.log import StoredConversation, describe_convers
 from agentsd.store.erasure.attributions import conversations_spoken_in
 from agentsd.store.paging import Page, read_page
 from agentsd.store.tables import DELETED, conversations, feedback, messages
-from agentsd.store.text_search.message_index import all_matches, best_matches
+from agentsd.store.text_search.message_index import all_matches, best_matches, with_ids_around
 
 _BAD_BELOW = 0.5
 _PREVIEW_CHARS = 200
@@ -71,12 +72,10 @@ def list_conversations(
     if sought and not (sought.words or sought.id_part):
         return Page([], 0)
     conditions = _conditions(which)
-    if sought and sought.words:
+    if sought:
         rows, total = _search(db, sought, conditions, limit, offset)
     else:
-        conditions += [_id_contains(sought.id_part)] if sought else []
-        query = select(conversations.c.id, null().label("seq")).where(*conditions)
-        rows, total = read_page(db, query.order_by(*_NEWEST), limit, offset)
+        rows, total = read_page(db, _newest(*conditions), limit, offset)
     entries = [each for at in range(0, len(rows), _AT_ONCE) for each in _describe(db, rows[at : at + _AT_ONCE])]
     return Page(entries, total)
 
@@ -84,9 +83,33 @@ def list_conversations(
 def _search(
     db: Connection, sought: Sought, conditions: list[ColumnElement[bool]], limit: int | None, offset: int
 ) -> tuple[Sequence[Any], int]:
-    """A page of conversations' `id`s with the `seq` that matches, and the number of all. Those with a score lead."""
-    best, every = best_matches(db, sought.words), all_matches(db, sought.words)
+    """A page of conversations' `id`s with the `seq` that matches, and the number of all. A whole id leads."""
+    exact: Sequence[Any] = []
+    if sought.id_part:
+        exact = db.execute(_newest(_id_is(sought.id_part), *conditions)).all()
+        conditions = [*conditions, ~_id_is(sought.id_part)] if exact else conditions
+    leading = exact[offset:][:limit]
+    room = None if limit is None else max(1, limit - len(leading))  # Even a full page needs the others' number.
+    skipped = max(0, offset - len(exact))
+    if sought.words:
+        rows, total = _search_words(db, sought, conditions, room, skipped)
+    else:
+        rows, total = read_page(db, _newest(_id_contains(sought.id_part), *conditions), room, skipped)
+    return [*leading, *rows][:limit], len(exact) + total
+
+
+def _search_words(
+    db: Connection, sought: Sought, conditions: list[ColumnElement[bool]], limit: int | None, offset: int
+) -> tuple[Sequence[Any], int]:
+    """A page of the conversations with all the words, or else with any, and their number. The scored ones lead."""
+    words = [with_ids_around(db, word) for word in sought.words]
+    best, every = best_matches(db, words), all_matches(db, words)
     by_id = [select(conversations.c.id).where(_id_contains(sought.id_part)).correlate(None)] if sought.id_part else []
+    if len(words) > 1:
+        with_all = select(intersect(*(select(all_matches(db, [word]).c.conversation) for word in words)).subquery())
+        is_whole_match = conversations.c.id.in_(union_all(with_all, *by_id))
+        if db.execute(select(conversations.c.id).where(is_whole_match, *conditions).limit(1)).first():
+            conditions = [*conditions, is_whole_match]
     end = None if limit is None else offset + limit
     scored = db.execute(_joined(best).where(*conditions).order_by(best.c.score.desc(), *_NEWEST).limit(end)).all()
     if len(scored) == end:  # They fill the page, so the others are only counted.
@@ -101,6 +124,10 @@ def _search(
     room = None if limit is None else limit - len(leading)
     rows, total = read_page(db, others, room, max(0, offset - len(scored)))
     return [*leading, *rows], len(scored) + total
+
+
+def _newest(*conditions: ColumnElement[bool]) -> Select[Any, Any]:
+    return select(conversations.c.id, null().label("seq")).where(*conditions).order_by(*_NEWEST)
 
 
 def _joined(matches: Subquery) -> Select[Any, Any]:
@@ -120,6 +147,12 @@ def _conditions(which: ConversationFilter) -> list[ColumnElement[bool]]:
     if which.badly_rated:
         conditions.append(conversations.c.id.in_(select(feedback.c.conversation).where(feedback.c.score < _BAD_BELOW)))
     return conditions
+
+
+def _id_is(text: str) -> ColumnElement[bool]:
+    """A condition: the text is a conversation's id, as stored or as a chat token gave it, or its user's id."""
+    name, user = func.lower(conversations.c.name), func.lower(func.coalesce(conversations.c.user, ""))
+    return or_(name == func.lower(text), name == func.lower(f"chat:{text}"), user == func.lower(text))
 
 
 def _id_contains(text: str) -> ColumnElement[bool]:

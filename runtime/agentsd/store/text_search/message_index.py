@@ -1,5 +1,6 @@
 """The full-text index of messages. It trails the log, and is filled in batches, so that no turn waits for it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import chain
@@ -9,6 +10,7 @@ from sqlalchemy import (
     BigInteger,
     ColumnClause,
     Connection,
+    Select,
     Subquery,
     bindparam,
     column,
@@ -31,6 +33,8 @@ _INDEX = FullTextIndex("message_index")
 _SEQS = literal_column(str(SEQS), BigInteger)
 _BATCH, _BATCH_CHARS = 50, 40_000  # a few milliseconds of work
 _RANKED, _RANKED_PER_WORD = 20_000, 500
+_NUMBER_IN_ID = re.compile("[a-z]*(?P<number>[0-9]{4,})")  # A shorter number is part of too many.
+_MOST_IDS = 200
 _stands = messages.c.retracted.is_(None)
 _later = (
     select(messages.c.seq, messages.c.body)
@@ -107,6 +111,20 @@ def all_matches(db: Connection, words: Sequence[list[str]]) -> Subquery:
     return select(*_place(hits.c.id)).where(_id_stands(db, hits.c.id)).subquery()
 
 
+def with_ids_around(db: Connection, word: list[str]) -> list[str]:
+    """A word's terms, and for a number the indexed terms that join it to letters: `77123` also finds `ORD77123`."""
+    if not (found := _NUMBER_IN_ID.fullmatch(word[0])):
+        return word
+    number = found["number"]
+    if number != word[0]:  # The message may have it as ORD-77123.
+        return [*word, number]
+    is_unfinished = isinstance(word[-1], Prefix)
+    around = re.compile(rf"(?<!\d){number}" + ("" if is_unfinished else r"(?!\d)"))
+    stem, stems = _stems(db)
+    joined = db.scalars(stems.where(stem.contains(number), stem != number).distinct().limit(_MOST_IDS))
+    return [*word, *filter(around.search, joined)]
+
+
 def next_batch(db: Connection, conversation: int, after: int, room: int = _BATCH_CHARS) -> dict[int, str]:
     """The bodies of the messages that follow `after`, by `seq`: as many as fill the `room`, and at least one."""
     batch = {}
@@ -163,9 +181,14 @@ def _is_common_prefix(db: Connection, term: str, limit: int) -> bool:
     """True for a prefix of many stems. It gets no score, since SQLite would merge their lists three more times."""
     if not isinstance(term, Prefix):
         return False
-    stem: ColumnClause[str] = column("stem" if is_postgres(db) else "term")
-    stems = select(stem).select_from(table("message_index" if is_postgres(db) else "message_index_stems"))
+    stem, stems = _stems(db)
     return db.execute(stems.where(begins_with(stem, term)).offset(limit).limit(1)).first() is not None
+
+
+def _stems(db: Connection) -> tuple[ColumnClause[str], Select[Any]]:
+    """The column of the index's stems, and a query for them."""
+    stem: ColumnClause[str] = column("stem" if is_postgres(db) else "term")
+    return stem, select(stem).select_from(table("message_index" if is_postgres(db) else "message_index_stems"))
 
 
 def _place(message_id: Any) -> tuple[Any, Any]:
