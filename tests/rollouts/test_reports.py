@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from support.crowd import file
+from support.crowd import PLACES, file
 from support.daemon import TOKEN
 from support.directory import Directory, modify
 from support.internals import reconcile_all
@@ -77,11 +77,39 @@ async def test_history_has_each_commits_effect_on_each_side(shop, agents):
     assert [each["side"] for each in await shop.get("/log")] == ["candidate", "stable"]
     rule = await shop.edit(file("Bad.", description="New."))
     assert await effect(rule) == ["--- before", "+++ after", "+description: New."]
+    assert [each["side"] for each in await shop.get("/log")] == [None, "candidate", "stable"]
     await shop.bot.abort_rollout()
     assert await effect(agents.head()) == ["--- before, candidate", "+++ after, candidate", f"-{bad}", f"+{good}"]
     assert [each["side"] for each in await shop.get("/log")] == [None, None, None, "stable"]
     await shop.bot.finish_rollout()
     assert await effect(agents.head()) == ["--- before", "+++ after", f"-{good}", f"+{bad}"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("place", PLACES)
+async def test_the_candidate_stays_the_commit_that_began_the_rollout(open_shop, cli, place):
+    shop = await open_shop(file("Good."), place)
+    listed = []
+    for text in (file("Bad."), file("Bad.", description="New.")):
+        await shop.edit(text)
+        entries = (await asyncio.to_thread(cli, "log", "bot", "--json", "--dir", shop.path)).json()
+        listed += [each["commit"] for each in entries if each["side"] == "candidate"]
+    assert listed == [listed[0]] * 2
+
+
+@pytest.mark.slow
+async def test_a_late_decision_is_told_what_became_of_the_rollout(shop, agents):
+    async def refusal(ending, seen):
+        return (await shop.http.post(f"{AGENT}/rollout/{ending}", json={"expect": seen})).json()["error"]["message"]
+
+    await shop.edit(file("Bad."))
+    running = (await shop.get("/rollout"))["id"]
+    await shop.bot.abort_rollout()
+    assert await refusal("finish", running) == "it has been aborted meanwhile"
+    assert "aborted already" in await refusal("abort", running)
+    await shop.bot.finish_rollout()
+    assert "although its rollout was aborted" in agents.git("log", "-1")
+    assert "has ended meanwhile" in await refusal("finish", running)
 
 
 @pytest.fixture

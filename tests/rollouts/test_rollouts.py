@@ -70,7 +70,7 @@ async def test_a_good_edit_finishes_with_its_evidence(rolling, agents, cli):
     await traffic_until_the_end(bot)
     assert await heard(bot, 8) == {"New."} and agents.trailers()["Verdict"] == "finished"
     message = agents.git("log", "-1", "--format=%B")
-    assert "Free of errors: stable 1.00" in message and "can only abort" in message
+    assert "Free of errors: 100% on the stable side (" in message and "can only abort" in message
     assert "finish the rollout" in (await asyncio.to_thread(cli, "log", "bot")).out.splitlines()[1]
     assert agents.git("status", "--porcelain") == ""
 

@@ -11,7 +11,7 @@ from agentsd.config import layout
 from agentsd.errors import ConfigError
 from agentsd.history.lineage import former_name
 from agentsd.history.reports import CommitDict, describe_commit
-from agentsd.history.sides.records import recorded_stable, with_verdicts
+from agentsd.history.sides.records import recorded_stable, rollout_began_with, with_verdicts
 from agentsd.history.snapshots import made_with
 from agentsd.history.sources.source import Source
 from agentsd.history.trailers import trailers_of
@@ -46,7 +46,8 @@ def log(source: Source, name: str | None, limit: int) -> list[LogEntry]:
     if name in serving:
         serving[name] = listed_as(source, entries, served[name])
         stable, is_running = recorded_stable(source, name, served[name])
-        sides = {serving[name]: "candidate"} if is_running else {}
+        if is_running:
+            sides[listed_as(source, entries, rollout_began_with(source, name, served[name]))] = "candidate"
         sides[listed_as(source, entries, stable)] = "stable"
 
     def with_serving(entry: CommitDict) -> LogEntry:

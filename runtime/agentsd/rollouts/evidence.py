@@ -10,6 +10,12 @@ from agentsd.util.shapes import TypedDict
 
 FAILURES_IN_A_ROW = 5
 _LABELS = {"errors": "free of errors"}  # Its score is 1 where nothing failed.
+_FINDINGS = {
+    "worse": "The candidate is worse.",
+    "within the tolerance": "The candidate is good enough.",
+    "undecided": "That is too few to tell.",
+}
+_UNRATED = "Nobody rated before, so ratings can only abort a rollout."
 
 
 class Scores(TypedDict):
@@ -159,6 +165,23 @@ def metric_lines(metrics: dict[str, Metric]) -> list[str]:
         f" candidate {tally_text(each['candidate'])}: {each['finding']}"
         for name, each in metrics.items()
     ]
+
+
+def verdict_lines(metrics: dict[str, Metric]) -> list[str]:
+    """A report's metrics as sentences, for a reader who knows no statistics."""
+
+    def score(tally: TallyDict, side: str) -> str:
+        if not tally["count"] or tally["mean"] is None:
+            return f"nothing scored on {side}"
+        percent = f"{tally['mean'] * 100:.1f}".removesuffix(".0")
+        return f"{percent}% on {side} ({tally['count']:,} conversation{'s' * (tally['count'] != 1)})"
+
+    return [
+        f"{_LABELS.get(name, name).capitalize()}: {score(each['stable'], 'the stable side')},"
+        f" {score(each['candidate'], 'the candidate')}. {_FINDINGS.get(each['finding'], _UNRATED)}"
+        for name, each in metrics.items()
+        if each["stable"]["count"] or each["candidate"]["count"]
+    ] or ["Nothing had been scored."]
 
 
 def tally_text(tally: TallyDict) -> str:

@@ -10,7 +10,7 @@ from agentsd.changes.planners.verdict import Verdict
 from agentsd.config.schema.rollout import RolloutConfig
 from agentsd.history.sides.state import Rollout
 from agentsd.registry.handle import AgentHandle
-from agentsd.rollouts.evidence import FAILURES_IN_A_ROW, Decision, Metric, Scores, fails_in_a_row, metric_lines
+from agentsd.rollouts.evidence import FAILURES_IN_A_ROW, Decision, Metric, Scores, fails_in_a_row, verdict_lines
 from agentsd.rollouts.scoring import Scorer
 from agentsd.rollouts.sequential_test import Comparison, Tally
 from agentsd.rollouts.status import RolloutSides
@@ -149,7 +149,7 @@ class RunningRollout:
         elif worse := self.decision.worse:
             why = f"The candidate is worse on {', '.join(worse)}."
         elif self.decision.is_safe:
-            finishes, why = True, "The candidate is within the tolerance."
+            finishes, why = True, "The candidate does as well as the stable side, within the tolerance."
         elif self._is_overdue and config.if_inconclusive != "hold":
             finishes = config.if_inconclusive == "finish"
             why = (
@@ -161,7 +161,7 @@ class RunningRollout:
 
     def evidence(self, why: str) -> str:
         """The body of a verdict's commit."""
-        return "\n".join([why, *(f"{line.capitalize()}." for line in metric_lines(self.decision.report()))])
+        return "\n".join([why, *verdict_lines(self.decision.report())])
 
     def report(self) -> Evidence:
         """The rollout's progress, as JSON."""

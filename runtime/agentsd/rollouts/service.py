@@ -138,7 +138,7 @@ class Rollouts:
         if rollout and not rollout.is_aborted:
             why = (await self._open(handle, rollout)).evidence(why)
         elif rollout:  # A held edit is tried first, and a new candidate that comes meanwhile is not what they meant.
-            expect = expect or rollout.id
+            expect, why = expect or rollout.id, "A person has given it to everyone, although its rollout was aborted."
         return await self._commit(handle, Verdict(finishes, why, by or "a person", expect))
 
     def status(self, handle: AgentHandle) -> RolloutStatus | None:

@@ -35,7 +35,9 @@ def plan_verdict(source: Source, handle: AgentHandle, verdict: Verdict) -> Chang
     before = handle.baseline
     rollout = before.rollout if before else None
     if not (before and rollout) or (rollout.is_aborted and not verdict.finishes):
-        raise Refusal(Reason.CONFLICT, f"no change of {handle.name} is being rolled out")
+        ended = "it has been aborted already" if rollout else "that rollout has ended meanwhile"
+        why = f": {ended}" if verdict.rollout else ""
+        raise Refusal(Reason.CONFLICT, f"no change of {handle.name} is being rolled out{why}")
     if verdict.rollout not in (None, rollout.id):
         why = "it has been aborted meanwhile" if rollout.is_aborted else "a newer candidate has taken its place"
         raise Refusal(Reason.STALE, why)

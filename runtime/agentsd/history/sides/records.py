@@ -76,6 +76,14 @@ def recorded_stable(source: Source, name: str, serving: str) -> tuple[str, bool]
     return record.id if stable == THIS else stable, is_running(record)
 
 
+def rollout_began_with(source: Source, name: str, serving: str) -> str:
+    """The commit that began the rollout which is under way. A later edit of a rule is on both sides."""
+    record = latest_record(source, name, serving)
+    rollout = ((record and trailers_of(record).rollout) or "").partition(" ")[0]
+    of_rollout = [*records(source, name, serving, Trailers(rollout=f"{rollout} running"))]
+    return of_rollout[-1].id if of_rollout else serving
+
+
 def has_sides(source: Source, spec: Spec) -> bool:
     """True if an agent's customers may get something else than its files. A hold outlasts the key `rollout`."""
     return bool(spec.base.rollout) or was_ever_held(source, spec.name)
