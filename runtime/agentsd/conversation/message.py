@@ -10,7 +10,7 @@ from typing import Any, Literal, cast
 
 from agentsd.conversation.attachment import Attachment, placeholder
 from agentsd.conversation.image import IMAGE_TOKENS, Image
-from agentsd.conversation.message_fields import DecisionDict, Finish, MessageDict, Source, ToolCallDict
+from agentsd.conversation.message_fields import DecisionDict, Finish, MessageDict, Side, Source, ToolCallDict
 from agentsd.conversation.usage import Usage
 from agentsd.conversation.waiting import WaitingDict
 from agentsd.errors import InvalidInput
@@ -81,6 +81,7 @@ class Message:
     public: Mapping[str, Any] | None = None  # by call, what a client may see: its arguments, or in a notice its result
     waiting: Sequence[WaitingDict] = ()  # On a reply, it is all that the turn leaves for the user to answer.
     settles: Sequence[str] = ()  # the ids of what has waited, and is answered by this message
+    side: Side | None = field(default=None, compare=False)  # of a rollout, on a reply that was written during one
 
     @property
     def is_answer(self) -> bool:
@@ -182,7 +183,7 @@ class Message:
             "reasoning": self.reasoning,
         }
         known |= {"source": self.source, "user": self.user, "decision": self.decision, "erased": self.erased}
-        known |= {"author": self.author, "waiting": list(self.waiting)}
+        known |= {"author": self.author, "side": self.side, "waiting": list(self.waiting)}
         known["images"] = [{"digest": each.digest, "media_type": each.media_type} for each in self.images]
         return {key: value for key, value in known.items() if value}
 
@@ -201,7 +202,7 @@ class Message:
         """Reads a message from a row of the `messages` table."""
         body = json.loads(row.body)
         calls = tuple(ToolCall(**call) for call in body.get("tool_calls", ()))
-        optional = {key: body[key] for key in (*_OPTIONAL, *_FOR_CLIENTS, "author", "waiting") if key in body}
+        optional = {key: body[key] for key in (*_OPTIONAL, *_FOR_CLIENTS, "author", "side", "waiting") if key in body}
         optional["images"] = tuple(Image(**each) for each in body.get("images", ()))
         columns = {name: getattr(row, name) for name in ("role", "commit", "turn", "request_key", "created", "seq")}
         return cls(content=body["content"], tool_calls=calls, retracted=bool(row.retracted), **columns, **optional)

@@ -10,6 +10,7 @@ ModelFinish = Literal["stop", "length", "content_filter"]
 Finish = Literal[ModelFinish, "paused", "waiting", "handed_off"]
 """Why a reply ended. One that is `paused` is a graph's question, and the next message answers it. The last two mark
 an empty reply: the turn waits for the user's confirmation or her client's tool, or a person has the conversation."""
+Side = Literal["stable", "candidate", "held"]
 Source = Literal["runtime", "client", "graph", "person"]
 ToolOutcome = Literal["ok", "error", "unknown"]
 """How a tool call ended. `unknown` is for one that was cut short, and may have taken effect."""
@@ -61,6 +62,8 @@ class MessageDict(TypedDict):
     content: str
     commit: str | None
     """The revision that served."""
+    side: NotRequired[Side]
+    """On a reply during a rollout, or while an aborted edit was held: the side that wrote it."""
     turn: str | None
     created: Time
     tool_calls: NotRequired[list[ToolCallDict]]

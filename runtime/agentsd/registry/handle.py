@@ -13,7 +13,8 @@ from agentsd.history.sides.state import Rollout, Sides
 
 if TYPE_CHECKING:  # A command that only reads has handles without revisions, and so needs no models or tools.
     from agentsd.agent.revision import Revision
-    from agentsd.conversation.turn import Turn
+    from agentsd.conversation.message_fields import Side
+from agentsd.conversation.turn import Turn
 
 
 @dataclass(frozen=True)
@@ -88,10 +89,16 @@ class AgentHandle:
 
     def revision_for(self, turn: Turn | None) -> Revision | None:
         """The revision that serves this turn's conversation. Without a turn, the newest."""
+        return self._state.stable if self.side_for(turn) == "stable" else self.revision
+
+    def side_for(self, turn: Turn | None) -> Side | None:
+        """The side that serves this turn's conversation. None if the agent has only one."""
         rollout = self._state.rollout
-        if turn and rollout and turn.candidate_of != rollout.id and turn.id != rollout.turn:
-            return self._state.stable
-        return self.revision
+        if not (turn and rollout):
+            return None
+        if turn.candidate_of != rollout.id and turn.id != rollout.turn:
+            return "stable"
+        return "held" if rollout.is_aborted else "candidate"
 
     def serving(self, turn: Turn | None = None) -> Revision:
         """The revision that serves this turn. Raises `Unavailable` if there is none."""

@@ -105,10 +105,11 @@ class TurnContext:
             self._gap = "\n\n"
 
     def stamped(self, message: Message) -> Message:
-        """The message, marked with its turn, the commit that serves, and in a shared conversation its user."""
+        """The message, marked with its turn, the commit and side that serve, and in a shared conversation its user."""
         turn, commit = self.turn, self.agent.revision.commit
         speaker = turn.owner if turn.is_shared else None
-        return replace(message, commit=commit, turn=turn.id, request_key=turn.request.key, user=speaker)
+        side = self.agent.side if message.role == "assistant" else None
+        return replace(message, commit=commit, side=side, turn=turn.id, request_key=turn.request.key, user=speaker)
 
     def info(self) -> TurnInfo:
         """What the turn's tools and graph may know of it."""

@@ -36,6 +36,7 @@ class ServingAgent:
         self.caller = caller
         self.name = caller.handle.name
         self.revision = caller.revision
+        self.side = caller.handle.side_for(caller.turn)  # of a rollout, as it stood when the revision was taken
         self.tools: Mapping[str, Tool] = {}
         self.shown_tools: Mapping[str, Tool] = {}  # as the model is told of them, without their bound arguments
         self.ask_approval = ask_approval
@@ -57,6 +58,8 @@ class ServingAgent:
         revision.resources.acquire()
         self.revision.resources.release()
         self.revision = revision
+        if revision is self.caller.handle.revision_for(self.caller.turn):
+            self.side = self.caller.handle.side_for(self.caller.turn)
         self.caller = replace(self.caller, revision=revision)
         if (turn := self.caller.turn) and turn.request.use_tools:
             tools = {**revision.resources.tools, **offered(self.caller)}
