@@ -27,6 +27,7 @@ def test_another_node_sees_a_turn_run_and_stops_it(postgres, provider, tmp_path)
             try:
                 wait_for(lambda: provider.requests)
                 assert is_running()
+                assert [each["id"] for each in other.get("/api/agents/bot/unanswered")] == ["default"]
                 assert other.http.post("/api/agents/bot/stop", json={"conversation": "default"}).json()["changed"]
                 assert "was stopped" in hanging.result().text
             finally:

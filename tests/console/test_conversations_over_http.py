@@ -47,6 +47,11 @@ async def read(server, conversation, agent="bot"):
     return (await server.http.get(f"/api/agents/{agent}/conversations/", params=parameters)).raise_for_status().json()
 
 
+async def unanswered(server):
+    found = (await server.http.get(f"{BOT}/unanswered")).raise_for_status().json()
+    return [(each["id"], each["running_seconds"] is not None, each["user"]) for each in found]
+
+
 async def stop(server, conversation, agent="bot"):
     response = await server.http.post(f"/api/agents/{agent}/stop", json={"conversation": conversation})
     return response.raise_for_status().json()["changed"]
@@ -59,6 +64,7 @@ async def test_conversations_are_found_described_and_stopped(server, provider):
     await a_conversation_names_its_delegates_and_keeps_derived_keys_to_itself(server)
     await a_hanging_model_and_a_hanging_tool_are_stopped(server, provider)
     await the_caller_of_a_stopped_delegate_goes_on(server, provider)
+    await a_failed_first_turn_is_listed_until_it_is_answered_or_erased(server, provider)
 
 
 async def conversations_are_found_by_half_a_word_and_by_rating(server):
@@ -130,6 +136,7 @@ async def a_hanging_model_and_a_hanging_tool_are_stopped(server, provider):
         hanging = asyncio.create_task(server.chat("Hello?", "slow"))
         await until(lambda: not provider.script)
         assert (await read(server, "slow"))["running"]
+        assert await unanswered(server) == [("slow", True, None)]
         assert await stop(server, "slow")
         stopped = await hanging
     finally:
@@ -159,3 +166,15 @@ async def the_caller_of_a_stopped_delegate_goes_on(server, provider):
     finally:
         release.set()
     assert "was stopped" in reply.json()["choices"][0]["message"]["content"]
+
+
+async def a_failed_first_turn_is_listed_until_it_is_answered_or_erased(server, provider):
+    provider.script += [Answer("Refused", status=400)] * 2
+    for user in ("eve", "max"):
+        await server.chat("Hello?", f"of-{user}", user=user)
+    assert await unanswered(server) == [("of-max", False, "max"), ("of-eve", False, "eve")]
+    (await server.chat("Hello again?", "of-max", user="max")).raise_for_status()
+    (await server.http.delete("/api/users/eve")).raise_for_status()
+    assert await unanswered(server) == []
+    (await server.http.delete(f"{BOT}/conversations/of-max")).raise_for_status()
+    assert await unanswered(server) == []

@@ -271,6 +271,7 @@ async def read_conversations(server):
     [memory] = await ask(server, "GET /api/agents/bot/memories")
     await ask(server, f"DELETE /api/agents/bot/memories/{memory['id']}")
     await ask(server, "POST /api/agents/bot/stop", {"conversation": "default"})
+    await ask(server, "GET /api/agents/bot/unanswered")
     await ask(server, "DELETE /api/agents/bot/conversations/default")
 
 

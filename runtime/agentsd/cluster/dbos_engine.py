@@ -31,6 +31,10 @@ _JOBS = "dbos.workflow_status"
 _IN_LINE = text(
     f"SELECT status FROM {_JOBS} WHERE queue_name = '{_QUEUE}' AND queue_partition_key = :line AND status IN {OPEN}"
 )
+_OPEN_LINES = text(
+    f"SELECT queue_partition_key, min(created_at) FROM {_JOBS} WHERE queue_name = '{_QUEUE}' AND status IN {OPEN}"
+    " AND starts_with(queue_partition_key, :prefix) GROUP BY queue_partition_key"
+)
 _CLAIM = text(
     f"SELECT recovery_attempts FROM {_JOBS}"
     " WHERE workflow_uuid = :job AND status = 'PENDING' AND executor_id = :node FOR SHARE"
@@ -168,6 +172,10 @@ class Engine:
     def in_line(self, db: Connection, line: str) -> list[str]:
         """The status of each job that waits or runs in a partition of the queue."""
         return list(db.scalars(_IN_LINE, {"line": line}))
+
+    def open_lines(self, db: Connection, prefix: str) -> dict[str, float]:
+        """The partitions with this prefix in which a job waits or runs, each with its oldest job's Unix time."""
+        return {line: milliseconds / 1000 for line, milliseconds in db.execute(_OPEN_LINES, {"prefix": prefix})}
 
     def enqueue(self, db: Connection, line: str, job_id: str, job: dict[str, Any]) -> None:
         """Adds a job to a partition of the queue, within the caller's transaction."""

@@ -54,6 +54,12 @@ class ClusterDispatcher:
             return True
         return await self._runner.is_running(agent, conversation)  # A delegate's turn is no job of its own.
 
+    async def running_conversations(self, agent: str) -> dict[str, float]:
+        prefix = _line(agent, "")
+        lines = await self._database.run(partial(self._jobs.engine.open_lines, prefix=prefix))
+        here = await self._runner.running_conversations(agent)
+        return here | {line.removeprefix(prefix): since for line, since in lines.items()}
+
     async def stop_turn(self, agent: str, conversation: str) -> bool:
         is_running = await self.is_running(agent, conversation)
         # The note goes to every node. If it is lost, the turn is still seen to run, and can be stopped again.

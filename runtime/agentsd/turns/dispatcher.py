@@ -36,6 +36,9 @@ class TurnDispatcher(Protocol):
     async def is_running(self, agent: str, conversation: str) -> bool:
         """True if a turn of the conversation runs, or waits to."""
 
+    async def running_conversations(self, agent: str) -> dict[str, float]:
+        """The agent's conversations in which a turn runs or waits to, each with the Unix time at which that began."""
+
     async def stop_turn(self, agent: str, conversation: str) -> bool:
         """Begins to end the conversation's running turn. Those that wait behind it go on. False if none runs."""
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 
@@ -17,6 +18,7 @@ class _Line:
 
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     length: int = 0
+    since: float = field(default_factory=time.time)
 
 
 @dataclass
@@ -61,6 +63,10 @@ class TurnQueue:
     def is_busy(self, agent: str, conversation: str) -> bool:
         """True if anything holds the conversation, or waits for it."""
         return (agent, conversation) in self._lines
+
+    def busy_conversations(self, agent: str) -> dict[str, float]:
+        """The agent's conversations that anything holds, and since when. A turn without one has no printable name."""
+        return {name: it.since for (whose, name), it in self._lines.items() if whose == agent and name.isprintable()}
 
     @contextlib.asynccontextmanager
     async def renaming(self, old: str, new: str) -> AsyncIterator[Renaming]:

@@ -74,6 +74,10 @@ class TurnRunner:
         """True if a turn of the conversation runs in this process, or waits to."""
         return self.pipeline.queue.is_busy(agent, conversation)
 
+    async def running_conversations(self, agent: str) -> dict[str, float]:
+        """The agent's conversations in which a turn runs in this process, or waits to."""
+        return self.pipeline.queue.busy_conversations(agent)
+
     async def stop_turn(self, agent: str, conversation: str) -> bool:
         """Cancels the conversation's running turn. The next one closes the tool calls that it leaves open."""
         return self.pipeline.stoppable.stop(agent, conversation)

@@ -21,6 +21,7 @@ from agentsd.server.routing import route
 from agentsd.store.conversations.details import ConversationDetails, read_details
 from agentsd.store.conversations.listing import ConversationDict, ConversationFilter
 from agentsd.store.conversations.summaries import Summary
+from agentsd.store.conversations.unstored import UnstoredConversation, unstored_conversations
 from agentsd.store.paging import Page
 from agentsd.store.store import Store
 from agentsd.turns.dispatcher import TurnDispatcher
@@ -28,8 +29,8 @@ from agentsd.turns.retention import Retention
 from agentsd.util.shapes import TypedDict
 from agentsd.util.threads import in_thread
 
-_QUERY = "Words to find in the messages, best match first. Without any, the newest come first."
-_PREFIX = "Searches as one types: the last word may be unfinished, and part of an id or a user's id matches."
+_QUERY = "Words to find: all of them, if any conversation has all. The best match leads, or without words the newest."
+_PREFIX = "Searches as one types: the last word may be unfinished, and ids and users' ids match. A whole id leads."
 _RATED = "`bad` keeps to the conversations with a rating below 0.5."
 _AFTER = "Begins after the message with this `seq`. Send the last page's `next`."
 _ALLOW_EMPTY = "Answers with an empty page, and not 404, if the conversation is not stored."
@@ -96,6 +97,14 @@ def add_routes(
         known = name if store.conversations.lengths.counts(name) else registry.get(name).name
         which = ConversationFilter(agent=known, badly_rated=rated == "bad")
         return await find_conversations(store, which, query, limit, offset, as_typed=prefix)
+
+    @route(app, "GET /api/agents/{name}/unanswered", READ)
+    async def unanswered(name: str) -> list[UnstoredConversation]:
+        """List the conversations whose first turn runs, or has failed in the last week."""
+        known = name if store.conversations.lengths.counts(name) else registry.get(name).name
+        running = await turns.running_conversations(known)
+        await store.journal.written()
+        return await store.database.read(lambda db: unstored_conversations(db, known, running))
 
     @route(app, "DELETE /api/agents/{name}/conversations/{conversation:path}", ADMIN)
     async def delete(name: str, conversation: str, body: Asked, in_query: IdInQuery = "") -> Outcome:
