@@ -1,4 +1,5 @@
 import shutil
+import threading
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -7,6 +8,14 @@ from support.waiting import PATIENCE
 
 CHROMIUM = shutil.which("chromium")
 WATCH_POLICY = "addEventListener('securitypolicyviolation', (event) => reportError(new Error(event.violatedDirective)))"
+
+
+@pytest.fixture
+def hold():
+    """An event that holds a model's answer back, until the test sets it or ends."""
+    event = threading.Event()
+    yield event
+    event.set()
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ import contextlib
 import json
 import re
 import sqlite3
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -14,7 +13,7 @@ from playwright.sync_api import expect
 
 from agentsd import Runtime
 from agentsd.conversation.message import Message
-from support.browser import HTML, button, overflow, sign_in, visit
+from support.browser import HTML, button, overflow, send, sign_in, visit, write
 from support.daemon import CHAT_TOKEN
 from support.directory import call
 from support.internals import store_of
@@ -49,23 +48,6 @@ print("x")
 """
 
 
-@pytest.fixture
-def hold():
-    """An event that holds a model's answer back, until the test sets it or ends."""
-    event = threading.Event()
-    yield event
-    event.set()
-
-
-def write(page, text):
-    page.get_by_label("Message", exact=True).fill(text)
-
-
-def send(page, text):
-    write(page, text)
-    page.keyboard.press("Enter")
-
-
 @pytest.mark.slow
 def test_no_message_is_lost_and_the_page_says_what_is_true(agents, provider, daemon, page, hold, tmp_path):
     agents.write("shop.py", TOOLS)
@@ -82,8 +64,7 @@ def test_no_message_is_lost_and_the_page_says_what_is_true(agents, provider, dae
     conversation = place.rpartition("/")[2]
     page.reload()
     page.get_by_role("link", name="All conversations").click()
-    expect(page.get_by_text("Nobody has talked to it yet.")).to_be_visible()
-    page.go_back()
+    page.get_by_role("link", name="A draft").click()
     expect(box).to_have_value("  A draft")
 
     # The model hangs: a reload shows the turn, and Stop ends it.

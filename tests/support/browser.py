@@ -19,5 +19,14 @@ def visit(page, place, landmark):
     expect(page.locator(landmark).first).to_be_visible()
 
 
+def write(page, text):
+    page.get_by_label("Message", exact=True).fill(text)
+
+
+def send(page, text):
+    write(page, text)
+    page.keyboard.press("Enter")
+
+
 def overflow(page):
     return page.evaluate("document.documentElement.scrollWidth - document.documentElement.clientWidth")

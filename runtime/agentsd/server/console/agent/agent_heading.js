@@ -1,5 +1,7 @@
 // The top of an agent's page: its state, what is wrong with it, and what can be done to it.
 
+import { chatAddress } from "../conversation/chat_address.js";
+import { mayChat, mayTryProposals } from "../conversation/versions.js";
 import { button, promote, resume, rollBack, suspend } from "../parts/actions.js";
 import { h, href, link } from "../parts/dom.js";
 import { cost } from "../parts/figures.js";
@@ -33,9 +35,9 @@ function actions(agent) {
   const may = (action) => can(`POST /api/agents/{name}/${action}`);
   const hasDrifted = agent.overlay.length > 0;
   const canPromote = hasDrifted && !agent.rollout && !agent.held;
-  const chat = { href: href("agents", name, "conversations", "default"), "data-key": "chat" };
+  const chat = { href: chatAddress(name), "data-key": "chat" };
   return [
-    can("POST /v1/chat/completions") && h("a.button", chat, "Chat"),
+    (mayChat() || (mayTryProposals() && agent.proposals.length > 0)) && h("a.button", chat, "Chat"),
     hasDrifted && may("rollback") && [
       button("Undo last", () => rollBack(name, { last: true })),
       button("Roll back", () => rollBack(name)),

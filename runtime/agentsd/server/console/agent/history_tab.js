@@ -45,6 +45,16 @@ export function historyTab(name) {
     if (!details.has(commit)) details.set(commit, await get(agentPath(name, "commits", commit)));
   }
 
+  // Adds the way to a rollout that has ended, and why a commit that was made for another agent is listed.
+  function withRemarks(element, { commit, verdict, agent }, { commits }) {
+    const newer = commits.slice(0, commits.findIndex((each) => each.commit === commit));
+    const isAnothers = agent && agent !== name.split(".")[0] && !newer.some((each) => each.action === "rename");
+    const rollout = verdict && link(`${href("agents", name, "rollout")}?ended=${commit}`, "See this rollout");
+    const shared = isAnothers && `Saved with ${agent}. It is listed here since it changed a file that both read.`;
+    if (rollout || shared) element.firstChild.after(h("p.muted", {}, shared || rollout));
+    return element;
+  }
+
   async function refreshTimeline(standing) {
     const [page, requests, stats] = await Promise.all([
       get(`${agentPath(name, "commits")}?limit=${shown}`),
@@ -56,9 +66,9 @@ export function historyTab(name) {
     const rejected = requests.decided.filter((each) => each.kind === "proposals" && each.state === "rejected");
     const entry = (each) => each.decided
       ? h("li.rejected", {}, decidedEntry(each))
-      : commitEntry(standing, each, details.get(each.commit), stats.get(each.commit));
+      : withRemarks(commitEntry(standing, each, details.get(each.commit), stats.get(each.commit)), each, page);
     fill(timeline, [page, rejected, standing, [...stats]], () => {
-      if (!page.total) return empty("Nothing has been committed yet.");
+      if (!page.total) return empty("Nothing has been changed yet.");
       return [
         h("ol.timeline", {}, interleaved(page, rejected).map(entry)),
         listEnd(page.commits.length, page.total, "commits", button("Show older commits", () => show(shown + PAGE))),
@@ -71,7 +81,7 @@ export function historyTab(name) {
     element: h("div", {},
       waiting,
       h("section", {}, h("div.heading", {}, h("h2", {}, "Activity"), period), figure),
-      section("Commits", timeline)),
+      section("Changes", timeline)),
     refresh: (status) => Promise.all([refreshPlot(), refreshTimeline(standingOf(status))]),
   };
 }

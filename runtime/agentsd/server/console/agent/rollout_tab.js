@@ -1,5 +1,6 @@
 // A change that is being rolled out: who gets it, how both sides score, how near a verdict is, and what differs.
 
+import { viewState } from "../address.js";
 import { agentPath, get } from "../api.js";
 import { button, endRollout } from "../parts/actions.js";
 import { changeView } from "../parts/diff.js";
@@ -26,16 +27,27 @@ const ABOUT_BANDS =
   "A named user counts once, however many conversations they have.";
 const WITHOUT_VERDICT = { hold: "it waits for a person", finish: "it is finished", abort: "it is aborted" };
 
+// In the address, `ended` is the commit of an earlier rollout's verdict.
 export function rolloutTab(name) {
+  const ended = viewState().get("ended");
+  const details = (commit) => get(agentPath(name, "commits", commit));
+
   async function load(status) {
     const rollout = status.rollout || status.held ? await get(agentPath(name, "rollout")).catch(nullIfEnded) : null;
-    if (rollout?.state === "running") return { rollout };
     const { commits } = await get(agentPath(name, "commits"));
-    return { rollout, verdict: commits.find((commit) => commit.verdict) };
+    if (rollout?.state === "running") {
+      const candidate = commits.find((commit) => commit.side === "candidate")?.commit ?? rollout.candidate;
+      return { rollout: { ...rollout, candidate } };
+    }
+    const verdict = commits.find((commit) => commit.verdict);
+    return { rollout, verdict: verdict && !rollout ? await details(verdict.commit) : verdict };
   }
 
+  if (ended) return simple(() => details(ended), (verdict) => endedRollout(name, verdict, "This rollout"));
   return simple(load, ({ rollout, verdict }) => {
-    if (!rollout) return [empty("No change is being rolled out."), verdict && lastVerdict(name, verdict)];
+    if (!rollout) {
+      return [empty("No change is being rolled out."), verdict && endedRollout(name, verdict, "The last rollout")];
+    }
     return [
       rollout.state === "held" ? held(name, rollout, verdict) : running(name, rollout),
       section(rollout.state === "held" ? "What is held" : "What the candidate changes", changeView(rollout)),
@@ -43,31 +55,43 @@ export function rolloutTab(name) {
   });
 }
 
-function endButton(name, rollout, label) {
+function endButton(name, rollout, label, verdict) {
   const ending = label.toLowerCase();
-  return can(`POST /api/agents/{name}/rollout/${ending}`) && button(label, () => endRollout(name, rollout, ending));
+  const ask = () => endRollout(name, rollout, ending, verdict && reasons(verdict));
+  return can(`POST /api/agents/{name}/rollout/${ending}`) && button(label, ask);
 }
 
-function lastVerdict(name, commit) {
-  return section(`The last rollout was ${commit.verdict}`,
+function reasons({ body }) {
+  const [why, ...scores] = body.split(/\s(?=(?:Free of errors|Errors|Feedback|Judge): )/);
+  return h("div.verdict", {}, h("p", {}, why), scores.length > 0 && h("ul", {}, scores.map((it) => h("li", {}, it))));
+}
+
+function endedRollout(name, verdict, which) {
+  if (!verdict.verdict) return empty("No rollout has ended with that change.");
+  const title = verdict.verdict === "finished" ? "What everyone then got" : "What was taken back";
+  return [verdictSection(name, verdict, which), section(title, changeView(verdict))];
+}
+
+function verdictSection(name, commit, which) {
+  return section(`${which} was ${commit.verdict}`,
     h("div.card", {},
       h("div.muted", {},
         commitLink(name, commit.commit),
         " at ", when(commit.time),
         commit.by === "person" && commit.requested_by ? `, by ${commit.requested_by}` : ", on the evidence"),
-      h("p", {}, commit.body.replace(/ (?=(Errors|Feedback|Judge): )/g, "\n"))));
+      reasons(commit)));
 }
 
 function held(name, rollout, verdict) {
+  const abort = verdict?.verdict === "aborted" && verdict; // A later rollout may have been finished beside the hold.
   return [
     h("section", {},
-      h("div.heading", {}, h("h2", {}, "Aborted, and held back"), endButton(name, rollout, "Finish")),
+      h("div.heading", {}, h("h2", {}, "Aborted, and held back"), endButton(name, rollout, "Finish", abort)),
       h("p.card", {},
-        "The change below is a person's edit, and agentsd does not undo those. It is still in the files, but " +
-        "everyone gets the stable revision, ", commitLink(name, rollout.stable), ". Each of these stays held until " +
-        `a person changes that very one: ${rollout.held.join(", ")}. Other changes go on without them. ` +
-        "Finish gives it to everyone all the same.")),
-    verdict && lastVerdict(name, verdict),
+        "Nobody gets the edit below. It is still saved, but everyone gets the stable version, ",
+        commitLink(name, rollout.stable), ". Each of these stays held until it is edited again: ",
+        `${rollout.held.join(", ")}. Other changes go on without them. Finish gives it to everyone all the same.`)),
+    verdict && verdictSection(name, verdict, "The last rollout"),
   ];
 }
 
@@ -75,12 +99,14 @@ function running(name, rollout) {
   const { settings, progress } = rollout;
   const steps = [...settings.steps.map((step) => `${step}%`), "everyone"].join(", then ");
   const deadline = new Date(Date.parse(rollout.began) + settings.max_hours * 3600_000).toISOString();
-  const scored = `${progress.on_candidate.toLocaleString()}; finishing takes ${progress.wanted_on_candidate} or more`;
+  const wanted = progress.wanted_on_candidate.toLocaleString();
+  const scored = `${progress.on_candidate.toLocaleString()}; finishing takes ${wanted} or more`;
   return [
     h("section", {},
       h("div.heading", {},
         h("h2", {}, `${rollout.percent}% of conversations get the change`),
         h("div.buttons", {}, endButton(name, rollout, "Finish"), endButton(name, rollout, "Abort"))),
+      h("p.muted", {}, "The candidate is the version with the change. All others get the stable version, without it."),
       definitions("facts", {
         Stable: commitLink(name, rollout.stable),
         Candidate: commitLink(name, rollout.candidate),

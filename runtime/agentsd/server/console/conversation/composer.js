@@ -7,13 +7,14 @@ import { changeName, myName, replyAsPerson } from "./handoff.js";
 
 // Calls `onSend(text, user)`. The `user` is undefined unless one was asked for and given.
 // After `answerCustomer(true)` it sends a person's reply instead.
-export function composer(agent, conversation, onSend) {
-  const place = ["draft", agent, conversation];
+// The draft is kept at `place`, whose last name is the conversation's.
+export function composer(agent, place, onSend) {
+  const conversation = place.at(-1);
   const draft = kept(place) ?? { text: "", user: "" };
   let isForCustomer = false;
 
   function saveDraft() {
-    if (input.value || user.value) keep(place, { text: input.value, user: user.value });
+    if (input.value || user.value) keep(place, { conversation, text: input.value, user: user.value });
     else discard(place);
   }
 
@@ -53,12 +54,11 @@ export function composer(agent, conversation, onSend) {
     element.requestSubmit();
   }
 
-  // `need` is "required", "optional", or null for not at all.
-  function askForUser(need) {
-    userField.hidden = !need;
-    user.disabled = !need;
-    user.required = need === "required";
-    user.placeholder = need === "required" ? "A user's id" : "A user's id (optional)";
+  // `users` is that key of the agent's configuration, or null to ask for nobody.
+  function askForUser(users) {
+    userField.hidden = user.disabled = !users;
+    user.required = Boolean(users?.required);
+    user.placeholder = user.required ? "A user's id" : "A user's id (optional)";
   }
 
   const labels = { placeholder: `Message ${agent}`, "aria-label": "Message" };
@@ -72,7 +72,7 @@ export function composer(agent, conversation, onSend) {
     userField,
     whoReads,
     h("div.inline", {}, input, send));
-  return { element, askForUser, answerCustomer };
+  return { element, askForUser, answerCustomer, focus: () => input.focus() };
 }
 
 function drawWhoReads(name) {

@@ -6,6 +6,7 @@ import { button } from "../parts/actions.js";
 import { count, empty, fill, h, toast } from "../parts/dom.js";
 import { can } from "../session.js";
 import { ChangesBetween } from "./change_markers.js";
+import { newChatAddress, proposalChatAddress } from "./chat_address.js";
 import { composer } from "./composer.js";
 import { drawHeading } from "./conversation_heading.js";
 import { drawNotices, whyReadOnly } from "./conversation_notices.js";
@@ -14,19 +15,23 @@ import { beganInConsole } from "./ids.js";
 import { keyedChildren } from "./keyed_children.js";
 import { keyOfMessage, logItems } from "./message_log.js";
 import { isStreaming, outboxEvents, sendNew } from "./outbox.js";
+import { rehearsalPage } from "./rehearsal.js";
+import { followingEnd, scrollToEnd } from "./scrolling.js";
 import { Transcript } from "./transcript.js";
 import { stillUnanswered, unansweredItems } from "./unanswered_messages.js";
+import { mayChat, mayTryProposals, proposalIn, versionPicker, versionsToChoose } from "./versions.js";
 
 const POLL_MS = 1000; // while a turn runs: the journal has no news of its messages, nor of one that leaves the queue
 const REDRAW_MS = 80; // while a reply streams
-const NEAR_END_PIXELS = 120;
 
-const isAtEnd = () => innerHeight + scrollY >= document.documentElement.scrollHeight - NEAR_END_PIXELS;
-const scrollToEnd = () => scrollTo(0, document.documentElement.scrollHeight);
+export function conversationPage(name, id) {
+  const proposal = viewState().get("proposal");
+  const hasOnlyProposals = viewState().has("write") && mayTryProposals() && !mayChat();
+  return proposal || hasOnlyProposals ? rehearsalPage(name, proposal, id) : new ConversationPage(name, id);
+}
 
-export const conversationPage = (name, id) => new ConversationPage(name, id);
-
-// In the address, `at` is a message that a search has found, and `from` the earliest that is shown.
+// In the address, `at` is a message that a search has found, `from` the earliest that is shown, and `side` the version
+// that is to answer.
 class ConversationPage {
   #id;
   #transcript;
@@ -34,13 +39,18 @@ class ConversationPage {
   #composer;
   #foundSeq = Number(viewState().get("at")) || null;
   #serving = { status: null, users: null }; // the agent's status, and the `users` of its configuration
-  #waitingCalls = [];
+  #calls = []; // those that wait for a person, in any conversation
+  #versions = [];
+  #side = viewState().get("side") ?? "";
+  #cameToWrite = viewState().has("write");
+  #firstFailure = null; // the daemon's entry, if the first turn has failed and so nothing is stored
   #isReachable = true;
 
   #heading = h("header");
   #earlier = h("div.earlier");
   #log = h("div", { role: "log", "aria-label": "Messages" });
   #unanswered = h("div.unanswered");
+  #picker = versionPicker((version) => this.#choose(version));
   #nothing = h("div");
   #notices = h("div", { role: "status" });
   #showLog = keyedChildren(this.#log);
@@ -59,8 +69,8 @@ class ConversationPage {
     const earliest = this.#foundSeq ?? Number(viewState().get("from"));
     this.#transcript = new Transcript(agent, id, Number.isInteger(earliest) && earliest > 0 ? earliest : Infinity);
     this.#changes = new ChangesBetween(agent);
-    this.#composer = composer(agent, id, (text, user) => this.#send(text, user));
-    const foot = h("div.composer", {}, this.#notices, this.#composer.element);
+    this.#composer = composer(agent, ["draft", agent, id], (text, user) => this.#send(text, user));
+    const foot = h("div.composer", {}, this.#notices, this.#picker.element, this.#composer.element);
     const parts = [this.#heading, this.#earlier, this.#log, this.#unanswered, this.#nothing, foot];
     this.element = h("div.conversation", {}, parts);
     this.#onOutbox("began", () => this.#afterSendBegan());
@@ -88,8 +98,19 @@ class ConversationPage {
   }
 
   #send(text, givenUser) {
-    sendNew(this.agent, this.#id, text, this.#transcript.details.user ?? givenUser);
+    const { user, total } = this.#transcript.details;
+    const about = { user: user ?? givenUser, version: this.#side, followsStored: total > 0 };
+    sendNew({ agent: this.agent, conversation: this.#id, text, ...about });
     scrollToEnd();
+  }
+
+  #choose(version) {
+    if (proposalIn(version)) {
+      location.hash = proposalChatAddress(this.agent, proposalIn(version), this.#id);
+    } else {
+      this.#side = version;
+      this.#keepInAddress();
+    }
   }
 
   #afterSendBegan() {
@@ -121,8 +142,17 @@ class ConversationPage {
     } finally {
       this.#draw();
     }
+    if (this.#cameToWrite) this.#goWhereOneCanWrite();
     if (this.#transcript.details.running) this.#pollSoon();
     if (this.#foundSeq) requestAnimationFrame(() => this.#revealFoundMessage());
+  }
+
+  #goWhereOneCanWrite() {
+    this.#cameToWrite = false;
+    if (this.#whileOpen.signal.aborted) return;
+    const isReadOnly = whyReadOnly(this.#id, this.#transcript.details, this.#serving);
+    if (isReadOnly && mayChat() && this.#serving.status) location.replace(newChatAddress(this.agent, this.#side));
+    else this.#keepInAddress();
   }
 
   async #load() {
@@ -130,21 +160,39 @@ class ConversationPage {
     const isSameCommit = status?.commit === this.#serving.status?.commit;
     const users = isSameCommit || !status?.commit ? this.#serving.users : await this.#usersOfAgent();
     this.#serving = { status, users };
-    this.#waitingCalls = calls.filter(
-      (call) => call.agent === this.agent && call.conversation === this.#id && call.state === "pending");
-    await this.#transcript.update();
+    this.#calls = calls;
+    await Promise.all([this.#transcript.update(), this.#loadVersions(status)]);
+    const begun = status && !this.#transcript.details.total ? await get(agentPath(this.agent, "unanswered")) : [];
+    this.#firstFailure = begun.find((each) => each.id === this.#id && each.failure) ?? null;
     const commits = this.#transcript.messages.map((message) => message.commit);
     await this.#changes.learn([...commits, this.#servingCommit()].filter(Boolean));
+  }
+
+  async #loadVersions(status) {
+    const hasProposals = mayChat() && status?.proposals.length > 0;
+    const proposals = hasProposals ? await get(`api/proposals?${new URLSearchParams({ agent: this.agent })}`) : [];
+    this.#versions = versionsToChoose(status, proposals);
+    if (!this.#versions.some(([version]) => version === this.#side)) this.#side = ""; // Its rollout has ended.
+  }
+
+  // The calls that wait in any of these conversations, each given as {agent, id}.
+  #callsIn(...conversations) {
+    const isIn = (call) => conversations.some(({ agent, id }) => call.agent === agent && call.conversation === id);
+    return this.#calls.filter(isIn);
+  }
+
+  get #waitingCalls() {
+    return this.#callsIn({ agent: this.agent, id: this.#id }).filter((call) => call.state === "pending");
   }
 
   async #usersOfAgent() {
     return (await get(agentPath(this.agent, "config"))).users;
   }
 
-  // The commit that will answer next. In a rollout that may be either of two.
+  // The commit that will answer next. In a rollout, or beside a held edit, that may be either of two.
   #servingCommit() {
     const { status } = this.#serving;
-    return status?.rollout ? null : status?.commit;
+    return status?.rollout || status?.held ? null : status?.commit;
   }
 
   #pollSoon() {
@@ -161,23 +209,31 @@ class ConversationPage {
   }
 
   #draw() {
-    const { details, messages, skipped, wasDeleted } = this.#transcript;
-    if (!details || this.#awaitedLoads || this.#whileOpen.signal.aborted) return;
-    const followsEnd = this.element.isConnected && isAtEnd();
+    if (!this.#transcript.details || this.#awaitedLoads || this.#whileOpen.signal.aborted) return;
+    followingEnd(this.element, () => this.#drawParts());
+  }
+
+  #drawParts() {
+    const { details, messages, skipped } = this.#transcript;
     const unanswered = stillUnanswered(this.agent, this.#id, messages);
     const isRunning = unanswered.some(isStreaming) || (details.running && this.#isReachable);
 
-    fill(this.#heading, { ...details, running: null }, () => drawHeading(this.agent, this.#id, details));
+    const calls = this.#callsIn({ agent: this.agent, id: this.#id }, ...details.delegates);
+    const heading = () => drawHeading(this.agent, this.#id, details, calls);
+    fill(this.#heading, { ...details, running: null, calls }, heading);
     fill(this.#earlier, skipped, () => skipped > 0 && [
       button("Show earlier messages", () => this.#showEarlier()),
       h("span.muted", {}, `${count(skipped, "message")} before these`),
     ]);
     this.#drawMessages(messages, unanswered, isRunning);
     const isEmpty = !messages.length && !unanswered.length && !isRunning;
-    const whyEmpty = wasDeleted ? "This conversation was deleted." : "Nothing has been said here yet.";
-    fill(this.#nothing, isEmpty && whyEmpty, (text) => text && empty(text));
+    fill(this.#nothing, isEmpty && this.#whyEmpty(), (text) => text && empty(text));
     this.#drawFoot(isRunning);
-    if (followsEnd) scrollToEnd();
+  }
+
+  #whyEmpty() {
+    if (this.#firstFailure) return `The first message got no answer, and is not stored: ${this.#firstFailure.failure}`;
+    return this.#transcript.wasDeleted ? "This conversation was deleted." : "Nothing has been said here yet.";
   }
 
   #drawMessages(stored, unanswered, isRunning) {
@@ -214,14 +270,13 @@ class ConversationPage {
       readOnly,
       suspended: status?.suspended,
       waitingCalls: this.#waitingCalls.length,
-      mayStartAnother: Boolean(status) && can("POST /v1/chat/completions"),
+      mayStartAnother: Boolean(status) && mayChat(),
     };
     fill(this.#notices, state, () => drawNotices(this.agent, this.#id, state));
     this.#composer.element.hidden = Boolean(readOnly) && !rights.mayReply;
     this.#composer.answerCustomer(rights.mayReply);
-    const canChooseUser = Boolean(users) && !details.total && beganInConsole(this.#id);
-    const need = users?.required ? "required" : "optional";
-    this.#composer.askForUser(canChooseUser ? need : null);
+    this.#composer.askForUser(!details.total && beganInConsole(this.#id) ? users : null);
+    this.#picker.show(readOnly || details.handoff ? [] : this.#versions, this.#side);
   }
 
   async #showEarlier() {
@@ -234,7 +289,11 @@ class ConversationPage {
   }
 
   #keepPlaceInAddress() {
-    if (!this.#whileOpen.signal.aborted) keepViewState({ from: this.#transcript.skipped + 1 });
+    this.#keepInAddress(this.#transcript.skipped + 1);
+  }
+
+  #keepInAddress(from = viewState().get("from")) {
+    if (!this.#whileOpen.signal.aborted) keepViewState({ from, side: this.#side });
   }
 
   #revealFoundMessage() {

@@ -2,16 +2,18 @@
 
 import { agentPath, post } from "../api.js";
 import { button, resume } from "../parts/actions.js";
-import { count, h, href, link, toast, when } from "../parts/dom.js";
+import { count, h, link, toast, when } from "../parts/dom.js";
 import { can } from "../session.js";
+import { newChatAddress } from "./chat_address.js";
 import { handBack, takeOver } from "./handoff.js";
-import { beganInConsole, newConversationId } from "./ids.js";
+import { beganInConsole } from "./ids.js";
+import { mayChat } from "./versions.js";
 
 // Why no message can be sent to the agent here, or null if one can. `users` is that key of its configuration.
 export function whyReadOnly(id, details, { status, users }, mayTakeOver) {
   const whatIsLeft = mayTakeOver ? "Take it over to answer as a person." : "It can be read here, but not joined.";
   const readOnlyBecause = (reason) => `${reason}. ${whatIsLeft}`;
-  if (!can("POST /v1/chat/completions")) {
+  if (!mayChat()) {
     if (mayTakeOver) return readOnlyBecause("The agent has this conversation");
     return "Your role can read conversations, but not write in them.";
   }
@@ -28,10 +30,9 @@ export function whyReadOnly(id, details, { status, users }, mayTakeOver) {
 export function drawNotices(agent, id, state) {
   const { isRunning, suspended, waitingCalls, readOnly, mayStartAnother, handoff, mayTakeOver, mayHandBack } = state;
   function startAnother() {
-    location.hash = href("agents", agent, "conversations", newConversationId());
+    location.hash = newChatAddress(agent);
   }
   const mayResume = can("POST /api/agents/{name}/resume");
-  const mayStop = can("POST /api/agents/{name}/stop");
   const take = mayTakeOver && button("Take over", () => takeOver(agent, id, handoff));
   const back = mayHandBack && button("Hand back", () => handBack(agent, id));
   const another = mayStartAnother && button("New conversation", startAnother);
@@ -42,7 +43,7 @@ export function drawNotices(agent, id, state) {
     waitingCalls > 0 && notice("warn",
       `${count(waitingCalls, "tool call")} ${waitingCalls === 1 ? "waits" : "wait"} for a person.`,
       link("#/waiting", "Review")),
-    isRunning && notice("running", "A turn is running…", mayStop && button("Stop", () => stop(agent, id))),
+    isRunning && notice("running", "A turn is running…", stopButton(agent, id)),
     handoff && notice(`handoff.${handoff.person ? "" : "warn"}`, whoHas(handoff), buttons(take, back)),
     !handoff && readOnly && notice("read-only", readOnly, buttons(take, another)),
     !handoff && !readOnly && take && h("div.take-over", {}, take),
@@ -58,6 +59,9 @@ function whoHas({ person, reason, since }) {
 const buttons = (...each) => each.some(Boolean) && h("div.buttons", {}, each);
 
 const notice = (kind, text, action) => h(`div.chat-notice.${kind}`, {}, h("span", {}, text), action);
+
+export const stopButton = (agent, id) =>
+  can("POST /api/agents/{name}/stop") && button("Stop", () => stop(agent, id), `stop ${id}`);
 
 async function stop(agent, conversation) {
   try {

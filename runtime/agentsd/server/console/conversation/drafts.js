@@ -39,6 +39,11 @@ export function keep(place, value) {
   }
 }
 
+// Discards each value for which `isUnwanted` is true, whoever has kept it.
+export function discardEach(isUnwanted) {
+  keysUnder("agentsd-written").filter((key) => isUnwanted(read(key))).forEach(removeUnder);
+}
+
 export const kept = (place) => read(keyOf(place));
 export const allKeptUnder = (place) => keysUnder(keyOf(place)).map(read).filter(Boolean);
 export const discard = (place) => removeUnder(keyOf(place));

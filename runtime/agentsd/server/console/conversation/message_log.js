@@ -10,6 +10,7 @@ import { messageImage } from "./message_image.js";
 import { caseButton } from "./new_case.js";
 import { isGood, ratingLine, thumbs } from "./thumbs.js";
 import { isAnswer } from "./transcript.js";
+import { answersFromHere, writtenBy } from "./versions.js";
 
 const ENDINGS = {
   length: "This reply was cut off: it reached the limit on length.",
@@ -28,10 +29,15 @@ export function logItems(messages, context) {
   const asked = stillAsked(messages, context.details);
   const items = [];
   let commit = null;
+  let side = null; // of the latest reply
   for (const [index, message] of messages.entries()) {
     if (commit && message.commit && message.commit !== commit) {
-      items.push(markerItem(`before ${message.seq}`, commit, message.commit, context));
+      const key = `before ${message.seq}`;
+      const next = messages.find((each) => each.turn === message.turn && each.side)?.side;
+      const isOtherSide = side && next && next !== side;
+      items.push(isOtherSide ? sideItem(key, next) : markerItem(key, commit, message.commit, context));
     }
+    if (message.role === "assistant" && !message.source) side = message.side;
     commit = message.commit ?? commit;
     if (message.erased && message.retracted) {
       if (!items.at(-1)?.isErased) items.push(erasedItem(message));
@@ -87,6 +93,9 @@ function markerItem(key, from, to, { agent, changes }) {
   return { key, tag: "div.marker", data: changes.get(from, to), draw: (found) => drawChanges(agent, found) };
 }
 
+// Nothing was changed here: the conversation has gone over to the other side of a rollout.
+const sideItem = (key, side) => ({ key, tag: "div.marker", data: side, draw: answersFromHere });
+
 function unfinishedItem(message) {
   const draw = () => "This turn ended without a reply.";
   return { key: `after ${message.seq}`, tag: "p.unfinished.note", data: null, draw };
@@ -126,6 +135,7 @@ function drawMessage({ agent, conversation, details }, message, ratings) {
   const about = h("div.about.muted", {},
     when(message.created),
     !isReply && message.user && userLink(message.user),
+    isReply && message.commit && !message.source && h("span.written-by", {}, writtenBy(message.side)),
     isReply && message.commit && commitLink(agent, message.commit),
     SOURCES[message.source] && badge(SOURCES[message.source]),
     message.retracted && badge("taken back", "warn"),

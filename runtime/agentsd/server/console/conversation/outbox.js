@@ -1,7 +1,7 @@
 // Sends messages, and keeps each until it is answered. A send goes on when its page is left.
 //
-// A message is {agent, conversation, key, text, user, written, failure?}. A `failure` has the error's `message` and
-// `status`, and the `reply` as far as it came.
+// A message is {agent, conversation, key, text, user, version, followsStored, written, failure?}. It `followsStored` if
+// its conversation had stored messages. A `failure` has the error's `message` and `status`, and the `reply` so far.
 
 import { chat } from "./chat.js";
 import { allKeptUnder, discard, keep, kept } from "./drafts.js";
@@ -27,14 +27,14 @@ export const replySoFar = (message) => streams.get(message.key)?.reply ?? messag
 export const dismiss = (message) => discard(placeOf(message));
 export const dismissAll = (agent, conversation) => discard(["unanswered", agent, conversation]);
 
-export function sendNew(agent, conversation, text, user) {
-  return send({ agent, conversation, text, user, key: newIdempotencyKey(), written: Date.now() });
+export function sendNew(message) {
+  return send({ ...message, key: newIdempotencyKey(), written: Date.now() });
 }
 
 export async function send(earlier) {
   if (isStreaming(earlier)) return;
   const message = { ...earlier, failure: undefined };
-  const { agent, conversation, text, key, user } = message;
+  const { agent, conversation, text, key, user, version } = message;
   const stream = { reply: "", controller: new AbortController() };
   if (streams.size >= MAX_STREAMS) streams.values().next().value.controller.abort();
   streams.set(key, stream);
@@ -42,7 +42,8 @@ export async function send(earlier) {
   announce("began", message);
   let outcome = "answered";
   try {
-    for await (const piece of chat(agent, conversation, text, { key, user, signal: stream.controller.signal })) {
+    const { signal } = stream.controller;
+    for await (const piece of chat(agent, conversation, text, { key, user, version, signal })) {
       stream.reply += piece;
       announce("piece", message);
     }

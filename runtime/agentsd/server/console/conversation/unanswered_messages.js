@@ -8,8 +8,10 @@ import { dismiss, isStreaming, replySoFar, send, unanswered } from "./outbox.js"
 import { isAnswer } from "./transcript.js";
 
 // A conversation's unanswered messages, less those that the store has since answered or gone past, which are dropped.
+// So are those of a conversation that has been deleted, or erased with its user.
 export function stillUnanswered(agent, id, stored) {
   const isSettled = (message) => {
+    if (message.followsStored && !stored.length) return true;
     const last = stored.findLast((each) => each.idempotency_key === message.key);
     return Boolean(last) && (isAnswer(last) || last !== stored.at(-1));
   };

@@ -4,6 +4,7 @@
 import { agentPath, post } from "../api.js";
 import { changeView, diffView } from "./diff.js";
 import { h, refocus, short, toast } from "./dom.js";
+import { callout } from "./parts.js";
 
 export const BY = "an operator in the console"; // The server puts a named token's holder in its place.
 
@@ -82,9 +83,9 @@ export function rollBack(agent, asked = {}) {
   const back = `Roll ${agent} back to ${asked.to ? short(asked.to) : "its base file"}`;
   return previewed(agent, "rollback", asked, {
     title: asked.last ? `Undo the last change of ${agent}` : back,
-    explain: "This is a new commit. Conversations and memory stay.",
+    explain: "This adds a step to History, so it can be undone. Conversations and memory stay.",
     verb: "Roll back",
-    reason: "Why, for the commit (optional)",
+    reason: "Why, for History (optional)",
   });
 }
 
@@ -119,21 +120,32 @@ export function resume(agent) {
 }
 
 const ENDINGS = {
-  finish: { verb: "Finish", explain: "Everyone gets this change now, whatever the evidence says so far." },
+  finish: {
+    verb: "Finish",
+    explain: "Everyone gets this change now, whatever the evidence says so far.",
+    done: "Finished: everyone gets the change",
+  },
   abort: {
     verb: "Abort",
     explain: "Nobody gets this change. What the agent changed itself is rolled back. " +
       "A person's edit stays in the files, and each value or file of it is held until a person changes that one.",
+    done: "Aborted: nobody gets the change",
   },
 };
 
-// `ending` is "finish" or "abort".
-export function endRollout(agent, rollout, ending) {
-  const { verb, explain } = ENDINGS[ending];
+// `ending` is "finish" or "abort". For an edit that is held, `whyAborted` shows the verdict.
+export function endRollout(agent, rollout, ending, whyAborted) {
+  const { verb, explain, done } = ENDINGS[ending];
+  const isHeld = rollout.state === "held";
+  const warning = () => callout("warn", "This edit was tried, and its rollout was aborted",
+    ". Everyone gets it now all the same, without another rollout.", whyAborted);
   confirm({
-    title: `${verb} the rollout of ${short(rollout.candidate)}`,
-    body: [h("p.muted", {}, explain), changeView(rollout)],
+    title: isHeld ? "Give the held edit to everyone" : `${verb} the rollout of ${agent}`,
+    body: [isHeld ? warning() : h("p.muted", {}, explain), changeView(rollout)],
     verb,
-    act: () => post(agentPath(agent, "rollout", ending), { by: BY, expect: rollout.id }),
+    async act() {
+      await post(agentPath(agent, "rollout", ending), { by: BY, expect: rollout.id });
+      return { message: done };
+    },
   });
 }

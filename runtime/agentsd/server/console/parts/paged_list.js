@@ -19,6 +19,7 @@ export function pagedList({ path, parameters = {}, searchLabel, filter, actions,
   const results = h("div");
   let latestRequest = 0;
   let typingTimer = null;
+  let isEmpty = false;
 
   function stateAsParameters() {
     const chosen = { query: state.query, offset: state.offset };
@@ -42,7 +43,8 @@ export function pagedList({ path, parameters = {}, searchLabel, filter, actions,
       state.offset = lastPage < asked.offset ? lastPage : 0; // The list has shrunk.
       return refresh();
     }
-    fill(results, [entries, total, asked], () => draw(entries, total, asked));
+    isEmpty = !total;
+    fill(results, [entries, total, asked, !total && nothing(asked)], () => draw(entries, total, asked));
   }
 
   // After a failure the whole view is refreshed, which reports it for as long as it lasts.
@@ -89,18 +91,19 @@ export function pagedList({ path, parameters = {}, searchLabel, filter, actions,
   const checkbox = filter && h("input", { type: "checkbox", checked: state.filtered, onchange: onFilter });
   const tools = h("div.list-tools", {}, search, filter && h("label", {}, checkbox, filter.label), actions);
   const element = h("div.paged-list", {}, tools, results);
-  return { element, refresh };
+  return { element, refresh, isEmpty: () => isEmpty };
 }
 
 const WORD = /([\p{L}\p{M}\p{N}]+)/u;
 const isWord = (_, index) => index % 2 === 1; // of a text that was split at WORD
+const isFoundBy = (sought, word) => (/^\d{4,}$/.test(sought) ? word.includes(sought) : word.startsWith(sought));
 
 // Marks the words of a search in a text that it found.
 export function highlighted(text, query) {
   const sought = query.toLowerCase().split(WORD).filter(isWord);
   if (!sought.length) return text;
   return text.split(WORD).map((part) => {
-    const matches = sought.some((word) => part.toLowerCase().startsWith(word));
+    const matches = sought.some((word) => isFoundBy(word, part.toLowerCase()));
     return matches ? h("mark", {}, part) : part;
   });
 }

@@ -1,32 +1,43 @@
 // The conversations of an agent, found by what was said in them.
 
 import { agentPath } from "../api.js";
-import { newConversationId } from "../conversation/ids.js";
+import { newChatAddress } from "../conversation/chat_address.js";
+import { mayChat } from "../conversation/versions.js";
 import { button } from "../parts/actions.js";
 import { badge, count, h, href, link, when } from "../parts/dom.js";
 import { highlighted, pagedList } from "../parts/paged_list.js";
 import { userLink } from "../parts/parts.js";
-import { can } from "../session.js";
+import { unansweredConversations } from "./unanswered_conversations.js";
 
 export function conversationsTab(name) {
   function startConversation() {
-    location.hash = href("agents", name, "conversations", newConversationId());
+    location.hash = newChatAddress(name);
   }
-  return pagedList({
+  const unanswered = unansweredConversations(name);
+  const stored = pagedList({
     path: agentPath(name, "conversations"),
     parameters: { prefix: true },
     searchLabel: "Search what was said, a user or an id",
     filter: { label: "Badly rated", name: "rated", value: "bad" },
-    actions: can("POST /v1/chat/completions") && button("New conversation", startConversation),
+    actions: mayChat() && button("New conversation", startConversation),
     noun: { one: "conversation", many: "conversations" },
     row: (conversation, query) => conversationRow(conversation, { query }),
-    nothing: whyEmpty,
+    nothing: (state) => whyEmpty(state, unanswered.isEmpty()),
   });
+  return {
+    element: h("div", {}, unanswered.element, stored.element),
+    async refresh() {
+      await unanswered.load();
+      await stored.refresh();
+      unanswered.show(stored.isEmpty());
+    },
+  };
 }
 
-function whyEmpty({ query, filtered }) {
+function whyEmpty({ query, filtered }, isUntried) {
   if (query) return filtered ? "No badly rated conversation has those words." : "No conversation has those words.";
-  return filtered ? "No conversation has been rated badly." : "Nobody has talked to it yet.";
+  if (filtered) return "No conversation has been rated badly.";
+  return isUntried ? "Nobody has talked to it yet." : "No conversation has had an answer yet.";
 }
 
 export function conversationRow(conversation, { query = "", onUserPage = false }) {

@@ -24,6 +24,8 @@ const FILTERS = {
 const NO_AGENTS =
   "There are no agents yet. Save a file such as my-bot.yaml in the agents directory, and it appears here.";
 
+const wordsOf = (name) => name.toLowerCase().split(/[\s._-]+/).filter(Boolean);
+
 export function fleet() {
   const kept = viewState();
   let filter = Object.hasOwn(FILTERS, kept.get("state")) ? kept.get("state") : "all";
@@ -51,10 +53,11 @@ export function fleet() {
     draw();
   }
 
-  function matching(key, words = "") {
+  function matching(key, words = []) {
     const { matches, hasIgnoredFiles } = FILTERS[key];
-    const files = hasIgnoredFiles ? ignored.filter(({ file }) => file.toLowerCase().includes(words)) : [];
-    return [...files, ...agents.filter((agent) => matches(agent) && agent.name.includes(words))];
+    const hasWords = (name) => words.every((word) => name.toLowerCase().includes(word));
+    const files = hasIgnoredFiles ? ignored.filter(({ file }) => hasWords(file)) : [];
+    return [...files, ...agents.filter((agent) => matches(agent) && hasWords(agent.name))];
   }
 
   function filterButton(key, size) {
@@ -71,7 +74,9 @@ export function fleet() {
     fill(sync, agents[0]?.sync, syncLine);
     fill(filters, [sizes, filter], () => Object.entries(sizes).map(([key, size]) => filterButton(key, size)));
 
-    const found = matching(filter, search.value.trim().toLowerCase());
+    const words = wordsOf(search.value);
+    const isExact = ({ name = "" }) => wordsOf(name).join() === words.join();
+    const found = matching(filter, words).sort((a, b) => (words.length ? isExact(b) - isExact(a) : 0));
     const page = found.slice(0, shown).map((each) => ({ ...each, sync: null })); // Its age would redraw every row.
     fill(list, [page, found.length, sizes.all, filter], () => {
       if (!sizes.all) return empty(NO_AGENTS);

@@ -1,6 +1,7 @@
 // The users of all agents, and one user's conversations and memories, with export and erasure.
 
 import { get, request, userPath } from "../api.js";
+import { forgetUser } from "../conversation/erasure.js";
 import { button, BY, confirm } from "../parts/actions.js";
 import { count, empty, fill, h, href, link, section, toast, when } from "../parts/dom.js";
 import { pagedList } from "../parts/paged_list.js";
@@ -85,6 +86,7 @@ function erase({ user, conversations, memories }) {
     addEventListener("news", showProgress);
     try {
       const response = await request(userPath(user), { method: "DELETE", body: JSON.stringify({ by: BY }) });
+      forgetUser(user, conversations);
       return await response.json();
     } finally {
       removeEventListener("news", showProgress);
