@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from evals.desk import LESSONS, Desk
 from support.browser import HTML, button, overflow, visit
-from support.directory import OPEN, Directory, modify
+from support.directory import OPEN, Directory, call, modify
 from support.forge import Forge
 from support.provider import Answer
 from support.waiting import wait_for
@@ -16,6 +16,7 @@ pytestmark = pytest.mark.slow
 
 RETURNS = "help/returns.md"
 PAGE = "# Returns\n\nYou can return an item within 14 days.\n\n<!-- Ask legal first. -->\nPostage is free.\n"
+SEARCH = call("search_knowledge", query="return an item")
 ROLLOUT = "rollout: {steps: [50], score_after: 0}\n"
 
 
@@ -35,9 +36,6 @@ def files(provider):
     provider.respond = respond
     agent = desk.files("knows 0-1", more="knowledge: help\n" + ROLLOUT, cases=10)
     return agent | {RETURNS: PAGE, "help/shipping.md": "# Shipping\n\nParcels take a week.\n"}
-
-
-SEARCH = '/search_knowledge {"query": "return an item"}'
 
 
 def write(directory, files):
@@ -128,6 +126,11 @@ def test_an_editor_mends_a_page_and_a_prompt_and_an_approver_releases_them(place
     expect(main.locator(".proposal")).to_contain_text(re.compile(f"proposed by edith.*changed {HTML[:10]}", re.DOTALL))
     assert sorted(main.locator(".proposal ins").all_inner_texts()) == ["30", "9"]
     expect(main.locator(".evidence")).to_contain_text("10 of 10 cases pass")
+    page.get_by_role("link", name="Try it").click()
+    page.get_by_label("Message", exact=True).fill("Can I return it?")
+    page.get_by_label("Message", exact=True).press("Enter")
+    expect(main.locator(".assistant .markdown").last).to_contain_text("within 30 days")
+    visit(page, "waiting", ".proposal")
     button(main, "Approve").click()
     expect(dialog).to_contain_text("50% of the customers of bot get it first")
     button(dialog, "Approve").click()
@@ -162,6 +165,8 @@ def test_an_editor_mends_a_page_and_a_prompt_and_an_approver_releases_them(place
     expect(dialog).to_have_count(0)
     assert "14 days" in running.say("bot", "Can I return it?", "after the rollback")
     expect(open_file(page, RETURNS)).to_have_value(PAGE)
+    if forge:  # The branch still has the edit, so each value is from an earlier commit.
+        assert {each["commit"] for each in running.get("/api/agents/bot/fields")} == {running.status("bot")["pinned"]}
 
 
 def test_it_all_works_with_the_keyboard_alone_on_a_narrow_screen(files, agents, daemon, page):
@@ -251,8 +256,46 @@ def test_two_editors_and_a_commit_never_overwrite_each_other(files, agents, daem
     assert (agents / RETURNS).read_bytes() == both.replace("\n", "\r\n").encode()
 
 
+def test_a_draft_that_fails_or_is_withdrawn_is_kept(agents, daemon, page):
+    check = "checks: {brief: {say: Hello, expect: {contains: terse}}}\n"
+    agents.write("bot.yaml", f"# Ours.\ninstructions: Be terse.\nusers: {{}}\n{check}")
+    running, main = daemon(), page.locator("main")
+    Person(page, running, "edith", "editor").arrives("agents/bot/files/instructions", "textarea")
+    page.get_by_label("Text of Instructions").fill("Be wordy.")
+    visit(page, "agents/bot/draft", ".draft-chat")
+    page.get_by_label("Speak as").fill("ana")
+    page.get_by_label("Message").fill("Hello")
+    button(page, "Send").click()
+    expect(page.get_by_role("log")).to_contain_text("Be wordy.")
+    button(page, "Check the draft").click()
+    expect(main).to_contain_text("It can't be proposed as it is")
+    page.get_by_label("Why is this change needed?").fill("It is curt.")
+    button(page, "Propose").click()
+    expect(main.locator(".draft-proposal .problem")).to_contain_text("terse")
+
+    other_tab = page.context.new_page()
+    other_tab.goto(f"{running.url}/#/agents/bot/files/instructions")
+    other_tab.get_by_label("Text of Instructions").fill("Be terse, and kind.")
+    other_tab.close()
+    expect(main).to_contain_text("With an earlier version of your draft")
+    expect(main).to_contain_text("Your draft has changed since it was checked.")
+    running.say("bot", "Hello", user="ana")
+    running.http.delete("/api/users/ana").raise_for_status()
+    expect(page.get_by_role("log")).to_be_empty()
+
+    propose(page, "It is curt.")
+    visit(page, "waiting", ".proposal")
+    confirm(page, "Withdraw")
+    expect(main).to_contain_text("Withdrawn by edith")
+    visit(page, "agents/bot/draft", "text=You have withdrawn your proposal")
+    expect(main.locator(".added")).to_have_text("Be terse, and kind.")
+    button(page, "Discard the draft").click()
+    button(page.get_by_role("dialog"), "Discard").click()
+    expect(main).to_contain_text("You have no draft.")
+
+
 def test_a_viewer_reads_the_page_and_the_file_that_a_pinned_agent_has(agents, daemon, page):
-    write(agents, {name: "instructions_file: shared.md\nknowledge: help\n" for name in ("bot.yaml", "other.yaml")})
+    write(agents, dict.fromkeys(("bot.yaml", "other.yaml"), "instructions_file: shared.md\nknowledge: help\n"))
     write(agents, {"shared.md": "Old.", RETURNS: PAGE})
     running = daemon()
     first = running.status("bot")["commit"]

@@ -184,7 +184,7 @@ def test_each_role_sees_what_waits_and_does_only_what_it_may(agents, daemon, pag
     button(page, "Sign out").click()
     sign_in_as("alex", "approver", ["bot"])
     expect(sections).to_have_text(["Agents", "Waiting2"])
-    expect(main.locator("button, .button")).to_have_text(["Approve", "Reject"] * 2)
+    expect(main.get_by_role("button")).to_have_text(["Approve", "Reject"] * 2)
     visit(page, "", ".fleet")
     expect(page.get_by_role("rowheader")).to_have_text(["bot"])
     expect(page.locator("#notice")).to_be_empty()

@@ -6,13 +6,15 @@
 import { agentPath, get } from "../api.js";
 import { can, me } from "../session.js";
 
+const PREFIX = "agentsd-draft:";
 const INSTRUCTIONS = "instructions"; // the path of instructions that are written in the agent's own file
 
 // `revision` grows with each edit, which tells whether a reply, a check or a proposal is of the present text.
 const EMPTY = { changes: [], revision: 0, reason: "", question: "", user: "", chat: [], check: null, proposal: null };
 const unsaved = new Map(); // drafts that did not fit into the browser's storage, which last until the page is closed
 
-export const mayEdit = () => can("POST /api/agents/{name}/proposals");
+// A child agent has no files of its own.
+export const mayEdit = (agent) => can("POST /api/agents/{name}/proposals") && !agent.includes(".");
 export const titleOf = (path) =>
   path.replace(/^instructions$/, "Instructions").replace(/^instructions:/, "Instructions, part ");
 
@@ -28,7 +30,7 @@ export async function readFile(agent, path) {
 }
 
 export function draftOf(agent) {
-  const key = `agentsd-draft:${JSON.stringify([me.name, agent])}`;
+  const key = PREFIX + JSON.stringify([me.name, agent]);
   // It is read anew each time, since another tab may have written it.
   const read = () => ({ ...EMPTY, ...(unsaved.get(key) ?? JSON.parse(localStorage.getItem(key))) });
   const changeOf = (path) => read().changes.find((each) => each.path === path);
@@ -104,4 +106,15 @@ export function draftOf(agent) {
   };
 }
 
+// A chat in a customer's name may quote what is stored of her, so it outlasts neither an erasure nor a session.
+function forgetChatsAsCustomers() {
+  const forget = (draft) => (draft.chat.some((each) => each.user) ? { ...draft, chat: [], user: "" } : draft);
+  unsaved.forEach((draft, key) => unsaved.set(key, forget(draft)));
+  for (const key of Object.keys(localStorage).filter((each) => each.startsWith(PREFIX))) {
+    localStorage.setItem(key, JSON.stringify(forget(JSON.parse(localStorage.getItem(key)))));
+  }
+}
+
+addEventListener("signed-out", forgetChatsAsCustomers);
+addEventListener("news", ({ detail }) => detail?.some(({ kind }) => kind === "erased") && forgetChatsAsCustomers());
 addEventListener("beforeunload", (event) => unsaved.size > 0 && event.preventDefault());

@@ -5,7 +5,7 @@ import { button } from "../parts/actions.js";
 import { fill, h } from "../parts/dom.js";
 import { draftRequest } from "./draft_requests.js";
 
-// Each of the draft's `chat` is {question, reply, revision, replyToday?}.
+// Each of the draft's `chat` is {question, user, reply, revision, replyToday?}.
 export function draftChat(draft) {
   const asking = draftRequest(draft, "draft/chat");
   const keepAs = (key) => (event) => draft.update({ [key]: event.target.value });
@@ -22,19 +22,20 @@ export function draftChat(draft) {
   }
 
   function chatRequest(earlier, question) {
-    const pair = (each) => [{ role: "user", content: each.question }, { role: "assistant", content: each.reply.content }];
+    const pair = (each) =>
+      [{ role: "user", content: each.question }, { role: "assistant", content: each.reply.content }];
     const messages = [...earlier.flatMap(pair), { role: "user", content: question }];
     return { messages, user: draft.read().user.trim() || undefined };
   }
 
   function ask(event) {
     event.preventDefault();
-    const { chat, question, revision } = draft.read();
+    const { chat, question, revision, user: speaker } = draft.read();
     if (!question.trim()) return;
     asking.send({ ...draft.asRequest(), ...chatRequest(chat, question) }, (reply) => {
       const now = draft.read();
       const typedSince = now.question.startsWith(question) ? now.question.slice(question.length) : now.question;
-      draft.update({ chat: [...now.chat, { question, reply, revision }], question: typedSince });
+      draft.update({ chat: [...now.chat, { question, user: speaker, reply, revision }], question: typedSince });
     });
   }
 
@@ -81,7 +82,7 @@ export function draftChat(draft) {
   asking.forgetProblem();
   return {
     element: h("div.draft-chat", {},
-      h("p.muted", {}, "No customer sees this, and nothing is stored. Tools run as they do in a check."),
+      h("p.muted", {}, "No customer sees this chat. Most tools do not run here, so nothing gets refunded or sent."),
       log, progress, speakAs,
       h("form.inline", { onsubmit: ask }, box, h("button", {}, "Send"), again)),
     draw,

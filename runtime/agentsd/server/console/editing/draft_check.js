@@ -19,7 +19,7 @@ export function draftCheck(draft) {
   function draw() {
     const { check: found, revision } = draft.read();
     fill(result, [found, revision, checking.state()], ([, , { isRunning, problem }]) => {
-      if (isRunning) return h("p.muted", {}, "Checking… This can take a few minutes, and goes on if you look elsewhere.");
+      if (isRunning) return h("p.muted", {}, "Checking… This can take minutes, and goes on if you look elsewhere.");
       if (problem) return h("p.problem", {}, problem);
       if (found && found.revision !== revision) return h("p.note", {}, "Your draft has changed since it was checked.");
       return found && findings(found);

@@ -55,7 +55,7 @@ export function draftPage(name) {
     const others = files.get(path)?.agents.filter((each) => each !== name) ?? [];
     return h("div.draft-change", {},
       h("div", {}, link(fileHref(name, path), titleOf(path)), " ", changeBadge(change)),
-      others.length > 0 && h("p.muted", {}, `This also changes ${others.join(", ")}.`),
+      others.length > 0 && h("p.muted", {}, `Other agents that it changes: ${others.join(", ")}`),
       collides ? collisionView(draft, path, files.get(path), draw) : textDiff(base, text));
   }
 

@@ -1,6 +1,7 @@
 // Pieces that the views of editing share.
 
 import { href } from "../address.js";
+import { stateOf } from "../parts/decisions.js";
 import { diffView } from "../parts/diff.js";
 import { badge, count, h } from "../parts/dom.js";
 import { callout } from "../parts/parts.js";
@@ -8,6 +9,7 @@ import { unifiedDiff } from "./line_edits.js";
 
 const PROPOSAL_STATES = {
   pending: "It is proposed, and waits for approval.",
+  edited: "You have edited it since you proposed it.",
   stale: "Its proposal is out of date.",
   rejected: "Its proposal was not accepted.",
 };
@@ -23,8 +25,12 @@ export function changeBadge({ base, text }) {
 export const textDiff = (before, after) => diffView(unifiedDiff("", before, after));
 
 // All of a draft that `draftBar` shows.
-export const barState = (draft, proposal) =>
-  ({ agent: draft.agent, size: draft.read().changes.length, isSaved: draft.isSaved(), state: proposal?.state });
+export function barState(draft, proposal) {
+  const { changes, revision, proposal: noted } = draft.read();
+  const isEdited = proposal?.state === "pending" && noted?.revision !== revision;
+  const state = isEdited ? "edited" : proposal && stateOf(proposal);
+  return { agent: draft.agent, size: changes.length, isSaved: draft.isSaved(), state };
+}
 
 // Says that there is a draft, and leads to it.
 export function draftBar({ agent, size, isSaved, state }) {
@@ -38,11 +44,15 @@ export function draftBar({ agent, size, isSaved, state }) {
   ];
 }
 
-// Why the text that is shown may not be what customers get, or can't be changed. Null if neither is so.
-export function servingNote({ name, pinned, held, rollout }) {
+// Why the text of a `kind` of file may not be what customers get, or can't be changed. Null if neither is so.
+export function servingNote({ name, pinned, held, rollout, overlay }, kind) {
   if (pinned) return `${name} is rolled back to an earlier version. No draft can be proposed until an admin ends that.`;
+  if (kind === "cases") return null;
+  if (overlay.includes("instructions") && ["instructions", "prompt"].includes(kind)) {
+    return `${name} has rewritten all or part of its instructions. Configuration shows what it uses.`;
+  }
   if (held) return `This is the newest text. No customer gets the aborted change to ${held.values.join(", ")}.`;
-  return rollout && `This is the newest text. Its latest changes reach only ${rollout.percent}% of customers so far.`;
+  return rollout && `A change is being rolled out to ${rollout.percent}%. The others may get an earlier text than this.`;
 }
 
 export const unsavedWarning = () =>

@@ -3,7 +3,7 @@
 import { href } from "../address.js";
 import { post } from "../api.js";
 import { BY } from "../parts/actions.js";
-import { whoDecided } from "../parts/decisions.js";
+import { stateOf, whoDecided } from "../parts/decisions.js";
 import { fill, h, link } from "../parts/dom.js";
 import { callout } from "../parts/parts.js";
 import { draftRequest } from "./draft_requests.js";
@@ -47,7 +47,8 @@ export function proposalForm(draft) {
     fill(progress, [proposing.state(), isProposed, isOpen(proposal)], ([{ isRunning, problem }]) => [
       isRunning && h("p.muted", {}, "Checking and proposing…"),
       problem && h("p.problem", {}, problem),
-      isProposed && callout("good", "Proposed", ". It waits for approval under ", link(href("waiting"), "Waiting"), "."),
+      isProposed &&
+        callout("good", "Proposed", ". It waits for approval under ", link(href("waiting"), "Waiting"), "."),
       !isProposed && isOpen(proposal) && h("p.muted", {}, "This takes the place of your earlier proposal."),
     ]);
   }
@@ -58,7 +59,7 @@ export function proposalForm(draft) {
 
 export function proposalNews(proposal, agent) {
   const history = link(href("agents", agent, "history"), "History");
-  switch (proposal?.state) {
+  switch (proposal && stateOf(proposal)) {
     case "pending":
       return callout("person", "Your proposal waits for approval", ". Your draft stays here until it is approved.");
     case "stale":
@@ -66,8 +67,13 @@ export function proposalNews(proposal, agent) {
         ", since a file has changed. Settle that below, and propose it again.");
     case "rejected":
       return callout("bad", "Your proposal was not accepted", ". Your draft is still here.", whoDecided(proposal));
-    case "approved":
-      return callout("good", "Your last proposal was approved", ". ", history, " shows what serves.", whoDecided(proposal));
+    case "withdrawn":
+      return callout("", "You have withdrawn your proposal", ". Your draft is still here.");
+    case "approved": {
+      // An approval has a reason only if it has made a branch, which that names.
+      const next = proposal.reason ? "Customers get it once its branch is merged." : [history, " shows what serves."];
+      return callout("good", "Your last proposal was approved", ". ", next, whoDecided(proposal));
+    }
     default:
       return null;
   }

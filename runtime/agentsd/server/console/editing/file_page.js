@@ -34,7 +34,7 @@ export function filePage(name, path) {
     const change = draft.changeOf(path);
     const text = change?.text ?? file?.text ?? "";
     if (box.value !== text) box.value = text;
-    box.readOnly = !mayEdit() || file?.is_text === false || change?.text === null;
+    box.readOnly = !mayEdit(name) || file?.is_text === false || change?.text === null;
     box.classList.toggle("table", file?.kind === "cases");
     const standing = change && { base: change.base && "", text: change.text && "" }; // Typing does not redraw it.
     fill(heading, [file, standing], () => headingView(change));
@@ -47,7 +47,7 @@ export function filePage(name, path) {
   function headingView(change) {
     const { kind, agents, is_text: isText } = file ?? { kind: "knowledge", agents: [], is_text: true };
     const others = agents.filter((each) => each !== name);
-    const canRemove = mayEdit() && file && kind === "knowledge" && !change;
+    const canRemove = mayEdit(name) && file && kind === "knowledge" && !change;
     return [
       h("div.heading", {},
         h("h1", {}, titleOf(path), " ", change && changeBadge(change)),
@@ -57,9 +57,9 @@ export function filePage(name, path) {
           change && button(change.text === null ? "Keep this page" : "Undo my changes", undo, "file action"))),
       h("p.muted", {},
         KINDS[kind],
-        others.length > 0 && ` It is also read by ${others.join(", ")}.`,
+        others.length > 0 && ` Other agents that read it: ${others.join(", ")}.`,
         !isText && " This is the text that was taken from the document, and it can't be edited here.",
-        isText && (mayEdit() ? " What you type is kept in your draft." : " Your role can read it, but not edit it.")),
+        isText && (mayEdit(name) ? " What you type is kept in your draft." : " You can read it, but not edit it.")),
     ];
   }
 
@@ -90,10 +90,11 @@ export function filePage(name, path) {
     element: h("div.file-page", {}, heading, note, collision, box, bar, difference),
     agent: name,
     async refresh() {
-      const [status, ...found] = await Promise.all([get(agentPath(name)), readFile(name, path), draft.followProposal()]);
+      const asked = [get(agentPath(name)), readFile(name, path), draft.followProposal()];
+      const [status, ...found] = await Promise.all(asked);
       [file, proposal] = found;
-      fill(note, servingNote(status), (text) => text && h("p.trouble.warn", {}, text));
-      if (!file && !draft.changeOf(path)) throw new ApiError(`${name} has no file ${path}.`, 404);
+      fill(note, servingNote(status, file?.kind), (text) => text && h("p.trouble.warn", {}, text));
+      if (!file && !draft.changeOf(path)) throw new ApiError(`The newest files of ${name} have no ${path}.`, 404);
       draw();
     },
     leave: onChangeInOtherTab(draft, () => file !== undefined && draw()),

@@ -39,7 +39,8 @@ export function filesTab(name) {
     const { files, folders } = await get(`${agentPath(name, "files")}?${new URLSearchParams({ q })}`);
     if (q !== search.value.trim()) return;
     problem.textContent = "";
-    fill(adding, folders, () => mayEdit() && folders.length > 0 && button("Add a help page", () => addPage(draft, folders)));
+    const mayAdd = mayEdit(name) && folders.length > 0;
+    fill(adding, folders, () => mayAdd && button("Add a help page", () => addPage(draft, folders)));
     show(withDraft(files, draft.read().changes, q), q);
   }
 

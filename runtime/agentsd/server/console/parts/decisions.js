@@ -2,6 +2,7 @@
 
 import { get, post } from "../api.js";
 import { proposalChatAddress } from "../conversation/chat_address.js";
+import { mayTryProposals } from "../conversation/versions.js";
 import { can, me } from "../session.js";
 import { button, BY, confirm } from "./actions.js";
 import { diffView } from "./diff.js";
@@ -55,7 +56,7 @@ function grounds(request) {
   const others = request.agents?.filter((each) => each !== request.agent) ?? [];
   return isDraft(request) && [
     request.why && h("p.why", {}, h("span.muted", {}, "Why: "), h("bdi", {}, request.why)),
-    others.length > 0 && h("p.note", {}, `It also changes ${others.join(", ")}.`),
+    others.length > 0 && h("p.note", {}, `Other agents that it changes: ${others.join(", ")}`),
   ];
 }
 
@@ -68,7 +69,7 @@ function verbsFor(request) {
 }
 
 function tryLink(request) {
-  const mayTry = !isCall(request) && request.state === "pending" && can("POST /v1/chat/completions");
+  const mayTry = !isCall(request) && request.state === "pending" && mayTryProposals();
   const attributes = { href: proposalChatAddress(request.agent, request.id), "data-key": `try ${request.id}` };
   return mayTry && h("a.button", attributes, "Try it");
 }
@@ -82,7 +83,8 @@ function staleNote(request) {
 export function requestCard(request) {
   const hasLapsed = request.state !== "pending";
   const action = (verb) => button(verb, () => decide(request, verb), `${verb} ${request.id}`);
-  const evidence = isDraft(request) && request.evidence?.evals.length ? { evals: request.evidence.evals } : request.evidence;
+  const repeatsReason = isDraft(request) && request.evidence?.evals.length > 0;
+  const evidence = repeatsReason ? { evals: request.evidence.evals } : request.evidence;
   return h(`div.request.${isCall(request) ? "held-call" : "proposal"}`, {},
     h("div.heading", {},
       h("div", {}, h("strong", {}, titleOf(request)), " ", hasLapsed && badge(request.state, "bad"), origin(request)),
@@ -109,7 +111,11 @@ function decide(request, verb) {
     ],
     verb,
     reason: verb === "Reject" ? `Why; ${isDraft(request) ? "its author" : "the agent"} is told` : undefined,
-    act: (reason) => post(route, { by: BY, reason }),
+    async act(reason) {
+      const outcome = await post(route, { by: BY, reason });
+      if (verb === "Withdraw") return { message: "Withdrawn. Its draft is kept" };
+      return isDraft(request) && isApproval && !outcome.branch ? { ...outcome, message: "Approved" } : outcome;
+    },
   });
 }
 
@@ -119,8 +125,12 @@ export function callBadges({ state, outcome }) {
   return [badge(state), " ", badge(...(OUTCOMES[outcome] ?? ["has not run", "warn"]))];
 }
 
+// A proposal's state. One that its own author has rejected is "withdrawn".
+export const stateOf = ({ state, by, author }) => (state === "rejected" && by === author ? "withdrawn" : state);
+
 export function whoDecided({ state, by, decided, reason, author }) {
-  const [yes, no] = by === THE_USER ? ["Confirmed", "Declined"] : ["Approved", by === author ? "Withdrawn" : "Rejected"];
+  const refused = by === author ? "Withdrawn" : "Rejected";
+  const [yes, no] = by === THE_USER ? ["Confirmed", "Declined"] : ["Approved", refused];
   return by && h("p", {},
     `${state === "rejected" ? no : yes} by ${by}`,
     decided && [" at ", when(decided)],
@@ -128,14 +138,14 @@ export function whoDecided({ state, by, decided, reason, author }) {
 }
 
 export function decidedEntry(request) {
-  const badges = isCall(request) ? callBadges(request) : badge(request.state, STATE_TONES[request.state]);
+  const badges = isCall(request) ? callBadges(request) : badge(stateOf(request), STATE_TONES[stateOf(request)]);
   return [
     h("div.subject", {}, h("strong", {}, titleOf(request)), " ", badges),
     origin(request),
     grounds(request),
     whoDecided(request),
     request.blocked && h("p.note", {}, `It has not run: ${request.blocked}`),
-    h("details", { "data-key": `decided ${request.id}` },
+    (isCall(request) || request.diff) && h("details", { "data-key": `decided ${request.id}` },
       h("summary", {}, isCall(request) ? "Show the call" : "Show what it asked for"),
       content(request),
       request.result && [h("div.muted", {}, "The tool answered:"), h("pre.arguments", {}, request.result)]),

@@ -17,7 +17,12 @@ export function evidenceView({ reason, evals }, key) {
 export const verdictLine = (found) => h("p", {},
   h("strong", {}, found.name), " ", badge(found.verdict, TONES[found.verdict]),
   ` ${found.passed} of ${count(found.cases, "case")} pass, and ${found.passed_before} did before`,
-  h("span.muted", {}, ` (p = ${Number(found.p.toPrecision(2))})`));
+  h("span.muted", { title: `p = ${Number(found.p.toPrecision(2))}` }, chance(found)));
+
+function chance({ verdict, fixed, broken }) {
+  if (!fixed.length && !broken.length) return "";
+  return verdict === "unclear" ? ". That could be chance." : ". That is unlikely to be chance.";
+}
 
 function evalView(found, key) {
   return [

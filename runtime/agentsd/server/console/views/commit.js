@@ -30,7 +30,7 @@ function description(standing, commit) {
     h("div.muted", {},
       commitLink(name, commit.commit), ` ${commit.author}, `, when(commit.time),
       source(name, commit),
-      commit.requested_by && `, asked for by ${commit.requested_by}`,
+      commit.requested_by && commit.requested_by !== commit.author && `, asked for by ${commit.requested_by}`,
       commit.approved_by && `, approved by ${commit.approved_by}`),
     commit.body && h("p", {}, commit.body),
   ];
