@@ -73,6 +73,11 @@ def test_every_command_from_an_empty_folder(remote, agents, cli):
     reply = run("chat", "bot", "Hello there", "-c", odd, "--user", "ann", "--json").json()
     run("chat", "bot", modify("Be kind."))
     run("chat", "bot", call("store_memory", content="Disks are full"))
+    draft = run("propose", "shop", "--instructions", "Be fair.", "--reason", "It had none.", "--json").json()[
+        "proposal"
+    ]
+    assert "Be fair." in run("chat", "shop", "Hi", "--proposal", draft).out
+    run("reject", draft)
     assert "rated a reply" in run("feedback", reply["id"], 1).out
     for command, *arguments in [
         ("status",),
@@ -138,7 +143,7 @@ def test_every_command_from_an_empty_folder(remote, agents, cli):
     assert by_a_person == {
         *("promote", "rollback", "rename", "record", "rollout_aborted", "rollout_finished", "suspended", "resumed"),
         *("proposal_approved", "proposal_rejected", "call_approved", "call_rejected", "taken_over", "handed_back"),
-        *("token", "exported", "backup", "deleted", "memory_deleted", "erased"),
+        *("proposed", "token", "exported", "backup", "deleted", "memory_deleted", "erased"),
     }
     assert len([each for each in audit if each["kind"] == "exported"]) == 6 and '"ann"' not in json.dumps(audit)
     assert "revoked the token ci (by " in run("events", "--kind", "token").out

@@ -263,13 +263,17 @@ async def test_a_chat_with_a_proposal_streams_remembers_and_runs_no_tool(team, a
 
 
 @slow
-async def test_a_program_proposes_and_a_command_approves_without_a_daemon(agents, shop, start):
+async def test_a_program_proposes_and_a_command_approves_without_a_daemon(agents, shop, start, tmp_path):
     for path, text in shop.items():
         agents.write(path, text)
     agents.write("other.yaml", "knowledge: help\n")
     runtime = await start()
     proposal = await runtime["bot"].propose("It is 14.", files=PAGE, by="Eva")
     await runtime.stop()
+    (tmp_path / "new.md").write_bytes("Gifts cost 2 €.\r\n".encode("utf-16"))
+    gifts = ("--file", f"help/gifts.md={tmp_path / 'new.md'}", "--remove", "help/shipping.md", "--reason", "Gifts.")
+    assert "Pending approval" in agentsd("propose", "bot", *gifts, "--dir", agents.path).stdout
+    assert "+Gifts cost 2 €.\n" in agentsd("proposals", "--dir", agents.path).stdout
     assert "by Eva" in agentsd("proposals", "--dir", agents.path).stdout
     done = agentsd("approve", proposal, "--dir", agents.path)
     assert done.returncode == 0, done.stderr

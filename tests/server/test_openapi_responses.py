@@ -292,6 +292,7 @@ async def edit_words(server):
     await ask(server, "POST /api/agents/bot/draft/check", draft)
     made = await ask(server, "POST /api/agents/bot/proposals", draft | {"reason": "It is three."})
     await ask(server, "GET /api/proposals")
+    await ask(server, f"GET /api/agents/bot/proposals/{made['proposal']}/reach")
     await ask(server, f"POST /api/proposals/{made['proposal']}/reject")
 
 

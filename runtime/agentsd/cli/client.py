@@ -46,7 +46,7 @@ class Client:
         self.url, self._token, self._is_remote = url, token, is_remote
         self.seconds: float = _SECONDS
         self.user: str | None = None  # for whom it chats
-        self.wants_candidate = False  # whether it chats with the candidate of a rollout
+        self.revision: str | None = None  # with which it chats, as `X-Agentsd-Revision` names it
 
     @classmethod
     def find(cls, offline: Offline, *, patient: bool = True) -> "Client | None":
@@ -103,8 +103,8 @@ class Client:
         """Sends a message, and yields the chunks of the reply."""
         body = {"model": agent, "messages": [{"role": "user", "content": text}], "stream": True, "user": self.user}
         headers = {"X-Conversation-Id": conversation, "Idempotency-Key": uuid.uuid4().hex}  # It is never a retry.
-        if self.wants_candidate:
-            headers["X-Agentsd-Revision"] = "candidate"
+        if self.revision:
+            headers["X-Agentsd-Revision"] = self.revision
         return self.events("/v1/chat/completions", body, headers)
 
     def confirm(self, call: str, *, approved: bool) -> Iterator[Any]:

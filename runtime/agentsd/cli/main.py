@@ -22,7 +22,7 @@ _COMMANDS = {
     "Release or undo a change": {
         "plan": "plan",
         "wait": "wait",
-        **dict.fromkeys(("proposals", "approve", "reject"), "proposals"),
+        **dict.fromkeys(("propose", "proposals", "approve", "reject"), "proposals"),
         **dict.fromkeys(("rollback", "promote", "rename"), "changes"),
         "rollout": "rollouts",
     },

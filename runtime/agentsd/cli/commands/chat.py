@@ -37,6 +37,10 @@ def chat(
     candidate: Annotated[
         bool, typer.Option("--candidate", help="Try the change that is being rolled out. The turn is not scored.")
     ] = False,
+    proposal: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="Try a proposal. Tools are staged, and nothing is kept."),
+    ] = None,
     confirm: Annotated[str | None, typer.Option(metavar="ID", help="Give the user's confirmation.")] = None,
     decline: Annotated[str | None, typer.Option(metavar="ID", help="Decline it.")] = None,
     directory: Dir = None,
@@ -51,13 +55,15 @@ def chat(
     conversation_name(conversation, Origin.OPERATOR)
     if sum(each is not None for each in (message, confirm, decline)) > 1:
         raise InvalidInput("give only one of a message, --confirm and --decline")
+    if proposal and (candidate or confirm or decline):
+        raise InvalidInput("--proposal goes with a message alone")
     target = Target(directory, url, env)
     with contextlib.ExitStack() as stack:
         client = daemon_or(
             target, agent, lambda found: found, lambda: stack.enter_context(_private_daemon(target.offline.settings))
         )
         client.user = user
-        client.wants_candidate = candidate
+        client.revision = f"proposal:{proposal}" if proposal else "candidate" if candidate else None
         if status := client.get_if_allowed(agent_path(agent)):  # A chat token may not read it.
             _warn_of_status(status, candidate)
         if call := confirm or decline:
@@ -113,8 +119,10 @@ def _exchange(client: Client, agent: str, text: str, conversation: str) -> str:
 def _prompt(client: Client, agent: str, conversation: str) -> None:
     with contextlib.suppress(ImportError):
         import_module("readline")  # Gives `input` line editing and the arrow keys.
-    _recall(client, agent, conversation)
-    serving = (client.get_if_allowed(agent_path(agent)) or {}).get("commit")
+    serving = None
+    if client.revision in (None, "candidate"):  # A chat with a proposal is no part of a stored conversation.
+        _recall(client, agent, conversation)
+        serving = (client.get_if_allowed(agent_path(agent)) or {}).get("commit")
     version = f" at {short(serving)}" if serving else ""
     say(f"{agent}{version}, conversation {conversation}. Ctrl-D leaves.", "cyan")
     while True:

@@ -1,6 +1,7 @@
-"""`proposals`, `approve` and `reject`."""
+"""`propose`, `proposals`, `approve` and `reject`."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -11,15 +12,47 @@ from agentsd.changes.planners.improvement import IMPROVE
 from agentsd.cli.commands.changes import change
 from agentsd.cli.daemon_or_host import who
 from agentsd.cli.findings import show_eval
-from agentsd.cli.options import AnyAgent, Dir, Json, Url
+from agentsd.cli.options import Agent, AnyAgent, Dir, Json, Url
 from agentsd.cli.output import local_time, print_diff, print_json, say
 from agentsd.cli.target import Target
-from agentsd.errors import AgentsdError, NotFound
+from agentsd.config.yaml_text.document import decode
+from agentsd.editing.draft import Draft
+from agentsd.errors import AgentsdError, InvalidInput, NotFound
 from agentsd.history.baseline import last_served
 from agentsd.history.evidence import evidence_of
 from agentsd.history.sides.state import Sides
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="From `agentsd proposals`.")]
+
+
+def propose(
+    agent: Agent,
+    reason: Annotated[str, typer.Option(help="Why, for the approver and the commit.")],
+    file: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATH=SOURCE", help="Give one of its prompts, pages, skills or cases the text of a file."),
+    ] = None,
+    remove: Annotated[list[str] | None, typer.Option(metavar="PATH", help="Remove a page.")] = None,
+    instructions: Annotated[str | None, typer.Option(help="Replace the instructions inside its YAML file.")] = None,
+    directory: Dir = None,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Propose new words for an agent, as an editor does in the console."""
+    files: dict[str, str | None] = dict.fromkeys(remove or ())
+    for path, _, source in (each.partition("=") for each in file or ()):
+        if not source:
+            raise InvalidInput(f"--file takes the agent's path and then your file, as in {path}=new.md")
+        files[path] = decode(source, Path(source).expanduser().read_bytes())
+    draft, body = Draft.of(files, instructions), {"files": files, "instructions": instructions, "reason": reason}
+    change(
+        Target(directory, url),
+        as_json,
+        agent,
+        "proposals",
+        body,
+        lambda host: host.editing.propose(host.registry.get(agent), draft, Person(who()), reason),
+    )
 
 
 def proposals(agent: AnyAgent = None, directory: Dir = None, url: Url = None, as_json: Json = False) -> None:
