@@ -153,10 +153,11 @@ def test_what_has_no_answer_is_found_kept_and_erased(agents, provider, daemon, p
     provider.script.append(Answer("Refused", status=400))
     send(page, "Her address")
     expect(failed).to_be_visible()
-    place = page.url.partition("#/")[2]
-    visit(page, "users/eve", ".conversation-row")
+    visit(page, "agents/support-bot/conversations", ".paged-list")
+    expect(rows.filter(has_text="Her address")).to_have_count(1)
+    visit(page, "users/eve", "h1:has-text('User')")
     running.http.delete("/api/users/eve").raise_for_status()
-    visit(page, place, ".conversation")
+    visit(page, "agents/support-bot/conversations", ".paged-list")
     expect(page.get_by_text("Her address")).to_have_count(0)
     assert "Her address" not in page.evaluate("JSON.stringify(localStorage)")
 

@@ -3,6 +3,8 @@
 import { agentPath, get } from "../api.js";
 import { stopButton } from "../conversation/conversation_notices.js";
 import { allKeptUnder } from "../conversation/drafts.js";
+import { Transcript } from "../conversation/transcript.js";
+import { stillUnanswered } from "../conversation/unanswered_messages.js";
 import { badge, count, fill, h, href, link, when } from "../parts/dom.js";
 import { userLink } from "../parts/parts.js";
 
@@ -11,12 +13,28 @@ const SLOW_SECONDS = 15; // On a busy agent, the quicker turns would keep the pa
 
 export function unansweredConversations(agent) {
   const element = h("div");
+  const transcripts = new Map();
   let entries = [];
+
+  // Since its page was left, a message may have been answered, or deleted with its conversation.
+  async function sentFromHere() {
+    const ids = new Set(allKeptUnder(["unanswered", agent]).map((message) => message.conversation));
+    const sent = await Promise.all([...ids].map(async (id) => {
+      const transcript = transcripts.get(id) ?? new Transcript(agent, id);
+      transcripts.set(id, transcript);
+      await transcript.update();
+      const { running } = transcript.details;
+      return stillUnanswered(agent, id, transcript.messages).map((message) => ({ ...message, running }));
+    }));
+    return sent.flat();
+  }
+
   return {
     element,
     isEmpty: () => !entries.length,
     async load() {
-      entries = withWhatIsKept(agent, await get(agentPath(agent, "unanswered")));
+      const [begun, sent] = await Promise.all([get(agentPath(agent, "unanswered")), sentFromHere()]);
+      entries = merged(allKeptUnder(["draft", agent]), sent, begun);
     },
     show(isAllThereIs) {
       const shown = entries.filter((each) => isAllThereIs || each.text || !each.isQuick);
@@ -25,19 +43,20 @@ export function unansweredConversations(agent) {
   };
 }
 
-// The daemon's entries, with what was written in this browser. A message has more to tell than a draft.
-function withWhatIsKept(agent, begun) {
+// One entry for each conversation. A message has more to tell than a draft, and the daemon knows best what happened.
+function merged(drafts, sent, begun) {
   const byId = new Map();
   const add = (id, facts) => byId.set(id, { ...byId.get(id), ...facts, id });
-  for (const { conversation, text } of allKeptUnder(["draft", agent])) {
+  for (const { conversation, text } of drafts) {
     if (conversation && text.trim()) add(conversation, { text, isDraft: true });
   }
-  for (const { conversation, text, failure } of allKeptUnder(["unanswered", agent])) {
-    add(conversation, { text, isDraft: false, failure: failure?.message });
+  for (const { conversation, text, failure, running } of sent) {
+    add(conversation, { text, running, isDraft: false, failure: failure?.message });
   }
   for (const { id, running_seconds: seconds, ...failure } of begun) {
-    const running = seconds !== null && (seconds < 60 ? "under a minute" : count(Math.floor(seconds / 60), "minute"));
-    add(id, { ...failure, running, isQuick: running && seconds < SLOW_SECONDS, isDraft: false });
+    const running = seconds !== null;
+    const runsFor = running && (seconds < 60 ? "under a minute" : count(Math.floor(seconds / 60), "minute"));
+    add(id, { ...failure, running, runsFor, isQuick: running && seconds < SLOW_SECONDS, isDraft: false });
   }
   return [...byId.values()];
 }
@@ -52,10 +71,10 @@ function draw(agent, entries) {
       h("details", { "data-key": "more" }, h("summary", {}, `Show ${others.length} more`), list(others)));
 }
 
-function row(agent, { id, text, isDraft, running, user, failure, failed }) {
+function row(agent, { id, text, isDraft, running, runsFor, user, failure, failed }) {
   const state = running ? badge("being answered", "person") : isDraft ? badge("draft") : badge("no answer", "bad");
   const facts = [
-    running && `for ${running}`,
+    runsFor && `for ${runsFor}`,
     user && ["user ", userLink(user)],
     text && "written in this browser",
     !running && failed && when(failed),
