@@ -248,6 +248,8 @@ async def change_an_agent(server, agents):
         await ask(server, f"GET /api/agents/bot/{part}")
     await ask(server, "POST /api/agents/bot/suspend")
     await ask(server, "GET /api/agents/bot")
+    await server.chat("Anyone there?", "refused")
+    await ask(server, "GET /api/agents/bot/unanswered")
     await ask(server, "POST /api/agents/bot/resume")
     await ask(server, "POST /api/agents/bot/test")
     await ask(server, "POST /api/agents/bot/replay", {"conversation": "default"})
@@ -271,7 +273,6 @@ async def read_conversations(server):
     [memory] = await ask(server, "GET /api/agents/bot/memories")
     await ask(server, f"DELETE /api/agents/bot/memories/{memory['id']}")
     await ask(server, "POST /api/agents/bot/stop", {"conversation": "default"})
-    await ask(server, "GET /api/agents/bot/unanswered")
     await ask(server, "DELETE /api/agents/bot/conversations/default")
 
 
@@ -370,6 +371,8 @@ async def roll_out(server, agents):
     agents.write("tried.yaml", TRIED + "instructions: Be kind.\n")
     await ask(server, "POST /api/agents/tried/reload")
     await say(server, "tried", "Hello")
+    await ask(server, "GET /api/agents/tried/conversations/default")
+    await ask(server, "GET /api/conversations/export")
     await until(is_scored)
     await ask(server, f"GET /api/revisions/{agents.head()}")
     await ask(server, "POST /api/agents/tried/rollout/abort")
