@@ -39,6 +39,8 @@ class Words:
 
 def words_of(spec: Spec) -> dict[str, Words]:
     """An agent's words, by name. A file that is also its code or configuration is left out."""
+    if "." in spec.name:  # A child's spec carries its parent's files, but it reads none of them.
+        return {INSTRUCTIONS: Words(INSTRUCTIONS, "instructions", spec.overlay_path, spec.base.instructions)}
     others = {*spec.python_sources, *(layer.file for layer in spec.layers.stack)}
     found = [*_instructions(spec), *_cases(spec), *_skills(spec), *_pages(spec)]
     words: dict[str, Words] = {}
