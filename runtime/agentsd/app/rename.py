@@ -3,6 +3,8 @@
 import asyncio
 from dataclasses import dataclass, field, replace
 
+from agentsd.approvals.proposal import DraftProposal
+from agentsd.approvals.service import Approvals
 from agentsd.changes.change import Outcome
 from agentsd.changes.operations import Operations
 from agentsd.config import layout
@@ -12,6 +14,7 @@ from agentsd.registry.registry import Registry
 from agentsd.store.store import Store
 from agentsd.triggers.service import Triggers
 from agentsd.turns.queue import TurnQueue
+from agentsd.util.text import few
 from agentsd.util.threads import in_thread
 
 
@@ -25,6 +28,7 @@ class Renamer:
     store: Store
     queue: TurnQueue
     triggers: Triggers
+    approvals: Approvals
     _one_at_a_time: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def rename(self, old: str, new: str, by: str = "") -> Outcome:
@@ -38,6 +42,7 @@ class Renamer:
                 raise Refusal(Reason.CONFLICT, f"there is an agent {new} already")
             if await self.store.knows(new):
                 raise Refusal(Reason.CONFLICT, f"the conversations of an earlier agent {new} are still stored")
+            await self._require_no_drafts(old)
             async with self.queue.renaming(old, new) as renaming:
                 with self.triggers.paused(old, new):
                     await self.store.begin_rename(old, new)
@@ -54,6 +59,15 @@ class Renamer:
         """Finishes or forgets the renames that a crash cut short."""
         for old, new in await self.store.unfinished_renames():
             await self._finish(old, new)
+
+    async def _require_no_drafts(self, name: str) -> None:
+        """A proposal names its agents, so an editor's work could no longer be approved after a rename."""
+        await self.approvals.review()
+        book = self.approvals.book
+        waiting = {each for handle in self.registry.roots() for each in book.waiting(handle)}
+        drafts = [it.id for it in book.open if isinstance(it, DraftProposal) and name in it.agents and it.id in waiting]
+        if drafts:
+            raise Refusal(Reason.CONFLICT, f"editors' proposals wait for {name}; first approve or reject {few(drafts)}")
 
     async def _finish(self, old: str, new: str) -> bool:
         names = layout.agent_names(await in_thread(self.source.names))

@@ -68,7 +68,7 @@ def open_turn_services(base: Foundation, changes: ChangeServices) -> TurnService
     stack.callback(deliverer.stopping.set)
     wiper = Wiper(store.database, base.events)
     stack.push_async_callback(wiper.close)
-    renamer = Renamer(base.source, registry, changes.operations, store, pipeline.queue, triggers)
+    renamer = Renamer(base.source, registry, changes.operations, store, pipeline.queue, triggers, changes.approvals)
     retention = Retention(store, turns, base.events, wiper)
     return TurnServices(
         runner,
