@@ -14,7 +14,7 @@ from agentsd.config import layout
 from agentsd.config.loader import Loader
 from agentsd.config.overlay import digest
 from agentsd.config.spec import Spec
-from agentsd.config.words import all_but_words, rewritten_files
+from agentsd.config.words import INSTRUCTIONS, all_but_words, rewritten_files
 from agentsd.errors import ConfigError, Reason, Refusal
 from agentsd.history.baseline import Baseline, last_served
 from agentsd.history.evidence import grounds_of
@@ -86,7 +86,7 @@ def own_effect(source: Source, handle: AgentHandle, edit: FileEdit) -> Effect:
     before = require_editable(source, handle)
     if version_of(before.spec, edit.files) != edit.was:
         raise Refusal(Reason.STALE, f"{', '.join(edit.files)} changed after this draft was made")
-    return Effect(before, _change_of(source, before, edit.files))
+    return Effect(before, _change_of(source, before, edit.files, may_replace=[INSTRUCTIONS]))
 
 
 def effects_of(source: Source, handle: AgentHandle, edit: FileEdit, readers: Sequence[str]) -> list[Effect]:
@@ -131,6 +131,10 @@ def plan_draft(
     if reading is None or any(reading.look(path) != spec.files.get(path) for path in edit.files):
         raise Refusal(Reason.STALE, f"a person is changing {', '.join(edit.files)}; try again")
     change, head = effects[0].change, source.repo.head()
+    configuration = {it.file: spec.files[it.file] for it in spec.layers.stack if it.file in edit.files}
+    if sweeping_notes(source, head, configuration):  # Its rules and model would be committed as the editor's.
+        message = f"{', '.join(configuration)} has an edit that is not committed; whoever made it must commit it first"
+        raise Refusal(Reason.CONFLICT, message)
     swept = sweeping_notes(source, head, {path: spec.files.get(path) for path in edit.files})
     return replace(
         change,
@@ -143,8 +147,11 @@ def plan_draft(
     )
 
 
-def _change_of(source: Source, before: Baseline, files: Files) -> Change:
-    """The change to one agent. Refuses one that reaches past its words."""
+def _change_of(source: Source, before: Baseline, files: Files, may_replace: Collection[str] = ()) -> Change:
+    """The change to one agent. Refuses one that reaches past its words, or drops what nobody was shown.
+
+    `may_replace` has the entries of its overlay that the editor began from, and that the diff shows.
+    """
     old, route = before.spec, source.folder.route
     by_place = {route(path).real: data for path, data in files.items()}
     linked = {path: by_place[place] for path in old.files if (place := route(path).real) in by_place}
@@ -156,6 +163,9 @@ def _change_of(source: Source, before: Baseline, files: Files) -> Change:
         if warning.file in files and warning.file != old.base_path and str(warning) not in known:
             raise ConfigError(warning.file, warning.line, warning.message)
     spec, drop, notes = dropping(found, before)
+    if lost := sorted(old.overlay.entries.keys() - spec.overlay.entries.keys() - {*may_replace}):
+        message = f"this would drop what {old.name} has written itself ({', '.join(lost)})"
+        raise Refusal(Reason.CONFLICT, f"{message}; an admin must first promote that, or roll it back")
     ledger = before.ledger if spec.base_digest == old.base_digest else Ledger()
     steps = (Step("edit", "", files, RUNTIME), *drop)
     sides = sides_of(source, before.sides, spec, Cause(), files)
