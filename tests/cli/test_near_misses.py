@@ -4,6 +4,7 @@ import pytest
 
 from support.daemon import CHAT_TOKEN, TOKEN
 from support.directory import call
+from support.provider import Answer
 from support.waiting import wait_for
 
 REFUND = 'def refund(customer: str, amount: int) -> str:\n    """Pay back."""\n    return "done"\n'
@@ -29,6 +30,27 @@ def test_a_command_inside_the_directory_says_so(cli, agents, monkeypatch):
     agents.write("bot.yaml", "model: echo\n")
     monkeypatch.chdir(agents.path)
     assert "you are inside agents.d" in cli("status").err
+
+
+def test_a_command_inside_a_langgraph_project_names_the_flag(cli, tmp_path, monkeypatch):
+    (project := tmp_path / "project").mkdir()
+    (project / "langgraph.json").write_text("{}")
+    monkeypatch.chdir(project)
+    assert "add `--dir .`" in cli("chat", "bot", "Hello").err
+
+
+@pytest.mark.slow
+def test_chat_tells_of_an_edit_that_is_rejected_while_it_runs(cli, agents, daemon, provider, monkeypatch):
+    def break_the_file(body):
+        agents.write("bot.yaml", "modle: echo\n")
+        wait_for(lambda: running.status("bot")["error"])
+        return Answer("Hello.")
+
+    agents.write("bot.yaml", provider.model())
+    provider.respond, running = break_the_file, daemon()
+    monkeypatch.setenv("AGENTSD_TOKEN", TOKEN)
+    done = cli("chat", "bot", "Hi", "--url", running.url)
+    assert done.code == 0 and done.err.count("rejected bot.yaml:1") == 1 and "(still serving " in done.err
 
 
 async def test_a_call_that_lacks_an_argument_waits_for_nobody(agents, start):

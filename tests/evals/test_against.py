@@ -50,6 +50,13 @@ def test_only_worse_fails(agents, against, lessons, verdict, code, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_comparison_with_the_same_files_says_so(agents, against):
+    assert "both sides have the same files" in against().out
+    agents.write(LESSONS, "knows 1-27")
+    assert "the same files" not in against().out
+
+
+@pytest.mark.slow
 def test_an_eval_without_cases_does_not_pass(agents, against):
     agents.write(CASES, "input,expected\n")
     done = against()

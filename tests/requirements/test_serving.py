@@ -7,6 +7,7 @@ import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
+from subprocess import PIPE, Popen
 
 import psutil
 import pytest
@@ -15,7 +16,7 @@ from agentsd.tools.packages.folders import PackageFolders
 from cluster.nodes import Cluster
 from requirements.greeting import BASE, KEYS, files, write
 from support.crowd import PLACES, file, shop_in
-from support.daemon import agentsd
+from support.daemon import AGENTSD, TOKEN, agentsd
 from support.directory import OPEN, call, modify, use
 from support.forge import Forge
 from support.internals import reconcile_all
@@ -173,9 +174,14 @@ def test_a_first_installation_does_not_keep_other_agents_from_starting(agents, d
     refused = running.post_chat("bot", "Hello")
     assert refused.status_code == 503 and "still being installed" in refused.text
     assert "bot: waiting: its packages are being installed" in running.output
-    index.flowing.set()
-    wait_for(lambda: not running.status("bot")["error"])
-    assert "greeter 1.0" in running.say("bot", call("version"))
+    assert running.status("bot")["serving"] == "Nothing serves yet, because its packages are being installed."
+    command = [*AGENTSD, "chat", "bot", call("version"), "--url", running.url]
+    with Popen(command, env=os.environ | {"AGENTSD_TOKEN": TOKEN}, stdout=PIPE, stderr=PIPE, text=True) as chat:
+        first_line = chat.stderr.readline()
+        index.flowing.set()
+        reply, warnings = chat.communicate()
+    assert "waiting for its packages" in first_line and "greeter 1.0" in reply and "rejected" not in warnings
+    assert not running.status("bot")["error"]
 
 
 @slow

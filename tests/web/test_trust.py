@@ -169,6 +169,15 @@ def test_it_outlasts_a_restart_and_a_backup_but_not_a_new_chat_token(agents, sho
     assert running.start().http.get("/v1/models", headers=ann).status_code == 401
 
 
+@pytest.mark.slow
+async def test_a_refused_origin_is_logged_once_with_the_setting(open_for, caplog):
+    http = (await open_for()).server.http
+    for port in (1, *range(1, 30)):
+        asks = {"Origin": f"http://localhost:{port}", "Access-Control-Request-Method": "GET", "Authorization": ""}
+        assert "Access-Control-Allow-Origin" not in (await http.options("/v1/models", headers=asks)).headers
+    assert caplog.text.count("'http://localhost:1'") == 1 and caplog.text.count("AGENTSD_ALLOWED_ORIGINS") == 10
+
+
 async def test_only_listed_origins_may_call_and_only_v1(open_for):
     http = (
         await open_for(settings={"allowed_origins": "HTTPS://Shop.example:443/, http://localhost:3000"})

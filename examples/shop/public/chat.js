@@ -11,12 +11,12 @@ let chat;
 
 // The daemon
 
-let session = null; // {daemon, token}, from the shop's backend
+let session = null; // {daemon, agent, token}, from the shop's backend
 
 async function api(path, { body, signal } = {}, isRepeat = false) {
   session ??= await fetch("token", { method: "POST" }).then((response) => (response.ok ? response.json() : null));
   if (!session) throw new Error("The shop could not sign you in.");
-  const response = await fetch(`${session.daemon}/v1/agents/shop/${path}`, {
+  const response = await fetch(`${session.daemon}/v1/agents/${session.agent}/${path}`, {
     method: body ? "POST" : "GET",
     headers: { Authorization: `Bearer ${session.token}`, "Content-Type": "application/json" },
     body: body && JSON.stringify(body),

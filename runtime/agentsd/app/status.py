@@ -29,6 +29,7 @@ def describe_agent(
         "commit": (handle.serving_commit or handle.commit) if state != "failed" else None,
         "error": files.error.as_dict() if files.error else None,
         "error_line": files.rejected.line if files.rejected else None,
+        "installing": bool(files.rejected and files.rejected.is_installing),
         "rebuild_count": baseline.ledger.rebuilds if baseline else 0,
         "max_rebuilds": config.open_mode.max_rebuilds if config else None,
         "reload_count": handle.state.reload_count,

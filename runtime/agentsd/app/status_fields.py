@@ -36,6 +36,8 @@ class AgentStatus(TypedDict):
     """Why the latest edit was rejected."""
     error_line: str | None
     """The text of the line in `error`, unless the file may hold a secret."""
+    installing: bool
+    """Whether it has yet to start because its packages are being installed. `error` then says so."""
     blocked: str | None
     """What keeps changes waiting, such as a merge in git."""
     pinned: str | None

@@ -15,6 +15,8 @@ def with_sentence(status: "AgentStatus") -> "AgentStatus":
 
 def what_serves(status: "AgentStatus") -> str:
     """Who gets which version, and why that is not simply what the files say."""
+    if status["installing"]:
+        return "Nothing serves yet, because its packages are being installed."
     has_no_version = status["state"] == "failed" or status["execution_mode"] is None
     if has_no_version and status["error"]:
         return f"Nothing serves, because {_rejected_place(status)} has an error and no earlier version can run."

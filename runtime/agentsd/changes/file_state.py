@@ -16,6 +16,7 @@ class Rejected:
     line: str | None = None  # the text at that place, unless it may hold a secret
     retry_seconds: float = 0  # It doubles each time that the same files are rejected.
     retry_at: float | None = None  # when they are tried again, if the reason may pass
+    is_installing: bool = False  # Nothing is known to be wrong: a start has left them to their installation.
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,8 @@ class SideRevisions:
     def source(self) -> Source:
         """The repository. Raises `InvalidInput` if there is none."""
         if self._source is None:
-            raise InvalidInput("the directory is in no git repository yet, so it has no history")
+            way_on = "`agentsd run` makes one, and commits each edit"
+            raise InvalidInput(f"the directory is in no git repository yet, so it has no history; {way_on}")
         return self._source
 
     def present(self, name: str) -> Spec:

@@ -23,6 +23,8 @@ class ComparisonBegin(TypedDict):
     cases: int
     calls: int
     """The model calls that the cache does not spare. Each round of tool calls takes one more."""
+    same_files: bool
+    """Whether both sides have the same files, apart from their cases."""
 
 
 class NotCompared(TypedDict):

@@ -15,7 +15,7 @@ from agentsd.config.spec import Spec
 from agentsd.errors import ConfigError, NotFound
 from agentsd.evals.comparison import Comparison
 from agentsd.evals.improve.run import ImproveRequest, Propose, improve
-from agentsd.evals.progress import ImproveEvent, NotCompared, Reporter, TestEvent, streamed
+from agentsd.evals.progress import ComparisonBegin, ImproveEvent, NotCompared, Reporter, TestEvent, streamed
 from agentsd.evals.runner import CaseRunner
 from agentsd.history.evidence import Difference
 
@@ -81,11 +81,18 @@ class EvalService:
             before, after = await runner.subject(was), await runner.subject(now)
             count = sum(cases.count for cases in today.cases.values())
             calls = await runner.calls_needed([before, after], chain(*today.cases.values()))
+            is_same = _without_cases(old) == _without_cases(spec)
             await reporter.tell(
-                {"event": "comparing", "agent": name, "against": commit, "cases": count, "calls": calls}
+                ComparisonBegin(
+                    event="comparing", agent=name, against=commit, cases=count, calls=calls, same_files=is_same
+                )
             )
             reporter.step = lambda: runner.done, 2 * count
             for each, cases in today.cases.items():
                 comparison = Comparison(name, each, today.base.evals[each].holdout)
                 figures = await comparison.run(runner, before, after, cases, on_difference)
                 await reporter.tell({"event": "eval", **figures})
+
+
+def _without_cases(spec: Spec) -> dict[str, bytes | None]:
+    return {path: data for path, data in spec.files.items() if path not in spec.case_paths}

@@ -86,6 +86,5 @@ def create_app(host: Host, tokens: Tokens, counters: metrics.Metrics) -> FastAPI
     settings = host.settings
     limits = BodyLimits(settings.max_request_bytes, Room(settings.max_bytes_in_flight), settings.room_timeout)
     app.add_middleware(Guard, tokens, limits)
-    if settings.allowed_origins:
-        app.add_middleware(CrossOrigin, settings.allowed_origins)
+    app.add_middleware(CrossOrigin, settings.allowed_origins)
     return app

@@ -77,7 +77,7 @@ class ConfigReloader:
                     break
         for name, spec in self._installing.items():
             state, error = self.states[name], Transient(spec.base_path, 1, "its packages are still being installed")
-            state.rejected = state.rejected or Rejected(error)
+            state.rejected = state.rejected or Rejected(error, is_installing=True)
 
     async def stop(self) -> None:
         """Cancels the work that is under way."""
@@ -115,7 +115,8 @@ class ConfigReloader:
             await self._serve_if_possible(handle)
         finally:
             del self._phases[name]
-            self._installing.pop(name, None)
+            if self._installing.pop(name, None) and (rejected := self.states[name].rejected):
+                self.states[name].rejected = replace(rejected, is_installing=False)
 
     def _note_installation(self, handle: AgentHandle, trial: Trial) -> None:
         if trial.installs and trial.patience is None and handle.name in self._phases:

@@ -5,6 +5,7 @@ import contextlib
 import json
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
@@ -25,6 +26,7 @@ from agentsd.settings import Settings
 from agentsd.telemetry.events import Events
 
 _RECALLED = 10  # messages that the prompt shows again when it opens
+_POLL_SECONDS = 0.5  # between looks at an installation
 
 
 def chat(
@@ -64,23 +66,50 @@ def chat(
         )
         client.user = user
         client.revision = f"proposal:{proposal}" if proposal else "candidate" if candidate else None
-        if status := client.get_if_allowed(agent_path(agent)):  # A chat token may not read it.
-            _warn_of_status(status, candidate)
+        status = _StatusWarnings(client, agent)
+        status.before_the_chat(wants_candidate=candidate)
         if call := confirm or decline:
             _show_reply(client.confirm(call, approved=bool(confirm)), conversation, as_json)
         elif message is not None:
             _show_reply(client.chat(agent, message, conversation), conversation, as_json)
         elif sys.stdin.isatty():
-            _prompt(client, agent, conversation)
+            _prompt(client, agent, conversation, status)
         else:
             _show_reply(client.chat(agent, sys.stdin.read().strip(), conversation), conversation, as_json)
+        status.after_a_reply()
 
 
-def _warn_of_status(status: dict[str, Any], wants_candidate: bool) -> None:
-    if status["error"]:
-        warn(f"{status['name']}: rejected {located(status['error'])}")
-    if wants_candidate and not (status["rollout"] or status["held"]):
-        warn(f"{status['name']}: no change is being rolled out, so this is the revision that everyone gets")
+class _StatusWarnings:
+    """Says why the files that were just saved are not the ones that answer. A chat token is told nothing."""
+
+    def __init__(self, client: Client, agent: str) -> None:
+        self._client, self._agent = client, agent
+        self._told: dict[str, Any] | None = None  # the last rejection
+
+    def before_the_chat(self, *, wants_candidate: bool) -> None:
+        """Waits for a first installation, and warns of a rejected edit or a missing candidate."""
+        if (status := self._read()).get("installing"):
+            warn(f"{self._agent}: waiting for its packages to be installed")
+        while status.get("installing"):
+            time.sleep(_POLL_SECONDS)
+            status = self._read()
+        self._warn_of_rejection(status)
+        if wants_candidate and status and not (status["rollout"] or status["held"]):
+            warn(f"{self._agent}: no change is being rolled out, so this is the revision that everyone gets")
+
+    def after_a_reply(self) -> None:
+        """Warns of an edit that has been rejected since the last look."""
+        with contextlib.suppress(AgentsdError):  # The reply has come, whatever has become of the daemon.
+            self._warn_of_rejection(self._read())
+
+    def _read(self) -> dict[str, Any]:
+        return self._client.get_if_allowed(agent_path(self._agent)) or {}
+
+    def _warn_of_rejection(self, status: dict[str, Any]) -> None:
+        if (error := status.get("error")) and error != self._told:
+            serving = f" (still serving {short(status['commit'])})" if status["commit"] else ""
+            warn(f"{self._agent}: rejected {located(error)}{serving}")
+        self._told = error
 
 
 def _show_reply(chunks: Iterator[Any], conversation: str, as_json: bool = False) -> dict[str, Any]:
@@ -116,7 +145,7 @@ def _exchange(client: Client, agent: str, text: str, conversation: str) -> str:
     return str(last["system_fingerprint"])
 
 
-def _prompt(client: Client, agent: str, conversation: str) -> None:
+def _prompt(client: Client, agent: str, conversation: str, status: _StatusWarnings) -> None:
     with contextlib.suppress(ImportError):
         import_module("readline")  # Gives `input` line editing and the arrow keys.
     serving = None
@@ -131,6 +160,7 @@ def _prompt(client: Client, agent: str, conversation: str) -> None:
                 before, serving = serving, _exchange(client, agent, text, conversation)
                 if before and serving != before:
                     say(f"(the configuration changed: now at {short(serving)})", "cyan")
+                status.after_a_reply()
         except EOFError:
             return say()
         except KeyboardInterrupt:

@@ -67,7 +67,7 @@ def _print_remarks(status: dict[str, Any]) -> None:
     def remark(text: str, color: str | None = None) -> None:
         say(f"{status['name']}: {text}", color)
 
-    if status["error"]:
+    if status["error"] and not status.get("installing"):
         remark(f"rejected {located(status['error'])}", "red")
     if status["blocked"]:
         remark(f"waiting: {status['blocked']}", "yellow")

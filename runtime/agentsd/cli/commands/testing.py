@@ -83,6 +83,9 @@ def _follow(name: str, events: Iterator[dict[str, Any]], findings: Findings, sho
                 calls = f"{event['calls']:,} model calls, and one more for each round of tool calls"
                 what = f"comparing {event['cases']:,} cases with {event['against'][:7]}"
                 show(f"{name}: {what}; that takes {calls if event['calls'] else 'no model call'}", "cyan")
+                if event.get("same_files"):
+                    way_on = f"the daemon commits each save, and `agentsd log {name}` lists earlier commits"
+                    show(f"  both sides have the same files; {way_on}", "yellow")
             case "eval":
                 show_eval(findings.evals[-1], show)
             case "not_compared":

@@ -26,6 +26,9 @@ def open_folder(settings: Settings) -> Folder:
     if not settings.dir.is_dir():
         if settings.dir.absolute().parent.name == settings.dir.name:
             raise NotFound(f"you are inside {settings.dir.name}; go up a folder, or add `--dir .`")
+        if settings.dir.name == "agents.d" and (settings.dir.parent / "langgraph.json").is_file():
+            ways_on = "add `--dir .`, once `agentsd init --from langgraph.json` has made its agents"
+            raise NotFound(f"there is no directory {settings.dir}, but a LangGraph project; {ways_on}")
         raise NotFound(f"there is no directory {settings.dir}; make one with `agentsd init`, or name it with --dir")
     return folder_at(settings.agents_dir, settings)
 
