@@ -13,6 +13,7 @@ import { can } from "../session.js";
 export function agentHeading(agent) {
   return [
     h("div.heading", {}, h("h1", {}, agent.name, " ", stateBadge(agent)), h("div.buttons", {}, actions(agent))),
+    h("p.muted", {}, agent.serving),
     definitions("facts", {
       Serving: serving(agent),
       Model: agent.model ?? "none",
