@@ -45,7 +45,7 @@ spec:
               value: "60"
           envFrom:
             - secretRef:
-                name: agentsd # Holds AGENTSD_FOLLOW, the tokens, the providers' keys and any AGENTSD_OIDC_*.
+                name: agentsd # Holds AGENTSD_FOLLOW, the tokens, the providers' keys and the sign-in settings.
           ports:
             - name: http
               containerPort: 8417

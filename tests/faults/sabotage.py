@@ -79,10 +79,6 @@ def does_nothing(_):
     return lambda *_: None
 
 
-def writes_nothing(begin_append):
-    return lambda *arguments: does_nothing(begin_append(*arguments))
-
-
 def with_newest_tools(run_tool):
     def run(context, call):
         context.agent.tools = context.agent.caller.handle.revision.resources.tools
@@ -100,7 +96,7 @@ def hoarding(swap):
 DEFECTS = {
     "forgets its intent": (_WRITER + "_unfinished", does_nothing),
     "commits nothing": (_WRITER + "advance", does_nothing),
-    "stores nothing": ("agentsd.store.conversations.log:Conversations._begin_append", writes_nothing),
+    "stores nothing": ("agentsd.store.conversations.appending:Append.write", does_nothing),
     "runs the newest tools": ("agentsd.turns.loop:run_tool", with_newest_tools),
     "keeps retired servers": ("agentsd.tools.mcp.pool:Pool.release", does_nothing),
     "hoards memory": (_PIPELINE + "swap", hoarding),

@@ -23,7 +23,7 @@ from agentsd.changes.planners import rollback
 from agentsd.config.overlay import Overlay
 from agentsd.errors import Refusal
 from agentsd.history.ledger import Ledger
-from agentsd.store.conversations.log import Conversations
+from agentsd.store.conversations.appending import Append
 from faults.reference import Reference, SharedReference, Version
 from support import internals
 from support.changing import DONE, OVERLAY
@@ -387,13 +387,10 @@ def let_the_overlay_outrank_people(monkeypatch):
 
 
 def drop_replies(monkeypatch):
-    honest = Conversations._begin_append
-
-    def dropping(self, agent, name, new, *more):
-        write = honest(self, agent, name, new, *more)
-        return (lambda connection: None) if new[-1].content.startswith("[echo") else write
-
-    monkeypatch.setattr(Conversations, "_begin_append", dropping)
+    honest = Append.write
+    monkeypatch.setattr(
+        Append, "write", lambda self, db: None if self.new[-1].content.startswith("[echo") else honest(self, db)
+    )
 
 
 WRONG = "the wrong instructions are live"

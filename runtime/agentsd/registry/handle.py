@@ -14,7 +14,7 @@ from agentsd.history.sides.state import Rollout, Sides
 if TYPE_CHECKING:  # A command that only reads has handles without revisions, and so needs no models or tools.
     from agentsd.agent.revision import Revision
     from agentsd.conversation.message_fields import Side
-from agentsd.conversation.turn import Turn
+    from agentsd.conversation.turn import Turn
 
 
 @dataclass(frozen=True)
