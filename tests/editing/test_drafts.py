@@ -255,6 +255,9 @@ async def test_a_chat_with_a_proposal_streams_remembers_and_runs_no_tool(team, a
     assert "does not run in a rehearsal" in await team.says(call("pay"), "try", "abe", revision)
     assert "I see 5 messages" in await team.says("And?", "try", "abe", revision)
     assert "I see 1 message" in await team.says("And?", "try", "eva", revision)
+    await team.says(conversation="c", user="ann")
+    await team.http.delete("/api/users/ann")
+    assert "I see 1 message" in await team.says("And?", "try", "abe", revision)
     streamed = await team.reply("Hi", who="eva", revision=revision, stream=True)
     assert "Answer in haiku." in streamed.text and streamed.text.endswith("data: [DONE]\n\n")
     assert (await team.reply(who="eva", revision="proposal:0123456789")).status_code == 404

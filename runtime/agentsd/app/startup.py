@@ -185,6 +185,7 @@ async def _open_change_services(base: Foundation, *, require_key: bool) -> Chang
         stack.push_async_callback(syncer.stop)
     stack.push_async_callback(approvals.drain)
     stack.callback(events.subscribe(approvals.on_event))
+    stack.callback(events.subscribe(editing.chats.on_event))
     origins = EntryOrigins(source, base.git)
     past = PastRevisions(source, base.git, builder, settings.mcp_connect_seconds)
     return ChangeServices(

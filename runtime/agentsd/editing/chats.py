@@ -15,6 +15,7 @@ from agentsd.conversation.graph_state import GraphState
 from agentsd.conversation.message import Message
 from agentsd.conversation.request import TurnRequest
 from agentsd.evals.budget import EvalBudget
+from agentsd.telemetry.events import Event
 
 _CHATS, _SECONDS = 100, 3600
 
@@ -37,6 +38,11 @@ class TrialChats:
 
     _revisions: SideRevisions
     _recent: TTLCache[str, _Chat] = field(default_factory=lambda: TTLCache(_CHATS, _SECONDS))
+
+    def on_event(self, event: Event) -> None:
+        """Forgets the recent chats at an erasure, since a tool's result in one may quote that user."""
+        if event.kind == "erased":
+            self._recent.clear()
 
     async def say(self, spec: Spec, commit: str, who: str, request: TurnRequest, events: TurnEvents | None) -> Tried:
         """Takes a turn with `spec`, on the budget of its evals. Raises `AgentsdError`."""

@@ -84,14 +84,14 @@ class Editing:
 
     def __post_init__(self) -> None:
         self._source = self.pipeline.source
-        self._chats = TrialChats(self.revisions)
+        self.chats = TrialChats(self.revisions)
 
     async def chat(self, handle: AgentHandle, draft: Draft, who: Person, request: TurnRequest) -> Tried:
         """Takes a turn with the agent as a draft would make it."""
         edit = await self._edit_of(handle, draft)
         spec = (await self._planned(partial(own_effect, self._source, handle, edit))).change.served
         assert spec
-        return await self._chats.say(spec, DRAFT, who.name, request, None)
+        return await self.chats.say(spec, DRAFT, who.name, request, None)
 
     async def chat_with_proposal(
         self, handle: AgentHandle, proposal_id: str, who: Person, request: TurnRequest, events: TurnEvents | None
@@ -103,7 +103,7 @@ class Editing:
         else:
             spec = handle.sides().latest.with_entries(proposal.applied_to(handle.sides().latest.overlay.entries))
         assert spec
-        return (await self._chats.say(spec, proposal.commit.id, who.name, request, events)).end
+        return (await self.chats.say(spec, proposal.commit.id, who.name, request, events)).end
 
     async def reach(self, handle: AgentHandle, proposal_id: str, who: Person) -> Reach:
         """Which share of customers would get a proposal, whether a person or the agent has made that."""
