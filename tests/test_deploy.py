@@ -181,3 +181,8 @@ def test_the_workflow_holds_a_pull_request_to_the_checks(forge, provider, tmp_pa
     assert done.returncode == code and shown in done.stdout + summary.read_text(), done.stdout
     assert "have no cases: <code>unchecked</code>" in summary.read_text()
     assert ("| **unclear** | 0 of 1 | 1 of 1 |" in summary.read_text()) == (code == 0)
+
+
+def test_no_message_advises_a_package_name_that_is_on_no_index():
+    sources = (Path(__file__).parents[1] / "runtime").rglob("*.py")
+    assert [file.name for file in sources if "agentsd[" in file.read_text()] == []

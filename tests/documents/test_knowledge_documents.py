@@ -108,7 +108,7 @@ async def test_without_the_extra_the_warning_says_to_install_it(knowing, tmp_pat
         (tmp_path / f"{name}.py").write_text("raise ModuleNotFoundError")
     monkeypatch.syspath_prepend(tmp_path)
     runtime = await knowing({name: sample(name) for name in ("handbook.pdf", "chromium.html")})
-    assert ["install agentsd[documents]" in each for each in warnings(runtime).values()] == [True, True]
+    assert ["pip install '.[documents]'" in each for each in warnings(runtime).values()] == [True, True]
     assert [each["file"] for each in await found(runtime, "toaster")] == ["help/chromium.html"]
 
 

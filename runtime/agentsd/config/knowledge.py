@@ -123,7 +123,7 @@ def _document(reader: DocumentReader, kind: Kind, path: str, data: bytes) -> tup
         raise ConfigError(path, 1, str(error)) from None
     source = _page(path, data)[0] if kind == "html" else None
     if extract.cause:
-        if source and "agentsd[documents]" in extract.cause:
+        if source and ".[documents]" in extract.cause:
             return source, f"{extract.cause}. It is searched with its tags"
         return None, f"{extract.cause}. {_LEFT_OUT}"
     digest = source.digest if source else hashlib.sha256(data).hexdigest()[:32]

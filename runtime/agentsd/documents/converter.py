@@ -94,7 +94,7 @@ def _converted(kind: str, data: bytes) -> dict[str, Any]:
     except _Refused as refusal:
         return {"cause": str(refusal)}
     except ImportError:
-        return {"cause": "needs the extra `documents`; install agentsd[documents]"}
+        return {"cause": "needs an extra; in agentsd's source folder, run pip install '.[documents]'"}
     except MemoryError:
         return {"cause": f"expands past the limit of {MOST_MEMORY_BYTES:,} bytes of memory"}
     except RecursionError:

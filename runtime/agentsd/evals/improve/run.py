@@ -63,7 +63,7 @@ async def improve(revisions: SideRevisions, request: ImproveRequest, propose: Pr
         await in_own_thread(lambda: import_module("agentsd.evals.improve.search"))
     except ModuleNotFoundError:
         raise InvalidInput(
-            "improve needs the package gepa: install agentsd with its extra, `agentsd[improve]`"
+            "improve needs the package gepa; in agentsd's source folder, run pip install '.[improve]'"
         ) from None
     await _Run(revisions, request, propose, reporter, live.baseline.sides).run()
 

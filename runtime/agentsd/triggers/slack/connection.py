@@ -44,7 +44,7 @@ def _require_sdk() -> None:
     try:
         import_module("slack_sdk.socket_mode.aiohttp")
     except ModuleNotFoundError:
-        raise Unavailable("Slack needs slack-sdk: install agentsd with its extra, `agentsd[slack]`") from None
+        raise Unavailable("Slack needs an extra; in agentsd's source folder, run pip install '.[slack]'") from None
 
 
 async def _client(config: TriggerConfig, environment: Environment) -> "AsyncWebClient":
