@@ -299,3 +299,28 @@ async def test_the_model_pauses_for_a_confirmation_and_keeps_a_persons_promise(a
     with capsys.disabled():
         print(f"\n  asked: {asked['arguments']}\n  then: {resumed}\n  later: {later or later.waiting}")
     assert asked["arguments"] == {"order": 7} and resumed.text and "RT-5521" in later.text
+
+
+async def test_an_editors_draft_is_tried_has_evidence_and_serves(agents, serve, capsys):
+    items = ("shoes", "a book", "a lamp", "a coat", "a mug", "a desk")
+    cases = "".join(
+        f"- {{say: 'How many days do I have to return {it}?', expect: {{contains: '14'}}}}\n" for it in items
+    )
+    agents.write("evals/returns.yaml", cases)
+    agents.write("policy.md", "Every item can be returned within 30 days. Answer in five words.\n")
+    own = (
+        base_file("[{file: policy.md}]").partition("execution_mode")[0].replace('"max_tokens": 80', '"max_tokens": 20')
+    )
+    agents.write("bot.yaml", own + "evals: {returns: {cases: evals/returns.yaml}}\n")
+    server, question = await serve(max_parallel_checks=1), "How many days do I have to return a hat?"
+    bot, files = server.runtime["bot"], {"policy.md": agents.read("policy.md").replace("30", "14")}
+    proposal = await bot.propose("The policy has changed.", files=files, by="Eva")
+    tried = await server.chat(question, None, headers={"X-Agentsd-Revision": f"proposal:{proposal}"})
+    [comparison] = (await bot.proposals())[0]["evidence"]["evals"]
+    replies = [tried.json()["choices"][0]["message"]["content"], (await bot.send(question, "before")).text]
+    await bot.approve(proposal)
+    replies.append((await bot.send(question, "after")).text)
+    with capsys.disabled():
+        print(replies, {key: comparison[key] for key in ("passed_before", "passed", "verdict")})
+    assert ["14" in each for each in replies] == [True, False, True]
+    assert comparison["passed"] > comparison["passed_before"]
