@@ -58,6 +58,7 @@ async def test_only_words_can_be_drafted(team, agents, shop):
         answer = await team.http.post("/api/agents/bot/proposals", json={"files": {path: "x"}, "reason": "r"})
         assert answer.status_code in (400, 403), path
     assert "is empty" in await team.propose({"prompts/policy.md": " "}, status=400)
+    assert "remove the page" in await team.propose({"help/returns.md": ""}, status=400)
     assert "can't be removed" in await team.propose({"prompts/policy.md": None}, status=400)
     assert "left out" in await team.propose({"skills/refund/SKILL.md": "No header."}, status=400)
     assert "returns.csv:" in await team.propose({"evals/returns.csv": "input,expected\n,1\n"}, status=400)

@@ -48,6 +48,8 @@ def edit_of(source: Source, spec: Spec, draft: Draft) -> FileEdit:
         if draft.versions.get(name, old and old.version) != (old and old.version):
             what = "was removed" if old is None else "was changed" if draft.versions[name] else "was added"
             raise Refusal(Reason.STALE, f"{name[:200]} {what} by someone else after this draft was begun")
+        if text is not None and not text.strip() and (old is None or (old.kind == "knowledge" and text != old.text)):
+            raise InvalidInput(f"{name[:200]} is empty; write its text, or remove the page")
         if old is None:
             _require_new_file(source, spec, name, text, files)
             files[name] = (text or "").encode()
