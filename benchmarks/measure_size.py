@@ -129,7 +129,10 @@ class Trial:
 
         routes = json.loads(await ask("GET", "/api/openapi.json"))["paths"]
         parts = {"name": "bot", "conversation": "c7", "user": "user-7", "revision": "HEAD", "digest": "0"}
+        parts |= {"path": "instructions", "proposal": "0"}
         reads = {f"GET {path.removeprefix('/api')}": path.format(**parts) for path in routes if "get" in routes[path]}
+        reads |= {name: f"{path}?user=user-7" for name, path in reads.items() if path.startswith("/v1/agents/")}
+        reads["GET /conversations/export"] += "?agent=bot&conversation=c7"
         conversations, users = itertools.count(self.site.count // 2), itertools.count(10)
         return {
             **{name: get(path) for name, path in (reads | SEARCHES | MORE_READS).items()},
