@@ -167,7 +167,7 @@ async def test_an_edit_during_the_search_makes_it_stale(learner, desk, provider,
         (lambda base: base.replace(", editable: true", ""), "has no editable part"),
         (lambda base: base.partition("evals:")[0], "has no cases"),
         (lambda base: base.replace(".csv}", ".csv, holdout: 0.02}"), "too few to show"),
-        (lambda base: base, r"agentsd\[improve\]"),
+        (lambda base: base, r"pip install '\.\[improve\]'"),
     ],
 )
 async def test_it_says_beforehand_what_it_lacks(agents, learner, save, provider, monkeypatch, change, words):
