@@ -335,6 +335,53 @@ def chat(*texts):
     return [{"role": "assistant" if number % 2 else "user", "content": text} for number, text in enumerate(texts)]
 
 
+CONSENT = {
+    "a test": 'act("paid") if interrupt("Pay?") else None',
+    "a variable": 'ok = interrupt("Pay?"); not ok or act("paid")',
+    "a comparison": '(ok := interrupt("Pay?")) is True and act("paid")',
+    "a helper": 'confirm("Pay?") and act("paid")',
+    "a subgraph": "line(inner).compile().invoke(state)",
+    "a key of the state": 'return {"approved": interrupt("Pay?")}',
+}
+TILL = """
+    class State(MessagesState):
+        approved: bool | None
+
+    def confirm(text):
+        return interrupt(text)
+
+    def inner(state):
+        if interrupt("Pay?"):
+            act("paid")
+
+    def ask(state):
+        ASK
+
+    def end(state):
+        if state.get("approved"):
+            act("paid")
+        return reply("Over.", approved=None)
+
+    graph = line(ask, end, state=State)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("code", CONSENT.values(), ids=CONSENT)
+async def test_an_answer_that_is_only_tested_must_be_a_yes_or_a_no(run, code):
+    shop = await run(changed(TILL, "ASK", code))
+    assert await shop.say("pay", "How much is shipping?") == "That answer does not fit: please say yes or no\n\nPay?"
+    assert await shop.say("No, too dear.") == "Over." and shop.acts == []
+    assert await shop.say("pay", "Yes, please") == "Over." and shop.acts == ["paid"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("code", ['name = interrupt("Who?"); name and act(name)', 'act(interrupt("Who?") or "nobody")'])
+async def test_an_answer_that_is_also_read_stays_text(run, code):
+    shop = await run(changed(TILL, "ASK", code))
+    assert await shop.say("hi", "Ann") == "Over." and shop.acts == ["Ann"]
+
+
 @pytest.mark.slow
 async def test_nothing_but_her_own_consent_is_taken_for_one(run, provider):
     shop = await run(PAYS, yaml="users: {}\n")

@@ -148,6 +148,10 @@ class Progress(TypedDict):
     checkpoints: NotRequired[str]
 
 
+YES_OR_NO = {"type": "boolean"}
+"""The schema of a question that asks for consent."""
+
+
 class Pause(TypedDict):
     """Why a run has stopped before its end."""
 

@@ -7,11 +7,13 @@ from typing import Any
 from agentsd.config.json_schema.output_schema import as_json
 from agentsd.config.overlay import digest
 from agentsd.conversation.graph_state import Question
-from agentsd.tools.python.wire import Answer
+from agentsd.tools.python.wire import YES_OR_NO, Answer
 
 _POLITE = r"(?:[\s,.!]+(?:please|thanks|thank you))?[\s.!]*"
 _YES = re.compile(
-    rf"(?:yes|y|yeah|yep|ok|okay|sure|true|go ahead|go on|accept|approved?|confirm(?:ed)?){_POLITE}", re.I
+    r"(?:yes|y|yeah|yep|ok|okay|sure|true|go ahead|go on|accept|approved?|confirm(?:ed)?"
+    rf"|ja|oui|sí|sì|sim|tak|да){_POLITE}",
+    re.I,
 )
 _NO = re.compile(rf"(?:no|n|nope|false|cancel|stop|reject(?:ed)?|declined?|deny|denied){_POLITE}", re.I)
 _BEGINS_WITH_NO = re.compile(
@@ -63,7 +65,7 @@ def _in_schema(question: Question, given: Any, text: str) -> Any:
             return json.loads(as_json(form, question.schema or {}))
         except ValueError as error:
             misfit = misfit or str(error)
-    raise AnswerMisfit(misfit)
+    raise AnswerMisfit("please say yes or no" if question.schema == YES_OR_NO else misfit)
 
 
 def _review(asked: Any, given: Any, text: str) -> Any:

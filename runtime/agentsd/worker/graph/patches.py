@@ -1,13 +1,18 @@
-"""Changes to LangGraph, in this worker alone, by which any graph works on a saver that keeps no older checkpoints.
+"""Changes to LangGraph, in this worker alone: any graph works without older checkpoints, and its questions are seen.
 
 They are made on the classes, since a subgraph that a tool or a closure holds can't be reached from outside.
 """
 
 import contextlib
-from collections.abc import Generator
+import sys
+from collections.abc import Generator, Sequence
 from typing import Any
 
+from langgraph.errors import GraphInterrupt
 from langgraph.pregel._loop import PregelLoop
+from langgraph.types import Interrupt, interrupt
+
+from agentsd.worker.graph.consent import CONSENTS
 
 
 def patch_langgraph() -> None:
@@ -25,6 +30,14 @@ def patch_langgraph() -> None:
         )
     # A subgraph with `checkpointer=False` would otherwise fail, as it waits for a checkpoint that it never put.
     PregelLoop._put_checkpoint_fut = _Done()  # type: ignore[assignment]
+    GraphInterrupt.__init__ = _init_noting_consent  # type: ignore[method-assign]
+
+
+def _init_noting_consent(self: GraphInterrupt, interrupts: Sequence[Interrupt] = ()) -> None:
+    Exception.__init__(self, interrupts)
+    raiser = sys._getframe(1)
+    if raiser.f_code is interrupt.__code__ and (consents := CONSENTS.get(None)):
+        consents.note(interrupts[0], raiser.f_back)
 
 
 class _Done:

@@ -70,6 +70,12 @@ class Shape:
                 _collect_classes(getattr(graph.channels[key], "ValueType", None), found)
         return {name: each for each in found if is_data_class(each) for name in (class_name(each), each.__name__)}
 
+    @cached_property
+    def bool_keys(self) -> set[str]:
+        """The keys that its state, or a subgraph's, declares as a bool."""
+        channels = (each for graph in self._graphs for each in graph.channels.items())
+        return {key for key, channel in channels if _value_type(channel) in (bool, bool | None)}
+
     def type_digest(self, key: str) -> str:
         """Changes with the type that a key is declared with."""
         return self._adapter(key)[1]
@@ -91,10 +97,7 @@ class Shape:
         return [self.graph, *(each for _, each in self.graph.get_subgraphs(recurse=True) if isinstance(each, Pregel))]
 
     def _declared(self, key: str) -> Any:
-        declared = getattr(self.graph.channels.get(key), "ValueType", Any)
-        while getattr(origin := typing.get_origin(declared), "__name__", getattr(origin, "_name", "")) in _WRAPPERS:
-            declared = typing.get_args(declared)[0]
-        return declared
+        return _value_type(self.graph.channels.get(key))
 
     def _adapter(self, key: str) -> tuple[TypeAdapter[Any] | None, str]:
         if key not in self._adapters:
@@ -131,6 +134,13 @@ def required_fields(kind: type) -> list[str]:
         return [name for name, field in kind.model_fields.items() if field.is_required()]
     fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
     return [it.name for it in fields if it.init and it.default is it.default_factory is dataclasses.MISSING]
+
+
+def _value_type(channel: object) -> Any:
+    declared = getattr(channel, "ValueType", Any)
+    while getattr(origin := typing.get_origin(declared), "__name__", getattr(origin, "_name", "")) in _WRAPPERS:
+        declared = typing.get_args(declared)[0]
+    return declared
 
 
 def _collect_classes(hint: Any, found: set[type]) -> None:
