@@ -7,7 +7,7 @@ import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
-from subprocess import PIPE, Popen
+from subprocess import PIPE, Popen, check_output
 
 import psutil
 import pytest
@@ -175,8 +175,11 @@ def test_a_first_installation_does_not_keep_other_agents_from_starting(agents, d
     assert refused.status_code == 503 and "still being installed" in refused.text
     assert "bot: waiting: its packages are being installed" in running.output
     assert running.status("bot")["serving"] == "Nothing serves yet, because its packages are being installed."
+    variables = os.environ | {"AGENTSD_TOKEN": TOKEN}
+    table = check_output([*AGENTSD, "status", "bot", "--url", running.url], env=variables, text=True)
+    assert table.splitlines()[1].split()[:2] == ["bot", "installing"]
     command = [*AGENTSD, "chat", "bot", call("version"), "--url", running.url]
-    with Popen(command, env=os.environ | {"AGENTSD_TOKEN": TOKEN}, stdout=PIPE, stderr=PIPE, text=True) as chat:
+    with Popen(command, env=variables, stdout=PIPE, stderr=PIPE, text=True) as chat:
         first_line = chat.stderr.readline()
         index.flowing.set()
         reply, warnings = chat.communicate()

@@ -128,7 +128,9 @@ def _print_sync(sync: Mapping[str, Any]) -> None:
 def _row(status: dict[str, Any]) -> list[object]:
     cap = "" if status["max_rebuilds"] is None else f"/{status['max_rebuilds']}"
     return [
-        *(status[key] or "-" for key in ("name", "state", "execution_mode", "model")),
+        status["name"],
+        "installing" if status.get("installing") else status["state"],
+        *(status[key] or "-" for key in ("execution_mode", "model")),
         short(status["commit"]),
         ",".join(status["overlay"]) or "-",
         f"{status['rebuild_count']}{cap}",

@@ -3,7 +3,8 @@
 import { age, badge, commitLink, count, h, href, link, short } from "./dom.js";
 import { callout } from "./parts.js";
 
-export function stateBadge({ state, failing }) {
+export function stateBadge({ state, failing, installing }) {
+  if (installing) return badge("installing", "warn");
   if (state === "running" && failing) return badge("failing", "bad");
   return badge(state, { running: "good", suspended: "warn" }[state] ?? "bad");
 }

@@ -16,6 +16,7 @@ const partsThatAreDown = (agent) =>
   [...Object.entries(agent.mcp_servers), ...Object.entries(agent.triggers)].filter(([, part]) => part.error);
 
 export function isBroken(agent) {
+  if (agent.installing) return false;
   if (agent.state === "failed" || agent.error || agent.failing) return true;
   const lacksNode = Object.values(agent.nodes ?? {}).includes(null);
   return lacksNode || partsThatAreDown(agent).length > 0 || Object.keys(agent.stuck_calls).length > 0;
@@ -39,7 +40,7 @@ export function troubles(agent) {
   const { suspended, mission } = agent;
   const toRollout = link(href("agents", agent.name, "rollout"), "See the rollout");
   return [
-    agent.error && rejectedEdit(agent),
+    agent.error && !agent.installing && rejectedEdit(agent),
     agent.failing && failingTurns(agent),
     agent.blocked && callout("warn", "Waiting for git", `: ${agent.blocked}`),
     suspended && callout("warn", "Suspended", ` by ${suspended.by}`, suspended.reason && `: ${suspended.reason}`),
