@@ -1,4 +1,4 @@
-"""No backup holds a secret that a waiting call, a user's token or a graph's state has."""
+"""No backup holds a secret that a waiting call, a user's token, a graph's state or its store has."""
 
 import gzip
 import json
@@ -26,7 +26,9 @@ class State(MessagesState):
 
 async def keep(state, config, store):
     user = config["configurable"]["langgraph_auth_user"]
-    await store.aput(("keys",), "k", {"key": os.environ["SHOP_TOKEN"]})
+    earlier = await store.aget(("keys",), "k")
+    hers = [*(earlier.value["hers"] if earlier else ()), user["token"]]
+    await store.aput(("keys",), "k", {"key": os.environ["SHOP_TOKEN"], "hers": hers})
     kept = state.get("kept") or ["socks", os.environ["SHOP_CODE"], user["token"]]
     return {"kept": kept, "messages": [AIMessage(f"{kept[0]} {len(kept[1])}")]}
 
@@ -62,7 +64,7 @@ async def test_a_graphs_secrets_stay_with_the_graph(api, run, start, command, mo
     monkeypatch.setenv("SHOP_CODE", "hush-open-sesame")  # Only its use in the file makes it a secret.
     monkeypatch.setenv("SHOP_TOKEN", "hush-value-123")
     shop = await run(KEEPER, yaml=ME + "secrets: {code: {value: '${SHOP_CODE}', tools: [me]}}\n")
-    assert await shop.say("Hi", "Again", user=ann(1)) == "socks 16"
+    assert await shop.say("Hi", user=ann(1)) == await shop.say("Again", user=ann(3)) == "socks 16"
     monkeypatch.delenv("SHOP_CODE")  # A command may lack the daemon's variables.
     here = ("--dir", shop.agents.path)
     await command("backup", FILE, *here)

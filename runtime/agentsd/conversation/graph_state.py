@@ -146,18 +146,14 @@ class GraphState:
 
     def masked(self, text: str) -> str:
         """A text of this state, with `[secret]` for each of its `secrets`."""
-        for secret in self.secrets:
-            text = text.replace(secret, "[secret]")
-        return text
+        return masked(text, self.secrets)
 
     def noting_secrets(self, known: Collection[str]) -> Self:
         """The state, whose `secrets` are those of the `known` ones, and of its own, that it holds now."""
         if not (candidates := {*known, *self.secrets}):
             return self
         texts = [*self._encoded(), json.dumps(self._edited_messages(), ensure_ascii=False)]
-        written = {secret: json.dumps(secret, ensure_ascii=False)[1:-1] for secret in candidates}
-        found = sorted(secret for secret in candidates if any(written[secret] in text for text in texts))
-        return replace(self, secrets=sorted(found, key=len, reverse=True))
+        return replace(self, secrets=secrets_in(texts, candidates))
 
     def texts(self) -> list[str]:
         """All the texts in it. Blocks for a large state."""
@@ -184,6 +180,20 @@ def shown(encoded: str, clean: Callable[[str], str] = str) -> Any:
     """An encoded value as plain data, without the names of its classes."""
     data = json.loads(encoded, object_hook=lambda each: each["value"] if TYPE in each else each)
     return as_plain_data(data, otherwise=None, clean=clean)
+
+
+def secrets_in(encoded: Sequence[str], candidates: Collection[str]) -> list[str]:
+    """Those of the candidates that any of these encoded values holds, the longest first."""
+    written = {secret: json.dumps(secret, ensure_ascii=False)[1:-1] for secret in candidates}
+    found = sorted(secret for secret in written if any(written[secret] in text for text in encoded))
+    return sorted(found, key=len, reverse=True)
+
+
+def masked(text: str, secrets: Sequence[str]) -> str:
+    """The text with `[secret]` for each of these."""
+    for secret in secrets:
+        text = text.replace(secret, "[secret]")
+    return text
 
 
 def texts_in(encoded: str) -> list[str]:

@@ -3,11 +3,12 @@
 import json
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from sqlalchemy import Connection, Table, delete, inspect, select, tuple_, update
+from sqlalchemy import Connection, Row, Table, delete, inspect, select, tuple_, update
 
-from agentsd.conversation.graph_state import TYPE, GraphState
+from agentsd.conversation.graph_state import TYPE, GraphState, masked
 from agentsd.store.calls import drop_secret_attributes
 from agentsd.store.tables import graph_states, store_items, user_tokens
 
@@ -26,22 +27,27 @@ def remove_secrets(db: Connection, scrub: Scrub, secret_attributes: Collection[s
         if not json.loads(row.attributes).keys().isdisjoint(secret_attributes):
             # Without the value it would fail its tools, and a page can get a new one.
             db.execute(delete(user_tokens).where(user_tokens.c.hash == row.hash))
-    _rewrite(db, graph_states, "body", lambda body: _masked_state(body, scrub))
-    _rewrite(db, store_items, "value", lambda value: _masked_text(value, scrub))
+    _rewrite(db, graph_states, partial(_masked_state, scrub=scrub))
+    _rewrite(db, store_items, partial(_masked_item, scrub=scrub))
 
 
-def _rewrite(db: Connection, table: Table, column: str, change: Scrub) -> None:
-    """Changes a column one row at a time, since each may be large."""
+def _rewrite(db: Connection, table: Table, change: Callable[[Row[Any]], dict[str, Any]]) -> None:
+    """Changes one row at a time, since each may be large."""
     for place in db.execute(select(*table.primary_key)).all():
         here = tuple_(*table.primary_key) == tuple(place)
-        old = db.execute(select(table.c[column]).where(here)).scalar_one()
-        if (new := change(old)) != old:
-            db.execute(update(table).where(here).values({column: new}))
+        row = db.execute(select(table).where(here)).one()
+        if new := {column: value for column, value in change(row).items() if value != getattr(row, column)}:
+            db.execute(update(table).where(here).values(new))
 
 
-def _masked_state(body: str, scrub: Scrub) -> str:
-    state = GraphState.from_json(body)
-    return _masked_text(replace(state, secrets=[]).as_json(), lambda text: scrub(state.masked(text)))
+def _masked_state(row: Row[Any], scrub: Scrub) -> dict[str, Any]:
+    state = GraphState.from_json(row.body)
+    return {"body": _masked_text(replace(state, secrets=[]).as_json(), lambda text: scrub(state.masked(text)))}
+
+
+def _masked_item(row: Row[Any], scrub: Scrub) -> dict[str, Any]:
+    secrets = json.loads(row.secrets or "[]")
+    return {"value": _masked_text(row.value, lambda text: scrub(masked(text, secrets))), "secrets": None}
 
 
 def _masked_text(text: str, scrub: Scrub) -> str:
@@ -52,8 +58,8 @@ def _masked_text(text: str, scrub: Scrub) -> str:
         data = None
     if data is None:
         return scrub(text)
-    masked = _masked(data, scrub)
-    return text if masked == data else json.dumps(masked, separators=(",", ":"))
+    clean = _masked(data, scrub)
+    return text if clean == data else json.dumps(clean, separators=(",", ":"))
 
 
 def _masked(data: Any, scrub: Scrub) -> Any:
@@ -63,6 +69,6 @@ def _masked(data: Any, scrub: Scrub) -> Any:
         return [_masked(each, scrub) for each in data]
     if not isinstance(data, dict):
         return data
-    masked = {scrub(key): _masked(each, scrub) for key, each in data.items()}
+    clean = {scrub(key): _masked(each, scrub) for key, each in data.items()}
     # An object that LangGraph has packed, such as a URL, has the secret in its bytes too.
-    return masked["value"] if data.get(TYPE) == "library" and masked != data else masked
+    return clean["value"] if data.get(TYPE) == "library" and clean != data else clean

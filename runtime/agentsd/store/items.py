@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, tuple_, update
 
 from agentsd.config.overlay import digest
-from agentsd.conversation.graph_state import shown, texts_in
+from agentsd.conversation.graph_state import masked, secrets_in, shown, texts_in
 from agentsd.errors import TurnError
 from agentsd.store.database import Database
 from agentsd.store.memory import WHOLE_AGENT
@@ -33,6 +33,7 @@ class Item:
     updated: float = 0
     lifetime: float | None = None  # seconds from its last use
     writers: tuple[str, ...] = ()  # the users whose turns have put it
+    secrets: tuple[str, ...] = ()  # those in its value, which are masked wherever it is shown or copied
 
     @property
     def digest(self) -> str:
@@ -89,8 +90,10 @@ class Items:
             if count >= room.items or used + size > room.bytes:
                 raise TurnError(f"the store is full: it holds {room.items:,} items or {room.bytes:,} bytes in a scope")
             writers = sorted({*item.writers, *(json.loads(old.writers) if old else ())})
+            secrets = secrets_in([item.value], [*item.secrets, *(_secrets(old) if old else ())])
             times = {"created": old.created if old else now, "updated": now, "lifetime": item.lifetime}
             row = {"agent": agent, "scope": scope, "value": value, "size": size, "writers": json.dumps(writers)}
+            row["secrets"] = json.dumps(secrets) if secrets else None
             db.execute(
                 insert(store_items).values(**row, **place, **times, expires=item.lifetime and now + item.lifetime)
             )
@@ -183,9 +186,13 @@ def _within(agent: str, scope: str) -> tuple[ColumnElement[bool], ...]:
 
 def _item(row: Any) -> Item:
     namespace, key, value, writers = map(json.loads, (row.namespace, row.key, row.value, row.writers))
-    return Item(tuple(namespace), key, value, row.created, row.updated, row.lifetime, tuple(writers))
+    return Item(tuple(namespace), key, value, row.created, row.updated, row.lifetime, tuple(writers), _secrets(row))
+
+
+def _secrets(row: Any) -> tuple[str, ...]:
+    return tuple(json.loads(row.secrets or "[]"))
 
 
 def _describe(agent: str, item: Item, clean: Callable[[str], str]) -> UserItem:
-    value, updated = shown(item.value, clean), iso_time(item.updated)
+    value, updated = shown(item.value, lambda text: clean(masked(text, item.secrets))), iso_time(item.updated)
     return {"agent": agent, "namespace": list(item.namespace), "key": item.key, "value": value, "updated": updated}

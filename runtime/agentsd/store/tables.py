@@ -301,6 +301,7 @@ store_items = Table(
     Column("size", Integer, nullable=False),
     *(Column(name, Double, nullable=False) for name in ("created", "updated")),
     *(Column(name, Double) for name in ("lifetime", "expires")),
+    Column("secrets", Text),  # JSON: those that `value` holds
     Index("store_items_by_scope", "scope"),
 )
 

@@ -35,7 +35,8 @@ async def use_store(context: TurnContext, request: Sequence[Any]) -> Any:
         if len(item.value.encode(errors="replace")) > most:
             raise TurnError(f"the item is larger than AGENTSD_MAX_GRAPH_STATE_BYTES, which is {most:,}")
         room = Room(caller.config.memory.max_entries, _SCOPE_PER_ITEM * most)
-        return await items.put(*place, replace(item, writers=tuple(filter(None, [context.turn.owner]))), room)
+        writers = tuple(filter(None, [context.turn.owner]))
+        return await items.put(*place, replace(item, writers=writers, secrets=tuple(context.secrets())), room)
 
     prefix, key = op.get("namespace", op.get("namespace_prefix", ())), op.get("key")
     found = {each.digest: each for each in _first_items(context) if lies_at(each, prefix, key)}
@@ -53,7 +54,7 @@ async def use_store(context: TurnContext, request: Sequence[Any]) -> Any:
         await caller.services.store.attributions.note_quotes(
             place[0], context.turn.conversation, context.turn.id, others
         )
-    return [vars(item) | {"score": score, "writers": None} for item, score in scored]
+    return [vars(item) | {"score": score, "writers": None, "secrets": None} for item, score in scored]
 
 
 def _first_items(context: TurnContext) -> list[Item]:

@@ -1,4 +1,4 @@
-"""Adds users' tokens, and the conversations that are left to a person."""
+"""Adds users' tokens, the conversations that are left to a person, and the secrets that an item holds."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -25,3 +25,4 @@ def upgrade() -> None:
         sa.Column("person", sa.Text),
         sa.Column("since", sa.Double, nullable=False),
     )
+    op.add_column("store_items", sa.Column("secrets", sa.Text))
