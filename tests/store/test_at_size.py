@@ -19,6 +19,7 @@ from agentsd.store.conversations.log import Owner
 from agentsd.store.memory import user_scope
 from agentsd.store.store import Store
 from agentsd.telemetry.events import Event
+from support.internals import store_of
 
 
 async def say(store, name, *texts, agent="bot"):
@@ -141,3 +142,13 @@ async def test_an_old_sqlite_is_refused_at_the_start(tmp_path, monkeypatch):
     with pytest.raises(Unavailable, match=r"needs SQLite 3\.35 or later"):
         await store.open()
     await store.close()
+
+
+@pytest.mark.slow
+async def test_a_list_of_many_pieces_is_whole_and_in_order(agents, serve):
+    agents.write("bot.yaml", "")
+    server, names = await serve(), [f"c{number}" for number in range(1100)]
+    for name in names:
+        await say(store_of(server.runtime), name, "Hi")
+    listed = (await server.http.get("/api/conversations")).json()
+    assert [each["id"] for each in listed] == names[::-1]

@@ -1,7 +1,7 @@
 """How a handler's answer is sent: as JSON, as a page of a list, or as a response that the handler has made."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from starlette.types import Receive, Scope, Send
 from agentsd.store.paging import Page
 
 JSON, EVENTS = "application/json", "text/event-stream"
+_ENTRIES_AT_ONCE = 1000
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,18 @@ def as_response(answer: object, status: int = 200) -> Response:
     headers = {"X-Total-Count": str(answer.total)} if isinstance(answer, Page) else None
     body = answer.entries if isinstance(answer, Page) else answer
     return Response(to_json(body, inf_nan_mode="null"), status, headers, JSON)
+
+
+def long_list(entries: Sequence[object]) -> Response:
+    """A list as JSON, made a piece at a time, since the event loop waits while any piece is made."""
+
+    def pieces() -> Iterator[bytes]:
+        yield b"["
+        for start in range(0, len(entries), _ENTRIES_AT_ONCE):
+            yield b"," * bool(start) + to_json(entries[start : start + _ENTRIES_AT_ONCE])[1:-1]
+        yield b"]"
+
+    return StreamingResponse(pieces(), media_type=JSON)
 
 
 class Download(StreamingResponse):

@@ -35,7 +35,9 @@ _Read = tuple[Iterable[dict[str, Any]], dict[str, Any] | None, dict[str, Any] | 
 @conversations.command("list")
 def list_(agent: AnyAgent = None, directory: Dir = None, url: Url = None, as_json: Json = False) -> None:
     """List conversations, the latest first. Those of an agent whose file is gone are still here."""
-    found = _listing(Target(directory, url), agent)
+    target = Target(directory, url)
+    path = with_query("/api/conversations", agent=agent)
+    found = target.remote.get(path) if target.remote else _listed_here(target, agent)
     if as_json:
         return print_json(found)
     rows = ([each["agent"], each["id"], each["messages"], local_time(each["updated"])] for each in found)
@@ -62,7 +64,7 @@ def search(
 
         found = target.offline.from_store(lambda store: search_conversations(store, agent, query, limit, offset)) or []
         if agent and not found:
-            _listing(target, agent)
+            _listed_here(target, agent)
     if as_json:
         return print_json(found)
     rows = ([each["agent"], each["id"], each["seq"], each["snippet"]] for each in found)
@@ -147,10 +149,8 @@ def _path(agent: str, conversation: str, **parameters: int) -> str:
     return with_query(agent_path(agent, "conversations", ""), id=conversation, **parameters)
 
 
-def _listing(target: Target, agent: str | None) -> list["StoredConversation"]:
-    """The conversations of an agent or of all. A directory's come from its database, even beside a daemon."""
-    if target.remote:
-        return list(target.remote.get(with_query("/api/conversations", agent=agent)))
+def _listed_here(target: Target, agent: str | None) -> list["StoredConversation"]:
+    """A directory's conversations, which come from its database even beside a daemon."""
     found = target.offline.from_store(lambda store: store.conversations.listing(agent)) or []
     if agent and not found:
         target.require(agent)
@@ -175,9 +175,11 @@ def _read_here(offline: Offline, agent: str, conversation: str) -> _Read:
 
 def _export_here(target: Target, agent: str | None, conversation: str | None) -> Iterator[dict[str, Any]]:
     """Records the export, and then reads its messages."""
-    found = [each for each in _listing(target, agent) if conversation in (None, each["id"])]
-    if agent and conversation is not None and not found:
-        raise _no_such_conversation(target.offline, agent, conversation)
+    found = target.offline.from_store(lambda store: store.conversations.listing(agent, conversation)) or []
+    if agent and not found:
+        _listed_here(target, agent)  # It raises for an agent that is not known.
+        if conversation is not None:
+            raise _no_such_conversation(target.offline, agent, conversation)
 
     async def record(store: "Store") -> None:
         store.journal.record(export_event(agent, found, who()))

@@ -13,7 +13,7 @@ from agentsd.registry.registry import Registry
 from agentsd.search.conversations import search_conversations
 from agentsd.server.access import READ, Scope, principal_of
 from agentsd.server.requests import Asker, Limit, Offset
-from agentsd.server.responses import EVENTS, JSON, Sends, as_response
+from agentsd.server.responses import EVENTS, JSON, Sends, long_list
 from agentsd.server.routing import route
 from agentsd.store.conversations.listing import ConversationDict
 from agentsd.store.conversations.log import StoredConversation
@@ -45,16 +45,17 @@ def add_routes(app: FastAPI, registry: Registry, store: Store, events: Events) -
             if not store.conversations.lengths.counts(agent):
                 registry.get(agent)
 
-    async def visible(request: Request, agent: str | None) -> list[StoredConversation]:
+    async def visible(request: Request, agent: str | None, name: str | None = None) -> list[StoredConversation]:
         require(request, agent)
-        return [each for each in await store.conversations.listing(agent) if principal_of(request).sees(each["agent"])]
+        found, sees = await store.conversations.listing(agent, name), principal_of(request).sees
+        return await in_thread(lambda: [each for each in found if sees(each["agent"])])
 
     @route(app, "GET /api/conversations", READ, Scope.FILTERED)
     async def listing(
         request: Request, agent: _Agent = None
     ) -> Annotated[Response, Sends(JSON, list[StoredConversation])]:
         """List every conversation, the latest first."""
-        return await in_thread(as_response, await visible(request, agent))
+        return long_list(await visible(request, agent))
 
     @route(app, "GET /api/conversations/search", READ, Scope.FILTERED)
     async def search(
@@ -82,7 +83,7 @@ def add_routes(app: FastAPI, registry: Registry, store: Store, events: Events) -
         """Export messages. The journal says who did."""
         if conversation is not None and agent is None:
             raise InvalidInput("a conversation needs its agent")
-        found = [each for each in await visible(request, agent) if conversation in (None, each["id"])]
+        found = await visible(request, agent, conversation)
         if conversation is not None and not found:
             raise NotFound(f"{agent} has no conversation {conversation[:200]!r}")
         events.publish(export_event(agent, found, by))

@@ -24,7 +24,7 @@ from agentsd.util.shapes import Time, TypedDict, iso_time
 
 _Write = Callable[[Connection], int]  # It returns the new length.
 DEFAULT_CONVERSATION = "default"
-_IDLE_AT_ONCE = 500
+_AT_ONCE = 500
 _LAST_SEQ = 2**31 - 1
 
 _named = (conversations.c.agent == bindparam("of_agent")) & (conversations.c.name == bindparam("of_name"))
@@ -193,16 +193,21 @@ class Conversations:
         """All of a conversation's messages, retracted ones included."""
         return await self.page(agent, name, 0, _LAST_SEQ)
 
-    async def listing(self, agent: str | None) -> list[StoredConversation]:
-        """A summary of each conversation of one agent, or of all. The most recently updated comes first."""
-        whose = conversations.c.agent != DELETED if agent is None else conversations.c.agent == agent
-        query = select(conversations).where(whose).order_by(conversations.c.updated.desc())
-        return await self._database.read(lambda db: [describe_conversation(row) for row in db.execute(query)])
+    async def listing(self, agent: str | None, name: str | None = None) -> list[StoredConversation]:
+        """A summary of each conversation of one agent or of all, or of the one that is named. The latest come first."""
+        which = [conversations.c.agent != DELETED if agent is None else conversations.c.agent == agent]
+        which += [] if name is None else [conversations.c.name == name]
+        newest = select(conversations.c.id).where(*which).order_by(conversations.c.updated.desc())
+        ids = await self._database.read(lambda db: [*db.scalars(newest)])
+        found = []
+        for start in range(0, len(ids), _AT_ONCE):  # All rows at once would keep the turns from the interpreter.
+            found += await self._database.read(partial(_described, ids[start : start + _AT_ONCE]))
+        return found
 
     async def idle(self, since: float) -> AsyncIterator[tuple[str, str]]:
         """The agent and name of each conversation whose last message is older than that."""
         query = select(conversations.c.id, conversations.c.agent, conversations.c.name).order_by(conversations.c.id)
-        query = query.where(conversations.c.updated < since, conversations.c.agent != DELETED).limit(_IDLE_AT_ONCE)
+        query = query.where(conversations.c.updated < since, conversations.c.agent != DELETED).limit(_AT_ONCE)
         last = 0
         while rows := await self._database.read(lambda db: db.execute(query.where(conversations.c.id > last)).all()):  # noqa: B023
             last = rows[-1].id
@@ -276,6 +281,12 @@ def describe_conversation(row: Row[Any]) -> StoredConversation:
     """A conversation's row as JSON."""
     updated = iso_time(row.updated)
     return {"agent": row.agent, "id": row.name, "messages": row.length, "updated": updated, "user": row.user or None}
+
+
+def _described(ids: Sequence[int], db: Connection) -> list[StoredConversation]:
+    """The conversations with these ids, in that order, less those that have been deleted since."""
+    rows = {row.id: row for row in db.execute(select(conversations).where(conversations.c.id.in_(ids)))}
+    return [describe_conversation(rows[each]) for each in ids if each in rows and rows[each].agent != DELETED]
 
 
 def _messages(query: Select[Any], values: dict[str, object], db: Connection) -> list[Message]:
