@@ -2,6 +2,7 @@
 
 import pytest
 
+from agentsd.errors import Refusal
 from editing.shop import PAGE
 from support.changing import rewrite
 from support.directory import OPEN, Directory, use
@@ -56,3 +57,15 @@ async def test_a_rename_waits_for_editors_proposals(team):
         assert proposal in await team.ask(None, f"agents/{name}/rename", {"name": "shop"}, 409)
     await team.approve(proposal)
     await team.ask(None, "agents/bot/rename", {"name": "shop"})
+
+
+async def test_a_rename_waits_for_the_agents_own_proposals(agents, start):
+    agents.write("bot.yaml", OPEN + "  require_approval: true\n")
+    bot = (runtime := await start())["bot"]
+    await rewrite(bot, "Be brief.")
+    [proposal] = await bot.proposals()
+    with pytest.raises(Refusal, match=f"first approve or reject {proposal['id']}"):
+        await runtime.rename("bot", "shop")
+    await bot.approve(proposal["id"])
+    await runtime.rename("bot", "shop")
+    assert runtime["shop"].config.instructions == "Be brief."

@@ -3,7 +3,6 @@
 import asyncio
 from dataclasses import dataclass, field, replace
 
-from agentsd.approvals.proposal import DraftProposal
 from agentsd.approvals.service import Approvals
 from agentsd.changes.change import Outcome
 from agentsd.changes.operations import Operations
@@ -42,7 +41,7 @@ class Renamer:
                 raise Refusal(Reason.CONFLICT, f"there is an agent {new} already")
             if await self.store.knows(new):
                 raise Refusal(Reason.CONFLICT, f"the conversations of an earlier agent {new} are still stored")
-            await self._require_no_drafts(old)
+            await self._require_no_proposals(old)
             async with self.queue.renaming(old, new) as renaming:
                 with self.triggers.paused(old, new):
                     await self.store.begin_rename(old, new)
@@ -60,14 +59,13 @@ class Renamer:
         for old, new in await self.store.unfinished_renames():
             await self._finish(old, new)
 
-    async def _require_no_drafts(self, name: str) -> None:
-        """A proposal names its agents, so an editor's work could no longer be approved after a rename."""
+    async def _require_no_proposals(self, name: str) -> None:
+        """A proposal names its agents, so it could no longer be approved after a rename."""
         await self.approvals.review()
         book = self.approvals.book
         waiting = {each for handle in self.registry.roots() for each in book.waiting(handle)}
-        drafts = [it.id for it in book.open if isinstance(it, DraftProposal) and name in it.agents and it.id in waiting]
-        if drafts:
-            raise Refusal(Reason.CONFLICT, f"editors' proposals wait for {name}; first approve or reject {few(drafts)}")
+        if ids := [it.id for it in book.open if name in it.agents and it.id in waiting]:
+            raise Refusal(Reason.CONFLICT, f"proposals wait for {name}; first approve or reject {few(ids)}")
 
     async def _finish(self, old: str, new: str) -> bool:
         names = layout.agent_names(await in_thread(self.source.names))
