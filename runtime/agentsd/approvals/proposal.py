@@ -109,9 +109,13 @@ class Proposal:
         """What to tell someone who would use it once it is stale."""
         return f"proposal {self.id} is stale: {self.key} has changed since it was made"
 
-    def applied_to(self, entries: Entries) -> Entries:
-        """An overlay with this change made."""
-        return {key: value for key, value in {**entries, self.key: self.value}.items() if value is not None}
+    def entries_of(self, spec: Spec) -> Entries:
+        """An agent's overlay with this change made."""
+        return {key: it for key, it in {**spec.overlay.entries, self.key: self.value}.items() if it is not None}
+
+    def applied_to(self, spec: Spec) -> Spec:
+        """The agent with this change made. Raises `ConfigError`."""
+        return spec.with_entries(self.entries_of(spec))
 
     def is_stale(self, spec: Spec | None) -> bool:
         """True if its entry has changed since it was made."""
@@ -141,8 +145,7 @@ class Proposal:
         }
 
     def _diff(self, sides: Sides) -> str:
-        after = sides.latest.with_entries(self.applied_to(sides.latest.overlay.entries))
-        return spec_diff(sides.latest, after, "live", "proposed")
+        return spec_diff(sides.latest, self.applied_to(sides.latest), "live", "proposed")
 
 
 @dataclass(frozen=True)
@@ -180,6 +183,9 @@ class DraftProposal(Proposal):
     def why_stale(self) -> str:
         return f"proposal {self.id} is stale: {', '.join(self.files)} changed after it was made"
 
+    def applied_to(self, spec: Spec) -> Spec:
+        return with_files(self.loader, spec, self.files).without_outranked()[0]
+
     def is_stale(self, spec: Spec | None) -> bool:
         return spec is None or version_of(spec, self.files) != self.trailers.was
 
@@ -193,7 +199,7 @@ class DraftProposal(Proposal):
     def _diff(self, sides: Sides) -> str:
         with contextlib.suppress(ConfigError):
             if not self.is_stale(sides.files):
-                return words_diff(sides, with_files(self.loader, sides.files, self.files).without_outranked()[0])
+                return words_diff(sides, self.applied_to(sides.files))
         return "\n".join(line for path in self.files for line in file_diff(path, self.replaced[path], self.files[path]))
 
 

@@ -135,7 +135,7 @@ def plan_approval(
         trailers.action or "approve",
         None if trailers.action == IMPROVE else FIELDS[proposal.key.partition(".")[0]].permission,
         proposal.summary,
-        lambda spec: proposal.applied_to(spec.overlay.entries),
+        proposal.entries_of,
         handle.state.epoch,
         trailers.conversation,
         trailers.turn,

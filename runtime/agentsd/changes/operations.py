@@ -73,10 +73,8 @@ class Operations:
         """An edit can always land in a work tree."""
 
     async def land_edit(self, handle: AgentHandle, planner: Planner) -> Outcome:
-        """Commits an editor's approved change, and waits a moment for the other agents that read its files."""
-        outcome = await self.submit(handle, planner)
-        await asyncio.gather(*map(self.catch_up, self._registry.roots()))
-        return outcome
+        """Commits an editor's approved change."""
+        return await self.submit(handle, planner)
 
     async def rename(self, old: AgentHandle, name: str, by: str = "") -> Outcome:
         """Moves an agent's files to a new name."""

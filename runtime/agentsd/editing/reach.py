@@ -35,8 +35,7 @@ def reach_of(source: Source, handle: AgentHandle, proposal: Proposal) -> Reach:
         agents = [_reach(before.sides, change.sides) for before, change in effects if change.sides]
         return {"agents": agents, "needs_merge": bool(source.live_branch)}
     before = handle.sides()
-    spec = before.files.with_entries(proposal.applied_to(before.files.overlay.entries))
-    after = sides_of(source, before, spec, Cause(self_change=("", "")), {})
+    after = sides_of(source, before, proposal.applied_to(before.files), Cause(self_change=("", "")), {})
     return {"agents": [_reach(before, after)], "needs_merge": False}
 
 

@@ -1,5 +1,6 @@
 """`Editing`: tries, checks and proposes people's drafts, and lands those that are approved."""
 
+import asyncio
 import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -34,17 +35,16 @@ from agentsd.editing.draft import Draft, edit_of
 from agentsd.editing.reach import Reach, reach_of
 from agentsd.errors import ConfigError, InvalidInput, NotFound, Reason, Refusal
 from agentsd.evals.gate import Gate
-from agentsd.history.evidence import EvalComparison, Evidence, EvidenceNote, keep_evidence
+from agentsd.history.evidence import EvalComparison, Evidence, EvidenceNote, keep_evidence, recorded_reason
 from agentsd.history.sides.records import directory_of
 from agentsd.history.trailers import Trailers
 from agentsd.registry.handle import AgentHandle
 from agentsd.registry.registry import Registry
 from agentsd.util.shapes import TypedDict
-from agentsd.util.text import few, one_line, well_formed
+from agentsd.util.text import few
 from agentsd.util.threads import in_thread
 
 T = TypeVar("T")
-_REASON_CHARS = 2000
 
 
 class DraftReport(TypedDict):
@@ -101,7 +101,7 @@ class Editing:
         if isinstance(proposal, DraftProposal):
             spec = (await self._planned(partial(own_effect, self._source, handle, proposal.edit))).change.served
         else:
-            spec = handle.sides().latest.with_entries(proposal.applied_to(handle.sides().latest.overlay.entries))
+            spec = await self._planned(partial(proposal.applied_to, handle.sides().latest))
         assert spec
         return (await self.chats.say(spec, proposal.commit.id, who.name, request, events)).end
 
@@ -123,7 +123,7 @@ class Editing:
 
     async def propose(self, handle: AgentHandle, draft: Draft, who: Person, reason: str) -> Outcome:
         """Makes a proposal of a draft that passes. Raises `Refusal` for one that does not."""
-        reason = one_line(self.pipeline.events.scrub(well_formed(reason)), _REASON_CHARS)
+        reason = recorded_reason(reason, self.pipeline.events.scrub)
         if not reason:
             raise InvalidInput("a proposal needs a reason")
         self.landing().require_writable()
@@ -153,7 +153,10 @@ class Editing:
         note = proposal.evidence if is_checked else await self._passed(effects, proposal.why)
         trailers = Trailers(proposal=proposal.id, approved_by=approver.name, requested_by=proposal.author)
         step = Step("edit", proposal.summary, edit.files, proposal.commit.author, body=proposal.why, trailers=trailers)
-        return await self.landing().land_edit(handle, self._planner(handle, edit, step, note, checked))
+        outcome = await self.landing().land_edit(handle, self._planner(handle, edit, step, note, checked))
+        readers = filter(None, map(self.registry.find, proposal.agents))
+        await asyncio.gather(*map(self.operations.catch_up, readers))
+        return outcome
 
     def _planner(
         self, handle: AgentHandle, edit: FileEdit, step: Step, note: EvidenceNote | None, checked: str

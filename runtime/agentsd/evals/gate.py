@@ -14,14 +14,20 @@ from agentsd.errors import ConfigError, FieldError, Unreachable
 from agentsd.evals.comparison import Comparison
 from agentsd.evals.runner import CaseRunner
 from agentsd.evals.sign_test import verdict_of
-from agentsd.history.evidence import EvalComparison, EvalFigures, Evidence, EvidenceNote, figures_line, keep_evidence
+from agentsd.history.evidence import (
+    EvalComparison,
+    EvalFigures,
+    Evidence,
+    EvidenceNote,
+    figures_line,
+    keep_evidence,
+    recorded_reason,
+)
 from agentsd.history.sides.state import Sides
 from agentsd.registry.handle import AgentHandle
-from agentsd.util.text import one_line, well_formed
 from agentsd.util.threads import in_thread
 
 log = logging.getLogger(__name__)
-_REASON_CHARS = 2000
 
 
 @dataclass(eq=False, repr=False)
@@ -36,7 +42,7 @@ class Gate:
         await self.run(handle.baseline.sides if handle.baseline else None, change, resources, evals)
         if not (evals and change.takes_evidence):
             return None
-        reason = one_line(services.governor.scrub(well_formed(change.reason)), _REASON_CHARS) or change.summary
+        reason = recorded_reason(change.reason, services.governor.scrub) or change.summary
         return await keep_evidence(services.store.evals, Evidence(reason=reason, evals=evals), _turn_of(change))
 
     async def run(self, sides: Sides | None, change: Change, resources: Resources, found: list[EvalComparison]) -> None:

@@ -1,12 +1,13 @@
 """The evidence for a change: how it compares with the revision before it, on an agent's cases."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from agentsd.history.trailers import trailers_of
 from agentsd.util.shapes import TypedDict
+from agentsd.util.text import one_line, well_formed
 from agentsd_watcher import Commit
 
 if TYPE_CHECKING:
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from agentsd.store.evals import EvalRecords
 
 Verdict = Literal["better", "worse", "unclear"]
+
+_REASON_CHARS = 2000
 
 
 class Difference(TypedDict):
@@ -105,6 +108,11 @@ def grounds_of(new: "Spec", old: "Spec") -> str:
         return new.config_digest
     cases = [hashlib.sha256(new.contents[path] or b"").hexdigest() for path in sorted(new.case_paths)]
     return hashlib.sha256(" ".join([new.config_digest, old.config_digest, *cases]).encode()).hexdigest()[:16]
+
+
+def recorded_reason(text: str, scrub: Callable[[str], str]) -> str:
+    """Why a change was made, as one line without secrets."""
+    return one_line(scrub(well_formed(text)), _REASON_CHARS)
 
 
 def evidence_note(commit: Commit) -> EvidenceNote | None:
