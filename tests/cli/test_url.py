@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import re
 import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -173,7 +174,10 @@ def test_each_role_does_what_it_may_and_is_told_what_it_lacks(remote, cli, monke
 
 @pytest.fixture
 def proxy(remote):
-    """A reverse proxy that has the daemon under `/agents`, and keeps the tokens that it sees."""
+    """A reverse proxy that has the daemon under `/agents`, and keeps the tokens that it sees.
+
+    It decodes a path's slashes and merges them, as nginx does.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def forward(self):
@@ -182,7 +186,8 @@ def proxy(remote):
                 return self.send_error(404)
             upstream = http.client.HTTPConnection(urlsplit(remote.url).netloc)
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            upstream.request(self.command, self.path.removeprefix("/agents"), body, dict(self.headers))
+            path, mark, query = self.path.removeprefix("/agents").partition("?")
+            upstream.request(self.command, re.sub("(/|%2F)+", "/", path) + mark + query, body, dict(self.headers))
             answer = upstream.getresponse()
             self.send_response(answer.status)
             self.send_header("Content-Type", answer.getheader("Content-Type"))
@@ -190,7 +195,7 @@ def proxy(remote):
             self.wfile.write(answer.read())
             return upstream.close()
 
-        do_GET = do_POST = forward
+        do_GET = do_POST = do_DELETE = forward
 
         def log_message(self, *_):
             pass
@@ -218,6 +223,16 @@ def test_a_prefix_a_mistyped_url_and_a_daemon_that_is_away(remote, proxy, cli, m
         assert f"can't reach the daemon at {away}" in cli("calls", "--url", away, "list").err
     monkeypatch.setenv("AGENTSD_TOKEN", "another")
     assert "refused the token" in cli("status").err
+
+
+@pytest.mark.slow
+def test_a_proxy_does_not_turn_one_users_id_into_anothers(remote, proxy, cli, monkeypatch):
+    monkeypatch.setenv("AGENTSD_URL", f"{proxy.url}/agents")
+    for number, user in enumerate(("sso://ann", "sso:/ann")):
+        cli("chat", "bot", "Hello", "--user", user, "-c", f"c-{number}")
+    assert json.loads(cli("users", "export", "sso://ann").out)["user"] == "sso://ann"
+    cli("users", "delete", "sso://ann")
+    assert [cli("conversations", "show", "bot", each).code for each in ("c-0", "c-1")] == [1, 0]
 
 
 @pytest.mark.slow

@@ -39,6 +39,16 @@ def with_query(path: str, **parameters: object) -> str:
     return f"{path}?{urlencode(given, errors='replace')}"
 
 
+def conversation_path(agent: str, conversation: str, **parameters: object) -> str:
+    """The API path of a conversation. Its id is in the query, since a proxy may merge a path's slashes or dots."""
+    return with_query(agent_path(agent, "conversations", ""), id=conversation, **parameters)
+
+
+def user_path(user: str, **parameters: object) -> str:
+    """The API path of a user. Her id is in the query, since a proxy may merge a path's slashes or dots."""
+    return with_query(api_path("users", ""), id=user, **parameters)
+
+
 class Client:
     """A blocking HTTP client for a daemon's API. A remote one's token may have any role."""
 

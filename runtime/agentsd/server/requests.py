@@ -14,7 +14,7 @@ from agentsd.util.threads import in_thread
 M = TypeVar("M", bound=BaseModel)
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Offset = Annotated[int, Query(ge=0, lt=2**31)]
-IdInQuery = Annotated[str, Query(alias="id", description="The id, if the path has none: a URL can't end in . or ..")]
+IdInQuery = Annotated[str, Query(alias="id", description="The id, if the path has none. Use it for slashes and dots.")]
 # An escaped backslash or a whole pair of surrogates, which stay; or else half of a pair.
 _ESCAPE = re.compile(rb"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE)
 _OPERATOR = "the operator's token"

@@ -14,7 +14,7 @@ from typing import Annotated, Any
 import typer
 
 from agentsd.app.directory_lock import Role
-from agentsd.cli.client import Client, agent_path
+from agentsd.cli.client import Client, agent_path, conversation_path
 from agentsd.cli.daemon_or_host import daemon_or, prepare_process
 from agentsd.cli.options import Agent, Dir, Env, Json, Url
 from agentsd.cli.output import located, print_json, say, short, warn
@@ -170,10 +170,9 @@ def _prompt(client: Client, agent: str, conversation: str, status: _StatusWarnin
 
 
 def _recall(client: Client, agent: str, conversation: str) -> None:
-    path = agent_path(agent, "conversations", conversation)
     with contextlib.suppress(AgentsdError):  # A new conversation has nothing to show.
-        after = max(0, client.get(f"{path}?limit=1")["total"] - _RECALLED)
-        for message in client.get(f"{path}?after={after}")["messages"]:
+        after = max(0, client.get(conversation_path(agent, conversation, limit=1))["total"] - _RECALLED)
+        for message in client.get(conversation_path(agent, conversation, after=after))["messages"]:
             if message["role"] != "tool" and message["content"] and "decision" not in message:
                 say("> " * (message["role"] == "user") + message["content"], "bright_black")
 

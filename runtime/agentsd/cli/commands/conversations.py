@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from agentsd.app.offline import Offline
-from agentsd.cli.client import Client, agent_path, with_query
+from agentsd.cli.client import Client, conversation_path, with_query
 from agentsd.cli.daemon_or_host import in_a_host, who
 from agentsd.cli.options import Agent, AnyAgent, Conversation, Dir, Json, Url
 from agentsd.cli.output import decision_in_words, local_time, print_json, say, short, table
@@ -137,16 +137,11 @@ def delete(
     """Delete a conversation and its own memories, for good."""
     target = Target(directory, url)
     if client := target.client():
-        outcome = client.delete(_path(agent, conversation), {"by": who()})
+        outcome = client.delete(conversation_path(agent, conversation), {"by": who()})
     else:
         next(_messages(target.offline, agent, conversation))
         outcome = in_a_host(target.offline.settings, "", lambda host: host.retention.delete(agent, conversation, who()))
     return print_json(outcome) if as_json else say(f"{agent}: {outcome['message']}")
-
-
-def _path(agent: str, conversation: str, **parameters: int) -> str:
-    """The id is in the query, since a proxy may rewrite a path that has a slash or dots in it."""
-    return with_query(agent_path(agent, "conversations", ""), id=conversation, **parameters)
 
 
 def _listed_here(target: Target, agent: str | None) -> list["StoredConversation"]:
@@ -158,10 +153,10 @@ def _listed_here(target: Target, agent: str | None) -> list["StoredConversation"
 
 
 def _read_from(client: Client, agent: str, conversation: str) -> _Read:
-    page = client.get(_path(agent, conversation, limit=_PAGE))
+    page = client.get(conversation_path(agent, conversation, limit=_PAGE))
     messages = page["messages"]
     while page["next"]:
-        page = client.get(_path(agent, conversation, limit=_PAGE, after=page["next"]))
+        page = client.get(conversation_path(agent, conversation, limit=_PAGE, after=page["next"]))
         messages += page["messages"]
     return messages, page["summary"], page["state"]
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from agentsd.changes.change import Outcome
-from agentsd.cli.client import Client, api_path, with_query
+from agentsd.cli.client import Client, user_path
 from agentsd.cli.daemon_or_host import daemon_or_host, who
 from agentsd.cli.options import Dir, Json, Url
 from agentsd.cli.output import print_json, print_outcome, warn
@@ -26,7 +26,7 @@ _Id = Annotated[str, typer.Argument(metavar="ID", help="The user's id.")]
 @users.command()
 def export(user: _Id, directory: Dir = None, url: Url = None, as_json: Json = True) -> None:
     """Print a user's conversations, memories, calls, events and images, as JSON."""
-    target, path = Target(directory, url), with_query(api_path("users", user), by=who())
+    target, path = Target(directory, url), user_path(user, by=who())
     print_json(daemon_or_host(target, lambda client: client.get(path), lambda host: host.user_data.export(user, who())))
 
 
@@ -36,7 +36,7 @@ def delete(user: _Id, directory: Dir = None, url: Url = None, as_json: Json = Fa
 
     def there(client: Client) -> Any:
         with _showing_progress(client):
-            return client.delete(api_path("users", user), {"by": who()})
+            return client.delete(user_path(user), {"by": who()})
 
     def here(host: "Host") -> Awaitable[Outcome]:
         host.events.subscribe(_show_if_progress)

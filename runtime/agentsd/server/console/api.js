@@ -98,11 +98,12 @@ function noAnswer() {
 
 // The API's paths for a conversation and a user, whose ids can be any text.
 
-// A browser takes `.` and `..` out of a path however they are encoded, so those two ids travel in the query.
+// However they are encoded, a browser takes `.` and `..` out of a path, and a proxy may merge or refuse its slashes.
+// So such ids travel in the query.
 function pathWithId(collection, id, parameters) {
-  const isDots = id === "." || id === "..";
-  const query = new URLSearchParams(isDots ? { id, ...parameters } : parameters).toString();
-  const path = `${collection}/${isDots ? "" : encodeURIComponent(id)}`;
+  const isInQuery = id === "." || id === ".." || /[/\\]/.test(id);
+  const query = new URLSearchParams(isInQuery ? { id, ...parameters } : parameters).toString();
+  const path = `${collection}/${isInQuery ? "" : encodeURIComponent(id)}`;
   return query ? `${path}?${query}` : path;
 }
 
