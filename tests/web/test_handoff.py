@@ -80,6 +80,8 @@ def test_from_the_command_line_without_a_daemon(agents, shop, cli):
     assert run("handoffs", "reply", "bot", "unknown", "Hello").code == 1
     assert "replied as Sam" in run("handoffs", "reply", "bot", "default", "Hello", "--as", "Sam").out
     assert not run("handoffs", "back", "bot", "default").code and run("chat", "bot", "Hi").out == "You said Hi\n"
+    shown = run("conversations", "show", "bot", "default").out
+    assert "Sam (a person)\n  Hello\n" in shown and "handed_off" not in shown and "now at" not in shown
 
 
 @pytest.mark.slow

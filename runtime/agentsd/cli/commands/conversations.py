@@ -88,11 +88,13 @@ def show(
         say(f"--- the summary, through message {summary['through']} ---", "yellow")
         say(textwrap.indent(summary["text"], "  "))
     for message in messages:
-        if message["commit"] != commit:
+        if message.get("finish") == "handed_off" and not message["content"]:
+            continue  # It only ends a turn that was left to a person.
+        if message["commit"] not in (commit, None):
             say(f"--- {'now ' * bool(commit)}at {short(commit := message['commit'])} ---", "yellow")
         if decision := message.get("decision"):
             say(f"--- the call {decision['call']} of {decision['tool']}: {decision_in_words(decision)} ---", "yellow")
-        speaker = "agentsd" if decision else message["role"]
+        speaker = "agentsd" if decision else message.get("author", message["role"])
         say(f"{local_time(message['created'])} {speaker}{_remarks(message)}", "cyan")
         calls = (f"calls {c['function']['name']} {c['function']['arguments']}" for c in message.get("tool_calls", ()))
         for line in "\n".join(filter(None, [message["content"], *calls])).split("\n"):
@@ -105,6 +107,8 @@ def show(
 
 def _remarks(message: dict[str, Any]) -> str:
     remarks = [message["role"] == "user" and message.get("user"), message.get("model"), message.get("finish")]
+    if message.get("source") == "person":
+        remarks.append("a person")
     if message.get("source") == "client":
         remarks.append("from the client's history")
     if message.get("retracted") and not message.get("erased"):
