@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from agentsd.checks.recorded import as_check, turns_of
+from agentsd.checks.recorded import as_check, stand_in_user, turns_of
 from agentsd.config.spec import Spec
 from agentsd.config.variables import Environment
 from agentsd.errors import NotFound
@@ -47,9 +47,14 @@ async def check_from(store: Store, spec: Spec, environment: Environment, request
     if not answered:
         raise NotFound(f"{name} has no answered turn in a conversation {conversation!r}")
     cases = spec.cases.get(request.eval or "")
-    if cases and cases.is_table and not any(expect.values()):
+    is_row = cases is not None and cases.is_table
+    if is_row and not any(expect.values()):
         expect["equals"] = answered[-1].describe()["reply"]
+    turns = answered[-1:] if is_row else answered[-request.turns :]
     judge = spec.base.judge_settings or spec.base.model_settings
-    check = as_check(answered[-request.turns :], has_judge=environment.expand(judge.name) != "echo")
+    check = as_check(turns, has_judge=environment.expand(judge.name) != "echo")
     check["expect"] = each_text({key: it for key, it in expect.items() if it}, environment.scrub) or check["expect"]
+    owner = await store.conversations.owner(name, conversation)
+    if (owner and owner.user) or turns[-1].messages[0].user:
+        check["user"] = stand_in_user(spec).as_dict()  # Her own id stays out of git.
     return {key: value for key, value in check.items() if value}

@@ -6,13 +6,17 @@ from dataclasses import dataclass, field
 from typing import Any, NotRequired
 
 from agentsd.config.schema.tools import META_TOOL_NAMES
+from agentsd.config.spec import Spec
 from agentsd.conversation.message import Message, ToolCall, split_turns
+from agentsd.conversation.user import User
 from agentsd.tools.python.wire import WAITS
 from agentsd.util.shapes import TypedDict
 from agentsd.util.text import one_line
 
 _IDENTIFIER = re.compile(r"(?<![\w-])(?=[\w-]{0,40}\d)[\w-]{3,40}(?![\w-])")
-_SCRATCH_TOOLS = {"store_memory", "search_memory", "forget_memory", "load_skill"}
+_READS_THE_REVISION = {"load_skill", "search_knowledge"}  # A recorded result would hide a change of a skill or a page.
+_RUNS_IN_A_CHECK = {"store_memory", "search_memory", "forget_memory", *_READS_THE_REVISION}
+_PLACEHOLDER = "0"  # It converts to a text or a number, as a bound argument may have to, and is seldom a real id.
 
 
 class TurnAnswer(TypedDict):
@@ -79,12 +83,18 @@ class Recording:
 
     def answer(self, name: str, arguments: dict[str, Any]) -> str | None:
         """The recorded result for a call, if there is one."""
-        if name == "load_skill":
-            return None  # A skill is part of the revision that is tried.
+        if name in _READS_THE_REVISION:
+            return None
         same = (pair for pair in (*self._unused, *self._all) if (pair[0].name, pair[0].parsed) == (name, arguments))
         found = next(same, None) or next((pair for pair in self._unused if pair[0].name == name), None)
         self._unused = [pair for pair in self._unused if pair is not found]
         return found[1] if found else None
+
+
+def stand_in_user(spec: Spec, id: str = _PLACEHOLDER) -> User:
+    """A user with a placeholder for each attribute that a tool rule binds, since a conversation stores none."""
+    bound = (source.removeprefix("user.") for rule in spec.base.tool_rules.values() for source in rule.bind.values())
+    return User(id, {name: _PLACEHOLDER for name in bound if name != "id"})
 
 
 def as_check(turns: Sequence[RecordedTurn], *, has_judge: bool) -> dict[str, Any]:
@@ -103,5 +113,5 @@ def as_check(turns: Sequence[RecordedTurn], *, has_judge: bool) -> dict[str, Any
     return {
         "say": [turn.said for turn in turns],
         "expect": {key: value for key, value in expect.items() if value},
-        "tool_results": {call.name: result for call, result in calls if call.name not in _SCRATCH_TOOLS},
+        "tool_results": {call.name: result for call, result in calls if call.name not in _RUNS_IN_A_CHECK},
     }

@@ -72,16 +72,16 @@ class Rehearsal:
         self.messages = [*history]
         self.state = state or GraphState()
 
-    async def say(self, *messages: Message, speaker: str | None = None) -> Reply:
+    async def say(self, *messages: Message, speaker: User | None = None) -> Reply:
         """Rehearses one turn. With a `speaker` it is that user's, in a shared conversation."""
         return (await self.take_turn(messages, speaker=speaker)).reply
 
     async def take_turn(
-        self, messages: Sequence[Message], *, speaker: str | None = None, events: TurnEvents | None = None
+        self, messages: Sequence[Message], *, speaker: User | None = None, events: TurnEvents | None = None
     ) -> TurnEnded:
         """As `say`, with the turn's events and its whole end."""
         tools = [{"name": name, "description": "", "parameters": _ANY} for name in self._revision.config.client_tools]
-        request = TurnRequest(messages, "rehearsal", user=User(speaker) if speaker else self._user, client_tools=tools)
+        request = TurnRequest(messages, "rehearsal", user=speaker or self._user, client_tools=tools)
         turn = Turn(request, events, is_shared=bool(speaker))
         transcript = ScratchTranscript(self.messages, state=self.state)
         caller = Caller(self._services, self._handle, self._revision, turn)

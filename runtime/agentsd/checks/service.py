@@ -10,14 +10,13 @@ from typing import Any, Literal
 from agentsd.changes.pipeline.build import with_location
 from agentsd.checks.judge_model import JudgeModel
 from agentsd.checks.progress import CONFIGURATION, BisectEvent, CheckEvent, FailingCommit, ReplayEvent, check_result
-from agentsd.checks.recorded import RecordedTurn, Recording, turns_of
+from agentsd.checks.recorded import RecordedTurn, Recording, stand_in_user, turns_of
 from agentsd.checks.rehearsal import Rehearsal
 from agentsd.checks.runner import Checked, CheckRunner, State
 from agentsd.checks.side_revisions import SideRevisions
 from agentsd.config import layout
 from agentsd.config.schema.checks import CheckConfig
 from agentsd.config.spec import Spec
-from agentsd.conversation.user import User
 from agentsd.errors import (
     ConfigError,
     InvalidInput,
@@ -82,14 +81,15 @@ class CheckService:
         state = next((it.state for it in stored if not it.is_retracted and it.state.turn not in replayed_turns), None)
         yield {"event": "begin", "agent": name, "commit": commit, "turns": len(turns[-limit:])}
         async with self._revisions.built(spec, commit) as handle:
-            user = User(owner.user) if owner and owner.user else None
+            user = stand_in_user(spec, owner.user) if owner and owner.user else None
             budget = self._services.governor.budget(handle)
             rehearsal = Rehearsal(self._services, handle, budget, recording.answer, history, user, state)
             for turn in turns[-limit:]:
                 recording.begin(turn)
                 before, failure = len(rehearsal.messages), None
+                speaker = turn.messages[0].user
                 try:
-                    await rehearsal.say(*turn.sent, speaker=turn.messages[0].user)
+                    await rehearsal.say(*turn.sent, speaker=stand_in_user(spec, speaker) if speaker else None)
                 except ProviderError:
                     raise
                 except TurnError as error:  # A turn without an answer is a finding about the revision.

@@ -14,7 +14,7 @@ from agentsd.config.yaml_text.emit import to_yaml
 from agentsd.config.yaml_text.splice import resaved
 from agentsd.errors import ConfigError, InvalidInput, NotFound, Unavailable
 from agentsd.util.shapes import TypedDict
-from agentsd.util.text import did_you_mean, well_formed
+from agentsd.util.text import did_you_mean, few, well_formed
 from agentsd_watcher import Folder
 
 
@@ -93,6 +93,8 @@ def _as_written(path: str, old: bytes, check: dict[str, Any]) -> str:
         raise InvalidInput(
             f"{path} is a table, so it needs the answer that is expected (--equals); for more, use .jsonl or .yaml"
         )
+    if tools := [*check.get("tool_results", ())]:
+        raise InvalidInput(f"{path} is a table, so it can't hold the result of {few(tools)}; use .jsonl or .yaml")
     delimiter, names = table_layout(path, table_text(path, old))
     cells = {"input": check["say"][-1].strip(), "expected": check["expect"]["equals"].strip()}
     cells["id"] = check.get("id", "")
