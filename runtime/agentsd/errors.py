@@ -19,6 +19,10 @@ class InvalidInput(AgentsdError, ValueError):
     """A message, name or id can't be used."""
 
 
+class AlreadyTried(AgentsdError):
+    """A request repeats one whose tool may have run, and whose answer is not to be had."""
+
+
 class NotFound(AgentsdError, KeyError):
     """There is no such agent, conversation or commit."""
 

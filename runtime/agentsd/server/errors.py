@@ -12,6 +12,7 @@ from starlette.requests import ClientDisconnect
 from agentsd.config.validation_errors import describe
 from agentsd.errors import (
     AgentsdError,
+    AlreadyTried,
     ContextOverflow,
     Forbidden,
     InvalidInput,
@@ -40,6 +41,7 @@ _KINDS = (
     (ContextOverflow, 400, "context_length_exceeded"),
     (ProviderError, 502, "provider_error"),
     (TurnError, 500, "turn_failed"),
+    (AlreadyTried, 409, "already_tried"),
     (AgentsdError, 409, "refused"),
 )
 

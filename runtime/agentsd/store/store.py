@@ -36,6 +36,7 @@ from agentsd.store.spending import Spending, forget_spending
 from agentsd.store.sqlite.wipes_owed import is_small, is_wipe_owed_to, owe_wipe
 from agentsd.store.tables import of_family
 from agentsd.store.text_search.message_index import MessageIndex
+from agentsd.store.tool_marks import ToolMarks, forget_marks
 from agentsd.store.user_tokens import UserTokens
 from agentsd.store.vectors import Vectors
 
@@ -65,6 +66,7 @@ class Store:
         self.vectors = Vectors(self.database)
         self.summaries = Summaries(self.database)
         self.calls = Calls(self.database)
+        self.tool_marks = ToolMarks(self.database)
         self.attributions = Attributions(self.database)
         self.evals = EvalRecords(self.database)
         self.tokens = NamedTokens(self.database)
@@ -143,7 +145,7 @@ class Store:
             if is_in_a_conversation(db, user):
                 return False
             forget_user(db, user)
-            has_left = [forget_calls(db, user), forget_spending(db, user)]
+            has_left = [forget_calls(db, user), forget_spending(db, user), forget_marks(db, user)]
             erase_from_journal(db, user)
             erase_quotes(db, "turn", turns, among=tables.journal.c.id > searched)
             erase_quotes(db, "turn", set(db.scalars(turns_with_words_of(user))) - turns)

@@ -207,6 +207,18 @@ sessions = Table(
     Column("expires", Double, nullable=False),
 )
 
+# The requests without a conversation that have lately begun a tool. `request` and `user` are digests.
+tool_marks = Table(
+    "tool_marks",
+    metadata,
+    *_text("request", primary_key=True),
+    *_text("holder", "state"),
+    Column("user", Text),
+    Column("expires", Double, nullable=False),
+    Index("tool_marks_by_user", "user"),
+    Index("tool_marks_by_expiry", "expires"),
+)
+
 # The conversations that a person has, or that wait for one.
 handoffs = Table(
     "handoffs",

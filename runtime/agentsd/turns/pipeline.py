@@ -22,16 +22,17 @@ from agentsd.store.calls import StoredCall
 from agentsd.store.conversations.owner import Owner
 from agentsd.tools.delegates import bind_delegate
 from agentsd.tools.isolation import ToolRunner
-from agentsd.tools.tool import ToolError
+from agentsd.tools.tool import Tool, ToolError
 from agentsd.turns.answering import Opening, answer_turn
 from agentsd.turns.context import TurnContext
 from agentsd.turns.ownership import admit
 from agentsd.turns.pauses import NO_RESULT, take_results
 from agentsd.turns.queue import StoppableTurns, TurnQueue
-from agentsd.turns.retries import Attempt, UnstoredRetries, stored_attempt
+from agentsd.turns.retries import Attempt, stored_attempt
 from agentsd.turns.serving import ServingAgent
 from agentsd.turns.summary import Summarizer
 from agentsd.turns.transcript import StoredTranscript
+from agentsd.turns.unstored_retries import UnstoredRetries
 from agentsd.turns.waiting_calls import WaitingCalls, emit_outcome, outcome_request
 from agentsd.util.text import cut
 
@@ -54,7 +55,7 @@ class TurnPipeline:
         settings, self._store = self.services.settings, self.services.store
         self.queue = TurnQueue(settings.max_queued_turns)
         self.stoppable = StoppableTurns()
-        self.unstored = UnstoredRetries()
+        self.unstored = UnstoredRetries(self._store.tool_marks)
         self.tool_runner = ToolRunner(settings.tool_timeout, settings.max_stuck_calls)
         self._waiting = WaitingCalls(self._store.calls, self.services.governor.events, settings.max_waiting_calls)
 
@@ -85,8 +86,8 @@ class TurnPipeline:
         """Opens the transcript, and finds what an earlier attempt at this turn has left."""
         revision = handle.serving(turn)
         if turn.conversation is None:
-            has_tools = turn.request.use_tools and bool(revision.resources.tools or described(revision.config))
-            return self.unstored.attempt(turn.request, has_tools=has_tools)
+            has_tools = bool(revision.resources.tools or revision.config.graph or described(revision.config))
+            return self.unstored.attempt(turn.request, has_tools=has_tools and turn.request.use_tools)
         transcript = StoredTranscript(self._store.conversations, handle.name, turn.conversation, owner)
         return stored_attempt(transcript, turn, revision.config, partial(self._close, turn))
 
@@ -109,8 +110,11 @@ class TurnPipeline:
     async def _answer(self, handle: AgentHandle, turn: Turn, attempt: Attempt) -> TurnEnded:
         services, transcript = self.services, attempt.transcript
         caller = Caller(services, handle, handle.serving(turn), turn)
-        with_delegate = partial(bind_delegate, ask=partial(self._ask_delegate, handle, turn))
-        with contextlib.closing(ServingAgent(caller, self.proposal_news, self._waiting.add, with_delegate)) as agent:
+
+        def for_this_turn(tool: Tool) -> Tool:
+            return attempt.wrap_tool(bind_delegate(tool, partial(self._ask_delegate, handle, turn)))
+
+        with contextlib.closing(ServingAgent(caller, self.proposal_news, self._waiting.add, for_this_turn)) as agent:
             limits = SupervisedTurn(services.governor, self.health, handle, turn, services.settings.max_model_calls)
             has_summary = agent.revision.config.conversation_summary
             summarised = transcript if has_summary and isinstance(transcript, StoredTranscript) else None

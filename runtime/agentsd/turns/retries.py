@@ -2,31 +2,25 @@
 
 With an `Idempotency-Key` the key decides. Without one, an identical request takes up a turn that is running or has
 failed. After an answer it is a new turn, unless the client marks it as a retry.
+`unstored_retries.py` does the same for a request without a conversation.
 """
 
-import asyncio
 import contextlib
-import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, replace
-
-from cachetools import TTLCache
 
 from agentsd.config.schema import ProcessConfig
 from agentsd.conversation.events import TurnEnded
 from agentsd.conversation.message import Message
-from agentsd.conversation.request import RetryHints, TurnRequest
+from agentsd.conversation.request import RetryHints
 from agentsd.conversation.turn import Turn
 from agentsd.errors import InvalidInput
 from agentsd.models.window import missing_results
-from agentsd.store.erasure.recent import user_digest
+from agentsd.store.tool_marks import RETRY_SECONDS
+from agentsd.tools.tool import Tool
 from agentsd.turns.branching import follow_client, with_attachments_of, without_reply
 from agentsd.turns.pauses import Close, close_unanswered, last_turn, paused_turn
-from agentsd.turns.transcript import ScratchTranscript, StoredTranscript, Transcript
-from agentsd.util.threads import being_cancelled
-
-RETRY_SECONDS = 900  # longer than a client's usual timeout of 600
-_KEPT_CHARS = 16_000_000
+from agentsd.turns.transcript import StoredTranscript, Transcript
 
 
 @dataclass
@@ -37,6 +31,7 @@ class Attempt:
     begun: Sequence[Message] = ()  # the messages that the turn has so far
     end: TurnEnded | None = None  # set from the start if an earlier try has the answer
     is_repeat: bool = False  # An earlier try at this very request has stored something.
+    wrap_tool: Callable[[Tool], Tool] = lambda tool: tool  # gives each tool as this try must run it
 
 
 @contextlib.asynccontextmanager
@@ -133,72 +128,3 @@ async def _identical(transcript: StoredTranscript, hints: RetryHints | None) -> 
 
 def _said(messages: Sequence[Message]) -> list[str]:
     return [message.content for message in messages if message.role == "user"]
-
-
-@dataclass
-class _Ended:
-    """The messages of a turn that ran a tool."""
-
-    messages: list[Message]
-    user: str | None = None
-
-    @property
-    def size(self) -> int:
-        """Its size in the cache, in characters."""
-        return sum(len(it.content) + 1000 + sum(len(image.data or b"") for image in it.images) for it in self.messages)
-
-
-class UnstoredRetries:
-    """Recognizes retries of requests without a conversation. A turn that ran a tool is kept in memory for a while."""
-
-    def __init__(self) -> None:
-        self._running: dict[str, asyncio.Future[TurnEnded]] = {}
-        self._ended: TTLCache[str, _Ended] = TTLCache(_KEPT_CHARS, RETRY_SECONDS, time.monotonic, lambda it: it.size)
-
-    @contextlib.asynccontextmanager
-    async def attempt(self, request: TurnRequest, *, has_tools: bool) -> AsyncIterator[Attempt]:
-        """A try at a turn without a conversation. If an identical one is running, this one shares its end."""
-        transcript, hints = ScratchTranscript(request.history), request.retry_hints
-        if not (hints and has_tools):  # Without tools it does no harm to answer twice.
-            yield Attempt(transcript)
-            return
-        if end := await self._end_of_running(hints.fingerprint):
-            yield Attempt(transcript, end=end)
-            return
-        left = self._ended.pop(hints.fingerprint, _Ended([])).messages
-        is_answered = bool(left and left[-1].is_answer)
-        if hints.is_marked_retry or not is_answered:
-            transcript.turn = [*left, *missing_results(left)]
-        attempt = Attempt(transcript, [*transcript.turn])
-        if hints.is_marked_retry and is_answered:
-            attempt.end = TurnEnded.of(left)
-        shared = self._running[hints.fingerprint] = asyncio.get_running_loop().create_future()
-        try:
-            yield attempt
-            assert attempt.end
-            shared.set_result(attempt.end)
-        except Exception as error:
-            shared.set_exception(error)
-            shared.exception()  # Perhaps nobody waits for it.
-            raise
-        finally:
-            self._running.pop(hints.fingerprint).cancel()
-            self._keep(hints.fingerprint, _Ended(transcript.turn, request.user and user_digest(request.user)))
-
-    async def _end_of_running(self, fingerprint: str) -> TurnEnded | None:
-        while running := self._running.get(fingerprint):
-            try:
-                return await asyncio.shield(running)
-            except asyncio.CancelledError:  # Its own client has left.
-                if being_cancelled():
-                    raise
-        return None
-
-    def forget(self, user: str) -> None:
-        """Forgets the turns of the user with this digest."""
-        for key in [key for key, ended in self._ended.items() if ended.user == user]:
-            del self._ended[key]
-
-    def _keep(self, key: str, ended: _Ended) -> None:
-        if any(message.tool_calls for message in ended.messages) and ended.size < _KEPT_CHARS:
-            self._ended[key] = ended

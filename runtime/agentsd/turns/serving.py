@@ -67,7 +67,7 @@ class ServingAgent:
                 if each["name"] in revision.config.client_tools:
                     tools.setdefault(each["name"], replace(Tool.described(**each), is_clients=True))
             self.tools = {name: self.wrap_tool(tool) for name, tool in tools.items()}
-            self.shown_tools = {name: self._shown(tool) for name, tool in self.tools.items()}
+            self.shown_tools = {name: self._shown(tool) for name, tool in tools.items()}
 
     @property
     def output_schema(self) -> Mapping[str, Any] | None:

@@ -1,4 +1,4 @@
-"""Adds the people who sign in with their company's account, and their sessions."""
+"""Adds the people who sign in with their company's account, their sessions, and the marks against retries."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -20,3 +20,13 @@ def upgrade() -> None:
         sa.Column("person", sa.Text, nullable=False),
         sa.Column("expires", sa.Double, nullable=False),
     )
+    op.create_table(
+        "tool_marks",
+        sa.Column("request", sa.Text, primary_key=True),
+        sa.Column("holder", sa.Text, nullable=False),
+        sa.Column("state", sa.Text, nullable=False),
+        sa.Column("user", sa.Text),
+        sa.Column("expires", sa.Double, nullable=False),
+    )
+    op.create_index("tool_marks_by_user", "tool_marks", ["user"])
+    op.create_index("tool_marks_by_expiry", "tool_marks", ["expires"])
