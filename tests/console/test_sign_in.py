@@ -58,9 +58,9 @@ def sign_ins(running):
     return [each for each in running.get("/api/events", limit=1000) if each["kind"] == "sign_in"]
 
 
-def code_for(name, node):
+def code_for(name, node, begun=None):
     """What a browser brings back from the provider."""
-    begun = node.http.post("/console/sign_in/begin", json={"console_url": BEHIND_A_PROXY}).raise_for_status().json()
+    begun = begun or node.http.post("/console/sign_in/begin", json={"console_url": BEHIND_A_PROXY}).json()
     with httpx2.Client(trust_env=False) as browser:
         url = httpx2.URL(begun["url"])
         while url.host == "localhost":

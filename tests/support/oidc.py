@@ -33,8 +33,9 @@ class Company:
         }
 
     def set(self, **settings):
+        """Changes the settings of `oidc.mjs`, and returns the tokens that it has given, by kind."""
         print(json.dumps(settings), file=self._node.stdin, flush=True)
-        assert self._node.stdout.readline() == "ready\n"
+        return json.loads(self._node.stdout.readline())
 
     def close(self):
         self._node.kill()

@@ -4,16 +4,20 @@ import contextlib
 import hmac
 import secrets
 from dataclasses import dataclass
+from functools import partial
 
 from starlette.datastructures import Headers
+from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agentsd.conversation.user import User
 from agentsd.errors import Unavailable
 from agentsd.server.access import Principal, is_for_customers
 from agentsd.server.body_limits import BodyLimits, LimitedBody
-from agentsd.server.company_sign_in import SESSION_PREFIX, CompanySignIn
+from agentsd.server.company_sessions import SESSION_PREFIX, Unconfirmed
+from agentsd.server.company_sign_in import CompanySignIn
 from agentsd.server.errors import problem
+from agentsd.server.open_requests import WhileAllowed
 from agentsd.server.tokens import PASS, Purpose, is_pass, issue_pass
 from agentsd.store import user_tokens
 from agentsd.store.named_tokens import PREFIX, NamedToken, NamedTokens
@@ -49,7 +53,7 @@ class Tokens:
         # A link is good for getting a session alone, and a session can't renew itself.
         purpose: Purpose = "link" if path == "/api/session" else "session"
         if given.startswith(SESSION_PREFIX):
-            return await self.company.principal(given) if self.company and purpose == "session" else None
+            return await self.company.sessions.principal(given) if self.company and purpose == "session" else None
         digest, colon, signed = given.rpartition(":")
         if not is_pass(signed, self.operator + digest, purpose):
             return None
@@ -117,22 +121,49 @@ class Guard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers, path = Headers(scope=scope), scope["path"]
+        authorization = headers.get("authorization", "")
         try:
-            principal = await self._tokens.principal(headers.get("authorization", ""), path)
+            principal = await self._tokens.principal(authorization, path)
+        except Unconfirmed as error:
+            if not _is_public(path):
+                await problem(503, "unavailable", str(error))(scope, receive, send)
+                return
+            principal = None
         except Unavailable:
-            await problem(503, "unavailable", "the token can't be checked while the database is away")(
-                scope, receive, send
-            )
+            away = problem(503, "unavailable", "the token can't be checked while the database is away")
+            await away(scope, receive, send)
             return
         scope.setdefault("state", {})["principal"] = principal
         app = self._app
-        if path in PUBLIC or path.startswith(("/console/", "/hooks/")):  # A webhook checks its sender itself.
+        if _is_public(path):
             pass
         elif principal is None:
-            message = self._tokens.why_refused(headers.get("authorization", ""))
-            app = problem(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
+            app = self._unauthorized(authorization)
         elif principal.is_outside and not is_for_customers(path):
             app = problem(403, "forbidden", f"the {principal.role} token opens only /v1 and /mcp")
+        elif principal.name and not principal.is_outside:
+            app = WhileAllowed(app, partial(self._refusal_by_now, principal, authorization, path))
         with contextlib.closing(LimitedBody(receive, int(headers.get("content-length", 0)), self._limits)) as body:
             scope["state"]["body"] = body
             await app(scope, body.receive, send)
+
+    async def _refusal_by_now(self, admitted: Principal, authorization: str, path: str) -> Response | None:
+        """The error for a request whose sender has lost a role since it was admitted."""
+        try:
+            now = await self._tokens.principal(authorization, path)
+        except Unconfirmed as error:
+            return problem(503, "unavailable", str(error))
+        except Unavailable:  # While the database is away, nobody can be shut out.
+            return None
+        if now is None:
+            return self._unauthorized(authorization)
+        has_kept_all = "admin" in now.roles or admitted.roles - {"viewer"} <= now.roles
+        return None if has_kept_all else problem(403, "forbidden", "you have lost a role since this request began")
+
+    def _unauthorized(self, authorization: str) -> Response:
+        return problem(401, "unauthorized", self._tokens.why_refused(authorization), {"WWW-Authenticate": "Bearer"})
+
+
+def _is_public(path: str) -> bool:
+    """True for the paths that need no token. A webhook checks its sender itself."""
+    return path in PUBLIC or path.startswith(("/console/", "/hooks/"))

@@ -1,53 +1,65 @@
-"""Signs people in with their company's account, and gives them the roles of their groups.
+"""Signs people in with their company's account. `company_sessions.py` takes it from there.
 
 The browser's tab keeps an `attempt`: a signed random text, from which the state, the nonce and the PKCE verifier are
 derived. So only that tab can finish the sign-in, and any node can serve it, also after a restart.
 """
 
 import hmac
+import logging
 import secrets
-from collections.abc import Collection
 
 from cachetools import TTLCache
 
 from agentsd.errors import Forbidden, Unavailable
 from agentsd.server.access import Principal
-from agentsd.server.oidc import Challenge, OidcProvider
-from agentsd.server.tokens import PASS_SECONDS, is_pass, issue_pass
-from agentsd.settings import CONSOLE_ROLES, Settings
+from agentsd.server.company_sessions import SIGN_INS, CompanySessions
+from agentsd.server.oidc import Challenge, OidcProvider, Prompt
+from agentsd.server.tokens import is_pass, issue_pass
+from agentsd.settings import Settings
 from agentsd.store.people import Account, People, SessionHolder
 from agentsd.telemetry.events import Event, Events
 from agentsd.triggers.webhook_signatures import constant_time_equal
+from agentsd.util.shapes import TypedDict
 
-SESSION_PREFIX = "ags_"
-_SIGN_INS = "(sign-in)"  # stands in the place of an agent's name
+log = logging.getLogger(__name__)
 _QUIET_SECONDS = 60
+
+
+class Redirection(TypedDict):
+    """The provider's address for a browser to go to, and the attempt for it to keep."""
+
+    url: str
+    attempt: str
 
 
 def sign_in_event(who: Principal, method: str) -> Event:
     """The record of a sign-in, whose `method` is `oidc`, `token` or `link`."""
     name, roles = who.name or "the operator's token", sorted(who.roles)
     data = {"by": name, "method": method, "roles": roles}
-    return Event(_SIGN_INS, "sign_in", f"{name} signed in as {' and '.join(roles)} ({method})", data=data)
+    return Event(SIGN_INS, "sign_in", f"{name} signed in as {' and '.join(roles)} ({method})", data=data)
 
 
 class CompanySignIn:
-    """Begins and finishes sign-ins, and tells whose a session is."""
+    """Begins and finishes sign-ins."""
 
     def __init__(self, settings: Settings, *, operator_token: str, people: People, events: Events) -> None:
         self._settings, self._people, self._events = settings, people, events
         self._provider = OidcProvider(settings)
         self._key = f"{operator_token} {settings.oidc_issuer} {settings.oidc_client_id} "  # A change ends all sessions.
+        self.sessions = CompanySessions(settings, key=self._key, provider=self._provider, people=people, events=events)
         self._refused_lately: TTLCache[str, bool] = TTLCache(1000, _QUIET_SECONDS)
 
-    async def begin(self, console_url: str, *, ask_again: bool) -> tuple[str, str]:
-        """The provider's address for a browser to go to, and the attempt for it to keep."""
-        seed = secrets.token_urlsafe(32)
+    async def begin(self, console_url: str, prompt: Prompt) -> Redirection:
+        """Sends a browser to the provider."""
+        seed = f"{prompt}.{secrets.token_urlsafe(32)}"
         attempt = f"{seed}:{issue_pass(self._key + seed, 'attempt')}"
-        return await self._provider.address(self._challenge(attempt, console_url), ask_again=ask_again), attempt
+        return {"url": await self._provider.address(self._challenge(attempt, console_url), prompt), "attempt": attempt}
 
-    async def finish(self, console_url: str, *, attempt: str, state: str, code: str, error: str) -> str:
-        """Checks what the provider sent the browser back with, and returns a session's pass. Raises `Forbidden`."""
+    async def finish(self, console_url: str, *, attempt: str, state: str, code: str, error: str) -> str | Redirection:
+        """Checks what the provider sent the browser back with. Raises `Forbidden`.
+
+        It returns a session's pass, or sends the browser to the provider once more.
+        """
         challenge = self._challenge(attempt, console_url)
         seed, _, signed = attempt.partition(":")
         if not is_pass(signed, self._key + seed, "attempt") or not constant_time_equal(state, challenge.state):
@@ -55,37 +67,28 @@ class CompanySignIn:
         if not code:
             raise self._refusal("declined", f"the sign-in provider declined: {error or 'it gave no reason'}")
         try:
-            account = await self._provider.account(challenge, code)
+            account, grant = await self._provider.redeem(challenge, code)
         except (Forbidden, Unavailable) as failure:
             raise self._refusal("provider", str(failure)) from None
-        return await self._admit(account)
-
-    async def principal(self, session: str) -> Principal | None:
-        """Who holds a session's pass, with the roles that her groups give now."""
-        person = await self._people.in_session(self._key + session)
-        return self._with_roles(person) if person else None
-
-    async def sign_out(self, session: str) -> None:
-        """Ends a session on every node."""
-        await self._people.end_session(self._key + session)
-
-    async def _admit(self, account: Account) -> str:
-        listed = sorted({group for group, _ in self._settings.oidc_roles if group in account.groups})
-        if not listed:
-            name, claim = await self._people.name_if_refused(account), self._settings.oidc_groups_claim
-            hint = "" if account.groups else f" (the provider named none in the claim `{claim}`)"
-            message = f"the account {name} is in no group that may use this console{hint}; ask an admin for access"
-            raise self._refusal(account.digest, message, by=name)
-        person = SessionHolder(await self._people.name_of(account), account.email, listed)
-        session = SESSION_PREFIX + secrets.token_urlsafe(32)
-        await self._people.begin_session(self._key + session, person, PASS_SECONDS["session"])
-        if who := self._with_roles(person):
+        if not (groups := self.sessions.listed_groups(account)):
+            raise await self._refusal_for_no_group(account)
+        if not grant.refresh_token:
+            # By the standard a refresh token takes `prompt=consent`. Most providers give one without, and under some
+            # that prompt needs an admin each time. So it is only the second try.
+            if not seed.startswith("consent.") and await self._provider.offers_refresh_tokens():
+                return await self.begin(console_url, "consent")
+            log.warning("the sign-in provider gave no refresh token, so this session ends with its access token")
+        person = SessionHolder(await self._people.name_of(account), account.email, groups)
+        session = await self.sessions.begin(person, grant)
+        if who := self.sessions.with_roles(person):
             self._events.publish(sign_in_event(who, "oidc"))
         return session
 
-    def _with_roles(self, person: SessionHolder) -> Principal | None:
-        roles = _highest_first({role for group, role in self._settings.oidc_roles if group in person.groups})
-        return Principal(roles[0], person.name, email=person.email, other_roles=frozenset(roles[1:])) if roles else None
+    async def _refusal_for_no_group(self, account: Account) -> Forbidden:
+        name, claim = await self._people.name_if_refused(account), self._settings.oidc_groups_claim
+        hint = "" if account.groups else f" (the provider named none in the claim `{claim}`)"
+        message = f"the account {name} is in no group that may use this console{hint}; ask an admin for access"
+        return self._refusal(account.digest, message, by=name)
 
     def _challenge(self, attempt: str, console_url: str) -> Challenge:
         def derived(purpose: str) -> str:
@@ -99,11 +102,5 @@ class CompanySignIn:
         if cause not in self._refused_lately:
             self._refused_lately[cause] = True
             data = {"by": by, "method": "oidc", "refused": True}
-            self._events.publish(Event(_SIGN_INS, "sign_in", f"refused a sign-in: {message}", data=data))
+            self._events.publish(Event(SIGN_INS, "sign_in", f"refused a sign-in: {message}", data=data))
         return Forbidden(message)
-
-
-def _highest_first(roles: Collection[str]) -> list[str]:
-    """Some roles, without those that another of them includes."""
-    ordered = [each for each in reversed(CONSOLE_ROLES) if each in roles]
-    return ["admin"] if "admin" in roles else [each for each in ordered if each != "viewer"] or ordered

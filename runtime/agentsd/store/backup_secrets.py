@@ -10,18 +10,20 @@ from sqlalchemy import Connection, Row, Table, delete, inspect, select, tuple_, 
 
 from agentsd.conversation.graph_state import TYPE, GraphState, masked
 from agentsd.store.calls import drop_secret_attributes
-from agentsd.store.tables import graph_states, store_items, user_tokens
+from agentsd.store.tables import graph_states, sessions, store_items, user_tokens
 
 Scrub = Callable[[str], str]
 
 
 def remove_secrets(db: Connection, scrub: Scrub, secret_attributes: Collection[str]) -> None:
-    """Masks what `scrub` knows in graphs' states and items, and drops users' values for headers.
+    """Masks what `scrub` knows in graphs' states and items, and drops users' values for headers, and sessions.
 
     The old bytes stay in the file's unused space until it is vacuumed.
     """
     if not inspect(db).has_table(user_tokens.name):  # It is an earlier release's, which stored none of these.
         return
+    if inspect(db).has_table(sessions.name):  # A restore would also bring back those that have ended since.
+        db.execute(delete(sessions))
     drop_secret_attributes(db, secret_attributes)
     for row in db.execute(select(user_tokens.c.hash, user_tokens.c.attributes)).all():
         if not json.loads(row.attributes).keys().isdisjoint(secret_attributes):

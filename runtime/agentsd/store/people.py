@@ -6,7 +6,7 @@ import re
 import time
 from dataclasses import asdict, dataclass
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
 
 from agentsd.store.database import Database
 from agentsd.store.named_tokens import token_hash
@@ -41,11 +41,22 @@ class Account:
 
 @dataclass(frozen=True)
 class SessionHolder:
-    """Who holds a session, with the groups that she had when it began."""
+    """Who holds a session, with the groups that the provider last gave her."""
 
     name: str
     email: str | None
     groups: list[str]
+
+
+@dataclass(frozen=True)
+class Session:
+    """A session, with the times of the last questions to the provider. A time is 0 if there was none."""
+
+    person: SessionHolder
+    sealed: str  # the provider's tokens, encrypted
+    asked: float
+    confirmed: float
+    unanswered: float
 
 
 class People:
@@ -71,26 +82,49 @@ class People:
         """An account's name if it has one, and else one that is nobody else's. Nothing is stored."""
         return await self._database.run(lambda db: _known_name(db, account)) or account.name_with_digest(8)
 
-    async def begin_session(self, secret: str, person: SessionHolder, seconds: float) -> None:
+    async def begin_session(self, secret: str, person: SessionHolder, sealed: str, seconds: float) -> None:
         """Stores a session under its secret's hash, and drops those that have expired."""
-        row = {"hash": token_hash(secret), "person": json.dumps(asdict(person)), "expires": time.time() + seconds}
+        now = time.time()
+        row = {"hash": token_hash(secret), "person": json.dumps(asdict(person)), "sealed": sealed}
+        times = {"expires": now + seconds, "asked": 0, "confirmed": now, "unanswered": 0}
 
         def write(db: Connection) -> None:
-            db.execute(delete(sessions).where(sessions.c.expires < time.time()))
-            db.execute(insert(sessions).values(row))
+            db.execute(delete(sessions).where(sessions.c.expires < now))
+            db.execute(insert(sessions).values(row | times))
 
         await self._database.write("people", write)
 
-    async def in_session(self, secret: str) -> SessionHolder | None:
-        """Whose session this is, unless it has ended."""
-        query = select(sessions.c.person).where(sessions.c.hash == token_hash(secret), sessions.c.expires > time.time())
-        stored = await self._database.run(lambda db: db.scalar(query))
-        return SessionHolder(**json.loads(stored)) if stored else None
+    async def session(self, secret: str) -> Session | None:
+        """The session with this secret, unless it has ended."""
+        query = select(sessions).where(sessions.c.hash == token_hash(secret), sessions.c.expires > time.time())
+        if (row := await self._database.run(lambda db: db.execute(query).first())) is None:
+            return None
+        return Session(SessionHolder(**json.loads(row.person)), row.sealed, row.asked, row.confirmed, row.unanswered)
+
+    async def begin_asking(self, secret: str, seen: Session) -> bool:
+        """Takes the job of asking the provider about a session. False if someone has taken it since it was `seen`."""
+        return await self._change(secret, sessions.c.asked == seen.asked, asked=time.time())
+
+    async def keep_sealed(self, secret: str, sealed: str) -> None:
+        """Stores the provider's newest tokens."""
+        await self._change(secret, sealed=sealed)
+
+    async def note_confirmed(self, secret: str, person: SessionHolder) -> None:
+        """Stores what the provider has just said of a session's holder."""
+        await self._change(secret, person=json.dumps(asdict(person)), confirmed=time.time())
+
+    async def note_unanswered(self, secret: str) -> None:
+        """Notes that the provider gave no answer about a session."""
+        await self._change(secret, unanswered=time.time())
 
     async def end_session(self, secret: str) -> None:
         """Ends a session, if there is one."""
         query = delete(sessions).where(sessions.c.hash == token_hash(secret))
         await self._database.write("people", lambda db: db.execute(query).rowcount)
+
+    async def _change(self, secret: str, *only_if: ColumnElement[bool], **values: object) -> bool:
+        query = update(sessions).where(sessions.c.hash == token_hash(secret), *only_if).values(values)
+        return bool(await self._database.write("people", lambda db: db.execute(query).rowcount))
 
 
 def _known_name(db: Connection, account: Account) -> str | None:

@@ -204,7 +204,8 @@ sessions = Table(
     metadata,
     *_text("hash", primary_key=True),
     *_text("person"),  # JSON
-    Column("expires", Double, nullable=False),
+    *_text("sealed"),  # the provider's tokens, encrypted with the browser's pass
+    *(Column(name, Double, nullable=False) for name in ("expires", "asked", "confirmed", "unanswered")),
 )
 
 # The requests without a conversation that have lately begun a tool. `request` and `user` are digests.

@@ -9,7 +9,7 @@ from pydantic import Field
 from agentsd.errors import NotFound
 from agentsd.server.access import ANYONE, READ, Scope, principal_of
 from agentsd.server.auth import Tokens, bearer
-from agentsd.server.company_sign_in import CompanySignIn, sign_in_event
+from agentsd.server.company_sign_in import CompanySignIn, Redirection, sign_in_event
 from agentsd.server.requests import Body
 from agentsd.server.routing import route, routes_open_to
 from agentsd.server.tokens import is_pass
@@ -74,17 +74,16 @@ def add_routes(app: FastAPI, tokens: Tokens, events: Events) -> None:
         return {"company": tokens.company is not None}
 
     @route(app, "POST /console/sign_in/begin", ANYONE)
-    async def begin(body: _Beginning) -> dict[str, str]:
-        url, attempt = await company().begin(body.console_url, ask_again=body.ask_again)
-        return {"url": url, "attempt": attempt}
+    async def begin(body: _Beginning) -> Redirection:
+        return await company().begin(body.console_url, "login" if body.ask_again else "")
 
     @route(app, "POST /console/sign_in/finish", ANYONE)
-    async def finish(body: _Return) -> BrowserPass:
+    async def finish(body: _Return) -> BrowserPass | Redirection:
         error = body.error if re.fullmatch(r"[a-z_]{1,40}", body.error) else ""  # Anyone can send it to the journal.
-        session = await company().finish(
+        outcome = await company().finish(
             body.console_url, attempt=body.attempt, state=body.state, code=body.code, error=error
         )
-        return {"token": session}
+        return {"token": outcome} if isinstance(outcome, str) else outcome
 
     @route(app, "POST /api/session", READ, Scope.FILTERED)
     async def sign_in(request: Request) -> BrowserPass:
@@ -100,7 +99,7 @@ def add_routes(app: FastAPI, tokens: Tokens, events: Events) -> None:
         who = principal_of(request)
         is_person = who.name is not None and who.token is None
         if is_person:
-            await company().sign_out(bearer(request.headers["authorization"]))
+            await company().sessions.end(bearer(request.headers["authorization"]))
         return {"ended": is_person}
 
     @route(app, "GET /api/me", READ, Scope.FILTERED)

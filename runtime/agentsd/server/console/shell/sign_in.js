@@ -48,7 +48,10 @@ async function signInWithCode(code) {
 
 async function beginWithCompany() {
   const wish = { console_url: consoleUrl(), ask_again: ASK_AGAIN_KEY in localStorage };
-  const { url, attempt } = await post("console/sign_in/begin", wish);
+  goToProvider(await post("console/sign_in/begin", wish));
+}
+
+function goToProvider({ url, attempt }) {
   sessionStorage.setItem(ATTEMPT_KEY, attempt);
   sessionStorage.setItem(PLACE_KEY, location.hash);
   location.assign(url);
@@ -58,8 +61,12 @@ async function finishWithCompany(answer) {
   const [state, code, error] = ["state", "code", "error"].map((name) => answer.get(name) ?? "");
   const attempt = take(ATTEMPT_KEY) ?? "";
   try {
-    const { token } = await post("console/sign_in/finish", { console_url: consoleUrl(), attempt, state, code, error });
-    keepPass(token);
+    const outcome = await post("console/sign_in/finish", { console_url: consoleUrl(), attempt, state, code, error });
+    if (outcome.url) {
+      goToProvider(outcome); // It wants her consent too.
+      return new Promise(() => {}); // This page is left, so it shows nothing more.
+    }
+    keepPass(outcome.token);
     localStorage.removeItem(ASK_AGAIN_KEY);
     return "";
   } catch (refusal) {

@@ -18,7 +18,8 @@ def upgrade() -> None:
         "sessions",
         sa.Column("hash", sa.Text, primary_key=True),
         sa.Column("person", sa.Text, nullable=False),
-        sa.Column("expires", sa.Double, nullable=False),
+        sa.Column("sealed", sa.Text, nullable=False),
+        *(sa.Column(name, sa.Double, nullable=False) for name in ("expires", "asked", "confirmed", "unanswered")),
     )
     op.create_table(
         "tool_marks",
