@@ -9,6 +9,7 @@ from agentsd.config.schema import ProcessConfig
 from agentsd.config.schema.triggers import TriggerConfig
 from cluster.conftest import cluster, forge  # noqa: F401
 from support.daemon import CHAT_TOKEN
+from support.directory import call
 from support.provider import Answer, Provider
 from support.slack import APP_TOKEN, BOT_TOKEN, SIGNING_SECRET, Slack, signed
 from support.waiting import until, wait_for
@@ -223,6 +224,16 @@ def test_a_retried_event_is_answered_once_in_a_cluster(cluster, provider, slack)
     assert (words(post["text"]), len(provider.requests)) == ("[Be terse.] thanks", 4)
     nodes[0].http.delete("/api/users/UANN").raise_for_status()
     assert "/refund" not in json.dumps(nodes[1].messages("bot", conversation(post)))
+
+
+@pytest.mark.slow
+async def test_a_delegate_cannot_leave_a_thread_to_a_person(agents, serve, slack):
+    agents.write("bot.yaml", base(model="echo", delegates={"desk": "Orders."}, triggers={"team": team()}))
+    agents.write("desk.yaml", base(model="echo", handoff=True))
+    server = await serve()
+    await asyncio.to_thread(slack.send, slack.message(call("ask_desk", message=call("hand_off", reason="Late."))))
+    [post] = await until(lambda: slack.posts)
+    assert "nobody was asked" in post["text"] and (await server.http.get("/api/handoffs")).json() == []
 
 
 async def test_a_reply_outlasts_a_rename_and_a_refusal_is_no_silence(agents, serve, provider, slack):

@@ -1,5 +1,6 @@
 """`hand_off`: the agent leaves a conversation to a person."""
 
+from agentsd.conversation.slack_thread import SlackThread
 from agentsd.errors import Reason, Refusal
 from agentsd.meta_tools.caller import Arguments, Caller, MetaTool
 from agentsd.telemetry.events import Event
@@ -18,6 +19,8 @@ async def _hand_off(caller: Caller, given: _Reason) -> str:
         raise Refusal(Reason.NOT_ALLOWED, "nobody was asked: there is no conversation with a user to take over")
     if services.operations:  # In a rehearsal, nobody is asked.
         agent, conversation = await services.store.conversations.asked_in(caller.handle.name, turn.conversation)
+        if SlackThread.of(conversation):  # Only a delegate gets here. No person could answer, so it would stay silent.
+            raise Refusal(Reason.NOT_ALLOWED, "nobody was asked: a Slack thread can't be taken over")
         reason = for_terminal(one_line(well_formed(services.governor.scrub(given.reason)), 500))
         if await services.store.handoffs.begin(agent, conversation, reason=reason):
             where = {"conversation": conversation, "turn": turn.id}
