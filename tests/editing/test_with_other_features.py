@@ -69,3 +69,18 @@ async def test_a_rename_waits_for_the_agents_own_proposals(agents, start):
     await bot.approve(proposal["id"])
     await runtime.rename("bot", "shop")
     assert runtime["shop"].config.instructions == "Be brief."
+
+
+async def test_a_chat_with_a_proposal_follows_the_clients_history(team, provider):
+    team = await team()
+    revision = f"proposal:{await team.propose(PAGE)}"
+
+    async def read_by_model(*texts):
+        messages = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]
+        await team.says(messages, "c", who="eva", revision=revision)
+        return [each["content"] for each in provider.requests[-1]["messages"] if each["role"] == "user"]
+
+    await read_by_model("a")
+    assert await read_by_model("a", "30", "b", "30", "c") == ["a", "b", "c"]  # Another node has answered b.
+    assert await read_by_model("a", "30", "edited") == ["a", "edited"]
+    assert await read_by_model("d") == ["a", "edited", "d"]

@@ -48,7 +48,8 @@ class TrialChats:
         """Takes a turn with `spec`, on the budget of its evals. Raises `AgentsdError`."""
 
         def key(history: Sequence[Message]) -> str:
-            texts = request.conversation or [message.content for message in history]
+            """A client's history counts before its conversation's id: it may have gone back, or to another node."""
+            texts = [message.content for message in history] or request.conversation
             return digest([spec.name, spec.config_digest, who, request.user and request.user.id, texts])
 
         services = self._revisions.services
@@ -64,7 +65,8 @@ class TrialChats:
         finally:
             await budget.settle()
         said = [*request.history, *request.messages, Message("assistant", end.reply.text)]
-        self._recent.pop(key(said), None)
-        if not any(each.images for each in rehearsal.messages):  # They are too large to keep.
-            self._recent[key(said)] = _Chat(rehearsal.messages, rehearsal.state)
+        for next_key in (key(said), key(())) if request.conversation else (key(said),):
+            self._recent.pop(next_key, None)
+            if not any(each.images for each in rehearsal.messages):  # They are too large to keep.
+                self._recent[next_key] = _Chat(rehearsal.messages, rehearsal.state)
         return Tried(end, [call.name for each in rehearsal.messages[len(chat.messages) :] for call in each.tool_calls])
