@@ -11,7 +11,7 @@ from support.directory import call, modify
 from support.provider import system_prompt, tool_names
 
 _CROWD = 6
-_PROMPTS = ["prompts/own.md", "prompts/shared.md"]
+PROMPTS = ["prompts/own.md", "prompts/shared.md"]
 
 
 class Operators:
@@ -29,7 +29,7 @@ class Operators:
         ]
 
     def edit(self):
-        name, mark = self.chance.choice(_PROMPTS), self._new_mark()
+        name, mark = self.chance.choice(PROMPTS), self._new_mark()
         was_pinned, old = self._status()["pinned"], self.deployment.read(name).strip()
         before = self._sides()
         self.deployment.edit(name, f"{mark}\n")
@@ -86,7 +86,7 @@ class Operators:
             self.released |= stable
             self.withdrawn -= stable
             if not sides["candidate"]:  # That ends the holds, also of texts that the agent's own instructions hide.
-                self.withdrawn -= _marks(*map(self.deployment.read, _PROMPTS))
+                self.withdrawn -= _marks(*map(self.deployment.read, PROMPTS))
 
     def roll_back(self):
         how = self.chance.choice([{}, {"last": True}, *({"to": self.chance.choice(self.commits)} for _ in "123")])
