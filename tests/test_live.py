@@ -10,6 +10,8 @@ import os
 import pytest
 
 from agentsd.errors import NotFound
+from documents.samples import file_part, sample
+from rest_apis.conftest import api  # noqa: F401
 from support.changing import rewrite
 from support.internals import store_of
 from support.waiting import until
@@ -324,3 +326,25 @@ async def test_an_editors_draft_is_tried_has_evidence_and_serves(agents, serve, 
         print(replies, {key: comparison[key] for key in ("passed_before", "passed", "verdict")})
     assert ["14" in each for each in replies] == [True, False, True]
     assert comparison["passed"] > comparison["passed_before"]
+
+
+async def test_the_model_calls_a_rest_api_and_reads_documents(agents, start, api, capsys):  # noqa: F811
+    def file(instructions):
+        return base_file(instructions).partition("execution_mode")[0]
+
+    agents.write("apis/shop.json", json.dumps(api.app.openapi()))
+    operations = "openapi: {shop: {spec: apis/shop.json, base_url: '${SHOP_URL}', operations: [order]}}\n"
+    agents.write("orders.yaml", file("You are a shop's assistant.") + operations)
+    agents.write("help/handbook.pdf", sample("handbook.pdf"))
+    agents.write("desk.yaml", file("Call search_knowledge before you answer.") + "knowledge: help\n")
+    agents.write("reader.yaml", file("Answer briefly."))
+    runtime, question = await start(max_model_calls=4), "How long does the warranty on a toaster last?"
+    replies = [
+        await runtime["orders"].send("Look up order 7."),
+        await runtime["desk"].send(f"Search for this: {question}"),
+        await runtime["reader"].send([file_part("handbook.docx"), {"type": "text", "text": question}]),
+    ]
+    with capsys.disabled():
+        print([each.text for each in replies])
+    assert {each.url.path for each in api.requests} == {"/orders/7"}
+    assert all("two years" in each.text or "2 years" in each.text for each in replies[1:])
