@@ -80,4 +80,5 @@ async def test_a_child_or_an_agent_that_a_program_did_not_start_can_be_one(agent
         assert "I am a kid." in await use(a, "ask_kid", message="Hi.")
         assert "I aid B." in await use(a, "ask_b_aide", message="Hi.")
         assert "there is no agent 'gone'" in await use(a, "ask_gone", message="Hi.")
+        assert [each["message"] for each in a.status()["warnings"]] == ["delegates: there is no agent gone"]
     assert "a.yaml:2: delegates: there is no agent gone" in cli("check").out

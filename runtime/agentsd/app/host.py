@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from agentsd.app.directory_lock import DirectoryLock
 from agentsd.app.package_keeper import PackageKeeper
 from agentsd.app.rename import Renamer
-from agentsd.app.status import describe_agent
+from agentsd.app.status import describe_agent, missing_delegates
 from agentsd.app.status_fields import AgentStatus, RunState
 from agentsd.app.status_sentence import with_sentence
 from agentsd.app.token_admin import TokenAdmin
@@ -184,6 +184,8 @@ class Host(Foundation, ChangeServices, TurnServices):
             "sync": self.syncer.status() if self.syncer else None,
             "nodes": self.node.commits_of(handle) if self.node else None,
         }
+        if handle.spec:
+            status["warnings"] += [each.as_dict() for each in missing_delegates(handle.spec, self.registry.names)]
         return with_sentence(status)
 
     @property

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from agentsd.app.directory_lock import DirectoryLock, Holder
 from agentsd.app.environments import remembered_env, require_known_env
-from agentsd.app.status import describe_agent
+from agentsd.app.status import describe_agent, missing_delegates
 from agentsd.app.status_sentence import with_sentence
 from agentsd.changes.file_state import FileState, Rejected
 from agentsd.config import layout
@@ -16,7 +16,7 @@ from agentsd.config.agent_files import Read
 from agentsd.config.loader import Loader
 from agentsd.config.requirements.lines import package_changes
 from agentsd.config.spec import Spec
-from agentsd.errors import AgentsdError, ConfigError, FieldError, NotFound
+from agentsd.errors import AgentsdError, ConfigError, NotFound
 from agentsd.history.baseline import Baseline, earlier_versions, last_served
 from agentsd.history.blame import origins_of
 from agentsd.history.ledger import Ledger, ledger_at
@@ -247,10 +247,7 @@ class Offline:
         for warning in server_warnings(spec, environment, self.folder.path, state.resolve()):
             yield Finding("warning", spec.locate(warning))
         yield from (Finding("warning", warning) for warning in spec.warnings)
-        for name in spec.base.delegates:
-            if name not in spec.config.processes and name.partition(".")[0] not in self.names():
-                message = f"delegates: there is no agent {name}{did_you_mean(name, self.names())}"
-                yield Finding("warning", spec.locate(FieldError(("delegates", name), message)))
+        yield from (Finding("warning", warning) for warning in missing_delegates(spec, self.names))
         for key, why in spec.overlay.outranked(spec.base).items():
             yield Finding("warning", ConfigError(spec.overlay_path, None, f"{key} will be dropped: {why}"))
 
@@ -265,6 +262,8 @@ class Offline:
         pinned = source.pinned_to(name, baseline.spec if baseline else None) if source else None
         handle = AgentHandle(name, ServingState(baseline, pinned=pinned))
         status = describe_agent(handle, files, state, lengths, obstacle)
+        if baseline:
+            status["warnings"] += [each.as_dict() for each in missing_delegates(baseline.spec, self.names)]
         if source and baseline and baseline.commit and status["overlay"]:
             status["overlay_commits"] = origins_of(source, name, baseline.commit, baseline.spec.overlay.entries)
         model = self.loader.environment.expand(baseline.sides.stable.config.model_settings.name) if baseline else None

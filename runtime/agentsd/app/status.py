@@ -1,13 +1,15 @@
 """The part of an agent's status that is known with or without a daemon."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from agentsd.changes.file_state import FileState
-from agentsd.errors import ConfigError
+from agentsd.config.spec import Spec
+from agentsd.errors import ConfigError, FieldError
 from agentsd.registry.handle import AgentHandle
 from agentsd.rollouts.status import describe_held_edit, describe_rollout
 from agentsd.tools.rules import rule_faults
+from agentsd.util.text import did_you_mean
 
 if TYPE_CHECKING:
     from agentsd.app.status_fields import AgentStatus, RunState
@@ -75,3 +77,11 @@ def warnings_of(handle: AgentHandle) -> list[ConfigError]:
         model_file = revision.spec.layers.origin(("model",)).file
         found += [ConfigError(model_file, None, f"model: {each}") for each in revision.resources.model.warnings()]
     return found
+
+
+def missing_delegates(spec: Spec, agents: Callable[[], Collection[str]]) -> Iterator[ConfigError]:
+    """A warning for each of an agent's delegates that is neither its child nor among the `agents`."""
+    for name in spec.base.delegates:
+        if name not in spec.config.processes and name.partition(".")[0] not in agents():
+            message = f"delegates: there is no agent {name}{did_you_mean(name, agents())}"
+            yield spec.locate(FieldError(("delegates", name), message))
