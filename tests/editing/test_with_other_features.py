@@ -3,6 +3,7 @@
 import pytest
 
 from agentsd.errors import Refusal
+from documents.samples import sample
 from editing.shop import PAGE
 from support.changing import rewrite
 from support.directory import OPEN, Directory, use
@@ -84,3 +85,13 @@ async def test_a_chat_with_a_proposal_follows_the_clients_history(team, provider
     assert await read_by_model("a", "30", "b", "30", "c") == ["a", "b", "c"]  # Another node has answered b.
     assert await read_by_model("a", "30", "edited") == ["a", "edited"]
     assert await read_by_model("d") == ["a", "edited", "d"]
+
+
+async def test_an_editor_finds_and_removes_a_scan(team, agents):
+    team = await team({"help/scan.pdf": sample("scan.pdf")})
+    found = (await team.server.http.get("/api/agents/bot/files/help/scan.pdf")).json()
+    assert (found["text"], found["is_text"]) == ("", False)
+    proposal = await team.propose({"help/scan.pdf": None})
+    assert "help/scan.pdf" in (await team.runtime["bot"].proposals())[0]["diff"]
+    await team.approve(proposal)
+    assert not (agents / "help/scan.pdf").exists() and not team.runtime["bot"].status()["warnings"]

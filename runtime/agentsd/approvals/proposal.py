@@ -229,7 +229,7 @@ def words_diff(sides: Sides, after: Spec) -> str:
     """A unified diff of each text that a draft changes, against the newest version that customers get."""
     old, served, new = words_of(sides.files), words_of(sides.latest), words_of(after)
     changed = [name for name in {**old, **new} if _text(old.get(name)) != _text(new.get(name))]
-    lines = [line for name in changed for line in file_diff(name, _text(served.get(name)), _text(new.get(name)))]
+    lines = [line for name in changed for line in _text_diff(name, served.get(name), new.get(name))]
     if (own := sides.files.overlay.instructions) is not None and after.overlay.instructions is None:
         if len(after.instruction_parts) == 1 or after.base.editable_part:
             texts = (each.base.editable_text.encode() for each in (sides.files, after))
@@ -237,6 +237,12 @@ def words_diff(sides: Sides, after: Spec) -> str:
         else:
             lines += file_diff("(the agent's own instructions, which this replaces)", own.encode(), None)
     return "\n".join(lines)
+
+
+def _text_diff(name: str, old: Words | None, new: Words | None) -> list[str]:
+    if old and not old.text and new is None:
+        return [f"--- {name}", f"+++ {name}", "@@ it has no text, and is removed @@"]
+    return file_diff(name, _text(old), _text(new))
 
 
 def _text(words: Words | None) -> bytes | None:

@@ -16,6 +16,7 @@ INSTRUCTIONS = "instructions"
 """The name of the instructions that stand inside a YAML file. Further such parts are `instructions:2`, and so on."""
 PROSE = (".md", ".markdown", ".mdx", ".txt", ".rst", ".adoc", ".csv", ".tsv", ".html", ".htm")
 """How the name of a new page or of a skill's file ends. A skill's other files may be code."""
+_DOCUMENTS = (".pdf", ".docx")
 
 WordsKind = Literal["instructions", "prompt", "knowledge", "skill", "cases"]
 
@@ -109,6 +110,10 @@ def _pages(spec: Spec) -> Iterator[Words]:
         else:
             is_text = page.form != "pdf" and not page.path.lower().endswith(".docx")
             yield Words(page.path, "knowledge", page.path, page.text, is_text)
+    searched, folders = {page.path for page in spec.pages}, tuple(f"{each}/" for each in knowledge_folders(spec))
+    for path, data in spec.contents.items():  # A scan has no text, but an editor must be able to remove it.
+        if data is not None and path.startswith(folders) and path.lower().endswith(_DOCUMENTS) and path not in searched:
+            yield Words(path, "knowledge", path, "", is_text=False)
 
 
 def _if_text(path: str, kind: WordsKind, data: bytes | None) -> Iterator[Words]:

@@ -58,7 +58,8 @@ export function filePage(name, path) {
       h("p.muted", {},
         KINDS[kind],
         others.length > 0 && ` Other agents that read it: ${others.join(", ")}.`,
-        !isText && " This is the text that was taken from the document, and it can't be edited here.",
+        !isText && (file.text ? " This is the text that was taken from the document, and it can't be edited here."
+          : " No text could be taken from this document, so the agent can't read it."),
         isText && (mayEdit(name) ? " What you type is kept in your draft." : " You can read it, but not edit it.")),
     ];
   }
