@@ -162,6 +162,25 @@ def test_the_prompt_shows_the_history_and_marks_a_change(daemon, agents):
     assert chat.returncode == 0
 
 
+@pytest.mark.slow
+def test_the_prompt_sends_a_proposals_chat_its_history(daemon, agents, provider):
+    agents.write("bot.yaml", provider.model())
+    running = daemon()
+    made = running.http.post("/api/agents/bot/proposals", json={"instructions": "Be fair.", "reason": "It had none."})
+    keyboard, terminal = pty.openpty()
+    command = [*AGENTSD, "chat", "bot", "--proposal", made.json()["proposal"]]
+    with subprocess.Popen(command, stdin=terminal, stdout=subprocess.PIPE, text=True) as chat:
+        os.write(keyboard, b"one\n")
+        chat.stdout.readline(), chat.stdout.readline()  # the heading, and the reply
+        running.say("bot", "Hello", "hers", user="ann")
+        running.http.delete("/api/users/ann").raise_for_status()  # The daemon now knows as little as another node.
+        os.write(keyboard, b"two\n\x04")
+        chat.communicate(timeout=60)
+    for descriptor in (keyboard, terminal):
+        os.close(descriptor)
+    assert [each["content"] for each in provider.requests[-1]["messages"] if each["role"] == "user"] == ["one", "two"]
+
+
 def test_the_demo_runs_the_whole_loop_without_any_extra_whatever_the_users_settings(tmp_path):
     settings = {"AGENTSD_MODEL": "openai:gpt-5-mini", "AGENTSD_STATE_DIR": str(tmp_path / "mine")}
     done = agentsd("demo", env=settings | variables_of_a_plain_install(tmp_path / "site"))

@@ -85,6 +85,7 @@ async def test_a_chat_with_a_proposal_follows_the_clients_history(team, provider
     assert await read_by_model("a", "30", "b", "30", "c") == ["a", "b", "c"]  # Another node has answered b.
     assert await read_by_model("a", "30", "edited") == ["a", "edited"]
     assert await read_by_model("d") == ["a", "edited", "d"]
+    assert await read_by_model("d", "Let me see. 30", "e") == ["a", "edited", "d", "e"]  # as it was streamed
 
 
 async def test_an_editor_finds_and_removes_a_scan(team, agents):

@@ -4,7 +4,7 @@ import contextlib
 import json
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode, urlsplit
@@ -109,9 +109,10 @@ class Client:
                     yield event
         raise Unavailable(f"the daemon at {self.url} went away")
 
-    def chat(self, agent: str, text: str, conversation: str) -> Iterator[Any]:
+    def chat(self, agent: str, text: str, conversation: str, history: Sequence[object] = ()) -> Iterator[Any]:
         """Sends a message, and yields the chunks of the reply."""
-        body = {"model": agent, "messages": [{"role": "user", "content": text}], "stream": True, "user": self.user}
+        messages = [*history, {"role": "user", "content": text}]
+        body = {"model": agent, "messages": messages, "stream": True, "user": self.user}
         headers = {"X-Conversation-Id": conversation, "Idempotency-Key": uuid.uuid4().hex}  # It is never a retry.
         if self.revision:
             headers["X-Agentsd-Revision"] = self.revision

@@ -49,8 +49,10 @@ class TrialChats:
 
         def key(history: Sequence[Message]) -> str:
             """A client's history counts before its conversation's id: it may have gone back, or to another node."""
-            texts = [message.content for message in history] or request.conversation
-            return digest([spec.name, spec.config_digest, who, request.user and request.user.id, texts])
+            # A streamed reply also has the text beside its calls. Under an id, her own messages tell enough.
+            texts = [each.content for each in history if each.role == "user" or not request.conversation]
+            user = request.user and request.user.id
+            return digest([spec.name, spec.config_digest, who, user, request.conversation, texts])
 
         services = self._revisions.services
         chat = self._recent.get(key(request.history)) or _Chat(request.history)

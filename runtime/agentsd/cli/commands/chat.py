@@ -112,8 +112,8 @@ class _StatusWarnings:
         self._told = error
 
 
-def _show_reply(chunks: Iterator[Any], conversation: str, as_json: bool = False) -> dict[str, Any]:
-    """Prints a reply, and what it leaves waiting. Returns its last chunk."""
+def _show_reply(chunks: Iterator[Any], conversation: str, as_json: bool = False) -> tuple[str, dict[str, Any]]:
+    """Prints a reply, and what it leaves waiting. Returns its text and its last chunk."""
     pieces, last = [], dict[str, Any]()
     for last in chunks:
         pieces.append(last["choices"][0]["delta"].get("content", ""))
@@ -125,7 +125,7 @@ def _show_reply(chunks: Iterator[Any], conversation: str, as_json: bool = False)
         print_json(
             {"id": last["id"], "text": "".join(pieces), "commit": commit, "conversation": conversation, **ending}
         )
-        return last
+        return "".join(pieces), last
     if any(pieces) or not ending:
         say()
     for each in ending.get("waiting", ()):
@@ -133,23 +133,25 @@ def _show_reply(chunks: Iterator[Any], conversation: str, as_json: bool = False)
         say(f"{each['tool']} {arguments} waits for the user: --confirm {each['id']}, or --decline", "yellow")
     if "handed_off" in ending:
         say("(a person has this conversation)", "cyan")
-    return last
+    return "".join(pieces), last
 
 
-def _exchange(client: Client, agent: str, text: str, conversation: str) -> str:
+def _exchange(client: Client, agent: str, text: str, conversation: str, history: list[object]) -> str:
     """Sends one message at the prompt, and asks for each confirmation. Returns the commit that answered."""
-    last = _show_reply(client.chat(agent, text, conversation), conversation)
+    reply, last = _show_reply(client.chat(agent, text, conversation, history), conversation)
+    if not _is_stored(client):  # The next message may reach another node.
+        history += [{"role": "user", "content": text}, {"role": "assistant", "content": reply}]
     while waiting := last.get("waiting"):
         approved = input(f"Confirm {waiting[0]['id']}? [y/N] ").strip().lower() in ("y", "yes")
-        last = _show_reply(client.confirm(waiting[0]["id"], approved=approved), conversation)
+        _, last = _show_reply(client.confirm(waiting[0]["id"], approved=approved), conversation)
     return str(last["system_fingerprint"])
 
 
 def _prompt(client: Client, agent: str, conversation: str, status: _StatusWarnings) -> None:
     with contextlib.suppress(ImportError):
         import_module("readline")  # Gives `input` line editing and the arrow keys.
-    serving = None
-    if client.revision in (None, "candidate"):  # A chat with a proposal is no part of a stored conversation.
+    serving, history = None, list[object]()
+    if _is_stored(client):
         _recall(client, agent, conversation)
         serving = (client.get_if_allowed(agent_path(agent)) or {}).get("commit")
     version = f" at {short(serving)}" if serving else ""
@@ -157,7 +159,7 @@ def _prompt(client: Client, agent: str, conversation: str, status: _StatusWarnin
     while True:
         try:
             if text := input("> ").strip():
-                before, serving = serving, _exchange(client, agent, text, conversation)
+                before, serving = serving, _exchange(client, agent, text, conversation, history)
                 if before and serving != before:
                     say(f"(the configuration changed: now at {short(serving)})", "cyan")
                 status.after_a_reply()
@@ -167,6 +169,11 @@ def _prompt(client: Client, agent: str, conversation: str, status: _StatusWarnin
             say()
         except AgentsdError as error:
             warn(f"error: {error}", "red")
+
+
+def _is_stored(client: Client) -> bool:
+    """False for a chat with a proposal, which is no part of a stored conversation."""
+    return client.revision in (None, "candidate")
 
 
 def _recall(client: Client, agent: str, conversation: str) -> None:
