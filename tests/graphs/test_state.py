@@ -34,6 +34,19 @@ TYPED = """
 """
 
 
+async def test_the_states_in_memory_are_those_on_disk_and_spare_a_turn_the_query(run, monkeypatch):
+    shop = await run(CART)
+    conversations = store_of(shop.runtime).conversations
+    await shop.say("add tea", "add jam")
+    with monkeypatch.context() as patch:
+        patch.setattr("agentsd.store.conversations.log.read_rows", None)
+        assert await shop.say("add oil", "show", "add rye") == "v1 ['tea', 'jam', 'oil', 'rye']"
+        in_memory = await conversations.graph_states("bot", "default")
+    conversations.rewritten("bot", "default")
+    on_disk = await conversations.graph_states("bot", "default")
+    assert [vars(each.state) for each in in_memory] == [vars(each.state) for each in on_disk] and len(on_disk) == 2
+
+
 async def test_state_outlasts_edits_a_restart_and_code_that_does_not_know_its_key(run):
     shop = await run(CART)
     assert await shop.say("add tea", "add jam") == "v1 ['tea', 'jam']"

@@ -1,5 +1,8 @@
 """The stored states of a conversation's graph. They are written with its messages, and deleted with it."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 from sqlalchemy import Connection, bindparam, delete, insert, select
 
 from agentsd.conversation.graph_state import GraphState, StoredState
@@ -7,7 +10,7 @@ from agentsd.store.tables import conversations, graph_states, messages
 
 _row = graph_states.c
 _newest_first = (
-    select(_row.body, messages.c.retracted)
+    select(_row.turn, _row.body, messages.c.retracted)
     .join(conversations, conversations.c.id == _row.conversation)
     .join(messages, (messages.c.conversation == _row.conversation) & (messages.c.seq == _row.seq))
     .where(conversations.c.agent == bindparam("agent"), conversations.c.name == bindparam("name"))
@@ -18,10 +21,27 @@ _of_conversation = delete(graph_states).where(_row.conversation == bindparam("ro
 _superseded = _of_conversation.where(_row.turn != bindparam("follows"))
 
 
-def read_states(db: Connection, agent: str, name: str) -> list[StoredState]:
+class StateRow(NamedTuple):
+    """A state as it is stored."""
+
+    turn: str | None
+    body: str
+    retracted: bool | None = None  # of its message
+
+
+def read_rows(db: Connection, agent: str, name: str) -> list[StateRow]:
     """A conversation's states, newest first. There are two at most."""
-    rows = db.execute(_newest_first, {"agent": agent, "name": name})
-    return [StoredState(GraphState.from_json(body), bool(retracted)) for body, retracted in rows]
+    return [StateRow(*row) for row in db.execute(_newest_first, {"agent": agent, "name": name})]
+
+
+def as_states(rows: Sequence[StateRow]) -> list[StoredState]:
+    """The states in these rows. Blocks for a large one."""
+    return [StoredState(GraphState.from_json(row.body), bool(row.retracted)) for row in rows]
+
+
+def rows_after(rows: Sequence[StateRow], state: GraphState) -> list[StateRow]:
+    """What `write_state` makes of a conversation's rows."""
+    return [StateRow(state.turn, state.as_json()), *(row for row in rows if row.turn == state.follows)]
 
 
 def write_state(db: Connection, conversation: int, seq: int, commit: str, state: GraphState) -> None:

@@ -13,7 +13,7 @@ from agentsd.conversation.graph_state import GraphState, StoredState, starting_s
 from agentsd.conversation.message import Message
 from agentsd.store.conversations.appending import ALIAS_PREFIX, Append
 from agentsd.store.conversations.delegate_links import read_first_caller, read_linked, row_of_caller
-from agentsd.store.conversations.graph_states import read_states, write_state
+from agentsd.store.conversations.graph_states import StateRow, as_states, read_rows, write_state
 from agentsd.store.conversations.lengths import Lengths
 from agentsd.store.conversations.owner import NOBODY, Owner
 from agentsd.store.conversations.tails import Tail, Tails
@@ -121,11 +121,21 @@ class Conversations:
 
     async def graph_states(self, agent: str, name: str) -> list[StoredState]:
         """The states that the agent's graph has left in a conversation, newest first."""
-        return await self._database.run(lambda db: read_states(db, agent, name))
+
+        def read(db: Connection) -> tuple[list[StateRow], list[StoredState]]:
+            return (rows := read_rows(db, agent, name)), as_states(rows)
+
+        tail = self._tails.get(agent, name)
+        if tail and tail.states is not None:
+            return as_states(tail.states)
+        rows, states = await self._database.run(read)
+        if tail and tail is self._tails.get(agent, name):  # Nothing has been written meanwhile.
+            self._tails.put(agent, name, tail._replace(states=rows))
+        return states
 
     async def graph_state(self, agent: str, name: str) -> GraphState:
         """The state that the conversation's next turn would begin with."""
-        return starting_state(await self._database.read(lambda db: read_states(db, agent, name))).state
+        return starting_state(await self._database.read(lambda db: as_states(read_rows(db, agent, name)))).state
 
     async def save_graph_state(self, agent: str, name: str, commit: str, state: GraphState) -> None:
         """Stores the state of the turn that wrote the conversation's last message."""
@@ -134,6 +144,7 @@ class Conversations:
             row = db.execute(select(conversations.c.id, conversations.c.length).where(is_named(agent, name))).one()
             write_state(db, row.id, row.length, commit, state)
 
+        self._tails.forget_states(agent, name)
         await self._database.write(f"conversation {agent}/{name}", write)
 
     async def owner(self, agent: str, name: str) -> Owner | None:
@@ -177,7 +188,7 @@ class Conversations:
             known = Tail(found, is_whole=len(found) < count)
         if length == self.lengths.of(agent, name):
             is_whole = known.is_whole and len(known.messages) <= count
-            self._tails.put(agent, name, Tail(known.messages[-count:], is_whole))
+            self._tails.put(agent, name, Tail(known.messages[-count:], is_whole, known.states))
         return known.messages[-count:]
 
     async def before(self, agent: str, name: str, seq: int, count: int) -> list[Message]:
@@ -262,7 +273,7 @@ class Conversations:
         self.lengths.change(agent, name, before, expected := before + len(new))
         if append.retract:
             self._tails.drop(agent, name)
-        self._tails.extend(agent, name, new, before + 1)
+        self._tails.extend(agent, name, new, before + 1, append.state)
 
         def settle(done: asyncio.Future[int]) -> None:
             if done.exception():
