@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import json
 import os
 import socket
 import threading
@@ -11,7 +10,7 @@ from concurrent.futures import Future, InvalidStateError
 from typing import Any
 
 from agentsd import errors
-from agentsd.tools.python.wire import CANCEL, FAILURE, RESULT, Frame
+from agentsd.tools.python.wire import CANCEL, FAILURE, RESULT, Frame, read_json
 from agentsd.util.garbage import note_allocation
 from agentsd.util.plain_data import as_plain_data
 
@@ -65,7 +64,7 @@ class Channel:
         with contextlib.suppress(ConnectionError):
             for line in self._socket.makefile("rb"):
                 note_allocation(len(line))
-                frame = Frame(*json.loads(line))
+                frame = Frame(*read_json(line))
                 if frame.kind not in (RESULT, FAILURE):
                     yield frame
                 elif future := self._asked.get(frame.id):

@@ -1,7 +1,5 @@
 """Converts between LangChain's messages and those that cross between the daemon and a worker."""
 
-import contextlib
-import copy
 import json
 from typing import Any
 
@@ -10,48 +8,68 @@ from langchain_core.messages.tool import invalid_tool_call, tool_call
 
 from agentsd.conversation.graph_state import TYPE
 from agentsd.tools.python.encoding import Decoder, encode
-from agentsd.tools.python.wire import GraphCall, GraphMessage
+from agentsd.tools.python.wire import GraphCall, GraphMessage, read_json
 from agentsd.tools.tool import as_text
 
 _NO_OBJECT = "the arguments are not a JSON object"
 _EXTRA_FIELDS = ("additional_kwargs", "response_metadata", "usage_metadata", "artifact")
 _ATTACHMENTS = ("image", "file", "audio", "video")
-_BLANK: dict[str, BaseMessage] = {
-    "system": SystemMessage(""),
-    "user": HumanMessage(""),
-    "assistant": AIMessage(""),
-    "tool": ToolMessage("", tool_call_id=""),
+_BLANK = {
+    role: (type(blank), vars(blank))
+    for role, blank in (
+        ("system", SystemMessage("")),
+        ("user", HumanMessage("")),
+        ("assistant", AIMessage("")),
+        ("tool", ToolMessage("", tool_call_id="")),
+    )
 }
 
 
 def to_langchain(message: GraphMessage) -> BaseMessage:
-    """The message as a graph gets it. It is made without validation, which would be a quarter of a long turn's work."""
-    made = copy.copy(_BLANK[message["role"]])
-    fields = vars(made)
-    fields.update(content=_content(message), id=message["id"], name=message.get("name"))
-    fields.update(additional_kwargs={}, response_metadata={})
-    if extra := message.get("extra"):
-        with contextlib.suppress(Exception):  # An artifact's class may have changed, and the message counts for more.
-            fields.update(Decoder().decode(extra) if TYPE in extra else json.loads(extra))
-    if message["role"] == "tool":
+    """The message as a graph gets it. It is made as pickle would, since validation is a quarter of a long turn."""
+    role = message["role"]
+    kind, defaults = _BLANK[role]
+    fields: dict[str, Any] = {
+        **defaults,
+        "content": _content(message) if "images" in message else message["text"],
+        "id": message["id"],
+        "name": message.get("name"),
+        "additional_kwargs": {},
+        "response_metadata": {},
+    }
+    if "extra" in message:
+        fields |= _from_extra(message["extra"])
+    if role == "tool":
         fields.update(tool_call_id=message["call_id"], status="error" if message.get("failed") else "success")
-    elif message["role"] == "assistant":
-        fields.update(tool_calls=[], invalid_tool_calls=[])
+    elif role == "assistant":
+        fields["tool_calls"], fields["invalid_tool_calls"] = valid, invalid = [], []
         for call in message.get("calls", ()):
             if call["is_valid"]:
-                fields["tool_calls"].append(
-                    tool_call(name=call["name"], args=json.loads(call["arguments"]), id=call["id"])
-                )
+                valid.append(tool_call(name=call["name"], args=json.loads(call["arguments"]), id=call["id"]))
             else:
-                invalid = invalid_tool_call(name=call["name"], args=call["arguments"], id=call["id"], error=_NO_OBJECT)
-                fields["invalid_tool_calls"].append(invalid)
-    made.model_fields_set.update(fields)
+                invalid.append(
+                    invalid_tool_call(name=call["name"], args=call["arguments"], id=call["id"], error=_NO_OBJECT)
+                )
+    made = kind.__new__(kind)
+    made.__setstate__(
+        {
+            "__dict__": fields,
+            "__pydantic_fields_set__": {*fields},
+            "__pydantic_extra__": {},
+            "__pydantic_private__": None,
+        }
+    )
     return made
 
 
-def _content(message: GraphMessage) -> str | list[dict[str, str]]:
-    if "images" not in message:
-        return message["text"]
+def _from_extra(extra: str) -> Any:
+    try:
+        return Decoder().decode(extra) if TYPE in extra else read_json(extra)
+    except Exception:  # noqa: BLE001 - an artifact's class may have changed, and the message counts for more
+        return {}
+
+
+def _content(message: GraphMessage) -> list[dict[str, str]]:
     text = [{"type": "text", "text": message["text"]}] if message["text"] else []  # Providers refuse an empty part.
     return [*text, *({"type": "image", "base64": data, "mime_type": kind} for kind, data in message["images"])]
 

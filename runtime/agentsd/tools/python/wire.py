@@ -8,6 +8,8 @@ All is plain data, since the two sides may have different versions of any packag
 import json
 from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
+from pydantic_core import from_json, to_json
+
 Place = tuple[str, int]
 """One of an agent's files, and a line."""
 
@@ -28,7 +30,18 @@ class Frame(NamedTuple):
 
     def encoded(self) -> bytes:
         """The line to send."""
-        return json.dumps(self, default=str).encode() + b"\n"
+        try:
+            return to_json(self, fallback=str) + b"\n"
+        except ValueError:  # as in `read_json`
+            return json.dumps(self, default=str).encode() + b"\n"
+
+
+def read_json(text: str | bytes) -> Any:
+    """What `json.loads` gives, in half its time."""
+    try:
+        return from_json(text, cache_strings="keys")
+    except (ValueError, TypeError):  # pydantic refuses lone surrogates, and deep nesting.
+        return json.loads(text)
 
 
 class Start(TypedDict):

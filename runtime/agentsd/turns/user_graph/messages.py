@@ -36,8 +36,9 @@ class GraphMessages:
         found: dict[str, GraphMessage] = {}
         asked_in = ""
         for message in messages:
-            by_itself = f"{asked_in}-{message.tool_call_id}" if message.role == "tool" else f"{message.created:.6f}"
-            key = (message.graph or {}).get("id") or by_itself
+            key = (message.graph and message.graph.get("id")) or (
+                f"{asked_in}-{message.tool_call_id}" if message.role == "tool" else f"{message.created:.6f}"
+            )
             while key in found:
                 key += "+"
             asked_in = key if message.tool_calls else asked_in
@@ -50,9 +51,9 @@ class GraphMessages:
         found: GraphMessage = {**(message.graph or {}), "id": key, "role": message.role, "text": message.content}  # type: ignore[typeddict-item]
         if message.role == "tool":
             found["call_id"] = message.tool_call_id or ""
-        elif message.role == "assistant":
+        elif message.tool_calls:
             found["calls"] = [_for_graph(each) for each in message.tool_calls]
-        elif images := [(each.media_type, each.base64) for each in message.images if each.data]:
+        elif message.images and (images := [(it.media_type, it.base64) for it in message.images if it.data]):
             found["images"] = images
         return found
 

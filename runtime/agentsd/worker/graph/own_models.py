@@ -17,6 +17,7 @@ from agentsd.worker.graph.agent_model import LLM_TYPE
 from agentsd.worker.graph.running import RunningTurn
 
 T = TypeVar("T")
+_TOKENS_FOR_A_MESSAGE = 5  # beside its text, as LangChain counts them
 
 # LangChain adds these handlers to every call, also to one that a node gives callbacks of its own.
 _CALLS: ContextVar[BaseCallbackHandler | None] = ContextVar("own_model_calls", default=None)
@@ -62,7 +63,7 @@ class _Calls(_ModelsOnly):
             **self._turn.site(metadata, more.get("tags") or (), is_plain_text=is_plain_text),
             id=run_id.hex,
             model=f"{metadata.get('ls_provider') or 'unknown'}:{name}",
-            tokens=count_tokens_approximately(messages[0]),
+            tokens=_tokens(messages[0]),
         )
         if self._turn.ask("own_model", call).result():
             self.streaming.add(run_id)
@@ -87,6 +88,17 @@ class _Calls(_ModelsOnly):
         self._running.discard(run_id)
         self.streaming.discard(run_id)
         self._turn.ask("own_model_ended", end).result()
+
+
+def _tokens(messages: list[BaseMessage]) -> int:
+    """LangChain's estimate. It takes long over each message, so it gets the plain texts as one."""
+    texts, others = [], []
+    for message in messages:
+        if type(message.content) is str and not vars(message).get("tool_calls"):
+            texts.append(message.content)
+        else:
+            others.append(message)
+    return count_tokens_approximately([HumanMessage("".join(texts)), *others]) + _TOKENS_FOR_A_MESSAGE * len(texts[1:])
 
 
 def _usage(message: BaseMessage) -> dict[str, int]:

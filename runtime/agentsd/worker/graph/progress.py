@@ -41,7 +41,7 @@ class RunProgress:
         self._lock = threading.RLock()
         self._saved_at = -1  # the saver's count of changes
         self._last_seen: tuple[object, list[Reported]] = None, []  # the state's list, and its report
-        self._sent: list[Reported] = []
+        self._sent: list[Reported] = [each["id"] or "" for each in request["messages"]]  # as the daemon has them
 
     def restore(self, checkpoints: str, decoder: Decoder) -> None:
         """Fills the saver and the memo from what an earlier turn has stored."""
@@ -57,7 +57,10 @@ class RunProgress:
     def messages(self) -> list[BaseMessage]:
         """The messages in the graph's state."""
         state = self._state_messages()
-        return self.given.all if state is None else convert_to_messages(state)
+        if state is None:
+            return self.given.all
+        is_converted = type(state) is list and all(issubclass(each, BaseMessage) for each in {*map(type, state)})
+        return [*state] if is_converted else convert_to_messages(state)
 
     def message_with_call(self, call_id: str) -> Reported | None:
         """The model's last message in the graph or a subgraph, if it has this call."""

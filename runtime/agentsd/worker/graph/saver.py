@@ -24,6 +24,7 @@ Place = tuple[str, str]
 """A thread, and the namespace of the graph or of one call of a subgraph."""
 Write = tuple[str, str, Any]
 """A task, a channel and a value."""
+_SHARED = (BaseMessage, str, int)  # what a copy of a list need not look into
 
 
 @dataclass
@@ -174,7 +175,7 @@ def _detached(value: Any, copies: dict[int, Any] | None = None) -> Any:
         return copies[id(value)]
     if type(value) is list:
         items = copies[id(value)] = []
-        items += [each if isinstance(each, str | int | BaseMessage) else _detached(each, copies) for each in value]
+        items += [each if isinstance(each, _SHARED) else _detached(each, copies) for each in value]
     elif type(value) in (dict, set):
         copied = copies[id(value)] = value.copy()
         if type(value) is dict:

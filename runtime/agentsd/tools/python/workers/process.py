@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import itertools
-import json
 import logging
 import socket
 from collections.abc import Awaitable, Callable
@@ -12,7 +11,7 @@ from typing import Any, Protocol
 
 from agentsd import errors
 from agentsd.errors import AgentsdError
-from agentsd.tools.python.wire import CANCEL, FAILURE, LONGEST_LINE, RESULT, Failure, Frame
+from agentsd.tools.python.wire import CANCEL, FAILURE, LONGEST_LINE, RESULT, Failure, Frame, read_json
 from agentsd.util.processes import kill_group
 from agentsd.util.text import each_text
 from agentsd.util.threads import Tasks
@@ -168,7 +167,7 @@ class WorkerProcess:
     async def _read(self, lines: asyncio.StreamReader) -> None:
         try:
             while True:
-                self._take(Frame(*json.loads(await lines.readuntil())))
+                self._take(Frame(*read_json(await lines.readuntil())))
         except (asyncio.IncompleteReadError, ConnectionError):
             pass
         except (asyncio.LimitOverrunError, ValueError, TypeError, RecursionError):
