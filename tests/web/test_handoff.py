@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from agentsd.customers.conversations import end_of_wait
 from cluster.conftest import cluster, forge  # noqa: F401
 from support.directory import call
 from support.provider import tool_names
@@ -112,3 +113,8 @@ async def test_she_can_leave_only_so_many_messages_until_the_person_replies(open
     [waiting] = await bot.handoffs()
     await bot.reply_as("Sam", "Here I am.", waiting["id"])
     assert (await ann.say("At last."))["handed_off"] and "Anyone 2" not in json.dumps(await ann.seen())
+
+
+def test_long_waits_end_together_and_never_late_and_short_ones_on_time():
+    assert {end_of_wait(1000 + tenths / 10, 55) for tenths in range(10)} == {1055}
+    assert end_of_wait(1000.25, 2.5) == 1002.75

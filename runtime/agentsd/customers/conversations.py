@@ -21,6 +21,8 @@ from agentsd.turns.dispatcher import TurnDispatcher
 from agentsd.turns.retention import Retention
 from agentsd.util.shapes import TypedDict
 
+_LONG_WAIT_SECONDS, _TICK_SECONDS = 10, 1
+
 
 class PersonDict(TypedDict):
     """Who has a conversation in the agent's place."""
@@ -72,7 +74,7 @@ class OwnConversations:
         if await self._is_anothers(customer, agent, name):
             raise _not_hers(agent, given)
         read = partial(self._read, customer, agent, name, given, limit, whole_turns=bool(wait))
-        deadline = asyncio.get_running_loop().time() + wait
+        deadline = end_of_wait(asyncio.get_running_loop().time(), wait)
         whose, earlier = watch.unchanged.pop((agent, name), (None, None))
         with watch.watching(agent, name) as changed:
             is_known = wait and earlier and whose == (customer.user, given, after) and not self.store.database.shared
@@ -148,6 +150,15 @@ class OwnConversations:
         with contextlib.suppress(NotFound):
             return waiting["kind"] != "confirmation" or (await self.store.calls.get(waiting["id"])).state == "pending"
         return False
+
+
+def end_of_wait(now: float, seconds: float) -> float:
+    """When a wait is over. Long ones end together, at the last tick before their time.
+
+    A request that wakes an idle process finds the processor's caches cold, and costs twice as much as one in a batch.
+    """
+    end = now + seconds
+    return end - end % _TICK_SECONDS if seconds >= _LONG_WAIT_SECONDS else end
 
 
 def _has_news(seen: SeenConversationDict, first: SeenConversationDict, after: int) -> bool:
