@@ -19,6 +19,7 @@ from agentsd import (
     TurnError,
 )
 from agentsd.meta_tools import create_meta_tools
+from agentsd.util.garbage import importing
 from support.changing import DONE, base, meta_tools, rewrite, serving
 from support.directory import OPEN
 from support.provider import Answer, system_prompt
@@ -269,12 +270,23 @@ async def test_a_given_config_does_not_destroy_an_uncommitted_file(agents):
 
 
 async def test_a_start_leaves_the_garbage_collector_as_the_program_set_it():
-    usual = gc.get_threshold()
+    usual, was_frozen = gc.get_threshold(), gc.get_freeze_count()
     gc.set_threshold(900)
     try:
         processes = [AgentProcess("bot", {"instructions": "Be terse."}) for _ in range(2)]
         await asyncio.gather(*(process.start() for process in processes))
         await asyncio.gather(*(process.stop() for process in processes))
-        assert gc.get_threshold() == (900, *usual[1:])
+        assert gc.get_threshold() == (900, *usual[1:]) and gc.isenabled()
+        gc.freeze()
+        with importing():
+            assert not gc.isenabled()
+        assert gc.get_freeze_count()
+        gc.disable()
+        with importing():
+            pass
+        assert not gc.isenabled()
     finally:
+        gc.enable()
+        if not was_frozen:
+            gc.unfreeze()
         gc.set_threshold(*usual)

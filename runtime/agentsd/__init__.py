@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from agentsd.util.garbage import collected_seldom
+from agentsd.util.garbage import importing
 
 if TYPE_CHECKING:
     from agentsd.agent.current import current_turn as current_turn
@@ -42,5 +42,5 @@ __all__ = list(_MODULES)
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'agentsd' has no attribute {name!r}")
-    with collected_seldom():
+    with importing():
         return getattr(import_module(f"agentsd.{_MODULES[name]}"), name)

@@ -58,7 +58,7 @@ from agentsd.telemetry.events import ADOPTED, Event, Events
 from agentsd.tools.packages.installer import Installer
 from agentsd.tools.python.imported_modules import keep_checking_imports
 from agentsd.turns.tool_limit import ToolLimitWarnings
-from agentsd.util.garbage import collected_seldom
+from agentsd.util.garbage import collected_seldom, importing
 from agentsd.util.threads import Tasks, Worker, in_own_thread, in_thread
 from agentsd_watcher import GitError
 from agentsd_watcher.location import locate_or_create
@@ -150,7 +150,8 @@ async def _open_change_services(base: Foundation, *, require_key: bool) -> Chang
     builder = Builder(settings, environment, source.folder.path, events, described, installer, require_key=require_key)
     stack.push_async_callback(builder.close)
     if base.live:
-        await in_own_thread(lambda: import_module("agentsd.turns.loop"))
+        with importing():
+            await in_own_thread(lambda: import_module("agentsd.turns.loop"))
     rehearsals = base.agent_services()
     revisions = SideRevisions(rehearsals, builder, base.git, source, partial(_spec_on_disk, source), registry.find)
 

@@ -1,5 +1,6 @@
 """Builds a model from a `model` setting. Equal settings and keys share one, and all share one HTTP client."""
 
+import contextlib
 import threading
 import weakref
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from agentsd.models.echo import Echo
 from agentsd.models.names import check_model_name
 from agentsd.models.prices import Tariffs
 from agentsd.models.provider_variables import key_variables, model_values
+from agentsd.util.garbage import importing
 from agentsd.util.text import one_line
 
 if TYPE_CHECKING:
@@ -51,7 +53,10 @@ class Models:
             return Echo()
         with self._lock:
             key = digest([config.model_dump_json(), model_values(config, self._environment)])
-            model: Model = self._built.get(key) or self._connect(name, config)
+            model: Model | None = self._built.get(key)
+            if model is None:
+                with contextlib.nullcontext() if self._http else importing():  # The first brings the libraries.
+                    model = self._connect(name, config)
             self._built[key] = model
             return model
 

@@ -36,6 +36,22 @@ def note_allocation(size: int) -> None:
 
 
 @contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """Spares a block of large imports the garbage collector, which would go over all that they make three times."""
+    if not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        if not gc.get_freeze_count():  # What a program has frozen must stay so.
+            gc.freeze()
+            gc.unfreeze()  # All is now in the oldest generation, without having been looked at.
+        gc.enable()
+
+
+@contextlib.contextmanager
 def collected_seldom() -> Iterator[None]:
     """Raises the garbage collector's threshold for a block, then restores the embedding program's own setting."""
     usual = gc.get_threshold()[0]
