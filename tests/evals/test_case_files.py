@@ -8,7 +8,7 @@ import unicodedata
 import pytest
 
 from agentsd import Settings
-from agentsd.config.cases import reading
+from agentsd.config.cases import reading, repeats
 from agentsd.errors import ConfigError, InvalidInput
 from agentsd.evals.new_case import add_case
 from agentsd.history.sources.opening import folder_at, make_loader
@@ -110,7 +110,7 @@ def test_cases_have_limits_of_their_own(agents, monkeypatch):
     agents.write("evals/long.csv", b"x" * (reading.MOST_BYTES + 1))
     with pytest.raises(ConfigError, match="larger than the limit of 16,777,216"):
         loader.load("bot", folder.read)
-    monkeypatch.setattr(reading, "MOST_CASES", 7)
+    monkeypatch.setattr(repeats, "MOST_CASES", 7)
     with pytest.raises(ConfigError, match=":9: more than the limit of 7 cases"):
         load(table(range(500, 600)))
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, delete, insert, select, tuple_
+from sqlalchemy import ColumnElement, Connection, Executable, bindparam, delete, insert, select, tuple_
 
 from agentsd.store.database import Database, upsert
 from agentsd.store.tables import case_results, evidence
@@ -14,6 +14,12 @@ from agentsd.store.tables import case_results, evidence
 KEPT_DAYS = 30  # A hosted model changes behind its name.
 _STEP = 500
 _ROWS = 20  # in one INSERT. Each other number is another statement, which the driver keeps.
+# Statements are made once. One with values in it would hold them in a reference cycle, until a collection.
+_cached = select(case_results.c.key, case_results.c.body).where(
+    case_results.c.agent == bindparam("agent"),
+    case_results.c.key.in_(bindparam("keys", expanding=True)),
+    case_results.c.created > bindparam("oldest"),
+)
 
 
 class CachedResult(NamedTuple):
@@ -29,14 +35,12 @@ class EvalRecords:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._keep: Executable | None = None
 
     async def results(self, agent: str, keys: Collection[str]) -> dict[str, Any]:
         """The cached results that these keys have."""
-        table = case_results.c
-        query = select(table.key, table.body).where(
-            table.agent == agent, table.key.in_(keys), table.created > _oldest()
-        )
-        return await self._database.read(lambda db: {row.key: json.loads(row.body) for row in db.execute(query)})
+        which = {"agent": agent, "keys": [*keys], "oldest": _oldest()}
+        return await self._database.read(lambda db: {key: json.loads(body) for key, body in db.execute(_cached, which)})
 
     async def keep_results(self, agent: str, results: Sequence[CachedResult]) -> None:
         """Puts results into the cache."""
@@ -44,11 +48,9 @@ class EvalRecords:
 
         def write(db: Connection) -> None:
             rows = [{**it._asdict(), "body": json.dumps(it.body), "agent": agent, "created": now} for it in results]
-            added = upsert(db, case_results)
-            newer = {name: added.excluded[name] for name in ("body", "turn", "created")}
-            # Not a statement for each row: after each one, this thread would wait for the interpreter's lock.
-            for some in (added.values(rows[at : at + _ROWS]) for at in range(0, len(rows), _ROWS)):
-                db.execute(some.on_conflict_do_update(index_elements=["agent", "key"], set_=newer))
+            if self._keep is None:
+                self._keep = _keeping(db)
+            db.execute(self._keep, rows).all()
 
         await self._database.write(f"evals {agent}", write)
 
@@ -77,6 +79,18 @@ class EvalRecords:
             while await self._database.write_gently("evals", _delete_some(case_results.c.turn.in_(some))):
                 had_any = True
         return had_any
+
+
+def _keeping(db: Connection) -> Executable:
+    """The statement that stores results.
+
+    With RETURNING, SQLAlchemy sends many rows at once. After a statement for each, the thread would wait for the
+    interpreter's lock.
+    """
+    added = upsert(db, case_results)
+    newer = {name: added.excluded[name] for name in ("body", "turn", "created")}
+    statement = added.on_conflict_do_update(index_elements=["agent", "key"], set_=newer)
+    return statement.returning(case_results.c.created).execution_options(insertmanyvalues_page_size=_ROWS)
 
 
 def _oldest() -> float:

@@ -1,7 +1,6 @@
 """The formats of a file of cases. Each gives its rows as plain data, and raises `ConfigError` with a row's line."""
 
 import csv
-import io
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -19,6 +18,7 @@ TABLES = (".csv", ".tsv")
 FORMULA_START = re.compile(r"'*[=+\-@\t\r]")
 """How a cell begins that a spreadsheet would run. An apostrophe before it keeps it text."""
 _DELIMITERS = ",;\t"
+_LINE = re.compile(r".*\n|.+")
 _EXCEL_HINT = re.compile(r"\Asep=.\n")
 
 
@@ -44,9 +44,7 @@ class Row:
 
 def table_layout(path: str, text: str) -> tuple[str, list[str]]:
     """A table's delimiter, and the names of its columns."""
-    line, first = next(
-        ((at, it) for at, it in enumerate(io.StringIO(text), 1) if it.strip(f"{_DELIMITERS} \n")), (1, "")
-    )
+    line, first = next(((at, it) for at, it in enumerate(_lines(text), 1) if it.strip(f"{_DELIMITERS} \n")), (1, ""))
     if not first:
         raise ConfigError(path, 1, "the file is empty; its first line must be `input,expected`")
     headers = ((each, _column_names(first[:10_000], each)) for each in _DELIMITERS)
@@ -64,6 +62,11 @@ def table_layout(path: str, text: str) -> tuple[str, list[str]]:
 def table_text(path: str, data: bytes) -> str:
     """A table's text. The line in which Excel can name the delimiter is left blank."""
     return _EXCEL_HINT.sub("\n", decode(path, data))
+
+
+def _lines(text: str) -> Iterator[str]:
+    """One line at a time. A `StringIO` would copy the text, at four bytes for each character."""
+    return (found[0] for found in _LINE.finditer(text))
 
 
 def _column_names(line: str, delimiter: str) -> list[str]:
@@ -86,7 +89,7 @@ def _table(path: str, data: bytes, limits: Limits) -> Iterator[Located]:
 def _filled_rows(path: str, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """The rows that are not blank, each with the line on which it begins."""
     # Spaces after a closing quote are no part of the cell, and the reader would refuse them.
-    lines = (re.sub(r'" +$', '"', each) for each in io.StringIO(text))
+    lines = (re.sub(r'" +$', '"', each) for each in _lines(text))
     reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True), 1
     try:
         for cells in reader:
@@ -103,7 +106,7 @@ def _as_text(cell: str) -> str:
 
 
 def _json_lines(path: str, data: bytes, limits: Limits) -> Iterator[Located]:
-    for line, text in enumerate(io.StringIO(decode(path, data)), 1):
+    for line, text in enumerate(_lines(decode(path, data)), 1):
         if not text.strip():
             continue
         try:

@@ -9,16 +9,14 @@ from typing import Any
 
 from agentsd.config import layout
 from agentsd.config.agent_files import AgentFiles
-from agentsd.config.cases.case_file import Case, CaseFile, comparable, input_hash
+from agentsd.config.cases.case_file import Case, CaseFile
 from agentsd.config.cases.formats import COLUMNS, READERS, TABLES, Row
-from agentsd.config.overlay import digest
+from agentsd.config.cases.repeats import SeenCases
 from agentsd.config.schema import ProcessConfig
-from agentsd.config.schema.checks import listed
 from agentsd.config.schema.section import Located, validate
 from agentsd.config.yaml_text.document import Limits
 from agentsd.errors import ConfigError, FieldError
 
-MOST_CASES = 100_000
 MOST_BYTES = 16 * 2**20
 _ZIP = b"PK\x03\x04"
 
@@ -55,43 +53,14 @@ def parse_cases(path: str, data: bytes, limits: Limits) -> tuple[CaseFile, list[
     """A file's cases, and a warning if some are there twice. Those count once, or they would pass for evidence."""
     if data.startswith(_ZIP):
         raise ConfigError(path, 1, "this is a workbook under another name; save it as CSV")
-    packed, seen, runs = io.BytesIO(), _Seen(), 0
+    packed, seen, runs = io.BytesIO(), SeenCases(), 0
     with gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=1, mtime=0) as lines:
         for row in READERS[suffix_of(path)](path, data, limits._replace(file_bytes=MOST_BYTES)):
             case = _case(row, is_table=suffix_of(path) in TABLES)
             if seen.add(row, case):
                 runs += case.get("repeat", 1)
                 lines.write(json.dumps(case).encode() + b"\n")
-    return CaseFile(path, len(seen.ids), runs, packed.getvalue()), seen.warnings
-
-
-class _Seen:
-    """The cases of a file so far, by their lines."""
-
-    def __init__(self) -> None:
-        self.ids: dict[str, int | None] = {}
-        self.warnings: list[ConfigError] = []
-        self._questions: dict[str, tuple[int | None, str]] = {}
-        self._rows = 0
-
-    def add(self, row: Located, case: dict[str, Any]) -> bool:
-        """Gives the case an id if it has none. False if it repeats an earlier one."""
-        self._rows += 1
-        if self._rows > MOST_CASES:
-            raise row.error((), f"more than the limit of {MOST_CASES:,} cases")
-        line, expect = row.error((), "").line, dict(case["expect"])
-        answer = digest(sorted(map(comparable, listed(expect.pop("equals", [])))))
-        question = digest([input_hash(case["say"]), expect, case.get("tool_results"), case.get("user")])
-        if earlier := self._questions.get(question):
-            if earlier[1] != answer:
-                raise row.error((), f"line {earlier[0]} has the same input, and expects another answer")
-            self.warnings = self.warnings or [row.error((), f"the same case as on line {earlier[0]}; it counts once")]
-            return False
-        self._questions[question] = line, answer
-        if case.setdefault("id", question[:12]) in self.ids:
-            raise row.error((), f"line {self.ids[case['id']]} has the same id")
-        self.ids[case["id"]] = line
-        return True
+    return CaseFile(path, seen.count, runs, packed.getvalue()), seen.warnings
 
 
 def _case(row: Located, *, is_table: bool) -> dict[str, Any]:
