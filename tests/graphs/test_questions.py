@@ -342,13 +342,35 @@ CONSENT = {
     "a helper": 'confirm("Pay?") and act("paid")',
     "a subgraph": "line(inner).compile().invoke(state)",
     "a key of the state": 'return {"approved": interrupt("Pay?")}',
+    "a key, and shown": 'ok = interrupt("Pay?"); return reply(f"Got {ok}.", approved=ok)',
+    "logged": 'ok = interrupt("Pay?"); print(ok); ok and act("paid")',
+    "a variable that was a text": 'it = said(state); it.upper(); it = interrupt("Pay?"); it and act("paid")',
+    "an argument": 'settle(interrupt("Pay?"))',
+    "a task": 'in_a_task().result() and act("paid")',
+    "all of several": 'all(interrupt(each) for each in ["Pay?"]) and act("paid")',
+}
+TEXT = {
+    "also read": 'name = interrupt("Who?"); name and act(name)',
+    "a default": 'act(interrupt("Who?") or "nobody")',
+    "a task": "act(in_a_task().result())",
+    "formatted": 'name = interrupt("Who?"); name and act(f"{name}")',
 }
 TILL = """
+    from langgraph.func import task
+
     class State(MessagesState):
         approved: bool | None
 
     def confirm(text):
         return interrupt(text)
+
+    @task
+    def in_a_task():
+        return interrupt("Pay?")
+
+    def settle(ok):
+        if ok:
+            act("paid")
 
     def inner(state):
         if interrupt("Pay?"):
@@ -371,15 +393,23 @@ TILL = """
 async def test_an_answer_that_is_only_tested_must_be_a_yes_or_a_no(run, code):
     shop = await run(changed(TILL, "ASK", code))
     assert await shop.say("pay", "How much is shipping?") == "That answer does not fit: please say yes or no\n\nPay?"
-    assert await shop.say("No, too dear.") == "Over." and shop.acts == []
+    assert await shop.say("No, too dear.") == await shop.say("pay", '{"approved": false}') == "Over."
+    assert shop.acts == []
     assert await shop.say("pay", "Yes, please") == "Over." and shop.acts == ["paid"]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("code", ['name = interrupt("Who?"); name and act(name)', 'act(interrupt("Who?") or "nobody")'])
+@pytest.mark.parametrize("code", TEXT.values(), ids=TEXT)
 async def test_an_answer_that_is_also_read_stays_text(run, code):
     shop = await run(changed(TILL, "ASK", code))
     assert await shop.say("hi", "Ann") == "Over." and shop.acts == ["Ann"]
+
+
+@pytest.mark.slow
+async def test_a_loop_that_asks_until_it_has_a_number_gets_one(run):
+    shop = await run(changed(TILL, "ASK", 'while not isinstance(age := interrupt("Age?"), int): act(age)'))
+    assert [await shop.say(each) for each in ("hi", "thirty", "30")] == ["Age?", "Age?", "Over."]
+    assert set(shop.acts) == {"thirty"}
 
 
 @pytest.mark.slow

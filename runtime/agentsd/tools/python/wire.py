@@ -163,6 +163,8 @@ class Progress(TypedDict):
 
 YES_OR_NO = {"type": "boolean"}
 """The schema of a question that asks for consent."""
+NUMBER_OR_TEXT = {"type": ["number", "string"]}
+"""The schema of a question whose code checks by itself that the answer is a number."""
 
 
 class Pause(TypedDict):

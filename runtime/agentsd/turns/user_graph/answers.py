@@ -7,7 +7,7 @@ from typing import Any
 from agentsd.config.json_schema.output_schema import as_json
 from agentsd.config.overlay import digest
 from agentsd.conversation.graph_state import Question
-from agentsd.tools.python.wire import YES_OR_NO, Answer
+from agentsd.tools.python.wire import NUMBER_OR_TEXT, YES_OR_NO, Answer
 
 _POLITE = r"(?:[\s,.!]+(?:please|thanks|thank you))?[\s.!]*"
 _YES = re.compile(
@@ -21,6 +21,7 @@ _BEGINS_WITH_NO = re.compile(
     r"|deny|denied|nein|non|nee|nej|nie|não|нет)\b(?!-)",
     re.I,
 )
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(?:\.[0-9]+)?")
 
 
 class AnswerMisfit(Exception):
@@ -42,6 +43,8 @@ def answer_to(question: Question, text: str, user: str | None) -> Answer:
     given = _as_data(text)
     if (decided := _review(question.value, given, text)) is not None:
         given = decided
+    elif question.schema == NUMBER_OR_TEXT:
+        given = json.loads(text.strip()) if _NUMBER.fullmatch(text.strip()) else given
     elif question.schema:
         given = _in_schema(question, given, text)
     refuses = isinstance(given, str) and not question.schema and bool(_BEGINS_WITH_NO.match(text.strip()))
@@ -59,6 +62,8 @@ def _as_data(text: str) -> Any:
 
 def _in_schema(question: Question, given: Any, text: str) -> Any:
     as_bool = [is_yes(text)] if is_yes(text) or _BEGINS_WITH_NO.match(text.strip()) else []
+    if isinstance(given, dict) and isinstance(given.get("approved"), bool):  # as an AG-UI client confirms
+        as_bool = [given["approved"]]
     misfit = ""
     for form in (json.dumps(given), text, *map(json.dumps, as_bool)):
         try:

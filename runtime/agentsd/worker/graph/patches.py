@@ -12,7 +12,7 @@ from langgraph.errors import GraphInterrupt
 from langgraph.pregel._loop import PregelLoop
 from langgraph.types import Interrupt, interrupt
 
-from agentsd.worker.graph.consent import CONSENTS
+from agentsd.worker.graph.implied_schemas import IMPLIED_SCHEMAS
 
 
 def patch_langgraph() -> None:
@@ -30,14 +30,14 @@ def patch_langgraph() -> None:
         )
     # A subgraph with `checkpointer=False` would otherwise fail, as it waits for a checkpoint that it never put.
     PregelLoop._put_checkpoint_fut = _Done()  # type: ignore[assignment]
-    GraphInterrupt.__init__ = _init_noting_consent  # type: ignore[method-assign]
+    GraphInterrupt.__init__ = _init_noting_schema  # type: ignore[method-assign]
 
 
-def _init_noting_consent(self: GraphInterrupt, interrupts: Sequence[Interrupt] = ()) -> None:
+def _init_noting_schema(self: GraphInterrupt, interrupts: Sequence[Interrupt] = ()) -> None:
     Exception.__init__(self, interrupts)
     raiser = sys._getframe(1)
-    if raiser.f_code is interrupt.__code__ and (consents := CONSENTS.get(None)):
-        consents.note(interrupts[0], raiser.f_back)
+    if raiser.f_code is interrupt.__code__ and (schemas := IMPLIED_SCHEMAS.get(None)):
+        schemas.note(interrupts[0], raiser.f_back)
 
 
 class _Done:

@@ -13,13 +13,13 @@ from langgraph.types import Command, Interrupt
 from pydantic import ValidationError
 
 from agentsd.tools.python.encoding import Decoder, No
-from agentsd.tools.python.wire import YES_OR_NO, GraphFacts, Pause, RunRequest, RunResult
+from agentsd.tools.python.wire import GraphFacts, Pause, RunRequest, RunResult
 from agentsd.tools.tool import as_text
 from agentsd.util.plain_data import as_plain_data
 from agentsd.worker.channel import Channel
-from agentsd.worker.graph.consent import CONSENTS, Consents
 from agentsd.worker.graph.entrypoint import entrypoint_input, entrypoint_output
 from agentsd.worker.graph.given import GivenMessages
+from agentsd.worker.graph.implied_schemas import IMPLIED_SCHEMAS, ImpliedSchemas
 from agentsd.worker.graph.progress import INTERRUPT, RunProgress
 from agentsd.worker.graph.saver import Latest, LatestSaver, Place
 from agentsd.worker.graph.shape import MESSAGES, Graph, Shape
@@ -56,7 +56,7 @@ class GraphRun:
         graph = self._shape.graph.copy({"checkpointer": self._saver, "store": store if has_store else None})
         structured_before, interrupts, is_paused = self._version(_STRUCTURED), list[Interrupt](), False
         last_update: Any = None
-        CONSENTS.set(Consents(self._shape.bool_keys))
+        IMPLIED_SCHEMAS.set(ImpliedSchemas(self._shape.bool_keys))
         # Without `subgraphs`, what the nodes of a subgraph write would be lost.
         parts: AsyncIterator[Any] = graph.astream(
             self._input, config, context=context, stream_mode=["updates", "custom"], subgraphs=True, durability="sync"
@@ -126,7 +126,7 @@ class GraphRun:
         if interrupts:
             first = interrupts[0]
             value = as_plain_data(first.value, otherwise="(a question that can't be shown)")
-            implied = YES_OR_NO if first in CONSENTS.get() else None
+            implied = IMPLIED_SCHEMAS.get().of(first)
             return Pause(id=first.id, value=value, schema=getattr(first, "response_schema", None) or implied)
         following = (await graph.aget_state(config)).next
         return Pause(id=None, value=f"Go on with {', '.join(following)}?", schema=None) if following else None
