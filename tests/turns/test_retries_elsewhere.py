@@ -4,6 +4,7 @@ import contextlib
 import json
 import sqlite3
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -27,6 +28,7 @@ def refund(order: str, log: str) -> str:
     return f"refunded {order}"
 """
 TOOLS = "tools: {refund: {file: 'shop.py:refund'}}\n"
+LATER = "UPDATE tool_marks SET expires = expires {} WHERE state = 'failed' RETURNING 1"
 STUBBORN_GRAPH = """
 import contextlib
 from langchain_core.tools import tool
@@ -117,27 +119,27 @@ async def test_a_tool_that_a_graph_holds_runs_once_though_the_graph_swallows_err
 
 
 @pytest.mark.slow
-def test_a_retry_on_another_node_runs_no_tool(postgres, provider, tmp_path):
+def test_a_retry_on_another_node_runs_no_tool_and_a_new_request_does(postgres, provider, tmp_path, held):
     with contextlib.closing(Cluster(postgres, Forge(tmp_path), provider, tmp_path)) as cluster:
         files = {"shop.py": SHOP, "bot.yaml": provider.model(max_retries=0) + TOOLS}
         first, second = cluster.start(files, cluster.nodes[:2])
 
-        def send(node, order, headers=None, **body):
-            return node.post_chat("bot", refund(order), None, headers, user="ann", **body)
+        def send(node, order, headers=None, user="ann", **body):
+            return node.post_chat("bot", refund(order), None, headers, user=user, **body)
 
         @contextlib.contextmanager
-        def after_its_tool(order):
+        def after_its_tool(order, **body):
             """Sends a request to the first node, whose model holds back the answer during the block."""
-            held = threading.Event()
+            released = threading.Event()
             provider.script += [by_default({"messages": [{"role": "user", "content": refund(order)}]})]
-            provider.script += [Answer("Refunded.", wait=held)]
+            provider.script += [Answer("Refunded.", wait=released)]
             with ThreadPoolExecutor() as pool:
                 try:
-                    pool.submit(send, first, order)
+                    pool.submit(send, first, order, **body)
                     wait_for(lambda: not provider.script)
-                    yield pool
+                    yield
                 finally:
-                    held.set()
+                    released.set()
 
         assert send(first, "answered").status_code == 200
         assert is_refused(send(second, "answered", RETRY))
@@ -145,19 +147,27 @@ def test_a_retry_on_another_node_runs_no_tool(postgres, provider, tmp_path):
         assert refunds() == ["answered"]
         assert send(second, "answered").status_code == 200  # The user has said the same again.
 
-        with after_its_tool("running") as pool:
+        with after_its_tool("running"):
             assert is_refused(send(second, "running", RETRY)) and is_refused(send(second, "running"))
-            asked = len(provider.requests)
-            of_another_caller = pool.submit(send, second, "running", FIRST)
-            wait_for(lambda: len(provider.requests) > asked)
-            assert refunds().count("running") == 1
-        assert of_another_caller.result().status_code == 200
+        with after_its_tool("anonymous", user=None):
+            assert send(second, "anonymous", user=None).status_code == 200  # It is another customer's.
+
+        provider.script += [by_default({"messages": [{"role": "user", "content": refund("stopped")}]})]
+        provider.script += [Answer("Refunded.", wait=held)]
+        body = {"model": "bot", "messages": [{"role": "user", "content": refund("stopped")}], "user": "ann"}
+        body["stream"] = True
+        with first.http.stream("POST", "/v1/chat/completions", json=body):
+            wait_for(lambda: not provider.script)
+        wait_for(lambda: not cluster.query("SELECT 1 FROM tool_marks WHERE state = 'running'"))
+        assert "already_tried" not in second.http.post("/v1/chat/completions", json=body).text
 
         provider.script += [by_default({"messages": [{"role": "user", "content": refund("failed")}]})]
         provider.script += [Answer(status=500)]
         assert send(first, "failed").status_code == 502
-        assert is_refused(send(second, "failed", FIRST))
-        assert "refunded failed" in send(first, "failed").text
+        cluster.query(LATER.format("+ 600"))  # However slow the machine is, the failure is fresh.
+        assert is_refused(send(second, "failed"))
+        cluster.query(LATER.format("- 611"))
+        assert send(second, "failed").status_code == 200  # She has read the error, and asks again.
 
         send(first, "streamed", stream=True).raise_for_status()
         assert "already_tried" in send(second, "streamed", RETRY, stream=True).text
@@ -176,7 +186,8 @@ def test_a_retry_on_another_node_runs_no_tool(postgres, provider, tmp_path):
         sdk = openai.OpenAI(base_url=f"{first.url}/v1", api_key=TOKEN, http_client=first.http)
         with pytest.raises(openai.ConflictError, match="may have run"):
             sdk.chat.completions.create(model="bot", messages=[{"role": "user", "content": refund("killed")}])
-        assert refunds() == ["answered", "answered", "running", "running", "failed", "streamed", "killed"]
+        twice = dict.fromkeys(["answered", "anonymous", "stopped", "failed"], 2)
+        assert Counter(refunds()) == {**twice, "running": 1, "streamed": 1, "killed": 1}
 
         second.http.delete("/api/users/ann").raise_for_status()
-        assert cluster.query('SELECT "user" FROM tool_marks') == [(None,)]
+        assert cluster.query('SELECT "user" FROM tool_marks') == [(None,)] * 2

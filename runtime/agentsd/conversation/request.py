@@ -41,7 +41,6 @@ class RetryHints:
     fingerprint: str  # equal for identical requests
     arrived: float
     is_marked_retry: bool
-    is_marked_first: bool = False  # An SDK says that it has not sent this call before.
 
 
 class ClientPlace(NamedTuple):

@@ -1,7 +1,7 @@
 """The marks that a request without a conversation has begun a tool. A mark has digests, and none of its words."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Literal
 
@@ -15,7 +15,8 @@ RETRY_SECONDS = 900  # longer than a client's usual timeout of 600
 _LOCK = "tool marks"
 _DROPPED_AT_ONCE = 100
 
-TurnState = Literal["running", "failed", "answered"]
+TurnState = Literal["running", "failed", "over"]
+"""A turn whose process has died stays `running`. It is `over` once it is answered, or its client has stopped it."""
 
 
 @dataclass(frozen=True)
@@ -32,22 +33,20 @@ class ToolMarks:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self.is_shared = database.shared
 
-    async def put(self, mark: ToolMark, *, replaces: Collection[TurnState]) -> TurnState | None:
-        """Stores a mark. If another holder's is in the way, it returns that one's state and stores nothing."""
+    async def put(self, mark: ToolMark, *, yields_to: Callable[[TurnState, float], bool]) -> bool:
+        """Stores a mark. False if it `yields_to` another holder's, given that one's state and when that began."""
 
-        def write(db: Connection) -> TurnState | None:
+        def write(db: Connection) -> bool:
             now, is_same = time.time(), tool_marks.c.request == mark.request
             earlier = db.execute(select(tool_marks).where(is_same, tool_marks.c.expires > now)).first()
-            if earlier and earlier.holder != mark.holder and earlier.state not in replaces:
-                state: TurnState = earlier.state
-                return state
+            if earlier and earlier.holder != mark.holder and yields_to(earlier.state, earlier.expires - RETRY_SECONDS):
+                return False
             expired = select(tool_marks.c.request).where(tool_marks.c.expires < now).limit(_DROPPED_AT_ONCE)
             db.execute(delete(tool_marks).where(tool_marks.c.request.in_(expired)))
             db.execute(delete(tool_marks).where(is_same))
             db.execute(insert(tool_marks).values(**asdict(mark), state="running", expires=now + RETRY_SECONDS))
-            return None
+            return True
 
         return await self._database.write(_LOCK, write)
 

@@ -30,11 +30,11 @@ from agentsd.turns.transcript import ScratchTranscript
 from agentsd.util.threads import being_cancelled
 
 _KEPT_CHARS = 16_000_000
-_WAIT_SECONDS, _POLL_SECONDS = 30, 0.25  # for an identical request that runs on another node
+_BACKOFF_SECONDS = 10  # A client that retries by itself does so this soon after an error.
 _SAFE_TO_REPEAT = {tool.name for tool in CATALOGUE if not (tool.changes_config or tool is STORE_MEMORY)}
 _ALREADY_TRIED = (
     "this request was sent before, and a tool of that first try may have run, so none was run now. The first answer "
-    "is not stored. Check what the tool did; to run it again, send the request with a new Idempotency-Key"
+    "is not stored. Check what the tool did; to run it again, use other words or a new Idempotency-Key"
 )
 
 
@@ -77,15 +77,17 @@ class _MarkingTranscript(ScratchTranscript):
             raise self.failure
 
     async def _put_mark(self) -> None:
-        replaces: list[TurnState] = [] if self.hints.is_marked_retry else ["answered"]
-        # Another caller has said the same at the same time. Once that is answered, this is a new turn.
-        may_wait = self.hints.is_marked_first and self.marks.is_shared
-        deadline = time.monotonic() + _WAIT_SECONDS
-        while earlier := await self.marks.put(self.mark, replaces=replaces):
-            if not (earlier == "running" and may_wait and time.monotonic() < deadline):
-                raise AlreadyTried(_ALREADY_TRIED)
-            await asyncio.sleep(_POLL_SECONDS)
+        if not await self.marks.put(self.mark, yields_to=self._is_retry_of):
+            raise AlreadyTried(_ALREADY_TRIED)
         self.is_marked = True
+
+    def _is_retry_of(self, state: TurnState, since: float) -> bool:
+        """True if this request retries an identical one, whose turn has been in that state since then."""
+        if self.hints.is_marked_retry:
+            return True
+        if self.mark.user is None:  # Another customer may have said the same.
+            return False
+        return state == "running" or (state == "failed" and self.hints.arrived < since + _BACKOFF_SECONDS)
 
 
 @dataclass
@@ -153,9 +155,11 @@ class UnstoredRetries:
         begun = [*left, *missing_results(left)]
         transcript = _MarkingTranscript(request.history, turn=[*begun], marks=self._marks, mark=mark, hints=hints)
         attempt = Attempt(transcript, begun, wrap_tool=transcript.marking)
+        state: TurnState = "over"
         try:
             yield attempt
         except AgentsdError:
+            state = "failed"
             if failure := transcript.failure:  # A graph has made an error of its own of it.
                 failure.ran_tools = bool(begun) or isinstance(failure, AlreadyTried)
                 raise failure from None
@@ -169,7 +173,7 @@ class UnstoredRetries:
                 self._ended[hints.fingerprint] = ended
             if transcript.is_marked or begun:
                 with contextlib.suppress(AgentsdError):  # The mark then stays `running`, which is safe.
-                    await self._marks.end(mark, "answered" if attempt.end else "failed")
+                    await self._marks.end(mark, state)
 
     async def _end_of_running(self, fingerprint: str) -> TurnEnded | None:
         while running := self._running.get(fingerprint):

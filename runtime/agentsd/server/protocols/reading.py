@@ -111,9 +111,7 @@ class Sender:
             return replace(turn, key=checked_id(key, "an Idempotency-Key"))
         sender = f"{request.headers.get('authorization')} {turn.use_tools} {key} {turn.user or ''} {self.digest}"
         fingerprint = f"request:{hashlib.sha256(sender.encode()).hexdigest()[:32]}"
-        is_retry = is_unique or self.is_marked_retry
-        is_first = not is_retry and header(request, "X-Stainless-Retry-Count") == "0"
-        hints = RetryHints(fingerprint, time.time(), is_retry, is_first)
+        hints = RetryHints(fingerprint, time.time(), is_unique or self.is_marked_retry)
         return replace(turn, retry_hints=hints, key=f"{fingerprint}:{turn.id}")
 
 
