@@ -99,6 +99,7 @@ def test_an_operator_signs_in_chats_and_sees_edits_arrive(agents, provider, daem
     second.goto(running.url)
     button(second, "Sign out").click()
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+    expect(page.get_by_role("alert")).to_have_text("Your session has ended.")
 
 
 @pytest.mark.slow

@@ -1,6 +1,6 @@
 // Signing in: with a company's account, with a token, or with the link that `agentsd console` prints.
 
-import { get, keepPass, post, signIn } from "../api.js";
+import { PASS_KEY, get, keepPass, post, signIn } from "../api.js";
 import { h } from "../parts/dom.js";
 
 const LINK_PREFIX = "#code=";
@@ -113,6 +113,11 @@ export function signInForm(problem, onSignedIn) {
   return h("form.sign-in", { onsubmit: submit },
     h("h1", {}, "Sign in"), alert, hint, h("label", {}, "Token", input), tokenButton);
 }
+
+// Of several tabs, only the first to be refused learns the reason.
+addEventListener("storage", ({ key, newValue }) => {
+  if (key === PASS_KEY) whySignedOut = newValue ? "" : "Your session has ended.";
+});
 
 addEventListener("signed-out", ({ detail: { reason, wasCompany } }) => {
   whySignedOut = reason ? `${sentence(reason)} What you were writing is kept for you.` : "";
