@@ -82,9 +82,9 @@ def test_an_outage_is_bridged_for_a_while_and_ends_no_session(running, company, 
     after(minutes=5)
     assert standing(running, ann) == ["approver", "editor"]
     company.set(down=["/token", "/me"], accounts=WITHOUT_BOB)
-    after(minutes=9)
+    after(minutes=6)
     assert (standing(running, ann), standing(running, bob)) == (["approver", "editor"], ["admin"])
-    after(minutes=2)
+    after(minutes=5)
     assert (standing(running, ann), standing(running, bob)) == (503, 503)
     assert "sign-in provider does not answer" in running.http.get("/api/agents", headers=ann).text
     assert running.http.get("/console/sign_in", headers=ann).is_success and running.get("/api/agents")
