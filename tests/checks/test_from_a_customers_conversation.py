@@ -33,6 +33,7 @@ def test_they_read_the_pages_that_are_tried_and_have_a_user_to_bind(agents, daem
         running.command("checks", "add", "bot", conversation, "--contains", right, check=True)
     assert "2 passed, 0 failed" in running.command("test", "bot").stdout
     assert "4471" not in agents.read("bot.yaml") and "ann@" not in agents.read("bot.yaml")
+    assert "A child can't be named here" in running.command("replay", "bot.helper", "page").stderr
 
     refused = running.http.post("/api/agents/bot/evals/table/cases", json={"conversation": "bound", "equals": "Two."})
     assert refused.status_code == 400 and "can't hold the result of orders" in refused.text

@@ -18,7 +18,8 @@ _NEAR_SUFFIXES = (*_SUFFIXES, ".yaml.txt", ".yml.txt", ".agent")  # Notepad adds
 def checked_name(name: str) -> str:
     """The name, if an agent can have it. Raises `InvalidInput`."""
     if not NAME.fullmatch(name):
-        raise InvalidInput(f"{name!r} can't be an agent's name: use {NAME_RULE}")
+        hint = ". A child can't be named here, since it has no file of its own" if "." in name else ""
+        raise InvalidInput(f"{name!r} can't be an agent's name: use {NAME_RULE}{hint}")
     return name
 
 
