@@ -406,6 +406,22 @@ async def test_an_answer_that_is_also_read_stays_text(run, code):
 
 
 @pytest.mark.slow
+async def test_one_of_the_agents_tools_asks_for_consent_as_a_node_does(run):
+    source = """
+        def pay():
+            "Pays."
+            return act("paid") if interrupt("Pay?") else "Kept."
+
+        def build(agent):
+            return create_agent(agent.model, agent.tools)
+    """
+    shop = await run(source, name="build", yaml="model: echo\ntools: {pay: {file: 'shop/main.py:pay'}}\n")
+    assert "please say yes or no" in await shop.say(call("pay"), "How much is shipping?") and shop.acts == []
+    await shop.say("yes")
+    assert shop.acts == ["paid"]
+
+
+@pytest.mark.slow
 async def test_a_loop_that_asks_until_it_has_a_number_gets_one(run):
     shop = await run(changed(TILL, "ASK", 'while not isinstance(age := interrupt("Age?"), int): act(age)'))
     assert [await shop.say(each) for each in ("hi", "thirty", "30")] == ["Age?", "Age?", "Over."]

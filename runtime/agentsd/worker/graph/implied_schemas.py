@@ -8,7 +8,6 @@ import ast
 import inspect
 import linecache
 from collections.abc import Collection, Iterator
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import lru_cache
 from types import FrameType
@@ -17,6 +16,9 @@ from typing import Any, Literal
 from langgraph.types import Interrupt
 
 from agentsd.tools.python.wire import NUMBER_OR_TEXT, YES_OR_NO
+
+IMPLIED_SCHEMAS = "__agentsd_implied_schemas"
+"""The key of a run's `ImpliedSchemas` in its `configurable`, which also reaches the agent's own tools."""
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.Module)
 _LOOPS = (ast.While, ast.For, ast.AsyncFor)
@@ -40,9 +42,6 @@ class ImpliedSchemas:
     def of(self, question: Interrupt) -> dict[str, Any] | None:
         """The schema of a question's answer. None if the code takes a text."""
         return next((schema for each, schema in reversed(self._noted) if each.id == question.id), None)
-
-
-IMPLIED_SCHEMAS: ContextVar[ImpliedSchemas] = ContextVar("implied schemas")
 
 
 def _schema_for(uses: set[_Use]) -> dict[str, Any] | None:

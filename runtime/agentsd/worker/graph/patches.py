@@ -8,6 +8,7 @@ import sys
 from collections.abc import Generator, Sequence
 from typing import Any
 
+from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 from langgraph.pregel._loop import PregelLoop
 from langgraph.types import Interrupt, interrupt
@@ -36,7 +37,7 @@ def patch_langgraph() -> None:
 def _init_noting_schema(self: GraphInterrupt, interrupts: Sequence[Interrupt] = ()) -> None:
     Exception.__init__(self, interrupts)
     raiser = sys._getframe(1)
-    if raiser.f_code is interrupt.__code__ and (schemas := IMPLIED_SCHEMAS.get(None)):
+    if raiser.f_code is interrupt.__code__ and (schemas := get_config()["configurable"].get(IMPLIED_SCHEMAS)):
         schemas.note(interrupts[0], raiser.f_back)
 
 

@@ -56,7 +56,7 @@ class GraphRun:
         graph = self._shape.graph.copy({"checkpointer": self._saver, "store": store if has_store else None})
         structured_before, interrupts, is_paused = self._version(_STRUCTURED), list[Interrupt](), False
         last_update: Any = None
-        IMPLIED_SCHEMAS.set(ImpliedSchemas(self._shape.bool_keys))
+        config["configurable"] = {**config["configurable"], IMPLIED_SCHEMAS: ImpliedSchemas(self._shape.bool_keys)}
         # Without `subgraphs`, what the nodes of a subgraph write would be lost.
         parts: AsyncIterator[Any] = graph.astream(
             self._input, config, context=context, stream_mode=["updates", "custom"], subgraphs=True, durability="sync"
@@ -126,7 +126,7 @@ class GraphRun:
         if interrupts:
             first = interrupts[0]
             value = as_plain_data(first.value, otherwise="(a question that can't be shown)")
-            implied = IMPLIED_SCHEMAS.get().of(first)
+            implied = config["configurable"][IMPLIED_SCHEMAS].of(first)
             return Pause(id=first.id, value=value, schema=getattr(first, "response_schema", None) or implied)
         following = (await graph.aget_state(config)).next
         return Pause(id=None, value=f"Go on with {', '.join(following)}?", schema=None) if following else None
