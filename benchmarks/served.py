@@ -64,7 +64,7 @@ class Connection:
         if "content-length: " in head:
             answer = await self._reader.readexactly(int(head.split("content-length: ")[1].split()[0]))
         else:
-            answer = await self._reader.readuntil(b"0\r\n\r\n")
+            answer = b"".join([chunk async for chunk in self._chunks()])
         assert head.split()[1] in ("200", "404"), (path, answer)
         return answer
 
@@ -83,12 +83,16 @@ class Connection:
         began, first, chunks = time.perf_counter(), None, []
         head = await self._ask(path, body, conversation)
         assert head.split()[1] == "200", head
-        while size := int(await self._reader.readline(), 16):
-            chunks.append((await self._reader.readexactly(size + 2))[:-2])
-            if first is None and re.search(rb'"content": ?"[^"]', chunks[-1]):
+        async for chunk in self._chunks():
+            chunks.append(chunk)
+            if first is None and re.search(rb'"content": ?"[^"]', chunk):
                 first = (time.perf_counter() - began) * 1000
-        await self._reader.readline()
         return [json.loads(each[6:]) for each in b"".join(chunks).splitlines() if each.startswith(b"data: {")], first
+
+    async def _chunks(self):
+        while size := int(await self._reader.readline(), 16):
+            yield (await self._reader.readexactly(size + 2))[:-2]
+        await self._reader.readline()
 
 
 class Served:
