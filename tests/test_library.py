@@ -3,11 +3,13 @@
 import asyncio
 import gc
 import json
+import sys
 import threading
 
 import pytest
 from langchain_core.tools import BaseTool
 
+import agentsd
 from agentsd import (
     AgentProcess,
     AgentsdError,
@@ -269,7 +271,7 @@ async def test_a_given_config_does_not_destroy_an_uncommitted_file(agents):
     assert agents.git("show", f"{kept}:bot.yaml") == "instructions: Written by hand."
 
 
-async def test_a_start_leaves_the_garbage_collector_as_the_program_set_it():
+async def test_a_start_leaves_the_garbage_collector_as_the_program_set_it(monkeypatch):
     usual, was_frozen = gc.get_threshold(), gc.get_freeze_count()
     gc.set_threshold(900)
     try:
@@ -280,7 +282,10 @@ async def test_a_start_leaves_the_garbage_collector_as_the_program_set_it():
         gc.freeze()
         with importing():
             assert not gc.isenabled()
+            monkeypatch.setitem(sys.modules, "just_imported", sys)
         assert gc.get_freeze_count()
+        monkeypatch.delattr(gc, "get_freeze_count")  # It is too slow for each use of a name that is imported already.
+        assert agentsd.current_turn
         gc.disable()
         with importing():
             pass

@@ -41,11 +41,13 @@ def importing() -> Iterator[None]:
     if not gc.isenabled():
         yield
         return
+    modules = len(sys.modules)
     gc.disable()
     try:
         yield
     finally:
-        if not gc.get_freeze_count():  # What a program has frozen must stay so.
+        # What a program has frozen must stay so. Counting that takes some 50 ms, so only after a real import.
+        if len(sys.modules) > modules and not gc.get_freeze_count():
             gc.freeze()
             gc.unfreeze()  # All is now in the oldest generation, without having been looked at.
         gc.enable()
