@@ -185,7 +185,8 @@ class Host(Foundation, ChangeServices, TurnServices):
             "nodes": self.node.commits_of(handle) if self.node else None,
         }
         if handle.spec:
-            status["warnings"] += [each.as_dict() for each in missing_delegates(handle.spec, self.registry.names)]
+            missing = missing_delegates(handle.spec, self.registry.find, self.registry.names)
+            status["warnings"] += [each.as_dict() for each in missing]
         return with_sentence(status)
 
     @property

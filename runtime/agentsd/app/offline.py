@@ -247,9 +247,12 @@ class Offline:
         for warning in server_warnings(spec, environment, self.folder.path, state.resolve()):
             yield Finding("warning", spec.locate(warning))
         yield from (Finding("warning", warning) for warning in spec.warnings)
-        yield from (Finding("warning", warning) for warning in missing_delegates(spec, self.names))
+        yield from (Finding("warning", warning) for warning in self._missing_delegates(spec))
         for key, why in spec.overlay.outranked(spec.base).items():
             yield Finding("warning", ConfigError(spec.overlay_path, None, f"{key} will be dropped: {why}"))
+
+    def _missing_delegates(self, spec: Spec) -> Iterator[ConfigError]:
+        return missing_delegates(spec, lambda name: name in self.names(), self.names)
 
     def _status(self, name: str, state: "RunState", lengths: dict[int, int], obstacle: str | None) -> "AgentStatus":
         source, files = self.source, FileState()
@@ -263,7 +266,7 @@ class Offline:
         handle = AgentHandle(name, ServingState(baseline, pinned=pinned))
         status = describe_agent(handle, files, state, lengths, obstacle)
         if baseline:
-            status["warnings"] += [each.as_dict() for each in missing_delegates(baseline.spec, self.names)]
+            status["warnings"] += [each.as_dict() for each in self._missing_delegates(baseline.spec)]
         if source and baseline and baseline.commit and status["overlay"]:
             status["overlay_commits"] = origins_of(source, name, baseline.commit, baseline.spec.overlay.entries)
         model = self.loader.environment.expand(baseline.sides.stable.config.model_settings.name) if baseline else None

@@ -79,9 +79,11 @@ def warnings_of(handle: AgentHandle) -> list[ConfigError]:
     return found
 
 
-def missing_delegates(spec: Spec, agents: Callable[[], Collection[str]]) -> Iterator[ConfigError]:
-    """A warning for each of an agent's delegates that is neither its child nor among the `agents`."""
+def missing_delegates(
+    spec: Spec, exists: Callable[[str], object], names: Callable[[], Collection[str]]
+) -> Iterator[ConfigError]:
+    """A warning for each of an agent's delegates that is neither its child nor `exists`. `names` are for a hint."""
     for name in spec.base.delegates:
-        if name not in spec.config.processes and name.partition(".")[0] not in agents():
-            message = f"delegates: there is no agent {name}{did_you_mean(name, agents())}"
+        if name not in spec.config.processes and not exists(name.partition(".")[0]):
+            message = f"delegates: there is no agent {name}{did_you_mean(name, names())}"
             yield spec.locate(FieldError(("delegates", name), message))
